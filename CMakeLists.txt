@@ -1,0 +1,18 @@
+cmake_minimum_required(VERSION 3.25)
+project(metatrace VERSION 0.1.0 LANGUAGES C CXX)
+
+option(METATRACE_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(METATRACE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+include(cmake/Toolchain.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Rooms.cmake)
+
+add_subdirectory(symbolic)
+add_subdirectory(lib)
+add_subdirectory(tools/meta-trace)
+
+if(METATRACE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
