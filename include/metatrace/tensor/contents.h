@@ -1,0 +1,28 @@
+#pragma once
+
+// What is known about a tensor's data without reading it. It is kept on the storage, so views share it and any write
+// ends it.
+
+#include "metatrace/tensor/meta_tensor.h"
+
+namespace metatrace {
+
+/// A tensor of fixed sizes with at most this many elements may carry them as formulas.
+constexpr int64_t kMostKnownElements = 64;
+
+/// Whether the tensor is small enough to carry its elements.
+bool canHoldElements(const MetaTensor& tensor);
+
+/// The elements in row-major order, if they are known.
+std::optional<std::vector<SymScalar>> elementsOf(const MetaTensor& tensor);
+
+/// Records the elements of a new tensor, given in row-major order, converted to its dtype. It records nothing if the
+/// tensor is too large, or a conversion cannot be followed exactly.
+void setElements(const MetaTensor& tensor, std::span<const SymScalar> elements);
+
+/// An answer that depends on a tensor's data. Asking the same question of the same unmodified elements finds it again.
+enum class DataQuestion : uint8_t { Item, NonzeroCount, UniqueCount, ConsecutiveUniqueCount, Sum, Maximum };
+std::optional<SymScalar> recallAnswer(const MetaTensor& tensor, DataQuestion question);
+void rememberAnswer(const MetaTensor& tensor, DataQuestion question, const SymScalar& answer);
+
+}  // namespace metatrace

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "metatrace/tensor/dtype.h"
+
+namespace metatrace {
+
+/// The per-thread switches that change what operators return.
+struct Modes {
+  bool isGradEnabled = true;
+  /// The lower-precision type, while autocast is on for that device.
+  std::optional<DType> cpuAutocast = std::nullopt;
+  std::optional<DType> cudaAutocast = std::nullopt;
+};
+
+const Modes& currentModes();
+
+/// Sets this thread's modes, and restores the earlier ones when it ends.
+class ModeScope {
+public:
+  explicit ModeScope(const Modes& modes);
+  ModeScope(const ModeScope&) = delete;
+  ModeScope& operator=(const ModeScope&) = delete;
+  ~ModeScope();
+
+private:
+  Modes earlier_;
+};
+
+}  // namespace metatrace

@@ -1,0 +1,3 @@
+add_subdirectory(tensor)
+add_subdirectory(ops)
+add_subdirectory(serialize)

@@ -1,0 +1,7 @@
+#include "aten/families.h"
+
+namespace metatrace::aten {
+
+void registerAttentionRules(RuleTable&) {}
+
+}  // namespace metatrace::aten

@@ -1,0 +1,59 @@
+#include "aten/elementwise.h"
+
+#include "broadcast.h"
+
+namespace metatrace::aten {
+namespace {
+
+void promoteInto(std::optional<DType>& total, DType dtype) { total = total ? promoteTypes(*total, dtype) : dtype; }
+
+std::optional<DType> combine(std::optional<DType> stronger, std::optional<DType> weaker) {
+  if (!stronger || !weaker) return stronger ? stronger : weaker;
+  if (isComplex(*stronger)) return stronger;
+  if (isComplex(*weaker)) return isFloating(*stronger) ? toComplex(*stronger) : *weaker;
+  if (isFloating(*stronger)) return stronger;
+  return *stronger == DType::Bool || isFloating(*weaker) ? promoteTypes(*stronger, *weaker) : *stronger;
+}
+
+}  // namespace
+
+void ResultType::addNumber(DType dtype) {
+  promoteInto(number_, isComplex(dtype) ? toComplex(kDefaultFloat) : isFloating(dtype) ? kDefaultFloat : dtype);
+}
+
+ResultType& ResultType::add(const MetaTensor& tensor) {
+  if (tensor.meta().isWrappedNumber)
+    addNumber(tensor.dtype());
+  else
+    promoteInto(tensor.rank() > 0 ? dimensioned_ : zeroDim_, tensor.dtype());
+  return *this;
+}
+
+ResultType& ResultType::add(const Arg& operand) {
+  if (operand.isNumber()) addNumber(operand.elementType());
+  return operand.isTensor() ? add(operand.tensor()) : *this;
+}
+
+DType ResultType::get() const { return combine(dimensioned_, combine(zeroDim_, number_)).value_or(kDefaultFloat); }
+
+DType resultType(const TensorList& operands) {
+  ResultType type;
+  for (const MetaTensor* operand : operands) type.add(*operand);
+  return type.get();
+}
+
+MetaTensor elementwise(OpCall& op, const TensorList& operands, DType dtype, std::optional<DType> computeType) {
+  Dims sizes = operands.front()->sizes();
+  for (size_t i = 1; i < operands.size(); ++i) sizes = broadcastSizes(op, sizes, operands[i]->sizes());
+  // The in-place form keeps the strides that it has, so choosing others would only record needless layout guards.
+  if (op.rule().form == Rule::Form::InPlace) return op.newContiguous(sizes, dtype);
+
+  TensorList seen = operands;
+  if (computeType && op.device().isCpu())
+    for (const MetaTensor*& operand : seen)
+      if (operand->dtype() != *computeType && !operand->hasCanonicalStrides())
+        operand = &op.keep(op.newLike(*operand, computeType));
+  return op.newDense(sizes, elementwiseStrides(op.env(), sizes, seen), dtype);
+}
+
+}  // namespace metatrace::aten

@@ -1,0 +1,7 @@
+#include "aten/families.h"
+
+namespace metatrace::aten {
+
+void registerFactoryRules(RuleTable&) {}
+
+}  // namespace metatrace::aten

@@ -1,0 +1,35 @@
+#pragma once
+
+// One folder for each family of ATen rules. Each is registered by name, since a linker may drop a static initialiser.
+
+#include "metatrace/ops/rule_table.h"
+
+namespace metatrace::aten {
+
+void registerAttentionRules(RuleTable& rules);
+void registerConvolutionRules(RuleTable& rules);
+void registerFactoryRules(RuleTable& rules);
+void registerIndexingRules(RuleTable& rules);
+void registerMatmulRules(RuleTable& rules);
+void registerNormalizationRules(RuleTable& rules);
+void registerPointwiseRules(RuleTable& rules);
+void registerPoolingRules(RuleTable& rules);
+void registerReductionRules(RuleTable& rules);
+void registerScalarRules(RuleTable& rules);
+void registerViewRules(RuleTable& rules);
+
+inline void registerAllRules(RuleTable& rules) {
+  registerAttentionRules(rules);
+  registerConvolutionRules(rules);
+  registerFactoryRules(rules);
+  registerIndexingRules(rules);
+  registerMatmulRules(rules);
+  registerNormalizationRules(rules);
+  registerPointwiseRules(rules);
+  registerPoolingRules(rules);
+  registerReductionRules(rules);
+  registerScalarRules(rules);
+  registerViewRules(rules);
+}
+
+}  // namespace metatrace::aten

@@ -1,0 +1,7 @@
+#include "aten/families.h"
+
+namespace metatrace::aten {
+
+void registerMatmulRules(RuleTable&) {}
+
+}  // namespace metatrace::aten

@@ -1,0 +1,102 @@
+#include "metatrace/ops/rule_table.h"
+
+#include "aten/families.h"
+
+#include <fmt/core.h>
+#include <llvm/ADT/DenseMap.h>
+#include <llvm/ADT/StringRef.h>
+#include <range/v3/algorithm/any_of.hpp>
+#include <range/v3/algorithm/sort.hpp>
+
+#include <deque>
+
+namespace metatrace {
+
+struct RuleTable::State {
+  ArgArena arena;
+  std::deque<Rule> rules;
+  llvm::DenseMap<llvm::StringRef, const Rule*> byName;
+};
+
+RuleTable::RuleTable() : state_(std::make_unique<State>()) {}
+RuleTable::RuleTable(RuleTable&&) noexcept = default;
+RuleTable& RuleTable::operator=(RuleTable&&) noexcept = default;
+RuleTable::~RuleTable() = default;
+
+RuleTable RuleTable::withBuiltins() {
+  RuleTable rules;
+  aten::registerAllRules(rules);
+  return rules;
+}
+
+const RuleTable& RuleTable::builtin() {
+  static const auto& rules = *new RuleTable(withBuiltins());  // Graphs point to rules until the process ends.
+  return rules;
+}
+
+RuleTable::Entry RuleTable::add(std::string_view name, std::string_view schema, RuleFunction function) {
+  if (find(name)) throw InputError(fmt::format("there is already a rule for {}", name));
+  ArgArena& arena = state_->arena;
+  Rule& rule =
+      state_->rules.emplace_back(Rule{arena.save(name), Schema(arena.save(schema), arena), std::move(function)});
+  rule.writesData = ranges::any_of(rule.schema.parameters(), &Parameter::isMutated);
+  state_->byName[rule.name] = &rule;
+  return {*this, rule};
+}
+
+const Rule* RuleTable::find(std::string_view name) const { return state_->byName.lookup(name); }
+
+std::vector<const Rule*> RuleTable::all() const {
+  std::vector<const Rule*> rules;
+  for (const Rule& rule : state_->rules) rules.push_back(&rule);
+  ranges::sort(rules, {}, &Rule::name);
+  return rules;
+}
+
+Rule& RuleTable::Entry::derive(std::string_view name, std::string_view schema, Rule::Form form, Writing writing) {
+  Rule& derived = table_.add(name, schema, rule_.function).rule_;
+  derived.form = form;
+  derived.writing = writing;
+  derived.isDifferentiable = rule_.isDifferentiable;
+  return derived;
+}
+
+RuleTable::Entry& RuleTable::Entry::inPlace(Writing writing, std::string_view name) {
+  llvm::StringRef parameters = llvm::StringRef(rule_.schema.text()).rsplit(" -> ").first;
+  if (!parameters.consume_front("(Tensor "))
+    throw InputError(fmt::format("{} has no in-place form: its first parameter is not a tensor", rule_.name));
+  const std::string schema = "(Tensor(a!) " + parameters.str() + " -> Tensor(a!)";
+  const std::string usual = std::string(rule_.name).insert(rule_.name.rfind('.'), "_");
+  derive(name.empty() ? usual : name, schema, Rule::Form::InPlace, writing);
+  return *this;
+}
+
+RuleTable::Entry& RuleTable::Entry::out(std::string_view overload, Writing writing,
+                                        std::initializer_list<std::string_view> destinations) {
+  const std::vector<Parameter>& parameters = rule_.schema.parameters();
+  std::string schema = llvm::StringRef(rule_.schema.text()).rsplit(") -> ").first.str();
+  if (parameters.empty() || !parameters.back().isKeywordOnly) schema += parameters.empty() ? "*" : ", *";
+  std::string returns;
+  char alias = 'a';
+  for (const std::string_view destination : destinations) {
+    const std::string type = std::string("Tensor(") + alias++ + "!)";
+    (schema += ", " + type + " ") += destination;
+    returns += returns.empty() ? type : ", " + type;
+  }
+  schema += destinations.size() == 1 ? ") -> " + returns : ") -> (" + returns + ")";
+  const std::string name = std::string(rule_.name.substr(0, rule_.name.rfind('.') + 1)).append(overload);
+  derive(name, schema, Rule::Form::Out, writing).destinations = destinations.size();
+  return *this;
+}
+
+RuleTable::Entry& RuleTable::Entry::nonDifferentiable() {
+  rule_.isDifferentiable = false;
+  return *this;
+}
+
+RuleTable::Entry& RuleTable::Entry::keepsData() {
+  rule_.writesData = false;
+  return *this;
+}
+
+}  // namespace metatrace

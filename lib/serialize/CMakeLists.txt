@@ -1,0 +1,1 @@
+metatrace_room(serialize USES ops PRIVATE simdjson::simdjson)

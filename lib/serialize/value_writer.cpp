@@ -1,0 +1,106 @@
+#include "metatrace/serialize/value_writer.h"
+
+#include <llvm/ADT/DenseMap.h>
+
+namespace metatrace {
+
+struct StorageNumbers::State {
+  llvm::DenseMap<const Storage*, int64_t> numbers;
+  int64_t next = 0;
+};
+
+StorageNumbers::StorageNumbers() : state_(std::make_unique<State>()) {}
+StorageNumbers::~StorageNumbers() = default;
+
+void StorageNumbers::assign(const Storage* storage, int64_t number) {
+  state_->numbers[storage] = number;
+  state_->next = std::max(state_->next, number + 1);
+}
+
+int64_t StorageNumbers::operator()(const Storage* storage) {
+  const auto [entry, isNew] = state_->numbers.try_emplace(storage, state_->next);
+  if (isNew) ++state_->next;
+  return entry->second;
+}
+
+void ValueWriter::formula(const SymScalar& value) {
+  const auto* integer = std::get_if<SymInt>(&value);
+  const auto* truth = std::get_if<SymBool>(&value);
+  const auto* real = std::get_if<SymFloat>(&value);
+  if (integer && integer->isConstant())
+    json_.integer(*integer->constant());
+  else if (truth && truth->isConstant())
+    json_.raw(truth->isTrue() ? "true" : "false");
+  else if (real && real->constant())
+    json_.real(*real->constant());
+  else
+    json_.raw("\"").raw(printer_.print(value)).raw("\"");  // A formula holds nothing that needs an escape.
+}
+
+void ValueWriter::condition(SymBool value) { json_.string(printer_.print(value)); }
+
+void ValueWriter::dims(const Dims& dims) {
+  json_.join(dims, [this](SymInt value) { formula(value); });
+}
+
+void ValueWriter::tensor(const MetaTensor& tensor) {
+  json_.raw(R"({"dtype":")").raw(name(tensor.dtype())).raw(R"(","sizes":[)");
+  dims(tensor.sizes());
+  json_.raw(R"(],"strides":[)");
+  dims(tensor.strides());
+  json_.raw(R"(],"offset":)");
+  formula(tensor.offset());
+  json_.raw(R"(,"device":")").raw(toString(tensor.device()));
+  json_.raw(R"(","storage":)").integer(storages_(tensor.storage().get()));
+  if (tensor.isConj()) json_.raw(R"(,"conj":true)");
+  if (tensor.isNeg()) json_.raw(R"(,"neg":true)");
+  if (tensor.requiresGrad()) json_.raw(R"(,"requires_grad":true)");
+  json_.raw("}");
+}
+
+void ValueWriter::argument(const Arg& arg) {
+  switch (arg.kind()) {
+  case Arg::Kind::None: json_.raw("null"); return;
+  case Arg::Kind::String: json_.string(arg.string()); return;
+  case Arg::Kind::List: json_.raw("[").join(arg.list(), [this](const Arg& item) { argument(item); }).raw("]"); return;
+  case Arg::Kind::Tensor:
+    json_.raw(R"({"tensor":)");
+    tensor(arg.tensor());
+    break;
+  case Arg::Kind::Complex:
+    json_.raw(R"({"complex":[)").real(arg.complex().real).raw(",").real(arg.complex().imag).raw("]");
+    break;
+  case Arg::Kind::DType: json_.raw(R"({"dtype":)").string(name(arg.dtype())); break;
+  case Arg::Kind::Device: json_.raw(R"({"device":)").string(toString(arg.device())); break;
+  case Arg::Kind::Layout: json_.raw(R"({"layout":)").string(name(arg.layout())); break;
+  case Arg::Kind::MemoryFormat: json_.raw(R"({"memory_format":)").string(name(arg.memoryFormat())); break;
+  default: {
+    const SymScalar value = arg.scalar();
+    const bool isFloat = arg.kind() == Arg::Kind::Float;
+    if (!isFloat && arg.symBool().isConstant() && (arg.kind() == Arg::Kind::Bool || arg.symInt().isConstant()))
+      return formula(value);
+    json_.raw(isFloat ? R"({"float":)" : R"({"sym":)");
+    formula(value);
+  }
+  }
+  json_.raw("}");
+}
+
+void ValueWriter::definitions() {
+  auto write = [this](const Printer::Definition& entry) { json_.string(entry.name).raw(":").string(entry.text); };
+  json_.raw("{").join(printer_.definitions(), write).raw("}");
+}
+
+void ValueWriter::symbols(const ShapeEnv& env) {
+  auto bound = [this](std::optional<int64_t> value) { value ? json_.integer(*value) : json_.raw("null"); };
+  auto write = [&](const Symbol& symbol) {
+    json_.string(symbol.name).raw(R"(:{"min":)");
+    bound(symbol.range.min);
+    json_.raw(R"(,"max":)");
+    bound(symbol.range.max);
+    json_.raw("}");
+  };
+  json_.raw("{").join(env.symbols(), write).raw("}");
+}
+
+}  // namespace metatrace

@@ -1,0 +1,117 @@
+#include "metatrace/tensor/contents.h"
+
+#include "metatrace/tensor/strides.h"
+
+#include <cmath>
+
+namespace metatrace {
+
+struct Contents {
+  struct Answer {
+    DataQuestion question;
+    TensorMeta subject;
+    SymScalar value;
+  };
+
+  DType dtype = DType::Int64;
+  /// By position in the storage. Empty if they are not known.
+  std::vector<SymScalar> elements;
+  std::vector<Answer> answers;
+};
+
+namespace {
+
+Contents& contentsOf(const MetaTensor& tensor) {
+  std::shared_ptr<Contents>& contents = tensor.storage()->contents();
+  if (!contents) contents = std::make_shared<Contents>();
+  return *contents;
+}
+
+/// The storage positions of the elements in row-major order, if they are fixed numbers below the limit.
+std::optional<std::vector<size_t>> positionsOf(const MetaTensor& tensor) {
+  auto isNear = [](SymInt position) { return ((position >= 0) & (position < kMostKnownElements)).isTrue(); };
+  if (!canHoldElements(tensor) || tensor.isNeg() || !tensor.offset().isInline() || !isNear(tensor.offset()))
+    return std::nullopt;
+  if (tensor.numel().isSameAs(0)) return std::vector<size_t>();
+  std::vector<size_t> positions{static_cast<size_t>(tensor.offset().inlineValue())};
+  for (int64_t dim = 0; dim < tensor.rank(); ++dim) {
+    if (tensor.size(dim).isSameAs(1)) continue;
+    if (!tensor.stride(dim).isInline() || !isNear(tensor.stride(dim))) return std::nullopt;
+    std::vector<size_t> next;
+    for (const size_t start : positions)
+      for (int64_t i = 0; i < tensor.size(dim).inlineValue(); ++i)
+        next.push_back(start + i * tensor.stride(dim).inlineValue());
+    positions = std::move(next);
+  }
+  return positions;
+}
+
+/// Empty where the conversion would wrap, or round in a way that no formula follows.
+std::optional<SymScalar> convert(const ShapeEnv& env, const SymScalar& value, DType dtype) {
+  if (dtype == DType::Bool) return asBool(value);
+  if (dtype == DType::Float64) return asFloat(value);
+  if (dtype == DType::Float32) return f32(asFloat(value));
+  if (dtype != DType::Int64 && dtype != DType::Int32) return std::nullopt;
+  const auto* real = std::get_if<SymFloat>(&value);
+  if (real && !(std::fabs(real->constant().value_or(0)) < 0x1p63)) return std::nullopt;
+  const SymInt integer = real ? trunc(*real) : asInt(value);
+  if (dtype == DType::Int32 && !env.proves((integer >= INT32_MIN) & (integer <= INT32_MAX))) return std::nullopt;
+  return integer;
+}
+
+bool isSameView(const TensorMeta& a, const TensorMeta& b) {
+  return a.dtype == b.dtype && a.isNeg == b.isNeg && a.offset.isSameAs(b.offset) &&
+         areEqual(a.sizes, b.sizes).isTrue() && areEqual(a.strides, b.strides).isTrue();
+}
+
+}  // namespace
+
+bool canHoldElements(const MetaTensor& tensor) {
+  return tensor.numel().isInline() && tensor.numel().inlineValue() <= kMostKnownElements;
+}
+
+std::optional<std::vector<SymScalar>> elementsOf(const MetaTensor& tensor) {
+  const Contents* contents = tensor.storage()->contents().get();
+  if (!contents || contents->elements.empty() || contents->dtype != tensor.dtype()) return std::nullopt;
+  const std::optional<std::vector<size_t>> positions = positionsOf(tensor);
+  if (!positions) return std::nullopt;
+  std::vector<SymScalar> elements;
+  for (const size_t position : *positions) {
+    if (position >= contents->elements.size()) return std::nullopt;
+    elements.push_back(contents->elements[position]);
+  }
+  return elements;
+}
+
+void setElements(const MetaTensor& tensor, std::span<const SymScalar> elements) {
+  const std::optional<std::vector<size_t>> positions = positionsOf(tensor);
+  const ShapeEnv& env = tensor.storage()->env();
+  if (!positions || positions->size() != elements.size() || !tensor.offset().isSameAs(0) ||
+      !isNonOverlappingAndDense(env, tensor).isTrue())
+    return;
+  std::vector<SymScalar> stored(elements.size());
+  for (size_t i = 0; i < elements.size(); ++i) {
+    const std::optional<SymScalar> converted = convert(env, elements[i], tensor.dtype());
+    if (!converted) return;
+    stored[(*positions)[i]] = *converted;
+  }
+  Contents& contents = contentsOf(tensor);
+  contents.dtype = tensor.dtype();
+  contents.elements = std::move(stored);
+}
+
+std::optional<SymScalar> recallAnswer(const MetaTensor& tensor, DataQuestion question) {
+  if (const Contents* contents = tensor.storage()->contents().get())
+    for (const Contents::Answer& answer : contents->answers)
+      if (answer.question == question && isSameView(answer.subject, tensor.meta())) return answer.value;
+  return std::nullopt;
+}
+
+void rememberAnswer(const MetaTensor& tensor, DataQuestion question, const SymScalar& answer) {
+  constexpr size_t kMostAnswers = 256;  // Forgetting one only costs a new symbol, and keeps the search short.
+  std::vector<Contents::Answer>& answers = contentsOf(tensor).answers;
+  if (answers.size() == kMostAnswers) answers.clear();
+  answers.push_back({question, tensor.meta(), answer});
+}
+
+}  // namespace metatrace

@@ -1,0 +1,181 @@
+// The strides of results that follow their operands: TensorIterator's, and preserve_format's.
+//
+// Eager orders dimensions by an insertion sort over a partial order, so this runs the same sort. Each comparison is
+// proved, or decided at the example. A decision that can move only size-1 dimensions is not a layout guard: it joins
+// the result's `hasExactUnitStrides`.
+
+#include "metatrace/tensor/strides.h"
+
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/SmallVector.h>
+
+namespace metatrace {
+namespace {
+
+constexpr std::string_view kReason = "the order of the result's strides";
+
+/// An operand, aligned with the result's dimensions.
+struct Voter {
+  Dims strides;
+  /// Where a dimension is broadcast or has stride 0, the operand has no say on it.
+  InlineVector<SymBool, 5> abstains;
+  SymBool hasExactUnitStrides;
+};
+
+class Ordering {
+public:
+  Ordering(ShapeEnv& env, const Dims& sizes, std::span<const MetaTensor* const> operands)
+      : env_(env), sizes_(sizes), operands_(operands) {
+    for (const MetaTensor* operand : operands) exact_ &= operand->meta().hasExactUnitStrides;
+  }
+
+  /// Whether eager takes a fast path, which differs from the sort only in the strides of size-1 dimensions.
+  bool takesShortcut(SymBool condition) {
+    if (env_.likely(condition)) return env_.decideLayout(condition, kReason);
+    assumeForUnitStrides(!condition);
+    return false;
+  }
+
+  Strides keep(const Dims& strides) const { return {strides, exact_}; }
+
+  Strides sort() {
+    // An empty result's strides mean nothing, so no guard need cover it.
+    std::optional<FactScope> unlessEmpty;
+    if (const SymBool hasElements = product(sizes_) != 0; env_.prove(hasElements) == Truth::Unknown)
+      unlessEmpty.emplace(env_, hasElements);
+    enrolVoters();
+
+    Ints order;
+    for (size_t dim = sizes_.size(); dim-- > 0;) order.push_back(static_cast<int64_t>(dim));
+    for (size_t next = 1; next < order.size(); ++next) {
+      size_t place = next;
+      for (size_t other = next; other-- > 0 && maySwapWithAny({order.data(), other + 1}, order[place]);) {
+        const int comparison = compare(order[other], order[place]);
+        if (comparison < 0) break;
+        if (comparison == 0) continue;
+        std::swap(order[other], order[place]);
+        place = other;
+      }
+    }
+    if (unlessEmpty) unlessEmpty->commit();
+    return keep(denseStrides(sizes_, order));
+  }
+
+private:
+  void assumeForUnitStrides(SymBool condition) {
+    if (!env_.proves(condition)) exact_ &= condition;
+  }
+
+  bool decide(SymBool condition) {
+    if (!hasLeader_) return env_.decideLayout(condition, kReason);
+    const bool choice = env_.likely(condition);
+    assumeForUnitStrides(choice ? condition : !condition);
+    return choice;
+  }
+
+  void enrolVoters() {
+    for (const MetaTensor* operand : operands_) {
+      const size_t missing = sizes_.size() - operand->sizes().size();
+      Voter voter{Dims(missing), InlineVector<SymBool, 5>(missing, true), operand->meta().hasExactUnitStrides};
+      for (size_t dim = missing; dim < sizes_.size(); ++dim) {
+        const SymInt size = operand->sizes()[dim - missing];
+        voter.strides.push_back(operand->strides()[dim - missing]);
+        const SymBool isBroadcast = size.isSameAs(sizes_[dim]) ? SymBool(false) : (size == 1) & (sizes_[dim] != 1);
+        voter.abstains.push_back(isBroadcast | (voter.strides.back() == 0));
+      }
+      // A tainted stride of 0 may be another in eager, so only sizes and rank rule an operand out.
+      const auto voiced = llvm::count_if(voter.abstains, [](SymBool abstains) { return !abstains.isTrue(); });
+      if (operand->rank() < 2 || (voiced < 2 && voter.hasExactUnitStrides.isTrue())) continue;
+      if (voters_.empty()) hasLeader_ = ordersEveryDimension(*operand, voter);
+      if (!hasLeader_) env_.decideLayout(voter.hasExactUnitStrides, kReason);
+      voters_.push_back(std::move(voter));
+    }
+  }
+
+  /// Whether, at any sizes, this operand alone settles the order of the dimensions that are larger than 1.
+  bool ordersEveryDimension(const MetaTensor& operand, const Voter& voter) const {
+    if (!llvm::all_of(voter.abstains, [&](SymBool abstains) { return env_.proves(!abstains); })) return false;
+    SymInt extent = 1;
+    for (const int64_t dim : strideOrder(env_, operand.meta())) {
+      if (sizes_[dim].isSameAs(1)) continue;
+      if (!env_.proves(operand.stride(dim) >= extent)) return false;
+      extent = operand.stride(dim) * sizes_[dim];
+    }
+    return true;
+  }
+
+  /// False only if, at any sizes, `compare` is at most 0.
+  bool maySwap(int64_t inner, int64_t outer) const {
+    for (const Voter& voter : voters_) {
+      if (voter.abstains[inner].isTrue() || voter.abstains[outer].isTrue()) continue;
+      const SymInt a = voter.strides[inner];
+      const SymInt b = voter.strides[outer];
+      if (voter.abstains[inner].isFalse() && voter.abstains[outer].isFalse() && env_.proves(a < b)) return false;
+      if (!env_.proves(b >= a * sizes_[inner]) && !env_.proves(a < b)) return true;
+    }
+    return false;
+  }
+
+  bool maySwapWithAny(std::span<const int64_t> inner, int64_t outer) const {
+    return llvm::any_of(inner, [&](int64_t dim) { return maySwap(dim, outer); });
+  }
+
+  /// Positive if `inner` belongs outside `outer`, negative if it does not, and 0 if no operand tells.
+  int compare(int64_t inner, int64_t outer) {
+    for (const Voter& voter : voters_) {
+      if (decide(voter.abstains[inner] | voter.abstains[outer])) continue;
+      const SymInt a = voter.strides[inner];
+      const SymInt b = voter.strides[outer];
+      if (decide((a > b) | ((a == b) & (sizes_[inner] > sizes_[outer])))) return 1;
+      if (decide(a < b)) return -1;
+    }
+    return 0;
+  }
+
+  ShapeEnv& env_;
+  const Dims& sizes_;
+  std::span<const MetaTensor* const> operands_;
+  llvm::SmallVector<Voter, 3> voters_;
+  SymBool exact_ = true;
+  bool hasLeader_ = false;
+};
+
+template <class Predicate>
+SymBool holdsForAll(std::span<const MetaTensor* const> operands, SymBool given, Predicate predicate) {
+  for (const MetaTensor* operand : operands)
+    if (!given.isFalse()) given &= predicate(*operand);
+  return given;
+}
+
+}  // namespace
+
+Strides preservedStrides(ShapeEnv& env, const MetaTensor& tensor) {
+  if (tensor.hasCanonicalStrides()) return {tensor.strides()};
+  const MetaTensor* const operands[] = {&tensor};
+  Ordering ordering(env, tensor.sizes(), operands);
+  return ordering.takesShortcut(isNonOverlappingAndDense(env, tensor)) ? ordering.keep(tensor.strides())
+                                                                       : ordering.sort();
+}
+
+Strides elementwiseStrides(ShapeEnv& env, const Dims& sizes, std::span<const MetaTensor* const> operands) {
+  auto isCanonical = [](const MetaTensor* operand) { return operand->hasCanonicalStrides(); };
+  if (sizes.size() <= 1 || llvm::all_of(operands, isCanonical)) return {contiguousStrides(sizes)};
+
+  Ordering ordering(env, sizes, operands);
+  const SymBool sameSizes =
+      holdsForAll(operands, true, [&](const MetaTensor& x) { return areEqual(x.sizes(), sizes); });
+  if (sameSizes.isFalse()) return ordering.sort();
+
+  if (ordering.takesShortcut(holdsForAll(operands, sameSizes, [](const MetaTensor& x) { return isContiguous(x); })))
+    return {contiguousStrides(sizes)};
+  auto isChannelsLast = [](const MetaTensor& x) { return isContiguous(x, MemoryFormat::ChannelsLast); };
+  if (ordering.takesShortcut(holdsForAll(operands, sameSizes, isChannelsLast)))
+    return ordering.keep(denseStrides(sizes, MemoryFormat::ChannelsLast));
+  const MetaTensor& first = *operands.front();
+  auto matchesFirst = [&](const MetaTensor& x) { return areEqual(x.strides(), first.strides()); };
+  if (ordering.takesShortcut(holdsForAll(operands, sameSizes & isNonOverlappingAndDense(env, first), matchesFirst)))
+    return ordering.keep(first.strides());
+  return ordering.sort();
+}
+
+}  // namespace metatrace

@@ -1,0 +1,27 @@
+find_package(doctest REQUIRED)
+find_library(Z3_LIBRARY z3 REQUIRED)
+
+add_library(test_support STATIC support/main.cpp support/call_cases.cpp)
+target_include_directories(test_support PUBLIC .)
+target_compile_definitions(test_support PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+target_link_libraries(test_support PUBLIC doctest::doctest metatrace::ops)
+
+# One program for each room, so that an edit relinks only what it touches.
+function(metatrace_test room)
+  file(GLOB sources CONFIGURE_DEPENDS ${room}/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${room}_test ${sources})
+  target_compile_options(${room}_test PRIVATE -O0)
+  target_link_libraries(${room}_test PRIVATE test_support ${ARGN})
+  add_test(NAME ${room} COMMAND ${room}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endfunction()
+
+metatrace_test(symbolic ${Z3_LIBRARY})
+metatrace_test(tensor)
+metatrace_test(ops)
+
+# Prints every schema, for the test that compares them with PyTorch's.
+add_executable(list_schemas support/list_schemas.cpp)
+target_link_libraries(list_schemas PRIVATE metatrace::ops)
