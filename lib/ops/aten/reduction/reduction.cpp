@@ -1,7 +1,59 @@
+#include "aten/reduction/reduction.h"
+
 #include "aten/families.h"
 
 namespace metatrace::aten {
 
-void registerReductionRules(RuleTable&) {}
+DimSet DimSet::of(OpCall& op, const Ints& dims, int64_t rank) {
+  DimSet set(0);
+  for (const int64_t given : dims) {
+    const int64_t dim = op.wrapDim(given, rank);
+    op.require(!set.contains(dim), "dimension {} is repeated in {}", dim, dims);
+    set.bits_ |= uint64_t{1} << dim;
+  }
+  return set;
+}
+
+DimSet dimsToReduce(OpCall& op, const MetaTensor& self) {
+  const Ints dims = op.arg("dim").isNumber() ? Ints{op.integer("dim")} : op.integers("dim");
+  return dims.empty() ? DimSet::all() : DimSet::of(op, dims, self.rank());
+}
+
+Dims reducedSizes(const Dims& sizes, DimSet dims, bool keepdim) {
+  Dims reduced;
+  for (int64_t dim = 0; dim < std::ssize(sizes); ++dim)
+    if (keepdim || !dims.contains(dim)) reduced.push_back(dims.contains(dim) ? 1 : sizes[dim]);
+  return reduced;
+}
+
+MetaTensor reduce(OpCall& op, const MetaTensor& self, DType dtype) {
+  return op.newContiguous(reducedSizes(self.sizes(), dimsToReduce(op, self), op.flag("keepdim")), dtype);
+}
+
+void requireElementsAlong(OpCall& op, const MetaTensor& self, DimSet dims) {
+  for (int64_t dim = 0; dim < self.rank(); ++dim)
+    if (dims.contains(dim)) op.require(self.size(dim) != 0, "dimension {} has no elements to reduce", dim);
+}
+
+void requireInexact(OpCall& op, DType dtype) {
+  op.require(isInexact(dtype), "the dtype must be floating or complex, not {}", dtype);
+}
+
+void requireOrdered(OpCall& op, const MetaTensor& self) {
+  op.require(!isComplex(self.dtype()), "{} values have no order", self.dtype());
+}
+
+DType accumulatedType(OpCall& op, const MetaTensor& self) {
+  if (const std::optional<DType> given = op.optionalDType("dtype")) return *given;
+  if (const MetaTensor* destination = op.destination()) return destination->dtype();
+  return isIntegerOrBool(self.dtype()) ? DType::Int64 : self.dtype();
+}
+
+void registerReductionRules(RuleTable& rules) {
+  registerAccumulationRules(rules);
+  registerSelectionRules(rules);
+  registerScanRules(rules);
+  registerSoftmaxRules(rules);
+}
 
 }  // namespace metatrace::aten

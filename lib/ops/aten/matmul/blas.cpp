@@ -1,0 +1,150 @@
+// Products of operands of fixed ranks, with or without a tensor added. Every result is contiguous.
+
+#include "aten/matmul/matmul.h"
+#include "broadcast.h"
+
+#include <string>
+
+namespace metatrace::aten {
+namespace {
+
+/// Checks two factors, and gives the sizes of their product.
+using Product = Dims (*)(OpCall&, const MetaTensor&, const MetaTensor&);
+
+Dims vectorByVector(OpCall& op, const MetaTensor& a, const MetaTensor& b) {
+  requireRank(op, a, 1);
+  requireRank(op, b, 1);
+  op.requireEqual(a.size(0), b.size(0), "lengths");
+  return {};
+}
+
+Dims matrixByVector(OpCall& op, const MetaTensor& a, const MetaTensor& b) {
+  requireRank(op, a, 2);
+  requireRank(op, b, 1);
+  op.requireEqual(a.size(1), b.size(0), "inner sizes");
+  return {a.size(0)};
+}
+
+Dims matrixByMatrix(OpCall& op, const MetaTensor& a, const MetaTensor& b) {
+  requireRank(op, a, 2);
+  requireRank(op, b, 2);
+  op.requireEqual(a.size(1), b.size(0), "inner sizes");
+  return {a.size(0), b.size(1)};
+}
+
+Dims batchByBatch(OpCall& op, const MetaTensor& a, const MetaTensor& b) {
+  requireRank(op, a, 3);
+  requireRank(op, b, 3);
+  const SymInt batch = op.requireEqual(a.size(0), b.size(0), "batch sizes");
+  op.requireEqual(a.size(2), b.size(1), "inner sizes");
+  return {batch, a.size(1), b.size(2)};
+}
+
+Dims summedOverBatch(OpCall& op, const MetaTensor& a, const MetaTensor& b) {
+  Dims sizes = batchByBatch(op, a, b);
+  sizes.eraseAt(0);
+  return sizes;
+}
+
+template <Product sizesOf>
+void multiply(OpCall& op) {
+  const MetaTensor& a = op.tensor(0);
+  const MetaTensor& b = op.tensor(1);
+  const Dims sizes = sizesOf(op, a, b);
+  requireSameDType(op, a, b);
+  op.returns(op.newContiguous(sizes, a.dtype()));
+}
+
+template <Product sizesOf>
+Dims sizesOfSum(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  Dims sizes = sizesOf(op, op.tensor(1), op.tensor(2));
+  requireSameDType(op, op.tensor(1), op.tensor(2));
+  op.require(broadcastsTo(self.sizes(), sizes), "{} does not broadcast to the product's sizes {}", self.sizes(), sizes);
+  return sizes;
+}
+
+template <Product sizesOf>
+void addProduct(OpCall& op) {
+  const Dims sizes = sizesOfSum<sizesOf>(op);
+  requireSameDType(op, op.tensor(0), op.tensor(1));
+  op.returns(op.newContiguous(sizes, op.tensor(0).dtype()));
+}
+
+/// The parameter `out_dtype`, by which a 16-bit product may come out in float32.
+DType widenedType(OpCall& op, DType factors) {
+  const DType dtype = op.arg("out_dtype").dtype();
+  op.require(!op.device().isCpu(), "out_dtype is not supported on the CPU");
+  const bool mayWiden = factors == DType::Float16 || factors == DType::BFloat16;
+  op.require(dtype == factors || (mayWiden && dtype == DType::Float32), "a product of {} cannot come out as {}",
+             factors, dtype);
+  return dtype;
+}
+
+template <Product sizesOf>
+void multiplyWidened(OpCall& op) {
+  const Dims sizes = sizesOf(op, op.tensor(0), op.tensor(1));
+  requireSameDType(op, op.tensor(0), op.tensor(1));
+  op.returns(op.newContiguous(sizes, widenedType(op, op.tensor(0).dtype())));
+}
+
+template <Product sizesOf>
+void addProductWidened(OpCall& op) {
+  const Dims sizes = sizesOfSum<sizesOf>(op);
+  op.returns(op.newContiguous(sizes, widenedType(op, op.tensor(1).dtype())));
+}
+
+void intMm(OpCall& op) {
+  const MetaTensor& a = op.tensor(0);
+  const MetaTensor& b = op.tensor(1);
+  const Dims sizes = matrixByMatrix(op, a, b);
+  const bool isUnsignedOnCpu = a.dtype() == DType::UInt8 && op.device().isCpu();
+  op.require((a.dtype() == DType::Int8 || isUnsignedOnCpu) && b.dtype() == DType::Int8,
+             "the factors must be int8, not {} and {}", a.dtype(), b.dtype());
+  if (op.device().isCuda()) {
+    op.require(a.size(0) > 16, "on CUDA there must be more than 16 rows, not {}", a.size(0));
+    for (const SymInt size : b.sizes())
+      op.require((size > 0) & (mod(size, 8) == 0), "on CUDA the size {} must be a positive multiple of 8", size);
+  }
+  op.returns(op.newContiguous(sizes, DType::Int32));
+}
+
+std::string scaled(std::string_view parameters) {
+  return fmt::format("(Tensor self, {}, *, Scalar beta=1, Scalar alpha=1) -> Tensor", parameters);
+}
+
+}  // namespace
+
+void registerBlasRules(RuleTable& rules) {
+  constexpr std::string_view kMatrices = "(Tensor self, Tensor mat2) -> Tensor";
+  rules.add("aten.dot.default", "(Tensor self, Tensor tensor) -> Tensor", multiply<vectorByVector>).out();
+  rules.add("aten.vdot.default", "(Tensor self, Tensor other) -> Tensor", multiply<vectorByVector>).out();
+  rules.add("aten.mv.default", "(Tensor self, Tensor vec) -> Tensor", multiply<matrixByVector>).out();
+  rules.add("aten.mm.default", kMatrices, multiply<matrixByMatrix>).out();
+  rules.add("aten.bmm.default", kMatrices, multiply<batchByBatch>).out();
+  rules.add("aten._int_mm.default", kMatrices, intMm).out();
+
+  rules.add("aten.addmv.default", scaled("Tensor mat, Tensor vec"), addProduct<matrixByVector>).inPlace().out();
+  rules.add("aten.addmm.default", scaled("Tensor mat1, Tensor mat2"), addProduct<matrixByMatrix>).inPlace().out();
+  rules.add("aten.baddbmm.default", scaled("Tensor batch1, Tensor batch2"), addProduct<batchByBatch>).inPlace().out();
+  rules.add("aten.addbmm.default", scaled("Tensor batch1, Tensor batch2"), addProduct<summedOverBatch>).inPlace().out();
+  rules
+      .add("aten._addmm_activation.default",
+           "(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1, bool use_gelu=False) -> Tensor",
+           addProduct<matrixByMatrix>)
+      .out();
+
+  constexpr std::string_view kWidened = "(Tensor self, Tensor mat2, ScalarType out_dtype) -> Tensor";
+  rules.add("aten.mm.dtype", kWidened, multiplyWidened<matrixByMatrix>).out("dtype_out");
+  rules.add("aten.bmm.dtype", kWidened, multiplyWidened<batchByBatch>).out("dtype_out");
+  rules
+      .add("aten.addmm.dtype", scaled("Tensor mat1, Tensor mat2, ScalarType out_dtype"),
+           addProductWidened<matrixByMatrix>)
+      .out("dtype_out");
+  rules
+      .add("aten.baddbmm.dtype", scaled("Tensor batch1, Tensor batch2, ScalarType out_dtype"),
+           addProductWidened<batchByBatch>)
+      .out("dtype_out");
+}
+
+}  // namespace metatrace::aten

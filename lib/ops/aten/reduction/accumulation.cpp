@@ -1,0 +1,137 @@
+// Reductions that combine every element: sums, products, moments and truth.
+
+#include "aten/elementwise.h"
+#include "aten/reduction/reduction.h"
+#include "broadcast.h"
+
+#include <string>
+
+namespace metatrace::aten {
+namespace {
+
+void sum(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  op.returns(reduce(op, self, accumulatedType(op, self)));
+}
+
+void nansum(OpCall& op) {
+  const DType dtype = op.tensor(0).dtype();
+  op.require(!op.device().isCpu() || !isComplex(dtype), "{} is not supported on the CPU", dtype);
+  sum(op);
+}
+
+void mean(OpCall& op) {
+  requireInexact(op, op.optionalDType("dtype").value_or(op.tensor(0).dtype()));
+  sum(op);
+}
+
+void nanmean(OpCall& op) {
+  requireInexact(op, op.tensor(0).dtype());
+  requireInexact(op, accumulatedType(op, op.tensor(0)));
+  nansum(op);
+}
+
+void sumToSize(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const Dims sizes = op.symInts(1);
+  op.require(broadcastsTo(sizes, self.sizes()), "{} does not broadcast to {}", sizes, self.sizes());
+  const DType dtype = accumulatedType(op, self);
+  const SymBool keepsSelf = sizes.empty() ? SymBool(false) : areEqual(sizes, self.sizes());
+  constexpr std::string_view kQuestion = "whether there is nothing to sum";
+  const bool isKept = dtype == self.dtype() ? op.decideLayout(keepsSelf, kQuestion) : op.decide(keepsSelf, kQuestion);
+  op.returns(isKept ? self : op.newContiguous(sizes, dtype));
+}
+
+void trace(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  op.require(self.rank() == 2, "the input must have 2 dimensions, not {}", self.rank());
+  sum(op);
+}
+
+void variance(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  requireInexact(op, self.dtype());
+  op.returns(reduce(op, self, toReal(self.dtype())));
+}
+
+void varianceAndMean(OpCall& op) {
+  variance(op);
+  op.returns(reduce(op, op.tensor(0), op.tensor(0).dtype()));
+}
+
+void logsumexp(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const MetaTensor result = reduce(op, self, isInexact(self.dtype()) ? self.dtype() : kDefaultFloat);
+  // Eager adds the maxima back in place, and drops only those of their dimensions that were named.
+  if (self.rank() > 0 && op.symInts("dim").empty() && !op.flag("keepdim"))
+    op.require(self.numel() == 0, "the dimensions to reduce must be named");
+  op.returns(result);
+}
+
+void truth(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const MetaTensor* destination = op.destination();
+  const DType dtype = (destination ? *destination : self).dtype() == DType::UInt8 ? DType::UInt8 : DType::Bool;
+  const bool reducesNothing = op.arg("dim").isList() && op.arg("dim").list().empty();
+  op.returns(reducesNothing ? op.newContiguous(self.sizes(), dtype) : reduce(op, self, dtype));
+}
+
+void truthOfBooleans(OpCall& op) {
+  op.require(op.tensor(0).dtype() == DType::Bool, "the input must be bool, not {}", op.tensor(0).dtype());
+  truth(op);
+}
+
+void countNonzeros(OpCall& op) { op.returns(reduce(op, op.tensor(0), DType::Int64)); }
+
+void registerMoments(RuleTable& rules, const std::string& name) {
+  const std::string whole = "(Tensor self, bool unbiased=True) -> ";
+  const std::string along = "(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False) -> ";
+  const std::string corrected = "(Tensor self, int[1]? dim=None, *, Scalar? correction=None, bool keepdim=False) -> ";
+  rules.add(name + ".default", whole + "Tensor", variance);
+  rules.add(name + ".dim", along + "Tensor", variance).out("out", {.casts = true});
+  rules.add(name + ".correction", corrected + "Tensor", variance).out("correction_out", {.casts = true});
+  rules.add(name + "_mean.default", whole + "(Tensor, Tensor)", varianceAndMean);
+  rules.add(name + "_mean.dim", along + "(Tensor, Tensor)", varianceAndMean);
+  rules.add(name + "_mean.correction", corrected + "(Tensor, Tensor)", varianceAndMean);
+}
+
+void registerTruth(RuleTable& rules, const std::string& name) {
+  rules.add(name + ".default", "(Tensor self) -> Tensor", truth).out("all_out");
+  rules.add(name + ".dim", "(Tensor self, int dim, bool keepdim=False) -> Tensor", truth).out();
+  rules.add(name + ".dims", "(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor", truth).out("dims_out");
+}
+
+}  // namespace
+
+void registerAccumulationRules(RuleTable& rules) {
+  constexpr std::string_view kWhole = "(Tensor self, *, ScalarType? dtype=None) -> Tensor";
+  constexpr std::string_view kAlong =
+      "(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor";
+  constexpr std::string_view kEither =
+      "(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor";
+  rules.add("aten.sum.default", kWhole, sum);
+  rules.add("aten.sum.dim_IntList", kAlong, sum).out("IntList_out");
+  rules.add("aten.nansum.default", kEither, nansum).out();
+  rules.add("aten.mean.default", kWhole, mean).out("dtype_out");
+  rules.add("aten.mean.dim", kAlong, mean).out();
+  rules.add("aten.nanmean.default", kEither, nanmean).out();
+  rules.add("aten.prod.default", kWhole, sum);
+  rules.add("aten.prod.dim_int", "(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor", sum)
+      .out("int_out");
+  rules.add("aten.sum_to_size.default", "(Tensor self, SymInt[] size) -> Tensor", sumToSize);
+  rules.add("aten.trace.default", "(Tensor self) -> Tensor", trace);
+
+  registerMoments(rules, "aten.var");
+  registerMoments(rules, "aten.std");
+  for (const char* name : {"aten.logsumexp.default", "aten.special_logsumexp.default"})
+    rules.add(name, "(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", logsumexp).out("out", {.casts = true});
+
+  registerTruth(rules, "aten.all");
+  registerTruth(rules, "aten.any");
+  rules.add("aten._is_all_true.default", "(Tensor self) -> Tensor", truthOfBooleans);
+  rules.add("aten._is_any_true.default", "(Tensor self) -> Tensor", truthOfBooleans);
+  rules.add("aten.count_nonzero.default", "(Tensor self, int? dim=None) -> Tensor", countNonzeros);
+  rules.add("aten.count_nonzero.dim_IntList", "(Tensor self, int[] dim) -> Tensor", countNonzeros);
+}
+
+}  // namespace metatrace::aten

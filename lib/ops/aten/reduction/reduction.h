@@ -1,0 +1,46 @@
+#pragma once
+
+// What the reductions share. A reduction's result is contiguous, whatever its operand's layout.
+
+#include "metatrace/ops/op_call.h"
+
+namespace metatrace::aten {
+
+/// Dimension numbers of one tensor, as bits.
+class DimSet {
+public:
+  static DimSet all() { return DimSet(~uint64_t{0}); }
+  /// Refuses a dimension that is out of range or repeated.
+  static DimSet of(OpCall& op, const Ints& dims, int64_t rank);
+
+  bool contains(int64_t dim) const { return (bits_ >> dim & 1) != 0; }
+
+private:
+  explicit DimSet(uint64_t bits) : bits_(bits) {}
+
+  uint64_t bits_;
+};
+
+/// The dimensions that the parameter `dim` names, as an integer or a list. None and an empty list name them all.
+DimSet dimsToReduce(OpCall& op, const MetaTensor& self);
+
+Dims reducedSizes(const Dims& sizes, DimSet dims, bool keepdim);
+
+/// The result of reducing `self` by the parameters `dim` and `keepdim`.
+MetaTensor reduce(OpCall& op, const MetaTensor& self, DType dtype);
+
+/// For a reduction that has no identity, such as `max`.
+void requireElementsAlong(OpCall& op, const MetaTensor& self, DimSet dims);
+void requireInexact(OpCall& op, DType dtype);
+/// Complex numbers have no order.
+void requireOrdered(OpCall& op, const MetaTensor& self);
+
+/// The dtype of a sum or product: the parameter `dtype`, else the destination's, else int64 for integers.
+DType accumulatedType(OpCall& op, const MetaTensor& self);
+
+void registerAccumulationRules(RuleTable& rules);
+void registerSelectionRules(RuleTable& rules);
+void registerScanRules(RuleTable& rules);
+void registerSoftmaxRules(RuleTable& rules);
+
+}  // namespace metatrace::aten

@@ -1,0 +1,117 @@
+// Operators that pick elements by their order: extremes, medians, sorting and top-k.
+
+#include "aten/reduction/reduction.h"
+
+#include <string>
+
+namespace metatrace::aten {
+namespace {
+
+/// One element of each reduced slice, or its position.
+MetaTensor pick(OpCall& op, DType dtype) {
+  const MetaTensor& self = op.tensor(0);
+  requireOrdered(op, self);
+  const DimSet dims = dimsToReduce(op, self);
+  requireElementsAlong(op, self, dims);
+  return op.newContiguous(reducedSizes(self.sizes(), dims, op.flag("keepdim")), dtype);
+}
+
+void pickValues(OpCall& op) { op.returns(pick(op, op.tensor(0).dtype())); }
+
+void pickIndices(OpCall& op) {
+  op.require(op.tensor(0).dtype() != DType::Bool, "bool is not supported");
+  op.returns(pick(op, DType::Int64));
+}
+
+void pickValuesAndIndices(OpCall& op) { op.returns(pick(op, op.tensor(0).dtype()), pick(op, DType::Int64)); }
+
+void pickBothExtremes(OpCall& op) {
+  pickValues(op);
+  pickValues(op);
+}
+
+/// The median of no elements is NaN, not an error.
+void wholeMedian(OpCall& op) { op.returns(op.newContiguous({}, op.tensor(0).dtype())); }
+
+/// A tensor without dimensions counts as one of size 1.
+SymInt sizeAlongDim(OpCall& op, const MetaTensor& self) {
+  const int64_t dim = op.wrapDim(op.integer("dim"), self.rank());
+  return self.rank() == 0 ? 1 : self.size(dim);
+}
+
+void kthvalue(OpCall& op) {
+  const SymInt k = op.symInt("k");
+  const SymInt size = sizeAlongDim(op, op.tensor(0));
+  op.require((k >= 1) & (k <= size), "k is {}, outside [1, {}]", k, size);
+  pickValuesAndIndices(op);
+}
+
+void topk(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  requireOrdered(op, self);
+  const SymInt k = op.symInt("k");
+  const SymInt size = sizeAlongDim(op, self);
+  op.require((k >= 0) & (k <= size), "k is {}, outside [0, {}]", k, size);
+  Dims sizes = self.sizes();
+  if (self.rank() > 0) sizes[op.wrapDim(op.integer("dim"), self.rank())] = k;
+  op.returns(op.newContiguous(sizes, self.dtype()), op.newContiguous(sizes, DType::Int64));
+}
+
+/// Unlike the reductions, sorting keeps its operand's layout.
+MetaTensor sorted(OpCall& op, DType dtype) {
+  const MetaTensor& self = op.tensor(0);
+  requireOrdered(op, self);
+  op.wrapDim(op.optionalInteger("dim").value_or(0), self.rank());
+  return op.newLike(self, dtype);
+}
+
+void sort(OpCall& op) { op.returns(sorted(op, op.tensor(0).dtype()), sorted(op, DType::Int64)); }
+void argsort(OpCall& op) { op.returns(sorted(op, DType::Int64)); }
+void msort(OpCall& op) { op.returns(sorted(op, op.tensor(0).dtype())); }
+
+/// Adds a rule that returns values and their indices, with its `out=` form.
+void addPair(RuleTable& rules, std::string_view name, std::string_view parameters, const RuleFunction& function,
+             std::string_view outOverload, std::string_view values = "values", std::string_view indices = "indices") {
+  rules.add(name, std::string(parameters) + " -> (Tensor values, Tensor indices)", function)
+      .out(outOverload, {}, {values, indices});
+}
+
+}  // namespace
+
+void registerSelectionRules(RuleTable& rules) {
+  constexpr std::string_view kWhole = "(Tensor self) -> Tensor";
+  constexpr std::string_view kAlong = "(Tensor self, int dim, bool keepdim=False)";
+  for (const char* name : {"aten.max.default", "aten.min.default"})
+    rules.add(name, kWhole, pickValues).out("unary_out");
+  for (const char* name : {"aten.amax.default", "aten.amin.default"})
+    rules.add(name, "(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor", pickValues).out();
+  for (const char* name : {"aten.argmax.default", "aten.argmin.default"})
+    rules.add(name, "(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", pickIndices).out();
+  addPair(rules, "aten.max.dim", kAlong, pickValuesAndIndices, "dim_max", "max", "max_values");
+  addPair(rules, "aten.min.dim", kAlong, pickValuesAndIndices, "dim_min", "min", "min_indices");
+  rules
+      .add("aten.aminmax.default", "(Tensor self, *, int? dim=None, bool keepdim=False) -> (Tensor min, Tensor max)",
+           pickBothExtremes)
+      .out("out", {}, {"min", "max"});
+
+  rules.add("aten.median.default", kWhole, wholeMedian);
+  rules.add("aten.nanmedian.default", kWhole, wholeMedian);
+  addPair(rules, "aten.median.dim", kAlong, pickValuesAndIndices, "dim_values");
+  addPair(rules, "aten.nanmedian.dim", kAlong, pickValuesAndIndices, "dim_values");
+  addPair(rules, "aten.mode.default", "(Tensor self, int dim=-1, bool keepdim=False)", pickValuesAndIndices, "values");
+  addPair(rules, "aten.kthvalue.default", "(Tensor self, SymInt k, int dim=-1, bool keepdim=False)", kthvalue,
+          "values");
+  addPair(rules, "aten.topk.default", "(Tensor self, SymInt k, int dim=-1, bool largest=True, bool sorted=True)", topk,
+          "values");
+
+  addPair(rules, "aten.sort.default", "(Tensor self, int dim=-1, bool descending=False)", sort, "values");
+  addPair(rules, "aten.sort.stable", "(Tensor self, *, bool? stable, int dim=-1, bool descending=False)", sort,
+          "values_stable");
+  rules.add("aten.argsort.default", "(Tensor self, int dim=-1, bool descending=False) -> Tensor", argsort);
+  rules
+      .add("aten.argsort.stable", "(Tensor self, *, bool stable, int dim=-1, bool descending=False) -> Tensor", argsort)
+      .out("stable_out");
+  rules.add("aten.msort.default", kWhole, msort).out();
+}
+
+}  // namespace metatrace::aten
