@@ -13,6 +13,17 @@ constexpr size_t kWidestJunction = 32;
 
 bool isEquality(Kind kind) { return kind == Kind::Equal || kind == Kind::NotEqual; }
 
+/// What follows from every value fitting in 64 bits. It makes `min(size, INT64_MAX)`, an open slice, the size.
+bool holdsForEveryValue(Kind kind, int64_t bound) {
+  return (kind == Kind::AtLeast && bound == INT64_MIN) || (kind == Kind::AtMost && bound == INT64_MAX);
+}
+
+/// For a comparison whose bound would overflow in normal form. The value stays whole, in parentheses.
+SymBool compareWhole(Kind kind, SymInt value, int64_t bound) {
+  Context& context = *value.node()->context;
+  return SymBool(context.intern(kind, bound, Operand{0, context.intern(Kind::Group, 0, operandOf(value))}));
+}
+
 /// f*p >= 0  iff  p >= 0, and f*p == 0  iff  p == 0, if f >= 1. It removes a factor from every term.
 std::optional<SymInt> dropPositiveFactor(SymInt value) {
   const Monomial common(commonMonomial(value));
@@ -72,14 +83,18 @@ SymBool compare(Kind kind, SymInt value, int64_t bound) {
     return kind == Kind::AtLeast ? literal >= bound : literal <= bound;
   }
 
+  if (holdsForEveryValue(kind, bound)) return true;
+
   // scale*p + offset >= bound  iff  p >= ceil((bound - offset) / scale)  if scale > 0; the other cases mirror it.
   const auto [primitive, scale, offset] = splitPrimitive(value);
+  const Kind asked = kind;
   const Wide target = Wide(bound) - offset;
   if (isEquality(kind) && target % scale != 0) return kind == Kind::NotEqual;
   if (!isEquality(kind) && scale < 0) kind = kind == Kind::AtLeast ? Kind::AtMost : Kind::AtLeast;
   const Wide limit = kind == Kind::AtLeast ? -floorQuotient(-target, scale) : floorQuotient(target, scale);
 
   if (const Truth truth = truthFromBounds(kind, primitive, limit); truth != Truth::Unknown) return truth == Truth::True;
+  if (!fits(limit) || holdsForEveryValue(kind, narrow(limit))) return compareWhole(asked, value, bound);
   if (auto simpler = undoDivision(kind, primitive, limit)) return *simpler;
   const bool asksSign = limit == 0 || (kind == Kind::AtLeast && limit == 1) || (kind == Kind::AtMost && limit == -1);
   if (asksSign && (primitive->kind == Kind::Sum || primitive->kind == Kind::Product))

@@ -56,6 +56,13 @@ const auto& binaryOperators() {
 
 bool isNameCharacter(char c) { return llvm::isAlnum(c) || c == '_'; }
 
+/// On numbers, `and` and `or` give one of their operands: `s0 or 1` is a size.
+SymScalar logical(const BinaryOperator& op, const SymScalar& a, const SymScalar& b) {
+  if (std::holds_alternative<SymBool>(a) && std::holds_alternative<SymBool>(b)) return (*op.function)({{a, b}});
+  const PythonFunction& choose = *findPythonFunction("ite");
+  return op.precedence == And ? choose({{a, b, a}}) : choose({{a, a, b}});
+}
+
 class Parser {
 public:
   Parser(std::string_view text, const NameResolver& resolve) : text_(text), rest_(text), resolve_(resolve) {}
@@ -108,7 +115,7 @@ private:
     while (const BinaryOperator* op = acceptOperator(loosest)) {
       const SymScalar right = expression(op->precedence == Power ? Sign : Precedence(op->precedence + 1));
       if (op->precedence <= And)
-        left = (*op->function)({{asBool(left), asBool(right)}});
+        left = logical(*op, left, right);
       else if (compared && op->precedence == Comparison)
         left = asBool(left) & asBool((*op->function)({{*compared, right}}));
       else

@@ -48,7 +48,11 @@ Operand simplifiedNode(const Node* node) {
     if (node->learned.replacement) return node->simplified = simplified(operandOf(*node->learned.replacement));
   }
   if (node->kind == Kind::Symbol) return node->simplified;
-  return node->simplified = rebuild(node, simplifiedNode);
+  try {
+    return node->simplified = rebuild(node, simplifiedNode);
+  } catch (const Error&) {
+    return node->simplified;  // It overflows or divides by zero, perhaps in a branch that is never taken.
+  }
 }
 
 }  // namespace

@@ -215,10 +215,12 @@ ShapeEnv ShapeEnv::fork() const {
   Substitution import(copy);
   for (const Symbol& symbol : symbols()) import(symbol.value);
   context.symbolByExample = context_->symbolByExample;
-  for (const Guard& fact : facts()) establish(context, context.facts, import(fact.condition), fact.origin);
-  for (const Guard& guard : guards()) establish(context, context.guards, import(guard.condition), guard.origin);
+  // Everything is copied before anything is learned: a fact may rest on a guard, and must not prove it away.
+  for (const Guard& guard : guards()) context.guards.push_back({import(guard.condition), guard.origin});
+  for (const Guard& fact : facts()) context.facts.push_back({import(fact.condition), fact.origin});
   for (const Guard& guard : context_->layoutGuards)
     recordLayoutGuard(context, import(guard.condition), guard.origin.node, guard.origin.reason);
+  for (const Guard& known : llvm::concat<const Guard>(context.guards, context.facts)) detail::learn(known.condition);
   return copy;
 }
 

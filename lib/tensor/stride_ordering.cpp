@@ -57,6 +57,7 @@ public:
         place = other;
       }
     }
+    if (leaderOrder_) guardDepartures(order);
     if (unlessEmpty) unlessEmpty->commit();
     return keep(denseStrides(sizes_, order));
   }
@@ -67,7 +68,7 @@ private:
   }
 
   bool decide(SymBool condition) {
-    if (!hasLeader_) return env_.decideLayout(condition, kReason);
+    if (!leaderOrder_) return env_.decideLayout(condition, kReason);
     const bool choice = env_.likely(condition);
     assumeForUnitStrides(choice ? condition : !condition);
     return choice;
@@ -86,22 +87,33 @@ private:
       // A tainted stride of 0 may be another in eager, so only sizes and rank rule an operand out.
       const auto voiced = llvm::count_if(voter.abstains, [](SymBool abstains) { return !abstains.isTrue(); });
       if (operand->rank() < 2 || (voiced < 2 && voter.hasExactUnitStrides.isTrue())) continue;
-      if (voters_.empty()) hasLeader_ = ordersEveryDimension(*operand, voter);
-      if (!hasLeader_) env_.decideLayout(voter.hasExactUnitStrides, kReason);
+      if (voters_.empty()) leaderOrder_ = orderSettledBy(*operand, voter);
+      if (!leaderOrder_) env_.decideLayout(voter.hasExactUnitStrides, kReason);
       voters_.push_back(std::move(voter));
     }
   }
 
-  /// Whether, at any sizes, this operand alone settles the order of the dimensions that are larger than 1.
-  bool ordersEveryDimension(const MetaTensor& operand, const Voter& voter) const {
-    if (!llvm::all_of(voter.abstains, [&](SymBool abstains) { return env_.proves(!abstains); })) return false;
+  /// The order of the dimensions that are larger than 1, if this operand alone settles it at any sizes.
+  std::optional<Ints> orderSettledBy(const MetaTensor& operand, const Voter& voter) const {
+    if (!llvm::all_of(voter.abstains, [&](SymBool abstains) { return env_.proves(!abstains); })) return std::nullopt;
+    Ints order;
     SymInt extent = 1;
     for (const int64_t dim : strideOrder(env_, operand.meta())) {
       if (sizes_[dim].isSameAs(1)) continue;
-      if (!env_.proves(operand.stride(dim) >= extent)) return false;
+      if (!env_.proves(operand.stride(dim) >= extent)) return std::nullopt;
       extent = operand.stride(dim) * sizes_[dim];
+      order.push_back(dim);
     }
-    return true;
+    return order;
+  }
+
+  /// A size that is 1 at the example may be sorted against the leader's order, which is right only while it is 1.
+  void guardDepartures(const Ints& order) {
+    const Ints& settled = *leaderOrder_;
+    for (size_t outer = 1; outer < settled.size(); ++outer)
+      for (size_t inner = 0; inner < outer; ++inner)
+        if (llvm::find(order, settled[inner]) > llvm::find(order, settled[outer]))
+          env_.decideLayout((sizes_[settled[inner]] == 1) | (sizes_[settled[outer]] == 1), kReason);
   }
 
   /// False only if, at any sizes, `compare` is at most 0.
@@ -137,7 +149,7 @@ private:
   std::span<const MetaTensor* const> operands_;
   llvm::SmallVector<Voter, 3> voters_;
   SymBool exact_ = true;
-  bool hasLeader_ = false;
+  std::optional<Ints> leaderOrder_;
 };
 
 template <class Predicate>
