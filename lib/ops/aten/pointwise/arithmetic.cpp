@@ -1,0 +1,183 @@
+// Sums, products, quotients and powers.
+
+#include "aten/elementwise.h"
+#include "aten/pointwise/law.h"
+#include "aten/pointwise/pointwise.h"
+#include "aten/views.h"
+
+namespace metatrace::aten {
+namespace {
+
+constexpr size_t kAlpha = 2;
+
+void checkAlpha(OpCall& op, DType dtype) {
+  const Arg::Kind kind = op.arg(kAlpha).kind();
+  if (kind == Arg::Kind::Int) return;
+  op.require(kind != Arg::Kind::Bool || dtype == DType::Bool, "a boolean alpha needs a boolean result, not {}", dtype);
+  op.require(kind != Arg::Kind::Float || isInexact(dtype), "a float alpha cannot scale {}", dtype);
+  op.require(kind != Arg::Kind::Complex || isComplex(dtype), "a complex alpha cannot scale {}", dtype);
+}
+
+void checkSubtraction(OpCall& op, DType dtype) {
+  op.require(op.arg(0).elementType() != DType::Bool && op.arg(1).elementType() != DType::Bool,
+             "booleans cannot be subtracted");
+  checkAlpha(op, dtype);
+}
+
+Folded foldSum(const Elements& x) {
+  const SymInt alpha = x.op.symInt(kAlpha);
+  return x.dtype != DType::Bool || alpha.isSameAs(1) ? Folded(x[0] + alpha * x[1]) : std::nullopt;
+}
+Folded foldDifference(const Elements& x) { return x[0] - x.op.symInt(kAlpha) * x[1]; }
+Folded foldProduct(const Elements& x) { return x[0] * x[1]; }
+Folded foldFloorDiv(const Elements& x) { return x.op.proves(x[1] != 0) ? Folded(floorDiv(x[0], x[1])) : std::nullopt; }
+Folded foldRemainder(const Elements& x) { return x.op.proves(x[1] != 0) ? Folded(mod(x[0], x[1])) : std::nullopt; }
+
+/// Rounding toward zero is rounding down, where nothing is negative.
+template <Fold RoundingDown>
+Folded foldTruncating(const Elements& x) {
+  return x.op.proves((x[0] >= 0) & (x[1] > 0)) ? RoundingDown(x) : std::nullopt;
+}
+
+constexpr Law kAdd{kAnyKind, Yields::Common, checkAlpha, foldSum};
+constexpr Law kSub{kNumber, Yields::Common, checkSubtraction, foldDifference};
+constexpr Law kMul{kAnyKind, Yields::Common, nullptr, foldProduct};
+constexpr Law kTrueDiv{kInexact, Yields::Inexact};
+constexpr Law kFloorDiv{kRealNumber, Yields::Common, nullptr, foldFloorDiv};
+constexpr Law kTruncDiv{kRealNumber, Yields::Common, nullptr, foldTruncating<foldFloorDiv>};
+constexpr Law kRemainder{kRealNumber, Yields::Common, nullptr, foldRemainder};
+constexpr Law kFmod{kRealNumber, Yields::Common, nullptr, foldTruncating<foldRemainder>};
+
+void divideWithMode(OpCall& op) {
+  const Law* law = &kTrueDiv;
+  if (!op.isNone(2)) {
+    const std::string_view mode = op.string(2);
+    op.require(mode == "floor" || mode == "trunc", "the rounding mode must be 'floor' or 'trunc', not '{}'", mode);
+    law = mode == "floor" ? &kFloorDiv : &kTruncDiv;
+  }
+  op.returns(pointwise(op, *law, {op.arg(0), op.arg(1)}));
+}
+
+MetaTensor raiseToNumber(OpCall& op, const MetaTensor& base, const Arg& exponent) {
+  if (isIntegerOrBool(base.dtype()) && exponent.kind() == Arg::Kind::Int)
+    op.require(exponent.symInt() >= 0, "integers cannot be raised to the negative power {}", exponent.symInt());
+  const DType dtype = ResultType().add(base).add(exponent).get();
+  return elementwise(op, {&base}, dtype, dtype);
+}
+
+void powOfTensor(OpCall& op) { op.returns(raiseToNumber(op, op.tensor(0), op.arg(1))); }
+void square(OpCall& op) { op.returns(raiseToNumber(op, op.tensor(0), Arg(SymInt(2)))); }
+
+void powOfNumber(OpCall& op) {
+  const MetaTensor& exponent = op.tensor(1);
+  op.returns(op.newContiguous(exponent.sizes(), ResultType().add(op.arg(0)).add(exponent).get()));
+}
+
+/// `pow` on operands that were converted to double precision.
+void floatPower(OpCall& op) {
+  const bool hasComplex = isComplex(op.arg(0).elementType()) || isComplex(op.arg(1).elementType());
+  const DType dtype = hasComplex ? DType::Complex128 : DType::Float64;
+  if (op.arg(0).isNumber()) return op.returns(op.newContiguous(op.tensor(1).sizes(), dtype));
+  TensorList operands{&op.keep(toDType(op, op.tensor(0), dtype))};
+  if (op.arg(1).isTensor()) operands.push_back(&op.keep(toDType(op, op.tensor(1), dtype)));
+  op.returns(elementwise(op, operands, dtype));
+}
+
+void checkAddcdiv(OpCall& op, DType) {
+  op.require(!isIntegerOrBool(op.arg(1).elementType()) || !isIntegerOrBool(op.arg(2).elementType()),
+             "it does not divide integers");
+}
+
+void lerp(OpCall& op) {
+  const DType dtype = op.tensor(0).dtype();
+  op.require(op.tensor(1).dtype() == dtype, "dtypes differ: {} and {}", dtype, op.tensor(1).dtype());
+  const Arg& weight = op.arg(2);
+  if (weight.isNumber()) return op.returns(pointwise(op, {kInexact}, {op.arg(0), op.arg(1)}));
+  if (weight.tensor().rank() > 0) {
+    op.require(weight.elementType() == dtype, "dtypes differ: {} and {}", dtype, weight.elementType());
+    if (const MetaTensor* out = op.destination())
+      op.require(out->dtype() == dtype, "dtypes differ: {} and {}", dtype, out->dtype());
+  }
+  op.returns(pointwise(op, {kInexact}, {op.arg(0), op.arg(1), weight}));
+}
+
+void addOperator(RuleTable& rules, std::string_view name, const Law& law, std::string_view ofTensors = kOfTensors,
+                 std::string_view ofScalar = kOfTensorAndScalar) {
+  rules.add(ruleName(name, "Tensor"), ofTensors, binaryRule(law)).inPlace(kCasts).out("out", kCasts);
+  rules.add(ruleName(name, "Scalar"), ofScalar, binaryRule(law)).inPlace(kCasts);
+}
+
+void registerSumRules(RuleTable& rules) {
+  constexpr std::string_view kScaled = "(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor";
+  constexpr std::string_view kScaledScalar = "(Tensor self, Scalar other, Scalar alpha=1) -> Tensor";
+  addOperator(rules, "add", kAdd, kScaled, kScaledScalar);
+  for (const char* name : {"sub", "subtract"}) addOperator(rules, name, kSub, kScaled, kScaledScalar);
+  rules.add("aten.rsub.Tensor", kScaled, ruleOf(kSub, {1, 0}));
+  rules.add("aten.rsub.Scalar", kScaledScalar, ruleOf(kSub, {1, 0}));
+
+  constexpr std::string_view kFused = "(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor";
+  rules.add("aten.addcmul.default", kFused, ruleOf({kNumber}, {0, 1, 2})).inPlace(kCasts).out("out", kCasts);
+  rules.add("aten.addcdiv.default", kFused, ruleOf({kInexact, Yields::Common, checkAddcdiv}, {0, 1, 2}))
+      .inPlace(kCasts)
+      .out("out", kCasts);
+  rules.add("aten.lerp.Scalar", "(Tensor self, Tensor end, Scalar weight) -> Tensor", lerp)
+      .inPlace(kCasts)
+      .out("Scalar_out", kCasts);
+  rules.add("aten.lerp.Tensor", "(Tensor self, Tensor end, Tensor weight) -> Tensor", lerp)
+      .inPlace(kCasts)
+      .out("Tensor_out", kCasts);
+}
+
+void registerQuotientRules(RuleTable& rules) {
+  for (const char* name : {"div", "divide", "true_divide"}) addOperator(rules, name, kTrueDiv);
+  for (const char* name : {"div", "divide"}) {
+    rules
+        .add(ruleName(name, "Tensor_mode"), "(Tensor self, Tensor other, *, str? rounding_mode) -> Tensor",
+             divideWithMode)
+        .inPlace(kCasts)
+        .out("out_mode", kCasts);
+    rules
+        .add(ruleName(name, "Scalar_mode"), "(Tensor self, Scalar other, *, str? rounding_mode) -> Tensor",
+             divideWithMode)
+        .inPlace(kCasts);
+  }
+  rules.add("aten.floor_divide.default", kOfTensors, binaryRule(kFloorDiv))
+      .inPlace(kCasts, "aten.floor_divide_.Tensor")
+      .out("out", kCasts);
+  rules.add("aten.floor_divide.Scalar", kOfTensorAndScalar, binaryRule(kFloorDiv)).inPlace(kCasts);
+  addTensorAndScalarForms(rules, "fmod", kFmod);
+  addTensorAndScalarForms(rules, "remainder", kRemainder);
+  rules.add("aten.remainder.Scalar_Tensor", kOfScalarAndTensor, binaryRule(kRemainder));
+}
+
+void registerPowerRules(RuleTable& rules) {
+  constexpr std::string_view kBothTensors = "(Tensor self, Tensor exponent) -> Tensor";
+  constexpr std::string_view kScalarExponent = "(Tensor self, Scalar exponent) -> Tensor";
+  constexpr std::string_view kScalarBase = "(Scalar self, Tensor exponent) -> Tensor";
+  rules.add("aten.pow.Tensor_Tensor", kBothTensors, binaryRule({kNumber}))
+      .inPlace(kCasts, "aten.pow_.Tensor")
+      .out("Tensor_Tensor_out", kCasts);
+  rules.add("aten.pow.Tensor_Scalar", kScalarExponent, powOfTensor)
+      .inPlace(kSameDType, "aten.pow_.Scalar")
+      .out("Tensor_Scalar_out");
+  rules.add("aten.pow.Scalar", kScalarBase, powOfNumber).out("Scalar_out", kCasts);
+  rules.add("aten.square.default", kOfTensor, square).inPlace().out();
+  rules.add("aten.float_power.Tensor_Tensor", kBothTensors, floatPower)
+      .inPlace(kSameDType, "aten.float_power_.Tensor")
+      .out("Tensor_Tensor_out");
+  rules.add("aten.float_power.Tensor_Scalar", kScalarExponent, floatPower)
+      .inPlace(kSameDType, "aten.float_power_.Scalar")
+      .out("Tensor_Scalar_out");
+  rules.add("aten.float_power.Scalar", kScalarBase, floatPower).out("Scalar_out");
+}
+
+}  // namespace
+
+void registerArithmeticRules(RuleTable& rules) {
+  registerSumRules(rules);
+  for (const char* name : {"mul", "multiply"}) addOperator(rules, name, kMul);
+  registerQuotientRules(rules);
+  registerPowerRules(rules);
+}
+
+}  // namespace metatrace::aten

@@ -1,0 +1,92 @@
+// Mathematical functions of two tensors, other than arithmetic.
+
+#include "aten/elementwise.h"
+#include "aten/pointwise/law.h"
+#include "aten/pointwise/pointwise.h"
+
+#include <fmt/core.h>
+
+namespace metatrace::aten {
+namespace {
+
+constexpr Law kRealFunction{kFloating, Yields::Inexact};
+
+void requireSameDTypes(OpCall& op, DType) {
+  const DType a = op.tensor(0).dtype();
+  const DType b = op.tensor(1).dtype();
+  op.require(a == b, "dtypes differ: {} and {}", a, b);
+}
+
+void complexFromParts(OpCall& op) {
+  const DType part = op.tensor(0).dtype();
+  requireSameDTypes(op, part);
+  op.require(part == DType::Float16 || part == DType::Float32 || part == DType::Float64,
+             "{} is not the part of a complex type", part);
+  op.returns(elementwise(op, {&op.tensor(0), &op.tensor(1)}, toComplex(part)));
+}
+
+/// `self * 2**other`. A floating tensor with integer exponents has a kernel of its own, which keeps its layout.
+void ldexp(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const MetaTensor& other = op.tensor(1);
+  const MetaTensor power = op.newContiguous(other.sizes(), ResultType().add(Arg(SymFloat(2.0))).add(other).get());
+  op.returns(pointwise(op, {}, {Arg(&self), Arg(&power)}));
+}
+
+/// Adds `default`, and an overload for each operand as a number, each with its `out=` form.
+void addSpecial(RuleTable& rules, std::string_view function, std::string_view first, std::string_view second) {
+  const std::string name = std::string("special_").append(function);
+  auto add = [&](const std::string& overload, const std::string& out, const char* firstType, const char* secondType) {
+    const std::string schema = fmt::format("({} {}, {} {}) -> Tensor", firstType, first, secondType, second);
+    rules.add(ruleName(name, overload), schema, binaryRule(kRealFunction)).out(out, kCasts);
+  };
+  add("default", "out", "Tensor", "Tensor");
+  add(std::string(first) + "_scalar", std::string(first) + "_scalar_out", "Scalar", "Tensor");
+  add(std::string(second) + "_scalar", std::string(second) + "_scalar_out", "Tensor", "Scalar");
+}
+
+void registerSpecialRules(RuleTable& rules) {
+  for (const char* name : {"xlog1py", "xlogy", "zeta"}) addSpecial(rules, name, "self", "other");
+  for (const char* name :
+       {"chebyshev_polynomial_t", "chebyshev_polynomial_u", "chebyshev_polynomial_v", "chebyshev_polynomial_w",
+        "hermite_polynomial_h", "hermite_polynomial_he", "laguerre_polynomial_l", "legendre_polynomial_p",
+        "shifted_chebyshev_polynomial_t", "shifted_chebyshev_polynomial_u", "shifted_chebyshev_polynomial_v",
+        "shifted_chebyshev_polynomial_w"})
+    addSpecial(rules, name, "x", "n");
+  for (const char* name : {"special_gammainc", "special_gammaincc"})
+    rules.add(ruleName(name), kOfTensors, binaryRule({kFloating})).out("out", kCasts);
+}
+
+}  // namespace
+
+void registerBinaryFunctionRules(RuleTable& rules) {
+  const struct {
+    std::string_view name;
+    Law law;
+  } functions[] = {{"atan2", kRealFunction}, {"arctan2", kRealFunction}, {"hypot", {kFloating}},
+                   {"igamma", {kFloating}},  {"igammac", {kFloating}},   {"nextafter", {kFloating}},
+                   {"gcd", {kInteger}},      {"lcm", {kInteger}}};
+  for (const auto& [name, law] : functions)
+    rules.add(ruleName(name), kOfTensors, binaryRule(law)).inPlace(kCasts).out("out", kCasts);
+  for (const char* name : {"logaddexp", "logaddexp2"})
+    rules.add(ruleName(name), kOfTensors, binaryRule({kInexact})).out("out", kCasts);
+
+  const RuleFunction realFunction = binaryRule(kRealFunction);
+  rules.add("aten.copysign.Tensor", kOfTensors, realFunction).inPlace(kCasts).out("out", kCasts);
+  rules.add("aten.copysign.Scalar", kOfTensorAndScalar, realFunction).inPlace(kCasts).out("Scalar_out", kCasts);
+  rules.add("aten.xlogy.Tensor", kOfTensors, realFunction).inPlace(kCasts).out("OutTensor", kCasts);
+  rules.add("aten.xlogy.Scalar_Self", kOfScalarAndTensor, realFunction).out("OutScalar_Self", kCasts);
+  rules.add("aten.xlogy.Scalar_Other", kOfTensorAndScalar, realFunction).inPlace(kCasts).out("OutScalar_Other", kCasts);
+
+  rules
+      .add("aten.heaviside.default", "(Tensor self, Tensor values) -> Tensor",
+           binaryRule({kOrdered, Yields::Common, requireSameDTypes}))
+      .inPlace()
+      .out();
+  rules.add("aten.ldexp.Tensor", kOfTensors, ldexp).inPlace(kCasts, "aten.ldexp_.default").out("out", kCasts);
+  rules.add("aten.complex.default", "(Tensor real, Tensor imag) -> Tensor", complexFromParts).out();
+  rules.add("aten.polar.default", "(Tensor abs, Tensor angle) -> Tensor", complexFromParts).out();
+  registerSpecialRules(rules);
+}
+
+}  // namespace metatrace::aten

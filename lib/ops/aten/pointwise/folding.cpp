@@ -1,0 +1,55 @@
+#include "aten/pointwise/folding.h"
+
+#include "aten/views.h"
+#include "metatrace/tensor/contents.h"
+
+#include <range/v3/algorithm/all_of.hpp>
+
+namespace metatrace::aten {
+namespace {
+
+bool mayBeKnown(const Arg& operand) { return !operand.isTensor() || operand.tensor().storage()->contents(); }
+
+std::optional<std::vector<SymScalar>> broadcastElements(OpCall& op, const Arg& operand, const MetaTensor& result) {
+  if (!operand.isTensor()) return std::vector<SymScalar>(result.numel().inlineValue(), operand.scalar());
+  if (!canHoldElements(operand.tensor())) return std::nullopt;
+  return elementsOf(expand(op, operand.tensor(), result.sizes()));
+}
+
+/// Empty if an element is unknown. Throws ShapeError if one leaves 64 bits, at the example sizes at least.
+std::vector<SymScalar> compute(OpCall& op, Fold fold, std::span<const Arg> operands, DType dtype,
+                               const MetaTensor& result) {
+  std::vector<Elements> inputs(result.numel().inlineValue(), Elements{op, dtype});
+  for (const Arg& operand : operands) {
+    const auto elements = broadcastElements(op, operand, result);
+    if (!elements) return {};
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const SymInt value = asInt((*elements)[i]);
+      if (dtype == DType::Int32 && !op.proves((value >= INT32_MIN) & (value <= INT32_MAX))) return {};
+      inputs[i].values.push_back(value);
+    }
+  }
+  std::vector<SymScalar> outputs;
+  for (const Elements& input : inputs) {
+    const Folded output = fold(input);
+    if (!output) return {};
+    if (const auto* integer = std::get_if<SymInt>(&*output)) op.env().example(*integer);
+    outputs.push_back(*output);
+  }
+  return outputs;
+}
+
+}  // namespace
+
+void foldElements(OpCall& op, Fold fold, std::span<const Arg> operands, DType dtype, const MetaTensor& result) {
+  if (dtype != DType::Int64 && dtype != DType::Int32 && dtype != DType::Bool) return;
+  if (op.destination() || !canHoldElements(result) || !ranges::all_of(operands, mayBeKnown)) return;
+  try {
+    const std::vector<SymScalar> elements = compute(op, fold, operands, dtype, result);
+    if (!elements.empty()) setElements(result, elements);
+  } catch (const ShapeError&) {
+    return;  // Eager wraps around, so the call is legal and its elements are unknown.
+  }
+}
+
+}  // namespace metatrace::aten

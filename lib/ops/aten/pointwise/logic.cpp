@@ -1,0 +1,101 @@
+// Comparisons, tests of single elements, and logical and bitwise operators.
+
+#include "aten/pointwise/law.h"
+#include "aten/pointwise/pointwise.h"
+
+namespace metatrace::aten {
+namespace {
+
+constexpr Law predicate(Kinds kinds, Fold fold = nullptr) { return {kinds, Yields::Bool, nullptr, fold}; }
+
+Folded foldAnd(const Elements& x) { return (x[0] != 0) & (x[1] != 0); }
+Folded foldOr(const Elements& x) { return (x[0] != 0) | (x[1] != 0); }
+Folded foldXor(const Elements& x) { return ((x[0] != 0) & (x[1] == 0)) | ((x[0] == 0) & (x[1] != 0)); }
+Folded foldNot(const Elements& x) { return x[0] == 0; }
+
+/// On booleans, a bitwise operator is the logical one.
+template <Fold Logical>
+constexpr Law kBitwise{kBool | kInteger, Yields::Common, nullptr,
+                       [](const Elements& x) { return x.dtype == DType::Bool ? Logical(x) : std::nullopt; }};
+
+/// The answer for an integer tensor needs no kernel, and is allocated with `empty_like`.
+void classify(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  op.returns(isIntegerOrBool(self.dtype()) ? op.newLike(self, DType::Bool)
+                                           : pointwise(op, predicate(kAnyKind), {op.arg(0)}));
+}
+
+void checkIsClose(OpCall& op, DType) {
+  op.require(op.tensor(0).dtype() == op.tensor(1).dtype(), "dtypes differ: {} and {}", op.tensor(0).dtype(),
+             op.tensor(1).dtype());
+  op.require((op.symFloat("rtol") >= 0.0) & (op.symFloat("atol") >= 0.0), "a tolerance is negative");
+}
+
+void registerComparisonRules(RuleTable& rules) {
+  const struct {
+    std::string_view name, alias;
+    Law law;
+  } comparisons[] = {
+      {"eq", "", predicate(kAnyKind, [](const Elements& x) -> Folded { return x[0] == x[1]; })},
+      {"ne", "not_equal", predicate(kAnyKind, [](const Elements& x) -> Folded { return x[0] != x[1]; })},
+      {"ge", "greater_equal", predicate(kOrdered, [](const Elements& x) -> Folded { return x[0] >= x[1]; })},
+      {"gt", "greater", predicate(kOrdered, [](const Elements& x) -> Folded { return x[0] > x[1]; })},
+      {"le", "less_equal", predicate(kOrdered, [](const Elements& x) -> Folded { return x[0] <= x[1]; })},
+      {"lt", "less", predicate(kOrdered, [](const Elements& x) -> Folded { return x[0] < x[1]; })},
+  };
+  for (const auto& [name, alias, law] : comparisons) {
+    addTensorAndScalarForms(rules, name, law);
+    if (!alias.empty()) addTensorAndScalarForms(rules, alias, law);
+  }
+  rules.add("aten.isclose.default",
+            "(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> Tensor",
+            binaryRule({kAnyKind, Yields::Bool, checkIsClose}));
+
+  rules.add("aten.isnan.default", kOfTensor, unaryRule(predicate(kAnyKind)));
+  for (const char* name : {"isfinite", "isinf", "isreal"}) rules.add(ruleName(name), kOfTensor, classify);
+  for (const char* name : {"isneginf", "isposinf", "signbit"})
+    rules.add(ruleName(name), kOfTensor, unaryRule(predicate(kOrdered))).out();
+}
+
+/// Adds Python's `__name__` and `__iname__`.
+void addPythonOperator(RuleTable& rules, const std::string& name, const Law& law) {
+  for (const auto& [overload, schema] : {std::pair("Tensor", kOfTensors), std::pair("Scalar", kOfTensorAndScalar)})
+    rules.add(ruleName("__" + name + "__", overload), schema, binaryRule(law))
+        .inPlace(kCasts, ruleName("__i" + name + "__", overload));
+}
+
+void addConnective(RuleTable& rules, const std::string& name, Fold logical, const Law& bitwise) {
+  rules.add(ruleName("logical_" + name), kOfTensors, binaryRule(predicate(kAnyKind, logical)))
+      .inPlace(kCasts)
+      .out("out", kCasts);
+  addTensorAndScalarForms(rules, "bitwise_" + name, bitwise);
+  rules.add(ruleName("bitwise_" + name, "Scalar_Tensor"), kOfScalarAndTensor, binaryRule(bitwise));
+  addPythonOperator(rules, name, bitwise);
+}
+
+void addShift(RuleTable& rules, std::string_view name, const std::string& pythonName) {
+  constexpr Law kShift{kInteger};
+  rules.add(ruleName(name, "Tensor"), kOfTensors, binaryRule(kShift)).inPlace(kCasts).out("Tensor_out", kCasts);
+  rules.add(ruleName(name, "Tensor_Scalar"), kOfTensorAndScalar, binaryRule(kShift))
+      .inPlace(kCasts)
+      .out("Tensor_Scalar_out", kCasts);
+  rules.add(ruleName(name, "Scalar_Tensor"), kOfScalarAndTensor, binaryRule(kShift));
+  addPythonOperator(rules, pythonName, kShift);
+}
+
+}  // namespace
+
+void registerLogicRules(RuleTable& rules) {
+  registerComparisonRules(rules);
+  addConnective(rules, "and", foldAnd, kBitwise<foldAnd>);
+  addConnective(rules, "or", foldOr, kBitwise<foldOr>);
+  addConnective(rules, "xor", foldXor, kBitwise<foldXor>);
+  rules.add("aten.logical_not.default", kOfTensor, unaryRule(predicate(kAnyKind, foldNot)))
+      .inPlace(kCasts)
+      .out("out", kCasts);
+  rules.add("aten.bitwise_not.default", kOfTensor, unaryRule(kBitwise<foldNot>)).inPlace().out();
+  addShift(rules, "bitwise_left_shift", "lshift");
+  addShift(rules, "bitwise_right_shift", "rshift");
+}
+
+}  // namespace metatrace::aten

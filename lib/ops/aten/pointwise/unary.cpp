@@ -1,0 +1,160 @@
+// Mathematical functions of one tensor.
+
+#include "aten/elementwise.h"
+#include "aten/pointwise/law.h"
+#include "aten/pointwise/pointwise.h"
+
+namespace metatrace::aten {
+namespace {
+
+constexpr Law kAnalytic{kInexact, Yields::Inexact};
+constexpr Law kRealFunction{kFloating, Yields::Inexact};
+constexpr Law kRounding{kRealNumber, Yields::Common, nullptr, [](const Elements& x) -> Folded { return x[0]; }};
+constexpr Law kNeg{kNumber, Yields::Common, nullptr, [](const Elements& x) -> Folded { return -x[0]; }};
+constexpr Law kAbs{kNumber, Yields::Common, nullptr, [](const Elements& x) -> Folded { return abs(x[0]); }};
+
+/// `abs` and `angle` of a complex tensor are real, unless they are stored in a complex one.
+void realValued(OpCall& op, const Law& law) {
+  const MetaTensor& self = op.tensor(0);
+  const MetaTensor* out = op.destination();
+  if (!isComplex(self.dtype()) || (out && isComplex(out->dtype()))) {
+    op.require(!isComplex(self.dtype()) || op.rule().form != Rule::Form::InPlace,
+               "it cannot be done in place on a complex tensor");
+    return op.returns(pointwise(op, law, {op.arg(0)}));
+  }
+  if (!out) return op.returns(op.newLike(self, toReal(self.dtype())));
+  requireKind(op, out->dtype(), kFloating);
+  op.returns(op.newContiguous(self.sizes(), out->dtype()));
+}
+
+void absolute(OpCall& op) { realValued(op, kAbs); }
+void angle(OpCall& op) { realValued(op, kAnalytic); }
+
+/// For operators that allocate with `empty_like`, and whose `out=` form iterates as usual.
+MetaTensor likeSelf(OpCall& op, DType dtype) {
+  return op.destination() ? elementwise(op, {&op.tensor(0)}, dtype) : op.newLike(op.tensor(0), dtype);
+}
+
+void convertAngle(OpCall& op) {
+  const DType dtype = op.tensor(0).dtype();
+  requireKind(op, dtype, kOrdered);
+  op.returns(likeSelf(op, isFloating(dtype) ? dtype : kDefaultFloat));
+}
+
+void nanToNum(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const bool isCopiedOut = op.destination() && isIntegerOrBool(self.dtype());
+  op.returns(isCopiedOut ? op.newContiguous(self.sizes(), self.dtype()) : likeSelf(op, self.dtype()));
+}
+
+void conjPhysical(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  op.returns(isComplex(self.dtype()) || op.destination() ? likeSelf(op, self.dtype()) : self);
+}
+
+void frexp(OpCall& op) {
+  requireKind(op, op.tensor(0).dtype(), kFloating);
+  op.returns(likeSelf(op, op.tensor(0).dtype()), likeSelf(op, DType::Int32));
+}
+
+void positive(OpCall& op) {
+  requireKind(op, op.tensor(0).dtype(), kNumber);
+  op.returns(op.tensor(0));
+}
+
+void roundToDecimals(OpCall& op) {
+  op.returns(pointwise(op, op.integer("decimals") == 0 ? kRounding : Law{kFloating}, {op.arg(0)}));
+}
+
+void checkPolygamma(OpCall& op, DType) { op.require(op.symInt("n") >= 0, "the order {} is negative", op.symInt("n")); }
+constexpr Law kPolygamma{kFloating, Yields::Inexact, checkPolygamma};
+
+void polygammaInPlace(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  checkPolygamma(op, self.dtype());
+  requireKind(op, self.dtype(), kFloating);
+  op.returns(op.writeInPlace(self, self));
+}
+
+/// A sum over a new last dimension, so the result is contiguous.
+void mvlgamma(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  requireKind(op, self.dtype(), kRealNumber);
+  op.require(op.symInt("p") >= 1, "p must be at least 1, not {}", op.symInt("p"));
+  op.returns(op.newContiguous(self.sizes(), isFloating(self.dtype()) ? self.dtype() : kDefaultFloat));
+}
+
+/// The standard normal distribution function, which eager composes from `erf`.
+void ndtr(OpCall& op) {
+  const MetaTensor result = pointwise(op, kRealFunction, {op.arg(0)});
+  op.returns(op.destination() ? op.newContiguous(result.sizes(), result.dtype()) : result);
+}
+
+void addWithAllForms(RuleTable& rules, const RuleFunction& rule, Writing writing,
+                     std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names)
+    rules.add(ruleName(name), kOfTensor, rule).inPlace(writing).out("out", writing);
+}
+
+void addSpecial(RuleTable& rules, const RuleFunction& rule, std::string_view schema,
+                std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names)
+    rules.add(ruleName(std::string("special_").append(name)), schema, rule).out("out", kCasts);
+}
+
+void registerSpecialRules(RuleTable& rules) {
+  addSpecial(rules, unaryRule(kAnalytic), kOfTensor, {"exp2", "expit", "expm1", "log1p", "sinc"});
+  addSpecial(rules, unaryRule(kRealFunction), kOfTensor,
+             {"bessel_j0", "bessel_j1", "bessel_y0", "bessel_y1", "digamma", "entr", "erf", "erfc", "erfcx", "erfinv"});
+  addSpecial(rules, unaryRule(kRealFunction), kOfTensor,
+             {"gammaln", "i0", "i0e", "i1", "i1e", "log_ndtr", "modified_bessel_i0", "modified_bessel_i1",
+              "modified_bessel_k0", "modified_bessel_k1", "ndtri", "psi"});
+  addSpecial(rules, unaryRule(kRealFunction), "(Tensor x) -> Tensor",
+             {"airy_ai", "scaled_modified_bessel_k0", "scaled_modified_bessel_k1", "spherical_bessel_j0"});
+  addSpecial(rules, ndtr, kOfTensor, {"ndtr"});
+  addSpecial(rules, unaryRule(kRealFunction), "(Tensor self, float? eps=None) -> Tensor", {"logit"});
+  addSpecial(rules, ruleOf(kPolygamma, {1}), "(int n, Tensor self) -> Tensor", {"polygamma"});
+  addSpecial(rules, mvlgamma, "(Tensor self, int p) -> Tensor", {"multigammaln"});
+  rules.add("aten.special_round.default", "(Tensor self, *, int decimals=0) -> Tensor", roundToDecimals).out();
+}
+
+}  // namespace
+
+void registerUnaryRules(RuleTable& rules) {
+  addWithAllForms(rules, unaryRule(kAnalytic), kCasts,
+                  {"acos",  "acosh", "arccos", "arccosh", "arcsin", "arcsinh",    "arctan", "arctanh",
+                   "asin",  "asinh", "atan",   "atanh",   "cos",    "cosh",       "exp",    "exp2",
+                   "expm1", "log",   "log10",  "log1p",   "log2",   "reciprocal", "rsqrt",  "sigmoid",
+                   "sin",   "sinc",  "sinh",   "sqrt",    "tan",    "tanh"});
+  addWithAllForms(rules, unaryRule(kRealFunction), kCasts, {"digamma", "erf", "erfc", "erfinv", "i0", "lgamma"});
+  addWithAllForms(rules, unaryRule(kRounding), kSameDType, {"ceil", "fix", "floor", "round", "trunc"});
+  addWithAllForms(rules, unaryRule(kNeg), kSameDType, {"neg", "negative"});
+  addWithAllForms(rules, unaryRule({kFloating}), kSameDType, {"frac"});
+  addWithAllForms(rules, unaryRule({kOrdered}), kSameDType, {"sign"});
+  addWithAllForms(rules, unaryRule({}), kSameDType, {"sgn"});
+  addWithAllForms(rules, absolute, kSameDType, {"abs", "absolute"});
+  addWithAllForms(rules, convertAngle, kCasts, {"deg2rad", "rad2deg"});
+  addWithAllForms(rules, conjPhysical, kSameDType, {"conj_physical"});
+  rules.add("aten._conj_physical.default", kOfTensor, [](OpCall& op) { op.returns(op.newLike(op.tensor(0))); });
+  rules.add("aten.angle.default", kOfTensor, angle).out("out", kCasts);
+  rules.add("aten.positive.default", "(Tensor(a) self) -> Tensor(a)", positive);
+  rules.add("aten.frexp.Tensor", "(Tensor self) -> (Tensor mantissa, Tensor exponent)", frexp)
+      .out("Tensor_out", kSameDType, {"mantissa", "exponent"});
+  rules.add("aten.round.decimals", "(Tensor self, *, int decimals) -> Tensor", roundToDecimals)
+      .inPlace()
+      .out("decimals_out");
+  rules.add("aten.logit.default", "(Tensor self, float? eps=None) -> Tensor", unaryRule(kRealFunction))
+      .inPlace(kCasts)
+      .out("out", kCasts);
+  rules
+      .add("aten.nan_to_num.default",
+           "(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor", nanToNum)
+      .inPlace()
+      .out();
+  rules.add("aten.polygamma.default", "(int n, Tensor self) -> Tensor", ruleOf(kPolygamma, {1})).out("out", kCasts);
+  rules.add("aten.polygamma_.default", "(Tensor(a!) self, int n) -> Tensor(a!)", polygammaInPlace);
+  rules.add("aten.mvlgamma.default", "(Tensor self, int p) -> Tensor", mvlgamma).inPlace(kCasts).out("out", kCasts);
+  registerSpecialRules(rules);
+}
+
+}  // namespace metatrace::aten
