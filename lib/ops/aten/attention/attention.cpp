@@ -1,7 +1,17 @@
+#include "aten/attention/attention.h"
+
 #include "aten/families.h"
 
 namespace metatrace::aten {
 
-void registerAttentionRules(RuleTable&) {}
+MetaTensor newLengthMajor(OpCall& op, const Dims& sizes, DType dtype) {
+  return op.newDense(sizes, {denseStrides(sizes, sizes.size() == 4 ? Ints{3, 1, 2, 0} : Ints{1, 2, 0})}, dtype);
+}
+
+void registerAttentionRules(RuleTable& rules) {
+  registerAttentionKernelRules(rules);
+  registerRecurrentRules(rules);
+  registerScaledDotProductRules(rules);
+}
 
 }  // namespace metatrace::aten

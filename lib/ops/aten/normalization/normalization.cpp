@@ -1,7 +1,34 @@
+#include "aten/normalization/normalization.h"
+
 #include "aten/families.h"
 
 namespace metatrace::aten {
 
-void registerNormalizationRules(RuleTable&) {}
+DType accumulationType(DType dtype) {
+  if (dtype == DType::Complex32) return DType::Complex64;
+  return isReducedFloating(dtype) ? DType::Float32 : dtype;
+}
+
+DType parameterType(OpCall& op, const MetaTensor& input, const TensorList& parameters) {
+  op.require(isFloating(input.dtype()), "the input must be floating, not {}", input.dtype());
+  std::optional<DType> shared;
+  for (const MetaTensor* parameter : parameters) {
+    if (!parameter) continue;
+    const DType dtype = parameter->dtype();
+    if (!shared) shared = dtype;
+    if (op.device().isMeta()) break;
+    op.require(dtype == input.dtype() || dtype == accumulationType(input.dtype()),
+               "an input of {} cannot take parameters of {}", input.dtype(), dtype);
+    op.require(dtype == *shared || !op.device().isCpu(), "the parameters' dtypes differ: {} and {}", *shared, dtype);
+  }
+  return shared.value_or(input.dtype());
+}
+
+void registerNormalizationRules(RuleTable& rules) {
+  registerBatchNormRules(rules);
+  registerGroupNormRules(rules);
+  registerLayerNormRules(rules);
+  registerWeightNormRules(rules);
+}
 
 }  // namespace metatrace::aten

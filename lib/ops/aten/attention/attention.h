@@ -1,0 +1,15 @@
+#pragma once
+
+#include "metatrace/ops/op_call.h"
+
+namespace metatrace::aten {
+
+/// A new `[batch, heads, length, ...]` tensor that is stored as `[batch, length, heads, ...]`, as fused attention
+/// kernels write theirs.
+MetaTensor newLengthMajor(OpCall& op, const Dims& sizes, DType dtype);
+
+void registerAttentionKernelRules(RuleTable& rules);
+void registerRecurrentRules(RuleTable& rules);
+void registerScaledDotProductRules(RuleTable& rules);
+
+}  // namespace metatrace::aten

@@ -1,0 +1,120 @@
+// Recurrent layers and their cells. A layer is answered whole, so its sequence length stays symbolic.
+
+#include "aten/attention/attention.h"
+#include "aten/elementwise.h"
+#include "aten/views.h"
+
+namespace metatrace::aten {
+namespace {
+
+struct Cell {
+  std::string_view name;
+  /// How many blocks of the hidden size its weights stack.
+  int64_t gates;
+
+  bool isLstm() const { return gates == 4; }
+  bool isGru() const { return gates == 3; }
+};
+
+constexpr Cell kCells[] = {{"lstm", 4}, {"gru", 3}, {"rnn_tanh", 1}, {"rnn_relu", 1}};
+
+/// The hidden state, and for an LSTM the cell state after it. Each has the input's rank and dtype.
+TensorList readStates(OpCall& op, const Cell& cell, int64_t rank) {
+  const MetaTensor& input = op.tensor(0);
+  op.require(input.rank() == rank, "the input must have {} dimensions, not {}", rank, input.rank());
+  TensorList states = cell.isLstm() ? op.tensors("hx") : TensorList{&op.tensor("hx")};
+  op.require(!cell.isLstm() || states.size() == 2, "an LSTM takes 2 states, not {}", states.size());
+  for (const MetaTensor* state : states) {
+    op.require(state && state->rank() == rank, "a state must have {} dimensions", rank);
+    op.require(state->dtype() == input.dtype(), "dtypes differ: {} and {}", input.dtype(), state->dtype());
+  }
+  return states;
+}
+
+void requireParameter(OpCall& op, const MetaTensor* parameter, const Dims& sizes) {
+  op.require(parameter != nullptr, "a parameter is missing");
+  op.requireEqual(parameter->sizes(), sizes, "a parameter's sizes and those that the input and the states call for");
+  const DType dtype = op.tensor(0).dtype();
+  op.require(parameter->dtype() == dtype, "dtypes differ: {} and {}", dtype, parameter->dtype());
+}
+
+/// Checks the parameters of each layer and direction in turn: two weights, any two biases, and any projection.
+void requireLayerParameters(OpCall& op, const Cell& cell, const TensorList& states, int64_t layers,
+                            int64_t directions) {
+  const SymInt output = states.front()->size(2);
+  const SymInt hidden = states.back()->size(2);
+  const SymInt rows = cell.gates * hidden;
+  const bool hasBiases = op.flag("has_biases");
+  const bool projects = op.decide(output != hidden, "whether the LSTM has projections");
+  const TensorList parameters = op.tensors("params");
+  const int64_t count = layers * directions * (2 + (hasBiases ? 2 : 0) + (projects ? 1 : 0));
+  op.require(std::ssize(parameters) == count, "the layers take {} parameters, not {}", count, parameters.size());
+
+  const MetaTensor* const* next = parameters.begin();
+  for (int64_t i = 0; i < layers * directions; ++i) {
+    requireParameter(op, *next++, {rows, i < directions ? op.tensor(0).size(2) : directions * output});
+    requireParameter(op, *next++, {rows, output});
+    for (int bias = 0; hasBiases && bias < 2; ++bias) requireParameter(op, *next++, {rows});
+    if (projects) requireParameter(op, *next++, {output, hidden});
+  }
+}
+
+void recurrentLayers(OpCall& op, const Cell& cell) {
+  const MetaTensor& input = op.tensor(0);
+  const TensorList states = readStates(op, cell, 3);
+  const bool isBatchFirst = op.flag("batch_first");
+  const int64_t directions = op.flag("bidirectional") ? 2 : 1;
+  const int64_t layers = op.integer("num_layers");
+  op.require(layers > 0 && layers <= INT32_MAX, "there cannot be {} layers", layers);
+  const SymInt length = input.size(isBatchFirst ? 1 : 0);
+  const SymInt batch = input.size(isBatchFirst ? 0 : 1);
+  op.require(length > 0, "the sequence is empty");
+  for (const MetaTensor* state : states) {
+    op.requireEqual(state->size(0), layers * directions, "a state's first size and the layers times the directions");
+    op.requireEqual(batch, state->size(1), "batch sizes");
+  }
+  requireLayerParameters(op, cell, states, layers, directions);
+
+  MetaTensor output = op.newContiguous({length, batch, directions * states.front()->size(2)}, input.dtype());
+  op.returns(isBatchFirst ? transpose(op, output, 0, 1) : std::move(output));
+  for (const MetaTensor* state : states)
+    op.returns(op.newContiguous({layers * directions, batch, state->size(2)}, input.dtype()));
+}
+
+void recurrentCell(OpCall& op, const Cell& cell) {
+  const MetaTensor& input = op.tensor(0);
+  const TensorList states = readStates(op, cell, 2);
+  const Dims sizes{input.size(0), states.front()->size(1)};
+  const SymInt rows = cell.gates * sizes[1];
+  for (const MetaTensor* state : states) op.requireEqual(state->sizes(), sizes, "a state's sizes and the result's");
+  requireParameter(op, &op.tensor("w_ih"), {rows, input.size(1)});
+  requireParameter(op, &op.tensor("w_hh"), {rows, sizes[1]});
+  for (const MetaTensor* bias : {op.optionalTensor("b_ih"), op.optionalTensor("b_hh")})
+    if (bias) requireParameter(op, bias, {rows});
+
+  for (const MetaTensor* state : states) {
+    MetaTensor gate = op.newContiguous(sizes, input.dtype());
+    // Without a fused kernel, a GRU's result starts as `hidden - gate`.
+    const bool followsState = cell.isGru() && !op.device().isCuda();
+    op.returns(followsState ? elementwise(op, {state, &gate}, input.dtype()) : std::move(gate));
+  }
+}
+
+}  // namespace
+
+void registerRecurrentRules(RuleTable& rules) {
+  for (const Cell& cell : kCells) {
+    const std::string_view state = cell.isLstm() ? "Tensor[]" : "Tensor";
+    rules.add(fmt::format("aten.{}.input", cell.name),
+              fmt::format("(Tensor input, {} hx, Tensor[] params, bool has_biases, int num_layers, float dropout, "
+                          "bool train, bool bidirectional, bool batch_first) -> (Tensor, Tensor{})",
+                          state, cell.isLstm() ? ", Tensor" : ""),
+              [&cell](OpCall& op) { recurrentLayers(op, cell); });
+    rules.add(fmt::format("aten.{}_cell.default", cell.name),
+              fmt::format("(Tensor input, {} hx, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None) -> {}",
+                          state, cell.isLstm() ? "(Tensor, Tensor)" : "Tensor"),
+              [&cell](OpCall& op) { recurrentCell(op, cell); });
+  }
+}
+
+}  // namespace metatrace::aten

@@ -1,0 +1,76 @@
+#include "aten/convolution/backend.h"
+
+#include "aten/views.h"
+
+namespace metatrace::aten {
+namespace {
+
+SymBool anyExceedsOne(const Dims& items) {
+  SymBool exceeds = false;
+  for (const SymInt item : items) exceeds |= item != 1;
+  return exceeds;
+}
+
+/// oneDNN and cuDNN leave these to the native kernels.
+SymBool hasBigOutputPadding(const Convolution& conv) {
+  SymBool isBig = false;
+  for (size_t i = 0; conv.isTransposed && i < conv.stride.size(); ++i) isBig |= conv.outputPadding[i] >= conv.stride[i];
+  return isBig;
+}
+
+SymBool backendKeepsChannelsLast(OpCall& op, const Convolution& conv) {
+  if (op.device().isCpu()) return conv.weight.rank() < 5 ? SymBool(true) : usesOneDnn(conv);
+  return SymBool(toReal(conv.input.dtype()) != DType::Float64) & !hasBigOutputPadding(conv);
+}
+
+/// Channels-last if either operand is, and the backend has kernels for that.
+Format backendFormat(OpCall& op, const Convolution& conv, const MetaTensor& input, const MetaTensor& weight,
+                     const Dims& sizes) {
+  constexpr KeepsFormat kKeeps{.onCpu = true, .onCuda = true};
+  const SymBool keeps = backendKeepsChannelsLast(op, conv);
+  if (keeps.isFalse()) return {};
+  Format format = resultFormat(op, weight, sizes, kKeeps);
+  if (!format.isChannelsLast()) {
+    const Format ofInput = resultFormat(op, input, sizes, kKeeps);
+    format = {ofInput.value, format.hasExactUnitStrides & ofInput.hasExactUnitStrides};
+  }
+  if (format.isChannelsLast() && !op.decideLayout(keeps, "which backend runs the convolution")) return {};
+  return format;
+}
+
+/// Eager makes a sequence contiguous, and convolves it as an image of height 1.
+Strides sequenceStrides(OpCall& op, const Convolution& conv, Dims sizes) {
+  const MetaTensor input =
+      isComplex(conv.input.dtype()) ? clone(op, conv.input, MemoryFormat::Contiguous) : contiguous(op, conv.input);
+  sizes.insertAt(2, 1);
+  Strides strides =
+      backendFormat(op, conv, unsqueeze(op, input, 2), unsqueeze(op, conv.weight, 2), sizes).strides(sizes);
+  strides.values.eraseAt(2);
+  return strides;
+}
+
+}  // namespace
+
+SymBool usesOneDnn(const Convolution& conv) {
+  const DType dtype = toReal(conv.input.dtype());
+  if (dtype == DType::BFloat16 || dtype == DType::Float16) return !hasBigOutputPadding(conv);
+  if (dtype != DType::Float32) return false;
+
+  const Dims& sizes = conv.input.sizes();
+  const SymInt batch = sizes[0];
+  const SymInt width = conv.weight.size(-1);
+  const SymInt height = conv.weight.rank() > 3 ? conv.weight.size(-2) : 1;
+  const SymInt work = product(std::span<const SymInt>(sizes).first(sizes.size() > 3 ? 4 : 3));
+  const SymBool isMatrixProduct =
+      (width == 1) & (height == 1) & !anyExceedsOne(conv.stride) & !anyExceedsOne(conv.dilation) & (batch < 16);
+  const SymBool isLarge = (conv.groups > 1) | ((width > 3) & (height > 3)) | (batch > 1) | (work > 20480);
+  return isLarge & !isMatrixProduct & !hasBigOutputPadding(conv);
+}
+
+Strides convolutionStrides(OpCall& op, const Convolution& conv, const Dims& sizes) {
+  if (conv.input.hasCanonicalStrides() && conv.weight.hasCanonicalStrides()) return {contiguousStrides(sizes)};
+  if (sizes.size() == 3) return sequenceStrides(op, conv, sizes);
+  return backendFormat(op, conv, conv.input, conv.weight, sizes).strides(sizes);
+}
+
+}  // namespace metatrace::aten

@@ -1,0 +1,60 @@
+// Moving elements between channels and pixels.
+
+#include "aten/convolution/convolution.h"
+#include "aten/convolution/spatial.h"
+#include "aten/views.h"
+
+namespace metatrace::aten {
+namespace {
+
+SymInt checkedFactor(OpCall& op) {
+  const SymInt factor = op.symInt(1);
+  op.require(op.tensor(0).rank() >= 3, "the input must have at least 3 dimensions, not {}", op.tensor(0).rank());
+  op.require(factor > 0, "the factor must be positive, not {}", factor);
+  return factor;
+}
+
+SymInt divideExactly(OpCall& op, SymInt size, SymInt divisor) {
+  op.require(mod(size, divisor) == 0, "the size {} is not divisible by {}", size, divisor);
+  return floorDiv(size, divisor);
+}
+
+void pixelShuffle(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const SymInt factor = checkedFactor(op);
+  const Dims image{divideExactly(op, self.size(-3), factor * factor), self.size(-2) * factor, self.size(-1) * factor};
+  op.returns(newImage(op, self, withLastSizes(self.sizes(), image), kOnCpu));
+}
+
+void pixelUnshuffle(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const SymInt factor = checkedFactor(op);
+  const Dims image{self.size(-3) * factor * factor, divideExactly(op, self.size(-2), factor),
+                   divideExactly(op, self.size(-1), factor)};
+  op.returns(newImage(op, self, withLastSizes(self.sizes(), image), {.onCpu = true, .onMeta = true}));
+}
+
+MetaTensor shuffleChannels(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  divideExactly(op, self.size(1), checkedFactor(op));
+  return newImage(op, self, self.sizes(), {.onCpu = true, .onCuda = true});
+}
+
+void channelShuffle(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  MetaTensor shuffled = shuffleChannels(op);
+  const bool isEmpty = op.decideLayout(self.numel() == 0, "whether an empty input is returned as it is");
+  op.returns(isEmpty ? alias(self) : std::move(shuffled));
+}
+
+}  // namespace
+
+void registerShuffleRules(RuleTable& rules) {
+  rules.add("aten.pixel_shuffle.default", "(Tensor self, int upscale_factor) -> Tensor", pixelShuffle);
+  rules.add("aten.pixel_unshuffle.default", "(Tensor self, int downscale_factor) -> Tensor", pixelUnshuffle);
+  rules.add("aten.channel_shuffle.default", "(Tensor self, SymInt groups) -> Tensor", channelShuffle);
+  rules.add("aten.native_channel_shuffle.default", "(Tensor self, SymInt groups) -> Tensor",
+            [](OpCall& op) { op.returns(shuffleChannels(op)); });
+}
+
+}  // namespace metatrace::aten

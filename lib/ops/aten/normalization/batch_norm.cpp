@@ -1,0 +1,198 @@
+// Batch and instance normalisation, whose parameters and statistics have one element a channel.
+
+#include "aten/convolution/spatial.h"
+#include "aten/normalization/normalization.h"
+
+#include <algorithm>
+
+namespace metatrace::aten {
+namespace {
+
+/// The operands of a forward call.
+struct BatchNorm {
+  const MetaTensor& input;
+  const MetaTensor *weight, *bias, *mean, *variance;
+  bool isTraining;
+
+  TensorList parameters() const { return {weight, bias, mean, variance}; }
+};
+
+BatchNorm read(OpCall& op, bool isTraining) {
+  return {op.tensor("input"),
+          op.optionalTensor("weight"),
+          op.optionalTensor("bias"),
+          op.optionalTensor("running_mean"),
+          op.optionalTensor("running_var"),
+          isTraining};
+}
+
+void requirePerChannel(OpCall& op, const MetaTensor& input, const TensorList& parameters, SymBool excused = false) {
+  op.require(input.rank() >= 2, "the input must have at least 2 dimensions, not {}", input.rank());
+  for (const MetaTensor* parameter : parameters) {
+    if (!parameter || parameter->numel().isSameAs(input.size(1))) continue;
+    op.require((parameter->numel() == input.size(1)) | excused, "a parameter has {} elements for {} channels",
+               parameter->numel(), input.size(1));
+  }
+}
+
+/// Returns the dtype of the parameters.
+DType check(OpCall& op, const BatchNorm& norm, SymBool excused = false) {
+  requirePerChannel(op, norm.input, norm.parameters(), excused);
+  op.require(norm.isTraining || (norm.mean && norm.variance), "evaluation needs the running mean and variance");
+  op.require(!norm.mean == !norm.variance, "the running mean and variance must be given together");
+  return parameterType(op, norm.input, norm.parameters());
+}
+
+/// Training writes to the running statistics, though the older schemas do not mark them.
+void noteUpdate(const BatchNorm& norm) {
+  if (!norm.isTraining || !norm.mean) return;
+  norm.mean->storage()->noteWrite();
+  norm.variance->storage()->noteWrite();
+}
+
+/// The CPU's fast kernel prefers contiguous to channels-last for an input that is both, as only the strides of its
+/// size-1 dimensions show. The other kernel goes by eager's guess.
+Format cpuFormat(OpCall& op, const BatchNorm& norm) {
+  const MetaTensor& input = norm.input;
+  if (input.rank() != 4 && input.rank() != 5) return {};
+  SymBool isFast = true;
+  for (const MetaTensor* parameter : norm.parameters())
+    if (parameter) isFast &= isContiguous(*parameter);
+  if (op.decideLayout(isFast, "whether the parameters are contiguous")) {
+    const SymBool isPlain = isContiguous(input);
+    if (op.proves(isPlain)) return {};
+    const MemoryFormat last = input.rank() == 4 ? MemoryFormat::ChannelsLast : MemoryFormat::ChannelsLast3d;
+    if (op.proves(isContiguous(input, last))) return {last, op.proves(!isPlain) ? SymBool(true) : !isPlain};
+    if (op.decideLayout(isPlain, "whether the input is contiguous")) return {};
+    if (op.decideLayout(isContiguous(input, last), "whether the input is channels-last")) return {last};
+  }
+  return suggestedFormat(op, input, input.sizes());
+}
+
+SymBool usesCudnn(const BatchNorm& norm) {
+  if (!norm.input.device().isCuda() || !norm.weight || !norm.bias || norm.input.rank() < 3) return false;
+  const DType dtype = norm.input.dtype();
+  if (dtype == DType::BFloat16 || norm.weight->dtype() != accumulationType(dtype)) return false;
+  return (norm.input.size(0) <= (norm.isTraining ? 880801 : 65535)) & (norm.input.numel() < INT32_MAX);
+}
+
+MetaTensor normalized(OpCall& op, const BatchNorm& norm, bool mayUseCudnn = false) {
+  const MetaTensor& input = norm.input;
+  const Dims& sizes = input.sizes();
+  if (input.hasCanonicalStrides()) return op.newContiguous(sizes, input.dtype());
+  if (op.device().isCpu()) return op.newDense(sizes, cpuFormat(op, norm).strides(sizes), input.dtype());
+  MetaTensor like = op.newLike(input);
+  if (!mayUseCudnn || usesCudnn(norm).isFalse()) return like;
+  MetaTensor dense = newImage(op, input, sizes, kEverywhere);
+  const bool agree = op.proves(areEqual(like.strides(), dense.strides()));
+  return agree || op.decideLayout(usesCudnn(norm), "whether cuDNN runs the batch norm") ? dense : like;
+}
+
+void batchNorm(OpCall& op) {
+  const BatchNorm norm = read(op, op.flag("training"));
+  // An empty input is cloned with no checks.
+  const SymBool isEmpty = norm.input.numel() == 0;
+  if (!isEmpty.isTrue()) check(op, norm, isEmpty);
+  if (!isEmpty.isTrue()) noteUpdate(norm);
+  op.returns(normalized(op, norm, op.flag("cudnn_enabled")));
+}
+
+void instanceNorm(OpCall& op) {
+  const BatchNorm norm = read(op, op.flag("use_input_stats"));
+  check(op, norm, norm.input.numel() == 0);
+  noteUpdate(norm);
+  op.returns(op.newContiguous(norm.input.sizes(), norm.input.dtype()));
+}
+
+/// Returns the output, and the mean and inverse deviation that are saved for the backward pass.
+void returnNative(OpCall& op, const BatchNorm& norm, bool mayUseCudnn = false) {
+  const DType parameters = check(op, norm);
+  const bool isCpu = op.device().isCpu();
+  if (isCpu && norm.isTraining) op.require(norm.input.numel() != 0, "training needs an input that is not empty");
+  const Dims saved{isCpu && !norm.isTraining ? 0 : norm.input.size(1)};
+  const DType dtype = isCpu ? parameters : accumulationType(norm.input.dtype());
+  op.returns(normalized(op, norm, mayUseCudnn), op.newContiguous(saved, dtype), op.newContiguous(saved, dtype));
+}
+
+void nativeBatchNorm(OpCall& op) {
+  const BatchNorm norm = read(op, op.flag("training"));
+  returnNative(op, norm);
+  noteUpdate(norm);
+}
+
+/// The overloads that also return cuDNN's scratch space.
+void returnWithReserve(OpCall& op, bool isTraining) {
+  const BatchNorm norm = read(op, isTraining);
+  if (isTraining && !usesCudnn(norm).isFalse()) op.unsupported("cuDNN chooses the size of its reserve at run time");
+  returnNative(op, norm, true);
+  op.returns(op.newContiguous({0}, DType::UInt8));
+}
+
+void returnUpdatedStatistics(OpCall& op) {
+  op.returns(op.newLike(op.tensor("running_mean")), op.newLike(op.tensor("running_var")));
+}
+
+void batchNormBackward(OpCall& op) {
+  const MetaTensor& input = op.tensor("input");
+  const MetaTensor* weight = op.optionalTensor("weight");
+  const TensorList parameters{weight, op.optionalTensor("running_mean"), op.optionalTensor("running_var")};
+  requirePerChannel(op, input, parameters);
+  requireGradient(op, op.tensor(0), input.sizes(), input.dtype());
+  DType dtype = parameterType(op, input, parameters);
+  if (op.device().isCpu() && !op.isNone("save_mean") && std::ranges::count(parameters, nullptr) == 3)
+    dtype = op.tensor("save_mean").dtype();
+  const auto mask = outputMask(op, 3);
+  op.returns(mask[0] ? newImage(op, input, input.sizes(), kEverywhere) : MetaTensor());
+  for (const bool isWanted : {mask[1], mask[2]})
+    op.returns(isWanted ? op.newContiguous({input.size(1)}, dtype) : MetaTensor());
+}
+
+}  // namespace
+
+void registerBatchNormRules(RuleTable& rules) {
+  const std::string head = "(Tensor input, Tensor? weight, Tensor? bias, ";
+  const std::string optional = head + "Tensor? running_mean, Tensor? running_var, ";
+  const std::string given = head + "Tensor running_mean, Tensor running_var, ";
+  const std::string mutated = head + "Tensor(a!) running_mean, Tensor(b!) running_var, ";
+  const std::string tail = "float momentum, float eps) -> (Tensor, Tensor, Tensor";
+  const std::string native = "bool training, " + tail + ")";
+  const std::string updated = ", Tensor running_mean_out, Tensor running_var_out)";
+  const std::string composite = ", float momentum, float eps, bool cudnn_enabled) -> Tensor";
+  auto addWithOut = [&](std::string_view name, const std::string& schema, std::string_view overload) {
+    rules.add(name, schema, nativeBatchNorm)
+        .out(overload, {.resizesContiguous = true}, {"out", "save_mean", "save_invstd"});
+  };
+
+  rules.add("aten.batch_norm.default", optional + "bool training" + composite, batchNorm);
+  rules.add("aten.instance_norm.default", optional + "bool use_input_stats" + composite, instanceNorm);
+  addWithOut("aten.native_batch_norm.default", optional + native, "out");
+  addWithOut("aten._native_batch_norm_legit.default", mutated + native, "out");
+  addWithOut("aten._native_batch_norm_legit.no_stats", head + native, "no_stats_out");
+  rules.add("aten._native_batch_norm_legit_no_training.default", given + tail + ")", nativeBatchNorm);
+  rules.add("aten._native_batch_norm_legit_functional.default", given + "bool training, " + tail + updated,
+            [](OpCall& op) {
+              returnNative(op, read(op, op.flag("training")));
+              returnUpdatedStatistics(op);
+            });
+  rules.add("aten._batch_norm_no_update.default", optional + tail + ", Tensor)",
+            [](OpCall& op) { returnWithReserve(op, false); });
+  rules.add("aten._batch_norm_with_update.default", mutated + tail + ", Tensor)",
+            [](OpCall& op) { returnWithReserve(op, true); });
+  rules.add("aten._batch_norm_with_update_functional.default", given + tail + ", Tensor" + updated, [](OpCall& op) {
+    returnWithReserve(op, true);
+    returnUpdatedStatistics(op);
+  });
+
+  rules.add("aten.native_batch_norm_backward.default",
+            "(Tensor grad_out, Tensor input, Tensor? weight, Tensor? running_mean, Tensor? running_var, "
+            "Tensor? save_mean, Tensor? save_invstd, bool train, float eps, bool[3] output_mask) -> "
+            "(Tensor, Tensor, Tensor)",
+            batchNormBackward);
+  rules.add("aten.batch_norm_backward.default",
+            "(Tensor grad_out, Tensor input, Tensor weight, Tensor? running_mean, Tensor? running_var, "
+            "Tensor? save_mean, Tensor? save_var, bool update, float eps, bool[3] output_mask, Tensor reserve) -> "
+            "(Tensor, Tensor, Tensor)",
+            batchNormBackward);
+}
+
+}  // namespace metatrace::aten

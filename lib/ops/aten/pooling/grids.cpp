@@ -1,0 +1,82 @@
+// Sampling an image at a grid of coordinates, and making such a grid.
+
+#include "aten/pooling/pooling.h"
+#include "aten/views.h"
+
+namespace metatrace::aten {
+namespace {
+
+constexpr int64_t kBicubic = 2;
+
+Dims sampledSizes(OpCall& op, size_t count) {
+  const MetaTensor& input = op.tensor("input");
+  const MetaTensor& grid = op.tensor("grid");
+  op.require(input.sizes().size() == count + 2 && grid.rank() == input.rank(),
+             "the input and the grid must have {} dimensions", count + 2);
+  op.require(input.dtype() == grid.dtype(), "dtypes differ: {} and {}", input.dtype(), grid.dtype());
+  op.require(count == 2 || op.integer("interpolation_mode") != kBicubic, "bicubic sampling takes only 2-D images");
+  op.requireEqual(grid.size(-1), count, "the numbers of coordinates and of spatial dimensions");
+  for (const SymInt size : lastSizes(input.sizes(), count))
+    op.require(size > 0, "an input of sizes {} has nothing to sample", input.sizes());
+  Dims sizes = grid.sizes();
+  sizes.pop_back();
+  sizes[0] = op.requireEqual(input.size(0), grid.size(0), "batch sizes");
+  sizes.insertAt(1, input.size(1));
+  return sizes;
+}
+
+void gridSampler(OpCall& op, size_t count) {
+  op.returns(op.newContiguous(sampledSizes(op, count), op.tensor(0).dtype()));
+}
+
+void gridSamplerBackward(OpCall& op, size_t count) {
+  const MetaTensor& input = op.tensor("input");
+  requireGradient(op, op.tensor(0), sampledSizes(op, count), input.dtype());
+  op.returns(outputMask(op, 2)[0] ? op.newContiguous(input.sizes(), input.dtype()) : MetaTensor(),
+             op.newContiguous(op.tensor("grid").sizes(), input.dtype()));
+}
+
+/// The sizes of the grid for an image of the `size` argument.
+Dims gridSizes(OpCall& op) {
+  Dims sizes = op.symInts("size");
+  op.require(sizes.size() == 4 || sizes.size() == 5, "the size must have 4 or 5 items, not {}", sizes.size());
+  sizes.eraseAt(1);
+  sizes.push_back(sizes.size() - 1);
+  return sizes;
+}
+
+void affineGrid(OpCall& op) {
+  const MetaTensor& theta = op.tensor(0);
+  const Dims sizes = gridSizes(op);
+  op.requireEqual(theta.sizes(), {sizes[0], sizes.back(), sizes.back() + 1}, "the sizes of theta and of affine maps");
+  op.returns(op.newContiguous(sizes, theta.dtype()));
+}
+
+void affineGridBackward(OpCall& op) {
+  const MetaTensor& gradient = op.tensor(0);
+  const Dims sizes = gridSizes(op);
+  requireGradient(op, gradient, sizes, gradient.dtype());
+  op.returns(transpose(op, op.newContiguous({sizes[0], sizes.back() + 1, sizes.back()}, gradient.dtype()), 1, 2));
+}
+
+}  // namespace
+
+void registerGridRules(RuleTable& rules) {
+  const std::string operands =
+      "Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners";
+  const std::string forward = "(" + operands + ") -> Tensor";
+  rules.add("aten.grid_sampler.default", forward,
+            [](OpCall& op) { gridSampler(op, op.tensor(0).rank() == 4 ? 2 : 3); });
+  for (const size_t n : {2, 3}) {
+    addSpatialRule(rules, n, "aten.grid_sampler_{}d.default", forward, gridSampler);
+    addSpatialRule(rules, n, "aten.grid_sampler_{}d_backward.default",
+                   "(Tensor grad_output, " + operands + ", bool[2] output_mask) -> (Tensor, Tensor)",
+                   gridSamplerBackward);
+  }
+  rules.add("aten.affine_grid_generator.default", "(Tensor theta, SymInt[] size, bool align_corners) -> Tensor",
+            affineGrid);
+  rules.add("aten.affine_grid_generator_backward.default", "(Tensor grad, SymInt[] size, bool align_corners) -> Tensor",
+            affineGridBackward);
+}
+
+}  // namespace metatrace::aten

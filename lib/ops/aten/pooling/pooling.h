@@ -1,0 +1,26 @@
+#pragma once
+
+#include "aten/convolution/spatial.h"
+
+namespace metatrace::aten {
+
+/// The strides of a pool's result, of `sizes` with `count` spatial dimensions. Eager pools a sequence as an image of
+/// height 1.
+Strides pooledStrides(OpCall& op, const MetaTensor& self, const Dims& sizes, size_t count, KeepsFormat keeps);
+
+/// Returns a max pool's values and its indices, which are laid out alike.
+void returnWithIndices(OpCall& op, const Dims& sizes, const Strides& strides, DType dtype);
+
+/// Requires that the `indices` argument has these sizes.
+void requireIndices(OpCall& op, const Dims& sizes);
+
+/// Adds a rule for `count` spatial dimensions, which replaces the `{}` or each `{0}` in the name and the schema.
+RuleTable::Entry addSpatialRule(RuleTable& rules, size_t count, std::string_view name, std::string_view schema,
+                                void (*rule)(OpCall&, size_t));
+
+void registerAdaptivePoolRules(RuleTable& rules);
+void registerGridRules(RuleTable& rules);
+void registerUpsampleRules(RuleTable& rules);
+void registerWindowPoolRules(RuleTable& rules);
+
+}  // namespace metatrace::aten

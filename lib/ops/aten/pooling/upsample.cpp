@@ -1,0 +1,82 @@
+// Resizing an image by interpolation.
+
+#include "aten/pooling/pooling.h"
+
+namespace metatrace::aten {
+namespace {
+
+struct Interpolation {
+  std::string_view name;
+  size_t count;
+  bool hasAlignCorners;
+  bool gradientKeepsFormat;
+};
+
+constexpr Interpolation kInterpolations[] = {
+    {"upsample_nearest1d", 1, false, false},       {"upsample_nearest2d", 2, false, true},
+    {"upsample_nearest3d", 3, false, false},       {"_upsample_nearest_exact1d", 1, false, false},
+    {"_upsample_nearest_exact2d", 2, false, true}, {"_upsample_nearest_exact3d", 3, false, false},
+    {"upsample_linear1d", 1, true, false},         {"upsample_bilinear2d", 2, true, true},
+    {"upsample_trilinear3d", 3, true, true},       {"upsample_bicubic2d", 2, true, false},
+    {"_upsample_bilinear2d_aa", 2, true, true},    {"_upsample_bicubic2d_aa", 2, true, false},
+    {"_upsample_lanczos2d_aa", 2, true, false},
+};
+
+/// The output's spatial sizes, as given or as scale factors. Eager multiplies in float64 and rounds down.
+Dims targetSizes(OpCall& op, const Dims& image) {
+  op.require(op.isNone("output_size") != op.isNone("scale_factors"), "give either output_size or scale_factors");
+  if (!op.isNone("output_size")) return exactList(op, "output_size", image.size(), "output_size");
+  const std::span<const Arg> scales = op.arg("scale_factors").list();
+  op.require(scales.size() == image.size(), "scale_factors must have {} items, not {}", image.size(), scales.size());
+  Dims target;
+  for (size_t i = 0; i < image.size(); ++i) target.push_back(floor(toFloat(image[i]) * scales[i].symFloat()));
+  return target;
+}
+
+Dims resizedSizes(OpCall& op, const Dims& sizes, size_t count) {
+  op.require(sizes.size() == count + 2, "the input must have {} dimensions, not {}", count + 2, sizes.size());
+  const Dims image = lastSizes(sizes, count);
+  const Dims target = targetSizes(op, image);
+  for (size_t i = 0; i < count; ++i) {
+    op.require(image[i] > 0, "the input size {} must be positive", image);
+    op.require(target[i] > 0, "the output size {} must be positive", target);
+  }
+  return withLastSizes(sizes, target);
+}
+
+void upsample(OpCall& op, size_t count) {
+  const MetaTensor& self = op.tensor(0);
+  const Dims sizes = resizedSizes(op, self.sizes(), count);
+  op.require(self.size(1) > 0, "the input has no channels");
+  op.returns(newImage(op, self, sizes, kEverywhere));
+}
+
+void upsampleBackward(OpCall& op, const Interpolation& kind) {
+  const MetaTensor& gradient = op.tensor(0);
+  const Dims sizes = op.symInts("input_size");
+  requireGradient(op, gradient, resizedSizes(op, sizes, kind.count), gradient.dtype());
+  op.returns(newImage(op, gradient, sizes, kind.gradientKeepsFormat ? kEverywhere : kNowhere));
+}
+
+}  // namespace
+
+void registerUpsampleRules(RuleTable& rules) {
+  constexpr std::string_view kScales[] = {"float? scales=None", "float? scales_h=None, float? scales_w=None",
+                                          "float? scales_d=None, float? scales_h=None, float? scales_w=None"};
+  for (const Interpolation& kind : kInterpolations) {
+    const size_t n = kind.count;
+    const std::string_view align = kind.hasAlignCorners ? "bool align_corners, " : "";
+    addSpatialRule(rules, n, fmt::format("aten.{}.vec", kind.name),
+                   fmt::format("(Tensor input, SymInt[]? output_size, {}float[]? scale_factors) -> Tensor", align),
+                   upsample);
+    addSpatialRule(rules, n, fmt::format("aten.{}.default", kind.name),
+                   fmt::format("(Tensor self, SymInt[{}] output_size, {}{}) -> Tensor", n, align, kScales[n - 1]),
+                   upsample);
+    rules.add(fmt::format("aten.{}_backward.default", kind.name),
+              fmt::format("(Tensor grad_output, SymInt[{}] output_size, SymInt[{}] input_size, {}{}) -> Tensor", n,
+                          n + 2, align, kScales[n - 1]),
+              [&kind](OpCall& op) { upsampleBackward(op, kind); });
+  }
+}
+
+}  // namespace metatrace::aten

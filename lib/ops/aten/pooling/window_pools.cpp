@@ -1,0 +1,154 @@
+// Max and average pools over a sliding window, their gradients, and unpooling.
+
+#include "aten/pooling/pooling.h"
+
+namespace metatrace::aten {
+namespace {
+
+struct Window {
+  Dims kernel, stride, padding, dilation;
+  bool roundsUp = false;
+};
+
+Window readWindow(OpCall& op, size_t count) {
+  Window window;
+  window.kernel = perDimension(op, "kernel_size", count, "kernel_size");
+  window.stride = op.symInts("stride").empty() ? window.kernel : perDimension(op, "stride", count, "stride");
+  window.padding = perDimension(op, "padding", count, "padding");
+  window.dilation = op.isNone("dilation") ? Dims(count, 1) : perDimension(op, "dilation", count, "dilation");
+  window.roundsUp = op.flag("ceil_mode");
+  return window;
+}
+
+SymInt pooledSize(OpCall& op, const Window& window, size_t i, SymInt size) {
+  const SymInt stride = window.stride[i];
+  const SymInt padding = window.padding[i];
+  op.require(window.kernel[i] > 0, "the kernel size {} must be positive", window.kernel);
+  op.require(stride > 0, "the stride {} must be positive", window.stride);
+  op.require(window.dilation[i] > 0, "the dilation {} must be positive", window.dilation);
+  op.require((padding >= 0) & (2 * padding <= window.kernel[i]),
+             "the padding {} must lie between 0 and half the kernel size {}", window.padding, window.kernel);
+
+  // Rounding up lets the last window overhang by less than a stride, provided that it starts before the far padding.
+  const SymInt span = kernelSpan(window.kernel[i], window.dilation[i]);
+  const SymInt reach = size + 2 * padding + (window.roundsUp ? min(stride, span - padding) - 1 : 0);
+  op.require(reach >= span, "the kernel spans {}, too much for the size {}", span, size);
+  return windowCount(reach, span, stride);
+}
+
+Dims pooledSizes(OpCall& op, const MetaTensor& self, const Window& window) {
+  const size_t count = window.kernel.size();
+  requireImage(op, self, count);
+  Dims sizes = self.sizes();
+  for (size_t i = 0; i < count; ++i) {
+    SymInt& size = sizes[sizes.size() - count + i];
+    size = pooledSize(op, window, i, size);
+  }
+  return sizes;
+}
+
+Dims averagedSizes(OpCall& op, const MetaTensor& self, size_t count) {
+  if (const auto divisor = op.optionalSymInt("divisor_override")) op.require(*divisor != 0, "the divisor is 0");
+  const Window window = readWindow(op, count);
+  Dims sizes = pooledSizes(op, self, window);
+  if (count < 3) return sizes;
+  const Dims volume = lastSizes(self.sizes(), 3);
+  for (size_t i = 0; i < 3; ++i)
+    op.require(volume[i] >= window.kernel[i], "the volume {} is smaller than the kernel {}", volume, window.kernel);
+  return sizes;
+}
+
+KeepsFormat averageKeepsFormat(size_t count) { return count < 3 ? kEverywhere : kNowhere; }
+
+void avgPool(OpCall& op, size_t count) {
+  const MetaTensor& self = op.tensor(0);
+  const Dims sizes = averagedSizes(op, self, count);
+  op.returns(op.newDense(sizes, pooledStrides(op, self, sizes, count, averageKeepsFormat(count)), self.dtype()));
+}
+
+void avgPoolBackward(OpCall& op, size_t count) {
+  const MetaTensor& self = op.tensor("self");
+  requireGradient(op, op.tensor(0), averagedSizes(op, self, count), self.dtype());
+  op.returns(newImage(op, self, self.sizes(), averageKeepsFormat(count)));
+}
+
+Strides maxPoolStrides(OpCall& op, const MetaTensor& self, const Dims& sizes, size_t count) {
+  if (count == 3 && self.rank() == 4 && !self.hasCanonicalStrides()) {
+    if (op.device().isCpu())
+      op.require(!suggestedFormat(op, self, sizes).isChannelsLast(), "a volume cannot be in 2-D channels-last format");
+    else if (op.decideLayout((self.stride(0) == 1) & !isContiguous(self), "whether the channels are innermost"))
+      op.unsupported("the layout of a pooled channels-last volume with no batch is known only on the CPU");
+  }
+  return pooledStrides(op, self, sizes, count, kEverywhere);
+}
+
+void maxPool(OpCall& op, size_t count) {
+  const MetaTensor& self = op.tensor(0);
+  const Dims sizes = pooledSizes(op, self, readWindow(op, count));
+  // The CPU has a kernel of its own for sequences, for when no indices are needed later.
+  const bool hasOwnKernel = count == 1 && op.device().isCpu() && !op.tracksGrad();
+  op.returns(hasOwnKernel ? op.newContiguous(sizes, self.dtype())
+                          : op.newDense(sizes, maxPoolStrides(op, self, sizes, count), self.dtype()));
+}
+
+void maxPoolWithIndices(OpCall& op, size_t count) {
+  const MetaTensor& self = op.tensor(0);
+  const Dims sizes = pooledSizes(op, self, readWindow(op, count));
+  returnWithIndices(op, sizes, maxPoolStrides(op, self, sizes, count), self.dtype());
+}
+
+void maxPoolBackward(OpCall& op, size_t count) {
+  const MetaTensor& self = op.tensor("self");
+  const Dims sizes = pooledSizes(op, self, readWindow(op, count));
+  requireGradient(op, op.tensor(0), sizes, self.dtype());
+  requireIndices(op, sizes);
+  op.returns(op.newDense(self.sizes(), maxPoolStrides(op, self, self.sizes(), count), self.dtype()));
+}
+
+void maxUnpool(OpCall& op, size_t count) {
+  const MetaTensor& self = op.tensor(0);
+  requireImageRank(op, self, count);
+  for (int64_t dim = 1; dim < self.rank(); ++dim)
+    op.require(self.size(dim) > 0, "only the first size may be 0 in {}", self.sizes());
+  requireIndices(op, self.sizes());
+  if (count == 3) {
+    exactList(op, "padding", 3, "padding");
+    for (const SymInt step : exactList(op, "stride", 3, "stride"))
+      op.require(step > 0, "the stride {} must be positive", step);
+  }
+  const Dims sizes = withLastSizes(self.sizes(), exactList(op, "output_size", count, "output_size"));
+  op.returns(newImage(op, self, sizes, count == 2 ? kOnCpu : kNowhere));
+}
+
+}  // namespace
+
+void registerWindowPoolRules(RuleTable& rules) {
+  for (const size_t n : {1, 2, 3}) {
+    auto add = [&](std::string_view name, const std::string& schema, void (*rule)(OpCall&, size_t)) {
+      return addSpatialRule(rules, n, name, schema, rule);
+    };
+    const std::string window = "(Tensor self, int[{0}] kernel_size, int[{0}] stride=[], int[{0}] padding=0, ";
+    const std::string max = window + "int[{0}] dilation=1, bool ceil_mode=False) -> ";
+    const std::string average = window + "bool ceil_mode=False, bool count_include_pad=True";
+    add("aten.max_pool{}d.default", max + "Tensor", maxPool);
+    add("aten.max_pool{}d_with_indices.default", max + "(Tensor, Tensor)", maxPoolWithIndices);
+    if (n == 1) {
+      add("aten.avg_pool{}d.default", average + ") -> Tensor", avgPool);
+      continue;
+    }
+    add("aten.avg_pool{}d.default", average + ", int? divisor_override=None) -> Tensor", avgPool).out();
+
+    const std::string backward =
+        "(Tensor grad_output, Tensor self, int[{0}] kernel_size, int[{0}] stride, int[{0}] padding, ";
+    add("aten.avg_pool{}d_backward.default",
+        backward + "bool ceil_mode, bool count_include_pad, int? divisor_override) -> Tensor", avgPoolBackward);
+    add("aten.max_pool{}d_with_indices_backward.default",
+        backward + "int[{0}] dilation, bool ceil_mode, Tensor indices) -> Tensor", maxPoolBackward);
+    add("aten.max_unpool{}d.default",
+        fmt::format("(Tensor self, Tensor indices, SymInt[{}] output_size{}) -> Tensor", n,
+                    n == 3 ? ", int[3] stride, int[3] padding" : ""),
+        maxUnpool);
+  }
+}
+
+}  // namespace metatrace::aten
