@@ -3,6 +3,7 @@
 #include "aten/attention/attention.h"
 #include "aten/convolution/spatial.h"
 #include "aten/normalization/normalization.h"
+#include "aten/views.h"
 #include "broadcast.h"
 
 namespace metatrace::aten {
@@ -48,11 +49,67 @@ void cpuFlash(OpCall& op) {
              newLengthMajor(op, {query.size(0), query.size(1), query.size(2)}, accumulationType(query.dtype())));
 }
 
+/// Returns the gradients of the query, the key and the value, which follow the output's gradient as arguments.
+void returnLengthMajorGradients(OpCall& op) {
+  for (const int position : {1, 2, 3})
+    op.returns(newLengthMajor(op, op.tensor(position).sizes(), op.tensor(position).dtype()));
+}
+
 void cpuFlashBackward(OpCall& op) {
   checkCpuFlash(op);
   const MetaTensor& query = op.tensor("query");
   requireGradient(op, op.tensor(0), query.sizes(), query.dtype());
-  for (const int position : {1, 2, 3}) op.returns(newLengthMajor(op, op.tensor(position).sizes(), query.dtype()));
+  const DType saved = accumulationType(query.dtype());
+  op.require(op.tensor("logsumexp").dtype() == saved, "logsumexp must be {}", saved);
+  returnLengthMajorGradients(op);
+}
+
+void requireGpu(OpCall& op) {
+  op.require(!op.device().isCpu(), "this kernel does not run on the CPU");
+  if (!op.device().isCuda() && !op.device().isMeta()) op.unsupported("this kernel is known only on CUDA");
+}
+
+void cudaFlash(OpCall& op) {
+  requireGpu(op);
+  const MetaTensor& query = op.tensor(0);
+  op.requireEqual(checkedOutputSizes(op, nullptr).back(), query.size(3), "the head sizes of the value and the query");
+  if (op.flag("return_debug_mask")) op.unsupported("the debug mask is for PyTorch's own tests");
+  op.returns(op.newLike(query), op.newContiguous({query.size(0), query.size(1), query.size(2)}, DType::Float32));
+  op.returns(MetaTensor(), MetaTensor(), query.size(2), op.tensor(1).size(2));
+  op.returns(op.newContiguous({2}, DType::UInt64), op.newContiguous({}, DType::UInt64),
+             op.newContiguous({0}, query.dtype()));
+}
+
+void cudaFlashBackward(OpCall& op) {
+  requireGpu(op);
+  requireGradient(op, op.tensor(0), checkedOutputSizes(op, nullptr), op.tensor("query").dtype());
+  for (const int position : {1, 2, 3}) op.returns(op.newLike(op.tensor(position)));
+}
+
+void efficient(OpCall& op) {
+  requireGpu(op);
+  const Dims sizes = checkedOutputSizes(op, op.optionalTensor("attn_bias"));
+  const SymInt rows = op.flag("compute_log_sumexp") ? 32 * ceilDiv(sizes[2], 32) : 0;
+  op.returns(newLengthMajor(op, sizes, op.tensor(0).dtype()),
+             op.newContiguous({sizes[0], sizes[1], rows}, DType::Float32));
+  // Outside the capture of a CUDA graph, the random state stays on the host.
+  if (op.device().isCuda()) op.setDevice({});
+  op.returns(op.newContiguous({}, DType::Int64), op.newContiguous({}, DType::Int64));
+}
+
+void efficientBackward(OpCall& op) {
+  requireGpu(op);
+  const MetaTensor* bias = op.optionalTensor("attn_bias");
+  requireGradient(op, op.tensor(0), checkedOutputSizes(op, bias), op.tensor("query").dtype());
+  returnLengthMajorGradients(op);
+  const SymInt wantsBias = exactList(op, "grad_input_mask", 4, "grad_input_mask").back();
+  if (!bias || !op.decide(wantsBias != 0, "whether a gradient is asked for")) {
+    op.returns(MetaTensor());
+    return;
+  }
+  // The rows of the bias's gradient are aligned to 16 elements.
+  const Dims aligned = withLastSizes(bias->sizes(), {16 * ceilDiv(bias->size(-1), 16)});
+  op.returns(narrow(op, op.newContiguous(aligned, bias->dtype()), -1, 0, bias->size(-1)));
 }
 
 }  // namespace
@@ -67,6 +124,26 @@ void registerAttentionKernelRules(RuleTable& rules) {
             "bool is_causal, *, Tensor? attn_mask=None, float? scale=None) -> "
             "(Tensor grad_query, Tensor grad_key, Tensor grad_value)",
             cpuFlashBackward);
+  rules.add("aten._scaled_dot_product_flash_attention.default",
+            "(Tensor query, Tensor key, Tensor value, float dropout_p=0.0, bool is_causal=False, bool "
+            "return_debug_mask=False, *, float? scale=None) -> (Tensor output, Tensor logsumexp, Tensor cum_seq_q, "
+            "Tensor cum_seq_k, SymInt max_q, SymInt max_k, Tensor rng_state, Tensor unused, Tensor debug_attn_mask)",
+            cudaFlash);
+  rules.add("aten._scaled_dot_product_flash_attention_backward.default",
+            "(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, Tensor cum_seq_q, "
+            "Tensor cum_seq_k, SymInt max_q, SymInt max_k, float dropout_p, bool is_causal, Tensor philox_seed, Tensor "
+            "philox_offset, *, float? scale=None) -> (Tensor grad_query, Tensor grad_key, Tensor grad_value)",
+            cudaFlashBackward);
+  rules.add("aten._scaled_dot_product_efficient_attention.default",
+            "(Tensor query, Tensor key, Tensor value, Tensor? attn_bias, bool compute_log_sumexp, float dropout_p=0.0, "
+            "bool is_causal=False, *, float? scale=None) -> (Tensor output, Tensor log_sumexp, Tensor philox_seed, "
+            "Tensor philox_offset)",
+            efficient);
+  rules.add("aten._scaled_dot_product_efficient_attention_backward.default",
+            "(Tensor grad_out_, Tensor query, Tensor key, Tensor value, Tensor attn_bias, Tensor out, Tensor "
+            "logsumexp, Tensor philox_seed, Tensor philox_offset, float dropout_p, bool[4] grad_input_mask, bool "
+            "is_causal=False, *, float? scale=None) -> (Tensor, Tensor, Tensor, Tensor)",
+            efficientBackward);
 }
 
 }  // namespace metatrace::aten

@@ -71,6 +71,10 @@ Dims outputSizes(OpCall& op, const Attention& call, Dims weights) {
   return sizes;
 }
 
+SymBool hasEmptyOperand(const Attention& call) {
+  return (call.query.numel() == 0) | (call.key.numel() == 0) | (call.value.numel() == 0);
+}
+
 void requireMathOperands(OpCall& op, const Attention& call) {
   op.require(!call.isCausal || !call.mask, "this call takes a mask or is_causal, not both");
   op.require(op.symFloat(4) <= 1.0, "the dropout probability {} is above 1", op.symFloat(4));
@@ -149,7 +153,16 @@ void scaledDotProductAttention(OpCall& op) {
     op.require(own == DType::Bool || own == DType::Float32 || own == dtype,
                "the mask must be bool, float32 or {}, not {}", dtype, own);
   }
-  const Dims sizes = outputSizes(op, call, weightSizes(op, call));
+  // With an empty operand, eager neither checks sizes nor broadcasts them.
+  Dims plain = call.query.sizes();
+  plain.back() = call.value.size(-1);
+  const bool isEmpty = call.query.numel().isSameAs(0) || call.key.numel().isSameAs(0) || call.value.numel().isSameAs(0);
+  const Dims sizes = isEmpty ? plain : outputSizes(op, call, weightSizes(op, call));
+  if (isEmpty ||
+      (!op.proves(areEqual(sizes, plain)) && op.decide(hasEmptyOperand(call), "whether an operand is empty"))) {
+    op.returns(op.newContiguous(plain, dtype));
+    return;
+  }
 
   MetaTensor fused;
   if (op.device().isCpu())

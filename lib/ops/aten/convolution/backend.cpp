@@ -23,17 +23,21 @@ SymBool backendKeepsChannelsLast(OpCall& op, const Convolution& conv) {
   return SymBool(toReal(conv.input.dtype()) != DType::Float64) & !hasBigOutputPadding(conv);
 }
 
-/// Channels-last if either operand is, and the backend has kernels for that.
+/// Channels-last if either operand is.
+Format eitherFormat(OpCall& op, const MetaTensor& input, const MetaTensor& weight, const Dims& sizes,
+                    KeepsFormat keeps) {
+  const Format ofWeight = resultFormat(op, weight, sizes, keeps);
+  if (ofWeight.isChannelsLast()) return ofWeight;
+  const Format ofInput = resultFormat(op, input, sizes, keeps);
+  return {ofInput.value, ofWeight.hasExactUnitStrides & ofInput.hasExactUnitStrides};
+}
+
 Format backendFormat(OpCall& op, const Convolution& conv, const MetaTensor& input, const MetaTensor& weight,
                      const Dims& sizes) {
-  constexpr KeepsFormat kKeeps{.onCpu = true, .onCuda = true};
+
   const SymBool keeps = backendKeepsChannelsLast(op, conv);
   if (keeps.isFalse()) return {};
-  Format format = resultFormat(op, weight, sizes, kKeeps);
-  if (!format.isChannelsLast()) {
-    const Format ofInput = resultFormat(op, input, sizes, kKeeps);
-    format = {ofInput.value, format.hasExactUnitStrides & ofInput.hasExactUnitStrides};
-  }
+  const Format format = eitherFormat(op, input, weight, sizes, {.onCpu = true, .onCuda = true});
   if (format.isChannelsLast() && !op.decideLayout(keeps, "which backend runs the convolution")) return {};
   return format;
 }
@@ -53,7 +57,7 @@ Strides sequenceStrides(OpCall& op, const Convolution& conv, Dims sizes) {
 
 SymBool usesOneDnn(const Convolution& conv) {
   const DType dtype = toReal(conv.input.dtype());
-  if (dtype == DType::BFloat16 || dtype == DType::Float16) return !hasBigOutputPadding(conv);
+  if (dtype == DType::BFloat16) return !hasBigOutputPadding(conv);
   if (dtype != DType::Float32) return false;
 
   const Dims& sizes = conv.input.sizes();
@@ -67,10 +71,15 @@ SymBool usesOneDnn(const Convolution& conv) {
   return isLarge & !isMatrixProduct & !hasBigOutputPadding(conv);
 }
 
-Strides convolutionStrides(OpCall& op, const Convolution& conv, const Dims& sizes) {
+Strides outputStrides(OpCall& op, const Convolution& conv, const Dims& sizes) {
   if (conv.input.hasCanonicalStrides() && conv.weight.hasCanonicalStrides()) return {contiguousStrides(sizes)};
   if (sizes.size() == 3) return sequenceStrides(op, conv, sizes);
   return backendFormat(op, conv, conv.input, conv.weight, sizes).strides(sizes);
+}
+
+Strides gradientStrides(OpCall& op, const Convolution& conv, const Dims& sizes) {
+  if (!op.device().isMeta()) return outputStrides(op, conv, sizes);
+  return eitherFormat(op, conv.input, conv.weight, sizes, kEverywhere).strides(sizes);
 }
 
 }  // namespace metatrace::aten

@@ -2,8 +2,8 @@
 
 // Which of eager's convolution backends takes a call, as far as that shows in the layout of its results.
 //
-// The CPU is taken to be an x86-64 one on which oneDNN has 16-bit kernels, running one thread. CUDA is taken to have
-// cuDNN enabled.
+// The CPU is taken to be an x86-64 one running one thread, on which oneDNN has bfloat16 kernels and no float16 ones.
+// CUDA is taken to have cuDNN enabled.
 
 #include "aten/convolution/spatial.h"
 
@@ -24,7 +24,9 @@ struct Convolution {
 /// Whether a CPU convolution of a batch that is not empty goes to oneDNN.
 SymBool usesOneDnn(const Convolution& conv);
 
-/// The strides of a result of `sizes`: the output, or the gradient of the input or of the weight.
-Strides convolutionStrides(OpCall& op, const Convolution& conv, const Dims& sizes);
+Strides outputStrides(OpCall& op, const Convolution& conv, const Dims& sizes);
+
+/// The strides of the gradient of the input or of the weight, whichever has `sizes`.
+Strides gradientStrides(OpCall& op, const Convolution& conv, const Dims& sizes);
 
 }  // namespace metatrace::aten

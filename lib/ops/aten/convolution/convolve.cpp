@@ -80,7 +80,10 @@ SymInt outputSize(OpCall& op, const Convolution& conv, size_t i, SymBool skipped
     op.require((extra < max(stride, conv.dilation[i])) | skipped,
                "the output padding {} must be smaller than the stride or the dilation", conv.outputPadding);
     result = (size - 1) * stride - 2 * conv.padding[i] + span + extra;
-    if (!op.proves(result > 0)) op.require((result > 0) | skipped, "the output would have the size {}", result);
+    if (!op.proves(result > 0)) {
+      const bool mayBeEmpty = op.device().isCpu() && op.proves(usesOneDnn(conv));
+      op.require((result >= (mayBeEmpty ? 0 : 1)) | skipped, "the output would have the size {}", result);
+    }
   } else {
     const SymInt padded = size + 2 * conv.padding[i];
     op.require(padded >= span, "the kernel spans {}, more than the padded size {}", span, padded);
@@ -112,7 +115,7 @@ MetaTensor convolve(OpCall& op, const MetaTensor& input, bool isTransposed) {
   const Dims sizes = outputSizes(op, conv, bias);
   requireOneDType(op, conv, &conv.weight);
   requireOneDType(op, conv, bias);
-  return op.newDense(sizes, convolutionStrides(op, conv, sizes), input.dtype());
+  return op.newDense(sizes, outputStrides(op, conv, sizes), input.dtype());
 }
 
 void convolution(OpCall& op) { op.returns(convolve(op, op.tensor(0), op.flag("transposed"))); }
@@ -129,6 +132,24 @@ RuleFunction convolutionOf(size_t count, bool isTransposed) {
   };
 }
 
+MetaTensor newGradient(OpCall& op, const Convolution& conv, const MetaTensor& of) {
+  return op.newDense(of.sizes(), gradientStrides(op, conv, of.sizes()), of.dtype());
+}
+
+/// For an empty batch this is `zeros_like` the weight.
+MetaTensor weightGradient(OpCall& op, const Convolution& conv) {
+  MetaTensor gradient = newGradient(op, conv, conv.weight);
+  if (op.device().isMeta() || op.proves(areEqual(gradient.strides(), conv.weight.strides()))) return gradient;
+  return op.decideLayout(isSkipped(conv), "whether the batch is empty") ? op.newLike(conv.weight) : gradient;
+}
+
+/// oneDNN computes the weight's gradient along with the bias's. Eager passes it on, a sequence's still as an image's.
+MetaTensor unaskedWeightGradient(OpCall& op, const Convolution& conv) {
+  if (!op.device().isCpu() || !op.decideLayout(usesOneDnn(conv) & !isSkipped(conv), "whether oneDNN runs")) return {};
+  const MetaTensor gradient = newGradient(op, conv, conv.weight);
+  return gradient.rank() == 3 ? unsqueeze(op, gradient, 2) : gradient;
+}
+
 void convolutionBackward(OpCall& op) {
   const Convolution conv = read(op, op.tensor("input"), op.flag("transposed"));
   const Dims sizes = outputSizes(op, conv, nullptr);
@@ -137,16 +158,13 @@ void convolutionBackward(OpCall& op) {
   for (const SymInt extra : conv.outputPadding)
     op.require((extra == 0) | conv.isTransposed, "only a transposed convolution takes output padding");
 
-  // For an empty batch the weight's gradient is `zeros_like` the weight.
-  auto gradient = [&](const MetaTensor& of, bool isWeight) {
-    Strides strides = convolutionStrides(op, conv, of.sizes());
-    const bool differs = isWeight && !op.proves(areEqual(strides.values, of.strides()));
-    if (differs && op.decideLayout(isSkipped(conv), "whether the batch is empty")) return op.newLike(of);
-    return op.newDense(of.sizes(), std::move(strides), of.dtype());
-  };
   const auto mask = outputMask(op, 3);
-  op.returns(mask[0] ? gradient(conv.input, false) : MetaTensor(), mask[1] ? gradient(conv.weight, true) : MetaTensor(),
-             mask[2] ? op.newContiguous({checkedChannels(op, conv)}, conv.weight.dtype()) : MetaTensor());
+  op.returns(mask[0] ? newGradient(op, conv, conv.input) : MetaTensor());
+  if (mask[1])
+    op.returns(weightGradient(op, conv));
+  else
+    op.returns(mask[2] ? unaskedWeightGradient(op, conv) : MetaTensor());
+  op.returns(mask[2] ? op.newContiguous({checkedChannels(op, conv)}, conv.weight.dtype()) : MetaTensor());
 }
 
 /// A convolution of `[time, batch, channels]` by `[width, channels, filters]`.

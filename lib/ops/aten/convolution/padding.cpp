@@ -27,7 +27,7 @@ Dims paddedSizes(OpCall& op, const MetaTensor& self, const Dims& amounts) {
 }
 
 Dims borderSizes(OpCall& op, const MetaTensor& self, const Dims& amounts, Mode mode) {
-  requireImage(op, self, amounts.size() / 2);
+  requireImageRank(op, self, amounts.size() / 2);
   const Dims sizes = paddedSizes(op, self, amounts);
   SymBool hasExtent = false;
   for (size_t i = 0; i < amounts.size(); ++i) {
@@ -42,6 +42,7 @@ Dims borderSizes(OpCall& op, const MetaTensor& self, const Dims& amounts, Mode m
 
 /// Reflection and replication.
 MetaTensor borderPad(OpCall& op, const MetaTensor& self, const Dims& amounts, Mode mode) {
+  requireImage(op, self, amounts.size() / 2);
   return newImage(op, self, borderSizes(op, self, amounts, mode), kOnCpu);
 }
 

@@ -19,11 +19,19 @@ SymInt divideExactly(OpCall& op, SymInt size, SymInt divisor) {
   return floorDiv(size, divisor);
 }
 
+/// A result whose last three sizes are `image`.
+MetaTensor newShuffled(OpCall& op, const Dims& image, KeepsFormat keeps) {
+  const MetaTensor& self = op.tensor(0);
+  if (op.device().isCpu() && self.rank() == 5)
+    op.require(suggestMemoryFormat(op.env(), self) == MemoryFormat::Contiguous, "the input cannot be channels_last_3d");
+  return newImage(op, self, withLastSizes(self.sizes(), image), keeps);
+}
+
 void pixelShuffle(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   const SymInt factor = checkedFactor(op);
   const Dims image{divideExactly(op, self.size(-3), factor * factor), self.size(-2) * factor, self.size(-1) * factor};
-  op.returns(newImage(op, self, withLastSizes(self.sizes(), image), kOnCpu));
+  op.returns(newShuffled(op, image, kOnCpu));
 }
 
 void pixelUnshuffle(OpCall& op) {
@@ -31,13 +39,15 @@ void pixelUnshuffle(OpCall& op) {
   const SymInt factor = checkedFactor(op);
   const Dims image{self.size(-3) * factor * factor, divideExactly(op, self.size(-2), factor),
                    divideExactly(op, self.size(-1), factor)};
-  op.returns(newImage(op, self, withLastSizes(self.sizes(), image), {.onCpu = true, .onMeta = true}));
+  // The CPU copies an empty input, sizes and all.
+  const bool isCopied = op.device().isCpu() && op.decide(self.numel() == 0, "whether the input is empty");
+  op.returns(isCopied ? op.newLike(self) : newShuffled(op, image, {.onCpu = true, .onMeta = true}));
 }
 
 MetaTensor shuffleChannels(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   divideExactly(op, self.size(1), checkedFactor(op));
-  return newImage(op, self, self.sizes(), {.onCpu = true, .onCuda = true});
+  return newImage(op, self, self.sizes(), kOnCpu);
 }
 
 void channelShuffle(OpCall& op) {

@@ -1,6 +1,7 @@
 // Batch and instance normalisation, whose parameters and statistics have one element a channel.
 
 #include "aten/convolution/spatial.h"
+#include "aten/elementwise.h"
 #include "aten/normalization/normalization.h"
 
 #include <algorithm>
@@ -90,16 +91,25 @@ MetaTensor normalized(OpCall& op, const BatchNorm& norm, bool mayUseCudnn = fals
 
 void batchNorm(OpCall& op) {
   const BatchNorm norm = read(op, op.flag("training"));
-  // An empty input is cloned with no checks.
+  // An empty input is only scaled and shifted by the first element of each parameter.
   const SymBool isEmpty = norm.input.numel() == 0;
-  if (!isEmpty.isTrue()) check(op, norm, isEmpty);
-  if (!isEmpty.isTrue()) noteUpdate(norm);
+  for (const MetaTensor* parameter : {norm.weight, norm.bias})
+    if (parameter) op.require(parameter->numel() != 0, "the weight and the bias cannot be empty");
+  if (!isEmpty.isTrue()) {
+    check(op, norm, isEmpty);
+    noteUpdate(norm);
+  }
   op.returns(normalized(op, norm, op.flag("cudnn_enabled")));
 }
 
 void instanceNorm(OpCall& op) {
   const BatchNorm norm = read(op, op.flag("use_input_stats"));
   check(op, norm, norm.input.numel() == 0);
+  // Eager repeats the parameters for each instance, and copies the mean of the repeated statistics back.
+  if (norm.weight || norm.bias)
+    op.require(norm.input.size(0) * norm.input.size(1) != 0, "an input with parameters needs instances and channels");
+  for (const MetaTensor* statistic : {norm.mean, norm.variance})
+    if (statistic) op.writeInPlace(*statistic, op.newContiguous({norm.input.size(1)}, statistic->dtype()));
   noteUpdate(norm);
   op.returns(op.newContiguous(norm.input.sizes(), norm.input.dtype()));
 }
@@ -109,9 +119,14 @@ void returnNative(OpCall& op, const BatchNorm& norm, bool mayUseCudnn = false) {
   const DType parameters = check(op, norm);
   const bool isCpu = op.device().isCpu();
   if (isCpu && norm.isTraining) op.require(norm.input.numel() != 0, "training needs an input that is not empty");
-  const Dims saved{isCpu && !norm.isTraining ? 0 : norm.input.size(1)};
+  if (op.device().isMeta() && op.destination()) op.unsupported("the out= form has no meta kernel of its own");
+  op.returns(normalized(op, norm, mayUseCudnn));
+
+  // In evaluation the CPU saves nothing, and leaves the destinations of an out= form as they are.
+  const bool saves = norm.isTraining || !isCpu;
   const DType dtype = isCpu ? parameters : accumulationType(norm.input.dtype());
-  op.returns(normalized(op, norm, mayUseCudnn), op.newContiguous(saved, dtype), op.newContiguous(saved, dtype));
+  for (const MetaTensor* destination : {op.destination(1), op.destination(2)})
+    op.returns(!saves && destination ? *destination : op.newContiguous({saves ? norm.input.size(1) : 0}, dtype));
 }
 
 void nativeBatchNorm(OpCall& op) {
@@ -132,6 +147,12 @@ void returnUpdatedStatistics(OpCall& op) {
   op.returns(op.newLike(op.tensor("running_mean")), op.newLike(op.tensor("running_var")));
 }
 
+/// On the meta device the backward pass is made of pointwise operators, and has their strides.
+MetaTensor inputGradient(OpCall& op, const MetaTensor& input) {
+  if (op.device().isMeta()) return elementwise(op, {&op.tensor(0), &input}, input.dtype());
+  return newImage(op, input, input.sizes(), kEverywhere);
+}
+
 void batchNormBackward(OpCall& op) {
   const MetaTensor& input = op.tensor("input");
   const MetaTensor* weight = op.optionalTensor("weight");
@@ -142,7 +163,7 @@ void batchNormBackward(OpCall& op) {
   if (op.device().isCpu() && !op.isNone("save_mean") && std::ranges::count(parameters, nullptr) == 3)
     dtype = op.tensor("save_mean").dtype();
   const auto mask = outputMask(op, 3);
-  op.returns(mask[0] ? newImage(op, input, input.sizes(), kEverywhere) : MetaTensor());
+  op.returns(mask[0] ? inputGradient(op, input) : MetaTensor());
   for (const bool isWanted : {mask[1], mask[2]})
     op.returns(isWanted ? op.newContiguous({input.size(1)}, dtype) : MetaTensor());
 }

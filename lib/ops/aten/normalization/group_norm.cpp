@@ -23,6 +23,17 @@ DType checkNative(OpCall& op, const MetaTensor& input) {
   return check(op, input, op.symInt("C"), op.symInt("group"));
 }
 
+/// The native kernels take only a dense input, in a format that they can give their result.
+MetaTensor newLikeDense(OpCall& op, const MetaTensor& input, KeepsFormat keeps) {
+  const Format format = resultFormat(op, input, input.sizes(), keeps);
+  const SymBool isDense = isContiguous(input, format.value);
+  if (!op.device().isMeta())
+    op.require(isDense, "the input must be contiguous, but has the strides {}", input.strides());
+  else if (!op.decideLayout(isDense, "whether the input is contiguous"))
+    op.unsupported("on the meta device, its layout is known only for a contiguous input");
+  return op.newDense(input.sizes(), format.strides(input.sizes()), input.dtype());
+}
+
 void groupNorm(OpCall& op) {
   const MetaTensor& input = op.tensor(0);
   op.require(input.rank() >= 2, "the input must have at least 2 dimensions, not {}", input.rank());
@@ -35,7 +46,7 @@ void nativeGroupNorm(OpCall& op) {
   const DType parameters = checkNative(op, input);
   const DType dtype = op.device().isCpu() ? parameters : input.dtype();
   const Dims statistics{op.symInt("N"), op.symInt("group")};
-  op.returns(newImage(op, input, input.sizes(), {.onCpu = true, .onMeta = true}), op.newContiguous(statistics, dtype),
+  op.returns(newLikeDense(op, input, {.onCpu = true, .onMeta = true}), op.newContiguous(statistics, dtype),
              op.newContiguous(statistics, dtype));
 }
 
@@ -43,7 +54,13 @@ void groupNormBackward(OpCall& op) {
   const MetaTensor& input = op.tensor("input");
   const DType dtype = checkNative(op, input);
   requireGradient(op, op.tensor(0), input.sizes(), input.dtype());
+  for (const MetaTensor* statistic : {&op.tensor("mean"), &op.tensor("rstd")})
+    op.requireEqual(statistic->numel(), op.symInt("N") * op.symInt("group"), "the numbers of statistics and of groups");
   const auto mask = outputMask(op, 3);
+  if (op.device().isMeta() &&
+      !op.decideLayout(isContiguous(op.tensor(0)) & isContiguous(input), "whether the operands are contiguous"))
+    op.unsupported("on the meta device, its layout is known only for contiguous operands");
+  op.require(!mask[1] || !op.isNone("weight") || op.device().isMeta(), "an absent weight has no gradient");
   op.returns(mask[0] ? newImage(op, input, input.sizes(), kOnCpu) : MetaTensor());
   for (const bool isWanted : {mask[1], mask[2]})
     op.returns(isWanted ? op.newContiguous({op.symInt("C")}, dtype) : MetaTensor());

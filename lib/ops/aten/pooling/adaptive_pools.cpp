@@ -19,13 +19,11 @@ void requireExtent(OpCall& op, const MetaTensor& self, size_t count, size_t nonE
     op.require((size > 0) | excused, "an input of sizes {} leaves nothing to pool", self.sizes());
 }
 
-KeepsFormat averageKeepsFormat(size_t count) { return count < 3 ? kEverywhere : kOnCpu; }
-
 void returnAverage(OpCall& op, const Dims& target, SymBool isMean) {
   const MetaTensor& self = op.tensor(0);
   const size_t count = target.size();
   const Dims sizes = withLastSizes(self.sizes(), target);
-  const KeepsFormat keeps = op.proves(isMean) ? kEverywhere : averageKeepsFormat(count);
+  const KeepsFormat keeps = op.proves(isMean) ? kEverywhere : keptBelowVolumes(count);
   op.returns(op.newDense(sizes, pooledStrides(op, self, sizes, count, keeps), self.dtype()));
 }
 
@@ -52,7 +50,7 @@ void adaptiveMaxPool(OpCall& op, size_t count) {
   const MetaTensor& self = op.tensor(0);
   requireExtent(op, self, count, self.rank() - 1);
   const Dims sizes = withLastSizes(self.sizes(), outputSize(op, count));
-  returnWithIndices(op, sizes, pooledStrides(op, self, sizes, count, kEverywhere), self.dtype());
+  returnWithIndices(op, sizes, pooledStrides(op, self, sizes, count, keptBelowVolumes(count)), self.dtype());
 }
 
 /// Checks the gradient of a pooled `self`, and any indices, and returns the gradient of `self`.
@@ -68,8 +66,7 @@ void adaptivePoolBackward(OpCall& op, size_t count) {
   const MetaTensor& gradient = op.tensor(0);
   requireImageRank(op, op.tensor("self"), count);
   requireExtent(op, gradient, count, gradient.rank() - 1);
-  returnGradient(op, lastSizes(gradient.sizes(), count),
-                 op.isNone("indices") ? averageKeepsFormat(count) : kEverywhere);
+  returnGradient(op, lastSizes(gradient.sizes(), count), keptBelowVolumes(count));
 }
 
 void fractionalMaxPool(OpCall& op, size_t count) {
@@ -80,7 +77,7 @@ void fractionalMaxPool(OpCall& op, size_t count) {
   const Dims target = outputSize(op, count);
   const Dims image = lastSizes(self.sizes(), count);
   for (size_t i = 0; i < count; ++i) {
-    op.require(kernel[i] > 0, "the kernel size {} must be positive", kernel);
+
     // Eager wants one spare element in a volume, and none in an image.
     op.require(target[i] + kernel[i] - (count == 2 ? 1 : 0) <= image[i],
                "the kernel {} and the output size {} are too large for the sizes {}", kernel, target, image);

@@ -4,6 +4,9 @@
 
 namespace metatrace::aten {
 
+/// Most pools keep channels-last for sequences and images, and not for volumes.
+inline KeepsFormat keptBelowVolumes(size_t count) { return count < 3 ? kEverywhere : kNowhere; }
+
 /// The strides of a pool's result, of `sizes` with `count` spatial dimensions. Eager pools a sequence as an image of
 /// height 1.
 Strides pooledStrides(OpCall& op, const MetaTensor& self, const Dims& sizes, size_t count, KeepsFormat keeps);

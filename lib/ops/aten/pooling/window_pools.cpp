@@ -58,27 +58,30 @@ Dims averagedSizes(OpCall& op, const MetaTensor& self, size_t count) {
   return sizes;
 }
 
-KeepsFormat averageKeepsFormat(size_t count) { return count < 3 ? kEverywhere : kNowhere; }
-
 void avgPool(OpCall& op, size_t count) {
   const MetaTensor& self = op.tensor(0);
   const Dims sizes = averagedSizes(op, self, count);
-  op.returns(op.newDense(sizes, pooledStrides(op, self, sizes, count, averageKeepsFormat(count)), self.dtype()));
+  op.returns(op.newDense(sizes, pooledStrides(op, self, sizes, count, keptBelowVolumes(count)), self.dtype()));
 }
 
 void avgPoolBackward(OpCall& op, size_t count) {
   const MetaTensor& self = op.tensor("self");
   requireGradient(op, op.tensor(0), averagedSizes(op, self, count), self.dtype());
-  op.returns(newImage(op, self, self.sizes(), averageKeepsFormat(count)));
+  op.returns(newImage(op, self, self.sizes(), keptBelowVolumes(count)));
+}
+
+/// A volume with no batch has the rank of a batch of images, and the CPU refuses one that passes for channels-last.
+void checkVolumeLayout(OpCall& op, const MetaTensor& volume) {
+  if (volume.rank() != 4 || volume.hasCanonicalStrides()) return;
+  if (op.device().isCpu())
+    op.require(suggestMemoryFormat(op.env(), volume) == MemoryFormat::Contiguous,
+               "a volume cannot be in the channels-last format of images");
+  else if (op.decideLayout((volume.stride(0) == 1) & !isContiguous(volume), "whether the channels are innermost"))
+    op.unsupported("the layout of a pooled channels-last volume with no batch is known only on the CPU");
 }
 
 Strides maxPoolStrides(OpCall& op, const MetaTensor& self, const Dims& sizes, size_t count) {
-  if (count == 3 && self.rank() == 4 && !self.hasCanonicalStrides()) {
-    if (op.device().isCpu())
-      op.require(!suggestedFormat(op, self, sizes).isChannelsLast(), "a volume cannot be in 2-D channels-last format");
-    else if (op.decideLayout((self.stride(0) == 1) & !isContiguous(self), "whether the channels are innermost"))
-      op.unsupported("the layout of a pooled channels-last volume with no batch is known only on the CPU");
-  }
+  if (count == 3) checkVolumeLayout(op, self);
   return pooledStrides(op, self, sizes, count, kEverywhere);
 }
 
@@ -99,8 +102,15 @@ void maxPoolWithIndices(OpCall& op, size_t count) {
 
 void maxPoolBackward(OpCall& op, size_t count) {
   const MetaTensor& self = op.tensor("self");
-  const Dims sizes = pooledSizes(op, self, readWindow(op, count));
-  requireGradient(op, op.tensor(0), sizes, self.dtype());
+  const MetaTensor& gradient = op.tensor(0);
+  Dims sizes = pooledSizes(op, self, readWindow(op, count));
+  // For volumes, eager takes the gradient's word for the pooled sizes.
+  if (count == 3) {
+    requireImage(op, gradient, count);
+    checkVolumeLayout(op, gradient);
+    sizes = withLastSizes(sizes, lastSizes(gradient.sizes(), count));
+  }
+  requireGradient(op, gradient, sizes, self.dtype());
   requireIndices(op, sizes);
   op.returns(op.newDense(self.sizes(), maxPoolStrides(op, self, self.sizes(), count), self.dtype()));
 }
@@ -136,7 +146,8 @@ void registerWindowPoolRules(RuleTable& rules) {
       add("aten.avg_pool{}d.default", average + ") -> Tensor", avgPool);
       continue;
     }
-    add("aten.avg_pool{}d.default", average + ", int? divisor_override=None) -> Tensor", avgPool).out();
+    add("aten.avg_pool{}d.default", average + ", int? divisor_override=None) -> Tensor", avgPool)
+        .out("out", {.allowsExpanded = n == 3});
 
     const std::string backward =
         "(Tensor grad_output, Tensor self, int[{0}] kernel_size, int[{0}] stride, int[{0}] padding, ";
