@@ -18,6 +18,9 @@ bool holdsForEveryValue(Kind kind, int64_t bound) {
   return (kind == Kind::AtLeast && bound == INT64_MIN) || (kind == Kind::AtMost && bound == INT64_MAX);
 }
 
+/// A rewrite may compare a quantity that overflows where the caller's does not, so its bound must not lean on that.
+bool isUsableBound(Kind kind, Wide bound) { return fits(bound) && !holdsForEveryValue(kind, narrow(bound)); }
+
 /// For a comparison whose bound would overflow in normal form. The value stays whole, in parentheses.
 SymBool compareWhole(Kind kind, SymInt value, int64_t bound) {
   Context& context = *value.node()->context;
@@ -37,7 +40,8 @@ std::optional<SymBool> undoDivision(Kind kind, const Node* operand, Wide bound) 
   if (isEquality(kind) || operand->kind != Kind::FloorDiv || operand->operands()[1].node) return std::nullopt;
   const int64_t d = operand->operands()[1].number;
   const Wide scaled = bound * d + (kind == Kind::AtMost ? d - 1 : 0);
-  return fits(scaled) ? std::optional(compare(kind, operand->intAt(0), narrow(scaled))) : std::nullopt;
+  if (!isUsableBound(kind, scaled)) return std::nullopt;
+  return compare(kind, operand->intAt(0), narrow(scaled));
 }
 
 /// The constant that `a` or `b` is, if any, stays out of the subtraction, where INT64_MAX would overflow.
@@ -94,7 +98,7 @@ SymBool compare(Kind kind, SymInt value, int64_t bound) {
   const Wide limit = kind == Kind::AtLeast ? -floorQuotient(-target, scale) : floorQuotient(target, scale);
 
   if (const Truth truth = truthFromBounds(kind, primitive, limit); truth != Truth::Unknown) return truth == Truth::True;
-  if (!fits(limit) || holdsForEveryValue(kind, narrow(limit))) return compareWhole(asked, value, bound);
+  if (!isUsableBound(kind, limit)) return compareWhole(asked, value, bound);
   if (auto simpler = undoDivision(kind, primitive, limit)) return *simpler;
   const bool asksSign = limit == 0 || (kind == Kind::AtLeast && limit == 1) || (kind == Kind::AtMost && limit == -1);
   if (asksSign && (primitive->kind == Kind::Sum || primitive->kind == Kind::Product))

@@ -13,6 +13,8 @@ namespace metatrace::detail {
 namespace {
 
 constexpr size_t kMostAtoms = 16;
+/// A long polynomial costs more steps, so that the budget bounds the work.
+constexpr size_t kTermsPerStep = 6;
 constexpr size_t kMostRelationsTried = 64;
 constexpr int kLongestChainOfRelations = 2;
 
@@ -163,7 +165,9 @@ bool search(SymInt p, int relationsLeft) {
   if (interval.lo >= 0) return true;
   if (interval.hi < 0) return false;
   Context& context = *p.node()->context;
-  if (witness(p).value_or(0) < 0 || --context.steps <= 0) return false;
+  if (witness(p).value_or(0) < 0) return false;
+  context.steps -= 1 + static_cast<int>(Polynomial(p).terms().size() / kTermsPerStep);
+  if (context.steps <= 0) return false;
 
   const auto atoms = atomsOf(p);
   if (atoms.size() > kMostAtoms) return false;

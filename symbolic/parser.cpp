@@ -131,13 +131,22 @@ private:
     return left;
   }
 
+  /// The one integer whose digits do not fit in 64 bits without their sign.
+  bool acceptLeastInteger() {
+    llvm::StringRef after = rest_;
+    if (!after.consume_front("-9223372036854775808")) return false;
+    if (!after.empty() && (isNameCharacter(after.front()) || after.front() == '.')) return false;
+    rest_ = after;
+    return true;
+  }
+
   SymScalar unary() {
     if (accept("(")) {
       const SymScalar inner = expression(Conditional);
       expect(")");
       return inner;
     }
-    if (accept("-9223372036854775808")) return SymInt(INT64_MIN);
+    if (acceptLeastInteger()) return SymInt(INT64_MIN);
     if (accept("-")) return (*findPythonFunction("neg"))({{expression(Sign)}});
     if (accept("+")) return expression(Sign);
     if (accept("not")) return !asBool(expression(Not));

@@ -152,7 +152,8 @@ private:
       const auto [coefficient, monomial] = parts[i];
       const Text size = term(coefficient, monomial);
       if (i % kLongestRun != 0) {
-        text += (coefficient < 0 ? " - " : " + ") + within(size, Level::Term);
+        // 2**63 can be read back only as a negative literal.
+        text += (coefficient == INT64_MIN ? " + -" : coefficient < 0 ? " - " : " + ") + within(size, Level::Term);
         continue;
       }
       if (hasRuns) text += i == 0 ? "(" : ") + (";

@@ -153,15 +153,22 @@ void ShapeEnv::assume(SymBool fact, std::string_view reason) {
   establish(*context_, context_->facts, fact, {context_->currentNode, std::string(reason)});
 }
 
-int64_t ShapeEnv::symbolicExample(SymInt value) const { return detail::exampleOf(detail::operandOf(value)).integer; }
+int64_t ShapeEnv::symbolicExample(SymInt value) const {
+  checkOwner(*context_, value.node());
+  return detail::exampleOf(detail::operandOf(value)).integer;
+}
 
 Range ShapeEnv::range(SymInt value) const {
+  checkOwner(*context_, value.node());
   const detail::Interval interval = detail::intervalOf(value);
   auto bound = [](detail::Wide end) { return detail::fits(end) ? std::optional(detail::narrow(end)) : std::nullopt; };
   return {bound(interval.lo), bound(interval.hi)};
 }
 
-SymInt ShapeEnv::simplify(SymInt value) const { return detail::intOf(detail::simplified(detail::operandOf(value))); }
+SymInt ShapeEnv::simplify(SymInt value) const {
+  checkOwner(*context_, value.node());
+  return detail::intOf(detail::simplified(detail::operandOf(value)));
+}
 
 bool ShapeEnv::dependsOnData(SymInt value) const {
   checkOwner(*context_, value.node());
