@@ -111,7 +111,8 @@ MetaTensor constantPad(OpCall& op, const MetaTensor& self, const Dims& amounts) 
   if (!op.proves(!grows)) {
     Format format = suggestedFormat(op, self, sizes);
     if (op.proves(areEqual(self.strides(), denseStrides(self.sizes(), format.value)))) {
-      if (!op.proves(grows | !crops)) format.hasExactUnitStrides &= grows | !crops;
+      const SymBool isExact = grows | ((!crops) & self.meta().hasExactUnitStrides);
+      if (!op.proves(isExact)) format.hasExactUnitStrides &= isExact;
       return op.newDense(sizes, format.strides(sizes), self.dtype());
     }
     if (op.decideLayout(grows, "whether any padding is added"))

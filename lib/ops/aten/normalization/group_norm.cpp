@@ -26,11 +26,10 @@ DType checkNative(OpCall& op, const MetaTensor& input) {
 /// The native kernels take only a dense input, in a format that they can give their result.
 MetaTensor newLikeDense(OpCall& op, const MetaTensor& input, KeepsFormat keeps) {
   const Format format = resultFormat(op, input, input.sizes(), keeps);
-  const SymBool isDense = isContiguous(input, format.value);
+  needContiguousOnMeta(op, input, format.value);
   if (!op.device().isMeta())
-    op.require(isDense, "the input must be contiguous, but has the strides {}", input.strides());
-  else if (!op.decideLayout(isDense, "whether the input is contiguous"))
-    op.unsupported("on the meta device, its layout is known only for a contiguous input");
+    op.require(isContiguous(input, format.value), "the input must be contiguous, but has the strides {}",
+               input.strides());
   return op.newDense(input.sizes(), format.strides(input.sizes()), input.dtype());
 }
 
@@ -57,9 +56,8 @@ void groupNormBackward(OpCall& op) {
   for (const MetaTensor* statistic : {&op.tensor("mean"), &op.tensor("rstd")})
     op.requireEqual(statistic->numel(), op.symInt("N") * op.symInt("group"), "the numbers of statistics and of groups");
   const auto mask = outputMask(op, 3);
-  if (op.device().isMeta() &&
-      !op.decideLayout(isContiguous(op.tensor(0)) & isContiguous(input), "whether the operands are contiguous"))
-    op.unsupported("on the meta device, its layout is known only for contiguous operands");
+  needContiguousOnMeta(op, op.tensor(0));
+  needContiguousOnMeta(op, input);
   op.require(!mask[1] || !op.isNone("weight") || op.device().isMeta(), "an absent weight has no gradient");
   op.returns(mask[0] ? newImage(op, input, input.sizes(), kOnCpu) : MetaTensor());
   for (const bool isWanted : {mask[1], mask[2]})

@@ -41,23 +41,14 @@ void nativeLayerNorm(OpCall& op) {
              op.newContiguous(statistics, dtype));
 }
 
-/// On the meta device the backward pass is made of pointwise operators, which follow the output's gradient. That is
-/// first copied if it has 16 bits or is channels-last.
-MetaTensor inputGradient(OpCall& op, const MetaTensor& input) {
-  const MetaTensor& gradient = op.tensor(0);
-  if (!op.device().isMeta() || isReducedFloating(input.dtype()) ||
-      suggestMemoryFormat(op.env(), gradient) != MemoryFormat::Contiguous)
-    return op.newContiguous(input.sizes(), input.dtype());
-  return elementwise(op, {&gradient, &input}, input.dtype());
-}
-
 /// Returns the gradients of the input and of each parameter, as far as `output_mask` asks for them.
 void returnGradients(OpCall& op, const TensorList& parameters) {
   const MetaTensor& input = op.tensor("input");
   const Dims shape = normalizedShape(op, input, parameters);
   requireGradient(op, op.tensor(0), input.sizes(), input.dtype());
   const auto mask = outputMask(op, parameters.size() + 1);
-  op.returns(mask[0] ? inputGradient(op, input) : MetaTensor());
+  if (mask[0]) needContiguousOnMeta(op, op.tensor(0));
+  op.returns(mask[0] ? op.newContiguous(input.sizes(), input.dtype()) : MetaTensor());
   for (size_t i = 0; i < parameters.size(); ++i) {
     op.require(!mask[i + 1] || parameters[i] || !op.device().isCpu(), "an absent parameter has no gradient");
     op.returns(mask[i + 1] && parameters[i] ? op.newContiguous(shape, parameters[i]->dtype()) : MetaTensor());

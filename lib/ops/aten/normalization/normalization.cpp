@@ -24,6 +24,11 @@ DType parameterType(OpCall& op, const MetaTensor& input, const TensorList& param
   return shared.value_or(input.dtype());
 }
 
+void needContiguousOnMeta(OpCall& op, const MetaTensor& operand, MemoryFormat format) {
+  if (op.device().isMeta() && !op.decideLayout(isContiguous(operand, format), "whether an operand is contiguous"))
+    op.unsupported("on the meta device, its layout is known only for contiguous operands");
+}
+
 void registerNormalizationRules(RuleTable& rules) {
   registerBatchNormRules(rules);
   registerGroupNormRules(rules);

@@ -11,6 +11,10 @@ DType accumulationType(DType dtype);
 /// for a 16-bit input. The meta device checks none of this.
 DType parameterType(OpCall& op, const MetaTensor& input, const TensorList& parameters);
 
+/// For an operator that the meta device decomposes, so that an operand's strides may carry over to the result. There,
+/// throws Unsupported unless the operand is contiguous in that format.
+void needContiguousOnMeta(OpCall& op, const MetaTensor& operand, MemoryFormat format = MemoryFormat::Contiguous);
+
 void registerBatchNormRules(RuleTable& rules);
 void registerGroupNormRules(RuleTable& rules);
 void registerLayerNormRules(RuleTable& rules);
