@@ -60,7 +60,7 @@ void cpuFlashBackward(OpCall& op) {
   const MetaTensor& query = op.tensor("query");
   requireGradient(op, op.tensor(0), query.sizes(), query.dtype());
   const DType saved = accumulationType(query.dtype());
-  op.require(op.tensor("logsumexp").dtype() == saved, "logsumexp must be {}", saved);
+  op.require(op.tensor("logsumexp").dtype() == saved || op.device().isMeta(), "logsumexp must be {}", saved);
   returnLengthMajorGradients(op);
 }
 

@@ -47,7 +47,8 @@ void returnGradients(OpCall& op, const TensorList& parameters) {
   const Dims shape = normalizedShape(op, input, parameters);
   requireGradient(op, op.tensor(0), input.sizes(), input.dtype());
   const auto mask = outputMask(op, parameters.size() + 1);
-  if (mask[0]) needContiguousOnMeta(op, op.tensor(0));
+  for (const MetaTensor* operand : {&op.tensor(0), &input})
+    if (mask[0]) needContiguousOnMeta(op, *operand);
   op.returns(mask[0] ? op.newContiguous(input.sizes(), input.dtype()) : MetaTensor());
   for (size_t i = 0; i < parameters.size(); ++i) {
     op.require(!mask[i + 1] || parameters[i] || !op.device().isCpu(), "an absent parameter has no gradient");
