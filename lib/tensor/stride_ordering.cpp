@@ -38,6 +38,20 @@ public:
 
   Strides keep(const Dims& strides) const { return {strides, exact_}; }
 
+  /// The last fast path: where `given` holds and the first operand is dense, eager copies its strides.
+  Strides copyIfDenseElseSort(SymBool given) {
+    const MetaTensor& first = *operands_.front();
+    const SymBool copies = given & isNonOverlappingAndDense(env_, first);
+    if (env_.likely(copies) && env_.decideLayout(copies, kReason)) return keep(first.strides());
+
+    // At other sizes it may be dense in another order than the example's, and then that is the order of the sort.
+    const Dims sorted = sort().values;
+    for (size_t dim = 0; dim < sizes_.size() && !given.isFalse(); ++dim)
+      given &= (sizes_[dim] == 1) | (first.strides()[dim] == sorted[dim]);
+    assumeForUnitStrides(!given);
+    return keep(sorted);
+  }
+
   Strides sort() {
     // An empty result's strides mean nothing, so no guard need cover it.
     std::optional<FactScope> unlessEmpty;
@@ -164,9 +178,7 @@ SymBool holdsForAll(std::span<const MetaTensor* const> operands, SymBool given, 
 Strides preservedStrides(ShapeEnv& env, const MetaTensor& tensor) {
   if (tensor.hasCanonicalStrides()) return {tensor.strides()};
   const MetaTensor* const operands[] = {&tensor};
-  Ordering ordering(env, tensor.sizes(), operands);
-  return ordering.takesShortcut(isNonOverlappingAndDense(env, tensor)) ? ordering.keep(tensor.strides())
-                                                                       : ordering.sort();
+  return Ordering(env, tensor.sizes(), operands).copyIfDenseElseSort(true);
 }
 
 Strides elementwiseStrides(ShapeEnv& env, const Dims& sizes, std::span<const MetaTensor* const> operands) {
@@ -185,9 +197,7 @@ Strides elementwiseStrides(ShapeEnv& env, const Dims& sizes, std::span<const Met
     return ordering.keep(denseStrides(sizes, MemoryFormat::ChannelsLast));
   const MetaTensor& first = *operands.front();
   auto matchesFirst = [&](const MetaTensor& x) { return areEqual(x.strides(), first.strides()); };
-  if (ordering.takesShortcut(holdsForAll(operands, sameSizes & isNonOverlappingAndDense(env, first), matchesFirst)))
-    return ordering.keep(first.strides());
-  return ordering.sort();
+  return ordering.copyIfDenseElseSort(holdsForAll(operands, sameSizes, matchesFirst));
 }
 
 }  // namespace metatrace

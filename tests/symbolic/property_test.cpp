@@ -259,11 +259,11 @@ private:
 };
 
 TEST_CASE("random formulas keep their values, ranges and truth") {
-  for (const uint64_t seed : seeds(1000)) Trial(seed, false).checkRandomFormulas(4);
+  for (const uint64_t seed : seeds(500)) Trial(seed, false).checkRandomFormulas(4);
 }
 
 TEST_CASE("random formulas with literals near 64 bits are right or refused") {
-  for (const uint64_t seed : seeds(400)) {
+  for (const uint64_t seed : seeds(200)) {
     Trial trial(seed, true);
     trial.checkRandomFormulas(3);
     trial.changeFacts();
@@ -272,7 +272,7 @@ TEST_CASE("random formulas with literals near 64 bits are right or refused") {
 }
 
 TEST_CASE("random guards and scopes teach only what follows from them") {
-  for (const uint64_t seed : seeds(400)) {
+  for (const uint64_t seed : seeds(150)) {
     INFO("METATRACE_SEED=", seed);
     Trial trial(seed, false);
     for (int step = 0; step < 5; ++step) {

@@ -88,7 +88,7 @@ TEST_CASE("Z3 accepts the identity behind every rule") {
       {"ratioForRounding: an error below 1/D crosses no integer", "floor(x / D + e / (1024*D)) == x // D",
        "D > 0 and x % D != 0 and abs(e) < 1024"},
       // inequalities.cpp
-      {"hasOnlyPositiveShiftedTerms", "c*(a - A)*(b - B) >= 0", "a >= A and b >= B and c >= 0"},
+      {"hasOnlyPositiveShiftedTerms", "c*p*q + d*p + e >= 0", "min(c, d, e) >= 0 and p >= 0 and q >= 0"},
       {"throughInterval, rising", "s*a + r >= 0", "s >= 0 and a >= lo and s*lo + r >= 0"},
       {"throughInterval, falling", "s*a + r >= 0", "s <= 0 and a <= hi and s*hi + r >= 0"},
       {"throughInterval, both ends", "S*a + r >= 0", "lo <= a and a <= hi and S*lo + r >= 0 and S*hi + r >= 0"},

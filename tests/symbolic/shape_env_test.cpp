@@ -74,6 +74,14 @@ TEST_CASE("require records what is open, with its origin") {
   CHECK(env.guards().size() == 2);
 }
 
+TEST_CASE("simplify applies a guard to an earlier formula") {
+  ShapeEnv env = testEnv();
+  const SymInt half = env.parse("(h + 1) // 2");
+  CHECK(env.proves(half <= env.parse("h")));
+  env.require(env.parseCondition("h % 2 == 0"));
+  CHECK(toString(env.simplify(half)) == "h // 2");
+}
+
 TEST_CASE("decide follows the example, or else the general case") {
   ShapeEnv env = testEnv();
   const SymInt batch = env.newSymbol("batch", {.min = 0}, 1);
