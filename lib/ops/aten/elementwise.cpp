@@ -15,6 +15,9 @@ std::optional<DType> combine(std::optional<DType> stronger, std::optional<DType>
   return *stronger == DType::Bool || isFloating(*weaker) ? promoteTypes(*stronger, *weaker) : *stronger;
 }
 
+/// Eager resolves such a tensor to a copy before a kernel sees it.
+bool isLazy(const MetaTensor& tensor) { return tensor.isConj() || tensor.isNeg(); }
+
 }  // namespace
 
 void ResultType::addNumber(DType dtype) {
@@ -48,11 +51,11 @@ MetaTensor elementwise(OpCall& op, const TensorList& operands, DType dtype, std:
   // The in-place form keeps the strides that it has, so choosing others would only record needless layout guards.
   if (op.rule().form == Rule::Form::InPlace) return op.newContiguous(sizes, dtype);
 
+  const bool convertsFirst = computeType && op.device().isCpu();
   TensorList seen = operands;
-  if (computeType && op.device().isCpu())
-    for (const MetaTensor*& operand : seen)
-      if (operand->dtype() != *computeType && !operand->hasCanonicalStrides())
-        operand = &op.keep(op.newLike(*operand, computeType));
+  for (const MetaTensor*& operand : seen)
+    if (!operand->hasCanonicalStrides() && (isLazy(*operand) || (convertsFirst && operand->dtype() != *computeType)))
+      operand = &op.keep(op.newLike(*operand));
   return op.newDense(sizes, elementwiseStrides(op.env(), sizes, seen), dtype);
 }
 

@@ -115,7 +115,7 @@ void registerFilledRules(RuleTable& rules) {
   Factory(rules, "Tensor self, SymInt[] size, SymInt[] stride", emptyStrided).add("new_empty_strided.default");
 
   rules.add("aten.fill.Scalar", "(Tensor self, Scalar value) -> Tensor", fill).inPlace(kFills);
-  rules.add("aten.fill.Tensor", "(Tensor self, Tensor value) -> Tensor", fill).inPlace(kFills);
+  rules.add("aten.fill.Tensor", "(Tensor self, Tensor value) -> Tensor", fill).inPlace();
   rules.add("aten.zero.default", "(Tensor self) -> Tensor", zero).inPlace(kFills);
 }
 

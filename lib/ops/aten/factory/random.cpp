@@ -10,8 +10,13 @@ namespace {
 
 constexpr std::string_view kGenerator = "Generator? generator";
 
+/// Most samplers return before they choose a kernel if there is nothing to draw.
+void requireDrawable(OpCall& op, Kinds kinds, const MetaTensor& tensor) {
+  if (!isOfKind(tensor.dtype(), kinds)) op.require(tensor.numel() == 0, "it is not defined for {}", tensor.dtype());
+}
+
 MetaTensor ofKind(OpCall& op, Kinds kinds, MetaTensor tensor) {
-  requireKind(op, tensor.dtype(), kinds);
+  requireDrawable(op, kinds, tensor);
   return tensor;
 }
 
@@ -57,10 +62,12 @@ void normal(OpCall& op) {
   if (deviation.isTensor()) requireKind(op, deviation.elementType(), kOrdered);
   const MetaTensor* out = op.destination();
   const DType dtype = out ? out->dtype() : op.arg(op.arg(0).isTensor() ? 0 : 1).elementType();
-  requireKind(op, dtype, kInexact);
-  const DType given = ResultType().add(op.arg(0)).add(deviation).get();
-  op.require(canCast(given, dtype), "a result of {} cannot be stored in a tensor of {}", given, dtype);
-  op.returns(op.newContiguous(broadcastSizes(op, op.tensor(0).sizes(), op.tensor(1).sizes()), dtype));
+  for (const Arg& given : {op.arg(0), deviation})
+    op.require(given.isNumber() || canCast(given.elementType(), dtype), "{} cannot be cast to {}", given.elementType(),
+               dtype);
+  // Eager stands in for a plain deviation with a tensor like the destination.
+  const MetaTensor& spread = out && deviation.isNumber() ? *out : op.tensor(1);
+  op.returns(ofKind(op, kInexact, op.newContiguous(broadcastSizes(op, op.tensor(0).sizes(), spread.sizes()), dtype)));
 }
 
 void checkBernoulli(OpCall& op) {
@@ -69,7 +76,8 @@ void checkBernoulli(OpCall& op) {
     return op.require((p.symFloat() >= 0.0) & (p.symFloat() <= 1.0), "the probability {} is outside [0, 1]",
                       p.symFloat());
   const MetaTensor& probabilities = op.tensor(p.isNone() ? 0 : 1);
-  requireKind(op, probabilities.dtype(), kFloating);
+  if (op.proves(op.tensor(0).numel() == 0)) return;
+  requireDrawable(op, kFloating, probabilities);
   op.require(broadcastsTo(probabilities.sizes(), op.tensor(0).sizes()), "probabilities of sizes {} do not fit in {}",
              probabilities.sizes(), op.tensor(0).sizes());
 }
@@ -138,7 +146,7 @@ void addSampler(RuleTable& rules, const Sampler& sampler) {
     rules.add(std::string("aten.").append(name), schema, [&sampler, isInPlace](OpCall& op) {
       sampler.check(op);
       const MetaTensor& self = op.tensor(0);
-      requireKind(op, self.dtype(), sampler.kinds);
+      requireDrawable(op, sampler.kinds, self);
       op.returns(isInPlace ? op.writeInPlace(self, self) : op.newLike(self));
     });
   };

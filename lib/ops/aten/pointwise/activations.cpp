@@ -30,13 +30,28 @@ void checkLeakyReluBackward(OpCall& op, DType) {
     op.require(op.symFloat("negative_slope") >= 0.0, "with a negative slope it needs the input");
 }
 
+void checkThreshold(OpCall& op, DType dtype) {
+  if (!isInteger(dtype)) return;
+  requireRepresentable(op, op.arg("threshold"), dtype);
+  requireRepresentable(op, op.arg("value"), dtype);
+}
+constexpr Law kThreshold{kRealNumber, Yields::Common, checkThreshold};
+
+/// The result has the input's dtype, whatever the gradient's.
+void mishBackward(OpCall& op) {
+  const MetaTensor& self = op.tensor(1);
+  const TensorList operands{&op.tensor(0), &self};
+  requireKind(op, self.dtype(), kFloating);
+  op.returns(iterate(op, operands, self.dtype(), resultType(operands)));
+}
+
 /// Serves `relu6` too, which has no bounds among its parameters.
 void hardtanh(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   requireKind(op, self.dtype(), kRealNumber);
   if (self.dtype() == DType::UInt8 && !op.isNone(1))
     op.require((op.symFloat(1) > -1.0) & (op.symFloat(2) > -1.0), "an unsigned tensor cannot have a negative bound");
-  op.returns(op.destination() ? elementwise(op, {&self}, self.dtype()) : op.newLike(self));
+  op.returns(op.destination() ? iterate(op, {&self}, self.dtype()) : op.newLike(self));
 }
 
 MetaTensor logSigmoidOf(OpCall& op, const MetaTensor& self) {
@@ -50,17 +65,21 @@ void logSigmoidForward(OpCall& op) {
   op.returns(logSigmoidOf(op, self), op.newContiguous(op.device().isCuda() ? Dims{0} : self.sizes(), self.dtype()));
 }
 
-/// The result of a kernel that does not promote, and is handed `empty_like(like)` to write to. That tensor is resized,
-/// and loses its layout, if the operands broadcast to other sizes.
-MetaTensor writtenToLike(OpCall& op, const MetaTensor& like, const TensorList& operands) {
-  requireKind(op, like.dtype(), kFloating);
-  SymBool fits = true;
-  for (const MetaTensor* operand : operands) {
-    op.require(operand->dtype() == like.dtype(), "dtypes differ: {} and {}", like.dtype(), operand->dtype());
-    fits &= broadcastsTo(operand->sizes(), like.sizes());
-  }
-  if (!op.destination() && op.decide(fits, "whether the result is resized")) return op.newLike(like);
-  return elementwise(op, operands, like.dtype());
+/// The CPU kernel makes the buffer contiguous even if it has the right sizes, and the CUDA kernel leaves it alone.
+void logSigmoidForwardOut(OpCall& op) {
+  const MetaTensor output = op.writeOut(op.tensor("output"), logSigmoidOf(op, op.tensor(0)));
+  const MetaTensor& buffer = op.tensor("buffer");
+  if (op.device().isCuda()) return op.returns(output, buffer);
+  TensorMeta meta = buffer.meta();
+  meta.sizes = output.sizes();
+  meta.strides = contiguousStrides(meta.sizes);
+  buffer.storage()->growTo(extentInBytes(meta));
+  op.returns(output, op.writeInPlace(buffer.changed(std::move(meta)), output));
+}
+
+MetaTensor floatingLike(OpCall& op, const MetaTensor& like, const TensorList& operands) {
+  requireKind(op, requireOneDType(op, operands), kFloating);
+  return iterateIntoLike(op, like, operands);
 }
 
 void logSigmoidBackward(OpCall& op) {
@@ -68,7 +87,7 @@ void logSigmoidBackward(OpCall& op) {
   TensorList operands{&op.tensor(1)};
   if (!op.device().isCuda()) operands.push_back(&op.tensor(2));
   operands.push_back(&grad);
-  op.returns(writtenToLike(op, grad, operands));
+  op.returns(floatingLike(op, grad, operands));
 }
 
 /// The first half of `self` along the parameter `dim`.
@@ -85,8 +104,8 @@ MetaTensor gluHalf(OpCall& op, const MetaTensor& self) {
 void glu(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   const MetaTensor half = gluHalf(op, self);
-  op.returns(self.hasCanonicalStrides() ? op.newContiguous(half.sizes(), half.dtype())
-                                        : elementwise(op, {&half}, half.dtype()));
+  op.returns(self.hasCanonicalStrides() && !op.destination() ? op.newContiguous(half.sizes(), half.dtype())
+                                                             : iterate(op, {&half}, half.dtype()));
 }
 
 void gluBackward(OpCall& op) {
@@ -100,8 +119,7 @@ void gluBackward(OpCall& op) {
 void prelu(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   const MetaTensor& weight = op.tensor(1);
-  requireKind(op, self.dtype(), kFloating);
-  op.require(self.dtype() == weight.dtype(), "dtypes differ: {} and {}", self.dtype(), weight.dtype());
+  requireKind(op, requireOneDType(op, {&self, &weight}), kFloating);
   op.require(weight.rank() <= 1, "the weight must have at most 1 dimension, not {}", weight.rank());
   const SymInt channels = self.rank() > 1 ? self.size(1) : 1;
   op.require((weight.numel() == 1) | (weight.numel() == channels), "there are {} weights for {} channels",
@@ -109,15 +127,13 @@ void prelu(OpCall& op) {
   op.returns(op.newLike(self));
 }
 
-void preluKernel(OpCall& op) { op.returns(writtenToLike(op, op.tensor(0), {&op.tensor(0), &op.tensor(1)})); }
+void preluKernel(OpCall& op) { op.returns(floatingLike(op, op.tensor(0), {&op.tensor(0), &op.tensor(1)})); }
 
 void preluKernelBackward(OpCall& op) {
   const TensorList operands{&op.tensor(1), &op.tensor(2), &op.tensor(0)};
-  const DType dtype = op.tensor(1).dtype();
+  const DType dtype = requireOneDType(op, operands);
   requireKind(op, dtype, kFloating);
-  for (const MetaTensor* operand : operands)
-    op.require(operand->dtype() == dtype, "dtypes differ: {} and {}", dtype, operand->dtype());
-  op.returns(elementwise(op, operands, dtype), elementwise(op, operands, dtype));
+  op.returns(iterate(op, operands, dtype), iterate(op, operands, dtype));
 }
 
 MetaTensor rreluOf(OpCall& op) {
@@ -146,7 +162,7 @@ void registerForwardRules(RuleTable& rules) {
   add("relu", "", unaryRule({kRealNumber})).inPlace();
   add("relu6", "", hardtanh).inPlace();
   add("hardtanh", ", Scalar min_val=-1, Scalar max_val=1", hardtanh).inPlace().out();
-  add("threshold", ", Scalar threshold, Scalar value", unaryRule({kRealNumber}))
+  add("threshold", ", Scalar threshold, Scalar value", unaryRule(kThreshold))
       .inPlace({.casts = true, .allowsExpanded = true})
       .out("out", {.casts = true, .allowsExpanded = true});
   add("leaky_relu", ", Scalar negative_slope=0.01", floating).inPlace().out();
@@ -163,8 +179,9 @@ void registerForwardRules(RuleTable& rules) {
   add("prelu", ", Tensor weight", prelu);
   add("_prelu_kernel", ", Tensor weight", preluKernel);
   add("log_sigmoid", "", [](OpCall& op) { op.returns(logSigmoidOf(op, op.tensor(0))); }).out();
-  rules.add("aten.log_sigmoid_forward.default", "(Tensor self) -> (Tensor output, Tensor buffer)", logSigmoidForward)
-      .out("output", kSameDType, {"output", "buffer"});
+  rules.add("aten.log_sigmoid_forward.default", "(Tensor self) -> (Tensor output, Tensor buffer)", logSigmoidForward);
+  rules.add("aten.log_sigmoid_forward.output",
+            "(Tensor self, *, Tensor(a!) output, Tensor(b!) buffer) -> (Tensor(a!), Tensor(b!))", logSigmoidForwardOut);
 
   const std::string slopes =
       ", Scalar lower=0.125, Scalar upper=0.3333333333333333, bool training=False, Generator? generator=None";
@@ -201,11 +218,12 @@ void registerBackwardRules(RuleTable& rules) {
       {"softplus", "Tensor grad_output, Tensor self, Scalar beta, Scalar threshold", floating},
       {"softshrink", "Tensor grad_output, Tensor self, Scalar lambd", floating},
       {"tanh", "Tensor grad_output, Tensor output", binaryRule({kInexact})},
-      {"threshold", "Tensor grad_output, Tensor self, Scalar threshold", ruleOf({kRealNumber}, {1, 0})},
+      {"threshold", "Tensor grad_output, Tensor self, Scalar threshold", ruleOf(kThreshold, {1, 0})},
   };
   for (const auto& [name, parameters, rule] : gradients)
     add(name, parameters, rule).out("grad_input", kCasts, {"grad_input"});
-  for (const char* name : {"hardswish", "mish"}) add(name, "Tensor grad_output, Tensor self", floating);
+  add("hardswish", "Tensor grad_output, Tensor self", floating);
+  add("mish", "Tensor grad_output, Tensor self", mishBackward);
   add("rrelu_with_noise",
       "Tensor grad_output, Tensor self, Tensor noise, Scalar lower, Scalar upper, bool training, bool self_is_result",
       rreluBackward);

@@ -62,7 +62,7 @@ MetaTensor raiseToNumber(OpCall& op, const MetaTensor& base, const Arg& exponent
   if (isIntegerOrBool(base.dtype()) && exponent.kind() == Arg::Kind::Int)
     op.require(exponent.symInt() >= 0, "integers cannot be raised to the negative power {}", exponent.symInt());
   const DType dtype = ResultType().add(base).add(exponent).get();
-  return elementwise(op, {&base}, dtype, dtype);
+  return iterate(op, {&base}, dtype, dtype);
 }
 
 void powOfTensor(OpCall& op) { op.returns(raiseToNumber(op, op.tensor(0), op.arg(1))); }
@@ -70,7 +70,12 @@ void square(OpCall& op) { op.returns(raiseToNumber(op, op.tensor(0), Arg(SymInt(
 
 void powOfNumber(OpCall& op) {
   const MetaTensor& exponent = op.tensor(1);
-  op.returns(op.newContiguous(exponent.sizes(), ResultType().add(op.arg(0)).add(exponent).get()));
+  const MetaTensor* out = op.destination();
+  const Arg& base = op.arg(0);
+  // Powers of 1 are filled in, which suits a destination of any dtype, even an expanded one.
+  const bool fillsOut = out && base.kind() != Arg::Kind::Complex && op.proves(base.symFloat() == 1.0);
+  if (out && !fillsOut && op.proves(areEqual(out->sizes(), exponent.sizes()))) op.writeInPlace(*out, *out);
+  op.returns(op.newContiguous(exponent.sizes(), fillsOut ? out->dtype() : ResultType().add(base).add(exponent).get()));
 }
 
 /// `pow` on operands that were converted to double precision.
@@ -80,7 +85,7 @@ void floatPower(OpCall& op) {
   if (op.arg(0).isNumber()) return op.returns(op.newContiguous(op.tensor(1).sizes(), dtype));
   TensorList operands{&op.keep(toDType(op, op.tensor(0), dtype))};
   if (op.arg(1).isTensor()) operands.push_back(&op.keep(toDType(op, op.tensor(1), dtype)));
-  op.returns(elementwise(op, operands, dtype));
+  op.returns(iterate(op, operands, dtype));
 }
 
 void checkAddcdiv(OpCall& op, DType) {
@@ -89,15 +94,12 @@ void checkAddcdiv(OpCall& op, DType) {
 }
 
 void lerp(OpCall& op) {
-  const DType dtype = op.tensor(0).dtype();
-  op.require(op.tensor(1).dtype() == dtype, "dtypes differ: {} and {}", dtype, op.tensor(1).dtype());
+  const MetaTensor& self = op.tensor(0);
+  requireOneDType(op, {&self, &op.tensor(1)});
   const Arg& weight = op.arg(2);
   if (weight.isNumber()) return op.returns(pointwise(op, {kInexact}, {op.arg(0), op.arg(1)}));
-  if (weight.tensor().rank() > 0) {
-    op.require(weight.elementType() == dtype, "dtypes differ: {} and {}", dtype, weight.elementType());
-    if (const MetaTensor* out = op.destination())
-      op.require(out->dtype() == dtype, "dtypes differ: {} and {}", dtype, out->dtype());
-  }
+  if (weight.tensor().rank() > 0)
+    requireOneDType(op, {&self, &weight.tensor(), op.destination() ? op.destination() : &self});
   op.returns(pointwise(op, {kInexact}, {op.arg(0), op.arg(1), weight}));
 }
 
@@ -158,10 +160,10 @@ void registerPowerRules(RuleTable& rules) {
       .inPlace(kCasts, "aten.pow_.Tensor")
       .out("Tensor_Tensor_out", kCasts);
   rules.add("aten.pow.Tensor_Scalar", kScalarExponent, powOfTensor)
-      .inPlace(kSameDType, "aten.pow_.Scalar")
-      .out("Tensor_Scalar_out");
-  rules.add("aten.pow.Scalar", kScalarBase, powOfNumber).out("Scalar_out", kCasts);
-  rules.add("aten.square.default", kOfTensor, square).inPlace().out();
+      .inPlace(kCasts, "aten.pow_.Scalar")
+      .out("Tensor_Scalar_out", kCasts);
+  rules.add("aten.pow.Scalar", kScalarBase, powOfNumber).out("Scalar_out", {.casts = true, .allowsExpanded = true});
+  rules.add("aten.square.default", kOfTensor, square).inPlace(kCasts).out("out", kCasts);
   rules.add("aten.float_power.Tensor_Tensor", kBothTensors, floatPower)
       .inPlace(kSameDType, "aten.float_power_.Tensor")
       .out("Tensor_Tensor_out");

@@ -11,25 +11,29 @@ namespace {
 
 constexpr Law kRealFunction{kFloating, Yields::Inexact};
 
-void requireSameDTypes(OpCall& op, DType) {
-  const DType a = op.tensor(0).dtype();
-  const DType b = op.tensor(1).dtype();
-  op.require(a == b, "dtypes differ: {} and {}", a, b);
-}
+void requireSameDTypes(OpCall& op, DType) { requireOneDType(op, {&op.tensor(0), &op.tensor(1)}); }
 
 void complexFromParts(OpCall& op) {
   const DType part = op.tensor(0).dtype();
   requireSameDTypes(op, part);
   op.require(part == DType::Float16 || part == DType::Float32 || part == DType::Float64,
              "{} is not the part of a complex type", part);
-  op.returns(elementwise(op, {&op.tensor(0), &op.tensor(1)}, toComplex(part)));
+  op.returns(iterate(op, {&op.tensor(0), &op.tensor(1)}, toComplex(part)));
 }
 
 /// `self * 2**other`. A floating tensor with integer exponents has a kernel of its own, which keeps its layout.
 void ldexp(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   const MetaTensor& other = op.tensor(1);
-  const MetaTensor power = op.newContiguous(other.sizes(), ResultType().add(Arg(SymFloat(2.0))).add(other).get());
+  if (isFloating(self.dtype()) && isIntegerOrBool(other.dtype()))
+    return op.returns(iterateIntoLike(op, self, {&self, &other}));
+
+  // The 2 is a Python number, unless the tensor's precision is another than the default.
+  const bool isPlainTwo = isIntegerOrBool(self.dtype()) || self.dtype() == DType::Float32;
+  const MetaTensor two = op.newContiguous({}, self.dtype());
+  const MetaTensor power = isPlainTwo
+                               ? op.newContiguous(other.sizes(), ResultType().add(Arg(SymFloat(2.0))).add(other).get())
+                               : pointwise(op, {}, {Arg(&two), Arg(&other)});
   op.returns(pointwise(op, {}, {Arg(&self), Arg(&power)}));
 }
 

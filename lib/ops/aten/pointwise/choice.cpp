@@ -26,8 +26,11 @@ void clamp(OpCall& op) {
 
   const MetaTensor& self = op.tensor(0);
   const DType dtype = isFloating(self.dtype()) ? self.dtype() : ResultType().add(self).add(lower).add(upper).get();
-  requireKind(op, dtype, kOrdered);
-  MetaTensor result = elementwise(op, {&self}, dtype, dtype);
+  for (const Arg& operand : operands) {
+    requireKind(op, operand.elementType(), kOrdered);
+    if (isInteger(dtype)) requireRepresentable(op, operand, dtype);
+  }
+  MetaTensor result = iterate(op, {&self}, dtype, dtype);
   foldElements(op, fold, operands, dtype, result);
   op.returns(std::move(result));
 }
@@ -45,7 +48,7 @@ void where(OpCall& op) {
     const bool keepsStrides = operand.dtype() == wanted || operand.hasCanonicalStrides();
     operands.push_back(keepsStrides ? &operand : &op.keep(op.newLike(operand, wanted)));
   }
-  MetaTensor result = elementwise(op, operands, dtype);
+  MetaTensor result = iterate(op, operands, dtype);
   const Arg given[] = {op.arg(0), op.arg(1), op.arg(2)};
   foldElements(op, foldWhere, given, dtype, result);
   op.returns(std::move(result));

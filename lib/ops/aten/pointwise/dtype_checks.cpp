@@ -32,8 +32,10 @@ bool overflows(double value, bool isInteger, DType dtype) {
 
 }  // namespace
 
+bool isOfKind(DType dtype, Kinds kinds) { return (kindOf(dtype) & kinds) != 0; }
+
 void requireKind(OpCall& op, DType dtype, Kinds kinds) {
-  if ((kindOf(dtype) & kinds) == 0) op.fail("it is not defined for {}", dtype);
+  if (!isOfKind(dtype, kinds)) op.fail("it is not defined for {}", dtype);
 }
 
 void requireRepresentable(OpCall& op, const Arg& number, DType dtype) {

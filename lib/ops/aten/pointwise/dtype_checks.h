@@ -19,6 +19,7 @@ constexpr Kinds kNumber = kRealNumber | kComplex;
 constexpr Kinds kOrdered = kBool | kRealNumber;
 constexpr Kinds kAnyKind = kBool | kNumber | kOpaque;
 
+bool isOfKind(DType dtype, Kinds kinds);
 void requireKind(OpCall& op, DType dtype, Kinds kinds);
 
 /// Refuses a literal number that overflows the dtype, as eager does when a kernel converts a `Scalar`.

@@ -33,7 +33,7 @@ std::vector<SymScalar> compute(OpCall& op, Fold fold, std::span<const Arg> opera
   for (const Elements& input : inputs) {
     const Folded output = fold(input);
     if (!output) return {};
-    if (const auto* integer = std::get_if<SymInt>(&*output)) op.env().example(*integer);
+    if (const auto* integer = std::get_if<SymInt>(&*output)) op.env().example(*integer);  // May overflow.
     outputs.push_back(*output);
   }
   return outputs;
@@ -43,7 +43,9 @@ std::vector<SymScalar> compute(OpCall& op, Fold fold, std::span<const Arg> opera
 
 void foldElements(OpCall& op, Fold fold, std::span<const Arg> operands, DType dtype, const MetaTensor& result) {
   if (dtype != DType::Int64 && dtype != DType::Int32 && dtype != DType::Bool) return;
-  if (op.destination() || !canHoldElements(result) || !ranges::all_of(operands, mayBeKnown)) return;
+  if (op.destination() || !canHoldElements(result) || result.numel().isSameAs(0) ||
+      !ranges::all_of(operands, mayBeKnown))
+    return;
   try {
     const std::vector<SymScalar> elements = compute(op, fold, operands, dtype, result);
     if (!elements.empty()) setElements(result, elements);

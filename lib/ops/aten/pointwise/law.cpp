@@ -1,6 +1,7 @@
 #include "aten/pointwise/law.h"
 
 #include "aten/elementwise.h"
+#include "broadcast.h"
 
 namespace metatrace::aten {
 
@@ -12,6 +13,32 @@ void requireOneDevice(OpCall& op, const TensorList& operands) {
     const bool isThere = own.type == device.type && (own.index == device.index || own.index < 0 || device.index < 0);
     op.require(isThere || (own.isCpu() && operand->rank() == 0), "the operands are on both {} and {}", device, own);
   }
+}
+
+DType requireOneDType(OpCall& op, const TensorList& operands) {
+  const DType dtype = operands.front()->dtype();
+  for (const MetaTensor* operand : operands)
+    op.require(operand->dtype() == dtype, "dtypes differ: {} and {}", dtype, operand->dtype());
+  return dtype;
+}
+
+MetaTensor iterate(OpCall& op, const TensorList& operands, DType dtype, std::optional<DType> computeType) {
+  requireOneDevice(op, operands);
+  MetaTensor result = elementwise(op, operands, dtype, computeType);
+  if (op.rule().form != Rule::Form::Out) return result;
+  // A lazily conjugated or negated destination is filled by a copy. Any other must be writable before it is resized.
+  const MetaTensor& out = *op.destination();
+  if (out.isConj() || out.isNeg()) return op.newContiguous(result.sizes(), dtype);
+  op.writeInPlace(out, out, op.rule().writing);
+  return result;
+}
+
+MetaTensor iterateIntoLike(OpCall& op, const MetaTensor& like, const TensorList& operands) {
+  SymBool fits = true;
+  for (const MetaTensor* operand : operands) fits &= broadcastsTo(operand->sizes(), like.sizes());
+  if (op.destination() || !op.decide(fits, "whether the result is resized")) return iterate(op, operands, like.dtype());
+  requireOneDevice(op, operands);
+  return op.newLike(like);
 }
 
 MetaTensor pointwise(OpCall& op, const Law& law, std::span<const Arg> operands) {
@@ -27,13 +54,12 @@ MetaTensor pointwise(OpCall& op, const Law& law, std::span<const Arg> operands) 
   DType dtype = common.get();
   if (law.yields == Yields::Inexact && isIntegerOrBool(dtype)) dtype = kDefaultFloat;
   requireKind(op, dtype, law.kinds);
-  requireOneDevice(op, tensors);
   if (law.check) law.check(op, dtype);
 
   // A number orders no dimensions, but it keeps eager off the path that copies an operand's strides.
   if (tensors.empty() || (!areCanonical && tensors.size() < operands.size()))
     tensors.push_back(&op.keep(op.newContiguous({}, dtype)));
-  MetaTensor result = elementwise(op, tensors, law.yields == Yields::Bool ? DType::Bool : dtype, dtype);
+  MetaTensor result = iterate(op, tensors, law.yields == Yields::Bool ? DType::Bool : dtype, dtype);
   if (law.fold) foldElements(op, law.fold, operands, dtype, result);
   return result;
 }

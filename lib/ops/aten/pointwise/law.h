@@ -27,6 +27,14 @@ struct Law {
 constexpr Writing kCasts{.casts = true};
 constexpr Writing kSameDType{};
 
+/// `elementwise`, with the checks that TensorIterator makes of devices and of an `out=` tensor.
+MetaTensor iterate(OpCall& op, const TensorList& operands, DType dtype,
+                   std::optional<DType> computeType = std::nullopt);
+
+/// For a kernel that is handed `empty_like(like)` to write to. That tensor is resized, and loses its layout, if the
+/// operands broadcast to other sizes.
+MetaTensor iterateIntoLike(OpCall& op, const MetaTensor& like, const TensorList& operands);
+
 /// The result of an operator that promotes and broadcasts its operands, which are tensors and numbers. Their order
 /// settles ties between their strides.
 MetaTensor pointwise(OpCall& op, const Law& law, std::span<const Arg> operands);
@@ -36,6 +44,9 @@ inline MetaTensor pointwise(OpCall& op, const Law& law, std::initializer_list<Ar
 
 /// Requires one device of all tensors, except those on the CPU that have no dimensions.
 void requireOneDevice(OpCall& op, const TensorList& operands);
+
+/// Requires that every operand has the first one's dtype, and returns it.
+DType requireOneDType(OpCall& op, const TensorList& operands);
 
 /// The rule that applies a law to the parameters at the given positions.
 RuleFunction ruleOf(const Law& law, const Ints& positions);

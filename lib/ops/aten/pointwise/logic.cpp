@@ -26,8 +26,7 @@ void classify(OpCall& op) {
 }
 
 void checkIsClose(OpCall& op, DType) {
-  op.require(op.tensor(0).dtype() == op.tensor(1).dtype(), "dtypes differ: {} and {}", op.tensor(0).dtype(),
-             op.tensor(1).dtype());
+  requireOneDType(op, {&op.tensor(0), &op.tensor(1)});
   op.require((op.symFloat("rtol") >= 0.0) & (op.symFloat("atol") >= 0.0), "a tolerance is negative");
 }
 

@@ -14,25 +14,22 @@ constexpr Law kNeg{kNumber, Yields::Common, nullptr, [](const Elements& x) -> Fo
 constexpr Law kAbs{kNumber, Yields::Common, nullptr, [](const Elements& x) -> Folded { return abs(x[0]); }};
 
 /// `abs` and `angle` of a complex tensor are real, unless they are stored in a complex one.
-void realValued(OpCall& op, const Law& law) {
+void realValued(OpCall& op, const Law& law, MemoryFormat formatIfComplex) {
   const MetaTensor& self = op.tensor(0);
+  if (!isComplex(self.dtype())) return op.returns(pointwise(op, law, {op.arg(0)}));
   const MetaTensor* out = op.destination();
-  if (!isComplex(self.dtype()) || (out && isComplex(out->dtype()))) {
-    op.require(!isComplex(self.dtype()) || op.rule().form != Rule::Form::InPlace,
-               "it cannot be done in place on a complex tensor");
-    return op.returns(pointwise(op, law, {op.arg(0)}));
-  }
-  if (!out) return op.returns(op.newLike(self, toReal(self.dtype())));
-  requireKind(op, out->dtype(), kFloating);
-  op.returns(op.newContiguous(self.sizes(), out->dtype()));
+  if (!out) return op.returns(op.newLike(self, toReal(self.dtype()), formatIfComplex));
+  op.require(op.rule().form != Rule::Form::InPlace, "it cannot be done in place on a complex tensor");
+  requireKind(op, out->dtype(), kInexact);
+  op.returns(isComplex(out->dtype()) ? pointwise(op, law, {op.arg(0)}) : op.newContiguous(self.sizes(), out->dtype()));
 }
 
-void absolute(OpCall& op) { realValued(op, kAbs); }
-void angle(OpCall& op) { realValued(op, kAnalytic); }
+void absolute(OpCall& op) { realValued(op, kAbs, MemoryFormat::Preserve); }
+void angle(OpCall& op) { realValued(op, kAnalytic, MemoryFormat::Contiguous); }
 
 /// For operators that allocate with `empty_like`, and whose `out=` form iterates as usual.
 MetaTensor likeSelf(OpCall& op, DType dtype) {
-  return op.destination() ? elementwise(op, {&op.tensor(0)}, dtype) : op.newLike(op.tensor(0), dtype);
+  return op.destination() ? iterate(op, {&op.tensor(0)}, dtype) : op.newLike(op.tensor(0), dtype);
 }
 
 void convertAngle(OpCall& op) {
@@ -52,9 +49,22 @@ void conjPhysical(OpCall& op) {
   op.returns(isComplex(self.dtype()) || op.destination() ? likeSelf(op, self.dtype()) : self);
 }
 
+/// In place, a tensor that the operator has nothing to change in is not written to, so it may be expanded.
+void overwriteIf(OpCall& op, bool (*changes)(DType)) {
+  const MetaTensor& self = op.tensor(0);
+  op.returns(op.writeInPlace(self, self, {.allowsExpanded = !changes(self.dtype())}));
+}
+
 void frexp(OpCall& op) {
-  requireKind(op, op.tensor(0).dtype(), kFloating);
-  op.returns(likeSelf(op, op.tensor(0).dtype()), likeSelf(op, DType::Int32));
+  const MetaTensor& self = op.tensor(0);
+  requireKind(op, self.dtype(), kFloating);
+  if (!op.destination()) return op.returns(op.newLike(self), op.newLike(self, DType::Int32));
+  // A destination that keeps its sizes has the first say on the strides of the other.
+  TensorList operands;
+  for (const MetaTensor* out : {op.destination(0), op.destination(1)})
+    if (op.decide(areEqual(out->sizes(), self.sizes()), "whether the out= tensor is resized")) operands.push_back(out);
+  operands.push_back(&self);
+  op.returns(iterate(op, operands, self.dtype()), iterate(op, operands, DType::Int32));
 }
 
 void positive(OpCall& op) {
@@ -134,7 +144,9 @@ void registerUnaryRules(RuleTable& rules) {
   addWithAllForms(rules, unaryRule({}), kSameDType, {"sgn"});
   addWithAllForms(rules, absolute, kSameDType, {"abs", "absolute"});
   addWithAllForms(rules, convertAngle, kCasts, {"deg2rad", "rad2deg"});
-  addWithAllForms(rules, conjPhysical, kSameDType, {"conj_physical"});
+  rules.add("aten.conj_physical.default", kOfTensor, conjPhysical).out();
+  rules.add("aten.conj_physical_.default", "(Tensor(a!) self) -> Tensor(a!)",
+            [](OpCall& op) { overwriteIf(op, isComplex); });
   rules.add("aten._conj_physical.default", kOfTensor, [](OpCall& op) { op.returns(op.newLike(op.tensor(0))); });
   rules.add("aten.angle.default", kOfTensor, angle).out("out", kCasts);
   rules.add("aten.positive.default", "(Tensor(a) self) -> Tensor(a)", positive);
@@ -149,8 +161,10 @@ void registerUnaryRules(RuleTable& rules) {
   rules
       .add("aten.nan_to_num.default",
            "(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor", nanToNum)
-      .inPlace()
       .out();
+  rules.add("aten.nan_to_num_.default",
+            "(Tensor(a!) self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor(a!)",
+            [](OpCall& op) { overwriteIf(op, isInexact); });
   rules.add("aten.polygamma.default", "(int n, Tensor self) -> Tensor", ruleOf(kPolygamma, {1})).out("out", kCasts);
   rules.add("aten.polygamma_.default", "(Tensor(a!) self, int n) -> Tensor(a!)", polygammaInPlace);
   rules.add("aten.mvlgamma.default", "(Tensor self, int p) -> Tensor", mvlgamma).inPlace(kCasts).out("out", kCasts);
