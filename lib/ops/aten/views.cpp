@@ -17,9 +17,12 @@ SymInt fromEnd(SymInt index, SymInt size) {
   return isNegative.isFalse() ? index : select(isNegative, index + size, index);
 }
 
-MetaTensor withElementsOf(MetaTensor copy, const MetaTensor& source) {
-  if (const auto elements = elementsOf(source)) setElements(copy, *elements);
-  return copy;
+/// Whether a requested size is the -1 that stands for an inferred or unchanged one. A size that depends on data is
+/// taken to be a size, since -1 is only ever written as a literal there.
+bool isPlaceholder(OpCall& op, SymInt size) {
+  const SymBool isMinusOne = size == -1;
+  if (isMinusOne.isConstant()) return isMinusOne.isTrue();
+  return !op.env().dependsOnData(size) && op.decide(isMinusOne, "whether a size is -1");
 }
 
 }  // namespace
@@ -28,8 +31,7 @@ Dims inferSizes(OpCall& op, Dims sizes, SymInt numel) {
   std::optional<size_t> open;
   SymInt known = 1;
   for (size_t dim = sizes.size(); dim-- > 0;) {
-    // A size that depends on data is taken to be a size: -1 is only ever written as a literal there.
-    if (op.env().dependsOnData(sizes[dim]) || !op.decide(sizes[dim] == -1, "whether a size is -1")) {
+    if (!isPlaceholder(op, sizes[dim])) {
       op.require(sizes[dim] >= 0, "the shape {} has a negative size", sizes);
       known *= sizes[dim];
     } else {
@@ -45,6 +47,16 @@ Dims inferSizes(OpCall& op, Dims sizes, SymInt numel) {
   op.require(mod(numel, known) == 0, "the shape {} does not hold {} elements", sizes, numel);
   sizes[*open] = floorDiv(numel, known);
   return sizes;
+}
+
+uint64_t distinctDims(OpCall& op, const Ints& dims, int64_t rank) {
+  uint64_t seen = 0;
+  for (const int64_t given : dims) {
+    const int64_t dim = op.wrapDim(given, rank);
+    op.require((seen >> dim & 1) == 0, "dimension {} is repeated in {}", dim, dims);
+    seen |= uint64_t{1} << dim;
+  }
+  return seen;
 }
 
 MetaTensor alias(const MetaTensor& self) { return self.view(self.sizes(), self.strides(), self.offset()); }
@@ -81,13 +93,10 @@ MetaTensor flatten(OpCall& op, const MetaTensor& self, int64_t first, int64_t la
 
 MetaTensor permute(OpCall& op, const MetaTensor& self, const Ints& dims) {
   op.require(dims.size() == self.sizes().size(), "{} is no order for {} dimensions", dims, self.rank());
+  distinctDims(op, dims, self.rank());
   Dims sizes;
   Dims strides;
-  uint64_t seen = 0;
-  for (const int64_t given : dims) {
-    const int64_t dim = op.wrapDim(given, self.rank());
-    op.require((seen >> dim & 1) == 0, "dimension {} is repeated in {}", dim, dims);
-    seen |= uint64_t{1} << dim;
+  for (const int64_t dim : dims) {
     sizes.push_back(self.size(dim));
     strides.push_back(self.stride(dim));
   }
@@ -134,8 +143,7 @@ MetaTensor expand(OpCall& op, const MetaTensor& self, const Dims& sizes) {
     else if (self.rank() > 0)
       stride = result[dim + 1] * strides.values[dim + 1];
 
-    if (!isNew && !op.env().dependsOnData(sizes[dim]) && op.decide(sizes[dim] == -1, "whether a size is -1"))
-      result[dim] = size;
+    if (!isNew && isPlaceholder(op, sizes[dim])) result[dim] = size;
     const SymInt target = result[dim];
     op.require(target >= 0, "a dimension cannot be expanded to the size {}", target);
     op.require((target == size) | (size == 1), "the size {} cannot be expanded to {}", size, target);
@@ -200,8 +208,41 @@ MetaTensor selectIndex(OpCall& op, const MetaTensor& self, int64_t dim, SymInt i
   return self.view(std::move(sizes), std::move(strides), self.offset() + fromEnd(index, size) * self.stride(dim));
 }
 
+MetaTensor diagonal(OpCall& op, const MetaTensor& self, SymInt offset, int64_t dim1, int64_t dim2) {
+  dim1 = op.wrapDim(dim1, self.rank());
+  dim2 = op.wrapDim(dim2, self.rank());
+  op.require(dim1 != dim2, "a diagonal needs two different dimensions, but both are {}", dim1);
+  const SymInt row = max(-offset, 0);
+  const SymInt column = max(offset, 0);
+  Dims sizes;
+  Dims strides;
+  for (int64_t dim = 0; dim < self.rank(); ++dim) {
+    if (dim == dim1 || dim == dim2) continue;
+    sizes.push_back(self.size(dim));
+    strides.push_back(self.stride(dim));
+  }
+  sizes.push_back(max(min(self.size(dim1) - row, self.size(dim2) - column), 0));
+  strides.push_back(self.stride(dim1) + self.stride(dim2));
+  const SymInt skipped = sizes.back().isSameAs(0) ? 0 : row * self.stride(dim1) + column * self.stride(dim2);
+  return self.view(std::move(sizes), std::move(strides), self.offset() + skipped);
+}
+
 MetaTensor clone(OpCall& op, const MetaTensor& self, MemoryFormat format) {
   return withElementsOf(op.newLike(self, std::nullopt, format), self);
+}
+
+MetaTensor cloneWithStrides(OpCall& op, const MetaTensor& self) {
+  SymBool isExpanded = false;
+  if (!self.hasCanonicalStrides())
+    for (int64_t dim = 0; dim < self.rank(); ++dim) isExpanded |= (self.stride(dim) == 0) & (self.size(dim) > 1);
+  if (op.decideLayout(isExpanded & (self.numel() != 0), "whether the input is expanded")) return op.newLike(self);
+  return {{.dtype = self.dtype(),
+           .sizes = self.sizes(),
+           .strides = self.strides(),
+           .offset = self.offset(),
+           .hasExactUnitStrides = self.meta().hasExactUnitStrides,
+           .requiresGrad = op.tracksGrad() && isInexact(self.dtype())},
+          std::make_shared<Storage>(op.env(), self.device(), self.storage()->nbytes())};
 }
 
 MetaTensor contiguous(OpCall& op, const MetaTensor& self, MemoryFormat format) {
@@ -213,5 +254,12 @@ MetaTensor contiguous(OpCall& op, const MetaTensor& self, MemoryFormat format) {
 MetaTensor toDType(OpCall& op, const MetaTensor& self, DType dtype) {
   return self.dtype() == dtype ? self : withElementsOf(op.newLike(self, dtype), self);
 }
+
+MetaTensor withElementsOf(MetaTensor copy, const MetaTensor& source) {
+  if (const auto elements = elementsOf(source)) setElements(copy, *elements);
+  return copy;
+}
+
+MetaTensor withoutBase(const MetaTensor& self) { return {TensorMeta(self.meta()), self.storage()}; }
 
 }  // namespace metatrace::aten

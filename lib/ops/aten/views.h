@@ -10,6 +10,9 @@ namespace metatrace::aten {
 /// Replaces a -1 so that the sizes hold `numel` elements, and requires that they do.
 Dims inferSizes(OpCall& op, Dims sizes, SymInt numel);
 
+/// The dimensions as a bit set. Requires that none is named twice.
+uint64_t distinctDims(OpCall& op, const Ints& dims, int64_t rank);
+
 MetaTensor alias(const MetaTensor& self);
 MetaTensor view(OpCall& op, const MetaTensor& self, const Dims& sizes);
 /// A view where the strides allow one, else a contiguous copy.
@@ -29,11 +32,19 @@ MetaTensor slice(OpCall& op, const MetaTensor& self, int64_t dim, std::optional<
 MetaTensor narrow(OpCall& op, const MetaTensor& self, int64_t dim, SymInt start, SymInt length);
 /// `aten.select`.
 MetaTensor selectIndex(OpCall& op, const MetaTensor& self, int64_t dim, SymInt index);
+MetaTensor diagonal(OpCall& op, const MetaTensor& self, SymInt offset, int64_t dim1, int64_t dim2);
 
 MetaTensor clone(OpCall& op, const MetaTensor& self, MemoryFormat format = MemoryFormat::Preserve);
+/// A copy of the whole storage, seen through the same strides and offset. An expanded tensor is cloned as usual.
+MetaTensor cloneWithStrides(OpCall& op, const MetaTensor& self);
 /// `self` if it already is contiguous in that format.
 MetaTensor contiguous(OpCall& op, const MetaTensor& self, MemoryFormat format = MemoryFormat::Contiguous);
 /// `self.to(dtype)`, which is `self` if it already has that dtype.
 MetaTensor toDType(OpCall& op, const MetaTensor& self, DType dtype);
+
+/// Gives a new tensor the elements of `source` in row-major order, if they are known.
+MetaTensor withElementsOf(MetaTensor copy, const MetaTensor& source);
+/// The same elements as a tensor that is no view, for a result whose base the caller never sees.
+MetaTensor withoutBase(const MetaTensor& self);
 
 }  // namespace metatrace::aten

@@ -1,0 +1,97 @@
+// Copies to another dtype, device or memory format, and the operators that make one only when they must.
+
+#include "aten/view/view.h"
+#include "broadcast.h"
+
+namespace metatrace::aten {
+namespace {
+
+struct Target {
+  DType dtype;
+  Device device;
+  MemoryFormat format;
+};
+
+/// An accelerator with no index is the current one, which is taken to be the first.
+Device withIndex(Device device) {
+  if (device.isCpu() || device.isMeta()) return {device.type};
+  return {device.type, std::max<int16_t>(device.index, 0)};
+}
+
+/// What the call asks for through its options, or through the tensor `other`.
+Target targetOf(OpCall& op, const MetaTensor& self) {
+  if (!op.isNone("layout") && op.arg("layout").layout() != Layout::Strided) op.unsupported("its result is not strided");
+  const MetaTensor& model = op.isNone("other") ? self : op.tensor("other");
+  return {op.optionalDType("dtype").value_or(model.dtype()), op.optionalDevice("device").value_or(model.device()),
+          op.optionalMemoryFormat("memory_format").value_or(MemoryFormat::Preserve)};
+}
+
+void requireReadable(OpCall& op, const MetaTensor& source, Device destination) {
+  if (source.device().isMeta() && !destination.isMeta())
+    op.require(source.numel() == 0, "a meta tensor has no data to copy to {}", destination);
+}
+
+MetaTensor copyTo(OpCall& op, const MetaTensor& self, const Target& target) {
+  requireReadable(op, self, target.device);
+  op.setDevice(target.device == self.device() ? target.device : withIndex(target.device));
+  return withElementsOf(op.newLike(self, target.dtype, target.format), self);
+}
+
+MetaTensor convert(OpCall& op, const MetaTensor& self, const Target& target) {
+  const bool isAlreadyThere =
+      target.dtype == self.dtype() && withIndex(target.device) == withIndex(self.device()) && !op.flag("copy") &&
+      (target.format == MemoryFormat::Preserve || target.format == suggestMemoryFormat(op.env(), self));
+  return isAlreadyThere ? self : copyTo(op, self, target);
+}
+
+MetaTensor to(OpCall& op, const MetaTensor& self) { return convert(op, self, targetOf(op, self)); }
+void typeAs(OpCall& op) { op.returns(to(op, op.tensor(0))); }
+void toCopy(OpCall& op) { op.returns(copyTo(op, op.tensor(0), targetOf(op, op.tensor(0)))); }
+
+void toComplexHalf(OpCall& op) {
+  Target target = targetOf(op, op.tensor(0));
+  target.dtype = DType::Complex32;
+  op.returns(convert(op, op.tensor(0), target));
+}
+
+void cloneRule(OpCall& op) {
+  op.returns(clone(op, op.tensor(0), op.optionalMemoryFormat(1).value_or(MemoryFormat::Preserve)));
+}
+
+MetaTensor contiguousRule(OpCall& op, const MetaTensor& self) { return contiguous(op, self, op.arg(1).memoryFormat()); }
+
+void copy(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const MetaTensor& source = op.tensor(1);
+  op.require(broadcastsTo(source.sizes(), self.sizes()), "the source's sizes {} do not broadcast to {}", source.sizes(),
+             self.sizes());
+  requireReadable(op, source, self.device());
+  op.setDevice(self.device());
+  if (op.destination()) return op.returns(op.newContiguous(self.sizes(), self.dtype()));
+  op.returns(withElementsOf(cloneWithStrides(op, self), source));
+}
+
+}  // namespace
+
+void registerConversionRules(RuleTable& rules) {
+  constexpr std::string_view kOptions =
+      "*, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None";
+  constexpr std::string_view kHow = "bool non_blocking=False, bool copy=False, MemoryFormat? memory_format=None";
+  constexpr std::string_view kInFormat = "(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor";
+  ViewRule(rules, "aten.to.dtype", fmt::format("ScalarType dtype, {}", kHow), to);
+  ViewRule(rules, "aten.to.device", fmt::format("Device device, ScalarType dtype, {}", kHow), to);
+  ViewRule(rules, "aten.to.other", fmt::format("Tensor other, {}", kHow), to);
+  ViewRule(rules, "aten.to.dtype_layout", fmt::format("{}, {}", kOptions, kHow), to);
+  rules.add(
+      "aten._to_copy.default",
+      fmt::format("(Tensor self, {}, bool non_blocking=False, MemoryFormat? memory_format=None) -> Tensor", kOptions),
+      toCopy);
+  rules.add("aten.type_as.default", "(Tensor self, Tensor other) -> Tensor", typeAs);
+  rules.add("aten.chalf.default", kInFormat, toComplexHalf);
+
+  rules.add("aten.clone.default", kInFormat, cloneRule).out("out", {.resizesContiguous = true});
+  ViewRule(rules, "aten.contiguous.default", "*, MemoryFormat memory_format=contiguous_format", contiguousRule);
+  rules.add("aten.copy.default", "(Tensor self, Tensor src, bool non_blocking=False) -> Tensor", copy).inPlace();
+}
+
+}  // namespace metatrace::aten

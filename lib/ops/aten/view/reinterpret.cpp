@@ -1,0 +1,133 @@
+// Views that read the same memory in another way: as another dtype, conjugated, negated, or outside autograd.
+
+#include "aten/view/view.h"
+
+namespace metatrace::aten {
+namespace {
+
+MetaTensor withFlag(const MetaTensor& self, bool TensorMeta::*flag, bool value) {
+  TensorMeta meta = self.meta();
+  meta.*flag = value;
+  return self.view(std::move(meta));
+}
+
+MetaTensor aliasRule(OpCall&, const MetaTensor& self) { return alias(self); }
+MetaTensor identity(OpCall&, const MetaTensor& self) { return self; }
+
+MetaTensor detach(OpCall&, const MetaTensor& self) {
+  TensorMeta meta = self.meta();
+  meta.requiresGrad = false;
+  return {std::move(meta), self.storage()};
+}
+
+MetaTensor conj(OpCall&, const MetaTensor& self) { return conjugate(self); }
+MetaTensor toggleConj(OpCall&, const MetaTensor& self) { return withFlag(self, &TensorMeta::isConj, !self.isConj()); }
+MetaTensor toggleNeg(OpCall&, const MetaTensor& self) { return withFlag(self, &TensorMeta::isNeg, !self.isNeg()); }
+MetaTensor resolveConj(OpCall& op, const MetaTensor& self) { return self.isConj() ? clone(op, self) : self; }
+MetaTensor resolveNeg(OpCall& op, const MetaTensor& self) { return self.isNeg() ? clone(op, self) : self; }
+
+void requirePackedRows(OpCall& op, const TensorMeta& meta) {
+  op.require(!meta.sizes.empty(), "a tensor with no dimensions cannot change its element size");
+  op.decideLayout(meta.hasExactUnitStrides, "whether the last stride is 1");
+  op.require(meta.strides.back() == 1, "the last stride must be 1, not {}", meta.strides.back());
+}
+
+/// Each element becomes `ratio` narrower ones along the last dimension.
+void splitElements(TensorMeta& meta, int64_t ratio) {
+  for (SymInt& stride : meta.strides) stride *= ratio;
+  meta.strides.back() = 1;
+  meta.sizes.back() *= ratio;
+  meta.offset *= ratio;
+}
+
+/// Each `ratio` elements along the last dimension become a wider one.
+void mergeElements(OpCall& op, TensorMeta& meta, int64_t ratio) {
+  auto divide = [&](SymInt& value, std::string_view what) {
+    op.require(mod(value, ratio) == 0, "the {} {} is not a multiple of {}", what, value, ratio);
+    value = floorDiv(value, ratio);
+  };
+  divide(meta.sizes.back(), "last size");
+  divide(meta.offset, "offset");
+  for (size_t dim = 0; dim + 1 < meta.strides.size(); ++dim) divide(meta.strides[dim], "stride");
+}
+
+MetaTensor viewAsDType(OpCall& op, const MetaTensor& self) {
+  op.require(!self.isConj() && !self.isNeg(), "a conjugated or negated view cannot change its dtype");
+  TensorMeta meta = self.meta();
+  meta.dtype = op.arg(1).dtype();
+  meta.requiresGrad = false;
+  const int64_t before = itemSize(self.dtype());
+  const int64_t after = itemSize(meta.dtype);
+  if (before != after) requirePackedRows(op, meta);
+  if (before > after) splitElements(meta, before / after);
+  if (before < after) mergeElements(op, meta, after / before);
+  return self.view(std::move(meta));
+}
+
+/// The stored real and imaginary parts, along a new last dimension.
+MetaTensor storedParts(OpCall& op, const MetaTensor& self) {
+  op.require(isComplex(self.dtype()), "the tensor must be complex, not {}", self.dtype());
+  TensorMeta meta = self.meta();
+  meta.dtype = toReal(self.dtype());
+  meta.isConj = false;
+  meta.sizes.push_back(1);
+  meta.strides.push_back(1);
+  splitElements(meta, 2);
+  return self.view(std::move(meta));
+}
+
+MetaTensor viewAsReal(OpCall& op, const MetaTensor& self) {
+  op.require(!self.isConj(), "a conjugated view must be resolved first");
+  return storedParts(op, self);
+}
+
+MetaTensor viewAsComplex(OpCall& op, const MetaTensor& self) {
+  const DType dtype = self.dtype();
+  op.require(dtype == DType::Float16 || dtype == DType::Float32 || dtype == DType::Float64,
+             "the tensor must be float16, float32 or float64, not {}", dtype);
+  op.require(self.rank() > 0, "the tensor must have a last dimension of size 2");
+  op.require(self.size(-1) == 2, "the last size must be 2, not {}", self.size(-1));
+  op.require(self.stride(-1) == 1, "the last stride must be 1, not {}", self.stride(-1));
+  TensorMeta meta = self.meta();
+  meta.dtype = toComplex(dtype);
+  mergeElements(op, meta, 2);
+  meta.sizes.pop_back();
+  meta.strides.pop_back();
+  return self.view(std::move(meta));
+}
+
+MetaTensor real(OpCall& op, const MetaTensor& self) {
+  return isComplex(self.dtype()) ? selectIndex(op, storedParts(op, self), -1, 0) : self;
+}
+
+MetaTensor imag(OpCall& op, const MetaTensor& self) {
+  const MetaTensor stored = selectIndex(op, storedParts(op, self), -1, 1);
+  return self.isConj() ? toggleNeg(op, stored) : stored;
+}
+
+}  // namespace
+
+MetaTensor conjugate(const MetaTensor& self) {
+  return isComplex(self.dtype()) ? withFlag(self, &TensorMeta::isConj, !self.isConj()) : self;
+}
+
+void registerReinterpretRules(RuleTable& rules) {
+  ViewRule(rules, "aten.alias.default", "", aliasRule).copying();
+  ViewRule(rules, "aten.detach.default", "", detach).inPlace().copying();
+  ViewRule(rules, "aten.lift_fresh.default", "", identity).copying();
+  rules.add("aten.lift.default", "(Tensor self) -> Tensor", [](OpCall& op) { op.returns(op.tensor(0)); });
+
+  ViewRule(rules, "aten.conj.default", "", conj);
+  ViewRule(rules, "aten._conj.default", "", toggleConj).copying();
+  ViewRule(rules, "aten._neg_view.default", "", toggleNeg).copying();
+  ViewRule(rules, "aten.resolve_conj.default", "", resolveConj);
+  ViewRule(rules, "aten.resolve_neg.default", "", resolveNeg);
+
+  ViewRule(rules, "aten.view.dtype", "ScalarType dtype", viewAsDType).copying("dtype_out");
+  ViewRule(rules, "aten.view_as_real.default", "", viewAsReal).copying();
+  ViewRule(rules, "aten.view_as_complex.default", "", viewAsComplex).copying();
+  ViewRule(rules, "aten.real.default", "", real);
+  ViewRule(rules, "aten.imag.default", "", imag);
+}
+
+}  // namespace metatrace::aten
