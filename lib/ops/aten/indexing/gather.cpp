@@ -1,0 +1,138 @@
+// Reading and writing single elements, through an index tensor with one entry for each.
+
+#include "aten/indexing/indexing.h"
+#include "broadcast.h"
+
+#include <algorithm>
+
+namespace metatrace::aten {
+namespace {
+
+constexpr int64_t kNoDim = -1;
+
+/// Requires that the index is nowhere larger than `tensor`, but along `freeDim`. An empty index always fits.
+void requireIndexFits(OpCall& op, const MetaTensor& index, const MetaTensor& tensor, int64_t freeDim) {
+  const int64_t rank = std::max<int64_t>(index.rank(), 1);
+  SymBool fits = rank == std::max<int64_t>(tensor.rank(), 1);
+  for (int64_t dim = 0; dim < rank && !fits.isFalse(); ++dim)
+    if (dim != freeDim) fits &= sizeOrOne(index, dim) <= sizeOrOne(tensor, dim);
+  if (fits.isTrue()) return;
+  op.require((index.numel() == 0) | fits, "an index of sizes {} does not fit in the sizes {}", index.sizes(),
+             tensor.sizes());
+}
+
+void requireIndexAlong(OpCall& op, const MetaTensor& self, int64_t dim, const MetaTensor& index) {
+  if (!isIndexType(index.dtype()))
+    op.require(index.numel() == 0, "indices must be int64 or int32, not {}", index.dtype());
+  requireIndexFits(op, index, self, op.wrapDim(dim, self.rank()));
+}
+
+void gather(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const MetaTensor& index = op.tensor(2);
+  requireIndexAlong(op, self, op.integer(1), index);
+  op.returns(op.newContiguous(index.sizes(), self.dtype()));
+}
+
+void gatherBackward(OpCall& op) {
+  if (op.flag("sparse_grad")) op.unsupported("its result is sparse");
+  const MetaTensor& self = op.tensor(1);
+  requireIndexAlong(op, self, op.integer(2), op.tensor(3));
+  requireIndexFits(op, op.tensor(3), op.tensor(0), kNoDim);
+  op.returns(op.newContiguous(self.sizes(), op.tensor(0).dtype()));
+}
+
+void scatter(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const MetaTensor& index = op.tensor(2);
+  requireIndexAlong(op, self, op.integer(1), index);
+  if (const MetaTensor* source = op.optionalTensor("src")) {
+    requireSameDType(op, self, *source);
+    requireIndexFits(op, index, *source, kNoDim);
+  }
+  op.returns(op.newContiguous(self.sizes(), self.dtype()));
+}
+
+void scatterCombining(OpCall& op) {
+  const std::string_view reduce = op.string("reduce");
+  op.require(reduce == "add" || reduce == "multiply", "reduce must be 'add' or 'multiply', not '{}'", reduce);
+  scatter(op);
+}
+
+void scatterReduce(OpCall& op) {
+  constexpr std::string_view kReductions[] = {"sum", "prod", "mean", "amax", "amin", "max", "min"};
+  const std::string_view reduce = op.string("reduce");
+  op.require(std::count(std::begin(kReductions), std::end(kReductions), reduce) != 0,
+             "reduce must be 'sum', 'prod', 'mean', 'amax' or 'amin', not '{}'", reduce);
+  scatter(op);
+}
+
+void takeAlongDim(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const MetaTensor& index = op.tensor(1);
+  if (op.isNone(2)) {
+    const MetaTensor flat = view(op, index, {index.numel()});
+    requireIndexAlong(op, view(op, self, {self.numel()}), 0, flat);
+    return op.returns(op.newContiguous(flat.sizes(), self.dtype()));
+  }
+  op.require(self.rank() == index.rank(), "the tensor has {} dimensions and the indices {}", self.rank(), index.rank());
+  requireInt64(op, index);
+  const int64_t dim = op.wrapDim(op.integer(2), self.rank());
+  Dims sizes = self.sizes();
+  if (self.rank() > 0) sizes[dim] = index.size(dim);
+  op.returns(op.newContiguous(broadcastSizes(op, sizes, index.sizes()), self.dtype()));
+}
+
+void requireFlatIndex(OpCall& op, const MetaTensor& self, const MetaTensor& index) {
+  requireInt64(op, index);
+  op.require((self.numel() != 0) | (index.numel() == 0), "an empty tensor cannot be indexed");
+}
+
+void take(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const MetaTensor& index = op.tensor(1);
+  requireFlatIndex(op, self, index);
+  if (!op.destination()) return op.returns(op.newContiguous(index.sizes(), self.dtype()));
+  const MetaTensor* const operands[] = {&index};
+  op.returns(op.newDense(index.sizes(), elementwiseStrides(op.env(), index.sizes(), operands), self.dtype()));
+}
+
+void put(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  requireFlatIndex(op, self, op.tensor(1));
+  requireSameDType(op, self, op.tensor(2));
+  op.requireEqual(op.tensor(1).numel(), op.tensor(2).numel(), "the numbers of indices and of values");
+  op.returns(newUpdated(op, self));
+}
+
+}  // namespace
+
+void registerGatherRules(RuleTable& rules) {
+  rules.add("aten.gather.default", "(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor", gather)
+      .out();
+  rules.add("aten.gather_backward.default",
+            "(Tensor grad, Tensor self, int dim, Tensor index, bool sparse_grad) -> Tensor", gatherBackward);
+  rules.add("aten.take_along_dim.default", "(Tensor self, Tensor indices, int? dim=None) -> Tensor", takeAlongDim)
+      .out();
+  rules.add("aten.take.default", "(Tensor self, Tensor index) -> Tensor", take).out();
+  rules.add("aten.put.default", "(Tensor self, Tensor index, Tensor source, bool accumulate=False) -> Tensor", put)
+      .inPlace();
+
+  const struct {
+    std::string_view name, outOverload, parameters;
+    void (*function)(OpCall&);
+  } scatters[] = {
+      {"aten.scatter.src", "src_out", "Tensor src", scatter},
+      {"aten.scatter.value", "value_out", "Scalar value", scatter},
+      {"aten.scatter.reduce", "reduce_out", "Tensor src, *, str reduce", scatterCombining},
+      {"aten.scatter.value_reduce", "value_reduce_out", "Scalar value, *, str reduce", scatterCombining},
+      {"aten.scatter_add.default", "out", "Tensor src", scatter},
+      {"aten.scatter_reduce.two", "two_out", "Tensor src, str reduce, *, bool include_self=True", scatterReduce},
+  };
+  for (const auto& [name, outOverload, parameters, function] : scatters)
+    rules.add(name, fmt::format("(Tensor self, int dim, Tensor index, {}) -> Tensor", parameters), function)
+        .inPlace()
+        .out(outOverload);
+}
+
+}  // namespace metatrace::aten

@@ -1,0 +1,203 @@
+// Joining tensors into one.
+
+#include "aten/elementwise.h"
+#include "aten/indexing/indexing.h"
+#include "aten/view/view.h"
+#include "metatrace/tensor/contents.h"
+
+#include <algorithm>
+
+namespace metatrace::aten {
+namespace {
+
+void requireSome(OpCall& op, const TensorList& tensors) {
+  op.require(!tensors.empty(), "there must be at least one tensor");
+}
+
+/// The format that every operand suggests, or the contiguous one.
+MemoryFormat commonFormat(OpCall& op, const TensorList& tensors) {
+  const int64_t rank = tensors[0]->rank();
+  auto isPlain = [&](const MetaTensor* tensor) { return tensor->hasCanonicalStrides() || tensor->rank() != rank; };
+  if (std::any_of(tensors.begin(), tensors.end(), isPlain)) return MemoryFormat::Contiguous;
+  MemoryFormat format = MemoryFormat::Contiguous;
+  for (const MetaTensor* tensor : tensors) {
+    format = suggestMemoryFormat(op.env(), *tensor);
+    if (format == MemoryFormat::Contiguous) break;
+  }
+  return format;
+}
+
+/// A vector of size 0 may be joined to anything, along any dimension, and is skipped.
+Dims joinedSizes(OpCall& op, const TensorList& tensors, int64_t dim) {
+  const MetaTensor* model = tensors[0];
+  for (const MetaTensor* tensor : tensors) {
+    op.require(tensor->rank() > 0, "a tensor with no dimensions cannot be concatenated");
+    if (model->rank() == 1) model = tensor;
+  }
+  const int64_t rank = model->rank();
+  if (rank == 1 && dim != 0 && dim != -1) {
+    for (const MetaTensor* tensor : tensors)
+      op.require(tensor->size(0) == 0, "dimension {} is out of range [-1, 0]", dim);
+    return {0};
+  }
+
+  dim = op.wrapDim(dim, rank);
+  Dims sizes = model->sizes();
+  Dims lengths;
+  for (const MetaTensor* tensor : tensors) {
+    if (tensor->rank() != rank) {
+      op.require((tensor->rank() == 1) & (tensor->size(0) == 0), "the numbers of dimensions differ: {} and {}", rank,
+                 tensor->rank());
+      continue;
+    }
+    for (int64_t other = 0; other < rank; ++other)
+      if (other != dim) sizes[other] = op.requireEqual(sizes[other], tensor->size(other), "the sizes not joined along");
+    lengths.push_back(tensor->size(dim));
+  }
+  sizes[dim] = sum(lengths);
+  return sizes;
+}
+
+void joinElements(const MetaTensor& result, const TensorList& tensors, int64_t dim) {
+  if (!canHoldElements(result) || result.numel().isSameAs(0)) return;
+  std::vector<std::vector<SymScalar>> parts;
+  for (const MetaTensor* tensor : tensors) {
+    if (tensor->numel().isSameAs(0)) continue;
+    auto elements = elementsOf(*tensor);
+    if (!elements) return;
+    parts.push_back(std::move(*elements));
+  }
+  const std::span<const SymInt> sizes = result.sizes();
+  const int64_t rows = product(sizes.first(dim < 0 ? dim + result.rank() : dim)).inlineValue();
+  std::vector<SymScalar> joined;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (const std::vector<SymScalar>& part : parts) {
+      const int64_t length = std::ssize(part) / rows;
+      joined.insert(joined.end(), part.begin() + row * length, part.begin() + (row + 1) * length);
+    }
+  }
+  setElements(result, joined);
+}
+
+template <class Transform>
+TensorList transformed(OpCall& op, TensorList tensors, const Transform& transform) {
+  for (const MetaTensor*& tensor : tensors) tensor = &op.keep(transform(*tensor));
+  return tensors;
+}
+
+void catRule(OpCall& op) { op.returns(cat(op, op.tensors(0), op.integer(1))); }
+
+void stack(OpCall& op) {
+  const TensorList tensors = op.tensors(0);
+  requireSome(op, tensors);
+  const int64_t rank = tensors[0]->rank();
+  const int64_t dim = op.wrapDim(op.integer(1), rank + 1);
+  Dims sizes = tensors[0]->sizes();
+  for (const MetaTensor* tensor : tensors) op.requireEqual(sizes, tensor->sizes(), "the sizes of the stacked tensors");
+  if (dim == rank) {
+    auto column = [&](const MetaTensor& tensor) { return unsqueeze(op, tensor, dim); };
+    return op.returns(cat(op, transformed(op, tensors, column), dim));
+  }
+  // Eager joins along the dimension that is there, and so keeps a channels-last order, then splits that dimension.
+  sizes.insertAt(dim, tensors.size());
+  if (op.destination()) return op.returns(op.newContiguous(sizes, resultType(tensors)));
+  op.returns(withoutBase(view(op, cat(op, tensors, dim), sizes)));
+}
+
+TensorList withAtLeastRank(OpCall& op, int64_t rank) {
+  return transformed(op, op.tensors(0), [&](const MetaTensor& tensor) { return atLeastRank(op, tensor, rank); });
+}
+
+void hstack(OpCall& op) {
+  const TensorList tensors = withAtLeastRank(op, 1);
+  requireSome(op, tensors);
+  op.returns(cat(op, tensors, tensors[0]->rank() == 1 ? 0 : 1));
+}
+
+void vstack(OpCall& op) { op.returns(cat(op, withAtLeastRank(op, 2), 0)); }
+void dstack(OpCall& op) { op.returns(cat(op, withAtLeastRank(op, 3), 2)); }
+
+void columnStack(OpCall& op) {
+  auto column = [&](const MetaTensor& tensor) {
+    return tensor.rank() > 1 ? tensor : reshape(op, tensor, {tensor.numel(), 1});
+  };
+  op.returns(cat(op, transformed(op, op.tensors(0), column), 1));
+}
+
+/// Pads each tensor to whole chunks along `dim`, flattens each chunk, and joins the chunks of the same number.
+void chunkCat(OpCall& op) {
+  const TensorList tensors = op.tensors(0);
+  const SymInt chunks = op.symInt(2);
+  requireSome(op, tensors);
+  op.require(chunks >= 1, "the number of chunks must be positive, not {}", chunks);
+  const int64_t given = op.integer(1);
+  const int64_t dim = op.wrapDim(given, tensors[0]->rank());
+  Dims sizes(std::span<const SymInt>(tensors[0]->sizes()).first(dim));
+  Dims lengths;
+  for (const MetaTensor* tensor : tensors) {
+    const std::span<const SymInt> own = tensor->sizes();
+    op.require(dim < tensor->rank() && (given >= 0 || tensor->rank() == tensors[0]->rank()),
+               "dimension {} does not suit every tensor", given);
+    op.require(tensor->numel() > 0, "an empty tensor cannot be chunked");
+    requireSameDType(op, *tensors[0], *tensor);
+    op.requireEqual(sizes, own.first(dim), "the leading sizes");
+    lengths.push_back(ceilDiv(own[dim], chunks) * product(own.subspan(dim + 1)));
+  }
+  sizes.append(Dims{chunks, sum(lengths)});
+  op.returns(op.newContiguous(sizes, tensors[0]->dtype()));
+}
+
+void blockDiag(OpCall& op) {
+  const TensorList blocks = withAtLeastRank(op, 2);
+  if (blocks.empty()) return op.returns(op.newContiguous({1, 0}, kDefaultFloat));
+  Dims rows;
+  Dims columns;
+  for (const MetaTensor* block : blocks) {
+    op.require(block->rank() == 2, "a block must have at most 2 dimensions, not {}", block->rank());
+    rows.push_back(block->size(0));
+    columns.push_back(block->size(1));
+  }
+  op.returns(op.newContiguous({sum(rows), sum(columns)}, resultType(op.tensors(0))));
+}
+
+void cartesianProd(OpCall& op) {
+  const TensorList tensors = op.tensors(0);
+  requireSome(op, tensors);
+  SymInt count = 1;
+  for (const MetaTensor* tensor : tensors) {
+    op.require(tensor->rank() == 1, "each tensor must have one dimension, not {}", tensor->rank());
+    requireSameDType(op, *tensors[0], *tensor);
+    count *= tensor->size(0);
+  }
+  op.returns(tensors.size() == 1 ? *tensors[0] : op.newContiguous({count, tensors.size()}, tensors[0]->dtype()));
+}
+
+}  // namespace
+
+MetaTensor cat(OpCall& op, const TensorList& tensors, int64_t dim) {
+  requireSome(op, tensors);
+  const Dims sizes = joinedSizes(op, tensors, dim);
+  MetaTensor result = op.newDense(sizes, commonFormat(op, tensors), resultType(tensors));
+  joinElements(result, tensors, dim);
+  return result;
+}
+
+void registerJoinRules(RuleTable& rules) {
+  constexpr std::string_view kAlongDim = "(Tensor[] tensors, int dim=0) -> Tensor";
+  constexpr std::string_view kList = "(Tensor[] tensors) -> Tensor";
+  constexpr Writing kCasting{.casts = true};
+  for (const char* name : {"aten.cat.default", "aten.concat.default", "aten.concatenate.default"})
+    rules.add(name, kAlongDim, catRule).out("out", kCasting);
+  rules.add("aten.stack.default", kAlongDim, stack).out("out", kCasting);
+  rules.add("aten.hstack.default", kList, hstack).out("out", kCasting);
+  rules.add("aten.vstack.default", kList, vstack).out("out", kCasting);
+  rules.add("aten.row_stack.default", kList, vstack).out("out", kCasting);
+  rules.add("aten.dstack.default", kList, dstack).out("out", kCasting);
+  rules.add("aten.column_stack.default", kList, columnStack).out("out", kCasting);
+  rules.add("aten._chunk_cat.default", "(Tensor[] tensors, int dim, int num_chunks) -> Tensor", chunkCat)
+      .out("out", kCasting);
+  rules.add("aten.block_diag.default", kList, blockDiag);
+  rules.add("aten.cartesian_prod.default", kList, cartesianProd);
+}
+
+}  // namespace metatrace::aten
