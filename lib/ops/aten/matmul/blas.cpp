@@ -47,12 +47,25 @@ Dims summedOverBatch(OpCall& op, const MetaTensor& a, const MetaTensor& b) {
 }
 
 template <Product sizesOf>
-void multiply(OpCall& op) {
+MetaTensor productOf(OpCall& op) {
   const MetaTensor& a = op.tensor(0);
   const MetaTensor& b = op.tensor(1);
   const Dims sizes = sizesOf(op, a, b);
   requireSameDType(op, a, b);
-  op.returns(op.newContiguous(sizes, a.dtype()));
+  return op.newContiguous(sizes, a.dtype());
+}
+
+template <Product sizesOf>
+void multiply(OpCall& op) {
+  op.returns(productOf<sizesOf>(op));
+}
+
+void dot(OpCall& op) {
+  op.returns(conjugatedIf(op.tensor(0).isConj() && op.tensor(1).isConj(), productOf<vectorByVector>(op)));
+}
+
+void vdot(OpCall& op) {
+  op.returns(conjugatedIf(!op.tensor(0).isConj() && op.tensor(1).isConj(), productOf<vectorByVector>(op)));
 }
 
 template <Product sizesOf>
@@ -65,10 +78,36 @@ Dims sizesOfSum(OpCall& op) {
 }
 
 template <Product sizesOf>
-void addProduct(OpCall& op) {
+MetaTensor sumOf(OpCall& op) {
   const Dims sizes = sizesOfSum<sizesOf>(op);
   requireSameDType(op, op.tensor(0), op.tensor(1));
-  op.returns(op.newContiguous(sizes, op.tensor(0).dtype()));
+  return op.newContiguous(sizes, op.tensor(0).dtype());
+}
+
+template <Product sizesOf>
+void addProduct(OpCall& op) {
+  op.returns(sumOf<sizesOf>(op));
+}
+
+/// With an empty matrix, eager returns `beta * self` without broadcasting it.
+void addmv(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const MetaTensor result = sumOf<matrixByVector>(op);
+  const Arg& beta = op.arg("beta");
+  const SymBool isScaled =
+      beta.kind() == Arg::Kind::Complex ? beta.complex().real != 0 || beta.complex().imag != 0 : asBool(beta.scalar());
+  const SymBool keepsSizes = (op.tensor(1).numel() == 0) & isScaled & !areEqual(self.sizes(), result.sizes());
+  const bool isShortcut = op.rule().form != Rule::Form::InPlace && !op.device().isMeta() &&
+                          op.decide(keepsSizes, "whether the matrix is empty");
+  op.returns(isShortcut ? op.newContiguous(self.sizes(), self.dtype()) : result);
+}
+
+/// Unlike other in-place forms, it resizes `self` to fit.
+void addbmmInPlace(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const MetaTensor result = sumOf<summedOverBatch>(op);
+  const bool fits = op.decide(areEqual(self.sizes(), result.sizes()), "whether self is resized");
+  op.returns(fits ? op.writeInPlace(self, result) : op.writeOut(self, result));
 }
 
 /// The parameter `out_dtype`, by which a 16-bit product may come out in float32.
@@ -116,18 +155,24 @@ std::string scaled(std::string_view parameters) {
 }  // namespace
 
 void registerBlasRules(RuleTable& rules) {
+  constexpr Writing kUnchecked = {.allowsExpanded = true};
   constexpr std::string_view kMatrices = "(Tensor self, Tensor mat2) -> Tensor";
-  rules.add("aten.dot.default", "(Tensor self, Tensor tensor) -> Tensor", multiply<vectorByVector>).out();
-  rules.add("aten.vdot.default", "(Tensor self, Tensor other) -> Tensor", multiply<vectorByVector>).out();
-  rules.add("aten.mv.default", "(Tensor self, Tensor vec) -> Tensor", multiply<matrixByVector>).out();
+  rules.add("aten.dot.default", "(Tensor self, Tensor tensor) -> Tensor", dot).out();
+  rules.add("aten.vdot.default", "(Tensor self, Tensor other) -> Tensor", vdot).out();
+  rules.add("aten.mv.default", "(Tensor self, Tensor vec) -> Tensor", multiply<matrixByVector>).out("out", kUnchecked);
   rules.add("aten.mm.default", kMatrices, multiply<matrixByMatrix>).out();
-  rules.add("aten.bmm.default", kMatrices, multiply<batchByBatch>).out();
+  rules.add("aten.bmm.default", kMatrices, multiply<batchByBatch>).out("out", kUnchecked);
   rules.add("aten._int_mm.default", kMatrices, intMm).out();
 
-  rules.add("aten.addmv.default", scaled("Tensor mat, Tensor vec"), addProduct<matrixByVector>).inPlace().out();
+  rules.add("aten.addmv.default", scaled("Tensor mat, Tensor vec"), addmv).inPlace(kUnchecked).out();
   rules.add("aten.addmm.default", scaled("Tensor mat1, Tensor mat2"), addProduct<matrixByMatrix>).inPlace().out();
-  rules.add("aten.baddbmm.default", scaled("Tensor batch1, Tensor batch2"), addProduct<batchByBatch>).inPlace().out();
-  rules.add("aten.addbmm.default", scaled("Tensor batch1, Tensor batch2"), addProduct<summedOverBatch>).inPlace().out();
+  rules.add("aten.baddbmm.default", scaled("Tensor batch1, Tensor batch2"), addProduct<batchByBatch>)
+      .inPlace(kUnchecked)
+      .out();
+  rules.add("aten.addbmm.default", scaled("Tensor batch1, Tensor batch2"), addProduct<summedOverBatch>).out();
+  rules.add("aten.addbmm_.default",
+            "(Tensor(a!) self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor(a!)",
+            addbmmInPlace);
   rules
       .add("aten._addmm_activation.default",
            "(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1, bool use_gelu=False) -> Tensor",

@@ -11,6 +11,10 @@ Dims batchSizes(const MetaTensor& tensor) {
   return std::span<const SymInt>(tensor.sizes()).first(std::max<int64_t>(tensor.rank() - 2, 0));
 }
 
+MetaTensor newProduct(OpCall& op, const MetaTensor& a, const MetaTensor& b, const Dims& sizes) {
+  return conjugatedIf(sizes.empty() && a.isConj() && b.isConj(), op.newContiguous(sizes, a.dtype()));
+}
+
 void matmul(OpCall& op) {
   const MetaTensor& a = op.tensor(0);
   const MetaTensor& b = op.tensor(1);
@@ -20,14 +24,28 @@ void matmul(OpCall& op) {
   Dims sizes = broadcastSizes(op, batchSizes(a), batchSizes(b));
   if (a.rank() > 1) sizes.push_back(a.size(-2));
   if (b.rank() > 1) sizes.push_back(b.size(-1));
-  op.returns(op.newContiguous(sizes, a.dtype()));
+  op.returns(newProduct(op, a, b, sizes));
 }
 
-/// Where eager hands the bias to `addmm`, which is stricter than the `add_` that it uses elsewhere.
+/// Where eager flattens the input and hands the bias to `addmm`. Elsewhere it adds the bias in place.
 SymBool fusesBias(OpCall& op, const MetaTensor& input, const MetaTensor& bias) {
-  if (input.rank() == 2) return true;
-  if (op.destination() || bias.rank() != 1) return false;
-  return isContiguous(input) & isContiguous(bias);
+  if (input.rank() == 2 || op.destination()) return input.rank() == 2;
+  SymInt longDims = 0;
+  for (const SymInt size : bias.sizes()) longDims += asInt(size != 1);
+  return ((bias.rank() == 1) | (longDims == 1)) & isContiguous(bias) & isContiguous(input);
+}
+
+SymBool acceptsBias(OpCall& op, const MetaTensor& input, const MetaTensor& bias, const Dims& sizes) {
+  const bool isSameType = bias.dtype() == input.dtype();
+  const bool hasMatrix = std::ssize(sizes) == input.rank();
+  const SymBool adds = broadcastsTo(bias.sizes(), sizes);
+  if (isSameType && hasMatrix && bias.rank() <= 1) return adds;
+
+  const SymBool isFused = fusesBias(op, input, bias);
+  const SymBool fitsUnfused = canCast(bias.dtype(), input.dtype()) & adds;
+  if (!isSameType || !hasMatrix) return fitsUnfused & !isFused;
+  const SymInt rows = product(std::span<const SymInt>(sizes).first(sizes.size() - 1));
+  return (isFused & broadcastsTo(bias.sizes(), {rows, sizes.back()})) | (fitsUnfused & !isFused);
 }
 
 void linear(OpCall& op) {
@@ -41,14 +59,10 @@ void linear(OpCall& op) {
   sizes.pop_back();
   if (weight.rank() == 2) sizes.push_back(weight.size(0));
 
-  if (const MetaTensor* bias = op.optionalTensor(2)) {
-    if (weight.rank() == 1) op.require(!fusesBias(op, input, *bias), "with this bias the weight must be a matrix");
-    if (bias->dtype() != input.dtype())
-      op.require(canCast(bias->dtype(), input.dtype()) & !fusesBias(op, input, *bias), "dtypes differ: {} and {}",
-                 input.dtype(), bias->dtype());
-    op.require(broadcastsTo(bias->sizes(), sizes), "the bias's sizes {} do not broadcast to {}", bias->sizes(), sizes);
-  }
-  op.returns(op.newContiguous(sizes, input.dtype()));
+  if (const MetaTensor* bias = op.optionalTensor(2))
+    op.require(acceptsBias(op, input, *bias, sizes), "the bias {} cannot be added to {}{}", *bias, input.dtype(),
+               sizes);
+  op.returns(newProduct(op, input, weight, sizes));
 }
 
 }  // namespace

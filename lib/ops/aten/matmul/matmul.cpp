@@ -1,12 +1,28 @@
 #include "aten/matmul/matmul.h"
 
+#include "aten/elementwise.h"
 #include "aten/families.h"
 
 namespace metatrace::aten {
 
+MetaTensor conjugatedIf(bool isConj, MetaTensor tensor) {
+  if (!isConj) return tensor;
+  TensorMeta meta = tensor.meta();
+  meta.isConj = true;
+  return tensor.view(std::move(meta));
+}
+
+MetaTensor multiplyElements(OpCall& op, const MetaTensor& a, const MetaTensor& b) {
+  const DType dtype = resultType({&a, &b});
+  return elementwise(op, {&a, &b}, dtype, dtype);
+}
+
 void registerMatmulRules(RuleTable& rules) {
   registerBlasRules(rules);
+  registerContractionRules(rules);
+  registerEinsumRules(rules);
   registerLinearRules(rules);
+  registerOuterRules(rules);
 }
 
 }  // namespace metatrace::aten

@@ -13,7 +13,17 @@ inline void requireRank(OpCall& op, const MetaTensor& tensor, int64_t rank) {
   op.require(tensor.rank() == rank, "{} must have rank {}", tensor, rank);
 }
 
+/// A new tensor, marked as conjugated if `isConj`. Eager computes the dot product of two lazily conjugated vectors as
+/// the lazy conjugate of the plain one.
+MetaTensor conjugatedIf(bool isConj, MetaTensor tensor);
+
+/// `a * b`.
+MetaTensor multiplyElements(OpCall& op, const MetaTensor& a, const MetaTensor& b);
+
 void registerBlasRules(RuleTable& rules);
+void registerContractionRules(RuleTable& rules);
+void registerEinsumRules(RuleTable& rules);
 void registerLinearRules(RuleTable& rules);
+void registerOuterRules(RuleTable& rules);
 
 }  // namespace metatrace::aten

@@ -22,6 +22,7 @@ void nansum(OpCall& op) {
 
 void mean(OpCall& op) {
   requireInexact(op, op.optionalDType("dtype").value_or(op.tensor(0).dtype()));
+  requireInexact(op, accumulatedType(op, op.tensor(0)));
   sum(op);
 }
 
@@ -87,9 +88,10 @@ void registerMoments(RuleTable& rules, const std::string& name) {
   const std::string whole = "(Tensor self, bool unbiased=True) -> ";
   const std::string along = "(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False) -> ";
   const std::string corrected = "(Tensor self, int[1]? dim=None, *, Scalar? correction=None, bool keepdim=False) -> ";
+  const Writing writing = {.casts = true, .allowsExpanded = true};
   rules.add(name + ".default", whole + "Tensor", variance);
-  rules.add(name + ".dim", along + "Tensor", variance).out("out", {.casts = true});
-  rules.add(name + ".correction", corrected + "Tensor", variance).out("correction_out", {.casts = true});
+  rules.add(name + ".dim", along + "Tensor", variance).out("out", writing);
+  rules.add(name + ".correction", corrected + "Tensor", variance).out("correction_out", writing);
   rules.add(name + "_mean.default", whole + "(Tensor, Tensor)", varianceAndMean);
   rules.add(name + "_mean.dim", along + "(Tensor, Tensor)", varianceAndMean);
   rules.add(name + "_mean.correction", corrected + "(Tensor, Tensor)", varianceAndMean);
@@ -97,8 +99,9 @@ void registerMoments(RuleTable& rules, const std::string& name) {
 
 void registerTruth(RuleTable& rules, const std::string& name) {
   rules.add(name + ".default", "(Tensor self) -> Tensor", truth).out("all_out");
-  rules.add(name + ".dim", "(Tensor self, int dim, bool keepdim=False) -> Tensor", truth).out();
-  rules.add(name + ".dims", "(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor", truth).out("dims_out");
+  rules.add(name + ".dim", "(Tensor self, int dim, bool keepdim=False) -> Tensor", truth).out("out", kUnchecked);
+  rules.add(name + ".dims", "(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor", truth)
+      .out("dims_out", kUnchecked);
 }
 
 }  // namespace
@@ -110,14 +113,14 @@ void registerAccumulationRules(RuleTable& rules) {
   constexpr std::string_view kEither =
       "(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor";
   rules.add("aten.sum.default", kWhole, sum);
-  rules.add("aten.sum.dim_IntList", kAlong, sum).out("IntList_out");
-  rules.add("aten.nansum.default", kEither, nansum).out();
+  rules.add("aten.sum.dim_IntList", kAlong, sum).out("IntList_out", kUnchecked);
+  rules.add("aten.nansum.default", kEither, nansum).out("out", kUnchecked);
   rules.add("aten.mean.default", kWhole, mean).out("dtype_out");
   rules.add("aten.mean.dim", kAlong, mean).out();
   rules.add("aten.nanmean.default", kEither, nanmean).out();
   rules.add("aten.prod.default", kWhole, sum);
   rules.add("aten.prod.dim_int", "(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor", sum)
-      .out("int_out");
+      .out("int_out", kUnchecked);
   rules.add("aten.sum_to_size.default", "(Tensor self, SymInt[] size) -> Tensor", sumToSize);
   rules.add("aten.trace.default", "(Tensor self) -> Tensor", trace);
 

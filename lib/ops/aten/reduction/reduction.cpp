@@ -51,6 +51,9 @@ DType accumulatedType(OpCall& op, const MetaTensor& self) {
 
 void registerReductionRules(RuleTable& rules) {
   registerAccumulationRules(rules);
+  registerClassLossRules(rules);
+  registerPointwiseLossRules(rules);
+  registerNormRules(rules);
   registerSelectionRules(rules);
   registerScanRules(rules);
   registerSoftmaxRules(rules);

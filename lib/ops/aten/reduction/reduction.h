@@ -21,6 +21,9 @@ private:
   uint64_t bits_;
 };
 
+/// Kernels that reduce straight into their destination never check it for overlap.
+constexpr Writing kUnchecked = {.allowsExpanded = true};
+
 /// The dimensions that the parameter `dim` names, as an integer or a list. None and an empty list name them all.
 DimSet dimsToReduce(OpCall& op, const MetaTensor& self);
 
@@ -38,7 +41,13 @@ void requireOrdered(OpCall& op, const MetaTensor& self);
 /// The dtype of a sum or product: the parameter `dtype`, else the destination's, else int64 for integers.
 DType accumulatedType(OpCall& op, const MetaTensor& self);
 
+/// Whether a loss's parameter `reduction` asks for a mean or a sum, and so for a result without dimensions.
+inline bool reducesLoss(OpCall& op) { return op.integer("reduction") != 0; }
+
 void registerAccumulationRules(RuleTable& rules);
+void registerClassLossRules(RuleTable& rules);
+void registerPointwiseLossRules(RuleTable& rules);
+void registerNormRules(RuleTable& rules);
 void registerSelectionRules(RuleTable& rules);
 void registerScanRules(RuleTable& rules);
 void registerSoftmaxRules(RuleTable& rules);

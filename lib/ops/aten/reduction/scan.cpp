@@ -58,10 +58,12 @@ void diff(OpCall& op) {
     ends.push_back(end);
   }
   if (order == 0) return op.returns(op.destination() ? op.newContiguous(self.sizes(), self.dtype()) : clone(op, self));
+  const MetaTensor joined = ends.empty() ? self : withEnds(op, self, ends, dim);
+  if (op.destination()) op.require(joined.size(dim) != 0, "dimension {} has no elements", dim);
   if (ends.empty() && op.decideLayout(self.size(dim) == 0, "whether diff returns its input")) return op.returns(self);
 
   // The first difference is dense, so the later ones are laid out alike and one step stands for them all.
-  const MetaTensor first = difference(op, ends.empty() ? self : withEnds(op, self, ends, dim), dim, 1);
+  const MetaTensor first = difference(op, joined, dim, 1);
   op.returns(order == 1 ? first : difference(op, first, dim, order - 1));
 }
 
@@ -72,9 +74,9 @@ void registerScanRules(RuleTable& rules) {
     rules.add(name, "(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor", runningTotal).inPlace().out();
   for (const char* name : {"aten.cummax.default", "aten.cummin.default"})
     rules.add(name, "(Tensor self, int dim) -> (Tensor values, Tensor indices)", runningExtreme)
-        .out("out", {}, {"values", "indices"});
-  for (const char* name : {"aten.logcumsumexp.default", "aten._logcumsumexp.default"})
-    rules.add(name, "(Tensor self, int dim) -> Tensor", logcumsumexp).out();
+        .out("out", kUnchecked, {"values", "indices"});
+  rules.add("aten.logcumsumexp.default", "(Tensor self, int dim) -> Tensor", logcumsumexp).out();
+  rules.add("aten._logcumsumexp.default", "(Tensor self, int dim) -> Tensor", logcumsumexp);
   rules
       .add("aten.diff.default",
            "(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None) -> Tensor", diff)

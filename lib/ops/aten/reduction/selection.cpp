@@ -82,11 +82,11 @@ void registerSelectionRules(RuleTable& rules) {
   constexpr std::string_view kWhole = "(Tensor self) -> Tensor";
   constexpr std::string_view kAlong = "(Tensor self, int dim, bool keepdim=False)";
   for (const char* name : {"aten.max.default", "aten.min.default"})
-    rules.add(name, kWhole, pickValues).out("unary_out");
+    rules.add(name, kWhole, pickValues).out("unary_out", {.casts = true});
   for (const char* name : {"aten.amax.default", "aten.amin.default"})
-    rules.add(name, "(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor", pickValues).out();
+    rules.add(name, "(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor", pickValues).out("out", kUnchecked);
   for (const char* name : {"aten.argmax.default", "aten.argmin.default"})
-    rules.add(name, "(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", pickIndices).out();
+    rules.add(name, "(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", pickIndices).out("out", kUnchecked);
   addPair(rules, "aten.max.dim", kAlong, pickValuesAndIndices, "dim_max", "max", "max_values");
   addPair(rules, "aten.min.dim", kAlong, pickValuesAndIndices, "dim_min", "min", "min_indices");
   rules

@@ -1,0 +1,125 @@
+// Losses over scores for classes: negative log likelihood and cross entropy.
+
+#include "aten/reduction/reduction.h"
+
+namespace metatrace::aten {
+namespace {
+
+int64_t classDim(OpCall& op, const MetaTensor& scores) {
+  op.require(scores.rank() > 0, "the input must have at least 1 dimension");
+  return scores.rank() == 1 ? 0 : 1;
+}
+
+/// One loss for each position, or one in all.
+MetaTensor newLoss(OpCall& op, Dims positions, DType dtype) {
+  if (reducesLoss(op)) positions.clear();
+  return op.newContiguous(positions, dtype);
+}
+
+Dims positionsOf(OpCall& op, const MetaTensor& scores) {
+  Dims sizes = scores.sizes();
+  sizes.eraseAt(classDim(op, scores));
+  return sizes;
+}
+
+/// The loss for a target that holds the number of a class at each position.
+MetaTensor indexedLoss(OpCall& op) {
+  const MetaTensor& self = op.tensor("self");
+  const MetaTensor& target = op.tensor("target");
+  const Dims positions = positionsOf(op, self);
+  op.require(isFloating(self.dtype()), "the input must be floating, not {}", self.dtype());
+  op.require(target.dtype() == DType::Int64 || target.dtype() == DType::UInt8,
+             "the target must be int64 or uint8, not {}", target.dtype());
+  const bool isLoneSample = self.rank() == 1 && target.rank() == 1;
+  op.requireEqual(isLoneSample ? Dims{1} : positions, target.sizes(), "the input's positions and the target's sizes");
+  if (const MetaTensor* weight = op.optionalTensor("weight")) {
+    const SymInt classes = self.size(classDim(op, self));
+    op.require((self.rank() > 2 || weight->rank() <= 1) & (weight->numel() == classes),
+               "{} is not one weight for each of {} classes", *weight, classes);
+    op.require(weight->dtype() == self.dtype(), "dtypes differ: {} and {}", self.dtype(), weight->dtype());
+  }
+  return newLoss(op, positions, self.dtype());
+}
+
+void nllLossAnyRank(OpCall& op) { op.returns(indexedLoss(op)); }
+
+template <bool isSpatial>
+MetaTensor fixedRankLoss(OpCall& op) {
+  const int64_t rank = op.tensor("self").rank();
+  op.require(isSpatial ? rank == 4 : rank <= 2, "the input cannot have {} dimensions", rank);
+  return indexedLoss(op);
+}
+
+template <bool isSpatial>
+void nllLoss(OpCall& op) {
+  op.returns(fixedRankLoss<isSpatial>(op));
+}
+
+template <bool isSpatial>
+void nllLossForward(OpCall& op) {
+  const MetaTensor loss = fixedRankLoss<isSpatial>(op);
+  // The total weight never requires grad.
+  op.returns(loss, MetaTensor::contiguous(op.env(), {}, loss.dtype(), op.device()));
+}
+
+template <bool isSpatial>
+void nllLossBackward(OpCall& op) {
+  const MetaTensor loss = fixedRankLoss<isSpatial>(op);
+  const MetaTensor& grad = op.tensor("grad_output");
+  op.require(op.tensor("total_weight").numel() == 1, "total_weight must have one element");
+  op.require(loss.rank() == 0 ? (grad.rank() <= 1) & (grad.numel() == 1) : areEqual(grad.sizes(), loss.sizes()),
+             "{} is no gradient for the loss {}", grad, loss);
+  const MetaTensor& self = op.tensor("self");
+  const MetaTensor result = isSpatial ? op.newLike(self) : op.newContiguous(self.sizes(), self.dtype());
+  if (reducesLoss(op) || op.device().isCuda()) op.require(isContiguous(result), "the input must be contiguous");
+  op.returns(result);
+}
+
+void crossEntropy(OpCall& op) {
+  const MetaTensor& self = op.tensor("self");
+  const MetaTensor& target = op.tensor("target");
+  op.require(op.real("label_smoothing") <= 1, "label_smoothing must be at most 1");
+  if (!isFloating(target.dtype())) {
+    op.require(!areEqual(self.sizes(), target.sizes()), "a target of probabilities must be floating");
+    return op.returns(indexedLoss(op));
+  }
+
+  op.requireEqual(self.sizes(), target.sizes(), "the sizes of the input and of the probabilities");
+  op.require(isFloating(self.dtype()), "the input must be floating, not {}", self.dtype());
+  op.require(op.symInt("ignore_index") < 0, "ignore_index cannot be used with probabilities");
+  DType dtype = promoteTypes(self.dtype(), target.dtype());
+  if (const MetaTensor* weight = op.optionalTensor("weight")) {
+    op.requireEqual(weight->sizes(), {self.size(classDim(op, self))}, "the weight's sizes and the number of classes");
+    dtype = promoteTypes(dtype, weight->dtype());
+  }
+  op.returns(newLoss(op, positionsOf(op, self), dtype));
+}
+
+}  // namespace
+
+void registerClassLossRules(RuleTable& rules) {
+  constexpr std::string_view kLoss =
+      "(Tensor self, Tensor target, Tensor? weight=None, int reduction=Mean, SymInt ignore_index=-100) -> Tensor";
+  rules.add("aten.nll_loss.default", kLoss, nllLoss<false>);
+  rules.add("aten.nll_loss2d.default", kLoss, nllLoss<true>);
+  rules.add("aten.nll_loss_nd.default", kLoss, nllLossAnyRank);
+
+  constexpr std::string_view kForward =
+      "(Tensor self, Tensor target, Tensor? weight, int reduction, SymInt ignore_index) "
+      "-> (Tensor output, Tensor total_weight)";
+  rules.add("aten.nll_loss_forward.default", kForward, nllLossForward<false>);
+  rules.add("aten.nll_loss2d_forward.default", kForward, nllLossForward<true>);
+
+  constexpr std::string_view kBackward =
+      "(Tensor grad_output, Tensor self, Tensor target, Tensor? weight, int reduction, "
+      "SymInt ignore_index, Tensor total_weight) -> Tensor";
+  rules.add("aten.nll_loss_backward.default", kBackward, nllLossBackward<false>);
+  rules.add("aten.nll_loss2d_backward.default", kBackward, nllLossBackward<true>);
+
+  rules.add("aten.cross_entropy_loss.default",
+            "(Tensor self, Tensor target, Tensor? weight=None, int reduction=Mean, SymInt ignore_index=-100, "
+            "float label_smoothing=0.0) -> Tensor",
+            crossEntropy);
+}
+
+}  // namespace metatrace::aten

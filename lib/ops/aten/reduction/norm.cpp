@@ -1,0 +1,136 @@
+// Norms of vectors and matrices, and the distances built on them.
+
+#include "aten/elementwise.h"
+#include "aten/reduction/reduction.h"
+#include "broadcast.h"
+
+#include <cmath>
+#include <limits>
+
+namespace metatrace::aten {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+/// The real type of the parameter `dtype`, which may only widen the input's, or of the input.
+DType normType(OpCall& op, DType input) {
+  requireInexact(op, input);
+  const DType dtype = op.optionalDType("dtype").value_or(input);
+  op.require(isComplex(dtype) == isComplex(input) && promoteTypes(input, dtype) == dtype, "{} does not widen to {}",
+             input, dtype);
+  return toReal(dtype);
+}
+
+double orderOf(OpCall& op, ArgKey key) {
+  if (op.isNone(key)) return 2;
+  op.require(op.arg(key).kind() != Arg::Kind::Complex, "the order must be real");
+  return op.real(key);
+}
+
+MetaTensor vectorNorm(OpCall& op, const MetaTensor& self, double order) {
+  const DType dtype = normType(op, self.dtype());
+  if (order < 0 || order == kInfinity) requireElementsAlong(op, self, dimsToReduce(op, self));
+  return reduce(op, self, dtype);
+}
+
+void vectorNormRule(OpCall& op) { op.returns(vectorNorm(op, op.tensor(0), orderOf(op, 1))); }
+
+void frobeniusNorm(OpCall& op) {
+  op.require(op.symInts("dim").size() <= 2, "at most 2 dimensions may be named");
+  op.returns(vectorNorm(op, op.tensor(0), 2));
+}
+
+/// The parameter `dim`, or both dimensions of a matrix.
+Ints matrixDims(OpCall& op, const MetaTensor& self) {
+  Ints dims = op.isNone("dim") ? Ints{0, 1} : op.integers("dim");
+  op.require(self.rank() >= 2, "the input must have at least 2 dimensions");
+  op.require(dims.size() == 2, "2 dimensions must be named, not {}", dims.size());
+  return dims;
+}
+
+MetaTensor matrixNorm(OpCall& op, const MetaTensor& self, bool usesSingularValues) {
+  const DimSet dims = DimSet::of(op, matrixDims(op, self), self.rank());
+  const DType dtype = normType(op, self.dtype());
+  op.require(!usesSingularValues || !isReducedFloating(toReal(self.dtype())), "this norm does not support {}",
+             self.dtype());
+  return op.newContiguous(reducedSizes(self.sizes(), dims, op.flag("keepdim")), dtype);
+}
+
+void matrixNormByOrder(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const double order = orderOf(op, "ord");
+  const double magnitude = std::abs(order);
+  op.require(magnitude == 1 || magnitude == 2 || magnitude == kInfinity, "there is no matrix norm of order {}", order);
+  // A negative order takes the least of the rows' sums, the columns' sums or the singular values.
+  const Ints dims = matrixDims(op, self);
+  if (order < 0 && magnitude != 1) op.require(self.size(dims[0]) != 0, "the matrix has no rows");
+  if (order < 0 && magnitude != kInfinity) op.require(self.size(dims[1]) != 0, "the matrix has no columns");
+  op.returns(matrixNorm(op, self, magnitude == 2));
+}
+
+void matrixNormByName(OpCall& op) {
+  const std::string_view order = op.string("ord");
+  op.require(order == "fro" || order == "nuc", "there is no matrix norm '{}'", order);
+  op.returns(matrixNorm(op, op.tensor(0), order == "nuc"));
+}
+
+void linalgNorm(OpCall& op) {
+  if (op.isNone("ord") && op.isNone("dim")) return vectorNormRule(op);
+  const int64_t count = op.isNone("dim") ? op.tensor(0).rank() : std::ssize(op.symInts("dim"));
+  op.require(count == 1 || count == 2, "a norm reduces 1 or 2 dimensions, not {}", count);
+  if (op.arg("ord").kind() == Arg::Kind::String) return matrixNormByName(op);
+  if (count == 2 && !op.isNone("ord")) return matrixNormByOrder(op);
+  vectorNormRule(op);
+}
+
+/// Stands for a pointwise function of the first two operands whose layout does not matter.
+MetaTensor combined(OpCall& op) {
+  const MetaTensor& a = op.tensor(0);
+  const MetaTensor& b = op.tensor(1);
+  return op.newContiguous(broadcastSizes(op, a.sizes(), b.sizes()), resultType({&a, &b}));
+}
+
+void dist(OpCall& op) { op.returns(vectorNorm(op, combined(op), orderOf(op, "p"))); }
+
+void cosineSimilarity(OpCall& op) {
+  const MetaTensor products = combined(op);
+  op.require(isFloating(products.dtype()), "the common dtype must be floating, not {}", products.dtype());
+  op.returns(reduce(op, products, products.dtype()));
+}
+
+}  // namespace
+
+void registerNormRules(RuleTable& rules) {
+  rules
+      .add("aten.linalg_vector_norm.default",
+           "(Tensor self, Scalar ord=2, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+           vectorNormRule)
+      .out("out", kUnchecked);
+  rules.add("aten.norm.Scalar", "(Tensor self, Scalar p=2) -> Tensor", vectorNormRule);
+  rules.add("aten.norm.ScalarOpt_dtype", "(Tensor self, Scalar? p, *, ScalarType dtype) -> Tensor", vectorNormRule);
+  rules
+      .add("aten.norm.ScalarOpt_dim", "(Tensor self, Scalar? p, int[1] dim, bool keepdim=False) -> Tensor",
+           vectorNormRule)
+      .out("out", kUnchecked);
+  rules
+      .add("aten.norm.ScalarOpt_dim_dtype",
+           "(Tensor self, Scalar? p, int[1] dim, bool keepdim, *, ScalarType dtype) -> Tensor", vectorNormRule)
+      .out("dtype_out", kUnchecked);
+  rules.add("aten.frobenius_norm.dim", "(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", frobeniusNorm)
+      .out("out", kUnchecked);
+
+  auto taking = [](std::string_view parameters) {
+    return fmt::format("(Tensor self, {}, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor", parameters);
+  };
+  rules.add("aten.linalg_norm.default", taking("Scalar? ord=None, int[1]? dim=None"), linalgNorm).out();
+  rules.add("aten.linalg_norm.ord_str", taking("str ord, int[1]? dim=None"), linalgNorm).out("ord_str_out");
+  rules.add("aten.linalg_matrix_norm.default", taking("Scalar ord, int[] dim=[-2,-1]"), matrixNormByOrder).out();
+  rules.add("aten.linalg_matrix_norm.str_ord", taking("str ord='fro', int[] dim=[-2,-1]"), matrixNormByName)
+      .out("str_ord_out");
+
+  rules.add("aten.dist.default", "(Tensor self, Tensor other, Scalar p=2) -> Tensor", dist);
+  rules.add("aten.cosine_similarity.default", "(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor",
+            cosineSimilarity);
+}
+
+}  // namespace metatrace::aten

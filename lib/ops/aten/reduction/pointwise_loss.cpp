@@ -1,0 +1,136 @@
+// Losses that compare an input with a target element by element, and then may reduce.
+
+#include "aten/elementwise.h"
+#include "aten/reduction/reduction.h"
+#include "broadcast.h"
+
+namespace metatrace::aten {
+namespace {
+
+void requireFloating(OpCall& op, DType dtype) {
+  op.require(isFloating(dtype), "the dtype must be floating, not {}", dtype);
+}
+
+void requireValidThreshold(OpCall& op) {
+  if (!op.isNone("beta")) op.require(op.symFloat("beta") >= 0.0, "beta must not be negative");
+  if (!op.isNone("delta")) op.require(op.symFloat("delta") > 0.0, "delta must be positive");
+}
+
+void requireFits(OpCall& op, const MetaTensor* operand, const Dims& sizes) {
+  if (operand) op.require(broadcastsTo(operand->sizes(), sizes), "{} does not broadcast to {}", *operand, sizes);
+}
+
+Dims commonSizes(OpCall& op, const TensorList& operands) {
+  Dims sizes;
+  for (const MetaTensor* operand : operands) sizes = broadcastSizes(op, sizes, operand->sizes());
+  return sizes;
+}
+
+/// Laid out as a pointwise result. A reduced loss has no layout, so none is chosen for it.
+MetaTensor newLoss(OpCall& op, const TensorList& operands, DType dtype) {
+  if (!reducesLoss(op)) return elementwise(op, operands, dtype, resultType(operands));
+  commonSizes(op, operands);
+  return op.newContiguous({}, dtype);
+}
+
+/// Whether a buffer that eager makes in the sizes of the first operand holds the result without being resized.
+bool fillsFirst(OpCall& op, const TensorList& operands) {
+  return op.decideLayout(areEqual(operands.front()->sizes(), commonSizes(op, operands)),
+                         "whether the input is broadcast");
+}
+
+void distanceLoss(OpCall& op) {
+  const TensorList operands = {&op.tensor(0), &op.tensor(1)};
+  requireValidThreshold(op);
+  requireFloating(op, resultType(operands));
+  op.returns(newLoss(op, operands, resultType(operands)));
+}
+
+void l1Loss(OpCall& op) {
+  const TensorList operands = {&op.tensor(0), &op.tensor(1)};
+  op.require(operands[0]->dtype() != DType::Bool && operands[1]->dtype() != DType::Bool, "bool cannot be subtracted");
+  constexpr int64_t kMean = 1;
+  const DType dtype = toReal(resultType(operands));
+  if (op.integer("reduction") == kMean) requireFloating(op, dtype);
+  op.returns(newLoss(op, operands, reducesLoss(op) && isInteger(dtype) ? DType::Int64 : dtype));
+}
+
+void huberLoss(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const TensorList operands = {&self, &op.tensor(1)};
+  requireValidThreshold(op);
+  requireFloating(op, self.dtype());
+  if (reducesLoss(op) || !fillsFirst(op, operands)) return op.returns(newLoss(op, operands, self.dtype()));
+  op.returns(op.newDense(commonSizes(op, operands), preservedStrides(op.env(), self), self.dtype()));
+}
+
+void distanceLossBackward(OpCall& op) {
+  const MetaTensor& self = op.tensor("self");
+  const TensorList operands = {&self, &op.tensor("target"), &op.tensor("grad_output")};
+  op.returns(fillsFirst(op, operands) ? op.newContiguous(commonSizes(op, operands), self.dtype())
+                                      : elementwise(op, operands, self.dtype()));
+}
+
+void checkProbabilities(OpCall& op, const MetaTensor& self) {
+  const MetaTensor& target = op.tensor("target");
+  requireFloating(op, self.dtype());
+  op.require(self.dtype() == target.dtype(), "dtypes differ: {} and {}", self.dtype(), target.dtype());
+  if (!op.env().tryRequire(areEqual(self.sizes(), target.sizes()), "the input and the target have the same sizes"))
+    op.unsupported("the input and the target differ in sizes");
+  requireFits(op, op.optionalTensor("weight"), self.sizes());
+}
+
+void binaryCrossEntropy(OpCall& op) {
+  const MetaTensor& self = op.tensor("self");
+  checkProbabilities(op, self);
+  op.returns(reducesLoss(op) ? op.newContiguous({}, self.dtype()) : op.newLike(self));
+}
+
+void binaryCrossEntropyBackward(OpCall& op) {
+  const MetaTensor& self = op.tensor("self");
+  checkProbabilities(op, self);
+  op.returns(op.newLike(self));
+}
+
+/// Eager accumulates into `1 - target`, so the target gives the result its sizes, layout and dtype.
+void binaryCrossEntropyWithLogits(OpCall& op) {
+  const MetaTensor& self = op.tensor("self");
+  const MetaTensor& target = op.tensor("target");
+  requireFloating(op, self.dtype());
+  requireFloating(op, target.dtype());
+  requireFits(op, &self, target.sizes());
+  requireFits(op, op.optionalTensor("weight"), target.sizes());
+  if (const MetaTensor* positiveWeight = op.optionalTensor("pos_weight")) {
+    requireFits(op, positiveWeight, self.sizes());
+    requireFits(op, &target, self.sizes());
+  }
+  const MetaTensor one = op.newContiguous({}, target.dtype());
+  op.returns(newLoss(op, {&one, &target}, target.dtype()));
+}
+
+}  // namespace
+
+void registerPointwiseLossRules(RuleTable& rules) {
+  auto forward = [](std::string_view parameters) {
+    return fmt::format("(Tensor self, Tensor target, {}) -> Tensor", parameters);
+  };
+  rules.add("aten.mse_loss.default", forward("int reduction=Mean"), distanceLoss);
+  rules.add("aten.l1_loss.default", forward("int reduction=Mean"), l1Loss);
+  rules.add("aten.smooth_l1_loss.default", forward("int reduction=Mean, float beta=1.0"), distanceLoss);
+  rules.add("aten.huber_loss.default", forward("int reduction=Mean, float delta=1.0"), huberLoss);
+  rules.add("aten.binary_cross_entropy.default", forward("Tensor? weight=None, int reduction=Mean"),
+            binaryCrossEntropy);
+  rules.add("aten.binary_cross_entropy_with_logits.default",
+            forward("Tensor? weight=None, Tensor? pos_weight=None, int reduction=Mean"), binaryCrossEntropyWithLogits);
+
+  auto backward = [](std::string_view parameters) {
+    return fmt::format("(Tensor grad_output, Tensor self, Tensor target, {}) -> Tensor", parameters);
+  };
+  rules.add("aten.mse_loss_backward.default", backward("int reduction"), distanceLossBackward);
+  rules.add("aten.smooth_l1_loss_backward.default", backward("int reduction, float beta"), distanceLossBackward);
+  rules.add("aten.huber_loss_backward.default", backward("int reduction, float delta"), distanceLossBackward);
+  rules.add("aten.binary_cross_entropy_backward.default", backward("Tensor? weight=None, int reduction=Mean"),
+            binaryCrossEntropyBackward);
+}
+
+}  // namespace metatrace::aten

@@ -1,0 +1,77 @@
+#include "support/call_cases.h"
+
+#include <doctest/doctest.h>
+
+namespace metatrace::test {
+
+TEST_CASE("products of fixed rank") {
+  checkCalls({
+      {"mm.default(float32[b, 4], float32[n, 3])", "float32[b, 3] if n == 4"},
+      {"mm.default(float32[z, 4]:[1, z], float32[4, 3]:[1, 4])", "float32[z, 3]"},
+      {"mm.default(float32[b, 4], float32[5, 3])", "error: inner sizes differ: 4 and 5"},
+      {"mm.default(float32[b, 4], float16[4, 3])", "error: dtypes differ"},
+      {"bmm.default(float16[12*b, s, s], float16[12*b, s, 64])", "float16[12*b, s, 64]"},
+      {"bmm.default(float16[b, s, s], float16[b, s + 1, 64])", "error: inner sizes differ"},
+      {"addmm.default(float32[3], float32[z, 4], float32[4, 3])", "float32[z, 3]"},
+      {"addmm.default(float32[2], float32[b, 4], float32[4, 3])", "error: [2] does not broadcast"},
+      {"addmm_.default(float32[3], float32[2, 4], float32[4, 3])", "error"},
+      {"addbmm_.default(float32[], float32[b, 2, 4], float32[b, 4, 3])", "float32[2, 3] view"},
+      {"addmv.default(float32[], float32[3, 4], float32[4])", "float32[3]"},
+      {"addmv.default(float32[], float32[3, 0], float32[0])", "float32[]"},
+      {"_int_mm.default(int8[b, 8], int8[8, 8])", "int32[b, 8]"},
+      {"_int_mm.default(int8[4, 8]@cuda, int8[8, 8]@cuda)", "error: on CUDA there must be more than 16 rows"},
+      {"mm.dtype(float16[b, 4]@cuda, float16[4, 3]@cuda, float32)", "float32[b, 3]@cuda"},
+  });
+}
+
+TEST_CASE("matmul and linear need no guard on batch or sequence length") {
+  checkCalls({
+      {"linear.default(float32[z0, z1, 4], float32[8, 4], float32[8])", "float32[z0, z1, 8]"},
+      {"linear.default(float32[b, s, 4]:[4, 4*b, 1], float32[8, 4], float32[8])", "float32[b, s, 8]"},
+      {"linear.default(float32[b, 4], float32[4])", "float32[b]"},
+      {"linear.default(float32[b, 5], float32[8, 4])", "error: the input's and the weight's features differ"},
+      {"linear.default(float32[2, 3, 4], float32[8, 4], float64[8])", "error: the bias"},
+      {"linear.default(float32[2, 3, 4]:[4, 8, 1], float32[8, 4], float64[8])", "float32[2, 3, 8]"},
+      {"matmul.default(float32[b, 2, s, 4]:[8*s, 4, 8, 1], float32[b, 2, 4, t])", "float32[b, 2, s, t]"},
+      {"matmul.default(float32[3, 4], float32[b, 4, s])", "float32[b, 3, s]"},
+      {"matmul.default(float32[4], float32[b, 4, s])", "float32[b, s]"},
+      {"matmul.default(float32[b, 1, 3, 4], float32[h, 4, 5])", "float32[b, h, 3, 5]"},
+      {"matmul.default(float32[], float32[4])", "error: both inputs must have at least 1 dimension"},
+  });
+}
+
+TEST_CASE("contractions and outer products") {
+  checkCalls({
+      {"tensordot.default(float32[b, 3, 4], float32[4, 3, n], [1, 2], [1, 0])", "float32[b, n]"},
+      {"tensordot.default(float32[b, 3], float32[4, n], [1], [0])", "error"},
+      {"inner.default(float32[b, 4], float32[n, 4])", "float32[b, n]"},
+      {"bilinear.default(float32[b, 3], float32[b, 4], float32[5, 3, 4], float32[5])", "float32[b, 5]"},
+      {"linalg_multi_dot.default([float32[3], float32[3, n], float32[n, b]])", "float32[b]"},
+      {"outer.default(int64[s], float32[32])", "float32[s, 32]"},
+      {"addr.default(float32[2, 3]:[1, 2], float32[2], float64[3])", "float64[2, 3]:[1, 2]"},
+      {"kron.default(float32[b, 2], float32[3])", "float32[b, 6]"},
+      {"kron.default(float32[3, 3]:[1, 3], float32[3, 3]:[1, 3])", "float32[9, 9]:[1, 9]"},
+      {"kron.default(float32[3, 3]:[1, 3], float32[3, 3])", "error"},
+  });
+}
+
+TEST_CASE("einsum keeps the layout of its last step") {
+  checkCalls({
+      {"einsum.default('bhqd,bhkd->bhqk', [float32[b, 2, s, 4], float32[b, 2, t, 4]])", "float32[b, 2, s, t]"},
+      {"einsum.default('ibd,jbd->ijb', [float32[s, b, 4], float32[3, b, 4]])", "float32[s, 3, b]:[3, 1, 3*s]"},
+      {"einsum.default('ij,jk->ki', [float32[2, 4], float32[4, 3]])", "float32[3, 2]"},
+      {"einsum.default('bik,jk->bji', [float32[5, 2, 4], float32[3, 4]])", "float32[5, 3, 2]:[6, 1, 3]"},
+      {"einsum.default('bik,jk->bji', [float32[b, 2, 4], float32[3, 4]])",
+       "float32[b, 3, 2]:[6, 1, 3] layout if b != 1"},
+      {"einsum.default('...ij,jk', [float32[5, 2, 4], float32[4, 3]])", "float32[5, 2, 3]"},
+      {"einsum.default('i,j->ij', [int64[s], float32[4]])", "float32[s, 4]"},
+      {"einsum.default('ii->i', [float32[n, n]])", "float32[n]:[n + 1] view"},
+      {"einsum.default('ij->i', [int32[b, 4]])", "int64[b]"},
+      {"einsum.default('ij,jk', [float32[2, 4], float32[5, 3]])", "error: sizes 4 and 5 do not broadcast"},
+      {"einsum.default('ij->k', [float32[2, 4]])", "error: the result's subscript k is in no operand"},
+      {"einsum.default('i.j', [float32[2, 4]])", "error: '.' is not a subscript"},
+      {"einsum.default('ijk', [float32[2, 4]])", "error: float32[2, 4] cannot take 3 subscripts"},
+  });
+}
+
+}  // namespace metatrace::test
