@@ -1,0 +1,64 @@
+#include "metatrace/tensor/modes.h"
+#include "support/call_cases.h"
+
+#include <doctest/doctest.h>
+
+namespace metatrace::test {
+
+TEST_CASE("CPU autocast casts the listed operators") {
+  const ModeScope scope({.cpuAutocast = DType::BFloat16});
+  checkCalls({
+      {"linear.default(float32[b, s, 4], float32[8, 4], float32[8])", "bfloat16[b, s, 8]"},
+      {"mm.default(float16[b, 4], float32[4, 3])", "bfloat16[b, 3]"},
+      {"prod.default(bfloat16[b])", "float32[]"},
+      {"mse_loss.default(bfloat16[b, 4]:[1, b], bfloat16[b, 4])", "float32[]"},
+      {"softmax.int(bfloat16[b, 4], 1)", "bfloat16[b, 4]"},
+  });
+}
+
+TEST_CASE("autocast leaves float64, integers, other devices and in-place and out= forms alone") {
+  const ModeScope scope({.cpuAutocast = DType::BFloat16});
+  checkCalls({
+      {"mm.default(float64[b, 4], float64[4, 3])", "float64[b, 3]"},
+      {"mm.default(float64[b, 4], float32[4, 3])", "error: dtypes differ: float64 and bfloat16"},
+      {"mm.default(int64[b, 4], int64[4, 3])", "int64[b, 3]"},
+      {"mm.default(float32[b, 4]@cuda, float32[4, 3]@cuda)", "float32[b, 3]@cuda"},
+      {"addmm_.default(float32[b, 3], float32[b, 4], float32[4, 3])", "float32[b, 3] view"},
+      {"mm.out(float32[b, 4], float32[4, 3], out=float32[b, 3])", "float32[b, 3] view"},
+  });
+}
+
+TEST_CASE("composite operators follow the steps that CPU autocast meets") {
+  const ModeScope scope({.cpuAutocast = DType::BFloat16});
+  checkCalls({
+      {"einsum.default('ij,jk->ik', [float32[2, 4], float32[4, 3]])", "bfloat16[2, 3]"},
+      {"einsum.default('ij,jk->ik', [float32[2, 1], float32[1, 3]])", "float32[2, 3]"},
+      {"einsum.default('ij,jk,k->ik', [float32[2, 4], float32[4, 3], float32[3]])", "unsupported"},
+      {"tensordot.default(float32[b, 4], float32[4, 3], [1], [0])", "bfloat16[b, 3]"},
+      {"inner.default(float32[4], float32[4])", "float32[]"},
+      {"inner.default(float32[b, 4], float32[4])", "bfloat16[b] if b != 1"},
+      {"outer.default(float32[b], float32[4])", "float32[b, 4]"},
+      {"nll_loss_nd.default(bfloat16[b, 4], int64[b])", "float32[]"},
+  });
+}
+
+TEST_CASE("CUDA autocast has lists of its own") {
+  const ModeScope scope({.cudaAutocast = DType::Float16});
+  checkCalls({
+      {"matmul.default(float32[b, s, 4]@cuda, float32[4, 3]@cuda)", "float16[b, s, 3]@cuda"},
+      {"einsum.default('i,j->ij', [float32[2]@cuda, float32[3]@cuda])", "float16[2, 3]@cuda"},
+      {"softmax.int(float16[b, 4]@cuda, 1)", "float32[b, 4]@cuda"},
+      {"softmax.int(float16[b, 4]@cuda, 1, float16)", "float16[b, 4]@cuda"},
+      {"sum.default(int32[b]@cuda)", "int64[]@cuda"},
+      {"mean.default(float16[b]@cuda)", "float16[]@cuda"},
+      {"cross_entropy_loss.default(float16[b, 4]@cuda, int64[b]@cuda)", "float32[]@cuda"},
+      {"dot.default(float16[b]@cuda, float32[b]@cuda)", "float32[]@cuda"},
+      {"dot.default(float16[b]@cuda, float16[b]@cuda)", "float16[]@cuda"},
+      {"dot.default(bfloat16[b]@cuda, bfloat16[b]@cuda)", "error: autocast to float16 cannot promote bfloat16"},
+      {"binary_cross_entropy.default(float32[b]@cuda, float32[b]@cuda)", "error: it is unsafe to autocast"},
+      {"sum_to_size.default(float16[2, 4]@cuda, [4])", "unsupported"},
+      {"sum_to_size.default(float32[2, 4]@cuda, [4])", "float32[4]@cuda"},
+  });
+}
+
+}  // namespace metatrace::test
