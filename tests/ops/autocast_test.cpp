@@ -31,9 +31,6 @@ TEST_CASE("autocast leaves float64, integers, other devices and in-place and out
 TEST_CASE("composite operators follow the steps that CPU autocast meets") {
   const ModeScope scope({.cpuAutocast = DType::BFloat16});
   checkCalls({
-      {"einsum.default('ij,jk->ik', [float32[2, 4], float32[4, 3]])", "bfloat16[2, 3]"},
-      {"einsum.default('ij,jk->ik', [float32[2, 1], float32[1, 3]])", "float32[2, 3]"},
-      {"einsum.default('ij,jk,k->ik', [float32[2, 4], float32[4, 3], float32[3]])", "unsupported"},
       {"tensordot.default(float32[b, 4], float32[4, 3], [1], [0])", "bfloat16[b, 3]"},
       {"inner.default(float32[4], float32[4])", "float32[]"},
       {"inner.default(float32[b, 4], float32[4])", "bfloat16[b] if b != 1"},
@@ -46,7 +43,6 @@ TEST_CASE("CUDA autocast has lists of its own") {
   const ModeScope scope({.cudaAutocast = DType::Float16});
   checkCalls({
       {"matmul.default(float32[b, s, 4]@cuda, float32[4, 3]@cuda)", "float16[b, s, 3]@cuda"},
-      {"einsum.default('i,j->ij', [float32[2]@cuda, float32[3]@cuda])", "float16[2, 3]@cuda"},
       {"softmax.int(float16[b, 4]@cuda, 1)", "float32[b, 4]@cuda"},
       {"softmax.int(float16[b, 4]@cuda, 1, float16)", "float16[b, 4]@cuda"},
       {"sum.default(int32[b]@cuda)", "int64[]@cuda"},

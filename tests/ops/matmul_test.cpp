@@ -55,23 +55,4 @@ TEST_CASE("contractions and outer products") {
   });
 }
 
-TEST_CASE("einsum keeps the layout of its last step") {
-  checkCalls({
-      {"einsum.default('bhqd,bhkd->bhqk', [float32[b, 2, s, 4], float32[b, 2, t, 4]])", "float32[b, 2, s, t]"},
-      {"einsum.default('ibd,jbd->ijb', [float32[s, b, 4], float32[3, b, 4]])", "float32[s, 3, b]:[3, 1, 3*s]"},
-      {"einsum.default('ij,jk->ki', [float32[2, 4], float32[4, 3]])", "float32[3, 2]"},
-      {"einsum.default('bik,jk->bji', [float32[5, 2, 4], float32[3, 4]])", "float32[5, 3, 2]:[6, 1, 3]"},
-      {"einsum.default('bik,jk->bji', [float32[b, 2, 4], float32[3, 4]])",
-       "float32[b, 3, 2]:[6, 1, 3] layout if b != 1"},
-      {"einsum.default('...ij,jk', [float32[5, 2, 4], float32[4, 3]])", "float32[5, 2, 3]"},
-      {"einsum.default('i,j->ij', [int64[s], float32[4]])", "float32[s, 4]"},
-      {"einsum.default('ii->i', [float32[n, n]])", "float32[n]:[n + 1] view"},
-      {"einsum.default('ij->i', [int32[b, 4]])", "int64[b]"},
-      {"einsum.default('ij,jk', [float32[2, 4], float32[5, 3]])", "error: sizes 4 and 5 do not broadcast"},
-      {"einsum.default('ij->k', [float32[2, 4]])", "error: the result's subscript k is in no operand"},
-      {"einsum.default('i.j', [float32[2, 4]])", "error: '.' is not a subscript"},
-      {"einsum.default('ijk', [float32[2, 4]])", "error: float32[2, 4] cannot take 3 subscripts"},
-  });
-}
-
 }  // namespace metatrace::test

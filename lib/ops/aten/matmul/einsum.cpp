@@ -14,6 +14,16 @@ constexpr std::string_view kReason = "the order of the result's strides";
 
 DType summedType(DType dtype) { return isIntegerOrBool(dtype) ? DType::Int64 : dtype; }
 
+bool spans(const MetaTensor& tensor, int64_t axis) { return !tensor.size(axis).isSameAs(1); }
+
+/// Whether the only sizes of 1 are those that are provably so.
+SymBool hasNoOtherUnits(OpCall& op, const Dims& sizes) {
+  SymBool holds = true;
+  for (const SymInt size : sizes)
+    if (op.env().prove(size == 1) == Truth::Unknown) holds &= size != 1;
+  return holds;
+}
+
 /// A view with one dimension an axis: the diagonal where a label repeats, and size 1 where one is missing.
 MetaTensor align(OpCall& op, const MetaTensor& operand, const Ints& axes, int64_t axisCount) {
   Dims sizes(axisCount, 1);
@@ -86,10 +96,16 @@ MetaTensor batchedProduct(OpCall& op, const MetaTensor& a, const MetaTensor& b, 
   order.append(summed);
   order.append(kept.columns);
   std::reverse(order.begin(), order.end());
-  Strides strides{denseStrides(sizes, order)};
-  for (const SymInt size : sizes)
-    if (!op.proves(size == 1) && !op.proves(size != 1)) strides.hasExactUnitStrides &= size != 1;
-  return op.newDense(sizes, std::move(strides), a.dtype());
+  return op.newDense(sizes, {denseStrides(sizes, order), hasNoOtherUnits(op, sizes)}, a.dtype());
+}
+
+/// A row by a column is contiguous but for the stride of a size-1 dimension, which deserves no layout guard.
+MetaTensor pointwiseProduct(OpCall& op, const MetaTensor& a, const MetaTensor& b) {
+  const bool isOuter =
+      a.rank() == 2 && spans(a, 0) != spans(a, 1) && spans(a, 0) != spans(b, 0) && spans(a, 1) != spans(b, 1);
+  if (!isOuter) return multiplyElements(op, a, b);
+  const Dims sizes = broadcastSizes(op, a.sizes(), b.sizes());
+  return op.newDense(sizes, {contiguousStrides(sizes), hasNoOtherUnits(op, sizes)}, promoteTypes(a.dtype(), b.dtype()));
 }
 
 /// The aligned operands that are still to be combined. Along a summed axis, each has either the literal size 1 or a
@@ -129,8 +145,6 @@ public:
   }
 
 private:
-  static bool spans(const MetaTensor& tensor, int64_t axis) { return !tensor.size(axis).isSameAs(1); }
-
   MetaTensor take(int64_t position) {
     MetaTensor taken = pending_[position];
     pending_.erase(pending_.begin() + position);
@@ -155,7 +169,7 @@ private:
     }
     const MetaTensor left = sumOver(a, onlyA);
     const MetaTensor right = sumOver(b, onlyB);
-    return shared.empty() ? multiplyElements(op_, left, right) : batchedProduct(op_, left, right, shared);
+    return shared.empty() ? pointwiseProduct(op_, left, right) : batchedProduct(op_, left, right, shared);
   }
 
   /// Eager drops them with a view, which gives each dimension of size 1 the extent of those after it as its stride.
@@ -166,12 +180,10 @@ private:
     meta.sizes.resize(equation_.resultRank);
     meta.strides.resize(equation_.resultRank);
     for (int64_t dim = equation_.resultRank; dim-- > 0;) {
-      if (op_.proves(meta.sizes[dim] == 1))
-        meta.strides[dim] = extent;
-      else if (!op_.proves(meta.sizes[dim] != 1))
-        meta.hasExactUnitStrides &= meta.sizes[dim] != 1;
+      if (op_.proves(meta.sizes[dim] == 1)) meta.strides[dim] = extent;
       extent = meta.sizes[dim] * meta.strides[dim];
     }
+    meta.hasExactUnitStrides &= hasNoOtherUnits(op_, meta.sizes);
     return tensor.view(std::move(meta));
   }
 
