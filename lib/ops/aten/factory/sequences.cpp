@@ -125,6 +125,7 @@ SymInt lowerTriangleSize(SymInt rows, SymInt columns, SymInt offset) {
 template <bool isLower>
 MetaTensor triangleIndices(OpCall& op) {
   const DType dtype = applyOptions(op, DType::Int64);
+  op.require(dtype == DType::Int64 || dtype == DType::Int32, "indices must be int32 or int64, not {}", dtype);
   const SymInt rows = op.symInt(0);
   const SymInt columns = op.symInt(1);
   op.require((rows >= 0) & (columns >= 0), "a matrix cannot have {} rows and {} columns", rows, columns);

@@ -36,6 +36,7 @@ void checkThreshold(OpCall& op, DType dtype) {
   requireRepresentable(op, op.arg("value"), dtype);
 }
 constexpr Law kThreshold{kRealNumber, Yields::Common, checkThreshold};
+constexpr Writing kThresholdWriting{.casts = true, .allowsExpanded = true};
 
 /// The result has the input's dtype, whatever the gradient's.
 void mishBackward(OpCall& op) {
@@ -136,18 +137,26 @@ void preluKernelBackward(OpCall& op) {
   op.returns(iterate(op, operands, dtype), iterate(op, operands, dtype));
 }
 
-MetaTensor rreluOf(OpCall& op) {
+void checkRrelu(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   requireKind(op, self.dtype(), kFloating);
   if (const MetaTensor* noise = op.optionalTensor("noise"))
     op.requireEqual(self.sizes(), noise->sizes(), "the sizes of the input and the noise");
   else
     op.require(op.symFloat("lower") <= op.symFloat("upper"), "the lower bound is above the upper one");
-  return op.newContiguous(self.sizes(), self.dtype());
+  if (op.destination() && op.flag("training") && !op.proves(areEqual(op.destination()->sizes(), self.sizes())))
+    op.unsupported("in training, eager writes to the out= tensor without resizing it");
 }
 
-void rrelu(OpCall& op) { op.returns(rreluOf(op)); }
-void rreluFunctional(OpCall& op) { op.returns(rreluOf(op), op.newLike(op.tensor("noise"))); }
+void rrelu(OpCall& op) {
+  checkRrelu(op);
+  op.returns(op.newLike(op.tensor(0), std::nullopt, MemoryFormat::Contiguous));
+}
+
+void rreluFunctional(OpCall& op) {
+  checkRrelu(op);
+  op.returns(op.newLike(op.tensor(0)), op.newLike(op.tensor("noise")));
+}
 
 void rreluBackward(OpCall& op) {
   op.returns(op.flag("training") ? pointwise(op, {}, {op.arg("noise"), op.arg(0)})
@@ -163,8 +172,8 @@ void registerForwardRules(RuleTable& rules) {
   add("relu6", "", hardtanh).inPlace();
   add("hardtanh", ", Scalar min_val=-1, Scalar max_val=1", hardtanh).inPlace().out();
   add("threshold", ", Scalar threshold, Scalar value", unaryRule(kThreshold))
-      .inPlace({.casts = true, .allowsExpanded = true})
-      .out("out", {.casts = true, .allowsExpanded = true});
+      .inPlace(kThresholdWriting)
+      .out("out", kThresholdWriting);
   add("leaky_relu", ", Scalar negative_slope=0.01", floating).inPlace().out();
   add("elu", ", Scalar alpha=1, Scalar scale=1, Scalar input_scale=1", floating).inPlace().out();
   add("selu", "", floating).inPlace();
@@ -218,10 +227,11 @@ void registerBackwardRules(RuleTable& rules) {
       {"softplus", "Tensor grad_output, Tensor self, Scalar beta, Scalar threshold", floating},
       {"softshrink", "Tensor grad_output, Tensor self, Scalar lambd", floating},
       {"tanh", "Tensor grad_output, Tensor output", binaryRule({kInexact})},
-      {"threshold", "Tensor grad_output, Tensor self, Scalar threshold", ruleOf(kThreshold, {1, 0})},
   };
   for (const auto& [name, parameters, rule] : gradients)
     add(name, parameters, rule).out("grad_input", kCasts, {"grad_input"});
+  add("threshold", "Tensor grad_output, Tensor self, Scalar threshold", ruleOf(kThreshold, {1, 0}))
+      .out("grad_input", kThresholdWriting, {"grad_input"});
   add("hardswish", "Tensor grad_output, Tensor self", floating);
   add("mish", "Tensor grad_output, Tensor self", mishBackward);
   add("rrelu_with_noise",

@@ -96,8 +96,10 @@ void mvlgamma(OpCall& op) {
 
 /// The standard normal distribution function, which eager composes from `erf`.
 void ndtr(OpCall& op) {
-  const MetaTensor result = pointwise(op, kRealFunction, {op.arg(0)});
-  op.returns(op.destination() ? op.newContiguous(result.sizes(), result.dtype()) : result);
+  const MetaTensor& self = op.tensor(0);
+  requireKind(op, self.dtype(), kOrdered);
+  const DType dtype = isFloating(self.dtype()) ? self.dtype() : kDefaultFloat;
+  op.returns(op.destination() ? op.newContiguous(self.sizes(), dtype) : pointwise(op, kRealFunction, {op.arg(0)}));
 }
 
 void addWithAllForms(RuleTable& rules, const RuleFunction& rule, Writing writing,
