@@ -25,6 +25,24 @@ bool isPlaceholder(OpCall& op, SymInt size) {
   return !op.env().dependsOnData(size) && op.decide(isMinusOne, "whether a size is -1");
 }
 
+/// Whether `sizes` only regroup dimensions that are proved to be contiguous, so that a view exists at any size.
+bool isAlwaysViewable(OpCall& op, const MetaTensor& self, const Dims& sizes) {
+  size_t unplaced = sizes.size();
+  SymInt placed = 1;
+  SymInt inner = 1;
+  std::optional<SymInt> innerExtent;
+  for (int64_t dim = self.rank(); dim-- > 0; inner *= self.size(dim)) {
+    if (op.proves(self.size(dim) == 1)) continue;
+    const bool isGap = innerExtent && !op.proves(self.stride(dim) == *innerExtent);
+    while (isGap && !op.proves(placed == inner)) {
+      if (unplaced == 0) return false;
+      placed *= sizes[--unplaced];
+    }
+    innerExtent = self.stride(dim) * self.size(dim);
+  }
+  return true;
+}
+
 }  // namespace
 
 Dims inferSizes(OpCall& op, Dims sizes, SymInt numel) {
@@ -59,14 +77,26 @@ uint64_t distinctDims(OpCall& op, const Ints& dims, int64_t rank) {
   return seen;
 }
 
+SymBool isExpanded(const MetaTensor& self) {
+  if (self.hasCanonicalStrides()) return false;
+  SymBool repeats = false;
+  for (int64_t dim = 0; dim < self.rank(); ++dim) repeats |= (self.stride(dim) == 0) & (self.size(dim) > 1);
+  return repeats.isFalse() ? repeats : repeats & (self.numel() != 0);
+}
+
 MetaTensor alias(const MetaTensor& self) { return self.view(self.sizes(), self.strides(), self.offset()); }
 
 MetaTensor view(OpCall& op, const MetaTensor& self, const Dims& sizes) {
   const Dims inferred = inferSizes(op, sizes, self.numel());
   auto [strides, condition] = viewStrides(op.env(), self, inferred);
   if (!strides && !op.proves(condition)) op.unsupported(fmt::format("it is not a view where {}", condition));
-  op.require(strides ? condition : SymBool(false), "the strides {} allow no view of shape {}; reshape would copy",
-             self.strides(), inferred);
+  op.require(strides.has_value(), "the strides {} allow no view of shape {}; reshape would copy", self.strides(),
+             inferred);
+  // A size of 1 in the example joins runs that are apart in general. Then only these strides hang on the condition.
+  if (!condition.isTrue() && isAlwaysViewable(op, self, inferred))
+    op.decideLayout(condition, "the strides of the view");
+  else
+    op.require(condition, "the strides {} allow no view of shape {}", self.strides(), inferred);
   return viewWith(self, inferred, std::move(*strides));
 }
 
@@ -232,10 +262,8 @@ MetaTensor clone(OpCall& op, const MetaTensor& self, MemoryFormat format) {
 }
 
 MetaTensor cloneWithStrides(OpCall& op, const MetaTensor& self) {
-  SymBool isExpanded = false;
-  if (!self.hasCanonicalStrides())
-    for (int64_t dim = 0; dim < self.rank(); ++dim) isExpanded |= (self.stride(dim) == 0) & (self.size(dim) > 1);
-  if (op.decideLayout(isExpanded & (self.numel() != 0), "whether the input is expanded")) return op.newLike(self);
+  if (self.isConj() || self.isNeg() || op.decideLayout(isExpanded(self), "whether the input is expanded"))
+    return op.newLike(self);
   return {{.dtype = self.dtype(),
            .sizes = self.sizes(),
            .strides = self.strides(),
@@ -249,6 +277,10 @@ MetaTensor contiguous(OpCall& op, const MetaTensor& self, MemoryFormat format) {
   if (op.decideLayout(isContiguous(self, format), "whether contiguous copies")) return self;
   op.require(format != MemoryFormat::Preserve, "contiguous cannot take preserve_format");
   return clone(op, self, format);
+}
+
+MetaTensor resolved(OpCall& op, const MetaTensor& self) {
+  return self.isConj() || self.isNeg() ? clone(op, self) : self;
 }
 
 MetaTensor toDType(OpCall& op, const MetaTensor& self, DType dtype) {

@@ -13,6 +13,9 @@ Dims inferSizes(OpCall& op, Dims sizes, SymInt numel);
 /// The dimensions as a bit set. Requires that none is named twice.
 uint64_t distinctDims(OpCall& op, const Ints& dims, int64_t rank);
 
+/// Whether a stride of 0 makes several elements share one location.
+SymBool isExpanded(const MetaTensor& self);
+
 MetaTensor alias(const MetaTensor& self);
 MetaTensor view(OpCall& op, const MetaTensor& self, const Dims& sizes);
 /// A view where the strides allow one, else a contiguous copy.
@@ -39,6 +42,8 @@ MetaTensor clone(OpCall& op, const MetaTensor& self, MemoryFormat format = Memor
 MetaTensor cloneWithStrides(OpCall& op, const MetaTensor& self);
 /// `self` if it already is contiguous in that format.
 MetaTensor contiguous(OpCall& op, const MetaTensor& self, MemoryFormat format = MemoryFormat::Contiguous);
+/// `self`, or a copy if it is a conjugated or negated view. Most operators that are not views start with this.
+MetaTensor resolved(OpCall& op, const MetaTensor& self);
 /// `self.to(dtype)`, which is `self` if it already has that dtype.
 MetaTensor toDType(OpCall& op, const MetaTensor& self, DType dtype);
 

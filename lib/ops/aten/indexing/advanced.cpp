@@ -85,6 +85,12 @@ Strides selectedStrides(OpCall& op, const MetaTensor& self, const Selection& sel
       (isCanonical(&self) && std::all_of(selection.indices.begin(), selection.indices.end(), isCanonical)))
     return {contiguousStrides(selection.sizes)};
 
+  if (self.device().isMeta()) {
+    if (!op.decideLayout(isContiguous(self), "whether the input is contiguous"))
+      op.unsupported("on the meta device, its layout is known only for a contiguous input");
+    return {contiguousStrides(selection.sizes)};
+  }
+
   Dims aligned(selection.sizes.size(), 1);
   std::copy(selection.indexSizes.begin(), selection.indexSizes.end(), aligned.begin() + selection.position);
   TensorList operands{&op.keep(self.view(selection.sizes, selection.strides, self.offset()))};
@@ -104,7 +110,7 @@ MetaTensor indexed(OpCall& op, const MetaTensor& self, const TensorList& indices
   return op.newDense(selection.sizes, selectedStrides(op, self, selection), self.dtype());
 }
 
-void index(OpCall& op) { op.returns(indexed(op, op.tensor(0), op.tensors(1))); }
+void index(OpCall& op) { op.returns(indexed(op, resolved(op, op.tensor(0)), op.tensors(1))); }
 
 void unsafeIndex(OpCall& op) {
   for (const MetaTensor* given : op.tensors(1))

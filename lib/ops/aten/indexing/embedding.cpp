@@ -36,6 +36,118 @@ void embeddingRenorm(OpCall& op) {
   op.returns(op.tensor(0));
 }
 
+enum BagMode : int64_t { kSum, kMean, kMax };
+
+/// Whether the CPU sums the bags with a kernel that needs no map from each index to its bag.
+bool sumsDirectly(OpCall& op, const MetaTensor& weight, const MetaTensor* scales, bool hasPadding) {
+  if (op.integer("mode") != kSum || hasPadding || weight.dtype() == DType::Float64) return false;
+  op.decideLayout(weight.meta().hasExactUnitStrides, "whether the rows are packed");
+  op.env().promoteLayoutGuards();
+  return op.decide((weight.stride(1) == 1) & (scales ? scales->stride(0) == 1 : true), "whether the rows are packed");
+}
+
+/// The bags, each index's bag, each bag's size, and where each maximum came from.
+void returnBags(OpCall& op, bool hasPadding, bool preparesBackward) {
+  const MetaTensor& weight = op.tensor(0);
+  const MetaTensor& indices = op.tensor(1);
+  const MetaTensor& offsets = op.tensor(2);
+  const MetaTensor* scales = op.optionalTensor("per_sample_weights");
+  const int64_t mode = op.integer("mode");
+  requireTable(op, weight);
+  op.require(isFloating(weight.dtype()), "the weight must be floating, not {}", weight.dtype());
+  op.require(indices.rank() == 1 || indices.rank() == 2, "the indices must have 1 or 2 dimensions");
+  if (indices.rank() != 1 || offsets.rank() != 1) op.unsupported("its indices or offsets are not vectors");
+  const DType indexType = promoteTypes(indices.dtype(), offsets.dtype());
+  op.require(isIndexType(indexType), "indices must be int64 or int32, not {}", indexType);
+  if (scales) {
+    op.require(mode == kSum, "per_sample_weights need the mode 'sum'");
+    requireSameDType(op, weight, *scales);
+    op.requireEqual(scales->sizes(), indices.sizes(), "the sizes of per_sample_weights and the indices");
+  }
+  const SymInt bags = offsets.size(0) - (op.flag("include_last_offset") ? 1 : 0);
+  op.require(bags >= 0, "include_last_offset needs at least one offset");
+
+  const bool isCpu = op.device().isCpu();
+  const SymInt mapped = isCpu && sumsDirectly(op, weight, scales, hasPadding) ? 0 : indices.size(0);
+  const SymInt counted = isCpu && (preparesBackward || mode != kSum) ? bags : offsets.size(0);
+  const Dims sizes{bags, weight.size(1)};
+  op.returns(op.newContiguous(sizes, weight.dtype()), op.newContiguous({mapped}, indexType),
+             op.newContiguous({counted}, indexType),
+             op.newContiguous(mode == kMax ? sizes : Dims{isCpu ? counted : 0}, indexType));
+}
+
+void embeddingBag(OpCall& op) {
+  const MetaTensor& weight = op.tensor(0);
+  const std::optional<SymInt> padding = op.optionalSymInt("padding_idx");
+  if (padding)
+    op.require((*padding >= -weight.size(0)) & (*padding < weight.size(0)), "padding_idx {} is outside the table",
+               *padding);
+  returnBags(op, padding.has_value(), weight.requiresGrad());
+}
+
+void bagsForTraining(OpCall& op) { returnBags(op, op.integer("padding_idx") >= 0, true); }
+void bagsForInference(OpCall& op) { returnBags(op, op.integer("padding_idx") >= 0, false); }
+
+void requireContiguousBags(OpCall& op) {
+  if (op.device().isMeta()) return;
+  for (const MetaTensor* vector : {&op.tensor("indices"), &op.tensor("offsets"), &op.tensor("offset2bag")})
+    op.require(isContiguous(*vector), "the indices, offsets and offset2bag must be contiguous");
+}
+
+void bagDenseBackward(OpCall& op) {
+  const MetaTensor& grad = op.tensor(0);
+  op.returns(op.newContiguous({op.symInt("num_weights"), grad.size(1)}, grad.dtype()));
+}
+
+void bagBackward(OpCall& op) {
+  requireContiguousBags(op);
+  if (op.flag("sparse")) op.unsupported("its result is sparse");
+  bagDenseBackward(op);
+}
+
+void bagScalesBackward(OpCall& op) {
+  const MetaTensor& grad = op.tensor(0);
+  const MetaTensor& indices = op.tensor(2);
+  requireTable(op, op.tensor(1));
+  if (op.device().isCpu()) requireContiguousBags(op);
+  op.require(op.integer("mode") == kSum, "per_sample_weights need the mode 'sum'");
+  op.require(grad.rank() == 2 && indices.rank() == 1, "the gradient must be a matrix, and the indices a vector");
+  op.requireEqual(grad.size(1), op.tensor(1).size(1), "the widths of the gradient and the weight");
+  op.returns(op.newContiguous(indices.sizes(), grad.dtype()));
+}
+
+void registerBagRules(RuleTable& rules) {
+  constexpr std::string_view kDefaults = "bool scale_grad_by_freq=False, int mode=0, bool sparse=False, "
+                                         "Tensor? per_sample_weights=None, bool include_last_offset=False";
+  auto add = [&](std::string_view name, std::string_view options, std::string_view padding, void (*function)(OpCall&)) {
+    rules.add(name,
+              fmt::format("(Tensor weight, Tensor indices, Tensor offsets, {}{}) -> (Tensor, Tensor, Tensor, Tensor)",
+                          options, padding),
+              function);
+  };
+  add("aten.embedding_bag.default", kDefaults, "", embeddingBag);
+  add("aten.embedding_bag.padding_idx",
+      "bool scale_grad_by_freq, int mode, bool sparse, Tensor? per_sample_weights, bool include_last_offset",
+      ", int? padding_idx", embeddingBag);
+  add("aten._embedding_bag.default", kDefaults, ", int padding_idx=-1", bagsForTraining);
+  add("aten._embedding_bag_forward_only.default", kDefaults, ", int padding_idx=-1", bagsForInference);
+
+  rules.add("aten._embedding_bag_backward.default",
+            "(Tensor grad, Tensor indices, Tensor offsets, Tensor offset2bag, Tensor bag_size, Tensor maximum_indices, "
+            "SymInt num_weights, bool scale_grad_by_freq, int mode, bool sparse, Tensor? per_sample_weights, "
+            "int padding_idx=-1) -> Tensor",
+            bagBackward);
+  rules.add("aten._embedding_bag_dense_backward.default",
+            "(Tensor grad, Tensor indices, Tensor offset2bag, Tensor bag_size, Tensor maximum_indices, "
+            "SymInt num_weights, bool scale_grad_by_freq, int mode, Tensor? per_sample_weights, int padding_idx=-1) -> "
+            "Tensor",
+            bagDenseBackward);
+  rules.add("aten._embedding_bag_per_sample_weights_backward.default",
+            "(Tensor grad, Tensor weight, Tensor indices, Tensor offsets, Tensor offset2bag, int mode, "
+            "int padding_idx=-1) -> Tensor",
+            bagScalesBackward);
+}
+
 }  // namespace
 
 void registerEmbeddingRules(RuleTable& rules) {
@@ -53,6 +165,7 @@ void registerEmbeddingRules(RuleTable& rules) {
             embeddingBackward);
   rules.add("aten.embedding_renorm_.default",
             "(Tensor(a!) self, Tensor indices, float max_norm, float norm_type) -> Tensor(a!)", embeddingRenorm);
+  registerBagRules(rules);
 }
 
 }  // namespace metatrace::aten

@@ -31,6 +31,7 @@ void gather(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   const MetaTensor& index = op.tensor(2);
   requireIndexAlong(op, self, op.integer(1), index);
+  requireSeparateDestination(op, {&self});
   op.returns(op.newContiguous(index.sizes(), self.dtype()));
 }
 
@@ -46,7 +47,9 @@ void scatter(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   const MetaTensor& index = op.tensor(2);
   requireIndexAlong(op, self, op.integer(1), index);
-  if (const MetaTensor* source = op.optionalTensor("src")) {
+  const MetaTensor* source = op.optionalTensor("src");
+  requireSeparateDestination(op, {&index, source});
+  if (source) {
     requireSameDType(op, self, *source);
     requireIndexFits(op, index, *source, kNoDim);
   }
@@ -92,7 +95,8 @@ void take(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   const MetaTensor& index = op.tensor(1);
   requireFlatIndex(op, self, index);
-  if (!op.destination()) return op.returns(op.newContiguous(index.sizes(), self.dtype()));
+  requireSeparateDestination(op, {&self, &index});
+  if (!op.destination() || op.device().isMeta()) return op.returns(op.newContiguous(index.sizes(), self.dtype()));
   const MetaTensor* const operands[] = {&index};
   op.returns(op.newDense(index.sizes(), elementwiseStrides(op.env(), index.sizes(), operands), self.dtype()));
 }
@@ -102,6 +106,7 @@ void put(OpCall& op) {
   requireFlatIndex(op, self, op.tensor(1));
   requireSameDType(op, self, op.tensor(2));
   op.requireEqual(op.tensor(1).numel(), op.tensor(2).numel(), "the numbers of indices and of values");
+  requireSeparateDestination(op, {&op.tensor(1), &op.tensor(2)});
   op.returns(newUpdated(op, self));
 }
 

@@ -22,6 +22,7 @@ void indexSelect(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   const int64_t dim = op.wrapDim(op.integer(1), self.rank());
   const SymInt count = indexVector(op, 2).numel();
+  requireSeparateDestination(op, {&self, &op.tensor(2)});
   Dims sizes = self.sizes();
   if (self.rank() == 0) {
     op.require(count == 1, "a tensor with no dimensions takes one index, not {}", count);
@@ -43,6 +44,7 @@ void requireSlices(OpCall& op, const Dims& sizes, int64_t dim, const MetaTensor&
 void writeSlices(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   requireSameDType(op, self, op.tensor(3));
+  requireSeparateDestination(op, {&op.tensor(2), &op.tensor(3)});
   requireSlices(op, self.sizes(), op.integer(1), indexVector(op, 2), op.tensor(3));
   op.returns(op.newContiguous(self.sizes(), self.dtype()));
 }
@@ -79,7 +81,10 @@ void indexFill(OpCall& op) {
   op.require(!value.isTensor() || value.tensor().rank() == 0, "the value must have no dimensions");
   op.require(isComplex(self.dtype()) || !isComplex(value.elementType()), "a complex value cannot fill a tensor of {}",
              self.dtype());
-  op.returns(newUpdated(op, self));
+  // The meta device keeps the order of strides only for a dense input.
+  const bool losesOrder = self.device().isMeta() && !op.destination() &&
+                          !op.decideLayout(isNonOverlappingAndDense(op.env(), self), "whether the input is dense");
+  op.returns(losesOrder ? op.newContiguous(self.sizes(), self.dtype()) : newUpdated(op, self));
 }
 
 }  // namespace

@@ -15,6 +15,10 @@ void requireIndexType(OpCall& op, const MetaTensor& index);
 void requireInt64(OpCall& op, const MetaTensor& index);
 void requireSameDType(OpCall& op, const MetaTensor& a, const MetaTensor& b);
 
+/// For an in-place or `out=` form: requires that the destination, before any resizing, is not expanded, and that it
+/// lies apart from the operands that are read while it is written. Like eager, it compares only dense tensors.
+void requireSeparateDestination(OpCall& op, const TensorList& operands);
+
 /// The result of an operator that clones `self` and then writes to the clone. The in-place form makes no clone, so it
 /// records no layout guard.
 MetaTensor newUpdated(OpCall& op, const MetaTensor& self);

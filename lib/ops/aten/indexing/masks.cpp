@@ -13,20 +13,21 @@ MetaTensor newCoordinates(OpCall& op, SymInt count, int64_t rank) {
   return op.newDense(sizes, {denseStrides(sizes, Ints{0, 1})}, DType::Int64);
 }
 
-MetaTensor nonzeroOf(OpCall& op, const MetaTensor& self) {
-  return newCoordinates(op, countNonzero(op, self), self.rank());
-}
-
-void nonzero(OpCall& op) { op.returns(nonzeroOf(op, op.tensor(0))); }
+void nonzero(OpCall& op) { op.returns(newCoordinates(op, countNonzero(op, op.tensor(0)), op.tensor(0).rank())); }
 
 void nonzeroPerDim(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
-  const MetaTensor coordinates = newCoordinates(op, countNonzero(op, self), std::max<int64_t>(self.rank(), 1));
-  for (int64_t dim = 0; dim < coordinates.size(1).inlineValue(); ++dim)
-    op.returns(selectIndex(op, coordinates, 1, dim));
+  const int64_t rank = std::max<int64_t>(self.rank(), 1);
+  const MetaTensor coordinates = newCoordinates(op, countNonzero(op, self), rank);
+  for (int64_t dim = 0; dim < rank; ++dim) op.returns(selectIndex(op, coordinates, 1, dim));
 }
 
-void nonzeroStatic(OpCall& op) { op.returns(op.newContiguous({op.symInt(1), op.tensor(0).rank()}, DType::Int64)); }
+void nonzeroStatic(OpCall& op) {
+  const SymInt count = op.symInt(1);
+  const int64_t rank = op.tensor(0).rank();
+  const bool isByColumn = (op.device().isCuda() || op.device().isMeta()) && !op.destination();
+  op.returns(isByColumn ? newCoordinates(op, count, rank) : op.newContiguous({count, rank}, DType::Int64));
+}
 
 /// The sizes that a tensor and its mask broadcast to.
 Dims maskedSizes(OpCall& op, const MetaTensor& self, const MetaTensor& mask) {
@@ -48,7 +49,12 @@ SymInt countSelected(OpCall& op, const MetaTensor& mask, const Dims& sizes) {
 void maskedSelect(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   const MetaTensor& mask = op.tensor(1);
-  op.returns(op.newContiguous({countSelected(op, mask, maskedSizes(op, self, mask))}, self.dtype()));
+  requireSeparateDestination(op, {&self, &mask});
+  const Dims sizes = maskedSizes(op, self, mask);
+  // Whether out= is resized is decided for the general case, which a multiple of a small count would not stand for.
+  const SymInt count = op.destination() ? newBoundedSize(op, product(sizes), "the number of selected elements")
+                                        : countSelected(op, mask, sizes);
+  op.returns(op.newContiguous({count}, self.dtype()));
 }
 
 void maskedSelectBackward(OpCall& op) {

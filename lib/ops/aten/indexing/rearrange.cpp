@@ -132,7 +132,9 @@ void registerRearrangeRules(RuleTable& rules) {
   rules.add("aten.fliplr.default", "(Tensor self) -> Tensor", [](OpCall& op) { flipAlong(op, 1); });
   rules.add("aten.rot90.default", "(Tensor self, int k=1, int[] dims=[0,1]) -> Tensor", rot90);
   for (const char* name : {"aten.tril.default", "aten.triu.default"})
-    rules.add(name, "(Tensor self, SymInt diagonal=0) -> Tensor", triangle).inPlace().out();
+    rules.add(name, "(Tensor self, SymInt diagonal=0) -> Tensor", triangle)
+        .inPlace({.allowsExpanded = true})
+        .out("out", {.allowsExpanded = true});
   rules.add("aten.diag_embed.default", "(Tensor self, int offset=0, int dim1=-2, int dim2=-1) -> Tensor", diagEmbed)
       .out();
   rules.add("aten.diag.default", "(Tensor self, int diagonal=0) -> Tensor", diag).out();

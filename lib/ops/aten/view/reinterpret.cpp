@@ -90,6 +90,9 @@ MetaTensor viewAsComplex(OpCall& op, const MetaTensor& self) {
   op.require(self.stride(-1) == 1, "the last stride must be 1, not {}", self.stride(-1));
   TensorMeta meta = self.meta();
   meta.dtype = toComplex(dtype);
+  // The stride of a dimension of size 1 may be odd, and is rounded down.
+  for (int64_t dim = 0; dim + 1 < self.rank(); ++dim)
+    meta.strides[dim] -= select(self.size(dim) == 1, mod(self.stride(dim), 2), 0);
   mergeElements(op, meta, 2);
   meta.sizes.pop_back();
   meta.strides.pop_back();

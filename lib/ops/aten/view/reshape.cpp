@@ -43,11 +43,17 @@ MetaTensor squeezeAmong(OpCall& op, const MetaTensor& self, uint64_t candidates)
   return self.view(std::move(sizes), std::move(strides), self.offset());
 }
 
-MetaTensor squeezeAll(OpCall& op, const MetaTensor& self) { return squeezeAmong(op, self, ~uint64_t{0}); }
-MetaTensor squeezeOne(OpCall& op, const MetaTensor& self) { return squeeze(op, self, op.integer(1)); }
-MetaTensor squeezeSome(OpCall& op, const MetaTensor& self) {
-  return squeezeAmong(op, self, distinctDims(op, op.integers(1), self.rank()));
+/// In place, eager squeezes chosen dimensions of a conjugated or negated view by resizing it, which resets the strides.
+MetaTensor squeezeChosen(OpCall& op, const MetaTensor& self, const Ints& dims) {
+  MetaTensor result = squeezeAmong(op, self, distinctDims(op, dims, self.rank()));
+  const bool isResized =
+      (self.isConj() || self.isNeg()) && op.rule().schema.parameters()[0].isMutated && result.rank() != self.rank();
+  return isResized ? self.view(result.sizes(), contiguousStrides(result.sizes()), self.offset()) : result;
 }
+
+MetaTensor squeezeAll(OpCall& op, const MetaTensor& self) { return squeezeAmong(op, self, ~uint64_t{0}); }
+MetaTensor squeezeOne(OpCall& op, const MetaTensor& self) { return squeezeChosen(op, self, {op.integer(1)}); }
+MetaTensor squeezeSome(OpCall& op, const MetaTensor& self) { return squeezeChosen(op, self, op.integers(1)); }
 MetaTensor unsqueezeRule(OpCall& op, const MetaTensor& self) { return unsqueeze(op, self, op.integer(1)); }
 
 MetaTensor expandRule(OpCall& op, const MetaTensor& self) { return expand(op, self, op.symInts(1)); }

@@ -157,6 +157,13 @@ void addViews(RuleTable& rules, std::string_view name, std::string_view paramete
   });
 }
 
+/// Views that autograd does not know to be views.
+void addUnsafeViews(RuleTable& rules, std::string_view name, std::string_view parameters, Splitter splitter) {
+  rules.add(name, fmt::format("(Tensor self, {}) -> Tensor[]", parameters), [splitter](OpCall& op) {
+    for (const MetaTensor& piece : splitter(op, resolved(op, op.tensor(0)))) op.returns(withoutBase(piece));
+  });
+}
+
 void addCopies(RuleTable& rules, std::string_view name, std::string_view outName, std::string_view parameters,
                Splitter splitter) {
   rules.add(name, fmt::format("(Tensor self, {}) -> Tensor[]", parameters), [splitter](OpCall& op) {
@@ -167,7 +174,7 @@ void addCopies(RuleTable& rules, std::string_view name, std::string_view outName
     const TensorList outs = op.tensors("out");
     op.require(outs.size() == pieces.size(), "there are {} results for {} out= tensors", pieces.size(), outs.size());
     for (size_t i = 0; i < outs.size(); ++i)
-      if (!op.writeOut(*outs[i], pieces[i]).isSameAs(*outs[i]))
+      if (!op.writeOut(*outs[i], pieces[i], {.resizesContiguous = true}).isSameAs(*outs[i]))
         op.unsupported("it resizes an out= tensor that it does not return");
   });
 }
@@ -178,14 +185,14 @@ void registerSplitRules(RuleTable& rules) {
   constexpr std::string_view kBySize = "SymInt split_size, int dim=0";
   constexpr std::string_view kBySizes = "SymInt[] split_sizes, int dim=0";
   addViews(rules, "aten.split.Tensor", kBySize, split);
-  addViews(rules, "aten.unsafe_split.Tensor", kBySize, split);
+  addUnsafeViews(rules, "aten.unsafe_split.Tensor", kBySize, split);
   addCopies(rules, "aten.split_copy.Tensor", "aten.split_copy.Tensor_out", kBySize, split);
   addViews(rules, "aten.split.sizes", "SymInt[] split_size, int dim=0", splitWithSizes);
   addViews(rules, "aten.split_with_sizes.default", kBySizes, splitWithSizes);
-  addViews(rules, "aten.unsafe_split_with_sizes.default", kBySizes, splitWithSizes);
+  addUnsafeViews(rules, "aten.unsafe_split_with_sizes.default", kBySizes, splitWithSizes);
   addCopies(rules, "aten.split_with_sizes_copy.default", "aten.split_with_sizes_copy.out", kBySizes, splitWithSizes);
   addViews(rules, "aten.chunk.default", "int chunks, int dim=0", chunk);
-  addViews(rules, "aten.unsafe_chunk.default", "int chunks, int dim=0", chunk);
+  addUnsafeViews(rules, "aten.unsafe_chunk.default", "int chunks, int dim=0", chunk);
   addViews(rules, "aten.unbind.int", "int dim=0", unbind);
   addCopies(rules, "aten.unbind_copy.int", "aten.unbind_copy.int_out", "int dim=0", unbind);
 

@@ -20,7 +20,7 @@ ViewRule& ViewRule::inPlace(std::string_view name) {
 
 ViewRule& ViewRule::copying(std::string_view outOverload) {
   auto copy = [function = function_](OpCall& op) {
-    op.returns(clone(op, function(op, op.tensor(0)), MemoryFormat::Contiguous));
+    op.returns(clone(op, function(op, resolved(op, op.tensor(0))), MemoryFormat::Contiguous));
   };
   rules_.add(nameWith("_copy"), schemaWith("Tensor"), copy).out(outOverload);
   return *this;
