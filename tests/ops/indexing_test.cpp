@@ -57,6 +57,7 @@ TEST_CASE("a size that depends on values is a new symbol") {
       {"bincount.default(int64[b], None, 4)", "int64[max(u0 + 1, 4)]"},
       {"repeat_interleave.self_Tensor(float32[b, 4], int64[b], 0)", "float32[u0, 4]"},
       {"repeat_interleave.self_Tensor(float32[b, 4], int64[b], 0, output_size=n)", "float32[n, 4]"},
+      {"repeat_interleave.self_Tensor(float32[0, 4], int64[1], 0, output_size=3)", "float32[0, 4]"},
       {"repeat_interleave.self_int(float32[b, 4], 3)", "float32[12*b]"},
       {"searchsorted.Tensor(float32[b, 9], float32[b, n], out_int32=True)", "int32[b, n]"},
   });

@@ -86,7 +86,7 @@ Strides selectedStrides(OpCall& op, const MetaTensor& self, const Selection& sel
     return {contiguousStrides(selection.sizes)};
 
   if (self.device().isMeta()) {
-    if (!op.decideLayout(isContiguous(self), "whether the input is contiguous"))
+    if (!op.decideLayout(areEqual(self.strides(), contiguousStrides(self.sizes())), "whether the input is contiguous"))
       op.unsupported("on the meta device, its layout is known only for a contiguous input");
     return {contiguousStrides(selection.sizes)};
   }

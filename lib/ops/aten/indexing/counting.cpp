@@ -113,11 +113,8 @@ void uniqueConsecutive(OpCall& op) {
              newIndices(op, op.flag("return_counts"), {count}));
 }
 
-/// The total of some counts, none of them negative, or the `output_size` that the caller vouches for.
-SymInt totalRepeats(OpCall& op, const MetaTensor& repeats) {
-  requireIndexType(op, repeats);
-  if (op.proves(repeats.numel() == 0)) return 0;
-  if (const auto given = op.optionalSymInt("output_size")) return *given;
+/// The total of some counts, none of them negative.
+SymInt sumOfRepeats(OpCall& op, const MetaTensor& repeats) {
   if (const auto elements = elementsOf(repeats)) {
     SymInt total = 0;
     for (const SymScalar& count : *elements) {
@@ -129,15 +126,27 @@ SymInt totalRepeats(OpCall& op, const MetaTensor& repeats) {
   return answerOnce(repeats, DataQuestion::Sum, [&] { return op.env().newUnbacked({.min = 0}, "the sum of repeats"); });
 }
 
+/// How many entries `size` of them become, under a count for each or one count for all. Eager takes the caller's
+/// `output_size` on trust, unless there is nothing to repeat.
+SymInt totalRepeats(OpCall& op, const MetaTensor& repeats, SymInt size) {
+  requireIndexType(op, repeats);
+  const Truth isEmpty = op.env().prove(size == 0);
+  if (isEmpty == Truth::True) return 0;
+  if (const auto given = op.optionalSymInt("output_size"))
+    return isEmpty == Truth::False ? *given : select(size == 0, 0, *given);
+  const SymInt total = sumOfRepeats(op, repeats);
+  return op.proves(repeats.numel() == size) ? total : total * select(repeats.numel() == 1, size, 1);
+}
+
 void repeatIndices(OpCall& op) {
   const MetaTensor& repeats = op.tensor(0);
   op.require(repeats.rank() == 1, "repeats must have one dimension, not {}", repeats.rank());
-  op.returns(op.newContiguous({totalRepeats(op, repeats)}, repeats.dtype()));
+  op.returns(op.newContiguous({totalRepeats(op, repeats, repeats.size(0))}, repeats.dtype()));
 }
 
 SymInt repeatedSize(OpCall& op, SymInt size) {
-  const std::optional<SymInt> given = op.optionalSymInt("output_size");
   if (op.arg(1).isNumber()) {
+    const std::optional<SymInt> given = op.optionalSymInt("output_size");
     const SymInt times = op.symInt(1);
     op.require(times >= 0, "an element cannot be repeated {} times", times);
     return given ? op.requireEqual(size * times, *given, "the result's size and output_size") : size * times;
@@ -146,8 +155,7 @@ SymInt repeatedSize(OpCall& op, SymInt size) {
   const SymInt count = repeats.numel();
   op.require(repeats.rank() <= 1, "repeats must have at most one dimension, not {}", repeats.rank());
   op.require((count == 1) | (count == size), "there are {} repeats for the size {}", count, size);
-  const SymInt total = totalRepeats(op, repeats);
-  return given || op.proves(count == size) ? total : total * select(count == 1, size, 1);
+  return totalRepeats(op, repeats, size);
 }
 
 void repeatInterleave(OpCall& op) {
