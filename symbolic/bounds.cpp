@@ -17,36 +17,6 @@ Bounds boundsOf(SymInt value);
 
 Bounds exactly(int64_t value) { return {Interval::point(value), Congruence::point(value)}; }
 
-struct FloatInterval {
-  double lo = -HUGE_VAL;
-  double hi = HUGE_VAL;
-};
-
-/// Rounding is monotonic, so applying an operation to the bounds gives bounds. Looks a few levels deep only, since
-/// float nodes cache nothing.
-FloatInterval floatIntervalOf(SymFloat value, int levels = 6) {
-  if (auto constant = value.constant()) return {*constant, *constant};
-  const Node* node = value.node();
-  if (node->kind == Kind::ToFloat) {
-    const Interval interval = intervalOf(node->intAt(0));
-    return {interval.hasLo() ? static_cast<double>(interval.lo) : -HUGE_VAL,
-            interval.hasHi() ? static_cast<double>(interval.hi) : HUGE_VAL};
-  }
-  if (levels == 0 || node->kind == Kind::FloatPower) return {};
-  const FloatInterval a = floatIntervalOf(node->floatAt(0), levels - 1);
-  const FloatInterval b = node->count > 1 ? floatIntervalOf(node->floatAt(1), levels - 1) : FloatInterval{0, 0};
-  if (node->kind == Kind::FloatDivide && b.lo <= 0 && b.hi >= 0) return {};
-  FloatInterval result{HUGE_VAL, -HUGE_VAL};
-  for (double x : {a.lo, a.hi}) {
-    for (double y : {b.lo, b.hi}) {
-      const Number corner = applyFloat(node->kind, x, y);
-      if (!corner.isDefined || std::isnan(corner.real())) return {};
-      result = {std::min(result.lo, corner.real()), std::max(result.hi, corner.real())};
-    }
-  }
-  return result;
-}
-
 Interval roundedIntervalOf(const Node* node) {
   const FloatInterval interval = floatIntervalOf(node->floatAt(0));
   const Number lo = applyFloat(node->kind, interval.lo, 0);
@@ -125,6 +95,29 @@ Bounds boundsOf(SymInt value) {
 }
 
 }  // namespace
+
+FloatInterval floatIntervalOf(SymFloat value, int levels) {
+  if (auto constant = value.constant()) return {*constant, *constant};
+  const Node* node = value.node();
+  if (node->kind == Kind::ToFloat) {
+    const Interval interval = intervalOf(node->intAt(0));
+    return {interval.hasLo() ? static_cast<double>(interval.lo) : -HUGE_VAL,
+            interval.hasHi() ? static_cast<double>(interval.hi) : HUGE_VAL};
+  }
+  if (levels == 0 || node->kind == Kind::FloatPower || node->kind == Kind::DataFloat) return {};
+  const FloatInterval a = floatIntervalOf(node->floatAt(0), levels - 1);
+  const FloatInterval b = node->count > 1 ? floatIntervalOf(node->floatAt(1), levels - 1) : FloatInterval{0, 0};
+  if (node->kind == Kind::FloatDivide && b.lo <= 0 && b.hi >= 0) return {};
+  FloatInterval result{HUGE_VAL, -HUGE_VAL};
+  for (double x : {a.lo, a.hi}) {
+    for (double y : {b.lo, b.hi}) {
+      const Number corner = applyFloat(node->kind, x, y);
+      if (!corner.isDefined || std::isnan(corner.real())) return {};
+      result = {std::min(result.lo, corner.real()), std::max(result.hi, corner.real())};
+    }
+  }
+  return result;
+}
 
 Interval intervalOf(SymInt value) { return boundsOf(value).interval; }
 

@@ -3,6 +3,7 @@
 #include "bounds.h"
 #include "polynomial.h"
 #include "prover.h"
+#include "rebuild.h"
 
 namespace metatrace {
 namespace detail {
@@ -139,11 +140,21 @@ std::optional<Cancelled> cancelCommonFactor(SymInt x, SymInt d) {
 
 bool isProperRemainder(SymInt r, SymInt d) { return r.isSameAs(0) || (proves(r >= 0) && proves(r < d)); }
 
+/// Both sides with learned equalities put in, if the division is then exact, so that it ends there.
+std::optional<std::pair<SymInt, SymInt>> withEqualities(SymInt x, SymInt d) {
+  const SymInt top = intOf(simplified(operandOf(x)));
+  const SymInt bottom = intOf(simplified(operandOf(d)));
+  if ((top.isSameAs(x) && bottom.isSameAs(d)) || bottom.isSameAs(0)) return std::nullopt;
+  const bool ends = !formulaOf(bottom) || dividePolynomials(top, bottom).remainder.isSameAs(0);
+  return ends ? std::optional(std::pair(top, bottom)) : std::nullopt;
+}
+
 /// (q*d + r) // d  ==  q + r // d, which is q if 0 <= r < d: exact division resolves `reshape(-1)`.
 /// (f*x) // (f*d)  ==  x // d  if f != 0. The divisor loses a factor.
 SymInt divideByFormula(Context& context, SymInt x, SymInt d) {
   const auto [quotient, remainder] = dividePolynomials(x, d);
   if (isProperRemainder(remainder, d)) return quotient;
+  if (auto simpler = withEqualities(x, d)) return floorDiv(simpler->first, simpler->second);
   if (auto cancelled = cancelCommonFactor(x, d)) return floorDiv(cancelled->numerator, cancelled->divisor);
   return makeAtom(context, Kind::FloorDiv, {operandOf(x), operandOf(d)});
 }
@@ -152,6 +163,7 @@ SymInt divideByFormula(Context& context, SymInt x, SymInt d) {
 SymInt moduloFormula(Context& context, SymInt x, SymInt d) {
   const SymInt remainder = dividePolynomials(x, d).remainder;
   if (isProperRemainder(remainder, d)) return remainder;
+  if (auto simpler = withEqualities(x, d)) return mod(simpler->first, simpler->second);
   if (auto cancelled = cancelCommonFactor(x, d))
     return cancelled->factor * mod(cancelled->numerator, cancelled->divisor);
   return makeAtom(context, Kind::Mod, {operandOf(x), operandOf(d)});

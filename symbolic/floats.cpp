@@ -47,6 +47,7 @@ std::optional<Ratio> exactRatio(SymFloat value, int levels = 6) {
   if (auto constant = value.constant()) return ratioOfLiteral(*constant);
   const Node* node = value.node();
   if (node->kind == Kind::ToFloat) return Ratio{node->intAt(0), 1};
+  if (node->kind == Kind::DataFloat) return std::nullopt;
   std::optional<Ratio> a = levels > 0 ? exactRatio(node->floatAt(0), levels - 1) : std::nullopt;
   if (a && node->kind == Kind::Float32) {
     const Interval interval = intervalOf(a->numerator);
@@ -110,6 +111,10 @@ SymBool floatComparison(Kind kind, SymFloat a, SymFloat b) {
     if (kind == Kind::FloatEqual) return left == right;
     return kind == Kind::FloatLess ? left < right : left <= right;
   }
+  const FloatInterval left = floatIntervalOf(a);
+  const FloatInterval right = floatIntervalOf(b);
+  if (left.lo > right.hi) return false;
+  if (left.hi < right.lo) return kind != Kind::FloatEqual;
   return SymBool(context->intern(kind, 0, {operandOf(a), operandOf(b)}));
 }
 

@@ -45,14 +45,32 @@ void narrowTo(const Node* node, Interval interval, int levels) {
   passInwards(node, interval, levels);
 }
 
-/// (±p + c) % d == r  gives  p == ±(r - c) (mod d).
-void absorbRemainder(const Node* remainder, int64_t r) {
-  if (remainder->operands()[1].node) return;
-  const auto [primitive, scale, offset] = splitPrimitive(remainder->intAt(0));
+void absorbCongruence(SymInt value, Congruence known);
+
+/// x // d == r (mod m)  and  x == s (mod d), with 0 <= s < d, give  x == d*r + s (mod d*m).
+void passCongruenceInwards(const Node* quotient, Congruence congruence) {
+  if (quotient->operands()[1].node) return;
+  const Congruence d = Congruence::point(quotient->operands()[1].number);
+  if (const Congruence ofNumerator = congruenceOf(quotient->intAt(0)); ofNumerator.modulus % d.remainder == 0)
+    absorbCongruence(quotient->intAt(0),
+                     congruence * d + Congruence::point(narrow(floorRemainder(ofNumerator.remainder, d.remainder))));
+}
+
+/// ±p + c == r (mod m)  gives  p == ±(r - c) (mod m).
+void absorbCongruence(SymInt value, Congruence known) {
+  const auto [primitive, scale, offset] = splitPrimitive(value);
   if (magnitude(scale) != 1) return;
-  const Congruence congruence = Congruence::of(remainder->operands()[1].number, scale * (Wide(r) - offset));
-  Learned& learned = remainder->context->learnAbout(primitive);
+  const Congruence congruence = Congruence::of(known.modulus, scale * (Wide(known.remainder) - offset));
+  Learned& learned = primitive->context->learnAbout(primitive);
   learned.congruence = intersect(learned.congruence, congruence);
+
+  // p == m*(p // m) + r  if p == r (mod m). For a quotient p, the merged quotient p // m does not hold p, so it can
+  // replace it. That cancels `(h // 4) // (h // 16)` once windows of 4 are known to tile `h // 4`.
+  if (primitive->kind != Kind::FloorDiv || learned.replacement || congruence.modulus <= 1) return;
+  const SymInt coarser = floorDiv(SymInt(primitive), congruence.modulus);
+  if (coarser.isInline() || coarser.node()->depth <= primitive->depth)
+    primitive->context->learnAbout(primitive).replacement = coarser * congruence.modulus + congruence.remainder;
+  passCongruenceInwards(primitive, congruence);
 }
 
 /// Solves `zero == 0` for an atom that stands alone in it with coefficient 1 or -1. A symbol that depends on data goes
@@ -82,7 +100,8 @@ void absorbEqual(const Node* node, int64_t value, int levels) {
       node->context->learnAbout(atom).replacement = solution;
     }
   }
-  if (node->kind == Kind::Mod) absorbRemainder(node, value);
+  if (node->kind == Kind::Mod && !node->operands()[1].node)
+    absorbCongruence(node->intAt(0), Congruence::of(node->operands()[1].number, value));
   narrowTo(node, Interval::point(value), levels);
 }
 

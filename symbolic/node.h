@@ -46,8 +46,9 @@ enum class Kind : uint8_t {
   FloatAtMost,
   FloatEqual,
   Not,
-  // Floats.
+  // Floats. A DataFloat is known only at run time; its operand is the symbol that names it.
   ToFloat,
+  DataFloat,
   FloatAdd,
   FloatSubtract,
   FloatMultiply,

@@ -55,6 +55,7 @@ Number applyUnary(const Node* node, Number a) {
   case Kind::Equal: return boolean(a.integer == node->value);
   case Kind::NotEqual: return boolean(a.integer != node->value);
   case Kind::Not: return boolean(a.integer == 0);
+  case Kind::DataFloat:
   case Kind::ToFloat: return Number::ofReal(static_cast<double>(a.integer));
   default: return applyFloat(node->kind, a.real(), 0);
   }

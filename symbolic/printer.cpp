@@ -221,6 +221,7 @@ private:
     case Kind::FloatLess:
     case Kind::FloatAtMost:
     case Kind::FloatEqual: return joined(node, name, Level::Sum, Level::Comparison);
+    case Kind::DataFloat: return integer(node->operands()[0]);
     case Kind::ToFloat: return {"1.0*" + within(integer(node->operands()[0]), Level::Power), Level::Term};
     case Kind::FloatAdd:
     case Kind::FloatSubtract: return joined(node, name, Level::Term, Level::Sum);
@@ -259,6 +260,12 @@ std::string toString(const SymScalar& value) {
   for (const Printer::Definition& definition : definitions)
     text += (&definition == definitions.data() ? " where " : ", ") + definition.name + " = " + definition.text;
   return text;
+}
+
+std::string toString(const Range& range, std::string_view name) {
+  if (range.min && range.max) return fmt::format("{} <= {} <= {}", *range.min, name, *range.max);
+  if (range.min) return fmt::format("{} >= {}", name, *range.min);
+  return range.max ? fmt::format("{} <= {}", name, *range.max) : fmt::format("{} is any integer", name);
 }
 
 std::string toString(SymInt value) { return toString(SymScalar(value)); }

@@ -86,6 +86,8 @@ Operand rebuild(const Node* node, Mapping mapped) {
   case Kind::Group: return first;
   case Kind::Not: return operandOf(!boolOf(first));
   case Kind::ToFloat: return operandOf(toFloat(intOf(first)));
+  case Kind::DataFloat:
+    return first.node ? Operand{0, first.node->context->intern(kind, 0, first)} : operandOf(toFloat(intOf(first)));
   default: break;
   }
   if (isInteger(kind)) return operandOf(roundToInteger(kind, floatOf(first)));

@@ -1,11 +1,13 @@
 #include "metatrace/symbolic/shape_env.h"
 
 #include "bounds.h"
+#include "conditions.h"
 #include "context.h"
 #include "learning.h"
 #include "metatrace/symbolic/parser.h"
 #include "metatrace/symbolic/substitution.h"
 #include "numeric.h"
+#include "polynomial.h"
 #include "prover.h"
 #include "rebuild.h"
 
@@ -24,11 +26,39 @@ void checkOwner(const Context& context, const Node* node) {
   if (node && node->context && node->context != &context) detail::throwMixedEnvironments();
 }
 
+/// An equivalent condition that reads better and teaches more: `min(a, b) >= 5` as two bounds, `(h + 1) // 2 != 1` as
+/// `h >= 3`, and `(-h) % 4 <= 0` as `h % 4 == 0`.
+SymBool plainer(const Node* condition) {
+  if (!detail::isComparison(condition->kind)) return SymBool(condition);
+  const Node* operand = condition->operands()[0].node;
+  const SymInt value(operand);
+  const int64_t bound = condition->value;
+  if (operand->kind == (condition->kind == Kind::AtLeast ? Kind::Min : Kind::Max) && condition->kind <= Kind::AtMost) {
+    SymBool each = true;
+    for (const Operand& part : operand->operands())
+      each &= detail::compare(condition->kind, detail::intOf(part), bound);
+    return each;
+  }
+  if ((operand->kind != Kind::FloorDiv && operand->kind != Kind::Mod) || operand->operands()[1].node)
+    return SymBool(condition);
+  if (operand->kind == Kind::Mod && condition->kind == Kind::Equal && bound == 0 &&
+      detail::Polynomial(operand->intAt(0)).terms().size() == 1 && detail::splitPrimitive(operand->intAt(0)).scale < 0)
+    return mod(-operand->intAt(0), operand->intAt(1)) == 0;
+  const detail::Interval interval = detail::intervalOf(value);
+  if (condition->kind == Kind::NotEqual && interval.lo == bound) return value > bound;
+  if (condition->kind == Kind::NotEqual && interval.hi == bound) return value < bound;
+  const bool leavesOne = (condition->kind == Kind::AtMost && interval.lo == bound) ||
+                         (condition->kind == Kind::AtLeast && interval.hi == bound);
+  return leavesOne ? value == bound : SymBool(condition);
+}
+
 /// Calls `record` with each part of a condition that still needs stating: conjuncts one by one, and a disjunction
 /// without its refuted cases.
 void forEachOpenPart(SymBool condition, llvm::function_ref<void(SymBool)> record) {
   if (detail::proves(condition)) return;
   const Node* node = condition.node();
+  if (const SymBool plain = node ? plainer(node) : condition; !plain.isSameAs(condition) && !plain.isConstant())
+    return forEachOpenPart(plain, record);
   if (node && node->kind == Kind::And) {
     for (const Operand& part : node->operands()) forEachOpenPart(detail::boolOf(part), record);
     return;
@@ -82,9 +112,16 @@ SymInt ShapeEnv::newSize(int64_t example, Origin origin) {
   return newSymbol(context_->unusedName('s'), {.min = options.specializeZeroOne ? 2 : 0}, example, std::move(origin));
 }
 
-SymInt ShapeEnv::newUnbacked(Range range, std::string_view reason) {
+SymInt ShapeEnv::newUnbacked(Range range, std::string_view reason, std::string name) {
+  if (name.empty()) name = context_->unusedName('u');
   return context_->declare(
-      {context_->unusedName('u'), {}, range, std::nullopt, true, {context_->currentNode, std::string(reason)}});
+      {std::move(name), {}, range, std::nullopt, true, {context_->currentNode, std::string(reason)}});
+}
+
+SymFloat ShapeEnv::newUnbackedFloat(std::string_view reason) {
+  const SymInt identity = newUnbacked({}, reason);
+  context_->symbols.back().isFloat = true;
+  return SymFloat(context_->intern(Kind::DataFloat, 0, detail::operandOf(identity)));
 }
 
 const std::vector<Symbol>& ShapeEnv::symbols() const { return context_->symbols; }
@@ -170,12 +207,28 @@ SymInt ShapeEnv::simplify(SymInt value) const {
   return detail::intOf(detail::simplified(detail::operandOf(value)));
 }
 
-bool ShapeEnv::dependsOnData(SymInt value) const {
-  checkOwner(*context_, value.node());
-  return value.node() && value.node()->dependsOnData;
+bool ShapeEnv::holdsUnbacked(const Node* node) const {
+  checkOwner(*context_, node);
+  return node && node->dependsOnData;
 }
 
 const std::vector<Guard>& ShapeEnv::guards() const { return context_->guards; }
+
+std::vector<Guard> ShapeEnv::conciseGuards() const {
+  std::vector<Guard> result;
+  llvm::DenseMap<std::pair<const Node*, unsigned>, size_t> places;
+  for (const Guard& guard : guards()) {
+    const Node* node = guard.condition.node();
+    const bool boundsSymbol = node && (node->kind == Kind::AtLeast || node->kind == Kind::AtMost) &&
+                              node->operands()[0].node->kind == Kind::Symbol;
+    size_t place = result.size();
+    if (boundsSymbol)
+      place = places.try_emplace({node->operands()[0].node, static_cast<unsigned>(node->kind)}, place).first->second;
+    // A later bound is a tighter one, or it would have been proved. It takes the earlier one's place in the order.
+    (place == result.size() ? result.emplace_back() : result[place]) = guard;
+  }
+  return result;
+}
 
 const std::vector<Guard>& ShapeEnv::facts() const { return context_->facts; }
 
@@ -207,8 +260,10 @@ uint32_t ShapeEnv::setCurrentNode(uint32_t node) { return std::exchange(context_
 
 static SymScalar parseIn(const ShapeEnv& env, std::string_view text) {
   return parseExpression(text, [&](std::string_view name) -> SymScalar {
-    if (const Symbol* symbol = env.findSymbol(name)) return symbol->value;
-    throw InputError("there is no symbol named " + std::string(name));
+    const Symbol* symbol = env.findSymbol(name);
+    if (!symbol) throw InputError("there is no symbol named " + std::string(name));
+    if (!symbol->isFloat) return symbol->value;
+    return SymFloat(env.context().intern(Kind::DataFloat, 0, detail::operandOf(symbol->value)));
   });
 }
 

@@ -18,6 +18,7 @@ MetaTensor::State::State(TensorMeta&& meta, std::shared_ptr<Storage>&& storage, 
   for (size_t dim = own.sizes.size(); dim-- > 0;) {
     hasCanonicalStrides &= own.strides[dim].isSameAs(numel);
     isEmpty |= own.sizes[dim].isSameAs(0);
+    if (own.strides[dim].isSameAs(0)) this->storage->noteZeroStride();
     numel *= strideFactor(own.sizes[dim]);
   }
   if (isEmpty) numel = 0;
@@ -27,8 +28,7 @@ MetaTensor::MetaTensor(TensorMeta&& meta, std::shared_ptr<Storage> storage, Meta
     : state_(std::make_shared<State>(std::move(meta), std::move(storage), std::move(base))) {}
 
 MetaTensor MetaTensor::contiguous(const ShapeEnv& env, const Dims& sizes, DType dtype, Device device) {
-  return {{.dtype = dtype, .sizes = sizes, .strides = contiguousStrides(sizes)},
-          std::make_shared<Storage>(env, device, product(sizes) * itemSize(dtype))};
+  return denseTensor(env, sizes, {contiguousStrides(sizes)}, dtype, device);
 }
 
 MetaTensor MetaTensor::strided(const ShapeEnv& env, TensorMeta meta, Device device) {

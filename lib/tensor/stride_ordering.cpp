@@ -26,7 +26,10 @@ class Ordering {
 public:
   Ordering(ShapeEnv& env, const Dims& sizes, std::span<const MetaTensor* const> operands)
       : env_(env), sizes_(sizes), operands_(operands) {
-    for (const MetaTensor* operand : operands) exact_ &= operand->meta().hasExactUnitStrides;
+    for (const MetaTensor* operand : operands) {
+      exact_ &= operand->meta().hasExactUnitStrides;
+      mayHideZero_ |= operand->storage()->mayHideZeroStride();
+    }
   }
 
   /// Whether eager takes a fast path, which differs from the sort only in the strides of size-1 dimensions.
@@ -36,7 +39,7 @@ public:
     return false;
   }
 
-  Strides keep(const Dims& strides) const { return {strides, exact_}; }
+  Strides keep(const Dims& strides) const { return {strides, exact_, mayHideZero_ && !exact_.isTrue()}; }
 
   /// The last fast path: where `given` holds and the first operand is dense, eager copies its strides.
   Strides copyIfDenseElseSort(SymBool given) {
@@ -89,6 +92,7 @@ private:
   }
 
   void enrolVoters() {
+    SymBool leaderHasEverySay = true;  // Where a hidden stride of 0 makes it abstain, a second operand decides.
     for (const MetaTensor* operand : operands_) {
       const size_t missing = sizes_.size() - operand->sizes().size();
       Voter voter{Dims(missing), InlineVector<SymBool, 5>(missing, true), operand->meta().hasExactUnitStrides};
@@ -101,7 +105,12 @@ private:
       // A tainted stride of 0 may be another in eager, so only sizes and rank rule an operand out.
       const auto voiced = llvm::count_if(voter.abstains, [](SymBool abstains) { return !abstains.isTrue(); });
       if (operand->rank() < 2 || (voiced < 2 && voter.hasExactUnitStrides.isTrue())) continue;
-      if (voters_.empty()) leaderOrder_ = orderSettledBy(*operand, voter);
+      if (voters_.empty()) {
+        leaderOrder_ = orderSettledBy(*operand, voter);
+        if (operand->storage()->mayHideZeroStride()) leaderHasEverySay = voter.hasExactUnitStrides;
+      } else if (leaderOrder_) {
+        env_.decideLayout(leaderHasEverySay, kReason);
+      }
       if (!leaderOrder_) env_.decideLayout(voter.hasExactUnitStrides, kReason);
       voters_.push_back(std::move(voter));
     }
@@ -163,6 +172,7 @@ private:
   std::span<const MetaTensor* const> operands_;
   llvm::SmallVector<Voter, 3> voters_;
   SymBool exact_ = true;
+  bool mayHideZero_ = false;
   std::optional<Ints> leaderOrder_;
 };
 

@@ -73,6 +73,18 @@ Dims denseStrides(const Dims& sizes, MemoryFormat format) {
   return denseStrides(sizes, channelsLastOrder(sizes.size()));
 }
 
+MetaTensor denseTensor(const ShapeEnv& env, const Dims& sizes, Strides strides, DType dtype, Device device,
+                       bool requiresGrad) {
+  auto storage = std::make_shared<Storage>(env, device, product(sizes) * itemSize(dtype));
+  if (strides.mayHideZeroStride) storage->noteZeroStride();
+  return {{.dtype = dtype,
+           .sizes = sizes,
+           .strides = std::move(strides.values),
+           .hasExactUnitStrides = strides.hasExactUnitStrides,
+           .requiresGrad = requiresGrad},
+          std::move(storage)};
+}
+
 SymBool areEqual(const Dims& a, const Dims& b) {
   SymBool equal = a.size() == b.size();
   for (size_t i = 0; i < a.size() && !equal.isFalse(); ++i) equal &= a[i] == b[i];

@@ -92,8 +92,7 @@ private:
   }
 
   Tracked track(const Dims& sizes, const Strides& strides) const {
-    TensorMeta meta{.sizes = sizes, .strides = strides.values, .hasExactUnitStrides = strides.hasExactUnitStrides};
-    return {MetaTensor::strided(env_, std::move(meta)), std::vector<eager::List>(points_.size())};
+    return {denseTensor(env_, sizes, strides, DType::Float32), std::vector<eager::List>(points_.size())};
   }
 
   /// Dense in some order, with some dimensions expanded, stepped over, or cut from longer ones.
@@ -123,7 +122,7 @@ private:
     const std::vector<Guard> guards = env_.layoutGuards();
     std::vector<size_t> covered;
     for (size_t i = 0; i < points_.size(); ++i) {
-      if (isAbandoned_[i] || evaluate(x.tensor.numel(), points_[i]) == 0) continue;
+      if (evaluate(x.tensor.numel(), points_[i]) == 0) continue;
       auto holds = [&](const Guard& guard) { return evaluate(guard.condition, points_[i]); };
       if (std::all_of(guards.begin(), guards.end(), holds))
         covered.push_back(i);
@@ -183,14 +182,6 @@ private:
     return result;
   }
 
-  /// Whether eager has stride 0 for a size-1 dimension where the formula does not: see "Limits" in docs/symbolic.md.
-  bool hidesZeroStride(const Tracked& x, size_t point) const {
-    const eager::List ours = valuesAt(x.tensor.strides(), points_[point]);
-    for (size_t dim = 0; dim < ours.size(); ++dim)
-      if (x.strides[point][dim] == 0 && ours[dim] != 0) return true;
-    return false;
-  }
-
   Tracked elementwise(const Tracked& x) {
     Dims sizes = x.tensor.sizes();
     if (sizes.size() < 5 && random_.oneIn(10)) sizes.insertAt(0, randomSize());
@@ -216,7 +207,6 @@ private:
     for (const size_t i : coveredPoints(result)) {
       std::vector<eager::Tensor> inputs;
       for (const Tracked& operand : operands) inputs.push_back(fixed(operand, i));
-      isAbandoned_[i] = operands.size() > 1 && hidesZeroStride(x, i);
       result.strides[i] = eager::elementwiseStrides(valuesAt(sizes, points_[i]), inputs);
     }
     return result;
@@ -260,7 +250,6 @@ private:
   ShapeEnv env_;
   std::vector<SymInt> symbols_;
   std::vector<Bindings> points_;
-  std::array<bool, kPointCount> isAbandoned_{};
   bool mustCoverExample_ = false;
 };
 

@@ -103,7 +103,8 @@ private:
     size_ = other.size_;
     capacity_ = other.capacity_;
     data_ = other.data_ == other.buffer() ? buffer() : other.data_;
-    std::memcpy(buffer_, other.buffer_, sizeof buffer_);
+    if (data_ == buffer())
+      for (uint32_t i = 0; i < size_; ++i) data_[i] = other.data_[i];
     other.data_ = other.buffer();
     other.size_ = 0;
     other.capacity_ = N;

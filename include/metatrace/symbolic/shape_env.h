@@ -21,6 +21,9 @@ struct Range {
   std::optional<int64_t> max = std::nullopt;
 };
 
+/// `1 <= s0 <= 4096`.
+std::string toString(const Range& range, std::string_view name);
+
 /// What caused a guard or a symbol.
 struct Origin {
   static constexpr uint32_t kNoNode = UINT32_MAX;
@@ -38,6 +41,8 @@ struct Symbol {
   /// Its value depends on tensor data, so it is known only at run time.
   bool isUnbacked = false;
   Origin origin;
+  /// It names a float, so `value` is only its identity.
+  bool isFloat = false;
 };
 
 struct Guard {
@@ -65,8 +70,9 @@ public:
                    Origin origin = {});
   /// A size `s0`, `s1`, ... for a dimension of a real tensor, subject to the options.
   SymInt newSize(int64_t example, Origin origin = {});
-  /// A value `u0`, `u1`, ... that depends on tensor data.
-  SymInt newUnbacked(Range range = {.min = 0}, std::string_view reason = {});
+  /// A value `u0`, `u1`, ... that depends on tensor data, unless another name is given.
+  SymInt newUnbacked(Range range = {.min = 0}, std::string_view reason = {}, std::string name = {});
+  SymFloat newUnbackedFloat(std::string_view reason = {});
 
   const std::vector<Symbol>& symbols() const;
   /// Null if there is none. The pointer lasts until the next declaration.
@@ -111,11 +117,14 @@ public:
   Range range(SymInt value) const;
   /// Substitutes learned equalities and applies the rules again under today's facts.
   SymInt simplify(SymInt value) const;
-  bool dependsOnData(SymInt value) const;
+  bool dependsOnData(SymInt value) const { return holdsUnbacked(value.node()); }
+  bool dependsOnData(SymBool value) const { return holdsUnbacked(value.node()); }
 
   /// Each list is in order of recording. A guard may be undefined where an earlier one fails.
   const std::vector<Guard>& guards() const;
   const std::vector<Guard>& facts() const;
+  /// Equivalent to `guards`, with only the tightest bound on each side of a symbol.
+  std::vector<Guard> conciseGuards() const;
   /// Without those that the ranges, the guards and the other layout guards imply.
   std::vector<Guard> layoutGuards() const;
 
@@ -138,6 +147,7 @@ public:
   detail::Context& context() const { return *context_; }
 
 private:
+  bool holdsUnbacked(const detail::Node* node) const;
   Truth proveSymbolic(SymBool claim) const;
   bool decideSymbolicLayout(SymBool condition, std::string_view reason);
   int64_t symbolicExample(SymInt value) const;

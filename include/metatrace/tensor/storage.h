@@ -26,6 +26,11 @@ public:
     contents_.reset();
   }
 
+  /// Whether eager may have stride 0 for a size-1 dimension of a tensor here, where the formula does not. That starts
+  /// with an expanded tensor, and a copy can inherit it.
+  bool mayHideZeroStride() const { return mayHideZeroStride_; }
+  void noteZeroStride() { mayHideZeroStride_ = true; }
+
   /// What is known about the data; see `contents.h`. Null if nothing is.
   std::shared_ptr<Contents>& contents() { return contents_; }
 
@@ -35,6 +40,7 @@ private:
   SymInt nbytes_;
   Device device_;
   uint32_t version_ = 0;
+  bool mayHideZeroStride_ = false;
 };
 
 }  // namespace metatrace

@@ -12,6 +12,8 @@ struct Strides {
   Dims values;
   /// See TensorMeta::hasExactUnitStrides.
   SymBool hasExactUnitStrides = true;
+  /// See Storage::mayHideZeroStride.
+  bool mayHideZeroStride = false;
 };
 
 Dims contiguousStrides(const Dims& sizes);
@@ -19,6 +21,10 @@ Dims contiguousStrides(const Dims& sizes);
 Dims denseStrides(const Dims& sizes, MemoryFormat format);
 /// `innermostFirst` is a permutation of the dimensions.
 Dims denseStrides(const Dims& sizes, const Ints& innermostFirst);
+
+/// A tensor on a new storage, which its strides fill with no gap and no overlap.
+MetaTensor denseTensor(const ShapeEnv& env, const Dims& sizes, Strides strides, DType dtype, Device device = {},
+                       bool requiresGrad = false);
 
 /// Whether two lists are equal in length and in every element.
 SymBool areEqual(const Dims& a, const Dims& b);
