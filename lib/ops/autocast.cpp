@@ -54,13 +54,8 @@ private:
   }
 
   MetaTensor cast(const MetaTensor& tensor, DType dtype) {
-    Strides strides = preservedStrides(env_, tensor);
-    return {{.dtype = dtype,
-             .sizes = tensor.sizes(),
-             .strides = std::move(strides.values),
-             .hasExactUnitStrides = strides.hasExactUnitStrides,
-             .requiresGrad = tensor.requiresGrad() && currentModes().isGradEnabled},
-            std::make_shared<Storage>(env_, tensor.device(), tensor.numel() * itemSize(dtype))};
+    return denseTensor(env_, tensor.sizes(), preservedStrides(env_, tensor), dtype, tensor.device(),
+                       tensor.requiresGrad() && currentModes().isGradEnabled);
   }
 
   std::span<const Arg> cast(std::span<const Arg> args, DType dtype) {

@@ -7,7 +7,9 @@ SymInt broadcastSize(OpCall& op, SymInt a, SymInt b) {
   if (a.isSameAs(1)) return b;
   op.require((a == b) | (a == 1) | (b == 1), "sizes {} and {} do not broadcast", a, b);
   if (op.proves(a == b)) return op.requireEqual(a, b, "sizes");
-  return op.proves((a >= 1) & (b >= 1)) ? max(a, b) : op.proves(b != 1) ? b : select(a == 1, b, a);
+  if (op.proves(b != 1)) return b;
+  if (op.proves(a != 1)) return a;
+  return op.proves((a >= 1) & (b >= 1)) ? max(a, b) : select(a == 1, b, a);
 }
 
 Dims broadcastSizes(OpCall& op, const Dims& a, const Dims& b) {

@@ -79,12 +79,7 @@ int64_t OpCall::wrapDim(int64_t dim, int64_t rank) const {
 
 MetaTensor OpCall::newDense(const Dims& sizes, Strides strides, DType dtype) {
   for (const SymInt size : sizes) require(size >= 0, "the result would have the negative size {}", size);
-  return {{.dtype = dtype,
-           .sizes = sizes,
-           .strides = std::move(strides.values),
-           .hasExactUnitStrides = strides.hasExactUnitStrides,
-           .requiresGrad = tracksGrad_ && isInexact(dtype)},
-          std::make_shared<Storage>(env_, device_, product(sizes) * itemSize(dtype))};
+  return denseTensor(env_, sizes, std::move(strides), dtype, device_, tracksGrad_ && isInexact(dtype));
 }
 
 MetaTensor OpCall::newStrided(const Dims& sizes, const Dims& strides, DType dtype) {

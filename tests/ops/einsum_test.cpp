@@ -9,7 +9,7 @@
 namespace metatrace::test {
 namespace {
 
-/// Calls `einsum` on contiguous float32 operands. An equation with commas does not fit a line of `checkCalls`.
+/// Calls `einsum` on contiguous float32 operands.
 struct Einsum {
   ShapeEnv env;
   SymInt b = env.newSymbol("b", {.min = 1});

@@ -11,12 +11,16 @@
 namespace metatrace::test {
 namespace {
 
-/// Takes the text up to the first of `stops` that is outside brackets, and leaves the stop.
+/// Takes the text up to the first of `stops` that is outside brackets and quotes, and leaves the stop.
 std::string_view takeUntil(std::string_view& text, std::string_view stops) {
   size_t end = 0;
-  for (int depth = 0; end < text.size() && (depth > 0 || stops.find(text[end]) == std::string_view::npos); ++end)
-    depth +=
-        static_cast<int>(text[end] == '(' || text[end] == '[') - static_cast<int>(text[end] == ')' || text[end] == ']');
+  bool isQuoted = false;
+  for (int depth = 0; end < text.size(); ++end) {
+    const char c = text[end];
+    if (depth == 0 && !isQuoted && stops.find(c) != std::string_view::npos) break;
+    isQuoted ^= c == '\'';
+    depth += static_cast<int>(c == '(' || c == '[') - static_cast<int>(c == ')' || c == ']');
+  }
   const std::string_view taken = text.substr(0, end);
   text.remove_prefix(end);
   return taken;
@@ -34,7 +38,8 @@ std::vector<std::string_view> itemsOf(std::string_view text) {
   std::vector<std::string_view> items;
   while (!text.empty()) {
     items.push_back(takeUntil(text, ","));
-    accept(text, ", ");
+    accept(text, ",");
+    accept(text, " ");
   }
   return items;
 }

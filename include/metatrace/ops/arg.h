@@ -9,6 +9,9 @@ struct Complex {
   double imag;
 };
 
+/// One result of an operator. The first alternative is None.
+using Result = std::variant<std::monostate, MetaTensor, SymInt, SymBool, SymFloat, Complex>;
+
 /// One argument of an operator. It owns nothing: tensors, strings and lists must outlive it.
 class Arg {
 public:
@@ -44,6 +47,14 @@ public:
 
   static Arg ofScalar(const SymScalar& value) {
     return std::visit([](auto scalar) { return Arg(scalar); }, value);
+  }
+  /// A tensor argument points into `result`.
+  static Arg ofResult(const Result& result) {
+    if (const auto* tensor = std::get_if<MetaTensor>(&result)) return Arg(tensor);
+    if (const auto* integer = std::get_if<SymInt>(&result)) return Arg(*integer);
+    if (const auto* truth = std::get_if<SymBool>(&result)) return Arg(*truth);
+    if (const auto* real = std::get_if<SymFloat>(&result)) return Arg(*real);
+    return std::holds_alternative<Complex>(result) ? Arg(std::get<Complex>(result)) : Arg();
   }
   static Arg ofList(std::span<const Arg> items) {
     Arg list;
@@ -138,8 +149,5 @@ private:
 
   std::unique_ptr<State> state_;
 };
-
-/// One result of an operator. The first alternative is None.
-using Result = std::variant<std::monostate, MetaTensor, SymInt, SymBool, SymFloat, Complex>;
 
 }  // namespace metatrace

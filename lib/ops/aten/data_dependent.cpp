@@ -14,6 +14,14 @@ Range rangeOf(DType dtype) {
   return {-(int64_t{1} << (bits - 1)), (int64_t{1} << (bits - 1)) - 1};
 }
 
+SymScalar newElement(OpCall& op, DType dtype) {
+  constexpr std::string_view kMeaning = "the value of a tensor's element";
+  if (isFloating(dtype)) return op.env().newUnbackedFloat(kMeaning);
+  if (!isIntegerOrBool(dtype)) op.unsupported(fmt::format("it is a {} that depends on tensor data", dtype));
+  const SymInt symbol = op.env().newUnbacked(rangeOf(dtype), kMeaning);
+  return dtype == DType::Bool ? SymScalar(symbol == 1) : SymScalar(symbol);
+}
+
 }  // namespace
 
 SymInt newBoundedSize(OpCall& op, SymInt most, std::string_view meaning) {
@@ -38,9 +46,7 @@ SymInt countNonzero(OpCall& op, const MetaTensor& self) {
 SymScalar itemOf(OpCall& op, const MetaTensor& self) {
   if (const auto elements = elementsOf(self); elements && !elements->empty()) return elements->front();
   if (const auto known = recallAnswer(self, DataQuestion::Item)) return *known;
-  if (!isIntegerOrBool(self.dtype())) op.unsupported("it is a float that depends on tensor data");
-  const SymInt symbol = op.env().newUnbacked(rangeOf(self.dtype()), "the value of a tensor's element");
-  const SymScalar item = self.dtype() == DType::Bool ? SymScalar(symbol == 1) : SymScalar(symbol);
+  const SymScalar item = newElement(op, self.dtype());
   rememberAnswer(self, DataQuestion::Item, item);
   return item;
 }

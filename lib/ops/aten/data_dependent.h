@@ -13,7 +13,7 @@ SymInt countNonzero(OpCall& op, const MetaTensor& self);
 /// A new size between 0 and `most`.
 SymInt newBoundedSize(OpCall& op, SymInt most, std::string_view meaning);
 
-/// The value of a tensor with one element. Throws Unsupported for a float that is not known.
+/// The value of a tensor with one element. Throws Unsupported for a complex one.
 SymScalar itemOf(OpCall& op, const MetaTensor& self);
 
 }  // namespace metatrace::aten

@@ -1,7 +1,92 @@
+// Operators that turn a tensor's metadata or data into a Python number.
+
+#include "aten/scalar/scalar.h"
+
+#include "aten/data_dependent.h"
 #include "aten/families.h"
+#include "broadcast.h"
 
 namespace metatrace::aten {
+namespace {
 
-void registerScalarRules(RuleTable&) {}
+void symSize(OpCall& op) { op.returns(op.tensor(0).size(op.integer(1))); }
+
+/// The layout becomes a number that sizes may be computed from, so whatever it hangs on becomes a guard.
+void exposeLayout(OpCall& op, SymBool isMeaningful) {
+  op.decideLayout(isMeaningful, "a stride or an offset that is used as a number");
+  op.env().promoteLayoutGuards();
+}
+
+void symStride(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const int64_t dim = op.integer(1);
+  exposeLayout(op, (self.numel() != 0) & ((self.size(dim) != 1) | self.meta().hasExactUnitStrides));
+  op.returns(self.stride(dim));
+}
+
+void symStorageOffset(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  exposeLayout(op, self.offset().isSameAs(0) ? SymBool(true) : self.numel() != 0);
+  op.returns(self.offset());
+}
+
+void symIsContiguous(OpCall& op) {
+  exposeLayout(op, true);
+  op.returns(isContiguous(op.tensor(0), op.arg(1).memoryFormat()));
+}
+
+void item(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  op.require(self.numel() == 1, "a tensor of {} elements is not one number", self.numel());
+  op.returns(itemOf(op, self));
+}
+
+void localScalarDense(OpCall& op) {
+  op.require(op.tensor(0).numel() != 0, "an empty tensor has no first element");
+  op.returns(itemOf(op, op.tensor(0)));
+}
+
+SymBool newDataCondition(OpCall& op, std::string_view meaning) { return op.env().newUnbacked({0, 1}, meaning) == 1; }
+
+void isNonzero(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  op.require(self.numel() == 1, "the truth of a tensor of {} elements is ambiguous", self.numel());
+  op.returns(isIntegerOrBool(self.dtype()) ? asBool(itemOf(op, self)) : countNonzero(op, self) != 0);
+}
+
+void equal(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const SymBool sameSizes = areEqual(self.sizes(), op.tensor(1).sizes());
+  if (op.proves((!sameSizes) | (self.numel() == 0))) return op.returns(sameSizes);
+  op.returns(sameSizes & ((self.numel() == 0) | newDataCondition(op, "whether two tensors are equal")));
+}
+
+void allclose(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const MetaTensor& other = op.tensor(1);
+  op.require(self.dtype() == other.dtype(), "dtypes differ: {} and {}", self.dtype(), other.dtype());
+  op.require((op.symFloat(2) >= 0.0) & (op.symFloat(3) >= 0.0), "a tolerance is negative");
+  const SymBool isEmpty = product(broadcastSizes(op, self.sizes(), other.sizes())) == 0;
+  op.returns(isEmpty.isTrue() ? isEmpty : isEmpty | newDataCondition(op, "whether two tensors are close"));
+}
+
+}  // namespace
+
+void registerScalarRules(RuleTable& rules) {
+  rules.add("aten.sym_size.int", "(Tensor self, int dim) -> SymInt", symSize);
+  rules.add("aten.sym_stride.int", "(Tensor self, int dim) -> SymInt", symStride);
+  rules.add("aten.sym_numel.default", "(Tensor self) -> SymInt", [](OpCall& op) { op.returns(op.tensor(0).numel()); });
+  rules.add("aten.sym_storage_offset.default", "(Tensor self) -> SymInt", symStorageOffset);
+  rules.add("aten.sym_is_contiguous.default", "(Tensor self, MemoryFormat memory_format=contiguous_format) -> SymBool",
+            symIsContiguous);
+  rules.add("aten.item.default", "(Tensor self) -> Scalar", item);
+  rules.add("aten._local_scalar_dense.default", "(Tensor self) -> Scalar", localScalarDense);
+  rules.add("aten.is_nonzero.default", "(Tensor self) -> bool", isNonzero);
+  rules.add("aten.equal.default", "(Tensor self, Tensor other) -> bool", equal);
+  rules.add("aten.allclose.default",
+            "(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> bool", allclose);
+  registerPythonOperatorRules(rules);
+  registerAssertionRules(rules);
+}
 
 }  // namespace metatrace::aten

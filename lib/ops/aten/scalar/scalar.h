@@ -1,0 +1,10 @@
+#pragma once
+
+#include "metatrace/ops/op_call.h"
+
+namespace metatrace::aten {
+
+void registerPythonOperatorRules(RuleTable& rules);
+void registerAssertionRules(RuleTable& rules);
+
+}  // namespace metatrace::aten
