@@ -1,0 +1,139 @@
+#pragma once
+
+// The graph IR that every frontend builds. It holds structure only: `propagate` computes the values.
+
+#include "metatrace/ops/rule_table.h"
+
+namespace metatrace {
+
+struct ControlOperator;
+
+/// Indices into a Graph's `values`, `nodes` and `blocks`. Subgraphs share the numbering of their graph.
+using ValueId = uint32_t;
+using NodeId = uint32_t;
+using BlockId = uint32_t;
+
+constexpr uint32_t kNoId = UINT32_MAX;
+constexpr BlockId kTopBlock = 0;
+
+/// Where in the user's program a node came from. Either part may be empty.
+struct Location {
+  /// `layers.0.mlp`.
+  std::string_view module = {};
+  /// `model.py:88`.
+  std::string_view source = {};
+};
+
+struct Node {
+  /// `aten.linear.default`.
+  std::string_view op;
+  /// Its first named result, unless the frontend gave another name.
+  std::string_view name;
+  Location location;
+  /// At most one of these two is set. With neither, the node cannot be inferred.
+  const Rule* rule = nullptr;
+  const ControlOperator* control = nullptr;
+  /// The schema of whichever is set. The arguments are then in its order, with defaults filled in.
+  const Schema* schema = nullptr;
+  std::span<const Arg> args = {};
+  /// Without a schema, the arguments' names as strings, some of them empty.
+  std::span<const Arg> argNames = {};
+  /// With lists flattened: a reference to a value, or None for a result that has no name.
+  std::span<const Arg> outputs = {};
+
+  std::string_view argName(size_t position) const {
+    return schema ? schema->parameters()[position].name : argNames[position].string();
+  }
+};
+
+/// The top-level graph, or a subgraph that a node takes as an argument.
+struct Block {
+  std::vector<ValueId> inputs;
+  std::vector<NodeId> nodes;
+  /// References to values, or literals.
+  std::vector<Arg> outputs;
+};
+
+struct TensorRecord {
+  TensorMeta meta;
+  Device device;
+};
+
+/// What a frontend states about a value, in the symbols of `Graph::env`.
+using Record = std::variant<TensorRecord, SymScalar>;
+
+struct Value {
+  std::string_view name;
+  /// An index into `Graph::records`, or kNoId. Only an input's record is trusted. That of another value stands in
+  /// where it cannot be inferred.
+  uint32_t record = kNoId;
+};
+
+struct Input {
+  enum class Kind : uint8_t { User, Parameter, Buffer, Constant };
+
+  ValueId value;
+  Kind kind = Kind::User;
+  /// A weight's path in its module: `layers.0.mlp.weight`.
+  std::string_view target = {};
+  /// Inputs with the same number share a storage, as tied weights do. kNoId shares with none.
+  uint32_t storage = kNoId;
+};
+
+/// A condition that the frontend, rather than a rule, puts on the sizes.
+struct Precondition {
+  SymBool condition;
+  Origin origin;
+  /// How many top-level nodes run before it is checked.
+  size_t position = 0;
+};
+
+/// Says which inferred size an unbacked symbol of `Graph::env` stands for.
+struct DataBinding {
+  SymInt symbol;
+  ValueId value;
+  /// A dimension of the value, or -1 if the value is itself the integer.
+  int64_t dim;
+};
+
+/// A tensor program. Once built it is only read, so threads may propagate one graph at different sizes.
+/// The rule table that it was built with must outlive it.
+struct Graph {
+  /// Declares the symbols that records, preconditions and literal arguments use.
+  ShapeEnv env;
+  std::vector<Value> values;
+  std::vector<Node> nodes;
+  std::vector<Block> blocks;
+  /// Those of the top block, in order.
+  std::vector<Input> inputs;
+  std::vector<Record> records;
+  /// In order of position.
+  std::vector<Precondition> preconditions;
+  /// In order of value.
+  std::vector<DataBinding> dataBindings;
+  /// What the frontend could not honour, a sentence each.
+  std::vector<std::string> warnings;
+  ArgArena arena;
+
+  const Block& top() const { return blocks[kTopBlock]; }
+  /// Null if the frontend stated nothing.
+  const Record* recordOf(ValueId value) const {
+    return values[value].record == kNoId ? nullptr : &records[values[value].record];
+  }
+  /// A value of the top block.
+  std::optional<ValueId> findValue(std::string_view name) const;
+};
+
+/// Visits the values that the arguments refer to, in order and with repeats.
+template <class Visit>
+void forEachValue(std::span<const Arg> args, const Visit& visit) {
+  for (const Arg& arg : args) {
+    if (arg.kind() == Arg::Kind::Value) visit(arg.value());
+    if (arg.isList()) forEachValue(arg.list(), visit);
+  }
+}
+
+/// Whether `module` is `path` or lies inside it. Leading parts may be left out: `layers.0` holds `model.layers.0.mlp`.
+bool isInModule(std::string_view module, std::string_view path);
+
+}  // namespace metatrace

@@ -1,0 +1,15 @@
+#pragma once
+
+// The text of shape errors.
+
+#include "metatrace/graph/propagate.h"
+
+namespace metatrace {
+
+/// Where, which operator and why, then the operands, and what their symbols are.
+std::string describeFailure(const Graph& graph, const Inference& inference, const Node& node, std::string_view reason);
+
+/// For a precondition that the input sizes break.
+std::string describeFailure(const Graph& graph, const Inference& inference, const Precondition& precondition);
+
+}  // namespace metatrace

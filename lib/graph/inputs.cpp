@@ -1,0 +1,205 @@
+#include "inputs.h"
+
+#include "metatrace/symbolic/evaluate.h"
+#include "metatrace/symbolic/parser.h"
+#include "metatrace/tensor/format.h"
+#include "metatrace/tensor/strides.h"
+
+#include <llvm/ADT/DenseMap.h>
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/SmallVector.h>
+#include <llvm/ADT/StringExtras.h>
+
+#include <set>
+
+namespace metatrace {
+namespace {
+
+/// One size that the user gave.
+struct Request {
+  /// "dimension 1 of input_ids".
+  std::string subject;
+  SymInt declared;
+  const InputSizes::Size* wanted;
+};
+
+const Input& findUserInput(const Graph& graph, std::string_view name) {
+  std::string known;
+  for (const Input& input : graph.inputs) {
+    if (input.kind != Input::Kind::User) continue;
+    if (graph.values[input.value].name == name) return input;
+    (known += known.empty() ? "" : ", ") += graph.values[input.value].name;
+  }
+  throw InputError(
+      fmt::format("there is no input named '{}'; the inputs are: {}", name, known.empty() ? "none" : known));
+}
+
+void addRequests(const Graph& graph, const InputSizes& given, std::vector<Request>& requests) {
+  const Record* record = graph.recordOf(findUserInput(graph, given.input).value);
+  const auto* tensor = std::get_if<TensorRecord>(record);
+  const auto* integer = std::get_if<SymInt>(std::get_if<SymScalar>(record));
+  if (!tensor && !integer) throw InputError(fmt::format("{} is neither a tensor nor an integer", given.input));
+  const Dims declared = tensor ? tensor->meta.sizes : Dims{*integer};
+  if (declared.size() != given.sizes.size())
+    throw InputError(
+        fmt::format("{} takes {} sizes, {}, not {}", given.input, declared.size(), declared, given.sizes.size()));
+  for (size_t dim = 0; dim < declared.size(); ++dim) {
+    const auto* fixed = std::get_if<int64_t>(&given.sizes[dim]);
+    if (tensor && fixed && *fixed < 0) throw InputError(fmt::format("a size of {} is negative", given.input));
+    if (!std::holds_alternative<std::monostate>(given.sizes[dim]))
+      requests.push_back({tensor ? fmt::format("dimension {} of {}", dim, given.input) : given.input, declared[dim],
+                          &given.sizes[dim]});
+  }
+}
+
+/// Solves the requests for the graph's symbols.
+class SizeBinder {
+public:
+  SizeBinder(const Graph& graph, Interpreter& interpreter, Inference& inference)
+      : graph_(graph), interpreter_(interpreter), inference_(inference) {}
+
+  void bind(std::vector<Request> requests) {
+    // A number beats a name for the same size, and a plain symbol goes before a formula such as `past + 1`.
+    auto rank = [&](const Request& request) {
+      return std::pair(std::holds_alternative<std::string>(*request.wanted), !graph_.env.asSymbol(request.declared));
+    };
+    llvm::stable_sort(requests, [&](const Request& a, const Request& b) { return rank(a) < rank(b); });
+    for (const Request& request : requests) solve(request);
+    for (const Request& request : requests) verify(request);
+  }
+
+private:
+  std::optional<SymInt> valueOf(const Request& request) const {
+    if (const auto* fixed = std::get_if<int64_t>(request.wanted)) return *fixed;
+    const auto found = named_.find(std::get<std::string>(*request.wanted));
+    return found == named_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  void solve(const Request& request) {
+    const std::optional<Affine> affine = asAffine(request.declared);
+    if (!affine || affine->scale <= 0 || interpreter_.substitution().isBound(affine->symbol)) return;
+    const Symbol& symbol = *graph_.env.asSymbol(affine->symbol);
+    auto scaled = [&](std::optional<int64_t> value) {
+      return value ? (SymInt(*value) * affine->scale + affine->offset).constant() : std::nullopt;
+    };
+    const Range range{scaled(symbol.range.min), scaled(symbol.range.max)};
+
+    std::optional<SymInt> size = valueOf(request);
+    if (!size) {
+      const auto& name = std::get<std::string>(*request.wanted);
+      size = named_[name] = inference_.env.newSymbol(name, range, scaled(symbol.example), {.reason = request.subject});
+    }
+    SymBool isAllowed = mod(*size - affine->offset, affine->scale) == 0;
+    if (range.min) isAllowed &= *size >= *range.min;
+    if (range.max) isAllowed &= *size <= *range.max;
+    if (!inference_.env.tryRequire(isAllowed, "the range of " + request.subject))
+      throw NodeError(fmt::format("error: {} cannot be {}: the model takes {}, with {}", request.subject, *size,
+                                  request.declared, toString(symbol.range, symbol.name)));
+    interpreter_.bind(affine->symbol, floorDiv(*size - affine->offset, affine->scale));
+  }
+
+  void verify(const Request& request) {
+    const SymInt actual = interpreter_.substitution()(request.declared);
+    const std::optional<SymInt> wanted = valueOf(request);
+    if (!wanted) {
+      const auto& name = std::get<std::string>(*request.wanted);
+      named_[name] = actual;
+      inference_.warnings.push_back(
+          fmt::format("the name {} is not used, since {} is {}", name, request.subject, actual));
+    } else if (!inference_.env.tryRequire(actual == *wanted, "the size given for " + request.subject)) {
+      throw NodeError(fmt::format("error: {} cannot be {}: {} {}", request.subject, *wanted,
+                                  request.declared.isConstant() ? "the model fixes it at" : "the other sizes make it",
+                                  actual));
+    }
+  }
+
+  const Graph& graph_;
+  Interpreter& interpreter_;
+  Inference& inference_;
+  std::map<std::string, SymInt> named_;
+};
+
+/// A strided example leaves symbols in its strides or offset that no size determines. An input whose sizes the user
+/// gives is then taken to be dense, in the order that this returns.
+std::optional<Ints> undeterminedOrder(const Graph& graph, const TensorMeta& meta) {
+  std::set<const Symbol*> determined;
+  for (const SymInt size : meta.sizes)
+    for (const SymInt symbol : freeSymbols(size)) determined.insert(graph.env.asSymbol(symbol));
+  Bindings example;
+  bool isDetermined = true;
+  Dims layout = meta.strides;
+  layout.push_back(meta.offset);
+  for (const SymInt value : layout) {
+    for (const SymInt found : freeSymbols(value)) {
+      const Symbol* symbol = graph.env.asSymbol(found);
+      isDetermined &= determined.contains(symbol);
+      example[symbol->name] = symbol->example.value_or(2);
+    }
+  }
+  if (isDetermined) return std::nullopt;
+  // Evaluation leaves the graph's environment untouched, which other threads may be reading.
+  TensorMeta atExample = meta;
+  for (SymInt& stride : atExample.strides) stride = evaluate(stride, example);
+  return strideOrder(graph.env, atExample);
+}
+
+}  // namespace
+
+InputSizes parseInputSizes(std::string_view text) {
+  const size_t equals = text.rfind('=');
+  if (equals == std::string_view::npos)
+    throw InputError(fmt::format("'{}' is not of the form NAME=SIZES, such as input_ids=batch,2048", text));
+  InputSizes result{llvm::StringRef(text.substr(0, equals)).trim().str(), {}};
+  llvm::StringRef list = llvm::StringRef(text.substr(equals + 1)).trim();
+  if ((list.startswith("[") && list.endswith("]")) || (list.startswith("(") && list.endswith(")")))
+    list = list.drop_front().drop_back().trim();
+  while (!list.empty()) {
+    const auto [item, rest] = list.split(',');
+    const llvm::StringRef size = item.trim();
+    list = rest;
+    if (int64_t fixed = 0; !size.getAsInteger(10, fixed))
+      result.sizes.emplace_back(fixed);
+    else if (size == "_")
+      result.sizes.emplace_back();
+    else if (isSymbolName(size))
+      result.sizes.emplace_back(size.str());
+    else
+      throw InputError(fmt::format("'{}' in '{}' is not a 64-bit integer, a name for a size, or _", size.str(), text));
+  }
+  return result;
+}
+
+void instantiateInputs(const Graph& graph, std::span<const InputSizes> sizes, Interpreter& interpreter,
+                       Inference& inference) {
+  std::vector<Request> requests;
+  for (const InputSizes& given : sizes) addRequests(graph, given, requests);
+  SizeBinder(graph, interpreter, inference).bind(std::move(requests));
+
+  llvm::DenseMap<uint32_t, std::shared_ptr<Storage>> shared;
+  for (const Input& input : graph.inputs) {
+    const Record* record = graph.recordOf(input.value);
+    Inferred& value = inference.values[input.value];
+    if (!record) continue;
+    value.status = Inferred::Status::Exact;
+    const auto* tensor = std::get_if<TensorRecord>(record);
+    if (!tensor) {
+      value.result = interpreter.instantiate(*record);
+      continue;
+    }
+    auto isGiven = [&](const InputSizes& given) { return given.input == graph.values[input.value].name; };
+    const std::optional<Ints> order =
+        llvm::any_of(sizes, isGiven) ? undeterminedOrder(graph, tensor->meta) : std::nullopt;
+    TensorMeta meta =
+        interpreter.instantiate(order ? TensorMeta{tensor->meta.dtype, tensor->meta.sizes} : tensor->meta);
+    if (order) meta.strides = denseStrides(meta.sizes, *order);
+    meta.requiresGrad = tensor->meta.requiresGrad;
+
+    const SymInt nbytes = extentInBytes(meta);
+    auto storage = std::make_shared<Storage>(inference.env, tensor->device, nbytes);
+    if (input.storage != kNoId) storage = shared.try_emplace(input.storage, storage).first->second;
+    storage->growTo(nbytes);
+    value.result = MetaTensor(std::move(meta), std::move(storage));
+  }
+}
+
+}  // namespace metatrace

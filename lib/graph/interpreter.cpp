@@ -1,0 +1,172 @@
+#include "interpreter.h"
+
+#include "control/control.h"
+#include "diagnostics.h"
+
+#include <fmt/core.h>
+#include <llvm/ADT/STLExtras.h>
+
+namespace metatrace {
+namespace {
+
+using Status = Inferred::Status;
+
+Result resultOf(const SymScalar& scalar) {
+  return std::visit([](auto value) { return Result(value); }, scalar);
+}
+
+}  // namespace
+
+Interpreter::Interpreter(const Graph& graph, Inference& inference)
+    : graph_(graph), inference_(inference), substitution_(inference.env) {}
+
+void Interpreter::bind(SymInt symbol, SymInt value) {
+  substitution_.bind(symbol, value);
+  inference_.bindings.emplace_back(symbol, value);
+}
+
+TensorMeta Interpreter::instantiate(const TensorMeta& meta) {
+  TensorMeta result = meta;
+  for (Dims* dims : {&result.sizes, &result.strides})
+    for (SymInt& value : *dims) value = substitution_(value);
+  result.offset = substitution_(meta.offset);
+  return result;
+}
+
+Result Interpreter::instantiate(const Record& record) {
+  if (const auto* tensor = std::get_if<TensorRecord>(&record))
+    return MetaTensor::strided(env(), instantiate(tensor->meta), tensor->device);
+  return resultOf(substitution_(std::get<SymScalar>(record)));
+}
+
+Arg Interpreter::resolve(const Arg& arg) {
+  switch (arg.kind()) {
+  case Arg::Kind::Value: {
+    const Inferred& value = inference_.values[arg.value()];
+    if (!value.isKnown()) missing_ = &value;
+    return Arg::ofResult(value.result);
+  }
+  case Arg::Kind::List: {
+    const std::span<Arg> items = lists_.allocate(arg.list().size());
+    for (size_t i = 0; i < items.size(); ++i) items[i] = resolve(arg.list()[i]);
+    return Arg::ofList(items);
+  }
+  case Arg::Kind::Int: return Arg(substitution_(arg.symInt()));
+  case Arg::Kind::Bool: return arg.symBool().isConstant() ? arg : Arg(substitution_(arg.symBool()));
+  case Arg::Kind::Float: return arg.symFloat().node() ? Arg(substitution_(arg.symFloat())) : arg;
+  default: return arg;
+  }
+}
+
+Inferred Interpreter::operand(const Arg& arg) {
+  if (arg.kind() == Arg::Kind::Value) return inference_.values[arg.value()];
+  if (arg.kind() == Arg::Kind::Complex) return {arg.complex(), Status::Exact};
+  return {arg.isNumber() ? resultOf(substitution_(arg.scalar())) : Result(), Status::Exact};
+}
+
+void Interpreter::infer(const Node& node, std::vector<Inferred>& results) {
+  missing_ = nullptr;
+  try {
+    if (node.control) {
+      results = node.control->run(*this, node);
+      missing_ = nullptr;
+      return;
+    }
+    lists_.clear();
+    args_.clear();
+    for (const Arg& arg : node.args) args_.push_back(resolve(arg));
+    if (missing_) return;
+    results_.clear();
+    applyRule(*node.rule, env(), args_, results_);
+    for (Result& result : results_) results.push_back({std::move(result), Status::Exact});
+  } catch (const NodeError&) {
+    throw;
+  } catch (const ShapeError& error) {
+    throw NodeError(describeFailure(graph_, inference_, node, error.what()));
+  } catch (const InputError& error) {
+    if (node.control) throw;
+    throw InputError(fmt::format("{} (node {}): {}", node.op, node.name, error.what()));
+  }
+}
+
+void Interpreter::run(NodeId id) {
+  const Node& node = graph_.nodes[id];
+  const uint32_t enclosing = env().setCurrentNode(id);
+  try {
+    if (!node.schema) throw Unsupported(fmt::format("there is no rule for {}", node.op));
+    std::vector<Inferred> nested;  // A subgraph's nodes use the scratch space themselves.
+    std::vector<Inferred>& results = node.control ? nested : outputs_;
+    results.clear();
+    infer(node, results);
+    if (missing_)
+      fallBack(node, missing_->gap);
+    else
+      store(node, results);
+  } catch (const Unsupported& error) {
+    fallBack(node, addGap(id, node.schema ? fmt::format("{}: {}", node.op, error.what()) : error.what()));
+  }
+  if (!graph_.dataBindings.empty()) bindData(node);
+  env().setCurrentNode(enclosing);
+}
+
+void Interpreter::store(const Node& node, std::vector<Inferred>& results) {
+  const bool returnsNothing = results.empty() && node.outputs.size() == 1 && node.outputs[0].isNone();
+  if (results.size() != node.outputs.size() && !returnsNothing) {
+    const std::string reason =
+        fmt::format("it gives {} results, but the graph takes {}", results.size(), node.outputs.size());
+    throw NodeError(describeFailure(graph_, inference_, node, reason));
+  }
+  for (size_t i = 0; i < results.size(); ++i)
+    if (!node.outputs[i].isNone()) inference_.values[node.outputs[i].value()] = std::move(results[i]);
+}
+
+uint32_t Interpreter::addGap(NodeId id, std::string reason) {
+  inference_.gaps.push_back({id, std::move(reason)});
+  return inference_.gaps.size() - 1;
+}
+
+void Interpreter::fallBack(const Node& node, uint32_t gap) {
+  // The operator may have written to any operand.
+  if (!node.rule || node.rule->writesData)
+    forEachValue(node.args, [&](ValueId value) {
+      if (const MetaTensor* tensor = inference_.values[value].tensor()) tensor->storage()->contents().reset();
+    });
+  forEachValue(node.outputs, [&](ValueId value) {
+    inference_.values[value] = {{}, Status::Unknown, gap};
+    try {
+      if (const Record* record = graph_.recordOf(value))
+        inference_.values[value] = {instantiate(*record), Status::Recorded, gap};
+    } catch (const Error&) {
+      return;  // The record has no meaning at these sizes, so the value stays unknown.
+    }
+  });
+}
+
+void Interpreter::bindData(const Node& node) {
+  forEachValue(node.outputs, [&](ValueId id) {
+    const Inferred& value = inference_.values[id];
+    auto isEarlier = [](const DataBinding& binding, ValueId other) { return binding.value < other; };
+    for (auto binding = llvm::lower_bound(graph_.dataBindings, id, isEarlier);
+         binding != graph_.dataBindings.end() && binding->value == id; ++binding) {
+      const auto* integer = std::get_if<SymInt>(&value.result);
+      if (binding->dim < 0 && integer) bind(binding->symbol, *integer);
+      if (binding->dim >= 0 && value.tensor() && binding->dim < value.tensor()->rank())
+        bind(binding->symbol, value.tensor()->size(binding->dim));
+    }
+  });
+}
+
+std::vector<Inferred> Interpreter::runBlock(BlockId id, std::span<const Arg> operands) {
+  const Block& block = graph_.blocks[id];
+  if (operands.size() != block.inputs.size())
+    throw InputError(
+        fmt::format("a subgraph with {} inputs is given {} operands", block.inputs.size(), operands.size()));
+  for (size_t i = 0; i < operands.size(); ++i) inference_.values[block.inputs[i]] = operand(operands[i]);
+  for (const NodeId node : block.nodes) run(node);
+  std::vector<Inferred> outputs;
+  outputs.reserve(block.outputs.size());
+  for (const Arg& output : block.outputs) outputs.push_back(operand(output));
+  return outputs;
+}
+
+}  // namespace metatrace

@@ -1,0 +1,60 @@
+#pragma once
+
+// The one propagation loop, which `propagate`, the Tracer and the control operators share.
+
+#include "metatrace/graph/propagate.h"
+#include "metatrace/symbolic/substitution.h"
+
+namespace metatrace {
+
+/// A ShapeError that already names its node, so that enclosing nodes leave it alone.
+class NodeError : public ShapeError {
+public:
+  using ShapeError::ShapeError;
+};
+
+class Interpreter {
+public:
+  /// Fills in `inference`, which has a place for each value of the graph.
+  Interpreter(const Graph& graph, Inference& inference);
+
+  ShapeEnv& env() { return inference_.env; }
+  /// From the graph's symbols to the inference's.
+  Substitution& substitution() { return substitution_; }
+  void bind(SymInt symbol, SymInt value);
+
+  /// Infers the node's outputs. Where it cannot, they are recorded or unknown.
+  void run(NodeId id);
+  /// The results of a node that has a rule or a control operator, and known operands. Lets Unsupported through.
+  void infer(const Node& node, std::vector<Inferred>& results);
+
+  /// Runs a subgraph on the given arguments, and returns its outputs.
+  std::vector<Inferred> runBlock(BlockId id, std::span<const Arg> operands);
+  /// A reference to a value, or a literal number or None.
+  Inferred operand(const Arg& arg);
+
+  /// A record in the inference's symbols, with a tensor on a new storage.
+  Result instantiate(const Record& record);
+  TensorMeta instantiate(const TensorMeta& meta);
+
+private:
+  /// Sets `missing_` if a value is not known.
+  Arg resolve(const Arg& arg);
+  void store(const Node& node, std::vector<Inferred>& results);
+  void fallBack(const Node& node, uint32_t gap);
+  uint32_t addGap(NodeId id, std::string reason);
+  void bindData(const Node& node);
+
+  const Graph& graph_;
+  Inference& inference_;
+  Substitution substitution_;
+
+  // Scratch space for one rule at a time.
+  std::vector<Arg> args_;
+  std::vector<Result> results_;
+  std::vector<Inferred> outputs_;
+  ArgArena lists_;
+  const Inferred* missing_ = nullptr;
+};
+
+}  // namespace metatrace

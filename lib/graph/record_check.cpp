@@ -1,0 +1,101 @@
+#include "metatrace/graph/record_check.h"
+
+#include "interpreter.h"
+#include "metatrace/tensor/strides.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+namespace metatrace {
+namespace {
+
+class Comparison {
+public:
+  explicit Comparison(const Inference& inference) : inference_(inference), env_(inference.env), substitution_(env_) {
+    for (const auto& [symbol, value] : inference.bindings) substitution_.bind(symbol, value);
+    // Any other symbol that the inference uses kept its identity, and is found by that.
+    for (const Symbol& symbol : inference.graph->env.symbols())
+      if (!substitution_.isBound(symbol.value) && (symbol.isUnbacked || !env_.findSymbol(symbol.name)))
+        unmatched_.push_back(symbol.value);
+  }
+
+  std::optional<RecordDifference> compare(ValueId id) {
+    const Record* record = inference_.graph->recordOf(id);
+    const Inferred& value = inference_.values[id];
+    if (!record || value.status != Inferred::Status::Exact) return std::nullopt;
+    id_ = id;
+    try {
+      const auto* tensor = std::get_if<TensorRecord>(record);
+      if (tensor && value.tensor()) return compareTensors(*tensor, *value.tensor());
+      if (!tensor && value.scalar()) return compareScalars(std::get<SymScalar>(*record), *value.scalar());
+    } catch (const Error&) {
+      return std::nullopt;  // The record has no meaning at these sizes.
+    }
+    return std::nullopt;
+  }
+
+private:
+  /// Empty if the formula holds a symbol that stands for nothing in the inference.
+  std::optional<SymScalar> translate(const SymScalar& recorded) {
+    if (!unmatched_.empty())
+      for (const SymInt symbol : freeSymbols(recorded))
+        if (llvm::any_of(unmatched_, [&](SymInt other) { return other.isSameAs(symbol); })) return std::nullopt;
+    return substitution_(recorded);
+  }
+
+  /// A size that cannot be translated is taken from `inferred`, so that it never differs.
+  Dims translate(const Dims& recorded, const Dims& inferred) {
+    Dims result;
+    for (size_t i = 0; i < recorded.size(); ++i)
+      result.push_back(asInt(translate(recorded[i]).value_or(i < inferred.size() ? inferred[i] : SymInt(-1))));
+    return result;
+  }
+
+  template <class T>
+  RecordDifference difference(std::string_view field, const T& recorded, const T& inferred) const {
+    return {id_, field, toString(recorded), toString(inferred)};
+  }
+
+  std::optional<RecordDifference> compareScalars(const SymScalar& record, const SymScalar& inferred) {
+    const SymScalar recorded = translate(record).value_or(inferred);
+    if (std::holds_alternative<SymFloat>(recorded) || std::holds_alternative<SymFloat>(inferred)) return std::nullopt;
+    if (std::holds_alternative<SymBool>(inferred) && !asBool(inferred).isConstant()) return std::nullopt;
+    if (env_.likely(asInt(recorded) == asInt(inferred))) return std::nullopt;
+    return difference("value", recorded, inferred);
+  }
+
+  std::optional<RecordDifference> compareTensors(const TensorRecord& record, const MetaTensor& inferred) {
+    if (record.meta.dtype != inferred.dtype()) return difference("dtype", record.meta.dtype, inferred.dtype());
+    if (record.device.type != inferred.device().type) return difference("device", record.device, inferred.device());
+    const Dims sizes = translate(record.meta.sizes, inferred.sizes());
+    if (!env_.likely(areEqual(sizes, inferred.sizes()))) return difference("sizes", sizes, inferred.sizes());
+    if (env_.likely(inferred.numel() == 0)) return std::nullopt;
+
+    const Dims strides = translate(record.meta.strides, inferred.strides());
+    for (int64_t dim = 0; dim < inferred.rank(); ++dim)
+      if (!env_.likely((inferred.size(dim) == 1) | (strides[dim] == inferred.stride(dim))))
+        return difference("strides", strides, inferred.strides());
+    const SymInt offset = asInt(translate(record.meta.offset).value_or(inferred.offset()));
+    if (!env_.likely(offset == inferred.offset())) return difference("offset", offset, inferred.offset());
+    return std::nullopt;
+  }
+
+  const Inference& inference_;
+  ShapeEnv env_;
+  Substitution substitution_;
+  std::vector<SymInt> unmatched_;
+  ValueId id_ = kNoId;
+};
+
+}  // namespace
+
+std::vector<RecordDifference> compareWithRecords(const Inference& inference) {
+  Comparison comparison(inference);
+  std::vector<RecordDifference> differences;
+  for (const Node& node : inference.graph->nodes)
+    forEachValue(node.outputs, [&](ValueId value) {
+      if (std::optional<RecordDifference> found = comparison.compare(value)) differences.push_back(std::move(*found));
+    });
+  return differences;
+}
+
+}  // namespace metatrace
