@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace metatrace {
+
+/// A read-only file. It is mapped, so only the parts that are looked at are read.
+class MappedFile {
+public:
+  /// Throws InputError, with the system's reason.
+  explicit MappedFile(const std::string& path);
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+
+  std::string_view bytes() const;
+
+private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// What a file that is not a zip seems to be, for an error message: "a Git LFS pointer". Empty if nothing is known.
+std::string_view describeForeignFile(std::string_view bytes);
+
+}  // namespace metatrace

@@ -1,0 +1,1 @@
+metatrace_room(formats USES symbolic PRIVATE metatrace_zip)

@@ -1,0 +1,37 @@
+#include "metatrace/formats/mapped_file.h"
+
+#include "metatrace/symbolic/errors.h"
+
+#include <llvm/Support/FileSystem.h>
+#include <llvm/Support/MemoryBuffer.h>
+
+namespace metatrace {
+
+struct MappedFile::State {
+  std::unique_ptr<llvm::MemoryBuffer> buffer;
+};
+
+MappedFile::MappedFile(const std::string& path) {
+  // A device such as /dev/zero would be read without end.
+  if (llvm::sys::fs::get_file_type(path) == llvm::sys::fs::file_type::character_file)
+    throw InputError("it is a device, not a file");
+  auto opened = llvm::MemoryBuffer::getFile(path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
+  if (!opened) throw InputError("it cannot be read: " + opened.getError().message());
+  state_ = std::make_unique<State>(State{std::move(*opened)});
+}
+
+MappedFile::~MappedFile() = default;
+
+std::string_view MappedFile::bytes() const { return state_->buffer->getBuffer(); }
+
+std::string_view describeForeignFile(std::string_view bytes) {
+  const llvm::StringRef start = llvm::StringRef(bytes).take_front(256).ltrim();
+  if (bytes.empty()) return "empty";
+  if (start.startswith("version https://git-lfs")) return "a Git LFS pointer, whose content `git lfs pull` would fetch";
+  if (start.startswith_insensitive("<!doctype html") || start.startswith_insensitive("<html")) return "an HTML page";
+  if (bytes.starts_with("\x1f\x8b")) return "compressed with gzip, which `gunzip` would undo";
+  if (bytes.starts_with("\x80")) return "a pickle, such as an old torch.save file";
+  return {};
+}
+
+}  // namespace metatrace

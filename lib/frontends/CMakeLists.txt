@@ -1,0 +1,1 @@
+metatrace_room(frontends USES graph formats PRIVATE simdjson::simdjson)

@@ -1,0 +1,221 @@
+#include "pt2/graph_reader.h"
+
+#include "pt2/locations.h"
+
+#include <fmt/core.h>
+#include <llvm/ADT/SmallVector.h>
+
+namespace metatrace::pt2 {
+namespace {
+
+using simdjson::ondemand::object;
+using simdjson::ondemand::value;
+using Args = llvm::SmallVector<Arg, 8>;
+
+constexpr int kDeepestList = 16;
+
+/// Keys of the schema hold no escapes, so they are compared as they stand in the file.
+std::string_view keyOf(simdjson::ondemand::field& field) {
+  const char* start = field.key().raw();
+  const char* end = start;
+  while (*end != '"') ++end;
+  return {start, static_cast<size_t>(end - start)};
+}
+
+/// A string, which is copied only if it has an escape.
+std::string_view textOf(value json) {
+  const llvm::StringRef token = llvm::StringRef(json.raw_json_token()).rtrim();
+  if (token.size() < 2 || token.front() != '"' || token.contains('\\')) return json.get_string();
+  return token.drop_front().drop_back();
+}
+
+/// Calls `visit(key, value)` for each field.
+template <class Visit>
+void forEachField(object json, const Visit& visit) {
+  for (simdjson::ondemand::field field : json) {
+    const std::string_view key = keyOf(field);
+    visit(key, field.value());
+  }
+}
+
+class GraphReader {
+public:
+  explicit GraphReader(GraphBuilder& builder) : builder_(builder), arena_(builder.graph().arena) {}
+
+  GraphContents read(object json) {
+    GraphContents contents = block(json);
+    contents.records = std::move(records_);
+    return contents;
+  }
+
+private:
+  /// What a name in an argument does.
+  enum class Naming : uint8_t { Uses, DefinesInput, DefinesOutput };
+
+  /// Fields are asked for in the order that PyTorch writes them, which takes one pass. Any other order takes a few.
+  GraphContents block(object json) {
+    GraphContents contents;
+    for (const value input : json["inputs"].get_array())
+      contents.inputs.push_back(argument(input, Naming::DefinesInput));
+    // Outputs come before the nodes that define them, so they are kept as text.
+    const std::string_view outputs = json["outputs"].get_array().value().raw_json();
+    for (const object entry : json["nodes"].get_array()) node(entry);
+    records_.resize(builder_.graph().values.size());
+    for (const char* table : {"tensor_values", "sym_int_values", "sym_bool_values", "sym_float_values"})
+      if (auto entries = json[table]; entries.error() != simdjson::NO_SUCH_FIELD) recordTable(entries.get_object());
+
+    simdjson::ondemand::parser parser;
+    simdjson::ondemand::document list = parser.iterate(outputs, outputs.size() + simdjson::SIMDJSON_PADDING);
+    for (const value output : list.get_array()) contents.outputs.push_back(argument(output, Naming::Uses));
+    return contents;
+  }
+
+  void recordTable(object entries) {
+    for (simdjson::ondemand::field entry : entries) {
+      const std::string_view plain = keyOf(entry);
+      const std::string_view name = plain.find('\\') == std::string_view::npos ? plain : entry.unescaped_key().value();
+      if (const std::optional<ValueId> id = builder_.find(name))
+        records_[*id] = entry.value().get_object().value().raw_json();
+    }
+  }
+
+  void node(object json) {
+    std::string_view op = textOf(json["target"]);
+    if (op.starts_with("torch.ops.")) op.remove_prefix(std::string_view("torch.ops.").size());
+    // Python's own functions name their parameters differently from one version to the next.
+    const bool isPython = op.starts_with("_operator.") || op.starts_with("math.") || op.starts_with("torch.");
+
+    llvm::SmallVector<NamedArg, 8> args;
+    for (const object input : json["inputs"].get_array()) {
+      NamedArg& arg = args.emplace_back();
+      forEachField(input, [&](std::string_view key, value field) {
+        if (key == "arg") arg.value = argument(field, Naming::Uses);
+        if (key == "name" && !isPython) arg.name = textOf(field);
+      });
+    }
+    Args outputs;
+    for (const value output : json["outputs"].get_array()) flatten(argument(output, Naming::DefinesOutput), outputs);
+
+    Location location;
+    forEachField(json["metadata"].get_object(), [&](std::string_view key, value field) {
+      if (key == "stack_trace") location.source = remembered(sources_, field, innermostSource);
+      if (key == "nn_module_stack") location.module = remembered(modules_, field, innermostModule);
+    });
+    builder_.addNode(op, args, outputs, location);
+  }
+
+  static void flatten(const Arg& output, Args& outputs) {
+    if (!output.isList()) return outputs.push_back(output.kind() == Arg::Kind::Value ? output : Arg());
+    for (const Arg& item : output.list()) flatten(item, outputs);
+  }
+
+  /// Stack traces are most of the file, and repeat from layer to layer.
+  template <class Extract>
+  std::string_view remembered(llvm::DenseMap<llvm::StringRef, std::string_view>& known, value json, Extract extract) {
+    const auto [entry, isNew] = known.try_emplace(json.raw_json_token());
+    if (isNew) entry->second = arena_.save(extract(textOf(json)));
+    return entry->second;
+  }
+
+  Arg named(std::string_view name, Naming naming) {
+    if (naming == Naming::DefinesInput) return Arg::ofValue(builder_.addInput(name));
+    if (naming == Naming::DefinesOutput) return Arg::ofValue(builder_.addValue(name));
+    if (const std::optional<ValueId> id = builder_.find(name)) return Arg::ofValue(*id);
+    throw InputError(fmt::format("the value {} is used, but not defined before that", name));
+  }
+
+  /// Every list argument has a name that is the plural of its items'.
+  Arg list(std::string_view itemKind, value json, Naming naming, int depth) {
+    Args items;
+    for (const value item : json.get_array()) items.push_back(payload(itemKind, item, naming, depth + 1));
+    return Arg::ofList(arena_.save(items));
+  }
+
+  Arg argument(value json, Naming naming, int depth = 0) {
+    if (depth > kDeepestList) throw InputError("an argument is nested more than 16 deep");
+    std::optional<Arg> result;
+    forEachField(json.get_object(), [&](std::string_view kind, value field) {
+      if (result || !kind.starts_with("as_")) throw InputError("a union in the graph does not have exactly one key");
+      result = payload(kind.substr(3), field, naming, depth);
+    });
+    if (!result) throw InputError("a union in the graph is empty");
+    return *result;
+  }
+
+  static double real(value json) {
+    return json.type() == simdjson::ondemand::json_type::string ? floatOf(textOf(json)) : json.get_double().value();
+  }
+
+  Arg payload(std::string_view kind, value json, Naming naming, int depth) {
+    if (kind == "tensor" || kind == "custom_obj") return named(textOf(json["name"]), naming);
+    if (kind == "int") return Arg(SymInt(json.get_int64().value()));
+    if (kind == "name") return named(textOf(json), naming);
+    if (kind == "sym_int" || kind == "sym_bool" || kind == "sym_float" || kind == "optional_tensor")
+      return argument(json, naming, depth + 1);
+    if (kind == "none") return {};
+    if (kind == "bool") return Arg(SymBool(json.get_bool().value()));
+    if (kind == "float") return Arg(SymFloat(real(json)));
+    if (kind == "string" || kind == "operator") return Arg(arena_.save(textOf(json)));
+    if (kind == "scalar_type") return Arg(dtypeOf(json.get_int64()));
+    if (kind == "layout") return Arg(layoutOf(json.get_int64()));
+    if (kind == "memory_format") return Arg(memoryFormatOf(json.get_int64()));
+    if (kind == "device") return device(json.get_object());
+    if (kind == "complex") return complex(json.get_object());
+    if (kind == "graph" && naming == Naming::Uses) return subgraph(json["graph"].get_object());
+    if (kind == "nested_tensors") return list("tensors", json, naming, depth);
+    if (kind == "int_lists" || kind == "float_lists")
+      return list(kind == "int_lists" ? "ints" : "floats", json, naming, depth);
+    if (kind == "string_to_argument") return dictionary(json.get_object(), naming, depth);
+    if (kind.ends_with('s') && depth <= kDeepestList) return list(kind.substr(0, kind.size() - 1), json, naming, depth);
+    throw Unsupported(fmt::format("arguments of the kind as_{} are not known", kind));
+  }
+
+  static Arg device(object json) {
+    std::string_view type;
+    std::optional<int64_t> index;
+    forEachField(json, [&](std::string_view key, value field) {
+      if (key == "type") type = textOf(field);
+      if (key == "index" && field.type() != simdjson::ondemand::json_type::null) index = field.get_int64();
+    });
+    return Arg(deviceOf(type, index));
+  }
+
+  static Arg complex(object json) {
+    const double realPart = real(json["real"]);
+    return Arg(Complex{realPart, real(json["imag"])});
+  }
+
+  /// As a list of `[key, value]`.
+  Arg dictionary(object json, Naming naming, int depth) {
+    Args items;
+    for (simdjson::ondemand::field field : json) {
+      const Arg key(arena_.save(field.unescaped_key().value()));
+      items.push_back(Arg::ofList(arena_.save({{key, argument(field.value(), naming, depth + 1)}})));
+    }
+    return Arg::ofList(arena_.save(items));
+  }
+
+  Arg subgraph(object json) {
+    const BlockId id = builder_.beginBlock();
+    GraphContents contents = block(json);
+    // A literal among its inputs still takes up an operand.
+    std::vector<ValueId> inputs;
+    for (const Arg& input : contents.inputs)
+      inputs.push_back(input.kind() == Arg::Kind::Value ? input.value()
+                                                        : builder_.addValue(fmt::format("(input {})", inputs.size())));
+    builder_.graph().blocks[id].inputs = std::move(inputs);
+    builder_.endBlock(std::move(contents.outputs));
+    return Arg::ofGraph(id);
+  }
+
+  GraphBuilder& builder_;
+  ArgArena& arena_;
+  RecordTexts records_;
+  llvm::DenseMap<llvm::StringRef, std::string_view> sources_, modules_;
+};
+
+}  // namespace
+
+GraphContents readGraph(object graph, GraphBuilder& builder) { return GraphReader(builder).read(graph); }
+
+}  // namespace metatrace::pt2

@@ -1,0 +1,161 @@
+#include "pt2/guards.h"
+
+#include "metatrace/symbolic/parser.h"
+
+#include <fmt/core.h>
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/ADT/StringMap.h>
+
+#include <cmath>
+
+namespace metatrace::pt2 {
+namespace {
+
+using llvm::StringRef;
+
+/// Joins the steps of a path, whether each was written as a key, an index or an attribute.
+constexpr char kStep = '\n';
+constexpr size_t kLongestQuote = 160;
+
+std::string shortened(StringRef text) {
+  return text.size() <= kLongestQuote ? text.str() : text.take_front(kLongestQuote).str() + "...";
+}
+
+/// Finds which flattened input a path from the caller's arguments leads to.
+class InputPaths {
+public:
+  explicit InputPaths(const CallSignature& call) : namedTuples_(call.namedTuples) {
+    for (size_t i = 0; i < call.userInputs.size(); ++i) positions_[fmt::format("flat_args{}{}", kStep, i)] = i;
+    const std::optional<Json> names =
+        call.signature ? optionalField(*call.signature, "forward_arg_names") : std::nullopt;
+    if (!names) return;
+    simdjson::dom::parser parser;
+    const std::string_view inSpec = (*call.signature)["in_spec"];
+    const Json argsAndKwargs = parser.parse(inSpec.data(), inSpec.size()).at(1)["children_spec"];
+    size_t position = 0;
+    for (const Json group : argsAndKwargs.get_array())
+      for (const Json tree : group["children_spec"].get_array())
+        walk(tree, std::string(names->at(position++).get_string().value()));
+  }
+
+  /// `*args` and `**kwargs` show in a guard, but the file names their items `args_0` and by their keywords.
+  std::optional<size_t> find(StringRef path) const {
+    const auto [first, rest] = path.split(kStep);
+    for (const std::string& spelling : {path.str(), first.str() + "_" + rest.str(), rest.str()})
+      if (const auto found = positions_.find(spelling); found != positions_.end()) return found->second;
+    return std::nullopt;
+  }
+
+private:
+  /// A dictionary's context lists its keys, and a dataclass's starts with its fields. A sequence has none.
+  std::vector<std::string> keysOf(Json tree) const {
+    std::vector<std::string> keys;
+    const std::optional<Json> context = optionalField(tree, "context");
+    if (!context || !context->is_string()) return keys;
+    const std::string_view text = *context;
+    simdjson::dom::parser parser;
+    simdjson::dom::array list;
+    if ((!namedTuples_ || (*namedTuples_)[text]["field_names"].get(list)) &&
+        parser.parse(text.data(), text.size()).get(list))
+      return keys;
+    if (list.size() > 0 && list.at(0).is_array()) list = list.at(0).get_array();
+    for (const Json key : list)
+      keys.push_back(key.is_string() ? std::string(key.get_string().value()) : simdjson::minify(key));
+    return keys;
+  }
+
+  void walk(Json tree, const std::string& path) {
+    if (!optionalField(tree, "type")) {
+      positions_[path] = leaves_++;
+      return;
+    }
+    const simdjson::dom::array children = tree["children_spec"];
+    const std::vector<std::string> keys = keysOf(tree);
+    size_t index = 0;
+    for (const Json child : children) {
+      walk(child, path + kStep + (keys.size() == children.size() ? keys[index] : std::to_string(index)));
+      ++index;
+    }
+  }
+
+  std::optional<Json> namedTuples_;
+  llvm::StringMap<size_t> positions_;
+  size_t leaves_ = 0;
+};
+
+/// Gives `L['x'].size()[1]` and the like their formulas.
+class InputResolver {
+public:
+  InputResolver(const CallSignature& call, const Graph& graph)
+      : paths_(call), inputs_(call.userInputs), graph_(graph) {}
+
+  SymScalar operator()(std::string_view name) {
+    if (const auto found = known_.find(name); found != known_.end()) return found->second;
+    const std::optional<SymScalar> value = name == "inf" ? SymFloat(HUGE_VAL) : resolve(name);
+    if (!value) throw InputError(fmt::format("{} is not a size of an input", shortened(name)));
+    return known_[name] = *value;
+  }
+
+private:
+  /// Takes the leading keys, indices and attributes, up to a method call.
+  static std::string takePath(StringRef& text) {
+    std::string path;
+    while (!text.empty()) {
+      StringRef step;
+      if (text.startswith("['") || text.startswith("[\"")) {
+        std::tie(step, text) = text.drop_front(2).split(text[1] == '"' ? "\"]" : "']");
+      } else if (text.consume_front("[")) {
+        std::tie(step, text) = text.split(']');
+      } else {
+        step = text.drop_front().take_while([](char c) { return llvm::isAlnum(c) || c == '_'; });
+        if (text.drop_front(step.size() + 1).startswith("(")) break;
+        text = text.drop_front(step.size() + 1);
+      }
+      path += (path.empty() ? "" : std::string(1, kStep)) + step.str();
+    }
+    return path;
+  }
+
+  std::optional<SymScalar> resolve(StringRef text) const {
+    if (!text.consume_front("L")) return std::nullopt;
+    const std::optional<size_t> position = paths_.find(takePath(text));
+    if (!position || *position >= inputs_.size()) return std::nullopt;
+    const Arg& input = inputs_[*position];
+    if (input.isNumber() && text.empty()) return input.scalar();
+    const Record* record = input.kind() == Arg::Kind::Value ? graph_.recordOf(input.value()) : nullptr;
+    if (const auto* scalar = std::get_if<SymScalar>(record); scalar && text.empty()) return *scalar;
+    const auto* tensor = std::get_if<TensorRecord>(record);
+    if (!tensor) return std::nullopt;
+
+    if (text == ".storage_offset()") return tensor->meta.offset;
+    const bool isSize = text.consume_front(".size()[");
+    size_t dim = 0;
+    if ((!isSize && !text.consume_front(".stride()[")) || text.consumeInteger(10, dim) || text != "]" ||
+        dim >= tensor->meta.sizes.size())
+      return std::nullopt;
+    return isSize ? tensor->meta.sizes[dim] : tensor->meta.strides[dim];
+  }
+
+  InputPaths paths_;
+  const std::vector<Arg>& inputs_;
+  const Graph& graph_;
+  llvm::StringMap<SymScalar> known_;
+};
+
+}  // namespace
+
+void addGuards(Json guardsCode, const CallSignature& call, Graph& graph) {
+  InputResolver resolver(call, graph);
+  const NameResolver resolve = std::ref(resolver);
+  for (const std::string_view text : guardsCode.get_array()) {
+    try {
+      const SymBool condition = asBool(parseExpression(text, resolve));
+      if (!condition.isTrue())
+        graph.preconditions.push_back({condition, {.reason = "the file's guard " + shortened(text)}});
+    } catch (const Error& error) {
+      graph.warnings.push_back(fmt::format("the file's guard {} is not checked: {}", shortened(text), error.what()));
+    }
+  }
+}
+
+}  // namespace metatrace::pt2

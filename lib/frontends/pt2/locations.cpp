@@ -1,0 +1,40 @@
+#include "pt2/locations.h"
+
+#include <llvm/ADT/StringExtras.h>
+
+namespace metatrace::pt2 {
+namespace {
+
+bool isPyTorchFile(llvm::StringRef file) {
+  return file.startswith("torch/") || file.contains("-packages/torch/") || file.contains("-packages\\torch\\") ||
+         file.startswith("<");
+}
+
+}  // namespace
+
+std::string_view innermostModule(std::string_view moduleStack) {
+  const llvm::StringRef stack = moduleStack;
+  const llvm::StringRef keyAndPath = stack.substr(stack.rfind(';') + 1).rsplit(',').first;
+  const llvm::StringRef path = keyAndPath.rsplit(',').second;
+  // Nodes that export adds by itself carry this in place of a module.
+  return path == "_empty_nn_module_stack_from_metadata_hook" ? std::string_view() : std::string_view(path);
+}
+
+std::string innermostSource(std::string_view stackTrace) {
+  std::string fallback;
+  for (llvm::StringRef rest = stackTrace; !rest.empty();) {
+    const size_t lineStart = rest.rfind('\n') + 1;
+    llvm::StringRef line = rest.substr(lineStart).ltrim();
+    rest = rest.take_front(lineStart).drop_back(lineStart > 0 ? 1 : 0);
+    if (!line.consume_front("File \"")) continue;
+    const auto [file, tail] = line.split("\", line ");
+    const llvm::StringRef number = tail.take_while(llvm::isDigit);
+    if (number.empty()) continue;
+    std::string source = file.str() + ":" + number.str();
+    if (!isPyTorchFile(file)) return source;
+    if (fallback.empty() && !file.contains("torch/fx/")) fallback = std::move(source);
+  }
+  return fallback;
+}
+
+}  // namespace metatrace::pt2
