@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(metatrace VERSION 0.1.0 LANGUAGES C CXX)
 
-option(METATRACE_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(METATRACE_TESTS "Build the tests and benchmarks, which need doctest and Z3" OFF)
 option(METATRACE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 include(cmake/Toolchain.cmake)
@@ -15,4 +15,5 @@ add_subdirectory(tools/meta-trace)
 if(METATRACE_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(benchmarks)
 endif()

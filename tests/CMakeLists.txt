@@ -9,9 +9,6 @@ target_link_libraries(test_support PUBLIC doctest::doctest metatrace::ops)
 # One program for each room, so that an edit relinks only what it touches.
 function(metatrace_test room)
   file(GLOB sources CONFIGURE_DEPENDS ${room}/*.cpp)
-  if(NOT sources)
-    return()
-  endif()
   add_executable(${room}_test ${sources})
   target_compile_options(${room}_test PRIVATE -O0)
   target_link_libraries(${room}_test PRIVATE test_support ${ARGN})
@@ -21,6 +18,11 @@ endfunction()
 metatrace_test(symbolic ${Z3_LIBRARY})
 metatrace_test(tensor)
 metatrace_test(ops)
+metatrace_test(graph metatrace::graph)
+
+# The example in docs/tracer.md.
+add_executable(trace_attention ${PROJECT_SOURCE_DIR}/examples/trace_attention.cpp)
+target_link_libraries(trace_attention PRIVATE metatrace::graph)
 
 # Prints every schema, for the test that compares them with PyTorch's.
 add_executable(list_schemas support/list_schemas.cpp)

@@ -6,18 +6,6 @@
 #include <utility>
 
 namespace metatrace {
-namespace {
-
-struct AsArg {
-  Arg operator()(std::monostate) const { return {}; }
-  Arg operator()(const MetaTensor& tensor) const { return Arg(&tensor); }
-  template <class Number>
-  Arg operator()(const Number& number) const {
-    return Arg(number);
-  }
-};
-
-}  // namespace
 
 class CallOracle::State {
 public:
@@ -52,7 +40,7 @@ private:
   void writeResults(const CallRequest& request, const std::vector<Result>& results) {
     ValueWriter values(json_);
     for (const auto& [number, storage] : request.storages) values.storages().assign(storage.get(), number);
-    json_.raw(R"({"out":[)").join(results, [&](const Result& result) { values.argument(std::visit(AsArg(), result)); });
+    json_.raw(R"({"out":[)").join(results, [&](const Result& result) { values.argument(Arg::ofResult(result)); });
     json_.raw("]");
 
     const ShapeEnv& env = request.env;
@@ -60,7 +48,7 @@ private:
       auto write = [&](const Guard& guard) { values.condition(guard.condition); };
       json_.raw(R"(,"symbols":)");
       values.symbols(env);
-      json_.raw(R"(,"guards":[)").join(env.guards(), write);
+      json_.raw(R"(,"guards":[)").join(env.conciseGuards(), write);
       json_.raw(R"(],"layout_guards":[)").join(env.layoutGuards(), write);
       json_.raw(R"(],"facts":[)").join(env.facts(), write).raw("]");
     }

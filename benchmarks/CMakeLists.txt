@@ -1,0 +1,2 @@
+add_executable(time_phases time_phases.cpp)
+target_link_libraries(time_phases PRIVATE metatrace::frontends metatrace::render)

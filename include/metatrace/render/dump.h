@@ -1,0 +1,27 @@
+#pragma once
+
+#include "metatrace/graph/record_check.h"
+#include "metatrace/serialize/json_writer.h"
+
+namespace metatrace {
+
+struct DumpOptions {
+  /// Only the top-level nodes of this module, as `isInModule` finds them, and the values that they use or make.
+  std::string module = {};
+};
+
+/// Every value, with the symbols and guards. Both throw InputError, before any output, if no node is in the module.
+void dumpText(const Inference& inference, const DumpOptions& options, const Sink& sink);
+void dumpJson(const Inference& inference, const DumpOptions& options, const Sink& sink);
+
+/// The inputs, outputs and guards, and where the frontend's records differ.
+void reportCheckText(const Inference& inference, std::span<const RecordDifference> differences, const Sink& sink);
+void reportCheckJson(const Inference& inference, std::span<const RecordDifference> differences, const Sink& sink);
+
+/// A sentence for each thing that limits the answer: the warnings, and the operators that could not be inferred.
+std::vector<std::string> caveats(const Inference& inference);
+
+/// Escapes control characters and bytes that are not UTF-8, so that users' text cannot steer a terminal.
+std::string printable(std::string_view text);
+
+}  // namespace metatrace

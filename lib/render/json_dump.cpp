@@ -1,0 +1,233 @@
+#include "metatrace/serialize/value_writer.h"
+#include "selection.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace metatrace {
+namespace {
+
+class JsonDump {
+public:
+  JsonDump(const Inference& inference, const Sink& sink)
+      : inference_(inference), graph_(*inference.graph), json_(sink), values_(json_), literals_(inference) {}
+
+  void writeDump(std::span<const NodeId> nodes) {
+    writeHead();
+    json_.raw(",\n\"weights\":{");
+    std::vector<const Input*> weights;
+    for (const Input& input : graph_.inputs)
+      if (input.kind != Input::Kind::User) weights.push_back(&input);
+    json_.join(weights, [this](const Input* input) { weight(*input); }).raw("},\n");
+    body(graph_.top(), nodes);
+    writeTail();
+  }
+
+  void writeCheck(std::span<const RecordDifference> differences) {
+    writeHead();
+    std::vector<ValueId> shown = userInputs();
+    forEachValue(graph_.top().outputs, [&](ValueId value) {
+      if (std::find(shown.begin(), shown.end(), value) == shown.end()) shown.push_back(value);
+    });
+    json_.raw(",\n");
+    outputs(graph_.top());
+    json_.raw(",\n");
+    values(shown);
+    auto write = [this](const RecordDifference& difference) {
+      json_.raw(R"({"value":)")
+          .string(graph_.values[difference.value].name)
+          .raw(R"(,"field":)")
+          .string(difference.field);
+      json_.raw(R"(,"recorded":)")
+          .string(difference.recorded)
+          .raw(R"(,"inferred":)")
+          .string(difference.inferred)
+          .raw("}");
+    };
+    json_.raw(",\n\"differences\":[").join(differences, write, ",\n").raw("]");
+    writeTail();
+  }
+
+private:
+  std::vector<ValueId> userInputs() const {
+    std::vector<ValueId> inputs;
+    for (const Input& input : graph_.inputs)
+      if (input.kind == Input::Kind::User) inputs.push_back(input.value);
+    return inputs;
+  }
+
+  void writeHead() {
+    const ShapeEnv& env = inference_.env;
+    json_.raw("{\"version\":1,\n\"symbols\":");
+    values_.symbols(env);
+    guards("guards", "guard_origins", env.conciseGuards());
+    guards("layout_guards", "layout_guard_origins", env.layoutGuards());
+    json_.raw(",\n\"facts\":[").join(env.facts(), [this](const Guard& fact) { values_.condition(fact.condition); });
+    json_.raw("],\n\"missing_operators\":{");
+    json_.join(inference_.missingOperators(),
+               [this](const auto& entry) { json_.string(entry.first).raw(":").integer(entry.second); });
+    json_.raw("},\n\"warnings\":[").join(inference_.warnings, [this](const std::string& text) { json_.string(text); });
+    json_.raw("],\n\"inputs\":");
+    names(userInputs());
+  }
+
+  void writeTail() {
+    json_.raw(",\n\"definitions\":");
+    values_.definitions();
+    json_.raw("}\n").flush();
+  }
+
+  void guards(std::string_view key, std::string_view originsKey, const std::vector<Guard>& list) {
+    json_.raw(",\n").string(key).raw(":[").join(list,
+                                                [this](const Guard& guard) { values_.condition(guard.condition); });
+    json_.raw("],\n")
+        .string(originsKey)
+        .raw(":[")
+        .join(list, [this](const Guard& guard) { origin(guard.origin); })
+        .raw("]");
+  }
+
+  void origin(const Origin& origin) {
+    json_.raw(R"({"reason":)").string(origin.reason);
+    if (origin.node != Origin::kNoNode) {
+      const Node& node = graph_.nodes[origin.node];
+      json_.raw(R"(,"node":)").string(node.name).raw(R"(,"op":)").string(node.op);
+      location(node.location);
+    }
+    json_.raw("}");
+  }
+
+  void location(const Location& location) {
+    json_.raw(R"(,"module":)").string(location.module).raw(R"(,"source":)").string(location.source);
+  }
+
+  void weight(const Input& input) {
+    constexpr std::string_view kKinds[] = {"user", "parameter", "buffer", "constant"};
+    name(input.value);
+    json_.raw(R"(:{"kind":")")
+        .raw(kKinds[static_cast<size_t>(input.kind)])
+        .raw(R"(","target":)")
+        .string(input.target)
+        .raw("}");
+  }
+
+  void name(ValueId value) { json_.string(graph_.values[value].name); }
+
+  void names(std::span<const ValueId> list) {
+    json_.raw("[").join(list, [this](ValueId value) { name(value); }).raw("]");
+  }
+
+  /// The values that the arguments refer to.
+  void namesIn(std::span<const Arg> args) {
+    const char* separator = "";
+    json_.raw("[");
+    forEachValue(args, [&](ValueId value) {
+      json_.raw(std::exchange(separator, ","));
+      name(value);
+    });
+    json_.raw("]");
+  }
+
+  /// Where some outputs are None or literals, `returns` gives them all in their places.
+  void outputs(std::span<const Arg> list) {
+    json_.raw(R"("outputs":)");
+    namesIn(list);
+    if (std::all_of(list.begin(), list.end(), [](const Arg& arg) { return arg.kind() == Arg::Kind::Value; })) return;
+    json_.raw(R"(,"returns":)");
+    argument(Arg::ofList(list));
+  }
+  void outputs(const Block& block) { outputs(block.outputs); }
+
+  void body(const Block& block, std::span<const NodeId> nodes) {
+    outputs(block);
+    json_.raw(",\n\"nodes\":[\n")
+        .join(
+            nodes, [this](NodeId id) { node(graph_.nodes[id]); }, ",\n")
+        .raw("],\n");
+    values(valuesOf(graph_, block, nodes));
+  }
+
+  void node(const Node& node) {
+    json_.raw(R"({"op":)").string(node.op).raw(R"(,"inputs":)");
+    namesIn(node.args);
+    json_.raw(",");
+    outputs(node.outputs);
+    json_.raw(R"(,"args":{)");
+    for (size_t position = 0; position < node.args.size(); ++position) {
+      if (position > 0) json_.raw(",");
+      const std::string_view key = node.argName(position);
+      (key.empty() ? json_.string(std::to_string(position)) : json_.string(key)).raw(":");
+      argument(node.args[position]);
+    }
+    json_.raw("}");
+    location(node.location);
+    json_.raw("}");
+  }
+
+  void argument(const Arg& arg) {
+    switch (arg.kind()) {
+    case Arg::Kind::Value:
+      json_.raw(R"({"value":)");
+      name(arg.value());
+      json_.raw("}");
+      return;
+    case Arg::Kind::Graph: {
+      const Block& block = graph_.blocks[arg.graph()];
+      json_.raw(R"({"graph":{"inputs":)");
+      names(block.inputs);
+      json_.raw(",");
+      body(block, block.nodes);
+      json_.raw("}}");
+      return;
+    }
+    case Arg::Kind::List: json_.raw("[").join(arg.list(), [this](const Arg& item) { argument(item); }).raw("]"); return;
+    case Arg::Kind::Int:
+    case Arg::Kind::Bool:
+    case Arg::Kind::Float: return values_.argument(Arg::ofScalar(literals_(arg.scalar())));
+    default: return values_.argument(arg);
+    }
+  }
+
+  void values(std::span<const ValueId> list) {
+    auto write = [this](ValueId id) {
+      name(id);
+      value(inference_.values[id]);
+    };
+    json_.raw("\"values\":{\n").join(list, write, ",\n").raw("}");
+  }
+
+  void value(const Inferred& value) {
+    if (const MetaTensor* tensor = value.tensor()) {
+      json_.raw(R"(:{"tensor":)");
+      values_.tensor(*tensor);
+    } else if (const std::optional<SymScalar> scalar = value.scalar()) {
+      constexpr std::string_view kKeys[] = {R"(:{"int":)", R"(:{"bool":)", R"(:{"float":)"};
+      json_.raw(kKeys[scalar->index()]);
+      values_.formula(*scalar);
+    } else if (value.isKnown()) {
+      json_.raw(R"(:{"literal":)");
+      values_.argument(Arg::ofResult(value.result));
+    } else {
+      json_.raw(R"(:{"unknown":)").string(inference_.whyUnknown(value));
+    }
+    json_.raw(value.status == Inferred::Status::Recorded ? R"(,"recorded":true})" : "}");
+  }
+
+  const Inference& inference_;
+  const Graph& graph_;
+  JsonWriter json_;
+  ValueWriter values_;
+  LiteralFormulas literals_;
+};
+
+}  // namespace
+
+void dumpJson(const Inference& inference, const DumpOptions& options, const Sink& sink) {
+  JsonDump(inference, sink).writeDump(selectNodes(*inference.graph, options));
+}
+
+void reportCheckJson(const Inference& inference, std::span<const RecordDifference> differences, const Sink& sink) {
+  JsonDump(inference, sink).writeCheck(differences);
+}
+
+}  // namespace metatrace

@@ -1,0 +1,47 @@
+#include "selection.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace metatrace {
+
+std::vector<NodeId> selectNodes(const Graph& graph, const DumpOptions& options) {
+  std::vector<NodeId> nodes = graph.top().nodes;
+  if (options.module.empty()) return nodes;
+  std::erase_if(nodes, [&](NodeId id) { return !isInModule(graph.nodes[id].location.module, options.module); });
+  if (!nodes.empty()) return nodes;
+
+  std::string_view example;
+  for (const Node& node : graph.nodes)
+    if (node.location.module.size() > example.size()) example = node.location.module;
+  throw InputError(fmt::format("no node is in a module named '{}'; {}{}", options.module,
+                               example.empty() ? "this graph has no module paths" : "paths here look like ", example));
+}
+
+std::vector<ValueId> valuesOf(const Graph& graph, const Block& block, std::span<const NodeId> nodes) {
+  const bool isWhole = nodes.size() == block.nodes.size();
+  std::vector<ValueId> values = isWhole ? block.inputs : std::vector<ValueId>();
+  auto add = [&](ValueId value) { values.push_back(value); };
+  for (const NodeId id : nodes) {
+    if (!isWhole) forEachValue(graph.nodes[id].args, add);
+    forEachValue(graph.nodes[id].outputs, add);
+  }
+  if (isWhole) return values;
+  std::sort(values.begin(), values.end());
+  values.erase(std::unique(values.begin(), values.end()), values.end());
+  return values;
+}
+
+std::vector<std::string> caveats(const Inference& inference) {
+  std::vector<std::string> sentences = inference.warnings;
+  std::string operators;
+  for (const auto& [op, count] : inference.missingOperators())
+    operators += fmt::format("{}{} ({} node{})", operators.empty() ? "" : ", ", op, count, count == 1 ? "" : "s");
+  if (!operators.empty())
+    sentences.push_back("these operators could not be inferred, so their results are the file's record or unknown: " +
+                        operators);
+  return sentences;
+}
+
+}  // namespace metatrace

@@ -1,0 +1,36 @@
+#pragma once
+
+// What the text and the JSON dump have in common.
+
+#include "metatrace/render/dump.h"
+#include "metatrace/symbolic/substitution.h"
+
+namespace metatrace {
+
+/// The top-level nodes that the options ask for.
+std::vector<NodeId> selectNodes(const Graph& graph, const DumpOptions& options);
+
+/// The inputs of a block and the outputs of the given nodes of it. For part of a block, also what those nodes use,
+/// and no input that they do not.
+std::vector<ValueId> valuesOf(const Graph& graph, const Block& block, std::span<const NodeId> nodes);
+
+/// Puts a formula that is a literal argument of the graph in the inference's symbols.
+class LiteralFormulas {
+public:
+  explicit LiteralFormulas(const Inference& inference) : substitution_(inference.env) {
+    for (const auto& [symbol, value] : inference.bindings) substitution_.bind(symbol, value);
+  }
+
+  SymScalar operator()(const SymScalar& formula) {
+    try {
+      return substitution_(formula);
+    } catch (const ShapeError&) {
+      return formula;  // It divides by zero at these sizes, in a branch that they do not take.
+    }
+  }
+
+private:
+  Substitution substitution_;
+};
+
+}  // namespace metatrace

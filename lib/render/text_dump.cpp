@@ -1,0 +1,215 @@
+#include "metatrace/serialize/value_writer.h"
+#include "metatrace/tensor/format.h"
+#include "selection.h"
+
+namespace metatrace {
+namespace {
+
+template <class Items, class Show>
+std::string commaSeparated(const Items& items, const Show& show) {
+  std::string text;
+  for (const auto& item : items) {
+    const std::string part = show(item);
+    text += text.empty() || part.empty() ? part : ", " + part;
+  }
+  return text;
+}
+
+bool isSameLiteral(const Arg& a, const Arg& b) {
+  if (a.kind() != b.kind() || a.kind() == Arg::Kind::Complex) return false;
+  if (a.isList()) return std::equal(a.list().begin(), a.list().end(), b.list().begin(), b.list().end(), isSameLiteral);
+  if (a.kind() == Arg::Kind::String) return a.string() == b.string();
+  if (a.kind() == Arg::Kind::MemoryFormat) return a.memoryFormat() == b.memoryFormat();
+  if (a.kind() == Arg::Kind::Float) return a.symFloat().isSameAs(b.symFloat());
+  return a.isNone() || (a.isNumber() && a.symInt().isSameAs(b.symInt()));
+}
+
+/// Sections are made before they are joined, since the definitions that they need go near the top.
+class TextDump {
+public:
+  explicit TextDump(const Inference& inference)
+      : inference_(inference), graph_(*inference.graph), literals_(inference) {}
+
+  std::string dump(std::span<const NodeId> nodes) {
+    const std::string head = summary();
+    std::string lines;
+    block(nodes, "  ", lines);
+
+    std::string weights;
+    std::vector<bool> isShown(graph_.values.size());
+    for (const ValueId value : valuesOf(graph_, graph_.top(), nodes)) isShown[value] = true;
+    for (const Input& input : graph_.inputs)
+      if (input.kind != Input::Kind::User && isShown[input.value])
+        weights += valueLine(input.value, "  ", input.target);
+    return head + definitions() + section("nodes", lines) + section("weights", weights);
+  }
+
+  std::string check(std::span<const RecordDifference> differences) {
+    const bool isWhole = inference_.gaps.empty();
+    std::string text = isWhole ? "The shapes hold" : "The shapes that could be inferred hold";
+    text += inference_.env.guards().empty() ? " at these sizes.\n\n" : " at these sizes, wherever the guards do.\n\n";
+    text += summary();
+    text += definitions();
+    std::string lines;
+    for (const RecordDifference& difference : differences)
+      lines += fmt::format("  {}: the file records {} {}, but eager PyTorch gives {}\n", name(difference.value),
+                           difference.field, difference.recorded, difference.inferred);
+    return text +
+           (lines.empty() ? "The file's record agrees with every inferred value.\n" : section("differences", lines));
+  }
+
+private:
+  static std::string section(std::string_view title, const std::string& lines) {
+    return lines.empty() ? "" : fmt::format("{}:\n{}\n", title, lines);
+  }
+
+  std::string summary() {
+    std::string inputs;
+    for (const Input& input : graph_.inputs)
+      if (input.kind == Input::Kind::User) inputs += valueLine(input.value, "  ");
+    std::string outputs;
+    forEachValue(graph_.top().outputs, [&](ValueId value) { outputs += valueLine(value, "  "); });
+    std::string text = section("inputs", inputs) + section("outputs", outputs) + symbols();
+    text += guards("guards", inference_.env.conciseGuards());
+    text += guards("layout guards (strides, offsets and storages are exact where these hold too)",
+                   inference_.env.layoutGuards());
+    return text + guards("facts", inference_.env.facts());
+  }
+
+  std::string symbols() const {
+    std::string lines;
+    for (const Symbol& symbol : inference_.env.symbols())
+      lines += "  " + (symbol.isFloat ? symbol.name + " is any float" : toString(symbol.range, symbol.name)) +
+               comment(describe(symbol.origin)) + "\n";
+    return section("symbols", lines);
+  }
+
+  std::string guards(std::string_view title, const std::vector<Guard>& list) {
+    std::string lines;
+    for (const Guard& guard : list)
+      lines += fmt::format("  {}{}\n", printer_.print(guard.condition), comment(describe(guard.origin)));
+    return section(title, lines);
+  }
+
+  std::string definitions() const {
+    std::string lines;
+    for (const Printer::Definition& definition : printer_.definitions())
+      lines += fmt::format("  {} = {}\n", definition.name, definition.text);
+    return section("definitions", lines);
+  }
+
+  std::string describe(const Origin& origin) const {
+    if (origin.node == Origin::kNoNode) return origin.reason;
+    const Node& node = graph_.nodes[origin.node];
+    return fmt::format("{}{}{}: {}", node.name.empty() ? node.op : node.name,
+                       node.location.source.empty() ? "" : " at ", node.location.source, origin.reason);
+  }
+
+  static std::string comment(std::string_view text) { return text.empty() ? "" : "  # " + printable(text); }
+
+  std::string name(ValueId value) const { return printable(graph_.values[value].name); }
+
+  std::string dims(const Dims& values) {
+    return commaSeparated(values, [this](SymInt value) { return std::string(printer_.print(value)); });
+  }
+
+  std::string describe(const MetaTensor& tensor) {
+    std::string text = fmt::format("{}[{}]", tensor.dtype(), dims(tensor.sizes()));
+    text += fmt::format(" strides [{}]", dims(tensor.strides()));
+    text += fmt::format(" offset {} storage {}", printer_.print(tensor.offset()), storages_(tensor.storage().get()));
+    if (!tensor.device().isCpu()) text += fmt::format(" on {}", tensor.device());
+    if (tensor.isConj()) text += " conj";
+    if (tensor.isNeg()) text += " neg";
+    return tensor.requiresGrad() ? text + " requires_grad" : text;
+  }
+
+  std::string valueLine(ValueId id, std::string_view indent, std::string_view remark = {}) {
+    const Inferred& value = inference_.values[id];
+    std::string text;
+    if (!value.isKnown())
+      text = "unknown, because " + printable(inference_.whyUnknown(value));
+    else if (const std::optional<SymScalar> scalar = value.scalar())
+      text = printer_.print(*scalar);
+    else
+      text = value.tensor() ? describe(*value.tensor()) : argument(Arg::ofResult(value.result));
+    if (value.status == Inferred::Status::Recorded) text += " (the file's record)";
+    return fmt::format("{}{}: {}{}\n", indent, name(id), text, comment(remark));
+  }
+
+  std::string argument(const Arg& arg) {
+    switch (arg.kind()) {
+    case Arg::Kind::None: return "None";
+    case Arg::Kind::Value: return name(arg.value());
+    case Arg::Kind::Graph: return fmt::format("graph_{}", arg.graph());
+    case Arg::Kind::List: return "[" + arguments(arg.list()) + "]";
+    case Arg::Kind::String: return "'" + printable(arg.string()) + "'";
+    case Arg::Kind::Complex: return fmt::format("complex({}, {})", arg.complex().real, arg.complex().imag);
+    case Arg::Kind::DType: return toString(arg.dtype());
+    case Arg::Kind::Device: return toString(arg.device());
+    case Arg::Kind::Layout: return std::string(metatrace::name(arg.layout()));
+    case Arg::Kind::MemoryFormat: return std::string(metatrace::name(arg.memoryFormat()));
+    case Arg::Kind::Tensor: return toString(arg.tensor());
+    default: return std::string(printer_.print(literals_(arg.scalar())));
+    }
+  }
+
+  std::string arguments(std::span<const Arg> args) {
+    return commaSeparated(args, [this](const Arg& arg) { return argument(arg); });
+  }
+
+  /// An argument that has a default is named, and left out if it equals that.
+  std::string call(const Node& node) {
+    return printable(node.op) + "(" +
+           commaSeparated(node.args,
+                          [&](const Arg& arg) -> std::string {
+                            const size_t position = &arg - node.args.data();
+                            if (!node.schema || !node.schema->parameters()[position].defaultValue) return argument(arg);
+                            if (isSameLiteral(arg, *node.schema->parameters()[position].defaultValue)) return "";
+                            return fmt::format("{}={}", node.argName(position), argument(arg));
+                          }) +
+           ")";
+  }
+
+  void subgraph(BlockId id, const std::string& indent, std::string& lines) {
+    const Block& inner = graph_.blocks[id];
+    lines += fmt::format("{}graph_{}({}):\n", indent, id,
+                         commaSeparated(inner.inputs, [this](ValueId value) { return name(value); }));
+    block(inner.nodes, indent + "  ", lines);
+    lines += fmt::format("{}  return {}\n", indent, arguments(inner.outputs));
+  }
+
+  void block(std::span<const NodeId> nodes, const std::string& indent, std::string& lines) {
+    std::string_view module;
+    for (const NodeId id : nodes) {
+      const Node& node = graph_.nodes[id];
+      if (node.location.module != module && !node.location.module.empty())
+        lines += fmt::format("{}# {}\n", indent, printable(module = node.location.module));
+      lines += indent + call(node) + comment(node.location.source) + "\n";
+      for (const Arg& arg : node.args)
+        if (arg.kind() == Arg::Kind::Graph) subgraph(arg.graph(), indent + "    ", lines);
+      forEachValue(node.outputs, [&](ValueId value) { lines += valueLine(value, indent + "  -> "); });
+    }
+  }
+
+  const Inference& inference_;
+  const Graph& graph_;
+  LiteralFormulas literals_;
+  Printer printer_;
+  StorageNumbers storages_;
+};
+
+std::string_view withoutBlankEnd(const std::string& text) {
+  return std::string_view(text).substr(0, text.size() - (text.ends_with("\n\n") ? 1 : 0));
+}
+
+}  // namespace
+
+void dumpText(const Inference& inference, const DumpOptions& options, const Sink& sink) {
+  sink(withoutBlankEnd(TextDump(inference).dump(selectNodes(*inference.graph, options))));
+}
+
+void reportCheckText(const Inference& inference, std::span<const RecordDifference> differences, const Sink& sink) {
+  sink(withoutBlankEnd(TextDump(inference).check(differences)));
+}
+
+}  // namespace metatrace

@@ -1,0 +1,44 @@
+"""The rooms of docs/architecture.md, and the example that the docs show."""
+
+import re
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+MAY_USE = {
+    "symbolic": set(),
+    "tensor": {"symbolic"},
+    "ops": {"symbolic", "tensor"},
+    "graph": {"symbolic", "tensor", "ops"},
+    "formats": {"symbolic"},
+    "frontends": {"symbolic", "tensor", "ops", "graph", "formats"},
+    "serialize": {"symbolic", "tensor", "ops", "graph"},
+    "render": {"symbolic", "tensor", "ops", "graph", "serialize"},
+}
+
+
+def includes(folder):
+    files = [path for path in folder.rglob("*") if path.suffix in (".h", ".cpp")]
+    assert files, folder
+    return {(path, name) for path in files for name in re.findall(r'#include [<"](.+)[>"]', path.read_text())}
+
+
+def test_public_headers_include_only_the_standard_library_and_fmt():
+    for path, name in includes(ROOT / "include"):
+        assert name.startswith("metatrace/") or name == "fmt/core.h" or re.fullmatch(r"[a-z_]+", name), (path, name)
+
+
+def test_dependencies_point_one_way():
+    assert {folder.name for folder in (ROOT / "include/metatrace").iterdir()} == MAY_USE.keys()
+    for room, allowed in MAY_USE.items():
+        sources = ROOT / room if room == "symbolic" else ROOT / "lib" / room
+        for path, name in includes(sources) | includes(ROOT / "include/metatrace" / room):
+            assert not name.startswith("metatrace/") or name.split("/")[1] in allowed | {room}, (path, name)
+
+
+def test_the_tracer_example_is_the_one_in_the_docs_and_prints_what_it_says(bin_dir):
+    source = (ROOT / "examples/trace_attention.cpp").read_text()
+    assert f"```cpp\n{source}```" in (ROOT / "docs/tracer.md").read_text()
+    printed = subprocess.run([bin_dir / "trace_attention"], capture_output=True, text=True, check=True).stdout
+    assert printed.splitlines() == re.findall(r";  // (.+)", source)

@@ -1,0 +1,45 @@
+"""Fixtures for the tests that run the built programs."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--bin", action="append", help="a folder of built programs; may be repeated")
+
+
+def pytest_generate_tests(metafunc):
+    if "bin_dir" in metafunc.fixturenames:
+        folders = [
+            Path(folder).resolve() for folder in metafunc.config.getoption("bin") or [ROOT / "build/release/bin"]
+        ]
+        metafunc.parametrize("bin_dir", folders, ids=[folder.parent.name for folder in folders])
+
+
+class Program:
+    def __init__(self, path):
+        self.path = path
+
+    def run(self, *arguments, status=0, **options):
+        done = subprocess.run([self.path, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options)
+        assert status in (None, done.returncode), done.stderr
+        assert "Sanitizer" not in done.stderr and "runtime error" not in done.stderr, done.stderr
+        return done
+
+    def dump(self, model, *arguments):
+        return json.loads(self.run("dump", model, "--format", "json", *arguments).stdout)
+
+
+@pytest.fixture
+def cli(bin_dir):
+    return Program(bin_dir / "meta-trace")
+
+
+@pytest.fixture
+def tiny():
+    return ROOT / "examples/tiny_transformer.pt2"
