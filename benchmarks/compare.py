@@ -69,9 +69,7 @@ def main() -> None:
     parser.add_argument("--bin", type=Path, default=HERE.parent / "build/release/bin")
     options = parser.parse_args()
 
-    print(
-        "| Model | Nodes | PyTorch load | PyTorch propagation | Our command | Ratio | Our propagation | Ratio | Peak memory |"
-    )
+    print("| Model | Nodes | PyTorch: load | propagation | Ours: command | ratio | propagation | ratio | memory |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|--:|")
     profiles = []
     with tempfile.TemporaryDirectory() as folder:

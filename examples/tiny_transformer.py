@@ -1,4 +1,4 @@
-"""A small decoder-only transformer. Running this file exports it as `tiny_transformer.pt2`, which `tools/demo` dumps."""
+"""A small decoder-only transformer. Running this file writes `tiny_transformer.pt2`, which `tools/demo` dumps."""
 
 import re
 from dataclasses import dataclass

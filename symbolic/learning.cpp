@@ -16,6 +16,7 @@ namespace {
 constexpr int kLongestInference = 8;
 
 void absorb(SymBool condition, int levels);
+void absorbCongruence(SymInt value, Congruence known);
 
 void absorbWithin(SymInt value, Interval interval, int levels) {
   if (fits(interval.lo)) absorb(value >= narrow(interval.lo), levels);
@@ -31,6 +32,9 @@ void passInwards(const Node* node, Interval interval, int levels) {
   } else if (node->kind == Kind::FloorDiv && !node->operands()[1].node) {
     const int64_t d = node->operands()[1].number;
     absorbWithin(node->intAt(0), interval * Interval::point(d) + Interval{0, d - 1}, levels);
+  } else if (node->kind == Kind::Mod && !node->operands()[1].node) {
+    if (const Interval left = intervalOf(SymInt(node)); left.isPoint())
+      absorbCongruence(node->intAt(0), Congruence::of(node->operands()[1].number, left.lo));
   } else if (node->kind == Kind::Product && interval.lo >= 1) {
     for (const Operand& factor : node->operands()) absorb(SymInt(factor.node) != 0, levels);
   }
@@ -44,8 +48,6 @@ void narrowTo(const Node* node, Interval interval, int levels) {
   context.learnAbout(node).interval = intersect(before, interval);
   passInwards(node, interval, levels);
 }
-
-void absorbCongruence(SymInt value, Congruence known);
 
 /// x // d == r (mod m)  and  x == s (mod d), with 0 <= s < d, give  x == d*r + s (mod d*m).
 void passCongruenceInwards(const Node* quotient, Congruence congruence) {
@@ -100,8 +102,6 @@ void absorbEqual(const Node* node, int64_t value, int levels) {
       node->context->learnAbout(atom).replacement = solution;
     }
   }
-  if (node->kind == Kind::Mod && !node->operands()[1].node)
-    absorbCongruence(node->intAt(0), Congruence::of(node->operands()[1].number, value));
   narrowTo(node, Interval::point(value), levels);
 }
 

@@ -79,6 +79,12 @@ TEST_CASE("Z3 accepts the identity behind every rule") {
       {"compare, negative scale", "(S*p <= t) == (p >= -((-t) // S)) and (S*p >= t) == (p <= t // S)", "S < 0"},
       {"compare, equality", "(S*p == t) == (t % S == 0 and p == t // S)", "S != 0"},
       {"negate", "(not x >= c) == (x <= c - 1) and (not (x > 0 and y > 0)) == (not x > 0 or not y > 0)"},
+      // shape_env.cpp and learning.cpp
+      {"plainer, extrema", "(min(a, b) >= c) == (a >= c and b >= c) and (max(a, b) <= c) == (a <= c and b <= c)"},
+      {"plainer, sign", "((-x) % D == 0) == (x % D == 0)", "D > 0"},
+      {"plainer, edges", "(x != c) == (x > c) and (x <= c) == (x == c)", "x >= c"},
+      {"absorbCongruence", "p == M*(p // M) + r", "M > 0 and p % M == r"},
+      {"passCongruenceInwards", "x % (D*M) == D*((x // D) % M) + x % D", "D > 0 and M > 0"},
       // floats.cpp, over the rationals
       {"exactRatio, sums", "x / A + y / B == (x*B + y*A) / (A*B)", "A > 0 and B > 0"},
       {"exactRatio, products", "(x / A)*(C / B) == (x*C) / (A*B)", "A > 0 and B > 0"},
@@ -150,6 +156,8 @@ TEST_CASE("Z3 agrees with what the engine rewrites") {
       {"cancelCommonFactor", "(2*x*s0) // (4*s0)", "", 6},
       {"cancelCommonFactor", "(x*y) % (3*y)", "y != 0", 6},
       {"cancelCommonFactor", "(x*s0 + x) // (2*s0 + 2)", "", 6},
+      {"withEqualities", "(h // 4) // (h // 16)", "h >= 16 and (h // 4) % 4 == 0", 64},
+      {"passCongruenceInwards", "(x + 12) // 16", "x % 4 == 0 and (-(x // 4)) % 4 <= 0"},
       {"flatten, max", "max(2*max(x, y) + 1, z)"},
       {"flatten, min", "min(min(x, 5) - y, 0)"},
       {"flatten, max through min", "max(3 - min(x, y), z)"},

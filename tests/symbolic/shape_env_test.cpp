@@ -74,6 +74,35 @@ TEST_CASE("require records what is open, with its origin") {
   CHECK(env.guards().size() == 2);
 }
 
+TEST_CASE("guards are recorded in their plainest form") {
+  const struct {
+    std::string required, expected;
+  } cases[] = {
+      {"min(h, w) > 4", "h >= 5; w >= 5"},
+      {"(s0 + 1) // 2 != 1 and (s0 + 3) // 4 != 1", "s0 >= 5"},
+      {"(4 - h % 4) % 4 <= 0", "h % 4 == 0"},
+      {"h >= 1 and w % h == 0 and h >= 3", "h >= 3; w % h == 0"},
+      {"(48*s0) / 48 != 0", ""},
+  };
+  for (const auto& c : cases) {
+    CAPTURE(c.required);
+    ShapeEnv env = testEnv();
+    env.require(env.parseCondition(c.required));
+    CHECK(textOf(env.conciseGuards()) == c.expected);
+  }
+}
+
+TEST_CASE("nothing is known about a float that depends on data") {
+  ShapeEnv env;
+  const SymFloat value = env.newUnbackedFloat();
+  CHECK(toString(trunc(value * 2.0)) == "trunc(u0*2.0)");
+  CHECK(env.prove(value == toFloat(floor(value))) == Unknown);
+  CHECK(env.dependsOnData(floor(value)));
+  CHECK(env.parse("floor(u0)").isSameAs(floor(value)));
+  ShapeEnv other;
+  CHECK(toString(floor(other.import(value))) == "floor(u0)");
+}
+
 TEST_CASE("simplify applies a guard to an earlier formula") {
   ShapeEnv env = testEnv();
   const SymInt half = env.parse("(h + 1) // 2");

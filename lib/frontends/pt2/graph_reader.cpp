@@ -24,8 +24,8 @@ std::string_view keyOf(simdjson::ondemand::field& field) {
 
 /// A string, which is copied only if it has an escape.
 std::string_view textOf(value json) {
-  const llvm::StringRef token = llvm::StringRef(json.raw_json_token()).rtrim();
-  if (token.size() < 2 || token.front() != '"' || token.contains('\\')) return json.get_string();
+  const llvm::StringRef token = json.raw_json_token();
+  if (token.size() < 2 || token.front() != '"' || token.back() != '"' || token.contains('\\')) return json.get_string();
   return token.drop_front().drop_back();
 }
 
