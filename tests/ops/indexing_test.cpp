@@ -96,4 +96,14 @@ TEST_CASE("rearranged copies have eager's layouts") {
   });
 }
 
+TEST_CASE("histograms and membership") {
+  checkCalls({
+      {"histc.default(float32[z], 8, 0, 7)", "float32[8]"},
+      {"histc.default(int32[n], 8)", "error: int32 has no histogram"},
+      {"histc.default(int32[n]@cuda:0, 8)", "int32[8]@cuda:0"},
+      {"isin.Tensor_Tensor(int64[b, s]:[1, b], int64[3])", "bool[b, s]"},
+      {"isin.Scalar_Tensor(2, int64[n])", "bool[]"},
+  });
+}
+
 }  // namespace metatrace::test

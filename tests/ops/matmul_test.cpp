@@ -55,4 +55,13 @@ TEST_CASE("contractions and outer products") {
   });
 }
 
+TEST_CASE("grouped products pad their rows to 16 bytes") {
+  checkCalls({
+      {"_grouped_mm.default(bfloat16[n, 16], bfloat16[4, 16, 8], int32[4])", "bfloat16[n, 8]"},
+      {"_grouped_mm.default(float32[n, 16], float32[4, 16, 6]:[96, 1, 16], int32[4])", "float32[n, 6]:[8, 1]"},
+      {"_grouped_mm.default(float32[n, 16], float32[4, 16, 8], int32[3])", "error: the numbers of groups differ"},
+      {"_grouped_mm.default(float32[n, 16], float32[4, 16, 8])", "error: offs is needed"},
+  });
+}
+
 }  // namespace metatrace::test

@@ -73,4 +73,15 @@ TEST_CASE("norms and losses") {
   });
 }
 
+TEST_CASE("losses made of pointwise steps") {
+  checkCalls({
+      {"kl_div.default(float32[b, 4], float32[b, 4])", "float32[]"},
+      {"kl_div.default(float32[b, 4], float64[4], 0)", "float64[b, 4]"},
+      {"margin_ranking_loss.default(float32[b], float32[b], int64[b], 0.0, 0)", "float32[b]"},
+      {"triplet_margin_loss.default(float32[b, 4], float32[b, 4], float32[b, 4], reduction=0)", "float32[b]"},
+      {"cosine_embedding_loss.default(float32[b, 4], float32[b, 4], int64[b, 1])",
+       "error: the target must have one label"},
+  });
+}
+
 }  // namespace metatrace::test

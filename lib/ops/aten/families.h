@@ -10,12 +10,14 @@ void registerAttentionRules(RuleTable& rules);
 void registerConvolutionRules(RuleTable& rules);
 void registerFactoryRules(RuleTable& rules);
 void registerIndexingRules(RuleTable& rules);
+void registerLinalgRules(RuleTable& rules);
 void registerMatmulRules(RuleTable& rules);
 void registerNormalizationRules(RuleTable& rules);
 void registerPointwiseRules(RuleTable& rules);
 void registerPoolingRules(RuleTable& rules);
 void registerReductionRules(RuleTable& rules);
 void registerScalarRules(RuleTable& rules);
+void registerSpectralRules(RuleTable& rules);
 void registerViewRules(RuleTable& rules);
 
 inline void registerAllRules(RuleTable& rules) {
@@ -23,12 +25,14 @@ inline void registerAllRules(RuleTable& rules) {
   registerConvolutionRules(rules);
   registerFactoryRules(rules);
   registerIndexingRules(rules);
+  registerLinalgRules(rules);
   registerMatmulRules(rules);
   registerNormalizationRules(rules);
   registerPointwiseRules(rules);
   registerPoolingRules(rules);
   registerReductionRules(rules);
   registerScalarRules(rules);
+  registerSpectralRules(rules);
   registerViewRules(rules);
 }
 

@@ -197,6 +197,21 @@ void searchsorted(OpCall& op) {
   returnPositions(op, boundaries, op.tensor(1));
 }
 
+void histc(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  op.require(isFloating(self.dtype()) || (!op.device().isCpu() && isInteger(self.dtype())), "{} has no histogram",
+             self.dtype());
+  op.require(op.symInt("bins") > 0, "there must be at least one bin");
+  op.require(op.symFloat("min") <= op.symFloat("max"), "min must not exceed max");
+  op.returns(op.newContiguous({op.symInt("bins")}, self.dtype()));
+}
+
+void isin(OpCall& op) {
+  for (const DType dtype : {op.tensor(0).dtype(), op.tensor(1).dtype()})
+    op.require(dtype != DType::Bool && !isComplex(dtype), "{} values cannot be looked up", dtype);
+  op.returns(op.newContiguous(op.tensor(0).sizes(), DType::Bool));
+}
+
 void registerUniqueRules(RuleTable& rules) {
   auto add = [&](std::string_view name, std::string_view before, std::string_view after, void (*function)(OpCall&)) {
     constexpr std::string_view kFlags = "bool return_inverse=False, bool return_counts=False";
@@ -216,7 +231,20 @@ void registerCountingRules(RuleTable& rules) {
   rules.add("aten.one_hot.default", "(Tensor self, int num_classes=-1) -> Tensor", oneHot);
   rules.add("aten.bincount.default", "(Tensor self, Tensor? weights=None, SymInt minlength=0) -> Tensor", bincount)
       .nonDifferentiable();
+  rules.add("aten.histc.default", "(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor", histc)
+      .nonDifferentiable()
+      .out("out", {.allowsExpanded = true});
   registerUniqueRules(rules);
+
+  auto addIsin = [&](std::string_view overload, std::string_view operands) {
+    rules
+        .add(fmt::format("aten.isin.{}", overload),
+             fmt::format("({}, *, bool assume_unique=False, bool invert=False) -> Tensor", operands), isin)
+        .out(fmt::format("{}_out", overload));
+  };
+  addIsin("Tensor_Tensor", "Tensor elements, Tensor test_elements");
+  addIsin("Tensor_Scalar", "Tensor elements, Scalar test_element");
+  addIsin("Scalar_Tensor", "Scalar element, Tensor test_elements");
 
   rules.add("aten.repeat_interleave.Tensor", "(Tensor repeats, *, SymInt? output_size=None) -> Tensor", repeatIndices);
   rules.add("aten.repeat_interleave.self_Tensor",

@@ -1,5 +1,6 @@
 // Joining tensors into one.
 
+#include "aten/convolution/spatial.h"
 #include "aten/elementwise.h"
 #include "aten/indexing/indexing.h"
 #include "aten/view/view.h"
@@ -15,16 +16,21 @@ void requireSome(OpCall& op, const TensorList& tensors) {
 }
 
 /// The format that every operand suggests, or the contiguous one.
-MemoryFormat commonFormat(OpCall& op, const TensorList& tensors) {
+Format commonFormat(OpCall& op, const TensorList& tensors, const Dims& sizes) {
   const int64_t rank = tensors[0]->rank();
   auto isPlain = [&](const MetaTensor* tensor) { return tensor->hasCanonicalStrides() || tensor->rank() != rank; };
-  if (std::any_of(tensors.begin(), tensors.end(), isPlain)) return MemoryFormat::Contiguous;
-  MemoryFormat format = MemoryFormat::Contiguous;
-  for (const MetaTensor* tensor : tensors) {
-    format = suggestMemoryFormat(op.env(), *tensor);
-    if (format == MemoryFormat::Contiguous) break;
+  if (std::any_of(tensors.begin(), tensors.end(), isPlain)) return {};
+  Format common;
+  // One contiguous operand settles it, so those that may cost a guard are asked last.
+  for (const bool isCertain : {true, false}) {
+    for (const MetaTensor* tensor : tensors) {
+      if (tensor->meta().hasExactUnitStrides.isTrue() != isCertain) continue;
+      const Format format = suggestedFormat(op, *tensor, sizes);
+      if (!format.isChannelsLast()) return format;
+      common = {format.value, common.hasExactUnitStrides & format.hasExactUnitStrides};
+    }
   }
-  return format;
+  return common;
 }
 
 /// A vector of size 0 may be joined to anything, along any dimension, and is skipped.
@@ -177,7 +183,7 @@ void cartesianProd(OpCall& op) {
 MetaTensor cat(OpCall& op, const TensorList& tensors, int64_t dim) {
   requireSome(op, tensors);
   const Dims sizes = joinedSizes(op, tensors, dim);
-  MetaTensor result = op.newDense(sizes, commonFormat(op, tensors), resultType(tensors));
+  MetaTensor result = op.newDense(sizes, commonFormat(op, tensors, sizes).strides(sizes), resultType(tensors));
   joinElements(result, tensors, dim);
   return result;
 }

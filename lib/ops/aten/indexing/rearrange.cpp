@@ -54,6 +54,16 @@ void roll(OpCall& op) {
   op.returns(result);
 }
 
+void fftShift(OpCall& op, bool isInverse) {
+  MetaTensor result = op.tensor(0);
+  Ints dims = op.integers(1);
+  if (op.isNone(1))
+    for (int64_t dim = 0; dim < result.rank(); ++dim) dims.push_back(dim);
+  op.require(!dims.empty(), "there is no dimension to shift");
+  for (const int64_t dim : dims) result = rolled(op, result, floorDiv(result.size(dim) + (isInverse ? 1 : 0), 2), dim);
+  op.returns(result);
+}
+
 void flip(OpCall& op) {
   distinctDims(op, op.integers(1), op.tensor(0).rank());
   op.returns(op.newLike(op.tensor(0)));
@@ -127,6 +137,9 @@ void registerRearrangeRules(RuleTable& rules) {
   rules.add("aten.repeat.default", "(Tensor self, SymInt[] repeats) -> Tensor", repeat);
   rules.add("aten.tile.default", "(Tensor self, SymInt[] dims) -> Tensor", tile);
   rules.add("aten.roll.default", "(Tensor self, SymInt[1] shifts, int[1] dims=[]) -> Tensor", roll);
+  constexpr std::string_view kShift = "(Tensor self, int[1]? dim=None) -> Tensor";
+  rules.add("aten.fft_fftshift.default", kShift, [](OpCall& op) { fftShift(op, false); });
+  rules.add("aten.fft_ifftshift.default", kShift, [](OpCall& op) { fftShift(op, true); });
   rules.add("aten.flip.default", "(Tensor self, int[] dims) -> Tensor", flip);
   rules.add("aten.flipud.default", "(Tensor self) -> Tensor", [](OpCall& op) { flipAlong(op, 0); });
   rules.add("aten.fliplr.default", "(Tensor self) -> Tensor", [](OpCall& op) { flipAlong(op, 1); });

@@ -21,6 +21,7 @@ void registerMatmulRules(RuleTable& rules) {
   registerBlasRules(rules);
   registerContractionRules(rules);
   registerEinsumRules(rules);
+  registerGroupedRules(rules);
   registerLinearRules(rules);
   registerOuterRules(rules);
 }

@@ -23,6 +23,7 @@ MetaTensor multiplyElements(OpCall& op, const MetaTensor& a, const MetaTensor& b
 void registerBlasRules(RuleTable& rules);
 void registerContractionRules(RuleTable& rules);
 void registerEinsumRules(RuleTable& rules);
+void registerGroupedRules(RuleTable& rules);
 void registerLinearRules(RuleTable& rules);
 void registerOuterRules(RuleTable& rules);
 

@@ -52,6 +52,7 @@ DType accumulatedType(OpCall& op, const MetaTensor& self) {
 void registerReductionRules(RuleTable& rules) {
   registerAccumulationRules(rules);
   registerClassLossRules(rules);
+  registerCompositeLossRules(rules);
   registerPointwiseLossRules(rules);
   registerNormRules(rules);
   registerSelectionRules(rules);

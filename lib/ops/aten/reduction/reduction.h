@@ -46,6 +46,7 @@ inline bool reducesLoss(OpCall& op) { return op.integer("reduction") != 0; }
 
 void registerAccumulationRules(RuleTable& rules);
 void registerClassLossRules(RuleTable& rules);
+void registerCompositeLossRules(RuleTable& rules);
 void registerPointwiseLossRules(RuleTable& rules);
 void registerNormRules(RuleTable& rules);
 void registerSelectionRules(RuleTable& rules);

@@ -1,0 +1,80 @@
+// Distances and cross products between vectors. Their results are contiguous.
+
+#include "aten/elementwise.h"
+#include "aten/linalg/linalg.h"
+#include "aten/reduction/reduction.h"
+#include "broadcast.h"
+
+namespace metatrace::aten {
+namespace {
+
+void requirePoints(OpCall& op, const MetaTensor& points) {
+  op.require(points.rank() >= 2 && isFloating(points.dtype()), "{} is no matrix of floating points", points);
+  if (!op.isNone("p")) op.require(op.symFloat("p") >= 0.0, "p must not be negative");
+}
+
+void cdist(OpCall& op) {
+  const MetaTensor& a = op.tensor(0);
+  const MetaTensor& b = op.tensor(1);
+  requirePoints(op, a);
+  requirePoints(op, b);
+  op.require(a.dtype() == b.dtype(), "dtypes differ: {} and {}", a.dtype(), b.dtype());
+  op.requireEqual(a.size(-1), b.size(-1), "the numbers of coordinates");
+  const Dims batch = broadcastSizes(op, batchSizes(a), batchSizes(b));
+  op.returns(op.newContiguous(followedBy(batch, {a.size(-2), b.size(-2)}), a.dtype()));
+}
+
+void pdist(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  requirePoints(op, self);
+  op.require(self.rank() == 2, "{} must have rank 2", self);
+  op.returns(op.newContiguous({floorDiv(self.size(0) * (self.size(0) - 1), 2)}, self.dtype()));
+}
+
+void pairwiseDistance(OpCall& op) {
+  const MetaTensor& a = op.tensor(0);
+  const MetaTensor& b = op.tensor(1);
+  op.require(a.dtype() != DType::Bool && b.dtype() != DType::Bool, "bool cannot be subtracted");
+  const DType dtype = resultType({&a, &b});
+  const Dims sizes = broadcastSizes(op, a.sizes(), b.sizes());
+  op.returns(op.newContiguous(reducedSizes(sizes, DimSet::of(op, {-1}, std::ssize(sizes)), op.flag("keepdim")),
+                              isInexact(dtype) ? toReal(dtype) : kDefaultFloat));
+}
+
+int64_t firstDimOfThree(OpCall& op, const MetaTensor& self) {
+  for (int64_t dim = 0; dim < self.rank(); ++dim)
+    if (op.proves(self.size(dim) == 3)) return dim;
+  for (int64_t dim = 0; dim < self.rank(); ++dim)
+    if (op.decide(self.size(dim) == 3, "which dimension holds the vectors")) return dim;
+  op.fail("{} has no dimension of size 3", self);
+}
+
+void cross(OpCall& op) {
+  const MetaTensor& a = op.tensor(0);
+  const MetaTensor& b = op.tensor(1);
+  op.require(a.rank() == b.rank(), "ranks differ: {} and {}", a.rank(), b.rank());
+  op.require(a.dtype() == b.dtype() && a.dtype() != DType::Bool, "{} and {} have no cross product", a.dtype(),
+             b.dtype());
+  const int64_t dim = op.isNone("dim") ? firstDimOfThree(op, a) : op.integer("dim");
+  op.require((a.size(dim) == 3) & (b.size(dim) == 3), "dimension {} must have size 3", dim);
+  op.returns(op.newContiguous(broadcastSizes(op, a.sizes(), b.sizes()), a.dtype()));
+}
+
+}  // namespace
+
+void registerDistanceRules(RuleTable& rules) {
+  rules.add("aten.cdist.default", "(Tensor x1, Tensor x2, float p=2, int? compute_mode=None) -> Tensor", cdist);
+  rules.add("aten._cdist_forward.default", "(Tensor x1, Tensor x2, float p, int? compute_mode) -> Tensor", cdist);
+  rules.add("aten._euclidean_dist.default", "(Tensor x1, Tensor x2) -> Tensor", cdist);
+  rules.add("aten.pdist.default", "(Tensor self, float p=2) -> Tensor", pdist);
+  rules.add("aten._pdist_forward.default", "(Tensor self, float p=2) -> Tensor", [](OpCall& op) {
+    op.require(isContiguous(op.tensor(0)), "the input must be contiguous");
+    pdist(op);
+  });
+  rules.add("aten.pairwise_distance.default",
+            "(Tensor x1, Tensor x2, float p=2, float eps=1e-06, bool keepdim=False) -> Tensor", pairwiseDistance);
+  rules.add("aten.cross.default", "(Tensor self, Tensor other, int? dim=None) -> Tensor", cross).out();
+  rules.add("aten.linalg_cross.default", "(Tensor self, Tensor other, *, int dim=-1) -> Tensor", cross).out();
+}
+
+}  // namespace metatrace::aten

@@ -1,0 +1,75 @@
+// The grouped matrix products of mixture-of-experts layers. `offs` says where each expert's rows end, which no size
+// depends on.
+
+#include "aten/matmul/matmul.h"
+
+namespace metatrace::aten {
+namespace {
+
+/// How many elements fill the 16 bytes to which the kernel aligns rows.
+int64_t rowAlignment(DType dtype) { return 16 / itemSize(dtype); }
+
+void requireGroupedOperand(OpCall& op, const MetaTensor& self) {
+  const DType dtype = self.dtype();
+  op.require(dtype == DType::Float32 || dtype == DType::BFloat16 || dtype == DType::Float16,
+             "{} has no grouped product", dtype);
+  op.require(self.rank() == 2 || self.rank() == 3, "{} must have rank 2 or 3", self);
+  auto isPacked = [&](int64_t inner, int64_t outer) {
+    return (self.stride(inner) == 1) & (self.stride(outer) >= self.size(inner)) &
+           (mod(self.stride(outer), rowAlignment(dtype)) == 0);
+  };
+  op.require(isPacked(-1, -2) | isPacked(-2, -1), "the strides {} give no aligned rows or columns", self.strides());
+}
+
+Dims groupedSizes(OpCall& op, const MetaTensor& a, const MetaTensor& b, const MetaTensor* offsets) {
+  op.require((offsets != nullptr) == (a.rank() == 2 || b.rank() == 2),
+             "offs is needed just when an operand has rank 2");
+  if (offsets)
+    op.require(offsets->rank() == 1 && offsets->dtype() == DType::Int32, "offs must be an int32 vector, not {}",
+               *offsets);
+  SymInt groups = offsets ? offsets->size(0) : a.size(0);
+  if (a.rank() == 3 || b.rank() == 3) {
+    op.requireEqual(a.size(-1), b.size(-2), "inner sizes");
+    groups = op.requireEqual(groups, (b.rank() == 3 ? b : a).size(0), "the numbers of groups");
+  }
+  return a.rank() == b.rank() ? Dims{groups, a.size(-2), b.size(-1)} : Dims{a.size(-2), b.size(-1)};
+}
+
+void groupedMm(OpCall& op) {
+  const MetaTensor& a = op.tensor(0);
+  const MetaTensor& b = op.tensor(1);
+  requireGroupedOperand(op, a);
+  requireGroupedOperand(op, b);
+  requireSameDType(op, a, b);
+  op.require(op.isNone("bias"), "a grouped product takes no bias");
+  op.require(op.optionalDType("out_dtype").value_or(a.dtype()) == a.dtype(), "out_dtype must be {}", a.dtype());
+  if (!op.device().isCpu() && !op.proves(mod(b.size(-1), rowAlignment(a.dtype())) == 0))
+    op.unsupported("whether the rows are padded depends on the device");
+  const Dims sizes = groupedSizes(op, a, b, op.optionalTensor("offs"));
+  Dims padded = sizes;
+  padded.back() = ceilDiv(sizes.back(), rowAlignment(a.dtype())) * rowAlignment(a.dtype());
+  op.returns(op.newStrided(sizes, contiguousStrides(padded), a.dtype()));
+}
+
+/// What the transformers library exports in place of `_grouped_mm`, for dtypes that PyTorch cannot trace.
+void groupedMmFallback(OpCall& op) {
+  const MetaTensor& input = op.tensor(0);
+  const MetaTensor& weight = op.tensor(1);
+  requireRank(op, input, 2);
+  requireRank(op, weight, 3);
+  requireSameDType(op, input, weight);
+  op.requireEqual(input.size(1), weight.size(1), "inner sizes");
+  op.returns(op.newContiguous({input.size(0), weight.size(2)}, input.dtype()));
+}
+
+}  // namespace
+
+void registerGroupedRules(RuleTable& rules) {
+  rules.add("aten._grouped_mm.default",
+            "(Tensor self, Tensor mat2, Tensor? offs=None, Tensor? bias=None, ScalarType? out_dtype=None) -> Tensor",
+            groupedMm);
+  rules.add("transformers.grouped_mm_fallback.default", "(Tensor input, Tensor weight, Tensor offs) -> Tensor",
+            groupedMmFallback);
+}
+
+}  // namespace metatrace::aten
