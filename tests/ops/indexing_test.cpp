@@ -106,4 +106,13 @@ TEST_CASE("histograms and membership") {
   });
 }
 
+TEST_CASE("padded sequences and filled diagonals") {
+  checkCalls({
+      {"pad_sequence.default([float32[n, 4], float32[n + 2, 4]], True)", "float32[2, n + 2, 4]"},
+      {"pad_sequence.default([float32[n, 4], float32[n, 3]])", "error"},
+      {"fill_diagonal_.default(float32[n, 4], 0)", "float32[n, 4] view"},
+      {"fill_diagonal_.default(float32[2, 2, 3], 0)", "error"},
+  });
+}
+
 }  // namespace metatrace::test

@@ -13,6 +13,8 @@ TEST_CASE("factors are column-major") {
       {"linalg_eigh.default(float32[n, n])", "float32[n], float32[n, n]:[1, n]"},
       {"linalg_svd.default(float32[5, 3], False)", "float32[5, 3]:[1, 5], float32[3], float32[3, 3]:[1, 3]"},
       {"linalg_qr.default(float32[5, 3], 'complete')", "float32[5, 5]:[1, 5], float32[5, 3]:[1, 5]"},
+      {"linalg_solve_triangular.default(float32[4, 4], float32[b, 4, 2], upper=False)", "float32[b, 4, 2]:[8, 1, 4]"},
+      {"pinverse.default(float32[b, 5, 3])", "float32[b, 3, 5]"},
       {"linalg_solve.default(float32[b, 4, 4], float32[b, 4, 2])", "float32[b, 4, 2]:[8, 1, 4]"},
       {"linalg_solve.default(float32[b, 4, 4], float32[4])", "float32[b, 4]:[1, b]"},
   });

@@ -78,4 +78,15 @@ TEST_CASE("grids give the output its spatial sizes") {
   });
 }
 
+TEST_CASE("regions of detection models") {
+  checkCalls({
+      {"torchvision.roi_align.default(float32[b, 8, h, w], float32[z, 5], 1.0, 7, 7, 2, False)", "float32[z, 8, 7, 7]"},
+      {"torchvision.ps_roi_pool.default(float32[b, 8, h, w], float32[z, 5], 1.0, 2, 2)",
+       "float32[z, 2, 2, 2], int32[z, 2, 2, 2]"},
+      {"torchvision.roi_pool.default(float32[b, 8, h, w], float32[z, 4], 1.0, 2, 2)",
+       "error: each box takes 5 numbers"},
+      {"torchvision.nms.default(float32[n, 4], float32[n], 0.5)", "int64[u0]"},
+  });
+}
+
 }  // namespace metatrace::test

@@ -84,4 +84,12 @@ TEST_CASE("losses made of pointwise steps") {
   });
 }
 
+TEST_CASE("sequence losses and renormalization") {
+  checkCalls({
+      {"ctc_loss.Tensor(float32[t, b, 8], int64[b, s], int64[b], int64[b], 0, 0)", "float32[b]"},
+      {"ctc_loss.IntList(float32[t, 2, 8], int64[2, s], [1], [1])", "error: the numbers of lengths"},
+      {"renorm.default(float32[b, 4]:[1, b], 2, 0, 1)", "float32[b, 4]"},
+  });
+}
+
 }  // namespace metatrace::test

@@ -25,6 +25,7 @@ TEST_CASE("a short-time transform has frequencies before frames") {
   checkCalls({
       {"stft.default(float32[b, 32], 16, 4, return_complex=True)", "complex64[b, 9, 5]:[45, 1, 9]"},
       {"stft.default(float32[32], 16, 4, return_complex=False)", "float32[9, 5, 2]:[2, 18, 1]"},
+      {"istft.default(complex64[b, 9, 5], 16, 4)", "float32[b, 16]"},
       {"stft.default(float32[b, 8], 16, 4, return_complex=True)", "error: n_fft 16 does not fit"},
   });
 }

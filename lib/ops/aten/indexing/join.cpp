@@ -4,6 +4,7 @@
 #include "aten/elementwise.h"
 #include "aten/indexing/indexing.h"
 #include "aten/view/view.h"
+#include "broadcast.h"
 #include "metatrace/tensor/contents.h"
 
 #include <algorithm>
@@ -178,6 +179,23 @@ void cartesianProd(OpCall& op) {
   op.returns(tensors.size() == 1 ? *tensors[0] : op.newContiguous({count, tensors.size()}, tensors[0]->dtype()));
 }
 
+void padSequence(OpCall& op) {
+  const TensorList tensors = op.tensors(0);
+  requireSome(op, tensors);
+  const std::string_view side = op.string("padding_side");
+  op.require(side == "left" || side == "right", "padding_side must be 'left' or 'right', not '{}'", side);
+  Dims sizes = tensors[0]->sizes();
+  for (const MetaTensor* tensor : tensors) {
+    Dims place = tensors[0]->sizes();
+    op.require(tensor->rank() > 0, "a sequence must have at least 1 dimension");
+    place[0] = tensor->size(0);
+    op.require(broadcastsTo(tensor->sizes(), place), "{} does not fit in {}", *tensor, place);
+    sizes[0] = max(sizes[0], tensor->size(0));
+  }
+  sizes.insertAt(op.flag("batch_first") ? 0 : 1, tensors.size());
+  op.returns(op.newContiguous(sizes, tensors[0]->dtype()));
+}
+
 }  // namespace
 
 MetaTensor cat(OpCall& op, const TensorList& tensors, int64_t dim) {
@@ -204,6 +222,10 @@ void registerJoinRules(RuleTable& rules) {
       .out("out", kCasting);
   rules.add("aten.block_diag.default", kList, blockDiag);
   rules.add("aten.cartesian_prod.default", kList, cartesianProd);
+  rules.add(
+      "aten.pad_sequence.default",
+      "(Tensor[] sequences, bool batch_first=False, float padding_value=0.0, str padding_side=\"right\") -> Tensor",
+      padSequence);
 }
 
 }  // namespace metatrace::aten

@@ -131,6 +131,13 @@ void combinations(OpCall& op) {
   op.returns(op.newContiguous({count, length}, self.dtype()));
 }
 
+void fillDiagonal(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  op.require(self.rank() >= 2, "the tensor must have at least 2 dimensions");
+  if (self.rank() > 2) op.requireEqual(self.sizes(), Dims(self.rank(), self.size(0)), "the sizes of a cube");
+  op.returns(self);
+}
+
 }  // namespace
 
 void registerRearrangeRules(RuleTable& rules) {
@@ -153,6 +160,8 @@ void registerRearrangeRules(RuleTable& rules) {
   rules.add("aten.diag.default", "(Tensor self, int diagonal=0) -> Tensor", diag).out();
   rules.add("aten.diagflat.default", "(Tensor self, int offset=0) -> Tensor", diagflat);
   rules.add("aten.combinations.default", "(Tensor self, int r=2, bool with_replacement=False) -> Tensor", combinations);
+  rules.add("aten.fill_diagonal_.default", "(Tensor(a!) self, Scalar fill_value, bool wrap=False) -> Tensor(a!)",
+            fillDiagonal);
 }
 
 }  // namespace metatrace::aten

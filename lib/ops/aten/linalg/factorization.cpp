@@ -117,6 +117,24 @@ void solve(OpCall& op) {
                     : op.newContiguous(followedBy(batch, {b.size(-2), b.size(-1)}), a.dtype()));
 }
 
+void solveTriangular(OpCall& op) {
+  const MetaTensor& a = squareMatrices(op);
+  const MetaTensor& b = op.tensor(1);
+  op.require(b.rank() >= 2, "{} is no matrix or batch of them", b);
+  op.requireEqual(a.size(-1), b.size(op.flag("left") ? -2 : -1), "the sizes of the two sides");
+  if (a.isConj() || b.isConj() || a.dtype() != b.dtype())
+    op.unsupported("conjugated views and mixed dtypes are not modelled");
+  op.returns(newColumnMajor(op, broadcastSizes(op, batchSizes(b), batchSizes(a)), b.size(-2), b.size(-1), a.dtype()));
+}
+
+/// It ends in a matrix product, so it is row-major.
+void pinv(OpCall& op) {
+  const MetaTensor& self = matrices(op);
+  if (op.flag("hermitian"))
+    op.require((self.size(-2) == self.size(-1)) | (self.numel() == 0), "{} is not square", self);
+  op.returns(newPerMatrix(op, self, self.dtype(), {self.size(-1), self.size(-2)}));
+}
+
 }  // namespace
 
 void registerFactorizationRules(RuleTable& rules) {
@@ -176,6 +194,15 @@ void registerFactorizationRules(RuleTable& rules) {
               returnLu(op, op.tensor(0));
               returnStatus(op);
             });
+  rules.add("aten.linalg_solve_triangular.default",
+            "(Tensor self, Tensor B, *, bool upper, bool left=True, bool unitriangular=False) -> Tensor",
+            solveTriangular);
+  rules.add("aten.pinverse.default", "(Tensor self, float rcond=1e-15) -> Tensor", pinv);
+  rules.add("aten.linalg_pinv.default", "(Tensor self, float rcond, bool hermitian=False) -> Tensor", pinv);
+  rules.add("aten.linalg_pinv.atol_rtol_float",
+            "(Tensor self, *, float? atol=None, float? rtol=None, bool hermitian=False) -> Tensor", pinv);
+  rules.add("aten.linalg_pinv.atol_rtol_tensor",
+            "(Tensor self, *, Tensor? atol=None, Tensor? rtol=None, bool hermitian=False) -> Tensor", pinv);
 }
 
 }  // namespace metatrace::aten

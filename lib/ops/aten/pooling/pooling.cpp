@@ -34,6 +34,7 @@ RuleTable::Entry addSpatialRule(RuleTable& rules, size_t count, std::string_view
 void registerPoolingRules(RuleTable& rules) {
   registerAdaptivePoolRules(rules);
   registerGridRules(rules);
+  registerRegionRules(rules);
   registerUpsampleRules(rules);
   registerWindowPoolRules(rules);
 }

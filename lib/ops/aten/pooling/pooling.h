@@ -23,6 +23,7 @@ RuleTable::Entry addSpatialRule(RuleTable& rules, size_t count, std::string_view
 
 void registerAdaptivePoolRules(RuleTable& rules);
 void registerGridRules(RuleTable& rules);
+void registerRegionRules(RuleTable& rules);
 void registerUpsampleRules(RuleTable& rules);
 void registerWindowPoolRules(RuleTable& rules);
 

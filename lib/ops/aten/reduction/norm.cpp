@@ -98,6 +98,16 @@ void cosineSimilarity(OpCall& op) {
   op.returns(reduce(op, products, products.dtype()));
 }
 
+void renorm(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  requireInexact(op, self.dtype());
+  op.require(self.rank() >= 2, "the input must have at least 2 dimensions");
+  op.require((op.symFloat("p") > 0.0) & (op.symFloat("maxnorm") >= 0.0),
+             "p must be positive, and maxnorm not negative");
+  op.wrapDim(op.integer("dim"), self.rank());
+  op.returns(op.newContiguous(self.sizes(), self.dtype()));
+}
+
 }  // namespace
 
 void registerNormRules(RuleTable& rules) {
@@ -131,6 +141,9 @@ void registerNormRules(RuleTable& rules) {
   rules.add("aten.dist.default", "(Tensor self, Tensor other, Scalar p=2) -> Tensor", dist);
   rules.add("aten.cosine_similarity.default", "(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor",
             cosineSimilarity);
+  rules.add("aten.renorm.default", "(Tensor self, Scalar p, int dim, Scalar maxnorm) -> Tensor", renorm)
+      .inPlace()
+      .out();
 }
 
 }  // namespace metatrace::aten

@@ -5,6 +5,7 @@
 #include "aten/data_dependent.h"
 #include "aten/families.h"
 #include "broadcast.h"
+#include "metatrace/tensor/contents.h"
 
 namespace metatrace::aten {
 namespace {
@@ -70,6 +71,14 @@ void allclose(OpCall& op) {
   op.returns(isEmpty.isTrue() ? isEmpty : isEmpty | newDataCondition(op, "whether two tensors are close"));
 }
 
+void shapeAsTensor(OpCall& op) {
+  const Dims& sizes = op.tensor(0).sizes();
+  op.setDevice({});
+  const MetaTensor result = op.newContiguous({std::ssize(sizes)}, DType::Int64);
+  setElements(result, std::vector<SymScalar>(sizes.begin(), sizes.end()));
+  op.returns(result);
+}
+
 }  // namespace
 
 void registerScalarRules(RuleTable& rules) {
@@ -79,6 +88,7 @@ void registerScalarRules(RuleTable& rules) {
   rules.add("aten.sym_storage_offset.default", "(Tensor self) -> SymInt", symStorageOffset);
   rules.add("aten.sym_is_contiguous.default", "(Tensor self, MemoryFormat memory_format=contiguous_format) -> SymBool",
             symIsContiguous);
+  rules.add("aten._shape_as_tensor.default", "(Tensor self) -> Tensor", shapeAsTensor);
   rules.add("aten.item.default", "(Tensor self) -> Scalar", item);
   rules.add("aten._local_scalar_dense.default", "(Tensor self) -> Scalar", localScalarDense);
   rules.add("aten.is_nonzero.default", "(Tensor self) -> bool", isNonzero);

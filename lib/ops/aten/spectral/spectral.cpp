@@ -104,6 +104,32 @@ void stft(OpCall& op) {
   op.returns(spectrum.view(std::move(parts)));
 }
 
+void istft(OpCall& op) {
+  const MetaTensor& self = op.tensor("self");
+  const auto [points, hop, width] = framingOf(op);
+  op.require(isComplex(self.dtype()) && (self.rank() == 2 || self.rank() == 3), "{} is no spectrogram or batch of them",
+             self);
+  op.require(self.numel() != 0, "the spectrogram is empty");
+  op.require(hop <= width, "hop_length {} exceeds win_length {}", hop, width);
+  const SymBool isOneSided = op.isNone("onesided") ? self.size(-2) != points : op.arg("onesided").symBool();
+  op.requireEqual(self.size(-2), select(isOneSided, floorDiv(points, 2) + 1, points),
+                  "the given and the needed frequencies");
+  const MetaTensor* window = op.optionalTensor("window");
+  if (op.flag("return_complex"))
+    op.require(!isOneSided, "a one-sided spectrogram gives a real signal");
+  else
+    op.require(!window || !isComplex(window->dtype()), "a complex window needs return_complex");
+  if (!op.device().isCpu() || !op.proves(isContiguous(self) | isContiguous(transpose(op, self, -1, -2))))
+    op.unsupported("the signal's layout is known only for the CPU, with the batch outermost");
+
+  const SymInt whole = points + hop * (self.size(-1) - 1);
+  const SymInt length = op.optionalSymInt("length").value_or(whole - (op.flag("center") ? 2 * floorDiv(points, 2) : 0));
+  op.require(length > 0, "the signal would have {} samples", length);
+  const DType dtype = op.flag("return_complex") ? self.dtype() : toReal(self.dtype());
+  op.returns(op.newContiguous(self.rank() == 3 ? Dims{self.size(0), length} : Dims{length},
+                              window ? promoteTypes(dtype, window->dtype()) : dtype));
+}
+
 }  // namespace
 
 MetaTensor complexToComplex(OpCall& op, const MetaTensor& self, const Ints& dims) {
@@ -153,6 +179,11 @@ void registerSpectralRules(RuleTable& rules) {
       "(Tensor self, int n_fft, int? hop_length=None, int? win_length=None, Tensor? window=None, "
       "bool normalized=False, bool? onesided=None, bool? return_complex=None, bool? align_to_window=None) -> Tensor",
       stft);
+  rules.add(
+      "aten.istft.default",
+      "(Tensor self, int n_fft, int? hop_length=None, int? win_length=None, Tensor? window=None, bool center=True, "
+      "bool normalized=False, bool? onesided=None, int? length=None, bool return_complex=False) -> Tensor",
+      istft);
   registerFourierRules(rules);
 }
 
