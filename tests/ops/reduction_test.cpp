@@ -92,4 +92,12 @@ TEST_CASE("sequence losses and renormalization") {
   });
 }
 
+TEST_CASE("quantiles are innermost") {
+  checkCalls({
+      {"quantile.scalar(float32[b, n], 0.9, 1, True)", "float32[b, 1]"},
+      {"nanquantile.default(float32[b, n], float32[3], 1)", "float32[3, b]:[1, 3]"},
+      {"quantile.scalar(float32[b, n], 1.5)", "error: q must lie between 0 and 1"},
+  });
+}
+
 }  // namespace metatrace::test

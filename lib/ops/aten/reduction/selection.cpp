@@ -76,6 +76,29 @@ void addPair(RuleTable& rules, std::string_view name, std::string_view parameter
       .out(outOverload, {}, {values, indices});
 }
 
+/// The quantiles come first in the sizes, but are innermost in memory.
+void quantile(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const MetaTensor& q = op.tensor(1);
+  op.require(self.dtype() == DType::Float32 || self.dtype() == DType::Float64, "{} has no quantiles", self.dtype());
+  op.require(self.numel() != 0, "an empty tensor has no quantiles");
+  if (op.arg(1).isTensor())
+    op.require(q.rank() <= 1 && q.dtype() == self.dtype(), "q must be a {} number or vector, not {}", self.dtype(), q);
+  else
+    op.require((op.symFloat(1) >= 0.0) & (op.symFloat(1) <= 1.0), "q must lie between 0 and 1");
+  const std::string_view mode = op.string("interpolation");
+  op.require(mode == "linear" || mode == "lower" || mode == "higher" || mode == "midpoint" || mode == "nearest",
+             "'{}' is no interpolation", mode);
+  Dims sizes = reducedSizes(self.sizes(), dimsToReduce(op, self), op.flag("keepdim"));
+  Dims strides = contiguousStrides(sizes);
+  if (q.rank() == 1) {
+    for (SymInt& stride : strides) stride *= q.size(0);
+    sizes.insertAt(0, q.size(0));
+    strides.insertAt(0, 1);
+  }
+  op.returns(op.newDense(sizes, {strides}, self.dtype()));
+}
+
 }  // namespace
 
 void registerSelectionRules(RuleTable& rules) {
@@ -112,6 +135,16 @@ void registerSelectionRules(RuleTable& rules) {
       .add("aten.argsort.stable", "(Tensor self, *, bool stable, int dim=-1, bool descending=False) -> Tensor", argsort)
       .out("stable_out");
   rules.add("aten.msort.default", kWhole, msort).out();
+  for (const std::string_view name : {"quantile", "nanquantile"}) {
+    constexpr std::string_view kRest = "int? dim=None, bool keepdim=False, *, str interpolation='linear'";
+    constexpr Writing kCopied{.resizesContiguous = true};
+    rules
+        .add(fmt::format("aten.{}.default", name), fmt::format("(Tensor self, Tensor q, {}) -> Tensor", kRest),
+             quantile)
+        .out("out", kCopied);
+    rules.add(fmt::format("aten.{}.scalar", name), fmt::format("(Tensor self, float q, {}) -> Tensor", kRest), quantile)
+        .out("scalar_out", kCopied);
+  }
 }
 
 }  // namespace metatrace::aten

@@ -71,6 +71,12 @@ void allclose(OpCall& op) {
   op.returns(isEmpty.isTrue() ? isEmpty : isEmpty | newDataCondition(op, "whether two tensors are close"));
 }
 
+/// `torch.tensor` of symbolic sizes leaves this behind. A graph has no value for a dtype, so its result is None.
+void promoteTypesRule(OpCall& op) {
+  promoteTypes(op.arg(0).dtype(), op.arg(1).dtype());
+  op.returns(MetaTensor());
+}
+
 void shapeAsTensor(OpCall& op) {
   const Dims& sizes = op.tensor(0).sizes();
   op.setDevice({});
@@ -89,6 +95,7 @@ void registerScalarRules(RuleTable& rules) {
   rules.add("aten.sym_is_contiguous.default", "(Tensor self, MemoryFormat memory_format=contiguous_format) -> SymBool",
             symIsContiguous);
   rules.add("aten._shape_as_tensor.default", "(Tensor self) -> Tensor", shapeAsTensor);
+  rules.add("aten.promote_types.default", "(ScalarType type1, ScalarType type2) -> ScalarType", promoteTypesRule);
   rules.add("aten.item.default", "(Tensor self) -> Scalar", item);
   rules.add("aten._local_scalar_dense.default", "(Tensor self) -> Scalar", localScalarDense);
   rules.add("aten.is_nonzero.default", "(Tensor self) -> bool", isNonzero);
