@@ -115,4 +115,11 @@ TEST_CASE("padded sequences and filled diagonals") {
   });
 }
 
+TEST_CASE("renormalizing an embedding table") {
+  checkCalls({
+      {"embedding_renorm.default(float32[5, 4]:[2, 12], int64[n], 1.0, 2.0)", "float32[5, 4]:[1, 5]"},
+      {"embedding_renorm_.default(float32[5, 4], int64[n], 1.0, 2.0)", "float32[5, 4] view"},
+  });
+}
+
 }  // namespace metatrace::test

@@ -64,4 +64,13 @@ TEST_CASE("grouped products pad their rows to 16 bytes") {
   });
 }
 
+TEST_CASE("the grouped product of transformers") {
+  checkCalls({
+      {"transformers.grouped_mm_fallback.default(float32[n, 16], float32[4, 16, 6], int32[4])", "float32[n, 6]"},
+      {"transformers.grouped_mm_fallback_backward.default(float32[n, 2], float32[4, 2, 6]:[12, 1, 2], int32[4], "
+       "float32[n, 6])",
+       "float32[n, 2], float32[4, 2, 6]:[12, 1, 2]"},
+  });
+}
+
 }  // namespace metatrace::test

@@ -33,7 +33,7 @@ void embeddingBackward(OpCall& op) {
 void embeddingRenorm(OpCall& op) {
   requireTable(op, op.tensor(0));
   requireIndexType(op, op.tensor(1));
-  op.returns(op.tensor(0));
+  op.returns(op.destination() ? op.tensor(0) : op.newLike(op.tensor(0)));
 }
 
 enum BagMode : int64_t { kSum, kMean, kMax };
@@ -163,8 +163,10 @@ void registerEmbeddingRules(RuleTable& rules) {
             "(Tensor grad_output, Tensor indices, SymInt num_weights, SymInt padding_idx, bool scale_grad_by_freq) -> "
             "Tensor",
             embeddingBackward);
-  rules.add("aten.embedding_renorm_.default",
-            "(Tensor(a!) self, Tensor indices, float max_norm, float norm_type) -> Tensor(a!)", embeddingRenorm);
+  rules
+      .add("aten.embedding_renorm.default", "(Tensor self, Tensor indices, float max_norm, float norm_type) -> Tensor",
+           embeddingRenorm)
+      .inPlace({.allowsExpanded = true});
   registerBagRules(rules);
 }
 

@@ -70,6 +70,9 @@ void registerGroupedRules(RuleTable& rules) {
             groupedMm);
   rules.add("transformers.grouped_mm_fallback.default", "(Tensor input, Tensor weight, Tensor offs) -> Tensor",
             groupedMmFallback);
+  rules.add("transformers.grouped_mm_fallback_backward.default",
+            "(Tensor input, Tensor weight, Tensor offs, Tensor grad_output) -> (Tensor, Tensor)",
+            [](OpCall& op) { op.returns(op.newLike(op.tensor(0)), op.newLike(op.tensor(1))); });
 }
 
 }  // namespace metatrace::aten
