@@ -55,6 +55,13 @@ unzFile open(Stream& stream) {
   return unzOpen2_64("", &functions);
 }
 
+/// Where there are ZIP64 records, minizip does not look at the one that ends the file.
+bool hasWholeEndRecord(std::string_view bytes) {
+  constexpr size_t kEndRecordBytes = 22;
+  const size_t start = bytes.rfind("PK\x05\x06");
+  return start != std::string_view::npos && bytes.size() - start >= kEndRecordBytes;
+}
+
 bool inflate(std::string_view packed, char* target, size_t size) {
   const std::unique_ptr<libdeflate_decompressor, void (*)(libdeflate_decompressor*)> inflater(
       libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
@@ -68,7 +75,7 @@ bool inflate(std::string_view packed, char* target, size_t size) {
 ZipArchive::ZipArchive(std::string_view bytes) : bytes_(bytes), stream_(new Stream{bytes}) {
   stream_->file.reset(open(*stream_));
   unzFile file = stream_->file.get();
-  if (!file || stream_->ranPastEnd)
+  if (!file || !hasWholeEndRecord(bytes))
     throw InputError("the zip has no directory at its end, so the file is probably cut short");
 
   std::string name(kLongestName, '\0');

@@ -119,8 +119,8 @@ private:
   std::map<std::string, SymInt> named_;
 };
 
-/// A strided example leaves symbols in its strides or offset that no size determines. An input whose sizes the user
-/// gives is then taken to be dense, in the order that this returns.
+/// A strided example leaves symbols in its strides or offset that no size determines. An input with a size that the
+/// user fixes is then taken to be dense, in the order that this returns.
 std::optional<Ints> undeterminedOrder(const Graph& graph, const TensorMeta& meta) {
   std::set<const Symbol*> determined;
   for (const SymInt size : meta.sizes)
@@ -141,6 +141,23 @@ std::optional<Ints> undeterminedOrder(const Graph& graph, const TensorMeta& meta
   TensorMeta atExample = meta;
   for (SymInt& stride : atExample.strides) stride = evaluate(stride, example);
   return strideOrder(graph.env, atExample);
+}
+
+/// Binds the symbols that are a whole stride or offset, so that guards on them are checked too. Any other stride, such
+/// as the 0 of an expanded dimension, stays as it is.
+void bindDenseLayout(const Graph& graph, const TensorMeta& meta, const Ints& order, Interpreter& interpreter) {
+  Substitution& substitution = interpreter.substitution();
+  Dims sizes;
+  for (const SymInt size : meta.sizes) sizes.push_back(substitution(size));
+  auto bindIfFree = [&](SymInt declared, SymInt value) {
+    if (graph.env.asSymbol(declared) && !substitution.isBound(declared)) interpreter.bind(declared, value);
+  };
+  SymInt extent = 1;
+  for (const int64_t dim : order) {
+    bindIfFree(meta.strides[dim], extent);
+    extent = max(extent, substitution(meta.strides[dim]) * sizes[dim]);
+  }
+  bindIfFree(meta.offset, 0);
 }
 
 }  // namespace
@@ -186,18 +203,21 @@ void instantiateInputs(const Graph& graph, std::span<const InputSizes> sizes, In
       value.result = interpreter.instantiate(*record);
       continue;
     }
-    auto isGiven = [&](const InputSizes& given) { return given.input == graph.values[input.value].name; };
-    const std::optional<Ints> order =
-        llvm::any_of(sizes, isGiven) ? undeterminedOrder(graph, tensor->meta) : std::nullopt;
-    TensorMeta meta =
-        interpreter.instantiate(order ? TensorMeta{tensor->meta.dtype, tensor->meta.sizes} : tensor->meta);
-    if (order) meta.strides = denseStrides(meta.sizes, *order);
-    meta.requiresGrad = tensor->meta.requiresGrad;
+    auto fixesIt = [&](const InputSizes& given) {
+      auto isFixed = [](const InputSizes::Size& size) { return std::holds_alternative<int64_t>(size); };
+      return given.input == graph.values[input.value].name && llvm::any_of(given.sizes, isFixed);
+    };
+    if (const auto order = llvm::any_of(sizes, fixesIt) ? undeterminedOrder(graph, tensor->meta) : std::nullopt) {
+      bindDenseLayout(graph, tensor->meta, *order, interpreter);
+      inference.warnings.push_back(fmt::format("the example for {} had gaps or an offset, and it is taken to have none",
+                                               graph.values[input.value].name));
+    }
+    TensorMeta meta = interpreter.instantiate(tensor->meta);
 
     const SymInt nbytes = extentInBytes(meta);
     auto storage = std::make_shared<Storage>(inference.env, tensor->device, nbytes);
     if (input.storage != kNoId) storage = shared.try_emplace(input.storage, storage).first->second;
-    storage->growTo(nbytes);
+    storage->growTo(max(nbytes, input.storageBytes));
     value.result = MetaTensor(std::move(meta), std::move(storage));
   }
 }

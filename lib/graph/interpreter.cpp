@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 #include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/SmallVector.h>
 
 namespace metatrace {
 namespace {
@@ -39,12 +40,32 @@ Result Interpreter::instantiate(const Record& record) {
   return resultOf(substitution_(std::get<SymScalar>(record)));
 }
 
+const MetaTensor& Interpreter::current(const MetaTensor& tensor) const {
+  const MetaTensor* latest = &tensor;
+  for (auto found = changes_.find(&tensor.meta()); found != changes_.end(); found = changes_.find(&latest->meta()))
+    latest = &found->second.second;
+  return *latest;
+}
+
+/// The tensors that a rule writes to are its first results, in order.
+void Interpreter::noteChanges(const Schema& schema) {
+  llvm::SmallVector<std::pair<MetaTensor, MetaTensor>, 2> changed;
+  size_t next = 0;
+  for (size_t i = 0; i < args_.size() && next < results_.size(); ++i) {
+    if (!schema.parameters()[i].isMutated || !args_[i].isTensor()) continue;
+    const MetaTensor& before = args_[i].tensor();
+    const auto* after = std::get_if<MetaTensor>(&results_[next++]);
+    if (after && after->sharesStorageWith(before) && !after->isSameAs(before)) changed.emplace_back(before, *after);
+  }
+  for (const auto& change : changed) changes_[&change.first.meta()] = change;
+}
+
 Arg Interpreter::resolve(const Arg& arg) {
   switch (arg.kind()) {
   case Arg::Kind::Value: {
     const Inferred& value = inference_.values[arg.value()];
     if (!value.isKnown()) missing_ = &value;
-    return Arg::ofResult(value.result);
+    return value.tensor() ? Arg(&current(*value.tensor())) : Arg::ofResult(value.result);
   }
   case Arg::Kind::List: {
     const std::span<Arg> items = lists_.allocate(arg.list().size());
@@ -59,7 +80,11 @@ Arg Interpreter::resolve(const Arg& arg) {
 }
 
 Inferred Interpreter::operand(const Arg& arg) {
-  if (arg.kind() == Arg::Kind::Value) return inference_.values[arg.value()];
+  if (arg.kind() == Arg::Kind::Value) {
+    Inferred value = inference_.values[arg.value()];
+    if (value.tensor()) value.result = MetaTensor(current(*value.tensor()));
+    return value;
+  }
   if (arg.kind() == Arg::Kind::Complex) return {arg.complex(), Status::Exact};
   return {arg.isNumber() ? resultOf(substitution_(arg.scalar())) : Result(), Status::Exact};
 }
@@ -78,6 +103,7 @@ void Interpreter::infer(const Node& node, std::vector<Inferred>& results) {
     if (missing_) return;
     results_.clear();
     applyRule(*node.rule, env(), args_, results_);
+    noteChanges(*node.schema);
     for (Result& result : results_) results.push_back({std::move(result), Status::Exact});
   } catch (const NodeError&) {
     throw;
@@ -93,7 +119,9 @@ void Interpreter::run(NodeId id) {
   const Node& node = graph_.nodes[id];
   const uint32_t enclosing = env().setCurrentNode(id);
   try {
-    if (!node.schema) throw Unsupported(fmt::format("there is no rule for {}", node.op));
+    if (!node.schema)
+      throw Unsupported(fmt::format("there is no rule for {}{}", node.op,
+                                    RuleTable::builtin().find(node.op) ? " with these arguments" : ""));
     std::vector<Inferred> nested;  // A subgraph's nodes use the scratch space themselves.
     std::vector<Inferred>& results = node.control ? nested : outputs_;
     results.clear();

@@ -5,6 +5,8 @@
 #include "metatrace/graph/propagate.h"
 #include "metatrace/symbolic/substitution.h"
 
+#include <llvm/ADT/DenseMap.h>
+
 namespace metatrace {
 
 /// A ShapeError that already names its node, so that enclosing nodes leave it alone.
@@ -37,7 +39,14 @@ public:
   Result instantiate(const Record& record);
   TensorMeta instantiate(const TensorMeta& meta);
 
+  /// For each tensor whose metadata an operator changed in place: that tensor, which keeps the key alive, and what it
+  /// became. A value shows the tensor as it was made, but a later use sees the change.
+  using Changes = llvm::DenseMap<const TensorMeta*, std::pair<MetaTensor, MetaTensor>>;
+  Changes& changes() { return changes_; }
+
 private:
+  const MetaTensor& current(const MetaTensor& tensor) const;
+  void noteChanges(const Schema& schema);
   /// Sets `missing_` if a value is not known.
   Arg resolve(const Arg& arg);
   void store(const Node& node, std::vector<Inferred>& results);
@@ -48,6 +57,7 @@ private:
   const Graph& graph_;
   Inference& inference_;
   Substitution substitution_;
+  Changes changes_;
 
   // Scratch space for one rule at a time.
   std::vector<Arg> args_;

@@ -50,6 +50,11 @@ private:
     return result;
   }
 
+  /// Data has no example, so a difference that involves it must be proved.
+  bool differs(SymBool agrees) const {
+    return env_.dependsOnData(agrees) ? env_.prove(agrees) == Truth::False : !env_.likely(agrees);
+  }
+
   template <class T>
   RecordDifference difference(std::string_view field, const T& recorded, const T& inferred) const {
     return {id_, field, toString(recorded), toString(inferred)};
@@ -59,7 +64,7 @@ private:
     const SymScalar recorded = translate(record).value_or(inferred);
     if (std::holds_alternative<SymFloat>(recorded) || std::holds_alternative<SymFloat>(inferred)) return std::nullopt;
     if (std::holds_alternative<SymBool>(inferred) && !asBool(inferred).isConstant()) return std::nullopt;
-    if (env_.likely(asInt(recorded) == asInt(inferred))) return std::nullopt;
+    if (!differs(asInt(recorded) == asInt(inferred))) return std::nullopt;
     return difference("value", recorded, inferred);
   }
 
@@ -67,15 +72,15 @@ private:
     if (record.meta.dtype != inferred.dtype()) return difference("dtype", record.meta.dtype, inferred.dtype());
     if (record.device.type != inferred.device().type) return difference("device", record.device, inferred.device());
     const Dims sizes = translate(record.meta.sizes, inferred.sizes());
-    if (!env_.likely(areEqual(sizes, inferred.sizes()))) return difference("sizes", sizes, inferred.sizes());
-    if (env_.likely(inferred.numel() == 0)) return std::nullopt;
+    if (differs(areEqual(sizes, inferred.sizes()))) return difference("sizes", sizes, inferred.sizes());
+    const SymBool isEmpty = inferred.numel() == 0;
 
     const Dims strides = translate(record.meta.strides, inferred.strides());
     for (int64_t dim = 0; dim < inferred.rank(); ++dim)
-      if (!env_.likely((inferred.size(dim) == 1) | (strides[dim] == inferred.stride(dim))))
+      if (differs(isEmpty | (inferred.size(dim) == 1) | (strides[dim] == inferred.stride(dim))))
         return difference("strides", strides, inferred.strides());
     const SymInt offset = asInt(translate(record.meta.offset).value_or(inferred.offset()));
-    if (!env_.likely(offset == inferred.offset())) return difference("offset", offset, inferred.offset());
+    if (differs(isEmpty | (offset == inferred.offset()))) return difference("offset", offset, inferred.offset());
     return std::nullopt;
   }
 

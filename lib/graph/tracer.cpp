@@ -40,7 +40,7 @@ public:
 
   void setLocation(Location location) { location_ = {arena().save(location.module), arena().save(location.source)}; }
 
-  Traced addInput(std::string_view name, TensorRecord record, Input::Kind kind) {
+  Traced addInput(std::string_view name, const TensorRecord& record, Input::Kind kind) {
     if (depth_ > 0) throw InputError("an input cannot be declared inside a subgraph");
     const MetaTensor tensor = MetaTensor::strided(env(), record.meta, record.device);
     const ValueId id = builder_.addInput(name);
@@ -106,9 +106,11 @@ public:
     {
       const FactScope scope(env(), premise);
       const size_t firstGuard = env().guards().size();
+      const Interpreter::Changes changes = interpreter_.changes();
       ++depth_;
       const auto close = llvm::make_scope_exit([&] {
         --depth_;
+        interpreter_.changes() = changes;
         builder_.endBlock(outputs);
       });
       std::vector<Traced> inputs;
@@ -218,8 +220,8 @@ Tracer::~Tracer() = default;
 
 ShapeEnv& Tracer::env() { return state_->env(); }
 
-Traced Tracer::input(std::string_view name, TensorRecord record, Input::Kind kind) {
-  return state_->addInput(name, std::move(record), kind);
+Traced Tracer::input(std::string_view name, const TensorRecord& record, Input::Kind kind) {
+  return state_->addInput(name, record, kind);
 }
 
 Traced Tracer::input(std::string_view name, const Dims& sizes, DType dtype, Device device) {

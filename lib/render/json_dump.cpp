@@ -67,6 +67,9 @@ private:
     json_.join(inference_.missingOperators(),
                [this](const auto& entry) { json_.string(entry.first).raw(":").integer(entry.second); });
     json_.raw("},\n\"warnings\":[").join(inference_.warnings, [this](const std::string& text) { json_.string(text); });
+    json_.raw("],\n\"output_roles\":[").join(graph_.outputRoles, [this](const OutputRole& role) {
+      json_.raw(R"({"kind":)").string(role.kind).raw(R"(,"target":)").string(role.target).raw("}");
+    });
     json_.raw("],\n\"inputs\":");
     names(userInputs());
   }

@@ -6,10 +6,21 @@
 
 namespace metatrace {
 
+/// A region, such as a frozen encoder under `no_grad`, belongs to every module that has a node inside it.
+static bool touchesModule(const Graph& graph, NodeId id, std::string_view module) {
+  const Node& node = graph.nodes[id];
+  auto holdsOne = [&](const Arg& arg) {
+    if (arg.kind() != Arg::Kind::Graph) return false;
+    const std::vector<NodeId>& inner = graph.blocks[arg.graph()].nodes;
+    return std::any_of(inner.begin(), inner.end(), [&](NodeId next) { return touchesModule(graph, next, module); });
+  };
+  return isInModule(node.location.module, module) || std::any_of(node.args.begin(), node.args.end(), holdsOne);
+}
+
 std::vector<NodeId> selectNodes(const Graph& graph, const DumpOptions& options) {
   std::vector<NodeId> nodes = graph.top().nodes;
   if (options.module.empty()) return nodes;
-  std::erase_if(nodes, [&](NodeId id) { return !isInModule(graph.nodes[id].location.module, options.module); });
+  std::erase_if(nodes, [&](NodeId id) { return !touchesModule(graph, id, options.module); });
   if (!nodes.empty()) return nodes;
 
   std::string_view example;
@@ -39,7 +50,8 @@ std::vector<std::string> caveats(const Inference& inference) {
   for (const auto& [op, count] : inference.missingOperators())
     operators += fmt::format("{}{} ({} node{})", operators.empty() ? "" : ", ", op, count, count == 1 ? "" : "s");
   if (!operators.empty())
-    sentences.push_back("these operators could not be inferred, so their results are the file's record or unknown: " +
+    sentences.push_back("these operators could not be inferred, so their results, and whatever follows from those, "
+                        "rest on the file's record or are unknown: " +
                         operators);
   return sentences;
 }

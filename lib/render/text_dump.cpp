@@ -45,8 +45,8 @@ public:
   }
 
   std::string check(std::span<const RecordDifference> differences) {
-    const bool isWhole = inference_.gaps.empty();
-    std::string text = isWhole ? "The shapes hold" : "The shapes that could be inferred hold";
+    const bool isWhole = inference_.gaps.empty() && graph_.warnings.empty();
+    std::string text = isWhole ? "The shapes hold" : "The shapes and guards that could be checked hold";
     text += inference_.env.guards().empty() ? " at these sizes.\n\n" : " at these sizes, wherever the guards do.\n\n";
     text += summary();
     text += definitions();
@@ -68,7 +68,13 @@ private:
     for (const Input& input : graph_.inputs)
       if (input.kind == Input::Kind::User) inputs += valueLine(input.value, "  ");
     std::string outputs;
-    forEachValue(graph_.top().outputs, [&](ValueId value) { outputs += valueLine(value, "  "); });
+    for (size_t i = 0; i < graph_.top().outputs.size(); ++i) {
+      const Arg& output = graph_.top().outputs[i];
+      const OutputRole role = i < graph_.outputRoles.size() ? graph_.outputRoles[i] : OutputRole();
+      if (output.kind() == Arg::Kind::Value)
+        outputs +=
+            valueLine(output.value(), "  ", role.target.empty() ? "" : fmt::format("{} {}", role.kind, role.target));
+    }
     std::string text = section("inputs", inputs) + section("outputs", outputs) + symbols();
     text += guards("guards", inference_.env.conciseGuards());
     text += guards("layout guards (strides, offsets and storages are exact where these hold too)",

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 #include <simdjson.h>
 
+#include <algorithm>
 #include <cmath>
 
 namespace metatrace {
@@ -42,6 +43,13 @@ T named(std::optional<T> (*parse)(std::string_view), std::string_view name, std:
   throw InputError(fmt::format("'{}' is not a {}", name, what));
 }
 
+/// A misspelt key would otherwise leave its default in force.
+void allowOnly(object json, std::initializer_list<std::string_view> keys, std::string_view what) {
+  for (const auto field : json)
+    if (std::find(keys.begin(), keys.end(), field.key) == keys.end())
+      throw InputError(fmt::format("{} has no field '{}'", what, field.key));
+}
+
 double readReal(element json) {
   if (!json.is_string()) return as<double>(json, "a float");
   const std::string_view text = json.get_string().value_unsafe();
@@ -55,6 +63,9 @@ public:
   explicit Reader(CallRequest& request) : request_(request) {}
 
   void read(object json) {
+    // Other keys are the caller's own, such as an id, but these two are slips.
+    if (json["arg"].error() == simdjson::SUCCESS || json["kwarg"].error() == simdjson::SUCCESS)
+      throw InputError("the arguments go in 'args' and 'kwargs'");
     request_.op = request_.arena.save(as<std::string_view>(json["op"], "op"));
     if (const auto symbols = optionalField<object>(json, "symbols"))
       for (const auto [name, range] : *symbols) declare(name, as<object>(range, name));
@@ -93,6 +104,9 @@ private:
   }
 
   MetaTensor tensor(object json) {
+    allowOnly(json,
+              {"dtype", "sizes", "strides", "offset", "device", "storage", "nbytes", "conj", "neg", "requires_grad"},
+              "a tensor");
     TensorMeta meta{.dtype = named(parseDType, as<std::string_view>(json["dtype"], "dtype"), "dtype"),
                     .sizes = dims(as<simdjson::dom::array>(json["sizes"], "sizes"), "a size")};
     const auto strides = optionalField<simdjson::dom::array>(json, "strides");

@@ -1,8 +1,9 @@
 #include "metatrace/serialize/json_writer.h"
 
 #include <fmt/core.h>
-#include <llvm/Support/JSON.h>
+#include <llvm/Support/ConvertUTF.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -12,7 +13,7 @@ namespace metatrace {
 /// this looks at 16 bytes at a time.
 static bool isPlain(std::string_view text) {
   using Bytes [[gnu::vector_size(16)]] = signed char;
-  auto isSpecial = [](auto c) { return (c < ' ') | (c == '"') | (c == '\\'); };
+  auto isSpecial = [](auto c) { return (c < ' ') | (c == 0x7F) | (c == '"') | (c == '\\'); };
   if (text.size() < sizeof(Bytes))
     return std::none_of(text.begin(), text.end(), [&](signed char c) { return isSpecial(c); });
   Bytes found{};
@@ -34,10 +35,24 @@ JsonWriter& JsonWriter::real(double value) {
 JsonWriter& JsonWriter::string(std::string_view text) {
   if (isPlain(text)) return raw("\"").raw(text).raw("\"");
 
-  std::string quoted;
-  llvm::raw_string_ostream(quoted) << llvm::json::Value(llvm::json::isUTF8(text) ? std::string(text)
-                                                                                 : llvm::json::fixUTF8(text));
-  return raw(quoted);
+  // All but printable ASCII is escaped, so that users' text cannot steer a terminal.
+  raw("\"");
+  const auto* next = reinterpret_cast<const llvm::UTF8*>(text.data());
+  for (const llvm::UTF8* end = next + text.size(); next < end;) {
+    const llvm::UTF8* start = next;
+    llvm::UTF32 code = 0;
+    if (llvm::convertUTF8Sequence(&next, end, &code, llvm::strictConversion) != llvm::conversionOK) {
+      next = start + 1;
+      code = 0xFFFD;
+    }
+    if (code >= ' ' && code < 0x7F)
+      raw(code == '"' || code == '\\' ? "\\" : "").raw({reinterpret_cast<const char*>(start), 1});
+    else if (code <= 0xFFFF)
+      raw(fmt::format("\\u{:04x}", code));
+    else
+      raw(fmt::format("\\u{:04x}\\u{:04x}", 0xD7C0 + (code >> 10), 0xDC00 + (code & 0x3FF)));
+  }
+  return raw("\"");
 }
 
 JsonWriter& JsonWriter::rawAfterFlush(std::string_view text) {

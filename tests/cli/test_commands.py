@@ -112,7 +112,7 @@ def test_a_guard_that_cannot_be_read_is_reported(cli, tiny, tmp_path):
 
 
 def test_names_stay_text(cli, tiny, tmp_path):
-    name = 'a"b\\\x1b[31m\u00e9\n'
+    name = 'a"b\\\x1b[31m\u00e9\n\U0001f600\x9b'
     path = edited(tiny, tmp_path / "m.pt2", lambda p: json.loads(json.dumps(p).replace('"gelu"', json.dumps(name))))
     assert cli.dump(path)["values"][name]["tensor"]["sizes"][2] == 64
     text = cli.run("dump", path).stdout
@@ -139,6 +139,12 @@ def test_call_answers_each_line_and_goes_on(cli):
     assert view["out"] == [{"tensor": expected}]
     assert "not JSON" in broken["error"] and "3 and 4" in error["error"] and "my.op" in unsupported["unsupported"]
     assert product["guards"] == ["k == 2*n"] and product["out"][0]["tensor"]["storage"] not in (7, 8)
+
+
+def test_call_refuses_a_misspelt_key(cli):
+    tensor = {"tensor": {"dtype": "float32", "sizes": [2, 3], "stride": [1, 2]}}
+    answer = cli.run("call", input=json.dumps({"op": "aten.t.default", "args": [tensor]})).stdout
+    assert json.loads(answer) == {"error": "bad request: a tensor has no field 'stride'"}
 
 
 def test_help_has_examples(cli):

@@ -49,6 +49,18 @@ def items(x):
     return x.new_ones(count, 2), x * x.max().item(), x.new_zeros(torch.tensor([x.shape[1] + 1]).item())
 
 
+def ragged(x):
+    start = (x[0, 0, 0] > 100).long().item() + 1
+    rest = x[:, start:]
+    return rest.amax(1), rest.transpose(0, 1).contiguous()
+
+
+def one_object(x):
+    y = x + 1
+    functional.dropout(y, 0.1, False).unsqueeze_(0)
+    return y.transpose(0, -1) * 2
+
+
 def branches(x, linear):
     y = torch.cond(x.sum() > 0, lambda t: linear(t), lambda t: t.cos(), (x,))
     return torch.cond(y.shape[1] > 4, lambda t: t[:, :2].clone(), lambda t: t.repeat(1, 2, 1), (y,))
@@ -101,6 +113,7 @@ MODELS = {
     "mutation": (lambda: Function(mutation, nn.BatchNorm1d(8)), sequence, SEQUENCES),
     "masks": (lambda: Function(masks, nn.Linear(8, 8)), sequence, SEQUENCES),
     "items": (lambda: Function(items), sequence, SEQUENCES),
+    "ragged": (lambda: Function(ragged), sequence, SEQUENCES),
     "branches": (lambda: Function(branches, nn.Linear(8, 8)), sequence, [*SEQUENCES, (2, 3)]),
     "regions": (lambda: Function(regions, nn.Linear(8, 8)), sequence, SEQUENCES),
     "encoder": (lambda: Function(lambda x, f: f(x), nn.TransformerEncoderLayer(8, 2, 16)), sequence, SEQUENCES),
@@ -144,6 +157,48 @@ def test_every_value_is_eagers(cli, name, decompose):
         assert all(symbol.startswith("u") for symbol in fixed["symbols"])
         Point(fixed, truth).check(with_layout=True)
     assert layouts_checked
+
+
+def test_a_change_in_place_reaches_every_name_of_the_tensor(cli):
+    path = save(Function(one_object), (sequence(3, 7),), "one_object")
+    dump, truth = cli.dump(path), run_eagerly(torch.export.load(path), (sequence(3, 7),))
+    Point(dump, truth).check(with_layout=True)
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("front", torch.zeros(12)[:4])
+        self.register_buffer("steps", torch.zeros(1))
+        self.frozen = nn.Linear(4, 4)
+
+    def forward(self, x):
+        self.steps.add_(1)
+        with torch.no_grad():
+            x = self.frozen(x)
+        return x + self.front, x.long() * 0x9E3779B97F4A7C15
+
+
+def test_outputs_say_what_they_update(cli):
+    dump = cli.dump(save(Stateful(), (torch.zeros(3, 4),), "stateful_core", decompose=True))
+    assert [tuple(role.values()) for role in dump["output_roles"]][:2] == [
+        ("buffer_mutation", "steps"),
+        ("user_output", ""),
+    ]
+
+
+def test_a_module_inside_a_region_and_an_integer_beyond_64_bits(cli):
+    dump = cli.dump(save(Stateful(), (torch.zeros(3, 4),), "stateful"), "--module=frozen")
+    assert [node["op"] for node in dump["nodes"]] == ["higher_order.wrap_with_set_grad_enabled"]
+    assert dump["missing_operators"] == {"aten.mul.Tensor": 1}
+
+
+def test_a_strided_example_keeps_its_layout_until_sizes_are_fixed(cli):
+    example = torch.zeros(5, 9)[:, :6]
+    path = save(Function(lambda x: x[1:]), (example,), "strided", ({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},))
+    assert cli.dump(path, "--input=x=n,m")["values"]["x"]["tensor"]["strides"][0] not in ("m", 6)
+    fixed = cli.run("dump", path, "--input=x=4,7", status=None)
+    assert "x: float32[4, 7] strides [7, 1]" in fixed.stdout or "the guard" in fixed.stderr
 
 
 Pair = namedtuple("Pair", "left right")

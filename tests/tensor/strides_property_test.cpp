@@ -206,6 +206,7 @@ private:
     Tracked result = track(sizes, elementwiseStrides(env_, sizes, tensors));
     for (const size_t i : coveredPoints(result)) {
       std::vector<eager::Tensor> inputs;
+      inputs.reserve(operands.size());
       for (const Tracked& operand : operands) inputs.push_back(fixed(operand, i));
       result.strides[i] = eager::elementwiseStrides(valuesAt(sizes, points_[i]), inputs);
     }

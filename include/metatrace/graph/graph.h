@@ -78,6 +78,16 @@ struct Input {
   std::string_view target = {};
   /// Inputs with the same number share a storage, as tied weights do. kNoId shares with none.
   uint32_t storage = kNoId;
+  /// The storage's size, where the frontend knows that it goes beyond the last element.
+  int64_t storageBytes = 0;
+};
+
+/// What an output of the graph is for.
+struct OutputRole {
+  /// `user_output`, `buffer_mutation`, `user_input_mutation`, `gradient_to_parameter`, ...
+  std::string_view kind;
+  /// The weight or input that it updates, or is the gradient of.
+  std::string_view target;
 };
 
 /// A condition that the frontend, rather than a rule, puts on the sizes.
@@ -106,6 +116,8 @@ struct Graph {
   std::vector<Block> blocks;
   /// Those of the top block, in order.
   std::vector<Input> inputs;
+  /// One for each output of the top block. Empty if the frontend does not say.
+  std::vector<OutputRole> outputRoles;
   std::vector<Record> records;
   /// In order of position.
   std::vector<Precondition> preconditions;

@@ -68,7 +68,7 @@ public:
   /// Contiguous tensors. Inputs are declared outside any subgraph.
   Traced input(std::string_view name, const Dims& sizes, DType dtype = DType::Float32, Device device = {});
   Traced weight(std::string_view name, const Dims& sizes, DType dtype = DType::Float32, Device device = {});
-  Traced input(std::string_view name, TensorRecord record, Input::Kind kind);
+  Traced input(std::string_view name, const TensorRecord& record, Input::Kind kind);
 
   /// The module path and source line of the nodes that follow.
   void setLocation(Location location);

@@ -7,7 +7,7 @@
 
 #include <fmt/core.h>
 #include <llvm/ADT/STLExtras.h>
-#include <llvm/ADT/StringRef.h>
+#include <llvm/ADT/StringMap.h>
 
 namespace metatrace {
 namespace {
@@ -69,9 +69,12 @@ std::shared_ptr<const Graph> readPt2(std::string_view bytes, const RuleTable& ru
     throw InputError(
         fmt::format("its archive version is {}, and only version 0 is known", version.take_front(20).str()));
 
+  llvm::StringMap<uint64_t> sizes;
+  for (const Member& member : zip.members()) sizes[llvm::StringRef(member.name).substr(folder.size())] = member.size;
   const pt2::ProgramFiles files{zip.read(*model, buffers[1], pt2::kJsonPadding),
                                 read("data/weights/" + name.str() + "_weights_config.json", buffers[2]),
-                                read("data/constants/" + name.str() + "_constants_config.json", buffers[3])};
+                                read("data/constants/" + name.str() + "_constants_config.json", buffers[3]),
+                                [&](std::string_view path) { return sizes.lookup(path); }};
   return pt2::readProgram(files, rules);
 }
 

@@ -93,6 +93,7 @@ private:
         if (key == "name" && !isPython) arg.name = textOf(field);
       });
     }
+    if (!unreadable_.empty()) args.push_back({"unreadable", Arg(std::exchange(unreadable_, {}))});
     Args outputs;
     for (const value output : json["outputs"].get_array()) flatten(argument(output, Naming::DefinesOutput), outputs);
 
@@ -148,7 +149,7 @@ private:
 
   Arg payload(std::string_view kind, value json, Naming naming, int depth) {
     if (kind == "tensor" || kind == "custom_obj") return named(textOf(json["name"]), naming);
-    if (kind == "int") return Arg(SymInt(json.get_int64().value()));
+    if (kind == "int") return integer(json, naming);
     if (kind == "name") return named(textOf(json), naming);
     if (kind == "sym_int" || kind == "sym_bool" || kind == "sym_float" || kind == "optional_tensor")
       return argument(json, naming, depth + 1);
@@ -167,7 +168,22 @@ private:
       return list(kind == "int_lists" ? "ints" : "floats", json, naming, depth);
     if (kind == "string_to_argument") return dictionary(json.get_object(), naming, depth);
     if (kind.ends_with('s') && depth <= kDeepestList) return list(kind.substr(0, kind.size() - 1), json, naming, depth);
-    throw Unsupported(fmt::format("arguments of the kind as_{} are not known", kind));
+    return unreadable(fmt::format("an argument of the unknown kind as_{}", kind), naming);
+  }
+
+  Arg integer(value json, Naming naming) {
+    constexpr size_t kMostSafeDigits = 18;
+    const llvm::StringRef token = json.raw_json_token();
+    if (int64_t number = 0; token.size() > kMostSafeDigits && token.rtrim().getAsInteger(10, number))
+      return unreadable("an integer beyond 64 bits", naming);
+    return Arg(SymInt(json.get_int64().value()));
+  }
+
+  /// The node that takes such an argument is left without a rule.
+  Arg unreadable(const std::string& what, Naming naming) {
+    if (naming != Naming::Uses) throw Unsupported("the graph defines " + what);
+    unreadable_ = arena_.save(what);
+    return {};
   }
 
   static Arg device(object json) {
@@ -211,6 +227,7 @@ private:
   GraphBuilder& builder_;
   ArgArena& arena_;
   RecordTexts records_;
+  std::string_view unreadable_;
   llvm::DenseMap<llvm::StringRef, std::string_view> sources_, modules_;
 };
 

@@ -75,6 +75,7 @@ private:
     records.addDerivedRanges();
     call.userInputs = classifyInputs(signature["input_specs"], contents.inputs);
     tieWeights();
+    readOutputRoles(signature["output_specs"]);
     if (const std::optional<Json> guards = parsedField(program, "guards_code"))
       addGuards(*guards, call, builder_.graph());
     return builder_.finish(std::move(contents.outputs));
@@ -118,20 +119,33 @@ private:
     if (std::none_of(graph.inputs.begin(), graph.inputs.end(), hasData)) return;
     if (!files_.weightsConfig) graph.warnings.emplace_back("the file does not say which weights are tied, so none are");
 
-    llvm::StringMap<uint32_t> storageOfTarget;
-    uint32_t storages = 0;
-    for (const std::optional<std::string_view>& config : {files_.weightsConfig, files_.constantsConfig}) {
+    llvm::StringMap<uint32_t> storageOfMember;
+    llvm::StringMap<std::string> memberOfTarget;
+    for (const auto& [config, folder] :
+         {std::pair(files_.weightsConfig, "data/weights/"), std::pair(files_.constantsConfig, "data/constants/")}) {
       if (!config) continue;
-      llvm::StringMap<uint32_t> storageOfMember;
       for (const auto [target, payload] : parsed(*config)["config"].get_object()) {
-        const auto [entry, isNew] = storageOfMember.try_emplace(payload["path_name"].get_string().value(), storages);
-        storages += isNew ? 1 : 0;
-        storageOfTarget[target] = entry->second;
+        bool isPickled = false;  // Then the member is larger than the data.
+        if (payload["use_pickle"].get(isPickled) != simdjson::SUCCESS || !isPickled)
+          memberOfTarget[target] = folder + std::string(payload["path_name"].get_string().value());
       }
     }
-    for (Input& input : graph.inputs)
-      if (const auto found = storageOfTarget.find(input.target); found != storageOfTarget.end() && hasData(input))
-        input.storage = found->second;
+    for (Input& input : graph.inputs) {
+      const auto member = memberOfTarget.find(input.target);
+      if (member == memberOfTarget.end() || !hasData(input)) continue;
+      input.storage = storageOfMember.try_emplace(member->second, storageOfMember.size()).first->second;
+      input.storageBytes = static_cast<int64_t>(std::min<uint64_t>(files_.sizeOfMember(member->second), INT64_MAX));
+    }
+  }
+
+  void readOutputRoles(simdjson::dom::array specs) {
+    Graph& graph = builder_.graph();
+    for (const Json spec : specs) {
+      const auto [kind, details] = unionOf(spec);
+      OutputRole& role = graph.outputRoles.emplace_back(OutputRole{graph.arena.save(kind), {}});
+      for (const auto [key, field] : details.get_object())
+        if (key.ends_with("_name")) role.target = graph.arena.save(field.get_string().value());
+    }
   }
 
   const ProgramFiles& files_;

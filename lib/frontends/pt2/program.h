@@ -13,6 +13,8 @@ struct ProgramFiles {
   std::string_view model;
   std::optional<std::string_view> weightsConfig;
   std::optional<std::string_view> constantsConfig;
+  /// The size of a member, by its path inside the archive's folder, or 0 if it is absent.
+  std::function<uint64_t(std::string_view path)> sizeOfMember;
 };
 
 /// Throws InputError.

@@ -50,7 +50,11 @@ void RecordReader::learnFromInput(std::string_view input, Json record) {
     Declaration& declaration = declarations_[scratch.asSymbol(affine->symbol)->name];
     if (int64_t hint = 0; !declaration.example && json["hint"]["as_int"].get(hint) == simdjson::SUCCESS)
       declaration.example = floorDiv(SymInt(hint) - affine->offset, affine->scale).constant();
-    if (declaration.meaning.empty() && scratch.asSymbol(asInt(value))) declaration.meaning = meaning;
+    const bool isBare = scratch.asSymbol(asInt(value)) != nullptr;
+    if (declaration.meaning.empty() || (isBare && !declaration.isBare)) {
+      declaration.meaning = isBare ? meaning : fmt::format("in {}, which is {}", meaning, asInt(value));
+      declaration.isBare = isBare;
+    }
   };
   if (!optionalField(record, "sizes")) return learn(record, fmt::format("the input {}", input));
   for (const auto& [field, noun] : {std::pair("sizes", "dimension"), std::pair("strides", "stride")}) {

@@ -29,6 +29,8 @@ private:
     std::optional<Range> range;
     std::optional<int64_t> example;
     std::string meaning;
+    /// The meaning is that of a size which is the symbol itself.
+    bool isBare = false;
   };
 
   void learnFromInput(std::string_view input, Json record);

@@ -28,7 +28,7 @@ Dims paddedSizes(OpCall& op, const MetaTensor& self, const Dims& amounts) {
 
 Dims borderSizes(OpCall& op, const MetaTensor& self, const Dims& amounts, Mode mode) {
   requireImageRank(op, self, amounts.size() / 2);
-  const Dims sizes = paddedSizes(op, self, amounts);
+  Dims sizes = paddedSizes(op, self, amounts);
   SymBool hasExtent = false;
   for (size_t i = 0; i < amounts.size(); ++i) {
     const int64_t dim = paddedDim(self, i);

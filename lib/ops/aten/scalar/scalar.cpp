@@ -12,27 +12,37 @@ namespace {
 
 void symSize(OpCall& op) { op.returns(op.tensor(0).size(op.integer(1))); }
 
-/// The layout becomes a number that sizes may be computed from, so whatever it hangs on becomes a guard.
-void exposeLayout(OpCall& op, SymBool isMeaningful) {
-  op.decideLayout(isMeaningful, "a stride or an offset that is used as a number");
-  op.env().promoteLayoutGuards();
+/// A stride or an offset as a number, which `formula` gives where `isMeaningful` and the layout guards hold. Sizes may
+/// be computed from it, so those become guards. No guard may be put on data, so there the number is a new symbol.
+SymInt exposeLayout(OpCall& op, SymInt formula, SymBool isMeaningful) {
+  constexpr std::string_view kMeaning = "a stride or an offset that is used as a number";
+  ShapeEnv& env = op.env();
+  if (!env.dependsOnData(formula) && (!env.dependsOnData(isMeaningful) || op.proves(isMeaningful))) {
+    if (!op.decideLayout(isMeaningful, kMeaning) && !isMeaningful.isConstant())
+      op.unsupported("it is part of the layout of an empty tensor or of a size-1 dimension");
+    env.promoteLayoutGuards();
+    return formula;
+  }
+  for (const Guard& guard : env.layoutGuards()) isMeaningful &= guard.condition;
+  const SymInt number = env.newUnbacked({.min = 0}, kMeaning);
+  env.assume((!isMeaningful) | (number == formula), kMeaning);
+  return number;
 }
 
 void symStride(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   const int64_t dim = op.integer(1);
-  exposeLayout(op, (self.numel() != 0) & ((self.size(dim) != 1) | self.meta().hasExactUnitStrides));
-  op.returns(self.stride(dim));
+  const SymBool isMeaningful = (self.numel() != 0) & ((self.size(dim) != 1) | self.meta().hasExactUnitStrides);
+  op.returns(exposeLayout(op, self.stride(dim), isMeaningful));
 }
 
 void symStorageOffset(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
-  exposeLayout(op, self.offset().isSameAs(0) ? SymBool(true) : self.numel() != 0);
-  op.returns(self.offset());
+  op.returns(exposeLayout(op, self.offset(), self.offset().isSameAs(0) ? SymBool(true) : self.numel() != 0));
 }
 
 void symIsContiguous(OpCall& op) {
-  exposeLayout(op, true);
+  op.env().promoteLayoutGuards();
   op.returns(isContiguous(op.tensor(0), op.arg(1).memoryFormat()));
 }
 
