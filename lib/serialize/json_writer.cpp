@@ -33,6 +33,7 @@ JsonWriter& JsonWriter::real(double value) {
 }
 
 JsonWriter& JsonWriter::string(std::string_view text) {
+  if (text.empty()) return raw(R"("")");  // Its pointer may be null, which memcpy does not take.
   if (isPlain(text)) return raw("\"").raw(text).raw("\"");
 
   // All but printable ASCII is escaped, so that users' text cannot steer a terminal.
