@@ -197,9 +197,9 @@ def test_a_strided_example_keeps_its_layout_until_sizes_are_fixed(cli):
     example = torch.zeros(5, 9)[:, :6]
     path = save(Function(lambda x: x[1:]), (example,), "strided", ({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},))
     assert cli.dump(path, "--input=x=n,m")["values"]["x"]["tensor"]["strides"][0] not in ("m", 6)
-    # Fixed sizes make it dense, which the file's guard on its stride rules out.
-    assert any(".stride()[0]" in guard and "!=" in guard for guard in torch.export.load(path)._guards_code)
-    assert "is stride 0 of x, here 7" in cli.run("dump", path, "--input=x=4,7", status=1).stderr
+    fixed = cli.dump(path, "--input=x=4,7")
+    assert fixed["values"]["x"]["tensor"]["strides"] == [7, 1]
+    assert any("had gaps" in warning for warning in fixed["warnings"])
 
 
 Pair = namedtuple("Pair", "left right")
