@@ -115,14 +115,15 @@ Learned& Context::learnAbout(const Node* node) {
   return node->learned;
 }
 
-void Context::enterScope() { scopes_.push_back({undo_.size(), relations.size(), exampleSatisfiesFacts}); }
+void Context::enterScope() { scopes_.push_back({undo_.size(), relations.size(), epoch, exampleSatisfiesFacts}); }
 
 void Context::leaveScope() {
   const ScopeMark mark = scopes_.back();
   scopes_.pop_back();
+  exampleSatisfiesFacts = mark.exampleSatisfiesFacts;
+  if (epoch == mark.epoch) return;  // Nothing was learned, so every proof stands.
   for (; undo_.size() > mark.undo; undo_.pop_back()) undo_.back().first->learned = undo_.back().second;
   relations.resize(mark.relations);
-  exampleSatisfiesFacts = mark.exampleSatisfiesFacts;
   firstValidEpoch = ++epoch;
 }
 

@@ -83,6 +83,7 @@ private:
   };
   struct ScopeMark {
     size_t undo, relations;
+    uint32_t epoch;
     bool exampleSatisfiesFacts;
   };
   static constexpr unsigned kMemoBits = 11;

@@ -1,6 +1,19 @@
 #include "metatrace/graph/graph.h"
 
 namespace metatrace {
+namespace {
+
+constexpr std::string_view kInputKinds[] = {"user", "parameter", "buffer", "constant", "gradient", "optimizer_state"};
+
+}  // namespace
+
+std::string_view name(Input::Kind kind) { return kInputKinds[static_cast<size_t>(kind)]; }
+
+std::optional<Input::Kind> parseInputKind(std::string_view name) {
+  for (size_t i = 0; i < std::size(kInputKinds); ++i)
+    if (kInputKinds[i] == name) return static_cast<Input::Kind>(i);
+  return std::nullopt;
+}
 
 std::optional<ValueId> Graph::findValue(std::string_view name) const {
   for (const ValueId input : top().inputs)

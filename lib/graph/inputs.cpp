@@ -2,6 +2,7 @@
 
 #include "metatrace/symbolic/evaluate.h"
 #include "metatrace/symbolic/parser.h"
+#include "metatrace/tensor/contents.h"
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/strides.h"
 
@@ -162,6 +163,14 @@ void bindDenseLayout(const Graph& graph, const TensorMeta& meta, const Ints& ord
 
 }  // namespace
 
+void giveElements(const Input& input, const MetaTensor& tensor) {
+  if (input.elements.empty() || !tensor.numel().isSameAs(input.elements.size())) return;
+  std::vector<SymScalar> elements;
+  elements.reserve(input.elements.size());
+  for (const Arg& element : input.elements) elements.push_back(element.scalar());
+  setElements(tensor, elements);
+}
+
 InputSizes parseInputSizes(std::string_view text) {
   const size_t equals = text.rfind('=');
   if (equals == std::string_view::npos)
@@ -219,6 +228,7 @@ void instantiateInputs(const Graph& graph, std::span<const InputSizes> sizes, In
     if (input.storage != kNoId) storage = shared.try_emplace(input.storage, storage).first->second;
     storage->growTo(max(nbytes, input.storageBytes));
     value.result = MetaTensor(std::move(meta), std::move(storage));
+    giveElements(input, *value.tensor());
   }
 }
 

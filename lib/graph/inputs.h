@@ -10,4 +10,7 @@ namespace metatrace {
 void instantiateInputs(const Graph& graph, std::span<const InputSizes> sizes, Interpreter& interpreter,
                        Inference& inference);
 
+/// Records what the input says about the elements of `tensor`, which stands for it.
+void giveElements(const Input& input, const MetaTensor& tensor);
+
 }  // namespace metatrace

@@ -2,9 +2,10 @@
 
 #include "diagnostics.h"
 #include "inputs.h"
+#include "metatrace/tensor/format.h"
 #include "metatrace/tensor/modes.h"
 
-#include <fmt/core.h>
+#include <llvm/ADT/STLExtras.h>
 
 namespace metatrace {
 namespace {
@@ -17,8 +18,26 @@ bool holds(const Precondition& precondition, Interpreter& interpreter) {
   }
 }
 
+void carryLayoutChoices(const Graph& graph, Interpreter& interpreter, Inference& inference) {
+  bool isOutside = false;
+  for (const Guard& choice : graph.layoutChoices) {
+    SymBool condition = false;
+    try {
+      condition = interpreter.substitution()(choice.condition);
+    } catch (const ShapeError&) {
+      condition = false;  // It divides by zero at these sizes.
+    }
+    const Truth truth = inference.env.prove(condition);
+    if (truth == Truth::Unknown) inference.layoutChoices.push_back({condition, choice.origin});
+    if (truth != Truth::False || std::exchange(isOutside, true)) continue;
+    inference.layoutChoices.push_back({false, choice.origin});
+    inference.warnings.push_back(
+        fmt::format("layouts may differ at these sizes: the trace recorded operators that PyTorch picks where {}",
+                    choice.condition));
+  }
+}
+
 void run(const Graph& graph, std::span<const InputSizes> sizes, Inference& inference) {
-  const ModeScope noGrad({.isGradEnabled = false});
   Interpreter interpreter(graph, inference);
   instantiateInputs(graph, sizes, interpreter, inference);
 
@@ -29,9 +48,12 @@ void run(const Graph& graph, std::span<const InputSizes> sizes, Inference& infer
       inference.env.setCurrentNode(precondition->origin.node);
       if (!holds(*precondition, interpreter)) throw NodeError(describeFailure(graph, inference, *precondition));
     }
-    if (position < nodes.size()) interpreter.run(nodes[position]);
+    if (position == nodes.size()) break;
+    const ModeScope modes({.isGradEnabled = graph.nodes[nodes[position]].isGradEnabled});
+    interpreter.run(nodes[position]);
   }
   inference.env.setCurrentNode(Origin::kNoNode);
+  carryLayoutChoices(graph, interpreter, inference);
 }
 
 }  // namespace
@@ -44,6 +66,17 @@ std::optional<SymScalar> Inferred::scalar() const {
 const Inferred& Inference::operator[](std::string_view name) const {
   if (const std::optional<ValueId> value = graph->findValue(name)) return values[*value];
   throw InputError(fmt::format("there is no value named {}", name));
+}
+
+std::vector<Guard> Inference::layoutGuards() const {
+  std::vector<Guard> guards = env.layoutGuards();
+  for (const Guard& choice : layoutChoices) {
+    auto implies = [&](const Guard& guard) {
+      return guard.condition.isSameAs(choice.condition) || env.proves((!guard.condition) | choice.condition);
+    };
+    if (llvm::none_of(guards, implies)) guards.push_back(choice);
+  }
+  return guards;
 }
 
 std::string Inference::whyUnknown(const Inferred& value) const {

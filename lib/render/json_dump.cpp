@@ -61,7 +61,7 @@ private:
     json_.raw("{\"version\":1,\n\"symbols\":");
     values_.symbols(env);
     guards("guards", "guard_origins", env.conciseGuards());
-    guards("layout_guards", "layout_guard_origins", env.layoutGuards());
+    guards("layout_guards", "layout_guard_origins", inference_.layoutGuards());
     json_.raw(",\n\"facts\":[").join(env.facts(), [this](const Guard& fact) { values_.condition(fact.condition); });
     json_.raw("],\n\"missing_operators\":{");
     json_.join(inference_.missingOperators(),
@@ -70,7 +70,7 @@ private:
     json_.raw("],\n\"output_roles\":[").join(graph_.outputRoles, [this](const OutputRole& role) {
       json_.raw(R"({"kind":)").string(role.kind).raw(R"(,"target":)").string(role.target).raw("}");
     });
-    json_.raw("],\n\"inputs\":");
+    json_.raw("],\n\"has_lifetimes\":").raw(graph_.hasLifetimes ? "true" : "false").raw(",\n\"inputs\":");
     names(userInputs());
   }
 
@@ -105,13 +105,8 @@ private:
   }
 
   void weight(const Input& input) {
-    constexpr std::string_view kKinds[] = {"user", "parameter", "buffer", "constant"};
     name(input.value);
-    json_.raw(R"(:{"kind":")")
-        .raw(kKinds[static_cast<size_t>(input.kind)])
-        .raw(R"(","target":)")
-        .string(input.target)
-        .raw("}");
+    json_.raw(R"(:{"kind":")").raw(metatrace::name(input.kind)).raw(R"(","target":)").string(input.target).raw("}");
   }
 
   void name(ValueId value) { json_.string(graph_.values[value].name); }
@@ -195,10 +190,14 @@ private:
     auto write = [this](ValueId id) {
       name(id);
       value(inference_.values[id]);
+      if (const uint32_t dropped = graph_.values[id].droppedAt; dropped != kNoId)
+        json_.raw(R"(,"dropped_at":)").integer(dropped);
+      json_.raw("}");
     };
     json_.raw("\"values\":{\n").join(list, write, ",\n").raw("}");
   }
 
+  /// Leaves the object open.
   void value(const Inferred& value) {
     if (const MetaTensor* tensor = value.tensor()) {
       json_.raw(R"(:{"tensor":)");
@@ -213,7 +212,7 @@ private:
     } else {
       json_.raw(R"(:{"unknown":)").string(inference_.whyUnknown(value));
     }
-    json_.raw(value.status == Inferred::Status::Recorded ? R"(,"recorded":true})" : "}");
+    if (value.status == Inferred::Status::Recorded) json_.raw(R"(,"recorded":true)");
   }
 
   const Inference& inference_;

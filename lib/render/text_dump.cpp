@@ -78,7 +78,7 @@ private:
     std::string text = section("inputs", inputs) + section("outputs", outputs) + symbols();
     text += guards("guards", inference_.env.conciseGuards());
     text += guards("layout guards (strides, offsets and storages are exact where these hold too)",
-                   inference_.env.layoutGuards());
+                   inference_.layoutGuards());
     return text + guards("facts", inference_.env.facts());
   }
 

@@ -40,6 +40,8 @@ struct Node {
   std::span<const Arg> argNames = {};
   /// With lists flattened: a reference to a value, or None for a result that has no name.
   std::span<const Arg> outputs = {};
+  /// A top-level node runs as under `torch.no_grad()` unless this is set.
+  bool isGradEnabled = false;
 
   std::string_view argName(size_t position) const {
     return schema ? schema->parameters()[position].name : argNames[position].string();
@@ -67,10 +69,12 @@ struct Value {
   /// An index into `Graph::records`, or kNoId. Only an input's record is trusted. That of another value stands in
   /// where it cannot be inferred.
   uint32_t record = kNoId;
+  /// With `Graph::hasLifetimes`: how many top-level nodes had run when the program dropped it. kNoId if it never did.
+  uint32_t droppedAt = kNoId;
 };
 
 struct Input {
-  enum class Kind : uint8_t { User, Parameter, Buffer, Constant };
+  enum class Kind : uint8_t { User, Parameter, Buffer, Constant, Gradient, OptimizerState };
 
   ValueId value;
   Kind kind = Kind::User;
@@ -80,7 +84,13 @@ struct Input {
   uint32_t storage = kNoId;
   /// The storage's size, where the frontend knows that it goes beyond the last element.
   int64_t storageBytes = 0;
+  /// Numbers in row-major order, for a small tensor whose elements are part of the program. Otherwise empty.
+  std::span<const Arg> elements = {};
 };
+
+/// `user`, `parameter`, `buffer`, `constant`, `gradient` or `optimizer_state`.
+std::string_view name(Input::Kind kind);
+std::optional<Input::Kind> parseInputKind(std::string_view name);
 
 /// What an output of the graph is for.
 struct OutputRole {
@@ -121,10 +131,15 @@ struct Graph {
   std::vector<Record> records;
   /// In order of position.
   std::vector<Precondition> preconditions;
+  /// The conditions under which the traced program picks the operators that were recorded. Outside them it may pick
+  /// others, which give the same sizes but other strides, sharing and temporaries.
+  std::vector<Guard> layoutChoices;
   /// In order of value.
   std::vector<DataBinding> dataBindings;
   /// What the frontend could not honour, a sentence each.
   std::vector<std::string> warnings;
+  /// Whether `Value::droppedAt` was recorded.
+  bool hasLifetimes = false;
   ArgArena arena;
 
   const Block& top() const { return blocks[kTopBlock]; }

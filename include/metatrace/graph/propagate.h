@@ -59,7 +59,11 @@ struct Inference {
   std::vector<std::pair<SymInt, SymInt>> bindings;
   /// The graph's warnings, and any about the input sizes.
   std::vector<std::string> warnings;
+  /// The graph's layout choices at these sizes.
+  std::vector<Guard> layoutChoices = {};
 
+  /// The environment's layout guards, and the layout choices that add to them.
+  std::vector<Guard> layoutGuards() const;
   /// A value of the top block. Throws InputError if there is none of that name.
   const Inferred& operator[](std::string_view name) const;
   /// For a value that is not exact.
@@ -68,8 +72,8 @@ struct Inference {
   std::map<std::string_view, size_t> missingOperators() const;
 };
 
-/// Infers every value, as under `torch.no_grad()`. Throws ShapeError, with the node, its operands and its source line,
-/// if the program would fail at these sizes, and InputError if `sizes` does not fit the inputs.
+/// Infers every value. Throws ShapeError, with the node, its operands and its source line, if the program would fail at
+/// these sizes, and InputError if `sizes` does not fit the inputs.
 Inference propagate(std::shared_ptr<const Graph> graph, std::span<const InputSizes> sizes = {});
 
 }  // namespace metatrace
