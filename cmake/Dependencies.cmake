@@ -6,6 +6,9 @@ find_package(simdjson REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(ZLIB REQUIRED)
 
+# Optional. The library takes only its headers.
+find_package(CUDAToolkit 11.1 QUIET)
+
 file(GLOB llvm_prefixes /usr/lib/llvm-*)
 find_package(LLVM REQUIRED CONFIG HINTS ${llvm_prefixes})
 if(LLVM_VERSION_MAJOR LESS 14)

@@ -1,9 +1,12 @@
-# metatrace_room(NAME [USES room...] [PRIVATE library...])
+# metatrace_room(NAME [SOURCES pattern] [USES room...] [PRIVATE library...])
 #
-# Builds every source under the current folder as the static library metatrace::NAME.
+# Builds every source under the current folder, or those that match the pattern, as the static library metatrace::NAME.
 function(metatrace_room name)
-  cmake_parse_arguments(PARSE_ARGV 1 room "" "" "USES;PRIVATE")
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  cmake_parse_arguments(PARSE_ARGV 1 room "" "SOURCES" "USES;PRIVATE")
+  if(NOT room_SOURCES)
+    set(room_SOURCES *.cpp)
+  endif()
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${room_SOURCES})
   list(TRANSFORM room_USES PREPEND metatrace::)
   add_library(metatrace_${name} STATIC ${sources})
   add_library(metatrace::${name} ALIAS metatrace_${name})

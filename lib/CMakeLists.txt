@@ -1,6 +1,7 @@
 add_subdirectory(tensor)
 add_subdirectory(ops)
 add_subdirectory(graph)
+add_subdirectory(cuda)
 add_subdirectory(formats)
 add_subdirectory(frontends)
 add_subdirectory(serialize)

@@ -11,6 +11,7 @@ MAY_USE = {
     "tensor": {"symbolic"},
     "ops": {"symbolic", "tensor"},
     "graph": {"symbolic", "tensor", "ops"},
+    "cuda": {"symbolic"},
     "formats": {"symbolic"},
     "frontends": {"symbolic", "tensor", "ops", "graph", "formats"},
     "serialize": {"symbolic", "tensor", "ops", "graph"},
