@@ -3,6 +3,7 @@ project(metatrace VERSION 0.1.0 LANGUAGES C CXX)
 
 option(METATRACE_TESTS "Build the tests and benchmarks, which need doctest and Z3" OFF)
 option(METATRACE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(METATRACE_PYTHON "Build the Python module, which needs nanobind" OFF)
 
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
@@ -11,6 +12,10 @@ include(cmake/Rooms.cmake)
 add_subdirectory(symbolic)
 add_subdirectory(lib)
 add_subdirectory(tools/meta-trace)
+
+if(METATRACE_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(METATRACE_TESTS)
   enable_testing()

@@ -1,0 +1,22 @@
+"""Everything about a tensor program except its numbers. Importing this package imports neither PyTorch nor NumPy."""
+
+from ._core import Error as Error
+from ._core import InputError as InputError
+from ._core import MetaTensor as MetaTensor
+from ._core import ShapeEnv as ShapeEnv
+from ._core import ShapeError as ShapeError
+from ._core import Storage as Storage
+from ._core import Symbol as Symbol
+from ._core import SymBool as SymBool
+from ._core import SymFloat as SymFloat
+from ._core import SymInt as SymInt
+from ._core import Unsupported as Unsupported
+from ._graph import Graph as Graph
+from ._graph import load as load
+from ._records import Node as Node
+from ._records import Origin as Origin
+from ._records import OutputRole as OutputRole
+from ._records import Ref as Ref
+from ._records import Subgraph as Subgraph
+from ._records import Unknown as Unknown
+from ._records import Weight as Weight

@@ -1,0 +1,158 @@
+"""A program with its inferred values, and loading one from a file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+from . import _core, _records
+from ._core import MetaTensor, ShapeEnv, Symbol, SymBool
+from ._records import Node, Origin, OutputRole, Weight, names_in
+
+# A number fixes a size, a string names it, and None leaves it. An integer input takes one of these without a tuple.
+Inputs = Mapping[str, Sequence[int | str | None] | int | str]
+
+
+def input_sizes(inputs: Inputs | None) -> dict[str, tuple[int | str | None, ...]]:
+    """`inputs` in the one form that `_core` takes."""
+    if inputs is None:
+        return {}
+    if not isinstance(inputs, Mapping) or not all(isinstance(name, str) for name in inputs):
+        raise TypeError('inputs must map names to sizes, as in {"input_ids": ("batch", 2048)}')
+    return {
+        name: tuple(sizes) if isinstance(sizes, Iterable) and not isinstance(sizes, str) else (sizes,)
+        for name, sizes in inputs.items()
+    }
+
+
+class Graph:
+    """A tensor program, with every value as a formula of its input sizes. `load`, `trace` and `from_torch` make one.
+
+    The fields are those of `meta-trace dump --format json`, as objects.
+    """
+
+    def __init__(self, inference: _core.Inference) -> None:
+        self._inference = inference
+
+    @property
+    def env(self) -> ShapeEnv:
+        """The environment of the formulas. A guard that is recorded there becomes one of this graph's."""
+        return self._inference.env()
+
+    @property
+    def symbols(self) -> Mapping[str, Symbol]:
+        return self.env.symbols
+
+    @property
+    def guards(self) -> tuple[SymBool, ...]:
+        """Wherever these and the symbols' ranges hold, every dtype and size is exact. Check them in order."""
+        return self.env.guards
+
+    @property
+    def layout_guards(self) -> tuple[SymBool, ...]:
+        """Wherever these hold too, so are strides, offsets and storage sharing."""
+        return self._inference.layout_guards()
+
+    @property
+    def guard_origins(self) -> tuple[Origin, ...]:
+        return tuple(Origin(*row) for row in self._inference.guard_origins())
+
+    @property
+    def layout_guard_origins(self) -> tuple[Origin, ...]:
+        return tuple(Origin(*row) for row in self._inference.layout_guard_origins())
+
+    @property
+    def facts(self) -> tuple[SymBool, ...]:
+        """What is true of data-dependent sizes by construction."""
+        return self.env.facts
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the user's inputs, without the weights."""
+        return tuple(name for name, kind, _ in self._inference.inputs() if kind == "user")
+
+    @cached_property
+    def weights(self) -> Mapping[str, Weight]:
+        rows = self._inference.inputs()
+        return MappingProxyType({name: Weight(kind, target) for name, kind, target in rows if kind != "user"})
+
+    @cached_property
+    def returns(self) -> tuple[Any, ...]:
+        """All the outputs in their places, as arguments: a Ref, None or a literal."""
+        return self._inference.returns(_records)
+
+    @cached_property
+    def outputs(self) -> tuple[str, ...]:
+        """The names of the outputs that are values."""
+        return tuple(names_in(self.returns))
+
+    @cached_property
+    def output_roles(self) -> tuple[OutputRole, ...]:
+        """One for each of `returns`, or none if the frontend does not say."""
+        return tuple(OutputRole(*row) for row in self._inference.output_roles())
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        return self._inference.nodes(_records)
+
+    @cached_property
+    def values(self) -> Mapping[str, Any]:
+        """Every value of the top-level graph: a MetaTensor, a number, a formula, None or an Unknown."""
+        return MappingProxyType(self._inference.values(_records))
+
+    @cached_property
+    def recorded(self) -> frozenset[str]:
+        """The values that are the file's own record, since their operator has no rule. Their strides may be wrong."""
+        return frozenset(name for name, is_recorded, _ in self._inference.value_marks() if is_recorded)
+
+    @property
+    def has_lifetimes(self) -> bool:
+        return self._inference.has_lifetimes()
+
+    @cached_property
+    def dropped_at(self) -> Mapping[str, int]:
+        """With `has_lifetimes`, how many nodes had run when the program let go of a value, if it did."""
+        return MappingProxyType({name: at for name, _, at in self._inference.value_marks() if at is not None})
+
+    @cached_property
+    def missing_operators(self) -> Mapping[str, int]:
+        """For each operator that could not be inferred, the number of its nodes."""
+        return MappingProxyType({op: count for op, count in self._inference.missing_operators()})  # noqa: C416
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return self._inference.warnings()
+
+    def with_inputs(self, inputs: Inputs) -> Graph:
+        """The same program propagated afresh with these sizes fixed or named, in place of any given before."""
+        return Graph(self._inference.with_inputs(input_sizes(inputs)))
+
+    def to_json(self, *, module: str = "") -> str:
+        """The text of `meta-trace dump --format json`, narrowed to one module if that is given."""
+        return self._inference.to_json(module)
+
+    def __str__(self) -> str:
+        return self._inference.to_text("")
+
+    def __repr__(self) -> str:
+        return f"<Graph ({self._describe(self.inputs)}) -> ({self._describe(self.outputs)}), {len(self.nodes)} nodes>"
+
+    def _describe(self, names: Sequence[str], most: int = 4) -> str:
+        parts = []
+        for name in names[:most]:
+            value = self.values[name]
+            parts.append(f"{name}: {f'{value.dtype}{list(value.sizes)}' if isinstance(value, MetaTensor) else value}")
+        return ", ".join(parts + ([f"and {len(names) - most} more"] if len(names) > most else []))
+
+
+def load(path: str | os.PathLike[str], inputs: Inputs | None = None) -> Graph:
+    """Reads a `.pt2` file and infers every value. No weight is read, and no code runs.
+
+    `inputs` fixes or names input sizes: `{"input_ids": (8, "seq")}`. Raises OSError if there is no such file,
+    InputError if it is damaged or `inputs` does not fit it, and ShapeError if the program would fail at these sizes.
+    """
+    os.stat(path)
+    return Graph(_core.load(os.fsencode(path), input_sizes(inputs)))

@@ -1,0 +1,78 @@
+// Makes inferences and writes them out. `graph_fields.cpp` reads their parts.
+
+#include "inference.h"
+
+#include "formulas.h"
+#include "metatrace/frontends/pt2.h"
+#include "metatrace/render/dump.h"
+
+#include <nanobind/stl/string.h>
+
+namespace metatrace::python {
+
+void bindGraphFields(nb::class_<PyInference>& type);
+
+namespace {
+
+/// For each input, its sizes: an int, a name, or None.
+using SizesObject = nb::typed<nb::dict, nb::str, TupleOf<AnyObject>>;
+
+InputSizes::Size toSize(nb::handle size) {
+  if (size.is_none()) return {};
+  if (std::string name; nb::try_cast(size, name)) return name;
+  if (const std::optional<int64_t> fixed = FormulaReader().integer(size).constant()) return *fixed;
+  throw nb::type_error("an input's size is an int, a name or None, not a formula");
+}
+
+std::vector<InputSizes> toInputSizes(const SizesObject& inputs) {
+  std::vector<InputSizes> result;
+  for (const auto [name, sizes] : inputs) {
+    InputSizes& given = result.emplace_back(InputSizes{nb::cast<std::string>(name), {}});
+    for (const nb::handle size : sizes) given.sizes.push_back(toSize(size));
+  }
+  return result;
+}
+
+template <class Read>
+PyInference inferRead(const SizesObject& inputs, const Read& read) {
+  std::vector<InputSizes> sizes = toInputSizes(inputs);
+  auto readWithoutGil = [&] {
+    const nb::gil_scoped_release release;
+    return read();
+  };
+  return infer(readWithoutGil(), nullptr, std::move(sizes));
+}
+
+PyInference load(const nb::bytes& path, const SizesObject& inputs) {
+  return inferRead(inputs, [file = std::string(path.c_str(), path.size())] { return loadPt2(file); });
+}
+
+PyInference withInputs(const PyInference& self, const SizesObject& inputs) {
+  return infer(self.inference.graph, self.rules, toInputSizes(inputs));
+}
+
+template <auto Dump>
+nb::str dump(const PyInference& self, const std::string& module) {
+  std::string text;
+  Dump(self.inference, {module}, [&](std::string_view block) { text += block; });
+  return toText(text);
+}
+
+}  // namespace
+
+PyInference infer(std::shared_ptr<const Graph> graph, std::shared_ptr<const RuleTable> rules,
+                  std::vector<InputSizes> sizes) {
+  std::optional<nb::gil_scoped_release> release;
+  if (!rules) release.emplace();
+  Inference inference = propagate(std::move(graph), sizes);
+  return {std::move(rules), std::move(sizes), std::move(inference)};
+}
+
+void bindInference(nb::module_& module) {
+  nb::class_<PyInference> type(module, "Inference", "What a `Graph` reads its fields from.", nb::is_final());
+  type.def("with_inputs", withInputs).def("to_json", dump<dumpJson>).def("to_text", dump<dumpText>);
+  bindGraphFields(type);
+  module.def("load", load);
+}
+
+}  // namespace metatrace::python

@@ -1,0 +1,23 @@
+#include <nanobind/nanobind.h>
+
+namespace metatrace::python {
+
+// Each is in the file of its name.
+void bindErrors(nanobind::module_& module);
+void bindFormulas(nanobind::module_& module);
+void bindShapeEnv(nanobind::module_& module);
+void bindTensor(nanobind::module_& module);
+void bindInference(nanobind::module_& module);
+
+}  // namespace metatrace::python
+
+NB_MODULE(_core, module) {
+  using namespace metatrace::python;
+  // Objects that other libraries still hold at exit are no leak.
+  nanobind::set_leak_warnings(false);
+  bindErrors(module);
+  bindFormulas(module);
+  bindShapeEnv(module);
+  bindTensor(module);
+  bindInference(module);
+}

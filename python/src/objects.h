@@ -1,0 +1,43 @@
+#pragma once
+
+// Plain Python objects, with the annotations that the stub shows for them.
+
+#include <nanobind/nanobind.h>
+
+#include <string_view>
+
+namespace metatrace::python {
+
+namespace nb = nanobind;
+
+/// Declares a type that holds any object but None, and that the stub shows as `annotation`.
+#define METATRACE_ANNOTATED(Type, annotation)                                                                          \
+  class Type : public nb::object {                                                                                     \
+  public:                                                                                                              \
+    static constexpr auto Name = nb::detail::const_name(annotation);                                                   \
+    using nb::object::object;                                                                                          \
+    Type(nb::object value) : nb::object(std::move(value)) {}                                                           \
+    static bool check_(nb::handle) { return true; }                                                                    \
+  }
+
+METATRACE_ANNOTATED(AnyObject, "typing.Any");
+
+template <class Item>
+using TupleOf = nb::typed<nb::tuple, Item, nb::ellipsis>;
+
+/// Bytes that are not UTF-8, which a damaged file may hold, become U+FFFD.
+inline nb::str toText(std::string_view text) {
+  PyObject* result = PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace");
+  if (!result) throw nb::python_error();
+  return nb::steal<nb::str>(result);
+}
+
+/// A tuple of `convert(item)` for each item.
+template <class Items, class Convert>
+nb::tuple toTuple(const Items& items, const Convert& convert) {
+  nb::list list;
+  for (const auto& item : items) list.append(convert(item));
+  return nb::tuple(list);
+}
+
+}  // namespace metatrace::python
