@@ -55,7 +55,9 @@ void Interpreter::noteChanges(const Schema& schema) {
     if (!schema.parameters()[i].isMutated || !args_[i].isTensor()) continue;
     const MetaTensor& before = args_[i].tensor();
     const auto* after = std::get_if<MetaTensor>(&results_[next++]);
-    if (after && after->sharesStorageWith(before) && !after->isSameAs(before)) changed.emplace_back(before, *after);
+    const bool mayMove = schema.returns() == "Tensor(a!)";  // As `set_` does, to another storage.
+    if (after && (mayMove || after->sharesStorageWith(before)) && !after->isSameAs(before))
+      changed.emplace_back(before, *after);
   }
   for (const auto& change : changed) changes_[&change.first.meta()] = change;
 }

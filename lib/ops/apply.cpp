@@ -2,9 +2,51 @@
 
 #include "autocast.h"
 #include "metatrace/ops/op_call.h"
+#include "metatrace/tensor/contents.h"
 #include "operands.h"
 
 namespace metatrace {
+namespace {
+
+struct Write {
+  Storage* storage;
+  uint32_t versionBefore;
+};
+
+InlineVector<Write> writesOf(const Rule& rule, std::span<const Arg> args) {
+  InlineVector<Write> writes;
+  for (size_t i = 0; i < args.size(); ++i)
+    if (rule.schema.parameters()[i].isMutated)
+      forEachTensor(args.subspan(i, 1), [&](const MetaTensor& tensor) {
+        writes.push_back({tensor.storage().get(), tensor.storage()->version()});
+      });
+  return writes;
+}
+
+/// What a derived form is about to store in its first destination, if that is known. It is not where another operand
+/// overlaps the destination, since a kernel may then read what it has just written.
+std::optional<std::vector<SymScalar>> elementsWritten(const OpCall& op, std::span<const Arg> args,
+                                                      std::span<const Result> results) {
+  const MetaTensor* destination = op.destination();
+  const MetaTensor* result = destination && !results.empty() ? std::get_if<MetaTensor>(&results.front()) : nullptr;
+  if (!result || !result->storage()->contents() || result->sharesStorageWith(*destination)) return std::nullopt;
+  bool overlaps = false;
+  forEachTensor(args, [&](const MetaTensor& operand) {
+    overlaps |= operand.sharesStorageWith(*destination) && !operand.isSameAs(*destination);
+  });
+  return overlaps ? std::nullopt : elementsOf(*result);
+}
+
+/// Replaces each result of a derived form by the destination that it is stored in.
+void storeResults(OpCall& op, std::span<Result> results) {
+  const Rule& rule = op.rule();
+  for (size_t i = 0; i < results.size() && op.destination(i); ++i)
+    if (auto* result = std::get_if<MetaTensor>(&results[i]))
+      *result = rule.form == Rule::Form::InPlace ? op.writeInPlace(*op.destination(i), *result, rule.writing)
+                                                 : op.writeOut(*op.destination(i), *result, rule.writing);
+}
+
+}  // namespace
 
 void OpCall::requireWritable(const MetaTensor& destination, const MetaTensor& result, Writing writing) {
   require(writing.casts ? canCast(result.dtype(), destination.dtype()) : result.dtype() == destination.dtype(),
@@ -47,18 +89,17 @@ void applyRule(const Rule& rule, ShapeEnv& env, std::span<const Arg> args, std::
 
   const size_t first = results.size();
   OpCall op(rule, env, args, results);
-  rule.function(op);
+  if (!rule.writesData) return rule.function(op);
 
-  for (size_t i = 0; first + i < results.size() && op.destination(i); ++i) {
-    auto* result = std::get_if<MetaTensor>(&results[first + i]);
-    if (!result) continue;
-    *result = rule.form == Rule::Form::InPlace ? op.writeInPlace(*op.destination(i), *result, rule.writing)
-                                               : op.writeOut(*op.destination(i), *result, rule.writing);
-  }
-  if (!rule.writesData) return;
-  for (size_t i = 0; i < args.size(); ++i)
-    if (rule.schema.parameters()[i].isMutated)
-      forEachTensor(args.subspan(i, 1), [](const MetaTensor& tensor) { tensor.storage()->noteWrite(); });
+  const InlineVector<Write> writes = writesOf(rule, args);
+  rule.function(op);
+  const std::span<Result> own = std::span(results).subspan(first);
+  const std::optional<std::vector<SymScalar>> elements = elementsWritten(op, args, own);
+  storeResults(op, own);
+  // A rule that is made of others has had its writes counted by them.
+  for (const Write& write : writes)
+    if (write.storage->version() == write.versionBefore) write.storage->noteWrite();
+  if (elements) setElements(std::get<MetaTensor>(own.front()), *elements);
 }
 
 }  // namespace metatrace

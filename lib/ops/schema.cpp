@@ -50,7 +50,7 @@ void parseType(StringRef text, Parameter& parameter) {
                                        .Case("Device", Type::Device)
                                        .Case("Layout", Type::Layout)
                                        .Case("MemoryFormat", Type::MemoryFormat)
-                                       .Cases("Generator", "Any", Type::Any)
+                                       .Cases("Generator", "Stream", "Any", Type::Any)
                                        .Default(std::nullopt);
   if (!type) malformed(text);
   parameter.type = *type;

@@ -104,4 +104,12 @@ TEST_CASE("a sparse factory is unsupported") {
   CHECK_THROWS_AS(make(env, "aten.zeros.default", {Arg::ofList({}), Arg(), Arg(Layout::SparseCoo)}), Unsupported);
 }
 
+TEST_CASE("literals") {
+  checkCalls({
+      {"metatrace.literal.default([1, n], [2, 1], dtype=int32, device=cuda:0)", "int32[2, 1]@cuda:0"},
+      {"metatrace.literal.default([], [900], dtype=float32)", "float32[900]"},
+      {"metatrace.literal.default([1, 2], [3], dtype=float32)", "error: 2 values do not fill the sizes [3]"},
+  });
+}
+
 }  // namespace metatrace::test

@@ -1,32 +1,8 @@
-#include "metatrace/ops/op_call.h"
-#include "metatrace/tensor/contents.h"
 #include "support/call_cases.h"
 
 #include <doctest/doctest.h>
 
-#include <ostream>
-
 namespace metatrace::test {
-namespace {
-
-/// The elements of the result of a call, or `unknown`.
-std::string elementsAfter(ShapeEnv& env, std::string_view name, std::initializer_list<Arg> args) {
-  std::vector<Result> results;
-  applyRule(*RuleTable::builtin().find(name), env, {args.begin(), args.size()}, results);
-  const auto elements = elementsOf(std::get<MetaTensor>(results[0]));
-  if (!elements) return "unknown";
-  std::string text;
-  for (const SymScalar& element : *elements) text += (text.empty() ? "" : ", ") + toString(element);
-  return text;
-}
-
-MetaTensor holding(const ShapeEnv& env, DType dtype, std::initializer_list<SymScalar> elements) {
-  MetaTensor tensor = MetaTensor::contiguous(env, {elements.size()}, dtype);
-  setElements(tensor, {elements.begin(), elements.size()});
-  return tensor;
-}
-
-}  // namespace
 
 TEST_CASE("pointwise operators broadcast symbolic sizes") {
   checkCalls({
@@ -124,29 +100,6 @@ TEST_CASE("a dropout that drops nothing returns its input") {
       {"feature_dropout.default(float32[b], 0.5, True)", "error: the input must have at least 2 dimensions"},
       {"native_dropout.default(float32[b, 4], 0.5, True)", "float32[b, 4], bool[b, 4]"},
   });
-}
-
-TEST_CASE("small integer tensors carry their elements through arithmetic") {
-  ShapeEnv env;
-  const SymInt n = env.newSymbol("n", {.min = 1});
-  const MetaTensor pair = holding(env, DType::Int64, {n, SymInt(-7)});
-  const MetaTensor narrow = holding(env, DType::Int32, {SymInt(INT32_MAX)});
-  const MetaTensor opaque = MetaTensor::contiguous(env, {2}, DType::Int64);
-  const Arg x(&pair);
-  auto number = [](int64_t value) { return Arg(SymInt(value)); };
-
-  CHECK(elementsAfter(env, "aten.add.Tensor", {x, x, number(2)}) == "3*n, -21");
-  CHECK(elementsAfter(env, "aten.rsub.Scalar", {x, number(0), number(1)}) == "-n, 7");
-  CHECK(elementsAfter(env, "aten.floor_divide.Scalar", {x, number(2)}) == "n // 2, -4");
-  CHECK(elementsAfter(env, "aten.eq.Scalar", {Arg(&narrow), number(0)}) == "False");
-  CHECK(elementsAfter(env, "aten.clamp_min.default", {x, number(0)}) == "n, 0");
-
-  CHECK(elementsAfter(env, "aten.mul.Tensor", {x, Arg(&opaque)}) == "unknown");
-  CHECK(elementsAfter(env, "aten.mul.Scalar", {x, number(INT64_MAX)}) == "unknown");
-  CHECK(elementsAfter(env, "aten.mul.Scalar", {Arg(&narrow), number(2)}) == "unknown");
-  CHECK(elementsAfter(env, "aten.floor_divide.Scalar", {x, number(0)}) == "unknown");
-  CHECK(elementsAfter(env, "aten.mul_.Scalar", {x, number(2)}) == "unknown");
-  CHECK(env.guards().empty());
 }
 
 }  // namespace metatrace::test

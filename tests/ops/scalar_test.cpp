@@ -23,6 +23,8 @@ TEST_CASE("data as numbers") {
       {"item.default(int64[n])", "u0 if n == 1"},
       {"is_nonzero.default(float32[2])", "error"},
       {"equal.default(float32[2], float32[3])", "False"},
+      {"is_pinned.default(float32[2]@cuda)", "False"},
+      {"record_stream.default(float32[2], None)", "error"},
   });
 }
 

@@ -104,4 +104,14 @@ TEST_CASE("conversions copy only when something changes") {
   });
 }
 
+TEST_CASE("changes of metadata in place") {
+  checkCalls({
+      {"requires_grad_.default(float32[n])", "float32[n] view"},
+      {"requires_grad_.default(int64[n])", "error: a tensor of int64 cannot require grad"},
+      {"set_.source_Tensor(float32[2], float32[n, 3]:[1, n]+4)", "float32[n, 3]:[1, n]+4 view"},
+      {"set_.source_Tensor(float32[2], int32[2])", "error: dtypes differ"},
+      {"set_.default(float32[n, 2])", "float32[0]"},
+  });
+}
+
 }  // namespace metatrace::test

@@ -101,10 +101,30 @@ private:
   std::vector<MergedStorage> storages_;
 };
 
+/// While it lives, operands may be written to by a branch that is not taken. Then it forgets what they were given.
+class UncertainWrites {
+public:
+  UncertainWrites(Interpreter& interpreter, std::span<const Arg> operands) {
+    for (const Arg& operand : operands)
+      if (const Inferred value = interpreter.operand(operand); value.tensor())
+        versions_.emplace_back(value.tensor()->storage(), value.tensor()->storage()->version());
+  }
+  UncertainWrites(const UncertainWrites&) = delete;
+  UncertainWrites& operator=(const UncertainWrites&) = delete;
+  ~UncertainWrites() {
+    for (const auto& [storage, version] : versions_)
+      if (storage->version() != version) storage->contents().reset();
+  }
+
+private:
+  std::vector<std::pair<std::shared_ptr<Storage>, uint32_t>> versions_;
+};
+
 /// Empty if the branch fails at every size that selects it.
 std::optional<std::vector<Inferred>> runBranch(Interpreter& interpreter, BlockId block, std::span<const Arg> operands,
                                                SymBool premise) {
   ShapeEnv& env = interpreter.env();
+  const UncertainWrites writes(interpreter, operands);
   const uint32_t node = env.setCurrentNode(Origin::kNoNode);
   try {
     FactScope scope(env, premise);

@@ -13,6 +13,7 @@ void registerIndexingRules(RuleTable& rules);
 void registerLinalgRules(RuleTable& rules);
 void registerMatmulRules(RuleTable& rules);
 void registerNormalizationRules(RuleTable& rules);
+void registerOptimizerRules(RuleTable& rules);
 void registerPointwiseRules(RuleTable& rules);
 void registerPoolingRules(RuleTable& rules);
 void registerReductionRules(RuleTable& rules);
@@ -34,6 +35,7 @@ inline void registerAllRules(RuleTable& rules) {
   registerScalarRules(rules);
   registerSpectralRules(rules);
   registerViewRules(rules);
+  registerOptimizerRules(rules);  // Last, since its rules are made of the others.
 }
 
 }  // namespace metatrace::aten

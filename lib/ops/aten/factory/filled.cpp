@@ -71,19 +71,36 @@ MetaTensor emptyPermuted(OpCall& op) {
   return op.newDense(sizes, Strides{denseStrides(sizes, innermostFirst)}, dtype);
 }
 
-void fill(OpCall& op) {
-  const MetaTensor& self = op.tensor(0);
-  const Arg& value = op.arg(1);
-  op.setDevice(self.device());
-  MetaTensor result = op.destination() ? op.newContiguous(self.sizes(), self.dtype()) : op.newLike(self);
-  if (!value.isTensor()) return op.returns(filledWith(op, std::move(result), value));
-  op.require(value.tensor().rank() == 0, "the value must have no dimensions, not {}", value.tensor().rank());
-  op.returns(std::move(result));
+/// `torch.tensor(...)` in a traced program. No values at all stand for elements that are not known.
+MetaTensor literal(OpCall& op) {
+  MetaTensor result = newOfSize(op);
+  const std::span<const Arg> values = op.arg("values").list();
+  if (values.empty()) return result;
+  op.require(result.numel() == values.size(), "{} values do not fill the sizes {}", values.size(), result.sizes());
+  if (!canHoldElements(result)) return result;
+  std::vector<SymScalar> elements;
+  for (const Arg& value : values) {
+    if (value.kind() == Arg::Kind::Complex) return result;
+    elements.push_back(value.scalar());
+  }
+  setElements(result, elements);
+  return result;
 }
 
-void zero(OpCall& op) {
+/// In place, the strides are those of `self`, so choosing any would only record needless layout guards.
+MetaTensor tensorToFill(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
-  op.returns(op.destination() ? self : filledWith(op.newLike(self), SymInt(0)));
+  op.setDevice(self.device());
+  return op.destination() ? op.newContiguous(self.sizes(), self.dtype()) : op.newLike(self);
+}
+
+void fill(OpCall& op) {
+  const Arg& value = op.arg(1);
+  MetaTensor result = tensorToFill(op);
+  if (!value.isTensor()) return op.returns(filledWith(op, std::move(result), value));
+  op.require(value.tensor().rank() == 0, "the value must have no dimensions, not {}", value.tensor().rank());
+  const auto elements = elementsOf(value.tensor());
+  op.returns(elements ? filledWith(std::move(result), elements->front()) : result);
 }
 
 }  // namespace
@@ -102,6 +119,8 @@ void registerFilledRules(RuleTable& rules) {
   Factory(rules, "Scalar s", scalarTensor).add("scalar_tensor.default");
   Factory(rules, "SymInt[] size, SymInt[] stride", emptyStrided).add("empty_strided.default");
   Factory(rules, "SymInt[] size, int[] physical_layout", emptyPermuted).add("empty_permuted.default");
+  rules.add("metatrace.literal.default",
+            "(Scalar[] values, int[] size, *, ScalarType dtype, Device? device=None) -> Tensor", returning(literal));
 
   Factory(rules, "Tensor self", newLikeSelf).addWithFormat("empty_like.default");
   Factory(rules, "Tensor self", constant<newLikeSelf, 0>).addWithFormat("zeros_like.default");
@@ -116,7 +135,7 @@ void registerFilledRules(RuleTable& rules) {
 
   rules.add("aten.fill.Scalar", "(Tensor self, Scalar value) -> Tensor", fill).inPlace(kFills);
   rules.add("aten.fill.Tensor", "(Tensor self, Tensor value) -> Tensor", fill).inPlace();
-  rules.add("aten.zero.default", "(Tensor self) -> Tensor", zero).inPlace(kFills);
+  rules.add("aten.zero.default", "(Tensor self) -> Tensor", returning(constant<tensorToFill, 0>)).inPlace(kFills);
 }
 
 }  // namespace metatrace::aten

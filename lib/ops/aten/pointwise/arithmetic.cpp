@@ -29,7 +29,10 @@ Folded foldSum(const Elements& x) {
   return x.dtype != DType::Bool || alpha.isSameAs(1) ? Folded(x[0] + alpha * x[1]) : std::nullopt;
 }
 Folded foldDifference(const Elements& x) { return x[0] - x.op.symInt(kAlpha) * x[1]; }
-Folded foldProduct(const Elements& x) { return x[0] * x[1]; }
+template <class Input>
+Folded foldProduct(const Input& x) {
+  return x[0] * x[1];
+}
 Folded foldFloorDiv(const Elements& x) { return x.op.proves(x[1] != 0) ? Folded(floorDiv(x[0], x[1])) : std::nullopt; }
 Folded foldRemainder(const Elements& x) { return x.op.proves(x[1] != 0) ? Folded(mod(x[0], x[1])) : std::nullopt; }
 
@@ -39,10 +42,23 @@ Folded foldTruncating(const Elements& x) {
   return x.op.proves((x[0] >= 0) & (x[1] > 0)) ? RoundingDown(x) : std::nullopt;
 }
 
-constexpr Law kAdd{kAnyKind, Yields::Common, checkAlpha, foldSum};
-constexpr Law kSub{kNumber, Yields::Common, checkSubtraction, foldDifference};
-constexpr Law kMul{kAnyKind, Yields::Common, nullptr, foldProduct};
-constexpr Law kTrueDiv{kInexact, Yields::Inexact};
+/// A kernel may or may not round the product with alpha, so only an alpha of 1 or -1 gives one answer.
+template <int Sign>
+Folded foldRealSum(const Reals& x) {
+  const double alpha = Sign * x.op.symFloat(kAlpha).constant().value_or(0);
+  if (alpha == 1) return x[0] + x[1];
+  return alpha == -1 ? Folded(x[0] - x[1]) : std::nullopt;
+}
+
+/// Off the CPU, a kernel may multiply by the reciprocal.
+Folded foldQuotient(const Reals& x) {
+  return x.op.device().isCpu() && x.op.proves(x[1] != 0.0) ? Folded(x[0] / x[1]) : std::nullopt;
+}
+
+constexpr Law kAdd{kAnyKind, Yields::Common, checkAlpha, foldSum, foldRealSum<1>};
+constexpr Law kSub{kNumber, Yields::Common, checkSubtraction, foldDifference, foldRealSum<-1>};
+constexpr Law kMul{kAnyKind, Yields::Common, nullptr, foldProduct<Elements>, foldProduct<Reals>};
+constexpr Law kTrueDiv{kInexact, Yields::Inexact, nullptr, nullptr, foldQuotient};
 constexpr Law kFloorDiv{kRealNumber, Yields::Common, nullptr, foldFloorDiv};
 constexpr Law kTruncDiv{kRealNumber, Yields::Common, nullptr, foldTruncating<foldFloorDiv>};
 constexpr Law kRemainder{kRealNumber, Yields::Common, nullptr, foldRemainder};

@@ -16,21 +16,31 @@ std::optional<std::vector<SymScalar>> broadcastElements(OpCall& op, const Arg& o
   return elementsOf(expand(op, operand.tensor(), result.sizes()));
 }
 
+/// False if the element does not survive the conversion to what the operator computes in.
+bool take(Elements& input, const SymScalar& element) {
+  const SymInt value = asInt(element);
+  input.values.push_back(value);
+  return input.dtype != DType::Int32 || input.op.proves((value >= INT32_MIN) & (value <= INT32_MAX));
+}
+
+bool take(Reals& input, const SymScalar& element) {
+  input.values.push_back(input.rounded(asFloat(element)));
+  return true;
+}
+
 /// Empty if an element is unknown. Throws ShapeError if one leaves 64 bits, at the example sizes at least.
-std::vector<SymScalar> compute(OpCall& op, Fold fold, std::span<const Arg> operands, DType dtype,
+template <class Input>
+std::vector<SymScalar> compute(OpCall& op, Folded (*fold)(const Input&), std::span<const Arg> operands, DType dtype,
                                const MetaTensor& result) {
-  std::vector<Elements> inputs(result.numel().inlineValue(), Elements{op, dtype});
+  std::vector<Input> inputs(result.numel().inlineValue(), Input{op, dtype});
   for (const Arg& operand : operands) {
     const auto elements = broadcastElements(op, operand, result);
     if (!elements) return {};
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      const SymInt value = asInt((*elements)[i]);
-      if (dtype == DType::Int32 && !op.proves((value >= INT32_MIN) & (value <= INT32_MAX))) return {};
-      inputs[i].values.push_back(value);
-    }
+    for (size_t i = 0; i < inputs.size(); ++i)
+      if (!take(inputs[i], (*elements)[i])) return {};
   }
   std::vector<SymScalar> outputs;
-  for (const Elements& input : inputs) {
+  for (const Input& input : inputs) {
     const Folded output = fold(input);
     if (!output) return {};
     if (const auto* integer = std::get_if<SymInt>(&*output)) op.env().example(*integer);  // May overflow.
@@ -39,19 +49,26 @@ std::vector<SymScalar> compute(OpCall& op, Fold fold, std::span<const Arg> opera
   return outputs;
 }
 
-}  // namespace
-
-void foldElements(OpCall& op, Fold fold, std::span<const Arg> operands, DType dtype, const MetaTensor& result) {
-  if (dtype != DType::Int64 && dtype != DType::Int32 && dtype != DType::Bool) return;
-  if (op.destination() || !canHoldElements(result) || result.numel().isSameAs(0) ||
-      !ranges::all_of(operands, mayBeKnown))
-    return;
+template <class Input>
+void record(OpCall& op, Folded (*fold)(const Input&), std::span<const Arg> operands, DType dtype,
+            const MetaTensor& result) {
+  if (!canHoldElements(result) || result.numel().isSameAs(0) || !ranges::all_of(operands, mayBeKnown)) return;
   try {
     const std::vector<SymScalar> elements = compute(op, fold, operands, dtype, result);
     if (!elements.empty()) setElements(result, elements);
   } catch (const ShapeError&) {
     return;  // Eager wraps around, so the call is legal and its elements are unknown.
   }
+}
+
+}  // namespace
+
+void foldElements(OpCall& op, Fold fold, std::span<const Arg> operands, DType dtype, const MetaTensor& result) {
+  if (dtype == DType::Int64 || dtype == DType::Int32 || dtype == DType::Bool) record(op, fold, operands, dtype, result);
+}
+
+void foldElements(OpCall& op, RealFold fold, std::span<const Arg> operands, DType dtype, const MetaTensor& result) {
+  if (dtype == DType::Float32 || dtype == DType::Float64) record(op, fold, operands, dtype, result);
 }
 
 }  // namespace metatrace::aten

@@ -61,6 +61,7 @@ MetaTensor pointwise(OpCall& op, const Law& law, std::span<const Arg> operands) 
     tensors.push_back(&op.keep(op.newContiguous({}, dtype)));
   MetaTensor result = iterate(op, tensors, law.yields == Yields::Bool ? DType::Bool : dtype, dtype);
   if (law.fold) foldElements(op, law.fold, operands, dtype, result);
+  if (law.realFold) foldElements(op, law.realFold, operands, dtype, result);
   return result;
 }
 

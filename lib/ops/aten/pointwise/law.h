@@ -22,6 +22,7 @@ struct Law {
   /// What else eager needs, given the dtype that it computes in.
   void (*check)(OpCall& op, DType dtype) = nullptr;
   Fold fold = nullptr;
+  RealFold realFold = nullptr;
 };
 
 constexpr Writing kCasts{.casts = true};

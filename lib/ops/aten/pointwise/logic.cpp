@@ -8,6 +8,16 @@ namespace {
 
 constexpr Law predicate(Kinds kinds, Fold fold = nullptr) { return {kinds, Yields::Bool, nullptr, fold}; }
 
+template <class Compare, class Input>
+Folded foldComparison(const Input& x) {
+  return Compare()(x[0], x[1]);
+}
+
+template <class Compare>
+constexpr Law comparison(Kinds kinds) {
+  return {kinds, Yields::Bool, nullptr, foldComparison<Compare, Elements>, foldComparison<Compare, Reals>};
+}
+
 Folded foldAnd(const Elements& x) { return (x[0] != 0) & (x[1] != 0); }
 Folded foldOr(const Elements& x) { return (x[0] != 0) | (x[1] != 0); }
 Folded foldXor(const Elements& x) { return ((x[0] != 0) & (x[1] == 0)) | ((x[0] == 0) & (x[1] != 0)); }
@@ -35,12 +45,12 @@ void registerComparisonRules(RuleTable& rules) {
     std::string_view name, alias;
     Law law;
   } comparisons[] = {
-      {"eq", "", predicate(kAnyKind, [](const Elements& x) -> Folded { return x[0] == x[1]; })},
-      {"ne", "not_equal", predicate(kAnyKind, [](const Elements& x) -> Folded { return x[0] != x[1]; })},
-      {"ge", "greater_equal", predicate(kOrdered, [](const Elements& x) -> Folded { return x[0] >= x[1]; })},
-      {"gt", "greater", predicate(kOrdered, [](const Elements& x) -> Folded { return x[0] > x[1]; })},
-      {"le", "less_equal", predicate(kOrdered, [](const Elements& x) -> Folded { return x[0] <= x[1]; })},
-      {"lt", "less", predicate(kOrdered, [](const Elements& x) -> Folded { return x[0] < x[1]; })},
+      {"eq", "", comparison<std::equal_to<>>(kAnyKind)},
+      {"ne", "not_equal", comparison<std::not_equal_to<>>(kAnyKind)},
+      {"ge", "greater_equal", comparison<std::greater_equal<>>(kOrdered)},
+      {"gt", "greater", comparison<std::greater<>>(kOrdered)},
+      {"le", "less_equal", comparison<std::less_equal<>>(kOrdered)},
+      {"lt", "less", comparison<std::less<>>(kOrdered)},
   };
   for (const auto& [name, alias, law] : comparisons) {
     addTensorAndScalarForms(rules, name, law);

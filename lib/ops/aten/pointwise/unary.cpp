@@ -10,7 +10,8 @@ namespace {
 constexpr Law kAnalytic{kInexact, Yields::Inexact};
 constexpr Law kRealFunction{kFloating, Yields::Inexact};
 constexpr Law kRounding{kRealNumber, Yields::Common, nullptr, [](const Elements& x) -> Folded { return x[0]; }};
-constexpr Law kNeg{kNumber, Yields::Common, nullptr, [](const Elements& x) -> Folded { return -x[0]; }};
+constexpr Law kNeg{kNumber, Yields::Common, nullptr, [](const Elements& x) -> Folded { return -x[0]; },
+                   [](const Reals& x) -> Folded { return -x[0]; }};
 constexpr Law kAbs{kNumber, Yields::Common, nullptr, [](const Elements& x) -> Folded { return abs(x[0]); }};
 
 /// `abs` and `angle` of a complex tensor are real, unless they are stored in a complex one.

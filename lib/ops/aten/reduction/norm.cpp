@@ -35,6 +35,13 @@ MetaTensor vectorNorm(OpCall& op, const MetaTensor& self, double order) {
 
 void vectorNormRule(OpCall& op) { op.returns(vectorNorm(op, op.tensor(0), orderOf(op, 1))); }
 
+/// A norm without its root.
+void powerSum(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  orderOf(op, "ord");
+  op.returns(reduce(op, self, normType(op, self.dtype())));
+}
+
 void frobeniusNorm(OpCall& op) {
   op.require(op.symInts("dim").size() <= 2, "at most 2 dimensions may be named");
   op.returns(vectorNorm(op, op.tensor(0), 2));
@@ -132,6 +139,7 @@ void registerNormRules(RuleTable& rules) {
   auto taking = [](std::string_view parameters) {
     return fmt::format("(Tensor self, {}, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor", parameters);
   };
+  rules.add("aten.linalg__powsum.default", taking("Scalar ord=2, int[1]? dim=None"), powerSum);
   rules.add("aten.linalg_norm.default", taking("Scalar? ord=None, int[1]? dim=None"), linalgNorm).out();
   rules.add("aten.linalg_norm.ord_str", taking("str ord, int[1]? dim=None"), linalgNorm).out("ord_str_out");
   rules.add("aten.linalg_matrix_norm.default", taking("Scalar ord, int[] dim=[-2,-1]"), matrixNormByOrder).out();

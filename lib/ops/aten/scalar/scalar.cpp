@@ -81,6 +81,13 @@ void allclose(OpCall& op) {
   op.returns(isEmpty.isTrue() ? isEmpty : isEmpty | newDataCondition(op, "whether two tensors are close"));
 }
 
+/// A storage does not say whether it is pinned, so on the CPU that is known only at run time.
+void isPinned(OpCall& op) {
+  op.returns(op.device().isCpu() ? newDataCondition(op, "whether a tensor is pinned") : SymBool(false));
+}
+
+void recordStream(OpCall& op) { op.require(!op.device().isCpu(), "a tensor on the CPU belongs to no stream"); }
+
 /// `torch.tensor` of symbolic sizes leaves this behind. A graph has no value for a dtype, so its result is None.
 void promoteTypesRule(OpCall& op) {
   promoteTypes(op.arg(0).dtype(), op.arg(1).dtype());
@@ -112,6 +119,8 @@ void registerScalarRules(RuleTable& rules) {
   rules.add("aten.equal.default", "(Tensor self, Tensor other) -> bool", equal);
   rules.add("aten.allclose.default",
             "(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> bool", allclose);
+  rules.add("aten.is_pinned.default", "(Tensor self, Device? device=None) -> bool", isPinned);
+  rules.add("aten.record_stream.default", "(Tensor(a!) self, Stream s) -> ()", recordStream).keepsData();
   registerPythonOperatorRules(rules);
   registerAssertionRules(rules);
 }

@@ -2,6 +2,7 @@
 
 #include "aten/view/view.h"
 #include "broadcast.h"
+#include "metatrace/tensor/contents.h"
 
 namespace metatrace::aten {
 namespace {
@@ -67,8 +68,16 @@ void copy(OpCall& op) {
              self.sizes());
   requireReadable(op, source, self.device());
   op.setDevice(self.device());
-  if (op.destination()) return op.returns(op.newContiguous(self.sizes(), self.dtype()));
-  op.returns(withElementsOf(cloneWithStrides(op, self), source));
+  MetaTensor result = op.destination() ? op.newContiguous(self.sizes(), self.dtype()) : cloneWithStrides(op, self);
+  if (!canHoldElements(self) || !canHoldElements(source)) return op.returns(std::move(result));
+  op.returns(withElementsOf(std::move(result), expand(op, source, self.sizes())));
+}
+
+void pinnedCopy(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  op.require(self.device().isCpu(), "only a tensor on the CPU can be pinned");
+  const MetaTensor copy = op.newStrided(self.sizes(), self.strides(), self.dtype());
+  op.returns(withElementsOf(op.writeInPlace(copy, copy), self));
 }
 
 }  // namespace
@@ -87,6 +96,7 @@ void registerConversionRules(RuleTable& rules) {
       fmt::format("(Tensor self, {}, bool non_blocking=False, MemoryFormat? memory_format=None) -> Tensor", kOptions),
       toCopy);
   rules.add("aten.type_as.default", "(Tensor self, Tensor other) -> Tensor", typeAs);
+  rules.add("aten._pin_memory.default", "(Tensor self, Device? device=None) -> Tensor", pinnedCopy);
   rules.add("aten.chalf.default", kInFormat, toComplexHalf);
 
   rules.add("aten.clone.default", kInFormat, cloneRule).out("out", {.resizesContiguous = true});

@@ -20,6 +20,14 @@ MetaTensor detach(OpCall&, const MetaTensor& self) {
   return {std::move(meta), self.storage()};
 }
 
+void setRequiresGrad(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  TensorMeta meta = self.meta();
+  meta.requiresGrad = op.flag(1);
+  op.require(!meta.requiresGrad || isInexact(self.dtype()), "a tensor of {} cannot require grad", self.dtype());
+  op.returns(meta.requiresGrad == self.requiresGrad() ? self : self.changed(std::move(meta)));
+}
+
 MetaTensor conj(OpCall&, const MetaTensor& self) { return conjugate(self); }
 MetaTensor toggleConj(OpCall&, const MetaTensor& self) { return withFlag(self, &TensorMeta::isConj, !self.isConj()); }
 MetaTensor toggleNeg(OpCall&, const MetaTensor& self) { return withFlag(self, &TensorMeta::isNeg, !self.isNeg()); }
@@ -117,6 +125,8 @@ MetaTensor conjugate(const MetaTensor& self) {
 void registerReinterpretRules(RuleTable& rules) {
   ViewRule(rules, "aten.alias.default", "", aliasRule).copying();
   ViewRule(rules, "aten.detach.default", "", detach).inPlace().copying();
+  rules.add("aten.requires_grad_.default", "(Tensor(a!) self, bool requires_grad=True) -> Tensor(a!)", setRequiresGrad)
+      .keepsData();
   ViewRule(rules, "aten.lift_fresh.default", "", identity).copying();
   rules.add("aten.lift.default", "(Tensor self) -> Tensor", [](OpCall& op) { op.returns(op.tensor(0)); });
 

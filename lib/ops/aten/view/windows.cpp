@@ -70,6 +70,21 @@ void resizeAs(OpCall& op) {
   op.returns(resized(op, op.tensor(0), model.sizes(), format));
 }
 
+/// `self`, now on the elements of `source`. It keeps its own flags.
+MetaTensor movedOnto(OpCall& op, const MetaTensor& self, const MetaTensor& source) {
+  op.require(self.dtype() == source.dtype(), "dtypes differ: {} and {}", self.dtype(), source.dtype());
+  op.require(self.device().type == source.device().type, "the operands are on both {} and {}", self.device(),
+             source.device());
+  TensorMeta meta = source.meta();
+  meta.isConj = self.isConj();
+  meta.isNeg = self.isNeg();
+  meta.requiresGrad = self.requiresGrad();
+  return {std::move(meta), source.storage()};
+}
+
+void setToSource(OpCall& op) { op.returns(movedOnto(op, op.tensor(0), op.tensor(1))); }
+void setToNothing(OpCall& op) { op.returns(movedOnto(op, op.tensor(0), op.newContiguous({0}, op.tensor(0).dtype()))); }
+
 }  // namespace
 
 MetaTensor asStrided(OpCall& op, const MetaTensor& self, const Dims& sizes, const Dims& strides,
@@ -116,6 +131,8 @@ void registerWindowRules(RuleTable& rules) {
       .add("aten.resize_as_.default",
            "(Tensor(a!) self, Tensor the_template, *, MemoryFormat? memory_format=None) -> Tensor(a!)", resizeAs)
       .keepsData();
+  rules.add("aten.set_.source_Tensor", "(Tensor(a!) self, Tensor source) -> Tensor(a!)", setToSource).keepsData();
+  rules.add("aten.set_.default", "(Tensor(a!) self) -> Tensor(a!)", setToNothing).keepsData();
 }
 
 }  // namespace metatrace::aten
