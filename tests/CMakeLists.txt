@@ -8,7 +8,7 @@ target_link_libraries(test_support PUBLIC doctest::doctest metatrace::ops)
 
 # One program for each room, so that an edit relinks only what it touches.
 function(metatrace_test room)
-  file(GLOB sources CONFIGURE_DEPENDS ${room}/*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${room}/*.cpp)
   add_executable(${room}_test ${sources})
   target_compile_options(${room}_test PRIVATE -O0)
   target_link_libraries(${room}_test PRIVATE test_support ${ARGN})
@@ -17,6 +17,7 @@ endfunction()
 
 metatrace_test(symbolic ${Z3_LIBRARY})
 metatrace_test(tensor)
+add_subdirectory(cuda)
 metatrace_test(ops)
 metatrace_test(graph metatrace::graph)
 
