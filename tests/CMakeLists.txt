@@ -20,6 +20,7 @@ metatrace_test(tensor)
 add_subdirectory(cuda)
 metatrace_test(ops)
 metatrace_test(graph metatrace::graph)
+metatrace_test(convert metatrace::convert)
 
 # The example in docs/tracer.md.
 add_executable(trace_attention ${PROJECT_SOURCE_DIR}/examples/trace_attention.cpp)

@@ -12,6 +12,7 @@ MAY_USE = {
     "ops": {"symbolic", "tensor"},
     "graph": {"symbolic", "tensor", "ops"},
     "cuda": {"symbolic"},
+    "convert": {"symbolic", "tensor", "cuda"},
     "formats": {"symbolic"},
     "frontends": {"symbolic", "tensor", "ops", "graph", "formats"},
     "serialize": {"symbolic", "tensor", "ops", "graph"},

@@ -1,0 +1,1 @@
+metatrace_room(convert USES tensor cuda)
