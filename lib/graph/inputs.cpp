@@ -163,12 +163,19 @@ void bindDenseLayout(const Graph& graph, const TensorMeta& meta, const Ints& ord
 
 }  // namespace
 
-void giveElements(const Input& input, const MetaTensor& tensor) {
-  if (input.elements.empty() || !tensor.numel().isSameAs(input.elements.size())) return;
+MetaTensor InputTensors::make(const ShapeEnv& env, const Input& input, TensorMeta meta, Device device) {
+  const SymInt nbytes = extentInBytes(meta);
+  auto storage = std::make_shared<Storage>(env, device, nbytes);
+  if (input.storage != kNoId) storage = shared_.try_emplace(input.storage, storage).first->second;
+  storage->growTo(max(nbytes, input.storageBytes));
+  MetaTensor tensor(std::move(meta), std::move(storage));
+  if (input.elements.empty() || !tensor.numel().isSameAs(input.elements.size())) return tensor;
+
   std::vector<SymScalar> elements;
   elements.reserve(input.elements.size());
   for (const Arg& element : input.elements) elements.push_back(element.scalar());
   setElements(tensor, elements);
+  return tensor;
 }
 
 InputSizes parseInputSizes(std::string_view text) {
@@ -201,7 +208,7 @@ void instantiateInputs(const Graph& graph, std::span<const InputSizes> sizes, In
   for (const InputSizes& given : sizes) addRequests(graph, given, requests);
   SizeBinder(graph, interpreter, inference).bind(std::move(requests));
 
-  llvm::DenseMap<uint32_t, std::shared_ptr<Storage>> shared;
+  InputTensors tensors;
   for (const Input& input : graph.inputs) {
     const Record* record = graph.recordOf(input.value);
     Inferred& value = inference.values[input.value];
@@ -221,14 +228,7 @@ void instantiateInputs(const Graph& graph, std::span<const InputSizes> sizes, In
       inference.warnings.push_back(fmt::format("the example for {} had gaps or an offset, and it is taken to have none",
                                                graph.values[input.value].name));
     }
-    TensorMeta meta = interpreter.instantiate(tensor->meta);
-
-    const SymInt nbytes = extentInBytes(meta);
-    auto storage = std::make_shared<Storage>(inference.env, tensor->device, nbytes);
-    if (input.storage != kNoId) storage = shared.try_emplace(input.storage, storage).first->second;
-    storage->growTo(max(nbytes, input.storageBytes));
-    value.result = MetaTensor(std::move(meta), std::move(storage));
-    giveElements(input, *value.tensor());
+    value.result = tensors.make(inference.env, input, interpreter.instantiate(tensor->meta), tensor->device);
   }
 }
 

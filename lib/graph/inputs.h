@@ -10,7 +10,14 @@ namespace metatrace {
 void instantiateInputs(const Graph& graph, std::span<const InputSizes> sizes, Interpreter& interpreter,
                        Inference& inference);
 
-/// Records what the input says about the elements of `tensor`, which stands for it.
-void giveElements(const Input& input, const MetaTensor& tensor);
+/// Makes the tensors of a graph's inputs, on shared storages where the inputs say so.
+class InputTensors {
+public:
+  /// `meta` is in the symbols of `env`.
+  MetaTensor make(const ShapeEnv& env, const Input& input, TensorMeta meta, Device device);
+
+private:
+  llvm::DenseMap<uint32_t, std::shared_ptr<Storage>> shared_;
+};
 
 }  // namespace metatrace

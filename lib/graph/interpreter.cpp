@@ -155,12 +155,15 @@ uint32_t Interpreter::addGap(NodeId id, std::string reason) {
   return inference_.gaps.size() - 1;
 }
 
+void Interpreter::forgetElements(const Node& node) {
+  if (node.rule && !node.rule->writesData) return;
+  forEachValue(node.args, [&](ValueId value) {
+    if (const MetaTensor* tensor = inference_.values[value].tensor()) tensor->storage()->contents().reset();
+  });
+}
+
 void Interpreter::fallBack(const Node& node, uint32_t gap) {
-  // The operator may have written to any operand.
-  if (!node.rule || node.rule->writesData)
-    forEachValue(node.args, [&](ValueId value) {
-      if (const MetaTensor* tensor = inference_.values[value].tensor()) tensor->storage()->contents().reset();
-    });
+  forgetElements(node);
   forEachValue(node.outputs, [&](ValueId value) {
     inference_.values[value] = {{}, Status::Unknown, gap};
     try {

@@ -30,6 +30,9 @@ public:
   /// The results of a node that has a rule or a control operator, and known operands. Lets Unsupported through.
   void infer(const Node& node, std::vector<Inferred>& results);
 
+  /// For a node that was not inferred, and so may have written to any operand.
+  void forgetElements(const Node& node);
+
   /// Runs a subgraph on the given arguments, and returns its outputs.
   std::vector<Inferred> runBlock(BlockId id, std::span<const Arg> operands);
   /// A reference to a value, or a literal number or None.

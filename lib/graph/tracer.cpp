@@ -1,6 +1,7 @@
 #include "metatrace/graph/tracer.h"
 
 #include "control/control.h"
+#include "inputs.h"
 #include "metatrace/graph/graph_builder.h"
 #include "metatrace/tensor/modes.h"
 #include "metatrace/tensor/strides.h"
@@ -15,6 +16,14 @@ namespace metatrace {
 const MetaTensor& Traced::tensor() const { return Arg::ofResult(result_).tensor(); }
 
 SymScalar Traced::scalar() const { return Arg::ofResult(result_).scalar(); }
+
+Operand::Operand(const Traced& value) : arg_(Arg::ofValue(value.id())) {
+  if (value.id() != kNoId) return;
+  if (const auto* tensor = std::get_if<MetaTensor>(&value.result()))
+    tensor_ = *tensor;
+  else
+    arg_ = Arg::ofResult(value.result());
+}
 
 Operand list(std::vector<Operand> items) {
   Operand result(std::nullopt);
@@ -38,30 +47,41 @@ public:
   Modes& modes() { return modes_; }
   ArgArena& arena() { return graph_.arena; }
 
-  void setLocation(Location location) { location_ = {arena().save(location.module), arena().save(location.source)}; }
+  Graph& graph() { return graph_; }
 
-  Traced addInput(std::string_view name, const TensorRecord& record, Input::Kind kind) {
-    if (depth_ > 0) throw InputError("an input cannot be declared inside a subgraph");
-    const MetaTensor tensor = MetaTensor::strided(env(), record.meta, record.device);
-    const ValueId id = builder_.addInput(name);
-    graph_.inputs.back().kind = kind;
-    if (kind != Input::Kind::User) graph_.inputs.back().target = graph_.values[id].name;
-    return define(id, tensor);
+  void setLocation(Location location) {
+    if (location.module != location_.module) location_.module = arena().save(location.module);
+    if (location.source != location_.source) location_.source = arena().save(location.source);
   }
 
-  Arg encode(const Operand& operand) {
+  Traced addInput(std::string_view name, const TensorRecord& record, const InputOptions& options) {
+    if (record.meta.sizes.size() != record.meta.strides.size()) throw InputError("sizes and strides differ in number");
+    Input input{kNoId, options.kind, {}, options.storage, options.storageBytes, arena().save(options.elements)};
+    if (options.kind != Input::Kind::User) input.target = arena().save(options.target.empty() ? name : options.target);
+    return addInput(name, input, inputTensors_.make(env(), input, record.meta, record.device));
+  }
+
+  Traced addInput(std::string_view name, Input input, Result result) {
+    if (depth_ > 0) throw InputError("an input cannot be declared inside a subgraph");
+    input.value = builder_.addInput(name);
+    graph_.inputs.back() = input;
+    return define(input.value, std::move(result));
+  }
+
+  Arg encode(const Operand& operand, bool isPreview = false) {
+    if (operand.tensor_ && isPreview) return Arg(&operand.tensor_);
     if (operand.arg_.kind() == Arg::Kind::String) return Arg(arena().save(operand.text_));
     if (operand.arg_.kind() == Arg::Kind::Value) return reference(operand.arg_.value());
     if (!operand.arg_.isList()) return operand.arg_;
     const std::span<Arg> items = arena().allocate(operand.items_.size());
-    for (size_t i = 0; i < items.size(); ++i) items[i] = encode(operand.items_[i]);
+    for (size_t i = 0; i < items.size(); ++i) items[i] = encode(operand.items_[i], isPreview);
     return Arg::ofList(items);
   }
 
-  std::vector<NamedArg> encode(const std::vector<Operand>& operands) {
+  std::vector<NamedArg> encode(const std::vector<Operand>& operands, bool isPreview = false) {
     std::vector<NamedArg> args;
     args.reserve(operands.size());
-    for (const Operand& operand : operands) args.push_back({operand.name_, encode(operand)});
+    for (const Operand& operand : operands) args.push_back({operand.name_, encode(operand, isPreview)});
     return args;
   }
 
@@ -75,24 +95,28 @@ public:
   SymBool truthOf(const Arg& predicate) { return truthOfPredicate(env(), interpreter_.operand(predicate)); }
 
   std::vector<Traced> call(std::string_view op, std::span<const NamedArg> args, std::optional<size_t> count = {}) {
-    keepGuards();
-    const NodeId id = builder_.addNode(op, args, {}, location_);
-    std::vector<Inferred> results;
-    {
-      auto undo = llvm::make_scope_exit([&] { removeLastNode(); });
-      results = infer(id, count);
-      undo.release();
-    }
+    const NodeId id = addNode(op, args);
+    auto undo = llvm::make_scope_exit([&] { removeLastNode(); });
+    std::vector<Inferred> results = infer(graph_.nodes[id], id, count);
+    undo.release();
+    return defineOutputs(id, std::move(results));
+  }
 
-    const std::span<Arg> outputs = arena().allocate(results.size());
-    std::vector<Traced> traced;
-    for (size_t i = 0; i < results.size(); ++i) {
-      outputs[i] = Arg::ofValue(builder_.addValue(freshName(op)));
-      traced.push_back(define(outputs[i].value(), std::move(results[i].result)));
-    }
-    graph_.nodes[id].outputs = outputs;
-    if (!outputs.empty()) graph_.nodes[id].name = graph_.values[outputs[0].value()].name;
-    return traced;
+  std::vector<Traced> preview(std::string_view op, std::span<const NamedArg> args) {
+    const NodeId id = addNode(op, args);
+    const auto undo = llvm::make_scope_exit([&] { removeLastNode(); });
+    std::vector<Traced> results;
+    for (Inferred& value : infer(graph_.nodes[id], Origin::kNoNode, {})) results.emplace_back(kNoId, value.result);
+    return results;
+  }
+
+  std::vector<Traced> callUninferred(std::string_view op, std::span<const NamedArg> args,
+                                     std::span<const Record> records) {
+    std::vector<Inferred> results;
+    for (const Record& record : records) results.push_back({interpreter_.instantiate(record)});
+    const NodeId id = addNode(op, args);
+    interpreter_.forgetElements(graph_.nodes[id]);
+    return defineOutputs(id, std::move(results));
   }
 
   /// The node that takes the subgraph runs it again, so what is learned here is forgotten, bar what the frontend
@@ -116,7 +140,7 @@ public:
       std::vector<Traced> inputs;
       inputs.reserve(operands.size());
       for (const Traced& operand : operands)
-        inputs.push_back(define(builder_.addInput(freshName("operand")), operand.result()));
+        inputs.push_back(define(builder_.addInput(unusedName("operand")), operand.result()));
       outputs = references(body(inputs));
       for (const Guard& guard : llvm::drop_begin(env().guards(), firstGuard))
         if (guard.origin.node == Origin::kNoNode) frontendGuards.push_back(guard);
@@ -137,21 +161,57 @@ public:
     return call(op, args);
   }
 
-  std::shared_ptr<const Graph> finish(const std::vector<Traced>& outputs) {
+  std::shared_ptr<const Graph> finish(const std::vector<Operand>& outputs) {
     if (depth_ > 0) throw InputError("a trace cannot finish inside a subgraph");
+    std::vector<Arg> args;
+    for (const Operand& output : outputs) {
+      const Arg& arg = args.emplace_back(encode(output));
+      if (arg.kind() != Arg::Kind::Value && !arg.isNumber() && !arg.isNone())
+        throw InputError(fmt::format("an output cannot be {}", describe(arg.kind())));
+    }
     keepGuards();
-    return builder_.finish(references(outputs));
+    return builder_.finish(std::move(args));
+  }
+
+  std::string unusedName(llvm::StringRef stem) {
+    for (unsigned& uses = uses_[stem];;) {
+      std::string name = uses == 0 ? stem.str() : fmt::format("{}_{}", std::string_view(stem), uses);
+      ++uses;
+      if (!builder_.find(name)) return name;
+    }
   }
 
 private:
+  NodeId addNode(std::string_view op, std::span<const NamedArg> args) {
+    keepGuards();
+    const NodeId id = builder_.addNode(op, args, {}, location_);
+    graph_.nodes[id].isGradEnabled = depth_ == 0 && modes_.isGradEnabled;
+    return id;
+  }
+
+  /// Names them `add`, `add_1`, ... for `aten.add.Tensor`.
+  std::vector<Traced> defineOutputs(NodeId id, std::vector<Inferred> results) {
+    Node& node = graph_.nodes[id];
+    const auto [space, rest] = llvm::StringRef(node.op).split('.');
+    const std::span<Arg> outputs = arena().allocate(results.size());
+    std::vector<Traced> traced;
+    for (size_t i = 0; i < results.size(); ++i) {
+      outputs[i] = Arg::ofValue(builder_.addValue(unusedName(rest.empty() ? space : rest.split('.').first)));
+      traced.push_back(define(outputs[i].value(), std::move(results[i].result)));
+    }
+    node.outputs = outputs;
+    if (!outputs.empty()) node.name = graph_.values[outputs[0].value()].name;
+    return traced;
+  }
+
   Arg reference(ValueId id) const {
     if (id >= graph_.values.size() || builder_.find(graph_.values[id].name) != id)
       throw InputError("a value is used outside its graph: pass it to the subgraph as an operand");
     return Arg::ofValue(id);
   }
 
-  std::vector<Inferred> infer(NodeId id, std::optional<size_t> count) {
-    const Node& node = graph_.nodes[id];
+  /// Guards are charged to `id`.
+  std::vector<Inferred> infer(const Node& node, NodeId id, std::optional<size_t> count) {
     if (!node.schema) throw Unsupported(fmt::format("there is no rule for {} with these arguments", node.op));
     const ModeScope scope(modes_);
     env().setCurrentNode(id);
@@ -182,17 +242,6 @@ private:
     return {id, std::move(result)};
   }
 
-  /// `add`, `add_1`, ... for `aten.add.Tensor`.
-  std::string freshName(std::string_view op) {
-    const auto [space, rest] = llvm::StringRef(op).split('.');
-    const std::string stem = (rest.empty() ? space : rest.split('.').first).str();
-    for (unsigned& uses = uses_[stem];;) {
-      std::string name = uses == 0 ? stem : fmt::format("{}_{}", stem, uses);
-      ++uses;
-      if (!builder_.find(name)) return name;
-    }
-  }
-
   /// Formulas in later arguments may have been simplified under the guards so far, so the graph keeps those. A rule
   /// finds its guards on data again by itself.
   void keepGuards() {
@@ -207,6 +256,7 @@ private:
   GraphBuilder builder_;
   Graph& graph_;
   Interpreter interpreter_;
+  InputTensors inputTensors_;
   Modes modes_{.isGradEnabled = false};
   Location location_;
   llvm::StringMap<unsigned> uses_;
@@ -221,8 +271,16 @@ Tracer::~Tracer() = default;
 ShapeEnv& Tracer::env() { return state_->env(); }
 
 Traced Tracer::input(std::string_view name, const TensorRecord& record, Input::Kind kind) {
-  return state_->addInput(name, record, kind);
+  return input(name, record, InputOptions{kind});
 }
+
+Traced Tracer::input(std::string_view name, const TensorRecord& record, const InputOptions& options) {
+  return state_->addInput(name, record, options);
+}
+
+Traced Tracer::integerInput(std::string_view name, SymInt value) { return state_->addInput(name, {kNoId}, value); }
+
+std::string Tracer::unusedName(std::string_view stem) { return state_->unusedName(stem); }
 
 Traced Tracer::input(std::string_view name, const Dims& sizes, DType dtype, Device device) {
   return input(name, {{dtype, sizes, contiguousStrides(sizes)}, device}, Input::Kind::User);
@@ -236,12 +294,36 @@ Traced Tracer::weight(std::string_view name, const Dims& sizes, DType dtype, Dev
 
 void Tracer::setLocation(Location location) { state_->setLocation(location); }
 
+void Tracer::setGradEnabled(bool isEnabled) { state_->modes().isGradEnabled = isEnabled; }
+
 Traced Tracer::call(std::string_view op, const std::vector<Operand>& args) {
   return state_->call(op, state_->encode(args), 1).front();
 }
 
 std::vector<Traced> Tracer::callAll(std::string_view op, const std::vector<Operand>& args) {
   return state_->call(op, state_->encode(args));
+}
+
+std::vector<Traced> Tracer::preview(std::string_view op, const std::vector<Operand>& args) {
+  return state_->preview(op, state_->encode(args, true));
+}
+
+std::vector<Traced> Tracer::callUninferred(std::string_view op, const std::vector<Operand>& args,
+                                           std::span<const Record> results) {
+  return state_->callUninferred(op, state_->encode(args), results);
+}
+
+void Tracer::chooseLayout(SymBool condition, std::string_view reason) {
+  std::vector<Guard>& choices = state_->graph().layoutChoices;
+  if (llvm::none_of(choices, [&](const Guard& choice) { return choice.condition.isSameAs(condition); }))
+    choices.push_back({condition, {.reason = std::string(reason)}});
+}
+
+void Tracer::recordLifetimes() { state_->graph().hasLifetimes = true; }
+
+void Tracer::drop(const Traced& value) {
+  Graph& graph = state_->graph();
+  if (value.id() < graph.values.size()) graph.values[value.id()].droppedAt = graph.top().nodes.size();
 }
 
 std::vector<Traced> Tracer::cond(const Operand& predicate, const Body& whenTrue, const Body& whenFalse,
@@ -269,6 +351,10 @@ std::vector<Traced> Tracer::withAutocast(DeviceType device, DType dtype, const B
                         withAutocastOn(state_->modes(), name, dtype, true), body, operands);
 }
 
-std::shared_ptr<const Graph> Tracer::finish(const std::vector<Traced>& outputs) { return state_->finish(outputs); }
+std::shared_ptr<const Graph> Tracer::finish(const std::vector<Traced>& outputs) {
+  return finishWith({outputs.begin(), outputs.end()});
+}
+
+std::shared_ptr<const Graph> Tracer::finishWith(const std::vector<Operand>& outputs) { return state_->finish(outputs); }
 
 }  // namespace metatrace

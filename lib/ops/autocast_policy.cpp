@@ -114,6 +114,13 @@ PolicyTable makeTable(std::initializer_list<std::span<const Group>> lists) {
   return table;
 }
 
+/// Empty for an operator outside ATen.
+llvm::StringRef listedName(llvm::StringRef op) {
+  if (!op.consume_front("aten.")) return "";
+  op.consume_back(".default");
+  return op;
+}
+
 CastPolicy lowerIf(OpCall& op, SymBool usesMatrixProduct) {
   return op.decide(usesMatrixProduct, "whether autocast meets a matrix product") ? CastPolicy::Lower : CastPolicy::None;
 }
@@ -155,15 +162,16 @@ CastPolicy padOnCpu(OpCall& op) {
 
 }  // namespace
 
+CastPolicy cudaCastPolicy(std::string_view op) {
+  static const PolicyTable cuda = makeTable({kListedForCuda, kInheritedOnCuda, kInheritedOnBoth});
+  return cuda.lookup(listedName(op));
+}
+
 CastPolicy castPolicy(OpCall& op, DeviceType device) {
   static const PolicyTable cpu = makeTable({kListedForCpu, kInheritedOnCpu, kInheritedOnBoth});
-  static const PolicyTable cuda = makeTable({kListedForCuda, kInheritedOnCuda, kInheritedOnBoth});
-  llvm::StringRef name = op.rule().name;
-  if (!name.consume_front("aten.")) return CastPolicy::None;
-  name.consume_back(".default");
-
+  const llvm::StringRef name = listedName(op.rule().name);
   if (name == "inner") return inner(op, device);
-  if (device == DeviceType::Cuda) return cuda.lookup(name);
+  if (device == DeviceType::Cuda) return cudaCastPolicy(op.rule().name);
   if (name == "einsum") return einsumOnCpu(op);
   if (name == "tensordot") return tensordotOnCpu(op, op.integers("dims_self"), op.integers("dims_other"));
   return name == "pad" ? padOnCpu(op) : cpu.lookup(name);

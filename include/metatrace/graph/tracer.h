@@ -9,6 +9,7 @@ class Traced {
 public:
   Traced(ValueId id, Result result) : id_(id), result_(std::move(result)) {}
 
+  /// kNoId for a result of `Tracer::preview`, which is in no graph.
   ValueId id() const { return id_; }
   const Result& result() const { return result_; }
   /// Each throws InputError if the value is of another kind.
@@ -26,7 +27,7 @@ private:
 class Operand {
 public:
   Operand(std::nullopt_t) {}
-  Operand(const Traced& value) : arg_(Arg::ofValue(value.id())) {}
+  Operand(const Traced& value);
   template <std::integral Int>
   Operand(Int value) : arg_(Arg::ofScalar(std::conditional_t<std::same_as<Int, bool>, SymBool, SymInt>(value))) {}
   Operand(double value) : arg_(SymFloat(value)) {}
@@ -46,13 +47,25 @@ private:
   Arg arg_;
   std::string name_, text_;
   std::vector<Operand> items_;
+  /// A tensor that is in no graph.
+  MetaTensor tensor_;
 };
 
 Operand list(std::vector<Operand> items);
 Operand named(std::string name, Operand value);
 
+/// The rest of what is known about a tensor input. See `Input`.
+struct InputOptions {
+  Input::Kind kind = Input::Kind::User;
+  /// For a weight, its name unless given.
+  std::string_view target = {};
+  uint32_t storage = kNoId;
+  int64_t storageBytes = 0;
+  std::span<const Arg> elements = {};
+};
+
 /// Builds a graph from ordinary calls, and infers each result at once, so that a frontend can look at sizes as it goes.
-/// Calls run as under `torch.no_grad()`. One that throws adds nothing to the graph.
+/// Calls run as under `torch.no_grad()` until `setGradEnabled`. One that throws adds nothing to the graph.
 class Tracer {
 public:
   using Body = std::function<std::vector<Traced>(const std::vector<Traced>& operands)>;
@@ -69,14 +82,32 @@ public:
   Traced input(std::string_view name, const Dims& sizes, DType dtype = DType::Float32, Device device = {});
   Traced weight(std::string_view name, const Dims& sizes, DType dtype = DType::Float32, Device device = {});
   Traced input(std::string_view name, const TensorRecord& record, Input::Kind kind);
+  Traced input(std::string_view name, const TensorRecord& record, const InputOptions& options);
+  /// An integer that the caller of the program passes.
+  Traced integerInput(std::string_view name, SymInt value);
+  /// `stem`, or `stem_1`, `stem_2`, ... if that is taken.
+  std::string unusedName(std::string_view stem);
 
   /// The module path and source line of the nodes that follow.
   void setLocation(Location location);
+  /// The grad mode of the top-level nodes that follow.
+  void setGradEnabled(bool isEnabled);
 
   /// Throws ShapeError if eager would refuse the call, Unsupported if it cannot be inferred, and InputError if the
   /// arguments do not fit the schema or, for `call`, if the operator does not have exactly one result.
   Traced call(std::string_view op, const std::vector<Operand>& args);
   std::vector<Traced> callAll(std::string_view op, const std::vector<Operand>& args);
+  /// Infers a call and records its guards, but adds no node. Its results can be passed to other previews only.
+  std::vector<Traced> preview(std::string_view op, const std::vector<Operand>& args);
+  /// Adds a call that no rule infers. Propagation takes its results from `results`, and marks them as recorded.
+  std::vector<Traced> callUninferred(std::string_view op, const std::vector<Operand>& args,
+                                     std::span<const Record> results);
+
+  /// Says that the frontend picked its operators for the sizes where `condition` holds. See `Graph::layoutChoices`.
+  void chooseLayout(SymBool condition, std::string_view reason);
+  /// Says that the frontend will report every value that its program lets go of, through `drop`.
+  void recordLifetimes();
+  void drop(const Traced& value);
 
   /// Each body is traced once into a subgraph, and may use only its operands.
   std::vector<Traced> cond(const Operand& predicate, const Body& whenTrue, const Body& whenFalse,
@@ -85,8 +116,9 @@ public:
   std::vector<Traced> withAutocast(DeviceType device, DType dtype, const Body& body,
                                    const std::vector<Traced>& operands);
 
-  /// The tracer is of no use afterwards.
+  /// The outputs are values, numbers or None. The tracer is of no use afterwards.
   std::shared_ptr<const Graph> finish(const std::vector<Traced>& outputs);
+  std::shared_ptr<const Graph> finishWith(const std::vector<Operand>& outputs);
 
 private:
   class State;

@@ -13,6 +13,9 @@ namespace {
 
 constexpr std::string_view kChoice = "which attention kernel runs";
 
+/// Numbered as in PyTorch's `SDPBackend`.
+enum class Kernel : uint8_t { Math, Flash, Efficient };
+
 struct Attention {
   const MetaTensor &query, &key, &value;
   const MetaTensor* mask;
@@ -125,24 +128,40 @@ MetaTensor cudaFlashOutput(OpCall& op, const MetaTensor& query) {
   return narrow(op, constantPad(op, query, {0, mod(-size, 8)}), -1, 0, size);
 }
 
-/// Null if the math path runs.
-MetaTensor fusedOnCuda(OpCall& op, const Attention& call, const Dims& sizes) {
+Kernel cudaKernel(OpCall& op, const Attention& call) {
   const DType dtype = call.query.dtype();
   const bool isHalf = dtype == DType::Float16 || dtype == DType::BFloat16;
-  if (hasFusedSizes(call, true).isFalse() || (!isHalf && dtype != DType::Float32)) return {};
+  if (hasFusedSizes(call, true).isFalse() || (!isHalf && dtype != DType::Float32)) return Kernel::Math;
   const SymInt head = call.query.size(-1);
   const SymInt valueHead = call.value.size(-1);
 
   if (isHalf && !call.mask) {
     SymBool isFlash = hasFusedSizes(call, true) & hasFusedHeads(call) & (head == valueHead) & (head <= 256);
     if (call.isCausal) isFlash &= call.query.size(-2) == call.key.size(-2);
-    if (op.decideLayout(isFlash, kChoice)) return cudaFlashOutput(op, call.query);
+    if (op.decideLayout(isFlash, kChoice)) return Kernel::Flash;
   }
   const SymInt alignment = isHalf ? 8 : 4;
   SymBool isEfficient =
       hasFusedSizes(call, false) & hasFusedHeads(call) & (mod(head, alignment) == 0) & (mod(valueHead, alignment) == 0);
   if (call.mask) isEfficient &= call.mask->stride(-1) == 1;
-  return op.decideLayout(isEfficient, kChoice) ? newLengthMajor(op, sizes, dtype) : MetaTensor();
+  return op.decideLayout(isEfficient, kChoice) ? Kernel::Efficient : Kernel::Math;
+}
+
+/// Null if the math path runs.
+MetaTensor fusedOnCuda(OpCall& op, const Attention& call, const Dims& sizes) {
+  switch (cudaKernel(op, call)) {
+  case Kernel::Flash: return cudaFlashOutput(op, call.query);
+  case Kernel::Efficient: return newLengthMajor(op, sizes, call.query.dtype());
+  default: return {};
+  }
+}
+
+void kernelChoice(OpCall& op) {
+  const Attention call = read(op);
+  if (!op.device().isCpu() && !op.device().isCuda())
+    op.unsupported(fmt::format("the attention kernels of {} are not known", op.device()));
+  auto onCpu = [&] { return op.decideLayout(usesCpuFlash(op, call), kChoice) ? Kernel::Flash : Kernel::Math; };
+  op.returns(SymInt(static_cast<int>(op.device().isCpu() ? onCpu() : cudaKernel(op, call))));
 }
 
 void scaledDotProductAttention(OpCall& op) {
@@ -191,6 +210,7 @@ void registerScaledDotProductRules(RuleTable& rules) {
       "(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0.0, bool is_causal=False, ";
   const std::string tail = "*, float? scale=None, bool enable_gqa=False) -> ";
   rules.add("aten.scaled_dot_product_attention.default", head + tail + "Tensor", scaledDotProductAttention);
+  rules.add("aten._fused_sdp_choice.default", head + tail + "int", kernelChoice);
   rules.add("aten._scaled_dot_product_attention_math.default",
             head + "Tensor? dropout_mask=None, " + tail + "(Tensor, Tensor)", mathAttention);
 }

@@ -1,0 +1,176 @@
+// The calls through which the Python half of the tracer builds a graph.
+
+#include "inference.h"
+#include "metatrace/ops/cast_policy.h"
+#include "rules.h"
+#include "tensor.h"
+#include "trace/inputs.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+namespace metatrace::python {
+namespace {
+
+using Arguments = TupleOf<AnyObject>;
+using Keywords = nb::typed<nb::dict, nb::str, AnyObject>;
+using Results = nb::typed<nb::list, AnyObject>;
+
+Operand toOperand(Recording& recording, nb::handle object, bool isAdapted = false);
+
+std::vector<Operand> toOperands(Recording& recording, nb::handle items) {
+  std::vector<Operand> operands;
+  operands.reserve(nb::len(items));
+  for (const nb::handle item : items) operands.push_back(toOperand(recording, item));
+  return operands;
+}
+
+Operand toOperand(Recording& recording, nb::handle object, bool isAdapted) {
+  PyObject* raw = object.ptr();
+  if (object.is_none()) return std::nullopt;
+  if (PyBool_Check(raw)) return raw == Py_True;
+  if (PyLong_Check(raw)) {
+    // An integer beyond 64 bits can only be a scalar operand, such as the largest uint64, whose value sets no size.
+    int overflow = 0;
+    const int64_t value = PyLong_AsLongLongAndOverflow(raw, &overflow);
+    return overflow == 0 ? value : overflow > 0 ? INT64_MAX : INT64_MIN;
+  }
+  if (PyFloat_Check(raw)) return PyFloat_AsDouble(raw);
+  if (PyList_Check(raw) || PyTuple_Check(raw)) return list(toOperands(recording, object));
+  if (PyUnicode_Check(raw)) return nb::cast<std::string>(object);
+  if (PyComplex_Check(raw)) return Complex{PyComplex_RealAsDouble(raw), PyComplex_ImagAsDouble(raw)};
+  if (nb::isinstance<Literal>(object)) return nb::inst_ptr<Literal>(object)->arg;
+
+  auto checkOwner = [&](const std::shared_ptr<Recording>& owner) {
+    if (owner.get() != &recording) throw InputError("a tensor or size of another trace is used in this one");
+  };
+  if (nb::isinstance<Value>(object)) {
+    checkOwner(nb::inst_ptr<Value>(object)->recording);
+    return nb::inst_ptr<Value>(object)->traced;
+  }
+  if (nb::isinstance<SymNode>(object)) {
+    checkOwner(nb::inst_ptr<SymNode>(object)->recording);
+    return Arg::ofScalar(nb::inst_ptr<SymNode>(object)->value);
+  }
+  if (isAdapted) throw nb::type_error("an operator's argument was not adapted");
+  return toOperand(recording, recording.adapt(object), true);
+}
+
+std::vector<Operand> toOperands(Recording& recording, const Arguments& args, const Keywords& keywords) {
+  std::vector<Operand> operands = toOperands(recording, args);
+  for (const auto& [name, value] : keywords)
+    operands.push_back(named(nb::cast<std::string>(name), toOperand(recording, value)));
+  return operands;
+}
+
+Results toResults(Recording& recording, std::vector<Traced> traced) {
+  nb::list results;
+  for (Traced& result : traced) results.append(toPython(recording, std::move(result)));
+  recording.checkExamples();
+  return results;
+}
+
+SymScalar toScalar(Recording& recording, nb::handle object) {
+  if (PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr())) return FormulaReader().scalar(object);
+  return nb::cast<const SymNode&>(recording.adapt(object)).value;
+}
+
+Results callUninferred(Recording& self, std::string_view op, const Arguments& args, const Keywords& keywords,
+                       const Results& previewed) {
+  std::vector<Record> records;
+  for (const nb::handle result : previewed) {
+    if (!nb::isinstance<Value>(result)) {
+      records.emplace_back(toScalar(self, result));
+      continue;
+    }
+    const MetaTensor& tensor = nb::cast<const Value&>(result).tensor();
+    records.emplace_back(TensorRecord{tensor.meta(), tensor.device()});
+  }
+  return toResults(self, self.tracer().callUninferred(op, toOperands(self, args, keywords), records));
+}
+
+AnyObject addInput(Recording& self, std::string_view stem, std::string_view kind, std::string_view target,
+                   const Arguments& sizes, const std::vector<int64_t>& strides, int64_t offset, const Literal& dtype,
+                   const Literal& device, bool isConj, bool isNeg, bool requiresGrad, std::optional<uint32_t> storage,
+                   int64_t storageBytes, const Results& elements) {
+  const std::string name = self.tracer().unusedName(stem);
+  TensorMeta meta{
+      .dtype = dtype.arg.dtype(), .offset = offset, .isConj = isConj, .isNeg = isNeg, .requiresGrad = requiresGrad};
+  for (const nb::handle size : sizes) meta.sizes.push_back(asInt(toScalar(self, size)));
+  meta.strides = declareStrides(self, name, meta.sizes, strides);
+  std::vector<Arg> known;
+  for (const nb::handle element : elements) known.push_back(Arg::ofScalar(toScalar(self, element)));
+  const InputOptions options{parseInputKind(kind).value(), target, storage.value_or(kNoId), storageBytes, known};
+  return toPython(self, self.tracer().input(name, {meta, device.arg.device()}, options));
+}
+
+}  // namespace
+
+void bindSymNode(nb::module_& module);
+void bindValue(nb::module_& module);
+
+void bindRecorder(nb::module_& module) {
+  using namespace nb::literals;
+  using Self = Recording&;
+  bindSymNode(module);
+  bindValue(module);
+  nb::enum_<CastPolicy>(module, "CastPolicy")
+      .value("NONE", CastPolicy::None)
+      .value("LOWER", CastPolicy::Lower)
+      .value("FLOAT32", CastPolicy::Float32)
+      .value("FLOAT32_RESULT", CastPolicy::Float32Result)
+      .value("WIDEST", CastPolicy::Widest)
+      .value("REFUSED", CastPolicy::Refused)
+      .value("WIDENS_INSIDE", CastPolicy::WidensInside)
+      .value("UNKNOWN", CastPolicy::Unknown);
+  module.def("cuda_cast_policy", cudaCastPolicy);
+  module.def("has_builtin_rule", [](std::string_view op) { return RuleTable::builtin().find(op) != nullptr; });
+
+  nb::class_<Recording>(module, "Recorder")
+      .def(nb::new_([](AnyObject where, AnyObject adapt, AnyObject toSymbolic) {
+        return std::make_shared<Recording>(registeredRules(),
+                                           Callbacks{std::move(where), std::move(adapt), std::move(toSymbolic)});
+      }))
+      .def_rw("is_decomposing", &Recording::isDecomposing)
+      .def("note_strides_read", &Recording::noteStridesRead)
+      .def("declare_size",
+           [](Self self, std::string_view formula, int64_t example, std::optional<int64_t> min,
+              std::optional<int64_t> max, const std::string& subject) -> AnyObject {
+             return self.toPython(declareSize(self, formula, example, {min, max}, subject));
+           },
+           "formula"_a, "example"_a, "min"_a.none(), "max"_a.none(), "subject"_a)
+      .def("new_data_size",
+           [](Self self, int64_t min, std::optional<int64_t> max, std::string_view meaning) -> AnyObject {
+             return self.toPython(self.env().newUnbacked({min, max}, meaning));
+           },
+           "min"_a, "max"_a.none(), "meaning"_a)
+      .def("add_input", addInput, "stem"_a, "kind"_a, "target"_a, "sizes"_a, "strides"_a, "offset"_a, "dtype"_a,
+           "device"_a, "conj"_a, "neg"_a, "requires_grad"_a, "storage"_a.none(), "storage_bytes"_a, "elements"_a)
+      .def("add_integer_input",
+           [](Self self, std::string_view stem, const AnyObject& value) {
+             self.tracer().integerInput(self.tracer().unusedName(stem), asInt(toScalar(self, value)));
+           })
+      .def("has_rule", [](Self self, std::string_view op) { return tableOf(self.rules()).find(op) != nullptr; })
+      .def("place",
+           [](Self self, std::string_view path, std::string_view source, bool isGradEnabled) {
+             self.tracer().setLocation({path, source});
+             self.tracer().setGradEnabled(isGradEnabled);
+           })
+      .def("call",
+           [](Self self, std::string_view op, const Arguments& args, const Keywords& keywords) {
+             return toResults(self, self.tracer().callAll(op, toOperands(self, args, keywords)));
+           })
+      .def("preview",
+           [](Self self, std::string_view op, const Arguments& args, const Keywords& keywords) {
+             return toResults(self, self.tracer().preview(op, toOperands(self, args, keywords)));
+           })
+      .def("call_uninferred", callUninferred)
+      .def("finish",
+           [](Self self, const Results& outputs) { return infer(self.finish(toOperands(self, outputs)), self.rules()); })
+      .def("close", &Recording::close);
+}
+
+}  // namespace metatrace::python

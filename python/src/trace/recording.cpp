@@ -1,0 +1,139 @@
+#include "trace/recording.h"
+
+#include "metatrace/symbolic/substitution.h"
+#include "metatrace/tensor/format.h"
+#include "rules.h"
+
+#include <algorithm>
+
+namespace metatrace::python {
+namespace {
+
+bool dependsOnData(const ShapeEnv& env, const SymScalar& value) {
+  return std::ranges::any_of(freeSymbols(value), [&](SymInt symbol) { return env.asSymbol(symbol)->isUnbacked; });
+}
+
+}  // namespace
+
+Recording::Recording(std::shared_ptr<const RuleTable> rules, Callbacks callbacks)
+    : rules_(std::move(rules)), tracer_(tableOf(rules_)), env_(tracer_.env()),
+      callbacks_(std::move(callbacks)) {
+  tracer_.recordLifetimes();
+}
+
+void Recording::close() {
+  isOpen_ = false;
+  callbacks_ = {};
+  sizes_.clear();
+}
+
+Tracer& Recording::tracer() {
+  if (!isOpen_) throw InputError("this tensor or size belongs to a trace that has ended");
+  return tracer_;
+}
+
+nb::object Recording::adapt(nb::handle object) {
+  tracer();
+  return callbacks_.adapt(object);
+}
+
+nb::object Recording::toPython(const SymScalar& value, bool isLayout) {
+  auto symbolic = [&] {
+    tracer();
+    return callbacks_.toSymbolic(SymNode{shared_from_this(), value, isLayout});
+  };
+  if (const auto* truth = std::get_if<SymBool>(&value))
+    return truth->isConstant() ? nb::bool_(truth->isTrue()) : symbolic();
+  if (const auto* real = std::get_if<SymFloat>(&value)) return real->node() ? symbolic() : nb::float_(*real->constant());
+  const SymInt integer = std::get<SymInt>(value);
+  if (const std::optional<int64_t> constant = integer.constant()) return nb::int_(*constant);
+  if (isLayout) return symbolic();
+  nb::object& known = sizes_[integer.node()];
+  if (!known.is_valid()) known = symbolic();
+  return known;
+}
+
+std::string Recording::at(std::string_view text) const {
+  return fmt::format("{}: {}", nb::str(callbacks_.where()).c_str(), text);
+}
+
+void Recording::throwNeedsData(std::string_view what, const SymScalar& value) {
+  std::string message = at(fmt::format("the program {} tensor data, which a trace does not have: {}", what,
+                                       toString(value)));
+  for (const SymInt found : freeSymbols(value))
+    if (const Symbol& symbol = *env_.asSymbol(found); symbol.isUnbacked)
+      message += fmt::format("\n  note: {} is {}", symbol.name, symbol.origin.reason);
+  throw Unsupported(message);
+}
+
+void Recording::checkExamples() {
+  while (checkedGuards_ < env_.guards().size()) {
+    const Guard& guard = env_.guards()[checkedGuards_++];
+    if (env_.dependsOnData(guard.condition) || evaluate(guard.condition, examples_)) continue;
+    std::string message = at(fmt::format("error: the example's sizes break {}", guard.condition));
+    if (!guard.origin.reason.empty()) message += ": " + guard.origin.reason;
+    for (const SymInt symbol : freeSymbols(guard.condition))
+      message += fmt::format("\n  note: {} is {}, here {}", symbol, env_.asSymbol(symbol)->origin.reason,
+                             evaluate(symbol, examples_));
+    throw ShapeError(message);
+  }
+}
+
+bool Recording::decide(SymBool condition) {
+  if (const Truth truth = env().prove(condition); truth != Truth::Unknown) return truth == Truth::True;
+  if (env_.dependsOnData(condition)) throwNeedsData("branches on", condition);
+  const bool branch = evaluate(condition, examples_);
+  env_.require(branch ? condition : !condition, at("the program branches on it"));
+  return branch;
+}
+
+bool Recording::choose(SymBool condition, std::optional<bool> branch) {
+  if (const Truth truth = env().prove(condition); truth != Truth::Unknown) return truth == Truth::True;
+  const bool chosen = branch ? *branch : env_.likely(condition);
+  const SymBool choice = chosen ? condition : !condition;
+  if (choices_.insert(choice.node()).second) tracer_.chooseLayout(choice, at("PyTorch picks an operator by it"));
+  return chosen;
+}
+
+bool Recording::require(SymBool condition) {
+  if (const Truth truth = env().prove(condition); truth != Truth::Unknown) return truth == Truth::True;
+  if (!env_.dependsOnData(condition) && !evaluate(condition, examples_)) return false;
+  return env_.tryRequire(condition, at("the program checks it"));
+}
+
+int64_t Recording::freeze(SymInt value) {
+  const SymInt simple = env().simplify(value);
+  if (const std::optional<int64_t> constant = simple.constant()) return *constant;
+  if (env_.dependsOnData(simple)) throwNeedsData("needs a plain integer from", simple);
+  return env_.specialize(simple, at("the program needs it as a plain integer"));
+}
+
+double Recording::freeze(SymFloat value) {
+  if (dependsOnData(env(), value)) throwNeedsData("needs a plain float from", value);
+  const double example = evaluate(value, examples_);
+  env_.require(value == example, at("the program needs it as a plain float"));
+  return example;
+}
+
+std::shared_ptr<const Graph> Recording::finish(const std::vector<Operand>& outputs) {
+  if (hasReadStrides_)
+    for (const Guard& guard : env().layoutGuards()) tracer_.chooseLayout(guard.condition, guard.origin.reason);
+  std::shared_ptr<const Graph> graph = tracer().finishWith(outputs);
+  close();
+  return graph;
+}
+
+Value::~Value() {
+  if (recording->isOpen()) recording->tracer().drop(traced);
+}
+
+nb::object toPython(Recording& recording, Traced traced) {
+  const Result& result = traced.result();
+  if (std::holds_alternative<MetaTensor>(result))
+    return nb::cast(new Value(recording.shared_from_this(), std::move(traced)), nb::rv_policy::take_ownership);
+  if (const auto* complex = std::get_if<Complex>(&result))
+    return nb::steal(PyComplex_FromDoubles(complex->real, complex->imag));
+  return std::holds_alternative<std::monostate>(result) ? nb::none() : recording.toPython(traced.scalar());
+}
+
+}  // namespace metatrace::python

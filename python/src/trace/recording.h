@@ -1,0 +1,108 @@
+#pragma once
+
+// The state of one live trace, and how it answers the questions that the running program asks about sizes.
+
+#include "metatrace/graph/tracer.h"
+#include "metatrace/symbolic/evaluate.h"
+#include "objects.h"
+
+#include <unordered_map>
+#include <unordered_set>
+
+namespace metatrace::python {
+
+/// What the Python half of the tracer provides.
+struct Callbacks {
+  /// Gives the program's current source line.
+  nb::object where;
+  /// Turns an argument that is no built-in Python value into a `Value`, a `SymNode` or a `Literal`.
+  nb::object adapt;
+  /// Turns a `SymNode` into PyTorch's symbolic number.
+  nb::object toSymbolic;
+};
+
+class Recording : public std::enable_shared_from_this<Recording> {
+public:
+  Recording(std::shared_ptr<const RuleTable> rules, Callbacks callbacks);
+
+  const std::shared_ptr<const RuleTable>& rules() const { return rules_; }
+  bool isOpen() const { return isOpen_; }
+  /// Ends the trace, and lets go of every Python object.
+  void close();
+  /// These three throw InputError once the trace has ended.
+  Tracer& tracer();
+  ShapeEnv& env() { return tracer().env(); }
+  nb::object adapt(nb::handle object);
+
+  /// A plain Python number for a constant, else PyTorch's symbolic one.
+  nb::object toPython(const SymScalar& value, bool isLayout = false);
+
+  /// The sizes at which the program is being run.
+  Bindings& examples() { return examples_; }
+  /// Throws ShapeError if a guard that is new since the last call fails there, as the real run would have.
+  void checkExamples();
+
+  /// The example's branch, as a guard. Throws Unsupported, naming the line, if it depends on data.
+  bool decide(SymBool condition);
+  /// A branch that picks among operators with the same results, as a layout choice. The example's, unless one is given.
+  bool choose(SymBool condition, std::optional<bool> branch = std::nullopt);
+  /// Returns false if the condition fails at the example.
+  bool require(SymBool condition);
+  int64_t freeze(SymInt value);
+  double freeze(SymFloat value);
+
+  /// PyTorch has seen strides. They are right only within the layout guards, so those become layout choices.
+  void noteStridesRead() { hasReadStrides_ = true; }
+  /// While set, the only code that runs is PyTorch's own version of an operator whose results' sizes are checked.
+  bool isDecomposing = false;
+
+  std::shared_ptr<const Graph> finish(const std::vector<Operand>& outputs);
+
+private:
+  std::string at(std::string_view text) const;
+  [[noreturn]] void throwNeedsData(std::string_view what, const SymScalar& value);
+
+  std::shared_ptr<const RuleTable> rules_;
+  Tracer tracer_;
+  /// The tracer's, which the program's leftover sizes may outlive.
+  ShapeEnv env_;
+  Callbacks callbacks_;
+  Bindings examples_;
+  std::unordered_map<const detail::Node*, nb::object> sizes_;
+  std::unordered_set<const detail::Node*> choices_;
+  size_t checkedGuards_ = 0;
+  bool hasReadStrides_ = false;
+  bool isOpen_ = true;
+};
+
+/// A symbolic number, with the methods that PyTorch calls on the node of a `torch.SymInt`.
+struct SymNode {
+  std::shared_ptr<Recording> recording;
+  SymScalar value;
+  /// PyTorch computed it from strides, so a branch on it is a layout choice.
+  bool isLayout = false;
+};
+
+/// A tensor of the graph. The program has dropped it when this goes.
+struct Value {
+  Value(std::shared_ptr<Recording> recording, Traced traced)
+      : recording(std::move(recording)), traced(std::move(traced)) {}
+  Value(const Value&) = delete;
+  Value& operator=(const Value&) = delete;
+  ~Value();
+
+  const MetaTensor& tensor() const { return traced.tensor(); }
+
+  std::shared_ptr<Recording> recording;
+  Traced traced;
+};
+
+/// A dtype, device, layout or memory format.
+struct Literal {
+  Arg arg;
+};
+
+/// A `Value` for a tensor, a number, or None.
+nb::object toPython(Recording& recording, Traced traced);
+
+}  // namespace metatrace::python

@@ -1,0 +1,90 @@
+// What PyTorch and the program may ask of a traced tensor.
+
+#include "metatrace/tensor/strides.h"
+#include "tensor.h"
+#include "trace/recording.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+namespace metatrace::python {
+namespace {
+
+using Self = const Value&;
+
+nb::tuple toPython(Recording& recording, const Dims& dims, bool isLayout) {
+  nb::tuple tuple = nb::steal<nb::tuple>(PyTuple_New(static_cast<Py_ssize_t>(dims.size())));
+  for (size_t i = 0; i < dims.size(); ++i)
+    PyTuple_SetItem(tuple.ptr(), static_cast<Py_ssize_t>(i), recording.toPython(dims[i], isLayout).release().ptr());
+  return tuple;
+}
+
+/// The sizes, the offset, the dtype, the device, and the conj and neg flags.
+nb::tuple fields(Self self) {
+  const MetaTensor& tensor = self.tensor();
+  return nb::make_tuple(toPython(*self.recording, tensor.sizes(), false), self.recording->toPython(tensor.offset()),
+                        name(tensor.dtype()), toString(tensor.device()), tensor.isConj(), tensor.isNeg());
+}
+
+/// The program may do anything with what it learns of a layout, so for it the layout guards become guards.
+const MetaTensor& readLayout(Self self, bool isProgram) {
+  if (isProgram)
+    self.recording->env().promoteLayoutGuards();
+  else
+    self.recording->noteStridesRead();
+  return self.tensor();
+}
+
+nb::tuple strides(Self self, bool isProgram) {
+  const MetaTensor& tensor = readLayout(self, isProgram);
+  if (isProgram) (void)self.recording->env().tryRequire(tensor.meta().hasExactUnitStrides, "the program reads strides");
+  return toPython(*self.recording, tensor.strides(), !isProgram);
+}
+
+bool isContiguousAs(Self self, const Literal& format, bool isProgram) {
+  const SymBool condition = isContiguous(readLayout(self, isProgram), format.arg.memoryFormat());
+  return isProgram ? self.recording->decide(condition) : self.recording->choose(condition);
+}
+
+template <auto Parse>
+Literal parseLiteral(std::string_view text) {
+  if (const auto parsed = Parse(text)) return {Arg(*parsed)};
+  throw Unsupported(std::string(text) + " is not supported");
+}
+
+}  // namespace
+
+void bindValue(nb::module_& module) {
+  nb::class_<Literal>(module, "Literal")
+      .def_static("dtype", parseLiteral<parseDType>)
+      .def_static("device", parseLiteral<parseDevice>)
+      .def_static("layout", parseLiteral<parseLayout>)
+      .def_static("memory_format", parseLiteral<parseMemoryFormat>);
+
+  nb::class_<Value>(module, "Value")
+      .def("fields", [](Self self) -> TupleOf<AnyObject> { return fields(self); })
+      .def_prop_ro("tensor", [](Self self) { return self.tensor(); })
+      .def_prop_ro("requires_grad", [](Self self) { return self.tensor().requiresGrad(); })
+      .def("is_same_tensor", [](Self self, Self other) { return self.tensor().isSameAs(other.tensor()); })
+      .def("shares_storage", [](Self self, Self other) { return self.tensor().sharesStorageWith(other.tensor()); })
+      .def("require_sizes_of",
+           [](Self self, Self other) {
+             return self.recording->require(areEqual(self.tensor().sizes(), other.tensor().sizes()));
+           })
+      .def("strides", [](Self self, bool isProgram) -> TupleOf<AnyObject> { return strides(self, isProgram); })
+      .def("offset", [](Self self) -> AnyObject { return self.recording->toPython(readLayout(self, true).offset()); })
+      .def("is_contiguous", isContiguousAs)
+      .def("is_surely_contiguous",
+           [](Self self, const Literal& format) {
+             return self.recording->env().proves(isContiguous(readLayout(self, false), format.arg.memoryFormat()));
+           })
+      .def("is_dense",
+           [](Self self) {
+             return self.recording->choose(isNonOverlappingAndDense(self.recording->env(), readLayout(self, false)));
+           })
+      .def("has_strides_like", [](Self self, const Literal& format) {
+        return suggestMemoryFormat(self.recording->env(), readLayout(self, false)) == format.arg.memoryFormat();
+      });
+}
+
+}  // namespace metatrace::python
