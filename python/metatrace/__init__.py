@@ -20,3 +20,5 @@ from ._records import Ref as Ref
 from ._records import Subgraph as Subgraph
 from ._records import Unknown as Unknown
 from ._records import Weight as Weight
+from ._rules import register_rule as register_rule
+from ._trace import trace as trace

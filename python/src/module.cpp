@@ -8,6 +8,8 @@ void bindFormulas(nanobind::module_& module);
 void bindShapeEnv(nanobind::module_& module);
 void bindTensor(nanobind::module_& module);
 void bindInference(nanobind::module_& module);
+void bindRules(nanobind::module_& module);
+void bindRecorder(nanobind::module_& module);
 
 }  // namespace metatrace::python
 
@@ -20,4 +22,6 @@ NB_MODULE(_core, module) {
   bindShapeEnv(module);
   bindTensor(module);
   bindInference(module);
+  bindRules(module);
+  bindRecorder(module);
 }

@@ -35,7 +35,7 @@ constexpr Method kDivisions[] = {{"floordiv", "floordiv"}, {"int_floordiv", "flo
                                  {"truediv", "truediv"},   {"int_truediv", "truediv"},   {"float_truediv", "truediv"}};
 
 /// Where Python's result has no formula, as with `2**n`, the operands are frozen.
-SymNode apply(const PythonFunction& function, std::span<const SymNode* const> operands) {
+SymNode compute(const PythonFunction& function, std::span<const SymNode* const> operands) {
   SymNode result{operands.front()->recording, {}};
   Recording& recording = *result.recording;
   recording.tracer();
@@ -58,29 +58,29 @@ SymNode apply(const PythonFunction& function, std::span<const SymNode* const> op
 
 void bindArithmetic(nb::class_<SymNode>& node) {
   for (const auto& [name, function] : kUnary)
-    node.def(name, [found = findPythonFunction(function)](Self a) { return apply(*found, {{&a}}); });
+    node.def(name, [found = findPythonFunction(function)](Self a) { return compute(*found, {{&a}}); });
   for (const auto& [name, function] : kBinary)
-    node.def(name, [found = findPythonFunction(function)](Self a, Self b) { return apply(*found, {{&a, &b}}); });
+    node.def(name, [found = findPythonFunction(function)](Self a, Self b) { return compute(*found, {{&a, &b}}); });
   for (const auto& [name, function] : kDivisions)
     node.def(name, [found = findPythonFunction(function)](Self a, Self b) {
       if (!b.recording->require(asBool(b.value))) {
         PyErr_SetString(PyExc_ZeroDivisionError, "division by zero");
         throw nb::python_error();
       }
-      return apply(*found, {{&a, &b}});
+      return compute(*found, {{&a, &b}});
     });
-  node.def("sym_ite", [](Self a, Self b, Self c) { return apply(*findPythonFunction("ite"), {{&a, &b, &c}}); })
+  node.def("sym_ite", [](Self a, Self b, Self c) { return compute(*findPythonFunction("ite"), {{&a, &b, &c}}); })
       .def("sym_sum",
            [](Self self, const std::vector<const SymNode*>& terms) {
              const SymNode zero{self.recording, SymInt(0)};
              std::vector<const SymNode*> operands{&zero, &zero};
              operands.insert(operands.end(), terms.begin(), terms.end());
-             return apply(*findPythonFunction("add"), operands);
+             return compute(*findPythonFunction("add"), operands);
            })
       .def(
           "round",
           [](Self a, std::optional<int> digits) {
-            if (!digits) return apply(*findPythonFunction("round"), {{&a}});
+            if (!digits) return compute(*findPythonFunction("round"), {{&a}});
             const nb::object rounded = nb::float_(a.recording->freeze(asFloat(a.value))).attr("__round__")(*digits);
             return SymNode{a.recording, SymFloat(nb::cast<double>(rounded))};
           },

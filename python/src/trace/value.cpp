@@ -7,6 +7,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include <algorithm>
+
 namespace metatrace::python {
 namespace {
 
@@ -19,10 +21,16 @@ nb::tuple toPython(Recording& recording, const Dims& dims, bool isLayout) {
   return tuple;
 }
 
-/// The sizes, the offset, the dtype, the device, and the conj and neg flags.
+/// The sizes, the strides or None if the layout holds a formula, the offset, the dtype, the device, and the conj and
+/// neg flags.
 nb::tuple fields(Self self) {
+  Recording& recording = *self.recording;
   const MetaTensor& tensor = self.tensor();
-  return nb::make_tuple(toPython(*self.recording, tensor.sizes(), false), self.recording->toPython(tensor.offset()),
+  auto isFixed = [](const Dims& dims) { return std::ranges::all_of(dims, &SymInt::isConstant); };
+  nb::object strides = nb::none();
+  if (isFixed(tensor.sizes()) && isFixed(tensor.strides()) && tensor.offset().isConstant())
+    strides = toPython(recording, tensor.strides(), false);
+  return nb::make_tuple(toPython(recording, tensor.sizes(), false), strides, recording.toPython(tensor.offset()),
                         name(tensor.dtype()), toString(tensor.device()), tensor.isConj(), tensor.isNeg());
 }
 

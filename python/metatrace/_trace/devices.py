@@ -1,0 +1,39 @@
+"""The devices that PyTorch is told of. Autograd needs a real device behind any type but the CPU's, so each other device
+has a stand-in: a CPU with an index of its own."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import torch
+
+from .._core import Literal
+
+_FIRST_INDEX = 64
+_CPU = torch.device("cpu")
+_targets: dict[torch.device, torch.device] = {}
+
+
+def normalised(device: Any) -> torch.device:
+    """`cpu` without an index, and an accelerator with one. A bare number is a CUDA device."""
+    device = torch.device("cuda", device) if isinstance(device, int) else target_of(torch.device(device))
+    return torch.device(device.type, None if device.type in ("cpu", "meta") else device.index or 0)
+
+
+def target_of(device: torch.device) -> torch.device:
+    return _targets.get(device, device)
+
+
+@cache
+def stand_in(name: str) -> torch.device:
+    if name == "cpu":
+        return _CPU
+    device = torch.device("cpu", _FIRST_INDEX + len(_targets))
+    _targets[device] = torch.device(name)
+    return device
+
+
+@cache
+def literal(device: torch.device) -> Literal:
+    return Literal.device(str(device))

@@ -1,0 +1,204 @@
+"""The first stage of a call, as it is written in Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from .._core import Unsupported
+from . import composites, devices, private
+from .locations import source_line
+from .proxy import Proxy, refresh, tensors_in
+from .session import Session, literal
+
+Special = Callable[..., Any]
+_NESTED = frozenset((tuple, list, slice))
+_PLAIN = frozenset((Proxy, int, float, bool, str, type(None), torch.SymInt, torch.Size, torch.dtype))
+_SYMBOLIC = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
+
+
+class FunctionMode(TorchFunctionMode):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args = self.substitute(args)
+        kwargs = {name: self.substitute(value) for name, value in kwargs.items()} if kwargs else {}
+        if special := _SPECIAL.get(function):
+            return special(self, *args, **kwargs)
+        if kwargs.get("device") is not None:
+            kwargs["device"] = self.stand_in(kwargs["device"])
+        try:
+            return function(*args, **kwargs)
+        except RuntimeError as error:
+            if not private.needs_plain_sizes(error):
+                raise
+            if function in _BACKWARD or not self._freeze(tensors_in(args, kwargs)):
+                raise Unsupported(f"{source_line()}: PyTorch's own code here cannot take symbolic sizes") from error
+        return function(*args, **kwargs)
+
+    def substitute(self, value: Any) -> Any:
+        """With proxies for its real tensors."""
+        kind = type(value)
+        if kind in _PLAIN:
+            return value
+        if kind is slice:
+            return slice(*self.substitute((value.start, value.stop, value.step)))
+        if kind in _NESTED:
+            return value if _PLAIN.issuperset(map(type, value)) else kind(map(self.substitute, value))
+        return self.session.inputs.proxy(value) if isinstance(value, Tensor) else value
+
+    def stand_in(self, device: Any) -> torch.device:
+        return devices.stand_in(str(self.session.inputs.resolve(devices.normalised(device))))
+
+    def group_tensors(self, group: Callable[..., Any], lists: Any, with_indices: bool = False) -> Any:
+        groups = group(self.substitute(lists), with_indices)
+        return {(devices.target_of(device), dtype): members for (device, dtype), members in groups.items()}
+
+    @staticmethod
+    def _freeze(proxies: list[Proxy]) -> bool:
+        """Fixes their sizes, with guards. False if they were fixed already."""
+        symbolic = [proxy for proxy in proxies if any(isinstance(size, torch.SymInt) for size in proxy.shape)]
+        for proxy in symbolic:
+            refresh(proxy, is_frozen=True)
+        return bool(symbolic)
+
+
+# Devices
+
+
+def _device(tensor: Proxy) -> torch.device:
+    return devices.target_of(tensor.device)
+
+
+def _to(mode: FunctionMode, tensor: Proxy, *args: Any, **kwargs: Any) -> Any:
+    if args and isinstance(args[0], str | int | torch.device):
+        args = (mode.stand_in(args[0]), *args[1:])
+    if kwargs.get("device") is not None:
+        kwargs["device"] = mode.stand_in(kwargs["device"])
+    return tensor.to(*args, **kwargs)
+
+
+def _cuda(mode: FunctionMode, tensor: Proxy, device: Any = None, non_blocking: bool = False, **kwargs: Any) -> Any:
+    default = tensor.device if _device(tensor).type == "cuda" else "cuda"
+    return _to(mode, tensor, default if device is None else device, non_blocking=non_blocking, **kwargs)
+
+
+def _type(mode: FunctionMode, tensor: Proxy, dtype: Any = None, non_blocking: bool = False) -> Any:
+    """The types that go by names such as `torch.cuda.FloatTensor` give a device as well as a dtype."""
+    if dtype is None:
+        return tensor.type().replace("torch.", "torch.cuda.") if _device(tensor).type == "cuda" else tensor.type()
+    if isinstance(dtype, torch.dtype):
+        return tensor.to(dtype)
+    name = dtype if isinstance(dtype, str) else f"{dtype.__module__}.{dtype.__name__}"
+    kind = getattr(torch, name.rpartition(".")[2])
+    dtype = torch.get_default_dtype() if kind is Tensor else kind.dtype
+    return _cuda(mode, tensor, dtype=dtype) if ".cuda." in name else tensor.to("cpu", dtype)
+
+
+# Layouts
+
+
+def _stride(_: FunctionMode, tensor: Proxy, dim: int | None = None) -> Any:
+    strides = tensor._value.strides(True)
+    return strides if dim is None else strides[dim]
+
+
+def _is_contiguous(_: FunctionMode, tensor: Proxy, memory_format: Any = torch.contiguous_format) -> bool:
+    return tensor._value.is_contiguous(literal(memory_format), True)
+
+
+def _get_data(mode: FunctionMode, tensor: Proxy) -> Any:
+    mode.session.expects_detach = True
+    return tensor.data
+
+
+def _set_data(_: FunctionMode, tensor: Proxy, other: Proxy) -> None:
+    tensor.data = other
+    tensor._value, tensor._has_grad = other._value, other._has_grad
+
+
+# Data
+
+
+def _tolist(mode: FunctionMode, tensor: Proxy) -> Any:
+    return [_tolist(mode, row) for row in tensor.unbind()] if tensor.dim() else tensor.item()
+
+
+def _refused(what: str) -> Special:
+    def refuse(*_: Any, **__: Any) -> Any:
+        raise Unsupported(f"{source_line()}: the program asks for {what}, which a traced tensor does not have")
+
+    return refuse
+
+
+def _spell_out(mode: FunctionMode, data: Any, dtype: torch.dtype | None, device: Any) -> Any:
+    """A tensor of Python numbers, which may be formulas or tensors of one element."""
+    items = private.pytree.tree_leaves(data)
+    if any(isinstance(item, Tensor) for item in items):
+        dtypes = [item.dtype for item in items if isinstance(item, Tensor)]
+        dtype = dtype or (dtypes[0] if len(dtypes) == len(items) and len(set(dtypes)) == 1 else None)
+        return _spell_out(mode, private.pytree.tree_map_only(Tensor, Tensor.item, data), dtype, device)
+    has_formulas = any(type(item) in _SYMBOLIC for item in items)
+    if has_formulas:
+        data = private.pytree.tree_map(lambda item: _SYMBOLIC.get(type(item), item), data)
+    with private.dispatch_off():
+        real = torch.tensor(data, dtype=dtype, device="cpu")
+    device = mode.stand_in(torch.get_default_device() if device is None else device)
+    return mode.session.new_literal(real, device, items if has_formulas else None)
+
+
+def _tensor(
+    mode: FunctionMode, data: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool = False, **_: Any
+) -> Any:
+    if isinstance(data, Tensor):
+        return _to(mode, data.detach(), device=device, dtype=dtype, copy=True).requires_grad_(requires_grad)
+    return _spell_out(mode, data, dtype, device).requires_grad_(requires_grad)
+
+
+def _as_tensor(mode: FunctionMode, data: Any, dtype: Any = None, device: Any = None) -> Any:
+    if isinstance(data, Tensor):
+        return _to(mode, data, device=device, dtype=dtype)
+    return _spell_out(mode, data, dtype, device)
+
+
+def _new_tensor(mode: FunctionMode, tensor: Proxy, data: Any, dtype: Any = None, device: Any = None, **kwargs: Any) -> Any:
+    return _tensor(mode, data, dtype=dtype or tensor.dtype, device=tensor.device if device is None else device, **kwargs)
+
+
+_BACKWARD = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
+
+_SPECIAL: dict[Any, Special] = {
+    Tensor.device.__get__: lambda _, tensor: _device(tensor),
+    Tensor.get_device: lambda _, tensor: -1 if _device(tensor).index is None else _device(tensor).index,
+    **{
+        getattr(Tensor, f"is_{kind}").__get__: lambda _, tensor, kind=kind: _device(tensor).type == kind
+        for kind in ("cpu", "cuda", "mps", "xpu")
+    },
+    Tensor.to: _to,
+    Tensor.cuda: _cuda,
+    Tensor.cpu: lambda _, tensor, **kwargs: tensor.to("cpu", **kwargs),
+    Tensor.type: _type,
+    Tensor.record_stream: lambda *_: None,
+    Tensor.stride: _stride,
+    Tensor.storage_offset: lambda _, tensor: tensor._value.offset(),
+    Tensor.is_contiguous: _is_contiguous,
+    Tensor.contiguous: lambda mode, *args, **kwargs: composites.contiguous(mode.session, *args, **kwargs),
+    Tensor.data.__get__: _get_data,
+    Tensor.data.__set__: _set_data,
+    Tensor.__deepcopy__: lambda _, tensor, memo: tensor.detach().clone().requires_grad_(tensor.requires_grad),
+    Tensor.__repr__: lambda _, tensor, **__: repr(tensor),
+    Tensor.__format__: lambda _, tensor, spec: repr(tensor),
+    Tensor.tolist: _tolist,
+    **dict.fromkeys((Tensor.numpy, Tensor.__array__, Tensor.__dlpack__, Tensor.__reduce_ex__), _refused("the data")),
+    **dict.fromkeys((Tensor.data_ptr, Tensor.untyped_storage, Tensor.storage), _refused("a storage or an address")),
+    torch.tensor: _tensor,
+    torch.as_tensor: _as_tensor,
+    Tensor.new_tensor: _new_tensor,
+    torch.device: lambda _, *args, **kwargs: torch.device(*args, **kwargs),
+}

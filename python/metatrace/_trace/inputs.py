@@ -1,0 +1,110 @@
+"""The real tensors that a program uses, and the inputs of the graph that stand for them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from .._core import InputError, Literal, Recorder, Unsupported, Value
+from . import devices, private
+from .proxy import Proxy, wrap
+
+
+def _check_plain(real: torch.Tensor, name: str) -> None:
+    if torch.nn.parameter.is_lazy(real):
+        raise InputError(f"{name} has no sizes yet: run its lazy module once before tracing it")
+    if real.layout != torch.strided or real.is_nested or real.is_quantized:
+        raise Unsupported(f"{name} is sparse, nested or quantized, and only strided tensors can be traced")
+    if type(real).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ and not private.is_fake(real):
+        raise Unsupported(f"{name} is a {type(real).__name__}, whose own operators a trace cannot follow")
+
+
+class Inputs:
+    def __init__(self, recorder: Recorder, literal: Callable[[torch.dtype], Literal]) -> None:
+        # By the id of the real tensor.
+        self.proxies: dict[int, Proxy] = {}
+        # Where the weights and the arguments count as being, if the user says so.
+        self.device: torch.device | None = None
+        # The device that `meta` stands for.
+        self.meta_device = torch.device("cpu")
+        self._recorder = recorder
+        self._literal = literal
+        self._storages: dict[int, int] = {}
+        # An input outlives the program, whatever that does with its proxy, and no id may be used again.
+        self._kept: list[tuple[torch.Tensor, Value]] = []
+
+    def close(self) -> None:
+        self.proxies.clear()
+        self._kept.clear()
+
+    def resolve(self, device: torch.device) -> torch.device:
+        return self.meta_device if device.type == "meta" else devices.normalised(device)
+
+    def proxy(self, tensor: torch.Tensor) -> Proxy:
+        """A real tensor that nothing has announced becomes a constant."""
+        if type(tensor) is Proxy:
+            return tensor
+        proxy = self.proxies.get(id(tensor))
+        if proxy is None:
+            is_parameter = isinstance(tensor, torch.nn.Parameter)
+            with private.functions_off():
+                proxy = self.add(tensor, "parameter" if is_parameter else "constant", "", is_moved=is_parameter)
+        return proxy
+
+    def add(
+        self,
+        real: torch.Tensor,
+        kind: str,
+        target: str,
+        sizes: Sequence[Any] | None = None,
+        *,
+        is_moved: bool = True,
+        elements: Sequence[Any] = (),
+    ) -> Proxy:
+        """Declares an input, and its gradient if it has one. `is_moved` says whether `device` applies to it."""
+        _check_plain(real, target or f"a {kind} of the program")
+        prefix = {"user": "", "parameter": "p_", "buffer": "b_", "constant": "c_", "gradient": "g_"}.get(kind, "o_")
+        stem = re.sub(r"\W", "_", prefix + target, flags=re.ASCII) if target else kind
+        device = self.device if is_moved and self.device else self.resolve(real.device)
+        value = self._recorder.add_input(
+            stem,
+            kind,
+            target,
+            tuple(real.shape if sizes is None else sizes),
+            real.stride(),
+            real.storage_offset(),
+            self._literal(real.dtype),
+            devices.literal(device),
+            real.is_conj(),
+            real.is_neg(),
+            real.requires_grad,
+            self._storages.setdefault(private.storage_identity(real), len(self._storages)),
+            real.untyped_storage().nbytes() if sizes is None else 0,
+            list(elements),
+        )
+        self._kept.append((real, value))
+        with torch.inference_mode(real.is_inference()):
+            proxy = wrap(value)
+            proxy.requires_grad = real.requires_grad
+        vars(proxy).update(vars(real) | vars(proxy))
+        if isinstance(real, torch.nn.Parameter):
+            private.mark_parameter(proxy)
+        self.proxies.setdefault(id(real), proxy)
+        if real.requires_grad and real.is_leaf:
+            self._copy_autograd_state(real, proxy, target or stem, sizes, is_moved)
+        return proxy
+
+    def _copy_autograd_state(
+        self, real: torch.Tensor, proxy: Proxy, target: str, sizes: Sequence[Any] | None, is_moved: bool
+    ) -> None:
+        if real.grad is not None:
+            proxy.grad = self.add(real.grad, "gradient", target, sizes, is_moved=is_moved)
+        before, after = private.gradient_hooks(real)
+        for hook in before:
+            proxy.register_hook(hook)
+        for hook in after:
+            # Such a hook usually looks up an optimizer by the real parameter.
+            proxy.register_post_accumulate_grad_hook(lambda _, hook=hook: hook(real))

@@ -1,0 +1,241 @@
+"""Every private interface of PyTorch's that tracing relies on."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+import torch._library.fake_impl
+import torch._library.simple_registry
+import torch.optim.optimizer
+import torch.utils._foreach_utils
+import torch.utils._python_dispatch
+import torch.utils._pytree
+from torch.optim.optimizer import _foreach_supported_types as _optimizer_types
+
+Operator = torch._ops.OpOverload
+KeySet = torch._C.DispatchKeySet
+DispatchMode = torch.utils._python_dispatch.TorchDispatchMode
+pytree = torch.utils._pytree
+
+functions_off = torch._C.DisableTorchFunction
+no_function_override = torch._C._disabled_torch_function_impl
+# It stands above autocast and autograd, and PyTorch itself has no kernels there.
+_HOOK_KEY_NAME = "TESTING_ONLY_GenericWrapper"
+_HOOK_KEY = torch._C._parse_dispatch_key(_HOOK_KEY_NAME)
+
+# Tensors
+
+
+def make_wrapper(cls: type, sizes: Any, strides: Any, offset: Any, dtype: torch.dtype, device: torch.device) -> Any:
+    """A tensor without storage. If `strides` is None, PyTorch asks the dispatch mode about its layout."""
+    if strides is None:
+        return _make_wrapper(
+            cls, sizes, (0,) * len(sizes), offset, None, dtype, _STRIDED, device, False, False, "strides", storage_size=0
+        )
+    return _make_wrapper(cls, sizes, strides, offset, None, dtype, _STRIDED, device)
+
+
+_make_wrapper = torch.Tensor._make_wrapper_subclass
+_STRIDED = torch.strided
+
+
+def set_flags(tensor: torch.Tensor, is_conj: bool, is_neg: bool) -> None:
+    torch._C._set_conj(tensor, is_conj)
+    torch._C._set_neg(tensor, is_neg)
+
+
+def mark_parameter(tensor: Any) -> None:
+    """Makes it an instance of `nn.Parameter`."""
+    tensor._is_param = True
+
+
+def storage_identity(tensor: torch.Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
+def gradient_hooks(tensor: Any) -> tuple[list[Any], list[Any]]:
+    """Those that run before the gradient is accumulated, and those that run after."""
+    before, after = tensor._backward_hooks or {}, tensor._post_accumulate_grad_hooks or {}
+    return list(before.values()), list(after.values())
+
+
+def parameter_slots(module: torch.nn.Module) -> dict[str, Any]:
+    return module._parameters  # type: ignore[no-any-return]
+
+
+def is_fake(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, torch._subclasses.FakeTensor)
+
+
+def allow_in_foreach(cls: type) -> None:
+    """Optimizers and gradient clipping pick their `_foreach_` forms only for the types that they list."""
+    _optimizer_types.append(cls)
+    torch.utils._foreach_utils._foreach_supported_types.append(cls)
+
+
+def collected_shapes(dynamic_shapes: Any) -> dict[int, Any] | None:
+    """What a `ShapesCollection` says of each tensor, by its id."""
+    return getattr(dynamic_shapes, "_shapes", None)
+
+
+# Operators
+
+
+def schema_of(op: Operator) -> Any:
+    return op._schema
+
+
+def as_operator(op: Any) -> Operator:
+    """From an overload, a packet with a default one, or what `torch.library.custom_op` returns."""
+    return op._opoverload if hasattr(op, "_opoverload") else op if isinstance(op, Operator) else op.default
+
+
+def operators_with_kernel(key: str) -> list[Operator]:
+    """ATen's operators that have a kernel of their own for this dispatch key."""
+    operators = []
+    for full_name in torch._C._dispatch_get_registrations_for_dispatch_key(key):
+        space, _, rest = full_name.partition("::")
+        name, _, overload = rest.partition(".")
+        if space == "aten" and (op := getattr(getattr(torch.ops.aten, name, None), overload or "default", None)):
+            operators.append(op)
+    return operators
+
+
+def is_composite(op: Operator) -> bool:
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd"))
+
+
+def run_composite(op: Operator, *args: Any, **kwargs: Any) -> Any:
+    return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+
+def symbolic_kernel(op: Operator) -> Callable[..., Any] | None:
+    """Python code that gives the operator's results without data, and takes symbolic sizes."""
+    if kernel := torch._library.simple_registry.singleton.find(op.name()).fake_impl.kernel:
+        return kernel  # type: ignore[no-any-return]
+    if op.namespace == "aten":
+        return op.py_kernels.get(torch._C.DispatchKey.Meta)  # type: ignore[no-any-return]
+    if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "Meta"):
+        return lambda *args, **kwargs: op._op_dk(torch._C.DispatchKey.Meta, *args, **kwargs)
+    return None
+
+
+def fake_context(context: Any) -> contextlib.AbstractContextManager[Any]:
+    """Makes `torch.library.get_ctx()` return `context`."""
+    return torch._library.fake_impl.set_ctx_getter(lambda: context)  # type: ignore[no-any-return]
+
+
+def needs_plain_sizes(error: RuntimeError) -> bool:
+    """Whether a kernel of PyTorch's gave up because it was not written for symbolic sizes."""
+    return any(text in str(error) for text in ("on tensor with symbolic sizes", "expected to contain only concrete"))
+
+
+# The dispatcher
+
+
+class Hooks:
+    """Python kernels that run before autocast and autograd, inside `enabled()` and on that thread only."""
+
+    def __init__(self) -> None:
+        self._fallback = torch.library.Library("_", "IMPL")
+        self._fallback.fallback(torch.library.fallthrough_kernel, _HOOK_KEY_NAME)
+        self._kernels = torch.library.Library("aten", "IMPL")
+
+    def add(self, op: Operator, kernel: Callable[..., Any]) -> None:
+        """The kernel gets the key set, and then the operator's arguments."""
+        self._kernels.impl(op, kernel, _HOOK_KEY_NAME, with_keyset=True)
+
+    @staticmethod
+    def enabled() -> Any:
+        return torch._C._IncludeDispatchKeyGuard(_HOOK_KEY)
+
+
+def resume(op: Operator, keys: KeySet, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Goes on with a call that a hook has caught."""
+    return op._handle.redispatch_boxed(keys.remove(_HOOK_KEY), *args, **kwargs)
+
+
+@contextlib.contextmanager
+def dispatch_off() -> Iterator[None]:
+    """Operators really run."""
+    with functions_off(), torch._C._DisableTorchDispatch(), torch._C._ExcludeDispatchKeyGuard(KeySet(_HOOK_KEY)):
+        yield
+
+
+# Autograd
+
+
+def newest_node_number() -> int:
+    return torch._C._autograd._get_sequence_nr() - 1  # type: ignore[no-any-return]
+
+
+def running_node_number() -> int | None:
+    node = torch._C._current_autograd_node()
+    return None if node is None else node._sequence_nr()
+
+
+# What has no hook of its own
+
+
+@contextlib.contextmanager
+def replaced(owner: Any, name: str, replacement: Any) -> Iterator[None]:
+    own = vars(owner).get(name)
+    setattr(owner, name, replacement)
+    try:
+        yield
+    finally:
+        delattr(owner, name) if own is None else setattr(owner, name, own)
+
+
+def wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:
+    """This thread's calls of a function go to `wrapper`, with the function as its first argument."""
+    original, thread = getattr(owner, name), threading.get_ident()
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs) if threading.get_ident() == thread else original(*args, **kwargs)
+
+    return replaced(owner, name, call)
+
+
+def around_modules(wrapper: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:
+    return wrapped(torch.nn.Module, "_call_impl", wrapper)
+
+
+def around_backward(wrapper: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:
+    return wrapped(torch.autograd, "_engine_run_backward", wrapper)
+
+
+def around_grouping(wrapper: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:
+    """The `_foreach_` forms of optimizers group their tensors in a function that no mode sees."""
+    return wrapped(torch._C, "_group_tensors_by_device_and_dtype", wrapper)
+
+
+def around_custom_functions(substitute: Callable[[Any], Any]) -> contextlib.AbstractContextManager[None]:
+    """No mode sees `autograd.Function.apply` either. Its arguments on this thread pass through `substitute`."""
+    base, thread = torch.autograd.function._SingleLevelFunction, threading.get_ident()
+
+    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        return super(base, cls).apply(*(substitute(args) if threading.get_ident() == thread else args), **kwargs)
+
+    return replaced(base, "apply", classmethod(apply))
+
+
+def compiling() -> contextlib.AbstractContextManager[Any]:
+    """Makes `torch.compiler.is_compiling()` true, which is how libraries learn that tensors have no data."""
+    if hasattr(torch.compiler, "_compile_session_context"):
+        return torch.compiler._compile_session_context()  # type: ignore[no-any-return]
+    return replaced(torch.compiler, "_is_compiling_flag", True)
+
+
+@contextlib.contextmanager
+def cuda_autocast_allowed() -> Iterator[None]:
+    """`torch.autocast("cuda")` would switch itself off where there is no GPU."""
+    with (
+        wrapped(torch.cuda.amp.common, "amp_definitely_not_available", lambda _: False),
+        wrapped(torch.cuda, "is_bf16_supported", lambda *_, **__: True),
+    ):
+        yield

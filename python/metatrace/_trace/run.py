@@ -1,0 +1,151 @@
+"""Sets a trace up, runs the program in it, and takes it down again."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from .._core import Unsupported
+from .._graph import Graph
+from . import devices, fallback, hook, private
+from .functions import FunctionMode
+from .locations import source_line
+from .session import Session
+from .shapes import declare_arguments, name_arguments
+from .state import Snapshot, has_own_state, variables_of
+from .weights import Weights
+
+# Some of what a trace replaces in PyTorch is global, so traces take turns.
+_lock = threading.RLock()
+
+
+def run(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any, device: Any
+) -> Graph:
+    named = name_arguments(function, args, kwargs)
+    with _lock, contextlib.ExitStack() as stack:
+        if hook.is_active():
+            raise Unsupported(f"{source_line()}: a trace cannot start inside another")
+        program = _Program(stack)
+        values = program.declare(function, named, dynamic_shapes, device)
+        with program.watched():
+            result = function(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True)))
+            with private.functions_off():
+                return Graph(program.session.recorder.finish(list(_outputs(result, set()))))
+
+
+def _outputs(result: Any, open_objects: set[int], is_attribute: bool = False) -> Iterator[Any]:
+    """Tensors, numbers and None, in order. Of an object such as a cache, only the tensors count."""
+    if isinstance(result, torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool):
+        yield result
+    elif result is None or isinstance(result, int | float):
+        yield from () if is_attribute else (result,)
+    elif id(result) not in open_objects and not isinstance(result, torch.nn.Module):
+        if isinstance(result, tuple | list | dict):
+            items = result.values() if isinstance(result, dict) else result
+        else:
+            items, is_attribute = vars(result).values() if has_own_state(result) else (), True
+        for item in items:
+            yield from _outputs(item, open_objects | {id(result)}, is_attribute)
+
+
+class _Program:
+    def __init__(self, stack: contextlib.ExitStack) -> None:
+        self.session = Session(fallback.infer)
+        self._mode = FunctionMode(self.session)
+        self._weights = Weights(self.session.inputs)
+        self._snapshot = Snapshot()
+        self._compiling = contextlib.ExitStack()
+        self._thread = threading.get_ident()
+        stack.callback(self.session.inputs.close)
+        stack.callback(self.session.recorder.close)
+        stack.callback(self._snapshot.restore)
+
+    def declare(self, function: Any, named: dict[str, Any], dynamic_shapes: Any, device: Any) -> list[Any]:
+        """Declares the inputs, and returns the arguments for the program."""
+        # A function may collect what it likes in a plain container of its own.
+        variables = {name: value for name, value in variables_of(function).items() if has_own_state(value)}
+        found = [(name, item) for name, value in (variables | named).items() for item in self._snapshot.add(value)]
+
+        inputs = self.session.inputs
+        inputs.device = None if device is None else inputs.resolve(devices.normalised(device))
+        real = [item.device for _, item in found if isinstance(item, torch.Tensor) and not item.is_meta]
+        others = [devices.normalised(place) for place in real if place.type != "cpu"]
+        inputs.meta_device = inputs.device or (others[0] if others else inputs.meta_device)
+        values = declare_arguments(self.session.recorder, inputs, named, dynamic_shapes)
+
+        modules = [(name, item) for name, item in found if isinstance(item, torch.nn.Module)]
+        inner = {child for _, module in modules for child in module.children()}
+        roots = [(name, module) for name, module in modules if module not in inner]
+        for name, module in roots:
+            is_main = len(roots) == 1 or module is variables.get("self")
+            self._add_module(module, "" if is_main else name if module is (variables | named)[name] else None)
+        for _, item in found:
+            if isinstance(item, torch.optim.Optimizer):
+                self._weights.add_optimizer(item)
+        return values
+
+    def _add_module(self, module: torch.nn.Module, prefix: str | None) -> None:
+        """One that has no name is known by its class."""
+        if prefix is None:
+            taken, stem = set(self._weights.paths.values()), type(module).__name__
+            prefix = next(name for n in range(len(taken) + 1) if (name := f"{stem}_{n}" if n else stem) not in taken)
+        self._weights.add_module(module, prefix)
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        with (
+            private.around_modules(self._call_module),
+            private.around_backward(self._run_backward),
+            private.around_grouping(self._mode.group_tensors),
+            private.around_custom_functions(self._mode.substitute),
+            # It would ask cuDNN to move the weights' data.
+            private.wrapped(torch.nn.RNNBase, "flatten_parameters", lambda *_: None),
+            register_optimizer_step_pre_hook(self._before_step),
+            register_optimizer_step_post_hook(self._after_step),
+            self._compiling,
+            hook.active(self.session),
+            self.session,
+            self._mode,
+        ):
+            self._compiling.enter_context(private.compiling())
+            yield
+
+    def _call_module(self, call: Callable[..., Any], module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        if module not in self._weights.paths:
+            with private.functions_off():
+                list(self._snapshot.add(module))
+                self._add_module(module, None if self._weights.paths else "")
+        locations = self.session.locations
+        outer, locations.module = locations.module, self._weights.paths[module]
+        try:
+            return call(module, *args, **kwargs)
+        finally:
+            locations.module = outer
+
+    def _run_backward(self, run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Hooks and recomputations are the program's code, so the function mode that `backward` left comes back."""
+        locations = self.session.locations
+        outer, locations.is_in_backward = locations.is_in_backward, True
+        try:
+            with self._mode:
+                return run(*args, **kwargs)
+        finally:
+            locations.is_in_backward = outer
+
+    def _before_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        """An optimizer that is told of compilation takes other steps than it does in eager."""
+        if threading.get_ident() == self._thread:
+            self._compiling.close()
+            with private.functions_off():
+                list(self._snapshot.add(optimizer))
+                self._weights.add_optimizer(optimizer)
+
+    def _after_step(self, *_: Any) -> None:
+        if threading.get_ident() == self._thread:
+            self._compiling.enter_context(private.compiling())

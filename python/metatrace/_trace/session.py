@@ -1,0 +1,212 @@
+"""One trace's dispatch mode: every operator call that gets past autograd becomes a node here."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+
+from .._core import Literal, Recorder, SymNode, Unsupported, Value
+from . import devices, private
+from .inputs import Inputs
+from .locations import Locations, source_line
+from .proxy import Proxy, refresh, tensors_in, wrap
+from .signature import Signature, signature_of
+
+aten = torch.ops.aten
+Keywords = dict[str, Any]
+
+# As many as the graph keeps of a tensor.
+_MOST_ELEMENTS = 64
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+@cache
+def literal(constant: torch.dtype | torch.layout | torch.memory_format) -> Literal:
+    kind = {torch.dtype: Literal.dtype, torch.layout: Literal.layout}.get(type(constant), Literal.memory_format)
+    return kind(str(constant).removeprefix("torch."))
+
+
+def _to_symbolic(node: SymNode) -> Any:
+    return (torch.SymInt if node.is_int() else torch.SymBool if node.is_bool() else torch.SymFloat)(node)
+
+
+class Session(private.DispatchMode):
+    def __init__(self, fallback: Callable[[Session, private.Operator, Sequence[Any], Keywords, Unsupported], Any]):
+        super().__init__()
+        self.recorder = Recorder(source_line, self._adapt, _to_symbolic)
+        self.inputs = Inputs(self.recorder, literal)
+        self.locations = Locations()
+        # Calls are inferred, but add no node.
+        self.is_previewing = False
+        # The next `detach` is the program's, and not one of the shallow copies that autograd makes for itself.
+        self.expects_detach = False
+        self._fallback = fallback
+        self._carried: Value | None = None
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Keywords | None = None) -> Any:
+        with private.functions_off():
+            if answer := _ANSWERS.get(op):
+                return answer(self, *args, **(kwargs or {}))
+            if self._carried is not None:
+                carried, self._carried = self._carried, None
+                return wrap(carried)
+            try:
+                return self.record(op, args, kwargs or {})
+            except Unsupported as error:
+                return self._fallback(self, op, args, kwargs or {}, error.with_traceback(None))
+
+    def record(self, op: private.Operator, args: Sequence[Any], kwargs: Keywords) -> Any:
+        """Adds a node, unseen by autograd, and returns what the operator does."""
+        signature = signature_of(op)
+        if torch.get_default_dtype() is not torch.float32:
+            args, kwargs = self._with_default_dtype(signature, args, kwargs)
+        return self.results(signature, self.call(signature.name, args, kwargs), args, kwargs)
+
+    def call(self, op: str, args: Sequence[Any], kwargs: Keywords) -> list[Any]:
+        if self.is_previewing:
+            return self.preview(op, args, kwargs)
+        self.place()
+        return self.recorder.call(op, tuple(args), kwargs)
+
+    def preview(self, op: str, args: Sequence[Any], kwargs: Keywords) -> list[Any]:
+        self.place()
+        return self.recorder.preview(op, tuple(args), kwargs)
+
+    def place(self) -> None:
+        is_grad_enabled = torch.is_grad_enabled()
+        self.recorder.place(*self.locations.here(is_grad_enabled), is_grad_enabled)
+
+    def results(self, signature: Signature, flat: list[Any], args: Sequence[Any], kwargs: Keywords) -> Any:
+        if signature.is_one_tensor:
+            return _wrap(flat[0])
+        results = signature.group(flat)
+        for index, result in enumerate(results):
+            if (position := signature.written[index]) is not None:
+                results[index] = written = signature.argument(position, args, kwargs)
+                self._rebind(written, result, signature.may_resize)
+            elif signature.is_list[index]:
+                results[index] = [_wrap(item) for item in result]
+            elif signature.is_plain[index] and isinstance(result, _SYMBOLIC):
+                results[index] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}[type(result)](result)
+            else:
+                results[index] = _wrap(result)
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+    def carry(self, value: Value, op: private.Operator, *args: Any) -> Proxy:
+        """Hands the program a value that is recorded already. Autograd takes it for the result of `op`."""
+        self._carried = value
+        try:
+            return op(*args)  # type: ignore[no-any-return]
+        finally:
+            self._carried = None
+
+    def new_literal(self, real: torch.Tensor, device: Any, elements: list[Any] | None = None) -> Proxy:
+        """A tensor that the program has spelt out. `elements` may hold formulas."""
+        if real.numel() > _MOST_ELEMENTS:
+            elements = []
+        elif elements is None:
+            with private.dispatch_off():
+                elements = real.flatten().tolist()
+        options = {"dtype": real.dtype, "device": device}
+        return wrap(self.call("metatrace.literal.default", (elements, real.shape), options)[0])
+
+    @contextlib.contextmanager
+    def previewing(self) -> Iterator[None]:
+        earlier, self.is_previewing = self.is_previewing, True
+        try:
+            yield
+        finally:
+            self.is_previewing = earlier
+
+    def _rebind(self, tensor: torch.Tensor, value: Value, may_resize: bool) -> None:
+        if self.is_previewing and value.is_same_tensor(self.inputs.proxy(tensor)._value):
+            return
+        proxy = self.inputs.proxy(tensor)
+        proxy._value, proxy._has_grad = value, value.requires_grad
+        if may_resize:
+            refresh(proxy)
+
+    def _adapt(self, arg: Any) -> Value | SymNode | Literal | None:
+        if isinstance(arg, torch.Tensor):
+            proxy = arg if type(arg) is Proxy else self.inputs.proxy(arg)
+            if proxy.requires_grad != proxy._has_grad and torch.is_grad_enabled() and not self.is_previewing:
+                self._follow_requires_grad(proxy)
+            return proxy._value
+        if isinstance(arg, _SYMBOLIC):
+            return arg.node  # type: ignore[no-any-return]
+        if isinstance(arg, torch.device):
+            return devices.literal(self.inputs.resolve(arg))
+        if isinstance(arg, torch.dtype | torch.layout | torch.memory_format):
+            return literal(arg)
+        if isinstance(arg, torch.Generator):
+            return None
+        raise Unsupported(f"an operator's argument of type {type(arg).__name__} cannot be recorded")
+
+    def _follow_requires_grad(self, proxy: Proxy) -> None:
+        """The program sets this flag without any operator, and so do custom autograd functions."""
+        op = "aten.requires_grad_.default" if proxy.requires_grad else "aten.detach.default"
+        (proxy._value,) = self.recorder.call(op, (proxy._value,), {})
+        proxy._has_grad = proxy.requires_grad
+
+    def _with_default_dtype(
+        self, signature: Signature, args: Sequence[Any], kwargs: Keywords
+    ) -> tuple[Sequence[Any], Keywords]:
+        """Rules take the default dtype to be float32, so another one is spelt out in the calls where it counts."""
+        tensors = tensors_in(args, kwargs)
+        has_dtype = "dtype" in signature.parameters
+        if (
+            signature.writes
+            or signature.returns_view
+            or any(tensor.is_floating_point() or tensor.is_complex() for tensor in tensors)
+            or (has_dtype and signature.argument(signature.parameters.index("dtype"), args, kwargs))
+        ):
+            return args, kwargs
+        results = self.preview(signature.name, args, kwargs)
+        found = {result.tensor.dtype for result in results if isinstance(result, Value)}
+        if found.isdisjoint(("float32", "complex64")):
+            return args, kwargs
+        dtype = torch.get_default_dtype() if "float32" in found else torch.get_default_dtype().to_complex()
+        if has_dtype:
+            return args, kwargs | {"dtype": dtype}
+        first = max(tensors, key=torch.Tensor.dim)
+        cast = self.call("aten._to_copy.default", (first,), {"dtype": dtype})[0]
+        return [cast if arg is first else arg for arg in args], kwargs
+
+    # PyTorch's own questions, and other calls that are no plain nodes.
+
+    def _detach(self, tensor: torch.Tensor) -> Proxy:
+        if self.expects_detach:
+            self.expects_detach = False
+            return wrap(self.call("aten.detach.default", (tensor,), {})[0])
+        return wrap(self.inputs.proxy(tensor)._value)
+
+    def _lift(self, tensor: torch.Tensor) -> Proxy:
+        return tensor if type(tensor) is Proxy else self.new_literal(tensor, tensor.device)
+
+    def _is_contiguous(self, proxy: Proxy, memory_format: torch.memory_format = torch.contiguous_format) -> bool:
+        return proxy._value.is_contiguous(literal(memory_format), False)
+
+
+def _wrap(result: Any) -> Any:
+    return wrap(result) if type(result) is Value else result
+
+
+_ANSWERS: dict[private.Operator, Callable[..., Any]] = {
+    aten.detach.default: Session._detach,
+    aten.lift_fresh.default: Session._lift,
+    aten.is_contiguous.default: Session._is_contiguous,
+    aten.is_contiguous.memory_format: Session._is_contiguous,
+    aten.sym_is_contiguous.default: Session._is_contiguous,
+    aten.sym_stride.default: lambda _, proxy: list(proxy._value.strides(False)),
+    aten.stride.default: lambda _, proxy: [int(stride) for stride in proxy._value.strides(False)],
+    aten.is_non_overlapping_and_dense.default: lambda _, proxy: proxy._value.is_dense(),
+    aten.is_strides_like_format.default: lambda _, proxy, form: proxy._value.has_strides_like(literal(form)),
+}

@@ -1,0 +1,47 @@
+"""What an operator's schema says about its results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import torch
+
+from . import private
+
+
+class Signature:
+    def __init__(self, op: private.Operator) -> None:
+        schema = private.schema_of(op)
+        self.name = str(op)
+        self.parameters: list[str] = [parameter.name for parameter in schema.arguments]
+        self.is_list: list[bool] = [isinstance(result.type, torch.ListType) for result in schema.returns]
+        # A result that the schema declares a plain number, so that a formula there has to be frozen.
+        self.is_plain: list[bool] = [str(result.real_type) in ("bool", "int", "float") for result in schema.returns]
+        # For each result, the position of the argument that the operator has written to and returns.
+        self.written: list[int | None] = [_written_argument(schema, result) for result in schema.returns]
+        self.writes: bool = schema.is_mutable
+        self.returns_view = not self.writes and any(result.alias_info for result in schema.returns)
+        self.may_resize = torch.Tag.inplace_view in op.tags or any(parameter.is_out for parameter in schema.arguments)
+        self.is_one_tensor = [str(result.type) for result in schema.returns] == ["Tensor"] and not self.writes
+
+    def argument(self, position: int, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return args[position] if position < len(args) else kwargs.get(self.parameters[position])
+
+    def group(self, flat: list[Any]) -> list[Any]:
+        """One item for each result of the schema. Several lists are equally long."""
+        lists = sum(self.is_list)
+        length = (len(flat) - len(self.is_list) + lists) // max(lists, 1)
+        items = iter(flat)
+        return [[next(items) for _ in range(length)] if is_list else next(items) for is_list in self.is_list]
+
+
+def _written_argument(schema: Any, result: Any) -> int | None:
+    if not (result.alias_info and result.alias_info.is_write):
+        return None
+    names = [parameter.alias_info and parameter.alias_info.before_set for parameter in schema.arguments]
+    return names.index(result.alias_info.before_set)
+
+
+signature_of = cache(Signature)

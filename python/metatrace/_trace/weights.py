@@ -1,0 +1,68 @@
+"""The modules and the optimizers that a program uses: their paths, and their tensors as inputs of the graph."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from . import private
+from .inputs import Inputs
+from .proxy import Proxy
+
+
+class Weights:
+    """It puts proxies in the places of parameters, so whatever it is given must be in a snapshot."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self.paths: dict[torch.nn.Module, str] = {}
+        self._inputs = inputs
+        self._targets: dict[int, str] = {}
+        self._optimizers: set[torch.optim.Optimizer] = set()
+
+    def add_module(self, root: torch.nn.Module, prefix: str) -> None:
+        modules = [(path, module) for path, module in root.named_modules(prefix=prefix) if module not in self.paths]
+        for path, module in modules:
+            self.paths[module] = path
+            slots = private.parameter_slots(module)
+            for name, parameter in list(slots.items()):
+                # A subclass may have methods that the module needs. The function mode swaps it call by call.
+                if self._add(parameter, "parameter", path, name) and type(parameter) is torch.nn.Parameter:
+                    slots[name] = self._inputs.proxy(parameter)
+            for name, buffer in module.named_buffers(recurse=False):
+                self._add(buffer, "buffer", path, name)
+        for path, module in modules:
+            for name, attribute in vars(module).items():
+                self._add(attribute, "constant", path, name, is_moved=False)
+
+    def add_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
+        if optimizer in self._optimizers:
+            return
+        self._optimizers.add(optimizer)
+        for group in optimizer.param_groups:
+            steps_on_device = bool(group.get("fused") or group.get("capturable"))
+            for index, parameter in enumerate(group["params"]):
+                group["params"][index] = proxy = self._inputs.proxy(parameter)
+                if parameter in optimizer.state:
+                    optimizer.state[proxy] = optimizer.state.pop(parameter)
+                    self._add_state(optimizer.state[proxy], self._targets.get(id(proxy), ""), steps_on_device)
+
+    def _add_state(self, state: dict[str, Any], target: str, steps_on_device: bool) -> None:
+        for name, tensor in state.items():
+            if not self._is_new(tensor):
+                continue
+            # Optimizers compute with their counters in Python, and keep them on the CPU for that.
+            is_counter = tensor.dim() == 0 and tensor.is_cpu and not steps_on_device
+            with private.dispatch_off():
+                elements = [tensor.item()] if is_counter else []
+            path = f"{target}.{name}".lstrip(".")
+            state[name] = self._inputs.add(tensor, "optimizer_state", path, is_moved=not is_counter, elements=elements)
+
+    def _is_new(self, tensor: Any) -> bool:
+        return isinstance(tensor, torch.Tensor) and type(tensor) is not Proxy and id(tensor) not in self._inputs.proxies
+
+    def _add(self, tensor: Any, kind: str, path: str, name: str, is_moved: bool = True) -> bool:
+        if self._is_new(tensor):
+            target = f"{path}.{name}".lstrip(".")
+            self._targets[id(self._inputs.add(tensor, kind, target, is_moved=is_moved))] = target
+        return tensor is not None
