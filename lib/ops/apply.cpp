@@ -1,6 +1,7 @@
 // Running a rule, and the in-place and `out=` forms that are derived from it.
 
 #include "autocast.h"
+#include "devices.h"
 #include "metatrace/ops/op_call.h"
 #include "metatrace/tensor/contents.h"
 #include "operands.h"
@@ -89,6 +90,7 @@ void applyRule(const Rule& rule, ShapeEnv& env, std::span<const Arg> args, std::
 
   const size_t first = results.size();
   OpCall op(rule, env, args, results);
+  checkDevices(op, args);
   if (!rule.writesData) return rule.function(op);
 
   const InlineVector<Write> writes = writesOf(rule, args);

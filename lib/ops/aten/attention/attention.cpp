@@ -10,8 +10,11 @@ MetaTensor newLengthMajor(OpCall& op, const Dims& sizes, DType dtype) {
 
 void registerAttentionRules(RuleTable& rules) {
   registerAttentionKernelRules(rules);
+  registerPackedSequenceRules(rules);
+  registerRecurrentKernelRules(rules);
   registerRecurrentRules(rules);
   registerScaledDotProductRules(rules);
+  registerTransformerRules(rules);
 }
 
 }  // namespace metatrace::aten

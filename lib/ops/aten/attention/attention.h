@@ -9,7 +9,10 @@ namespace metatrace::aten {
 MetaTensor newLengthMajor(OpCall& op, const Dims& sizes, DType dtype);
 
 void registerAttentionKernelRules(RuleTable& rules);
+void registerPackedSequenceRules(RuleTable& rules);
+void registerRecurrentKernelRules(RuleTable& rules);
 void registerRecurrentRules(RuleTable& rules);
 void registerScaledDotProductRules(RuleTable& rules);
+void registerTransformerRules(RuleTable& rules);
 
 }  // namespace metatrace::aten

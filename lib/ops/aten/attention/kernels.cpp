@@ -80,7 +80,8 @@ void cudaFlash(OpCall& op) {
              op.newContiguous({0}, query.dtype()));
 }
 
-void cudaFlashBackward(OpCall& op) {
+/// Serves flash and cuDNN attention, whose gradients are laid out as the operands are.
+void backwardInKind(OpCall& op) {
   requireGpu(op);
   requireGradient(op, op.tensor(0), checkedOutputSizes(op, nullptr), op.tensor("query").dtype());
   for (const int position : {1, 2, 3}) op.returns(op.newLike(op.tensor(position)));
@@ -112,6 +113,28 @@ void efficientBackward(OpCall& op) {
   op.returns(narrow(op, op.newContiguous(aligned, bias->dtype()), -1, 0, bias->size(-1)));
 }
 
+/// cuDNN's output has the query's order of dimensions, even with another head size.
+MetaTensor newInOrderOf(OpCall& op, const MetaTensor& query, const Dims& sizes) {
+  constexpr std::string_view kQuestion = "the order of the query's dimensions";
+  if (op.decideLayout(sizes.back() == query.size(-1), kQuestion)) return op.newLike(query);
+  const Ints order = strideOrder(op.env(), query.meta());
+  SymBool isOrdered = query.stride(order[0]) > 0;
+  for (size_t i = 1; i < order.size(); ++i)
+    isOrdered &= query.stride(order[i]) >= query.stride(order[i - 1]) * query.size(order[i - 1]);
+  if (!op.decideLayout(isOrdered, kQuestion)) op.unsupported("the query's elements overlap");
+  return op.newDense(sizes, {denseStrides(sizes, order), false}, query.dtype());
+}
+
+void cudnnAttention(OpCall& op) {
+  requireGpu(op);
+  const Dims sizes = checkedOutputSizes(op, op.optionalTensor("attn_bias"));
+  const bool keepsSums = op.flag("compute_log_sumexp") || op.device().isMeta();
+  op.returns(newInOrderOf(op, op.tensor(0), sizes),
+             keepsSums ? op.newContiguous(withLastSizes(sizes, {1}), DType::Float32) : MetaTensor());
+  op.returns(MetaTensor(), MetaTensor(), sizes[2], op.tensor(1).size(2));
+  op.returns(op.newContiguous({}, DType::Int64), op.newContiguous({}, DType::Int64), MetaTensor());
+}
+
 }  // namespace
 
 void registerAttentionKernelRules(RuleTable& rules) {
@@ -133,7 +156,7 @@ void registerAttentionKernelRules(RuleTable& rules) {
             "(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, Tensor cum_seq_q, "
             "Tensor cum_seq_k, SymInt max_q, SymInt max_k, float dropout_p, bool is_causal, Tensor philox_seed, Tensor "
             "philox_offset, *, float? scale=None) -> (Tensor grad_query, Tensor grad_key, Tensor grad_value)",
-            cudaFlashBackward);
+            backwardInKind);
   rules.add("aten._scaled_dot_product_efficient_attention.default",
             "(Tensor query, Tensor key, Tensor value, Tensor? attn_bias, bool compute_log_sumexp, float dropout_p=0.0, "
             "bool is_causal=False, *, float? scale=None) -> (Tensor output, Tensor log_sumexp, Tensor philox_seed, "
@@ -144,6 +167,12 @@ void registerAttentionKernelRules(RuleTable& rules) {
             "logsumexp, Tensor philox_seed, Tensor philox_offset, float dropout_p, bool[4] grad_input_mask, bool "
             "is_causal=False, *, float? scale=None) -> (Tensor, Tensor, Tensor, Tensor)",
             efficientBackward);
+  rules.add("aten._scaled_dot_product_cudnn_attention.default",
+            "(Tensor query, Tensor key, Tensor value, Tensor? attn_bias, bool compute_log_sumexp, float dropout_p=0.0, bool is_causal=False, bool return_debug_mask=False, *, float? scale=None) -> (Tensor output, Tensor logsumexp, Tensor cum_seq_q, Tensor cum_seq_k, SymInt max_q, SymInt max_k, Tensor philox_seed, Tensor philox_offset, Tensor debug_attn_mask)",
+            cudnnAttention);
+  rules.add("aten._scaled_dot_product_cudnn_attention_backward.default",
+            "(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, Tensor philox_seed, Tensor philox_offset, Tensor attn_bias, Tensor cum_seq_q, Tensor cum_seq_k, SymInt max_q, SymInt max_k, float dropout_p, bool is_causal, *, float? scale=None) -> (Tensor, Tensor, Tensor)",
+            backwardInKind);
 }
 
 }  // namespace metatrace::aten

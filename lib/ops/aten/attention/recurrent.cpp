@@ -18,10 +18,9 @@ struct Cell {
 
 constexpr Cell kCells[] = {{"lstm", 4}, {"gru", 3}, {"rnn_tanh", 1}, {"rnn_relu", 1}};
 
-/// The hidden state, and for an LSTM the cell state after it. Each has the input's rank and dtype.
+/// The hidden state, and for an LSTM the cell state after it. Each has that rank and the input's dtype.
 TensorList readStates(OpCall& op, const Cell& cell, int64_t rank) {
   const MetaTensor& input = op.tensor(0);
-  op.require(input.rank() == rank, "the input must have {} dimensions, not {}", rank, input.rank());
   TensorList states = cell.isLstm() ? op.tensors("hx") : TensorList{&op.tensor("hx")};
   op.require(!cell.isLstm() || states.size() == 2, "an LSTM takes 2 states, not {}", states.size());
   for (const MetaTensor* state : states) {
@@ -52,37 +51,60 @@ void requireLayerParameters(OpCall& op, const Cell& cell, const TensorList& stat
 
   const MetaTensor* const* next = parameters.begin();
   for (int64_t i = 0; i < layers * directions; ++i) {
-    requireParameter(op, *next++, {rows, i < directions ? op.tensor(0).size(2) : directions * output});
+    requireParameter(op, *next++, {rows, i < directions ? op.tensor(0).size(-1) : directions * output});
     requireParameter(op, *next++, {rows, output});
     for (int bias = 0; hasBiases && bias < 2; ++bias) requireParameter(op, *next++, {rows});
     if (projects) requireParameter(op, *next++, {output, hidden});
   }
 }
 
-void recurrentLayers(OpCall& op, const Cell& cell) {
+const MetaTensor& inputOfRank(OpCall& op, int64_t rank) {
   const MetaTensor& input = op.tensor(0);
-  const TensorList states = readStates(op, cell, 3);
-  const bool isBatchFirst = op.flag("batch_first");
+  op.require(input.rank() == rank, "the input must have {} dimensions, not {}", rank, input.rank());
+  return input;
+}
+
+/// Checks the layers against their states, and returns the number of features that they put out.
+SymInt checkLayers(OpCall& op, const Cell& cell, const TensorList& states, SymInt batch) {
   const int64_t directions = op.flag("bidirectional") ? 2 : 1;
   const int64_t layers = op.integer("num_layers");
   op.require(layers > 0 && layers <= INT32_MAX, "there cannot be {} layers", layers);
-  const SymInt length = input.size(isBatchFirst ? 1 : 0);
-  const SymInt batch = input.size(isBatchFirst ? 0 : 1);
-  op.require(length > 0, "the sequence is empty");
   for (const MetaTensor* state : states) {
     op.requireEqual(state->size(0), layers * directions, "a state's first size and the layers times the directions");
     op.requireEqual(batch, state->size(1), "batch sizes");
   }
   requireLayerParameters(op, cell, states, layers, directions);
+  return directions * states.front()->size(2);
+}
 
-  MetaTensor output = op.newContiguous({length, batch, directions * states.front()->size(2)}, input.dtype());
-  op.returns(isBatchFirst ? transpose(op, output, 0, 1) : std::move(output));
+void returnStates(OpCall& op, const TensorList& states, SymInt batch) {
   for (const MetaTensor* state : states)
-    op.returns(op.newContiguous({layers * directions, batch, state->size(2)}, input.dtype()));
+    op.returns(op.newContiguous({state->size(0), batch, state->size(2)}, state->dtype()));
+}
+
+void recurrentLayers(OpCall& op, const Cell& cell) {
+  const MetaTensor& input = inputOfRank(op, 3);
+  const TensorList states = readStates(op, cell, 3);
+  const bool isBatchFirst = op.flag("batch_first");
+  const SymInt length = input.size(isBatchFirst ? 1 : 0);
+  const SymInt batch = input.size(isBatchFirst ? 0 : 1);
+  op.require(length > 0, "the sequence is empty");
+  MetaTensor output = op.newContiguous({length, batch, checkLayers(op, cell, states, batch)}, input.dtype());
+  op.returns(isBatchFirst ? transpose(op, output, 0, 1) : std::move(output));
+  returnStates(op, states, batch);
+}
+
+/// The input holds the steps of packed sequences, one row each.
+void packedLayers(OpCall& op, const Cell& cell) {
+  const MetaTensor& data = inputOfRank(op, 2);
+  const TensorList states = readStates(op, cell, 3);
+  const SymInt batch = states.front()->size(1);
+  op.returns(op.newContiguous({data.size(0), checkLayers(op, cell, states, batch)}, data.dtype()));
+  returnStates(op, states, batch);
 }
 
 void recurrentCell(OpCall& op, const Cell& cell) {
-  const MetaTensor& input = op.tensor(0);
+  const MetaTensor& input = inputOfRank(op, 2);
   const TensorList states = readStates(op, cell, 2);
   const Dims sizes{input.size(0), states.front()->size(1)};
   const SymInt rows = cell.gates * sizes[1];
@@ -105,11 +127,12 @@ void recurrentCell(OpCall& op, const Cell& cell) {
 void registerRecurrentRules(RuleTable& rules) {
   for (const Cell& cell : kCells) {
     const std::string_view state = cell.isLstm() ? "Tensor[]" : "Tensor";
-    rules.add(fmt::format("aten.{}.input", cell.name),
-              fmt::format("(Tensor input, {} hx, Tensor[] params, bool has_biases, int num_layers, float dropout, "
-                          "bool train, bool bidirectional, bool batch_first) -> (Tensor, Tensor{})",
-                          state, cell.isLstm() ? ", Tensor" : ""),
+    const std::string layers = fmt::format("{} hx, Tensor[] params, bool has_biases, int num_layers, float dropout, bool train, bool bidirectional", state);
+    const std::string_view results = cell.isLstm() ? "(Tensor, Tensor, Tensor)" : "(Tensor, Tensor)";
+    rules.add(fmt::format("aten.{}.input", cell.name), fmt::format("(Tensor input, {}, bool batch_first) -> {}", layers, results),
               [&cell](OpCall& op) { recurrentLayers(op, cell); });
+    rules.add(fmt::format("aten.{}.data", cell.name), fmt::format("(Tensor data, Tensor batch_sizes, {}) -> {}", layers, results),
+              [&cell](OpCall& op) { packedLayers(op, cell); });
     rules.add(fmt::format("aten.{}_cell.default", cell.name),
               fmt::format("(Tensor input, {} hx, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None) -> {}",
                           state, cell.isLstm() ? "(Tensor, Tensor)" : "Tensor"),

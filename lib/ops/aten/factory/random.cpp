@@ -108,6 +108,19 @@ MetaTensor drawnPerElement(OpCall& op) {
   return ofKind(op, kFloating, op.newContiguous(self.sizes(), self.dtype()));
 }
 
+/// For the samplers and their gradients that take several parameters for each element.
+MetaTensor drawnFromTensors(OpCall& op) {
+  const MetaTensor& first = op.tensor(0);
+  Dims sizes = first.sizes();
+  for (size_t i = 1; op.arg(i).isTensor(); ++i) {
+    op.require(op.tensor(i).dtype() == first.dtype(), "dtypes differ: {} and {}", first.dtype(), op.tensor(i).dtype());
+    sizes = broadcastSizes(op, sizes, op.tensor(i).sizes());
+  }
+  if (!op.env().tryRequire(areEqual(sizes, first.sizes()), "the first operand is not broadcast"))
+    op.unsupported("its layout is not known where the first operand is broadcast");
+  return drawnPerElement(op);
+}
+
 void requirePositive(OpCall& op, ArgKey key) {
   op.require(op.symFloat(key) > 0.0, "the distribution's parameter {} must be positive", op.symFloat(key));
 }
@@ -201,6 +214,10 @@ void registerRandomRules(RuleTable& rules) {
   add("aten.multinomial.default", "Tensor self, SymInt num_samples, bool replacement=False, *", multinomial).out();
   add("aten.poisson.default", "Tensor self", returning(drawnPerElement));
   add("aten._standard_gamma.default", "Tensor self", returning(drawnPerElement));
+  add("aten._sample_dirichlet.default", "Tensor self", returning(drawnPerElement));
+  add("aten.binomial.default", "Tensor count, Tensor prob", returning(drawnFromTensors));
+  rules.add("aten._standard_gamma_grad.default", "(Tensor self, Tensor output) -> Tensor", returning(drawnFromTensors));
+  rules.add("aten._dirichlet_grad.default", "(Tensor x, Tensor alpha, Tensor total) -> Tensor", returning(drawnFromTensors));
 }
 
 }  // namespace metatrace::aten

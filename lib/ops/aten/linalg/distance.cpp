@@ -24,6 +24,22 @@ void cdist(OpCall& op) {
   op.returns(op.newContiguous(followedBy(batch, {a.size(-2), b.size(-2)}), a.dtype()));
 }
 
+/// The gradient of the first operand, still broadcast against the second.
+void cdistBackward(OpCall& op) {
+  const MetaTensor& a = op.tensor("x1");
+  const MetaTensor& b = op.tensor("x2");
+  requirePoints(op, a);
+  requirePoints(op, b);
+  const Dims batch = broadcastSizes(op, batchSizes(a), batchSizes(b));
+  op.returns(op.newContiguous(followedBy(batch, {a.size(-2), a.size(-1)}), a.dtype()));
+}
+
+void pdistBackward(OpCall& op) {
+  const MetaTensor& self = op.tensor("self");
+  op.require(isContiguous(self) & isContiguous(op.tensor("pdist")), "the points and their distances must be contiguous");
+  op.returns(op.newContiguous(self.sizes(), self.dtype()));
+}
+
 void pdist(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   requirePoints(op, self);
@@ -71,6 +87,8 @@ void registerDistanceRules(RuleTable& rules) {
     op.require(isContiguous(op.tensor(0)), "the input must be contiguous");
     pdist(op);
   });
+  rules.add("aten._cdist_backward.default", "(Tensor grad_output, Tensor x1, Tensor x2, float p, Tensor cdist) -> Tensor", cdistBackward);
+  rules.add("aten._pdist_backward.default", "(Tensor grad_output, Tensor self, float p, Tensor pdist) -> Tensor", pdistBackward);
   rules.add("aten.pairwise_distance.default",
             "(Tensor x1, Tensor x2, float p=2, float eps=1e-06, bool keepdim=False) -> Tensor", pairwiseDistance);
   rules.add("aten.cross.default", "(Tensor self, Tensor other, int? dim=None) -> Tensor", cross).out();

@@ -24,6 +24,7 @@ void registerMatmulRules(RuleTable& rules) {
   registerGroupedRules(rules);
   registerLinearRules(rules);
   registerOuterRules(rules);
+  registerScaledRules(rules);
 }
 
 }  // namespace metatrace::aten

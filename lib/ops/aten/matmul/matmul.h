@@ -26,5 +26,6 @@ void registerEinsumRules(RuleTable& rules);
 void registerGroupedRules(RuleTable& rules);
 void registerLinearRules(RuleTable& rules);
 void registerOuterRules(RuleTable& rules);
+void registerScaledRules(RuleTable& rules);
 
 }  // namespace metatrace::aten

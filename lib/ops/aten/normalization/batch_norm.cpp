@@ -135,12 +135,44 @@ void nativeBatchNorm(OpCall& op) {
   noteUpdate(norm);
 }
 
+/// The scratch space that cuDNN keeps for the backward pass, and sizes at run time.
+MetaTensor newReserve(OpCall& op, bool isUsed) {
+  return op.newContiguous({isUsed ? op.env().newUnbacked({.min = 0}, "the size of cuDNN's reserve") : 0}, DType::UInt8);
+}
+
 /// The overloads that also return cuDNN's scratch space.
 void returnWithReserve(OpCall& op, bool isTraining) {
   const BatchNorm norm = read(op, isTraining);
-  if (isTraining && !usesCudnn(norm).isFalse()) op.unsupported("cuDNN chooses the size of its reserve at run time");
   returnNative(op, norm, true);
-  op.returns(op.newContiguous({0}, DType::UInt8));
+  op.returns(newReserve(op, isTraining && !usesCudnn(norm).isFalse()));
+}
+
+void checkCudnn(OpCall& op, const MetaTensor& input, const MetaTensor& weight) {
+  op.require(!op.device().isCpu(), "this kernel does not run on the CPU");
+  op.require(input.rank() <= 5, "the input must have at most 5 dimensions, not {}", input.rank());
+  const DType dtype = accumulationType(input.dtype());
+  op.require(weight.dtype() == dtype, "the weight must be {}, not {}", dtype, weight.dtype());
+}
+
+void cudnnBatchNorm(OpCall& op) {
+  const BatchNorm norm = read(op, op.flag("training"));
+  checkCudnn(op, norm.input, op.tensor("weight"));
+  op.require(norm.bias != nullptr, "cuDNN needs a bias");
+  const DType dtype = check(op, norm);
+  noteUpdate(norm);
+  const Dims saved{norm.isTraining ? norm.input.size(1) : 0};
+  op.returns(newImage(op, norm.input, norm.input.sizes(), kEverywhere), op.newContiguous(saved, dtype),
+             op.newContiguous(saved, dtype), newReserve(op, norm.isTraining && op.device().isCuda()));
+}
+
+void cudnnBatchNormBackward(OpCall& op) {
+  const MetaTensor& input = op.tensor("input");
+  const MetaTensor& weight = op.tensor("weight");
+  checkCudnn(op, input, weight);
+  requirePerChannel(op, input, {&weight, op.optionalTensor("save_mean"), op.optionalTensor("save_var")});
+  requireGradient(op, op.tensor("grad_output"), input.sizes(), input.dtype());
+  op.returns(newImage(op, input, input.sizes(), kEverywhere), op.newContiguous(weight.sizes(), weight.dtype()),
+             op.newContiguous(weight.sizes(), weight.dtype()));
 }
 
 void returnUpdatedStatistics(OpCall& op) {
@@ -214,6 +246,12 @@ void registerBatchNormRules(RuleTable& rules) {
             "Tensor? save_mean, Tensor? save_var, bool update, float eps, bool[3] output_mask, Tensor reserve) -> "
             "(Tensor, Tensor, Tensor)",
             batchNormBackward);
+  rules.add("aten.cudnn_batch_norm.default",
+            "(Tensor input, Tensor weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, bool training, float exponential_average_factor, float epsilon) -> (Tensor, Tensor, Tensor, Tensor)",
+            cudnnBatchNorm);
+  rules.add("aten.cudnn_batch_norm_backward.default",
+            "(Tensor input, Tensor grad_output, Tensor weight, Tensor? running_mean, Tensor? running_var, Tensor? save_mean, Tensor? save_var, float epsilon, Tensor reserveSpace) -> (Tensor, Tensor, Tensor)",
+            cudnnBatchNormBackward);
 }
 
 }  // namespace metatrace::aten

@@ -95,19 +95,6 @@ void crossEntropy(OpCall& op) {
   op.returns(newLoss(op, positionsOf(op, self), dtype));
 }
 
-void ctcLoss(OpCall& op) {
-  const MetaTensor& scores = op.tensor("log_probs");
-  op.require(isFloating(scores.dtype()) && (scores.rank() == 2 || scores.rank() == 3),
-             "{} holds no sequences of scores", scores);
-  op.require((op.symInt("blank") >= 0) & (op.symInt("blank") < scores.size(-1)), "the blank is not among the classes");
-  op.require(scores.numel() != 0, "there are no scores");
-  const Dims batch = scores.rank() == 3 ? Dims{scores.size(1)} : Dims{};
-  for (const Arg& lengths : {op.arg("input_lengths"), op.arg("target_lengths")})
-    op.requireEqual(lengths.isTensor() ? lengths.tensor().numel() : SymInt(std::ssize(lengths.list())), product(batch),
-                    "the numbers of lengths and sequences");
-  op.returns(op.newContiguous(reducesLoss(op) ? Dims{} : batch, scores.dtype()));
-}
-
 }  // namespace
 
 void registerClassLossRules(RuleTable& rules) {
@@ -133,12 +120,6 @@ void registerClassLossRules(RuleTable& rules) {
             "(Tensor self, Tensor target, Tensor? weight=None, int reduction=Mean, SymInt ignore_index=-100, "
             "float label_smoothing=0.0) -> Tensor",
             crossEntropy);
-  for (const auto& [overload, type] : {std::pair("IntList", "int[]"), std::pair("Tensor", "Tensor")})
-    rules.add(fmt::format("aten.ctc_loss.{}", overload),
-              fmt::format("(Tensor log_probs, Tensor targets, {0} input_lengths, {0} target_lengths, int blank=0, "
-                          "int reduction=Mean, bool zero_infinity=False) -> Tensor",
-                          type),
-              ctcLoss);
 }
 
 }  // namespace metatrace::aten

@@ -18,6 +18,9 @@ MetaTensor mapped(OpCall& op, const MetaTensor& self) {
   return reducesLoss(op) ? self : elementwise(op, {&self}, self.dtype());
 }
 
+/// A step whose other operand is a number.
+MetaTensor withNumber(OpCall& op, const MetaTensor& self) { return combine(op, self, op.newContiguous({}, self.dtype())); }
+
 const MetaTensor& floatingOperand(OpCall& op, size_t position) {
   if (!isFloating(op.tensor(position).dtype())) op.unsupported("this loss is modelled only for floating inputs");
   return op.tensor(position);
@@ -63,6 +66,42 @@ void cosineEmbeddingLoss(OpCall& op) {
   returnLoss(op, op.newContiguous(broadcastSizes(op, cosines.sizes(), target.sizes()), cosines.dtype()));
 }
 
+/// The sum of two `where`s, each of which picks between a function of the input and contiguous zeros.
+void hingeEmbeddingLoss(OpCall& op) {
+  const MetaTensor& self = floatingOperand(op, 0);
+  const MetaTensor& target = op.tensor(1);
+  if (reducesLoss(op))
+    return returnLoss(op, op.newContiguous(broadcastSizes(op, self.sizes(), target.sizes()), self.dtype()));
+  const MetaTensor zeros = op.newContiguous(self.sizes(), self.dtype());
+  const MetaTensor condition = withNumber(op, target);
+  const MetaTensor margin = withNumber(op, self);
+  op.returns(combine(op, elementwise(op, {&condition, &margin, &zeros}, self.dtype()),
+                     elementwise(op, {&condition, &self, &zeros}, self.dtype())));
+}
+
+void poissonNllLoss(OpCall& op) {
+  const MetaTensor& input = floatingOperand(op, 0);
+  const MetaTensor& target = op.tensor(1);
+  returnLoss(op, op.flag("log_input") ? combine(op, mapped(op, input), combine(op, target, input))
+                                      : combine(op, input, combine(op, target, withNumber(op, input))));
+}
+
+/// Eager negates the input, and does the rest in place.
+void softMarginLoss(OpCall& op) {
+  const MetaTensor& self = floatingOperand(op, 0);
+  op.require(broadcastsTo(op.tensor(1).sizes(), self.sizes()), "{} does not broadcast to {}", op.tensor(1), self);
+  returnLoss(op, mapped(op, self));
+}
+
+void softMarginLossBackward(OpCall& op) {
+  const MetaTensor& self = floatingOperand(op, 1);
+  const MetaTensor& target = op.tensor(2);
+  const MetaTensor negated = elementwise(op, {&target}, target.dtype());
+  const MetaTensor scale = elementwise(op, {&negated, &self}, self.dtype(), self.dtype());
+  op.require(broadcastsTo(op.tensor(0).sizes(), scale.sizes()), "{} is no gradient for {}", op.tensor(0), scale);
+  op.returns(elementwise(op, {&target, &scale}, self.dtype(), self.dtype()));
+}
+
 }  // namespace
 
 void registerCompositeLossRules(RuleTable& rules) {
@@ -76,6 +115,10 @@ void registerCompositeLossRules(RuleTable& rules) {
             "(Tensor anchor, Tensor positive, Tensor negative, float margin=1.0, float p=2, float eps=1e-06, "
             "bool swap=False, int reduction=Mean) -> Tensor",
             tripletMarginLoss);
+  rules.add("aten.hinge_embedding_loss.default", "(Tensor self, Tensor target, float margin=1.0, int reduction=Mean) -> Tensor", hingeEmbeddingLoss);
+  rules.add("aten.poisson_nll_loss.default", "(Tensor input, Tensor target, bool log_input, bool full, float eps, int reduction) -> Tensor", poissonNllLoss);
+  rules.add("aten.soft_margin_loss.default", "(Tensor self, Tensor target, int reduction=Mean) -> Tensor", softMarginLoss);
+  rules.add("aten.soft_margin_loss_backward.default", "(Tensor grad_output, Tensor self, Tensor target, int reduction) -> Tensor", softMarginLossBackward);
 }
 
 }  // namespace metatrace::aten

@@ -53,10 +53,12 @@ void registerReductionRules(RuleTable& rules) {
   registerAccumulationRules(rules);
   registerClassLossRules(rules);
   registerCompositeLossRules(rules);
-  registerPointwiseLossRules(rules);
+  registerCtcLossRules(rules);
+  registerMarginLossRules(rules);
   registerNormRules(rules);
-  registerSelectionRules(rules);
+  registerPointwiseLossRules(rules);
   registerScanRules(rules);
+  registerSelectionRules(rules);
   registerSoftmaxRules(rules);
 }
 

@@ -47,10 +47,12 @@ inline bool reducesLoss(OpCall& op) { return op.integer("reduction") != 0; }
 void registerAccumulationRules(RuleTable& rules);
 void registerClassLossRules(RuleTable& rules);
 void registerCompositeLossRules(RuleTable& rules);
-void registerPointwiseLossRules(RuleTable& rules);
+void registerCtcLossRules(RuleTable& rules);
+void registerMarginLossRules(RuleTable& rules);
 void registerNormRules(RuleTable& rules);
-void registerSelectionRules(RuleTable& rules);
+void registerPointwiseLossRules(RuleTable& rules);
 void registerScanRules(RuleTable& rules);
+void registerSelectionRules(RuleTable& rules);
 void registerSoftmaxRules(RuleTable& rules);
 
 }  // namespace metatrace::aten
