@@ -1,19 +1,44 @@
 # Third-party libraries. `tools/setup` installs them on Debian.
 
-find_package(fmt REQUIRED)
-find_package(range-v3 REQUIRED)
-find_package(simdjson REQUIRED)
-find_package(CLI11 REQUIRED)
-find_package(ZLIB REQUIRED)
+set(missing_packages)
 
-# Optional. The library takes only its headers.
-find_package(CUDAToolkit 11.1 QUIET)
+# Finds the CMake package `name`, or notes the Debian package that has it.
+macro(metatrace_find_package name debian_package)
+  find_package(${name} QUIET ${ARGN})
+  if(NOT ${name}_FOUND)
+    list(APPEND missing_packages ${debian_package})
+  endif()
+endmacro()
 
+metatrace_find_package(fmt libfmt-dev)
+metatrace_find_package(range-v3 librange-v3-dev)
+metatrace_find_package(simdjson libsimdjson-dev)
+metatrace_find_package(CLI11 libcli11-dev)
+metatrace_find_package(ZLIB zlib1g-dev)
+
+# LLVM asks for terminfo, which nothing here calls. The linker drops the static library, but not the shared one.
+find_library(Terminfo_LIBRARIES libtinfo.a)
 file(GLOB llvm_prefixes /usr/lib/llvm-*)
-find_package(LLVM REQUIRED CONFIG HINTS ${llvm_prefixes})
+metatrace_find_package(LLVM llvm-dev CONFIG HINTS ${llvm_prefixes})
+
+# Neither of these ships a CMake package on Debian.
+foreach(name deflate minizip)
+  find_library(${name}_LIBRARY NAMES lib${name}.a ${name})
+  if(NOT ${name}_LIBRARY)
+    list(APPEND missing_packages lib${name}-dev)
+  endif()
+endforeach()
+
+if(missing_packages)
+  list(JOIN missing_packages " " names)
+  message(FATAL_ERROR "metatrace needs libraries that were not found. On Debian or Ubuntu:\n  apt-get install ${names}")
+endif()
 if(LLVM_VERSION_MAJOR LESS 14)
   message(FATAL_ERROR "metatrace needs LLVM 14 or later, but found ${LLVM_PACKAGE_VERSION}")
 endif()
+
+# Optional. The library takes only its headers.
+find_package(CUDAToolkit 11.1 QUIET)
 
 # Static and hidden: the shared LLVM adds 20 ms to every start, and a host process may load another version.
 add_library(metatrace_llvm INTERFACE)
@@ -21,9 +46,5 @@ target_include_directories(metatrace_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(metatrace_llvm INTERFACE LLVMSupport)
 target_link_options(metatrace_llvm INTERFACE LINKER:--exclude-libs,libLLVMSupport.a:libLLVMDemangle.a)
 
-# Neither of these ships a CMake package on Debian.
-foreach(name deflate minizip)
-  find_library(${name}_LIBRARY NAMES lib${name}.a ${name} REQUIRED)
-endforeach()
 add_library(metatrace_zip INTERFACE)
 target_link_libraries(metatrace_zip INTERFACE ${deflate_LIBRARY} ${minizip_LIBRARY} ZLIB::ZLIB)

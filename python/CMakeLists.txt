@@ -27,6 +27,6 @@ nanobind_add_stub(metatrace_python MODULE _core OUTPUT ${package_dir}/_core.pyi 
                   DEPENDS metatrace_core)
 
 if(SKBUILD)
-  install(TARGETS metatrace_core LIBRARY DESTINATION metatrace)
+  include(${PROJECT_SOURCE_DIR}/cmake/Wheel.cmake)
   install(FILES ${package_dir}/_core.pyi DESTINATION metatrace)
 endif()
