@@ -21,6 +21,7 @@ add_subdirectory(cuda)
 metatrace_test(ops)
 metatrace_test(graph metatrace::graph)
 metatrace_test(convert metatrace::convert)
+metatrace_test(serialize metatrace::frontends metatrace::render)
 
 # The example in docs/tracer.md.
 add_executable(trace_attention ${PROJECT_SOURCE_DIR}/examples/trace_attention.cpp)

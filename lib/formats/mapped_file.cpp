@@ -30,6 +30,7 @@ std::string_view describeForeignFile(std::string_view bytes) {
   if (start.startswith("version https://git-lfs")) return "a Git LFS pointer, whose content `git lfs pull` would fetch";
   if (start.startswith_insensitive("<!doctype html") || start.startswith_insensitive("<html")) return "an HTML page";
   if (bytes.starts_with("\x1f\x8b")) return "compressed with gzip, which `gunzip` would undo";
+  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) return "text in UTF-16 rather than UTF-8";
   if (bytes.starts_with("\x80")) return "a pickle, such as an old torch.save file";
   return {};
 }

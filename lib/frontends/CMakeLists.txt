@@ -1,1 +1,1 @@
-metatrace_room(frontends USES graph formats PRIVATE simdjson::simdjson)
+metatrace_room(frontends USES graph formats serialize PRIVATE simdjson::simdjson)

@@ -24,6 +24,12 @@ std::optional<ValueId> Graph::findValue(std::string_view name) const {
   return std::nullopt;
 }
 
+std::string_view Graph::usualName(std::span<const Arg> outputs) const {
+  for (const Arg& output : outputs)
+    if (!output.isNone()) return values[output.value()].name;
+  return "";
+}
+
 bool isInModule(std::string_view module, std::string_view path) {
   if (path.empty()) return true;
   for (size_t start = module.find(path); start != std::string_view::npos; start = module.find(path, start + 1)) {

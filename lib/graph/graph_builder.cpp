@@ -36,10 +36,13 @@ struct GraphBuilder::State {
     llvm::DenseMap<llvm::StringRef, ValueId> names = llvm::DenseMap<llvm::StringRef, ValueId>();
   };
 
-  /// A control operator's last parameter collects the arguments that remain.
+  /// A control operator's last parameter collects the arguments that remain, unless it is given by name.
   std::span<const NamedArg> packOperands(const ControlOperator& control, std::span<const NamedArg> args) {
     const size_t fixed = control.schema.parameters().size() - 1;
-    if (!control.isVariadic || args.size() < fixed) return args;
+    auto isPacked = [&](const NamedArg& arg) {
+      return arg.name == control.schema.parameters().back().name && arg.value.isList();
+    };
+    if (!control.isVariadic || args.size() < fixed || llvm::any_of(args, isPacked)) return args;
     const std::span<Arg> operands = graph->arena.allocate(args.size() - fixed);
     for (size_t i = 0; i < operands.size(); ++i) operands[i] = args[fixed + i].value;
     packed.assign(args.begin(), args.begin() + static_cast<ptrdiff_t>(fixed));
@@ -122,8 +125,7 @@ NodeId GraphBuilder::addNode(std::string_view op, std::span<const NamedArg> args
                              Location location, std::string_view name) {
   Graph& built = graph();
   Node node{.op = op, .name = name, .location = location, .outputs = built.arena.save(outputs)};
-  const auto firstNamed = llvm::find_if(outputs, [](const Arg& output) { return !output.isNone(); });
-  const std::string_view usual = firstNamed == outputs.end() ? "" : built.values[firstNamed->value()].name;
+  const std::string_view usual = built.usualName(outputs);
   node.name = name.empty() || name == usual ? usual : built.arena.save(name);
 
   const Rule* rule = state_->rules.find(op);

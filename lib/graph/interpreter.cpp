@@ -31,6 +31,7 @@ TensorMeta Interpreter::instantiate(const TensorMeta& meta) {
   for (Dims* dims : {&result.sizes, &result.strides})
     for (SymInt& value : *dims) value = substitution_(value);
   result.offset = substitution_(meta.offset);
+  result.hasExactUnitStrides = substitution_(meta.hasExactUnitStrides);
   return result;
 }
 

@@ -39,7 +39,7 @@ void carryLayoutChoices(const Graph& graph, Interpreter& interpreter, Inference&
 
 void run(const Graph& graph, std::span<const InputSizes> sizes, Inference& inference) {
   Interpreter interpreter(graph, inference);
-  instantiateInputs(graph, sizes, interpreter, inference);
+  instantiateInputs(graph, sizes.empty() ? graph.defaultSizes : sizes, interpreter, inference);
 
   const std::vector<NodeId>& nodes = graph.top().nodes;
   auto precondition = graph.preconditions.begin();

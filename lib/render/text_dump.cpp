@@ -24,6 +24,8 @@ bool isSameLiteral(const Arg& a, const Arg& b) {
   return a.isNone() || (a.isNumber() && a.symInt().isSameAs(b.symInt()));
 }
 
+std::string_view label(const Node& node) { return node.name.empty() ? node.op : node.name; }
+
 /// Sections are made before they are joined, since the definitions that they need go near the top.
 class TextDump {
 public:
@@ -35,13 +37,13 @@ public:
     std::string lines;
     block(nodes, "  ", lines);
 
-    std::string weights;
     std::vector<bool> isShown(graph_.values.size());
     for (const ValueId value : valuesOf(graph_, graph_.top(), nodes)) isShown[value] = true;
-    for (const Input& input : graph_.inputs)
-      if (input.kind != Input::Kind::User && isShown[input.value])
-        weights += valueLine(input.value, "  ", input.target);
-    return head + definitions() + section("nodes", lines) + section("weights", weights);
+    using enum Input::Kind;
+    std::string tail = section("weights", weights({Parameter, Buffer, Constant}, isShown));
+    tail += section("gradients at the start", weights({Gradient}, isShown));
+    tail += section("optimizer state at the start", weights({OptimizerState}, isShown));
+    return head + definitions() + section("nodes", lines) + tail;
   }
 
   std::string check(std::span<const RecordDifference> differences) {
@@ -61,6 +63,14 @@ public:
 private:
   static std::string section(std::string_view title, const std::string& lines) {
     return lines.empty() ? "" : fmt::format("{}:\n{}\n", title, lines);
+  }
+
+  std::string weights(std::initializer_list<Input::Kind> kinds, const std::vector<bool>& isShown) {
+    std::string lines;
+    for (const Input& input : graph_.inputs)
+      if (isShown[input.value] && std::find(kinds.begin(), kinds.end(), input.kind) != kinds.end())
+        lines += valueLine(input.value, "  ", input.target);
+    return lines;
   }
 
   std::string summary() {
@@ -107,8 +117,8 @@ private:
   std::string describe(const Origin& origin) const {
     if (origin.node == Origin::kNoNode) return origin.reason;
     const Node& node = graph_.nodes[origin.node];
-    return fmt::format("{}{}{}: {}", node.name.empty() ? node.op : node.name,
-                       node.location.source.empty() ? "" : " at ", node.location.source, origin.reason);
+    return fmt::format("{}{}{}: {}", label(node), node.location.source.empty() ? "" : " at ", node.location.source,
+                       origin.reason);
   }
 
   static std::string comment(std::string_view text) { return text.empty() ? "" : "  # " + printable(text); }
@@ -129,6 +139,13 @@ private:
     return tensor.requiresGrad() ? text + " requires_grad" : text;
   }
 
+  std::string lifetime(ValueId value) const {
+    const uint32_t count = graph_.values[value].droppedAt;
+    if (count == kNoId) return "";
+    if (count == 0) return ", dropped at the start";
+    return ", dropped after " + printable(label(graph_.nodes[graph_.top().nodes[count - 1]]));
+  }
+
   std::string valueLine(ValueId id, std::string_view indent, std::string_view remark = {}) {
     const Inferred& value = inference_.values[id];
     std::string text;
@@ -139,7 +156,7 @@ private:
     else
       text = value.tensor() ? describe(*value.tensor()) : argument(Arg::ofResult(value.result));
     if (value.status == Inferred::Status::Recorded) text += " (the file's record)";
-    return fmt::format("{}{}: {}{}\n", indent, name(id), text, comment(remark));
+    return fmt::format("{}{}: {}{}{}\n", indent, name(id), text, lifetime(id), comment(remark));
   }
 
   std::string argument(const Arg& arg) {

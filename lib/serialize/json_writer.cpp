@@ -1,7 +1,8 @@
 #include "metatrace/serialize/json_writer.h"
 
+#include "metatrace/serialize/utf8.h"
+
 #include <fmt/core.h>
-#include <llvm/Support/ConvertUTF.h>
 
 #include <algorithm>
 #include <bit>
@@ -33,21 +34,15 @@ JsonWriter& JsonWriter::real(double value) {
 }
 
 JsonWriter& JsonWriter::string(std::string_view text) {
-  if (text.empty()) return raw(R"("")");  // Its pointer may be null, which memcpy does not take.
   if (isPlain(text)) return raw("\"").raw(text).raw("\"");
 
   // All but printable ASCII is escaped, so that users' text cannot steer a terminal.
   raw("\"");
-  const auto* next = reinterpret_cast<const llvm::UTF8*>(text.data());
-  for (const llvm::UTF8* end = next + text.size(); next < end;) {
-    const llvm::UTF8* start = next;
-    llvm::UTF32 code = 0;
-    if (llvm::convertUTF8Sequence(&next, end, &code, llvm::strictConversion) != llvm::conversionOK) {
-      next = start + 1;
-      code = 0xFFFD;
-    }
+  while (!text.empty()) {
+    const Utf8Character character = takeCharacter(text);
+    const uint32_t code = character.code.value_or(0xFFFD);
     if (code >= ' ' && code < 0x7F)
-      raw(code == '"' || code == '\\' ? "\\" : "").raw({reinterpret_cast<const char*>(start), 1});
+      raw(code == '"' || code == '\\' ? "\\" : "").raw(character.bytes);
     else if (code <= 0xFFFF)
       raw(fmt::format("\\u{:04x}", code));
     else

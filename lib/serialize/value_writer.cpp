@@ -43,18 +43,22 @@ void ValueWriter::dims(const Dims& dims) {
   json_.join(dims, [this](SymInt value) { formula(value); });
 }
 
-void ValueWriter::tensor(const MetaTensor& tensor) {
-  json_.raw(R"({"dtype":")").raw(name(tensor.dtype())).raw(R"(","sizes":[)");
-  dims(tensor.sizes());
+void ValueWriter::openTensor(const TensorMeta& meta, Device device, std::optional<int64_t> storage) {
+  json_.raw(R"({"dtype":")").raw(name(meta.dtype)).raw(R"(","sizes":[)");
+  dims(meta.sizes);
   json_.raw(R"(],"strides":[)");
-  dims(tensor.strides());
+  dims(meta.strides);
   json_.raw(R"(],"offset":)");
-  formula(tensor.offset());
-  json_.raw(R"(,"device":")").raw(toString(tensor.device()));
-  json_.raw(R"(","storage":)").integer(storages_(tensor.storage().get()));
-  if (tensor.isConj()) json_.raw(R"(,"conj":true)");
-  if (tensor.isNeg()) json_.raw(R"(,"neg":true)");
-  if (tensor.requiresGrad()) json_.raw(R"(,"requires_grad":true)");
+  formula(meta.offset);
+  json_.raw(R"(,"device":")").raw(toString(device)).raw("\"");
+  if (storage) json_.raw(R"(,"storage":)").integer(*storage);
+  if (meta.isConj) json_.raw(R"(,"conj":true)");
+  if (meta.isNeg) json_.raw(R"(,"neg":true)");
+  if (meta.requiresGrad) json_.raw(R"(,"requires_grad":true)");
+}
+
+void ValueWriter::tensor(const MetaTensor& tensor) {
+  openTensor(tensor.meta(), tensor.device(), storages_(tensor.storage().get()));
   json_.raw("}");
 }
 

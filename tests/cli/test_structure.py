@@ -14,8 +14,8 @@ MAY_USE = {
     "cuda": {"symbolic"},
     "convert": {"symbolic", "tensor", "cuda"},
     "formats": {"symbolic"},
-    "frontends": {"symbolic", "tensor", "ops", "graph", "formats"},
-    "serialize": {"symbolic", "tensor", "ops", "graph"},
+    "frontends": {"symbolic", "tensor", "ops", "graph", "formats", "serialize"},
+    "serialize": {"symbolic", "tensor", "ops", "graph", "formats"},
     "render": {"symbolic", "tensor", "ops", "graph", "serialize"},
 }
 

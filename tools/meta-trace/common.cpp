@@ -1,5 +1,5 @@
 #include "commands.h"
-#include "metatrace/frontends/pt2.h"
+#include "metatrace/frontends/model.h"
 #include "metatrace/render/dump.h"
 
 #include <cerrno>
@@ -11,7 +11,7 @@ Inference inferModel(const ModelOptions& options) {
   std::vector<InputSizes> sizes;
   sizes.reserve(options.inputs.size());
   for (const std::string& input : options.inputs) sizes.push_back(parseInputSizes(input));
-  Inference inference = propagate(loadPt2(options.path), sizes);
+  Inference inference = propagate(loadModel(options.path), sizes);
   for (const std::string& caveat : caveats(inference)) writeDiagnostic("meta-trace: warning: " + caveat);
   return inference;
 }

@@ -34,7 +34,9 @@ constexpr const char* kCallFooter = R"(Example:
 CLI::App* addModelCommand(CLI::App& app, const char* name, const char* purpose, const char* footer,
                           ModelOptions& options) {
   CLI::App* command = app.add_subcommand(name, purpose)->footer(footer);
-  command->add_option("model", options.path, "A .pt2 file from torch.export.save")->required()->type_name("FILE");
+  command->add_option("model", options.path, "A .pt2 file from torch.export.save, or a graph from graph.save")
+      ->required()
+      ->type_name("FILE");
   command
       ->add_option("--input", options.inputs,
                    "Fix or name an input's sizes: each is a number, a name, or _ to leave it. May be repeated")

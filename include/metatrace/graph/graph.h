@@ -116,6 +116,16 @@ struct DataBinding {
   int64_t dim;
 };
 
+/// Fixes or names the sizes of one user input. Inputs that share its symbols follow.
+struct InputSizes {
+  /// A size, a name, or nothing to leave it as it is.
+  using Size = std::variant<std::monostate, int64_t, std::string>;
+
+  std::string input;
+  /// One for each dimension, or a single one for an integer input.
+  std::vector<Size> sizes;
+};
+
 /// A tensor program. Once built it is only read, so threads may propagate one graph at different sizes.
 /// The rule table that it was built with must outlive it.
 struct Graph {
@@ -138,6 +148,8 @@ struct Graph {
   std::vector<DataBinding> dataBindings;
   /// What the frontend could not honour, a sentence each.
   std::vector<std::string> warnings;
+  /// What `propagate` takes when it is given no sizes: those that were fixed or named when the graph was saved.
+  std::vector<InputSizes> defaultSizes;
   /// Whether `Value::droppedAt` was recorded.
   bool hasLifetimes = false;
   ArgArena arena;
@@ -149,6 +161,8 @@ struct Graph {
   }
   /// A value of the top block.
   std::optional<ValueId> findValue(std::string_view name) const;
+  /// The name of a node with these outputs, unless its frontend gives another.
+  std::string_view usualName(std::span<const Arg> outputs) const;
 };
 
 /// Visits the values that the arguments refer to, in order and with repeats.

@@ -6,16 +6,6 @@
 
 namespace metatrace {
 
-/// Fixes or names the sizes of one user input. Inputs that share its symbols follow.
-struct InputSizes {
-  /// A size, a name, or nothing to leave it as it is.
-  using Size = std::variant<std::monostate, int64_t, std::string>;
-
-  std::string input;
-  /// One for each dimension, or a single one for an integer input.
-  std::vector<Size> sizes;
-};
-
 /// Reads `input_ids=8,seq`, split at the last `=`, where `_` leaves a size as it is. Throws InputError.
 InputSizes parseInputSizes(std::string_view text);
 
@@ -73,7 +63,7 @@ struct Inference {
 };
 
 /// Infers every value. Throws ShapeError, with the node, its operands and its source line, if the program would fail at
-/// these sizes, and InputError if `sizes` does not fit the inputs.
+/// these sizes, and InputError if `sizes` does not fit the inputs. With none, it takes `Graph::defaultSizes`.
 Inference propagate(std::shared_ptr<const Graph> graph, std::span<const InputSizes> sizes = {});
 
 }  // namespace metatrace

@@ -20,7 +20,7 @@ public:
   JsonWriter& raw(std::string_view text) {
     if (text.size() > kBlockBytes - used_) [[unlikely]]
       return rawAfterFlush(text);
-    std::memcpy(buffer_.data() + used_, text.data(), text.size());
+    if (!text.empty()) std::memcpy(buffer_.data() + used_, text.data(), text.size());  // Its pointer may be null.
     used_ += text.size();
     return *this;
   }

@@ -27,8 +27,11 @@ private:
 class ValueWriter {
 public:
   explicit ValueWriter(JsonWriter& json) : json_(json) {}
+  /// A formula that is longer than the limit is written as a name.
+  ValueWriter(JsonWriter& json, size_t longestInline) : json_(json), printer_(longestInline) {}
 
   StorageNumbers& storages() { return storages_; }
+  Printer& printer() { return printer_; }
 
   /// A literal, or a string that holds a Python expression.
   void formula(SymInt value) {
@@ -41,6 +44,8 @@ public:
   /// Always a string, even for a constant.
   void condition(SymBool value);
   void tensor(const MetaTensor& tensor);
+  /// Leaves the object open for more fields.
+  void openTensor(const TensorMeta& meta, Device device, std::optional<int64_t> storage);
   /// Anything but a reference to a graph's value or subgraph.
   void argument(const Arg& arg);
 

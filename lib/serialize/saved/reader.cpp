@@ -1,0 +1,281 @@
+#include "saved/reader.h"
+
+#include "metatrace/graph/graph_builder.h"
+#include "metatrace/symbolic/parser.h"
+#include "metatrace/symbolic/replay.h"
+#include "saved/format.h"
+#include "value_reader.h"
+
+#include <llvm/ADT/StringMap.h>
+
+namespace metatrace::saved {
+namespace {
+
+using namespace json;
+
+/// Storage numbers and counts of nodes stay clear of kNoId.
+constexpr size_t kNumberLimit = INT32_MAX;
+
+uint32_t indexBelow(size_t limit, Element json, std::string_view what) {
+  const auto number = as<int64_t>(json, what);
+  if (static_cast<uint64_t>(number) >= limit) throw InputError(fmt::format("{} {} is out of range", what, number));
+  return number;
+}
+
+/// kNoId if it is absent.
+uint32_t optionalIndex(size_t limit, Object json, std::string_view key) {
+  const auto value = optionalField<Element>(json, key);
+  return value ? indexBelow(limit, *value, key) : kNoId;
+}
+
+std::vector<uint32_t> indices(size_t limit, Array json, std::string_view what) {
+  std::vector<uint32_t> result;
+  for (const Element item : json) result.push_back(indexBelow(limit, item, what));
+  return result;
+}
+
+std::string_view optionalText(Object json, std::string_view key) {
+  return optionalField<std::string_view>(json, key).value_or("");
+}
+
+InputSizes inputSizes(Object json) {
+  allowOnly(json, {"input", "sizes"}, "it");
+  InputSizes result{std::string(field<std::string_view>(json, "input")), {}};
+  for (const Element size : field<Array>(json, "sizes")) {
+    InputSizes::Size& given = result.sizes.emplace_back();
+    if (size.is_string())
+      given = std::string(as<std::string_view>(size, "a size"));
+    else if (!size.is_null())
+      given = as<int64_t>(size, "a size");
+  }
+  return result;
+}
+
+/// Values, nodes and blocks keep the numbers that the file gives them, since a dump shows their order. So the builder
+/// only binds arguments and data symbols, and `verifyStructure` does the checking that it would do.
+class Reader : ValueReader {
+public:
+  Reader(Object document, GraphBuilder& builder)
+      : ValueReader(builder.graph().arena), document_(document), builder_(builder), graph_(builder.graph()),
+        nodeCount_(field<Array>(document, "nodes").size()), blockCount_(field<Array>(document, "blocks").size()) {}
+
+  std::shared_ptr<const Graph> read() {
+    allowOnly(document_,
+              {"format", "version", "has_lifetimes", "sizes", "warnings", "definitions", "preconditions",
+               "layout_choices", "records", "values", "inputs", "output_roles", "operators", "modules", "sources",
+               "nodes", "blocks"},
+              "it");
+    if (blockCount_ == 0) throw InputError("it has no top block");
+    graph_.hasLifetimes = flag(document_, "has_lifetimes");
+    section<Object>("sizes", [this](Object json) { graph_.defaultSizes.push_back(inputSizes(json)); });
+    section<std::string_view>("warnings", [this](std::string_view text) { graph_.warnings.emplace_back(text); });
+    section<Object>("definitions", [this](Object json) { definition(json); });
+    section<Object>("preconditions", [this](Object json) { precondition(json); });
+    section<Object>("layout_choices", [this](Object json) { layoutChoice(json); });
+    section<Object>("records", [this](Object json) { builder_.addRecord(record(json)); });
+    section<Object>("values", [this](Object json) { value(json); });
+    section<Object>("inputs", [this](Object json) { input(json); });
+    section<Object>("output_roles", [this](Object json) { outputRole(json); });
+    section<Object>("operators", [this](Object json) { operatorOf(json); });
+    section<std::string_view>("modules", [this](std::string_view text) { modules_.push_back(keep(text)); });
+    section<std::string_view>("sources", [this](std::string_view text) { sources_.push_back(keep(text)); });
+    graph_.nodes.reserve(nodeCount_);
+    section<Object>("nodes", [this](Object json) { node(json); });
+    graph_.blocks.clear();
+    section<Object>("blocks", [this](Object json) { block(json); });
+    verifyStructure(graph_);
+    return builder_.finish(graph_.top().outputs);
+  }
+
+private:
+  struct Operator {
+    std::string_view name;
+    std::span<const Arg> parameters;
+  };
+
+  template <class Item, class Read>
+  void section(std::string_view key, const Read& read) {
+    size_t index = 0;
+    for (const Element item : field<Array>(document_, key)) {
+      try {
+        read(as<Item>(item, "it"));
+      } catch (const Error& error) {
+        throw InputError(fmt::format("in {}[{}], {}", key, index, error.what()));
+      }
+      ++index;
+    }
+  }
+
+  std::string_view keep(std::string_view text) { return graph_.arena.save(text); }
+
+  SymScalar resolve(std::string_view name) override {
+    const auto found = names_.find(name);
+    if (found == names_.end()) throw InputError(fmt::format("the name {} is used, but not defined before that", name));
+    return found->second;
+  }
+
+  bool admitSize(SymInt size) override { return size.constant().value_or(0) >= 0; }
+
+  Arg tagged(std::string_view tag, Element value) override {
+    if (tag == "value") return Arg::ofValue(indexBelow(graph_.values.size(), value, tag));
+    if (tag == "graph") return Arg::ofGraph(indexBelow(blockCount_, value, "block"));
+    if (std::string_view text; tag == "float" && value.get(text) == simdjson::SUCCESS && !parseNonFinite(text))
+      return Arg(asFloat(formula(text)));
+    return ValueReader::tagged(tag, value);
+  }
+
+  SymBool condition(Object json, std::string_view key) { return asBool(formula(field<std::string_view>(json, key))); }
+
+  Origin origin(Object json) const {
+    return {optionalIndex(nodeCount_, json, "node"), std::string(optionalText(json, "reason"))};
+  }
+
+  void definition(Object json) {
+    const auto name = field<std::string_view>(json, "name");
+    if (!isSymbolName(name)) throw InputError(fmt::format("'{}' cannot name a formula", name));
+    const auto text = optionalField<std::string_view>(json, "formula");
+    if (text) allowOnly(json, {"name", "formula"}, "a formula");
+    if (!names_.try_emplace(name, text ? formula(*text) : symbol(name, json)).second)
+      throw InputError(fmt::format("{} is defined twice", name));
+  }
+
+  SymScalar symbol(std::string_view name, Object json) {
+    allowOnly(json, {"name", "min", "max", "example", "unbacked", "float", "node", "reason"}, "a symbol");
+    return redeclare(graph_.env, {.name = std::string(name),
+                                  .value = {},
+                                  .range = {optionalField<int64_t>(json, "min"), optionalField<int64_t>(json, "max")},
+                                  .example = optionalField<int64_t>(json, "example"),
+                                  .isUnbacked = flag(json, "unbacked"),
+                                  .origin = origin(json),
+                                  .isFloat = flag(json, "float")});
+  }
+
+  void precondition(Object json) {
+    allowOnly(json, {"position", "condition", "node", "reason"}, "it");
+    const size_t position = indexBelow(kNumberLimit, field<Element>(json, "position"), "position");
+    graph_.preconditions.push_back({condition(json, "condition"), origin(json), position});
+  }
+
+  void layoutChoice(Object json) {
+    allowOnly(json, {"condition", "node", "reason"}, "it");
+    graph_.layoutChoices.push_back({condition(json, "condition"), origin(json)});
+  }
+
+  Record record(Object json) {
+    if (const auto scalar = optionalField<Element>(json, "scalar")) {
+      allowOnly(json, {"scalar"}, "a scalar");
+      return argument(*scalar).scalar();
+    }
+    allowOnly(json,
+              {"dtype", "sizes", "strides", "offset", "device", "conj", "neg", "requires_grad", "wrapped_number",
+               "exact_unit_strides"},
+              "a tensor");
+    TensorRecord tensor = tensorRecord(json);
+    tensor.meta.isWrappedNumber = flag(json, "wrapped_number");
+    if (optionalField<Element>(json, "exact_unit_strides"))
+      tensor.meta.hasExactUnitStrides = condition(json, "exact_unit_strides");
+    return tensor;
+  }
+
+  void value(Object json) {
+    allowOnly(json, {"name", "record", "dropped_at"}, "it");
+    graph_.values.push_back({keep(field<std::string_view>(json, "name")),
+                             optionalIndex(graph_.records.size(), json, "record"),
+                             optionalIndex(kNumberLimit, json, "dropped_at")});
+  }
+
+  void input(Object json) {
+    allowOnly(json, {"value", "kind", "target", "storage", "nbytes", "elements"}, "it");
+    Input input{.value = indexBelow(graph_.values.size(), field<Element>(json, "value"), "value"),
+                .kind = named(parseInputKind, field<std::string_view>(json, "kind"), "kind of input"),
+                .target = keep(optionalText(json, "target")),
+                .storage = optionalIndex(kNumberLimit, json, "storage"),
+                .storageBytes = optionalField<int64_t>(json, "nbytes").value_or(0)};
+    if (input.storageBytes < 0) throw InputError("nbytes cannot be negative");
+    if (const auto elements = optionalField<Array>(json, "elements")) input.elements = arguments(*elements);
+    // Making the tensor checks its counts of elements and bytes for overflow.
+    if (const auto* tensor = std::get_if<TensorRecord>(graph_.recordOf(input.value)))
+      MetaTensor::strided(graph_.env, tensor->meta);
+    graph_.inputs.push_back(input);
+  }
+
+  void outputRole(Object json) {
+    allowOnly(json, {"kind", "target"}, "it");
+    graph_.outputRoles.push_back({keep(field<std::string_view>(json, "kind")), keep(optionalText(json, "target"))});
+  }
+
+  void operatorOf(Object json) {
+    allowOnly(json, {"name", "parameters"}, "it");
+    const std::span<const Arg> parameters = arguments(field<Array>(json, "parameters"));
+    for (const Arg& parameter : parameters)
+      if (parameter.kind() != Arg::Kind::String) throw InputError("a parameter's name is no string");
+    operators_.push_back({keep(field<std::string_view>(json, "name")), parameters});
+  }
+
+  void node(Object json) {
+    allowOnly(json, {"op", "args", "out", "name", "module", "source", "grad"}, "it");
+    const Operator& op = operators_[indexBelow(operators_.size(), field<Element>(json, "op"), "op")];
+    const std::span<const Arg> args = arguments(field<Array>(json, "args"));
+    if (args.size() != op.parameters.size())
+      throw InputError(
+          fmt::format("{} has {} parameters, but {} arguments", op.name, op.parameters.size(), args.size()));
+    outputs_.clear();
+    for (const Element item : field<Array>(json, "out"))
+      outputs_.push_back(item.is_null() ? Arg() : Arg::ofValue(indexBelow(graph_.values.size(), item, "value")));
+
+    Node& added = addNode(op, args);
+    if (const auto name = optionalField<std::string_view>(json, "name")) added.name = keep(*name);
+    added.location = {textAt(modules_, json, "module"), textAt(sources_, json, "source")};
+    added.isGradEnabled = flag(json, "grad");
+  }
+
+  Node& addNode(const Operator& op, std::span<const Arg> args) {
+    namedArgs_.clear();
+    for (size_t i = 0; i < args.size(); ++i) namedArgs_.push_back({op.parameters[i].string(), args[i]});
+    try {
+      return graph_.nodes[builder_.addNode(op.name, namedArgs_, outputs_, {})];
+    } catch (const InputError&) {
+      // The file was saved with another rule for the operator, or with none, and this one does not take its arguments.
+      return graph_.nodes.emplace_back(Node{.op = op.name,
+                                            .name = graph_.usualName(outputs_),
+                                            .location = {},
+                                            .args = args,
+                                            .argNames = op.parameters,
+                                            .outputs = graph_.arena.save(outputs_)});
+    }
+  }
+
+  static std::string_view textAt(const std::vector<std::string_view>& table, Object json, std::string_view key) {
+    const uint32_t index = optionalIndex(table.size(), json, key);
+    return index == kNoId ? "" : table[index];
+  }
+
+  void block(Object json) {
+    allowOnly(json, {"inputs", "nodes", "outputs"}, "it");
+    const std::span<const Arg> outputs = arguments(field<Array>(json, "outputs"));
+    graph_.blocks.push_back({indices(graph_.values.size(), field<Array>(json, "inputs"), "value"),
+                             indices(graph_.nodes.size(), field<Array>(json, "nodes"), "node"),
+                             {outputs.begin(), outputs.end()}});
+  }
+
+  Object document_;
+  GraphBuilder& builder_;
+  Graph& graph_;
+  size_t nodeCount_, blockCount_;
+  llvm::StringMap<SymScalar> names_;
+  std::vector<Operator> operators_;
+  std::vector<std::string_view> modules_, sources_;
+
+  // Scratch space for one node at a time.
+  std::vector<NamedArg> namedArgs_;
+  std::vector<Arg> outputs_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Graph> readDocument(Object document, const RuleTable& rules) {
+  GraphBuilder builder(rules);
+  return Reader(document, builder).read();
+}
+
+}  // namespace metatrace::saved

@@ -1,0 +1,91 @@
+#include "metatrace/frontends/model.h"
+#include "metatrace/serialize/saved_graph.h"
+#include "serialize/graphs.h"
+
+#include <doctest/doctest.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+
+using namespace metatrace;
+using namespace metatrace::test;
+namespace fs = std::filesystem;
+
+namespace {
+
+struct Folder {
+  Folder() { REQUIRE(::mkdtemp(path.data())); }
+  ~Folder() {
+    std::error_code ignored;
+    fs::remove_all(path, ignored);
+  }
+
+  auto entries() const { return std::distance(fs::directory_iterator(path), {}); }
+  std::string refusalToSave(const std::string& target) const {
+    return refusalOf([&] { saveGraph(*graph, target); });
+  }
+
+  std::string path = fs::temp_directory_path() / "metatrace-XXXXXX";
+  GraphPointer graph = graphWithEverything();
+};
+
+std::string contentOf(const std::string& path) {
+  std::ifstream file(path);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+}  // namespace
+
+TEST_CASE_FIXTURE(Folder, "a file is known by its content") {
+  saveGraph(*graph, path + "/model.pt2");
+  CHECK(everyReport(loadModel(path + "/model.pt2")) == everyReport(graph));
+  fs::copy_file("examples/tiny_transformer.pt2", path + "/model.json");
+  CHECK(loadModel(path + "/model.json")->findValue("tokens"));
+  CHECK(entries() == 2);
+}
+
+TEST_CASE_FIXTURE(Folder, "saving over a file keeps its permissions and the links to it") {
+  std::ofstream(path + "/old") << "old";
+  fs::permissions(path + "/old", fs::perms::owner_all);
+  fs::create_symlink("old", path + "/link");
+  saveGraph(*graph, path + "/link");
+  CHECK(fs::is_symlink(path + "/link"));
+  CHECK(contentOf(path + "/old") == savedGraphText(*graph));
+  CHECK(fs::status(path + "/old").permissions() == fs::perms::owner_all);
+}
+
+TEST_CASE_FIXTURE(Folder, "a place that cannot take a file") {
+  CHECK(refusalToSave(path + "/a/b") == path + "/a/b: it cannot be written: there is no folder " + path + "/a");
+  CHECK(refusalToSave(path) == path + ": it cannot be written: it is a folder");
+  CHECK(refusalToSave("") == ": it cannot be written: that is not a file name");
+  CHECK(entries() == 0);
+  REQUIRE(::mkfifo((path + "/pipe").c_str(), 0600) == 0);
+  CHECK(refusalToSave(path + "/pipe").ends_with("it is not a regular file"));
+  CHECK(fs::is_fifo(path + "/pipe"));
+}
+
+TEST_CASE_FIXTURE(Folder, "a write that fails halfway leaves the old file") {
+  std::ofstream(path + "/old") << "old";
+  rlimit usual = {};
+  REQUIRE(::getrlimit(RLIMIT_FSIZE, &usual) == 0);
+  const rlimit small{1000, usual.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  REQUIRE(::setrlimit(RLIMIT_FSIZE, &small) == 0);
+  const std::string overwriting = refusalToSave(path + "/old");
+  const std::string creating = refusalToSave(path + "/new");
+  ::setrlimit(RLIMIT_FSIZE, &usual);
+  std::signal(SIGXFSZ, handler);
+
+  CHECK(overwriting == path + "/old: it cannot be written: File too large");
+  CHECK(creating == path + "/new: it cannot be written: File too large");
+  CHECK(contentOf(path + "/old") == "old");
+  CHECK(entries() == 1);
+}
+
+TEST_CASE("the writer writes what the stored file of its version holds") {
+  const std::string stored = "tests/serialize/version-1.json";
+  CHECK(savedGraphText(*loadModel(stored)) == contentOf(stored));
+}

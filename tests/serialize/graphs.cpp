@@ -1,0 +1,159 @@
+#include "serialize/graphs.h"
+
+#include "metatrace/graph/graph_builder.h"
+#include "metatrace/render/dump.h"
+#include "metatrace/serialize/saved_graph.h"
+#include "metatrace/tensor/strides.h"
+
+#include <cmath>
+
+namespace metatrace::test {
+namespace {
+
+std::vector<InputSizes> parsed(const Sizes& sizes) {
+  std::vector<InputSizes> result;
+  for (const std::string& text : sizes) result.push_back(parseInputSizes(text));
+  return result;
+}
+
+TensorRecord dense(const Dims& sizes, DType dtype = DType::Float32) {
+  return {{dtype, sizes, contiguousStrides(sizes)}, {}};
+}
+
+struct Assembly {
+  GraphBuilder builder;
+  Graph& graph = builder.graph();
+  Location location = {};
+
+  Arg list(const std::vector<Arg>& items) { return Arg::ofList(graph.arena.save(items)); }
+
+  Arg recorded(ValueId value, const std::optional<Record>& record) {
+    if (record) graph.values[value].record = builder.addRecord(*record);
+    return Arg::ofValue(value);
+  }
+
+  Arg input(std::string_view name, const Record& record, Input details = {}) {
+    details.value = builder.addInput(name);
+    graph.inputs.back() = details;
+    return recorded(details.value, record);
+  }
+
+  Arg node(std::string_view name, std::string_view op, const std::vector<Arg>& args,
+           const std::optional<Record>& record = {}) {
+    std::vector<NamedArg> positional;
+    for (const Arg& arg : args) positional.push_back({{}, arg});
+    const Arg output = recorded(builder.addValue(name), record);
+    builder.addNode(op, positional, {{output}}, location);
+    return output;
+  }
+
+  /// A subgraph that applies one operator to its one input.
+  Arg block(std::string_view op) {
+    const BlockId id = builder.beginBlock();
+    const Arg operand = Arg::ofValue(builder.addInput("operand"));
+    builder.endBlock({node("result", op, {operand})});
+    return Arg::ofGraph(id);
+  }
+};
+
+/// An operator without a rule, with every kind of literal, a result that has no name, and one that has no record.
+Arg addOpaqueNode(Assembly& a, Arg x, SymInt n) {
+  const SymFloat scale = a.graph.env.newUnbackedFloat("a learnt scale");
+  const std::vector<NamedArg> args{
+      {{}, x},
+      {"z", a.list({Arg(), Arg(SymBool(true)), Arg(n > 3), Arg(SymInt(INT64_MIN)), a.list({Arg(n * n)})})},
+      {"floats", a.list({Arg(SymFloat(-0.0)), Arg(SymFloat(HUGE_VAL)), Arg(SymFloat(-HUGE_VAL)), Arg(SymFloat(NAN)),
+                         Arg(SymFloat(0.1)), Arg(SymFloat(2.0)), Arg(scale * toFloat(n)), Arg(Complex{1, -HUGE_VAL})})},
+      {"a", a.list({Arg(std::string_view("\"naïve\"\n")), Arg(DType::BFloat16), Arg(Device{DeviceType::Cuda, 1}),
+                    Arg(Layout::Strided), Arg(MemoryFormat::ChannelsLast)})}};
+  TensorRecord record = dense({floorDiv(n + 1, 2), 4}, DType::Complex64);
+  record.meta.offset = n;
+  record.meta.isConj = record.meta.isNeg = true;
+  record.meta.hasExactUnitStrides = (n != 1) & (n != 2);
+  record.device = {DeviceType::Cuda, 1};
+  const Arg result = a.recorded(a.builder.addValue("opaque"), record);
+  const Arg unknown = a.recorded(a.builder.addValue("unknown"), {});
+  a.builder.addNode("my.opaque.default", args, {{Arg(), result, unknown}}, a.location, "the_opaque_node");
+  return result;
+}
+
+}  // namespace
+
+GraphPointer graphWithEverything() {
+  using Kind = Input::Kind;
+  Assembly a;
+  Graph& graph = a.graph;
+  const SymInt n = graph.env.newSymbol("n", {1, 64}, 6, {.reason = "dimension 0 of x"});
+  const SymInt k = graph.env.newSymbol("k");
+  TensorRecord weight = dense({2, 4});
+  weight.meta.requiresGrad = true;
+  const Arg x = a.input("x", dense({n, 4}));
+  const Arg count = a.input("k", SymScalar(k));
+  const Arg w = a.input("w", weight, {0, Kind::Parameter, "head.weight", 7, 64});
+  a.input("tied", weight, {0, Kind::Buffer, "embed.weight", 7});
+  a.input("w_grad", dense({2, 4}), {0, Kind::Gradient, "head.weight"});
+  a.input("w_avg", dense({2, 4}), {0, Kind::OptimizerState, "head.weight.exp_avg"});
+
+  a.location = {"head", "model.py:3"};
+  const Arg linear = a.node("linear", "aten.linear.default", {x, w}, dense({n, 3}));  // The record is wrong.
+  graph.nodes.back().isGradEnabled = true;
+  // An input may come after a node, as in a live trace.
+  const Arg three = a.input("three", dense({}, DType::Int64),
+                            {.value = 0, .kind = Kind::Constant, .elements = a.list({Arg(SymInt(3))}).list()});
+  const Arg item = a.node("item", "aten.item.default", {three}, SymScalar(SymInt(3)));
+
+  a.location = {"tail", "model.py:9"};
+  const SymInt found = graph.env.newUnbacked({0, 256}, "a count");
+  a.node("nonzero", "aten.nonzero.default", {x}, dense({found, 2}, DType::Int64));
+  const Arg zeros = a.node("zeros", "aten.zeros.default", {a.list({Arg(found + 1), item, count})});
+  a.block("aten.cos.default");  // No node takes it.
+  const Arg whenTrue = a.block("aten.sin.default");
+  const Arg whenFalse = a.block("aten.t.default");
+  const Arg chosen = a.node("chosen", "higher_order.cond", {Arg(n > 4), whenTrue, whenFalse, a.list({x})});
+  const Arg body = a.block("aten.relu.default");
+  const Arg region = a.node("region", "higher_order.wrap_with_set_grad_enabled", {Arg(SymBool(true)), body, w});
+  a.location = {};
+  const Arg opaque = addOpaqueNode(a, x, n);
+
+  graph.hasLifetimes = true;
+  graph.values[linear.value()].droppedAt = 2;
+  graph.preconditions = {{n != 5, {.reason = "the model's own branch"}, 0}, {(k <= n) | (k == 99), {1, "later"}, 2}};
+  graph.layoutChoices = {{n != 1, {0, "how linear is split"}}};
+  graph.warnings = {"a hook was skipped"};
+  graph.outputRoles = {{"user_output", ""}, {"user_output", ""}, {"buffer_mutation", "embed.weight"},
+                       {"user_output", ""}, {"user_output", ""}, {"user_output", ""}};
+  return a.builder.finish({zeros, chosen, region, opaque, Arg(), Arg(2 * n)});
+}
+
+GraphPointer reloaded(const GraphPointer& graph, const Sizes& sizes) {
+  return readSavedGraph(savedGraphText(*graph, parsed(sizes)));
+}
+
+Inference inferAt(const GraphPointer& graph, const Sizes& sizes) { return propagate(graph, parsed(sizes)); }
+
+std::string everyReport(const GraphPointer& graph, const Sizes& sizes, const std::string& module) {
+  std::string text;
+  const Sink sink = [&](std::string_view part) { text += part; };
+  try {
+    const Inference inference = inferAt(graph, sizes);
+    dumpText(inference, {module}, sink);
+    dumpJson(inference, {module}, sink);
+    const std::vector<RecordDifference> differences = compareWithRecords(inference);
+    reportCheckText(inference, differences, sink);
+    reportCheckJson(inference, differences, sink);
+  } catch (const ShapeError& error) {
+    text += error.what();
+  }
+  return text;
+}
+
+std::string refusalOf(const std::function<void()>& attempt) {
+  try {
+    attempt();
+  } catch (const InputError& error) {
+    return error.what();
+  }
+  return "";
+}
+
+}  // namespace metatrace::test
