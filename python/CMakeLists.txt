@@ -17,6 +17,7 @@ nanobind_add_module(metatrace_core STABLE_ABI NB_SUPPRESS_WARNINGS ${sources})
 set_target_properties(metatrace_core PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package_dir})
 target_include_directories(metatrace_core PRIVATE src)
 target_link_libraries(metatrace_core PRIVATE
+  metatrace::convert
   metatrace::frontends
   metatrace::render
 )

@@ -1,6 +1,10 @@
 """Everything about a tensor program except its numbers. Importing this package imports neither PyTorch nor NumPy."""
 
+from ._convert import MetaConverter as MetaConverter
+from ._convert import Refusal as Refusal
+from ._convert import first_difference as first_difference
 from ._core import Error as Error
+from ._core import FakeTensor as FakeTensor
 from ._core import InputError as InputError
 from ._core import MetaTensor as MetaTensor
 from ._core import ShapeEnv as ShapeEnv

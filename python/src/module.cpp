@@ -7,6 +7,8 @@ void bindErrors(nanobind::module_& module);
 void bindFormulas(nanobind::module_& module);
 void bindShapeEnv(nanobind::module_& module);
 void bindTensor(nanobind::module_& module);
+void bindDescriptions(nanobind::module_& module);
+void bindConverter(nanobind::module_& module);
 void bindInference(nanobind::module_& module);
 void bindRules(nanobind::module_& module);
 void bindRecorder(nanobind::module_& module);
@@ -21,6 +23,8 @@ NB_MODULE(_core, module) {
   bindFormulas(module);
   bindShapeEnv(module);
   bindTensor(module);
+  bindDescriptions(module);
+  bindConverter(module);
   bindInference(module);
   bindRules(module);
   bindRecorder(module);

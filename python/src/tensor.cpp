@@ -58,17 +58,7 @@ MetaTensor asStrided(const MetaTensor& self, const DimsObject& sizes, const Dims
   return view;
 }
 
-nb::str describe(const MetaTensor& tensor) {
-  std::string text = "<MetaTensor " + toString(tensor);
-  if (!tensor.hasCanonicalStrides()) text += fmt::format(" strides={}", tensor.strides());
-  if (!tensor.offset().isSameAs(0)) text += fmt::format(" offset={}", tensor.offset());
-  if (!tensor.device().isCpu()) text += fmt::format(" {}", tensor.device());
-  if (tensor.base()) text += " view";
-  if (tensor.isConj()) text += " conj";
-  if (tensor.isNeg()) text += " neg";
-  if (tensor.requiresGrad()) text += " requires_grad";
-  return toText(text + ">");
-}
+nb::str describe(const MetaTensor& tensor) { return toText("<MetaTensor " + summarize(tensor) + ">"); }
 
 void bindStorage(nb::module_& module) {
   nb::class_<Storage>(module, "Storage", "Memory that is never allocated. Tensors alias exactly when theirs are equal.",
@@ -94,6 +84,18 @@ Value parseName(nb::handle object, std::optional<Value> (*parse)(std::string_vie
 
 DType toDType(nb::handle object) { return parseName(object, parseDType, "dtype"); }
 Device toDevice(nb::handle object) { return parseName(object, parseDevice, "device"); }
+
+std::string summarize(const MetaTensor& tensor, bool hasStrides) {
+  std::string text = toString(tensor);
+  if (hasStrides && !tensor.hasCanonicalStrides()) text += fmt::format(" strides={}", tensor.strides());
+  if (!tensor.offset().isSameAs(0)) text += fmt::format(" offset={}", tensor.offset());
+  if (!tensor.device().isCpu()) text += fmt::format(" {}", tensor.device());
+  if (tensor.base()) text += " view";
+  if (tensor.isConj()) text += " conj";
+  if (tensor.isNeg()) text += " neg";
+  if (tensor.requiresGrad()) text += " requires_grad";
+  return text;
+}
 
 nb::object toPython(const Arg& arg, const ShapeEnv& env) {
   switch (arg.kind()) {

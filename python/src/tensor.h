@@ -11,6 +11,9 @@ namespace metatrace::python {
 DType toDType(nb::handle object);
 Device toDevice(nb::handle object);
 
+/// `float32[2, 3] strides=[1, 2] view`: what a repr shows.
+std::string summarize(const MetaTensor& tensor, bool hasStrides = true);
+
 /// A list becomes a tuple, and a dtype, device, layout or memory format its name. Formulas must be of `env`.
 /// Throws InputError for a reference to a graph's value or subgraph.
 nb::object toPython(const Arg& arg, const ShapeEnv& env);

@@ -1,0 +1,65 @@
+"""Descriptions of arrays that are known by their addresses: NumPy's, DLPack's and `__cuda_array_interface__`."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+from typing import Any
+
+from .._core import Description, InputError, Unsupported, describe_capsule, describe_interface
+
+# DLPack's CUDA, ROCm and CUDA managed memory, where a producer orders its streams unless it is given the stream -1.
+_DEVICES_WITH_STREAMS = (2, 10, 13)
+
+
+def describe_numpy(array: Any) -> Description:
+    """The array at the end of the chain of bases plays the storage, so that even disjoint slices of it are linked."""
+    real = _from_interface(array, array.__array_interface__, is_cuda=False)
+    root = array
+    while isinstance(root.base, sys.modules["numpy"].ndarray):
+        root = root.base
+    if root.flags.owndata:
+        real.rest_on(root)
+    if root is not array:
+        with suppress(Unsupported):  # A field of a record array has a dtype, though its base has none.
+            real.place_in(describe_numpy(root))
+    return real
+
+
+def describe_foreign(value: Any) -> Description | None:
+    """None if the value is no array, and does not pretend to be a tensor."""
+    if isinstance(value, type):
+        return None
+    if hasattr(type(value), "__dlpack__"):
+        return describe_capsule(value, _export(value))
+    if (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
+        return _from_interface(value, interface, is_cuda=True)
+    if hasattr(type(value), "__torch_function__"):
+        raise Unsupported("it only imitates a tensor")
+    return None
+
+
+def _export(array: Any) -> object:
+    device, _ = array.__dlpack_device__()
+    stream = {"stream": -1} if device in _DEVICES_WITH_STREAMS else {}
+    try:
+        try:
+            return array.__dlpack__(**stream, max_version=(1, 3), copy=False)
+        except TypeError:  # The protocol's way to find a producer from before DLPack 1.0, which never copies.
+            return array.__dlpack__(**stream)
+    except BufferError as error:
+        raise Unsupported(f"it cannot be exported: {error}") from error
+
+
+def _from_interface(array: object, interface: Any, *, is_cuda: bool) -> Description:
+    """The interface's stream orders access to the data alone, so it is ignored."""
+    try:
+        pointer, is_read_only = interface["data"]
+        if interface.get("mask") is not None:
+            raise Unsupported("it has a mask")
+        layout = interface["typestr"], interface["shape"], interface.get("strides")
+        return describe_interface(array, pointer or 0, *layout, bool(is_read_only), is_cuda)
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"the array interface of {type(array).__name__} is malformed: {interface!r}") from error
