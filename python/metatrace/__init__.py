@@ -15,6 +15,9 @@ from ._core import SymBool as SymBool
 from ._core import SymFloat as SymFloat
 from ._core import SymInt as SymInt
 from ._core import Unsupported as Unsupported
+from ._from_torch import CompileBackend as CompileBackend
+from ._from_torch import Region as Region
+from ._from_torch import from_torch as from_torch
 from ._graph import Graph as Graph
 from ._graph import load as load
 from ._records import Node as Node

@@ -12,6 +12,7 @@ void bindConverter(nanobind::module_& module);
 void bindInference(nanobind::module_& module);
 void bindRules(nanobind::module_& module);
 void bindRecorder(nanobind::module_& module);
+void bindGraphBuilder(nanobind::module_& module);
 
 }  // namespace metatrace::python
 
@@ -28,4 +29,5 @@ NB_MODULE(_core, module) {
   bindInference(module);
   bindRules(module);
   bindRecorder(module);
+  bindGraphBuilder(module);
 }

@@ -84,6 +84,8 @@ Value parseName(nb::handle object, std::optional<Value> (*parse)(std::string_vie
 
 DType toDType(nb::handle object) { return parseName(object, parseDType, "dtype"); }
 Device toDevice(nb::handle object) { return parseName(object, parseDevice, "device"); }
+Layout toLayout(nb::handle object) { return parseName(object, parseLayout, "layout"); }
+MemoryFormat toMemoryFormat(nb::handle object) { return parseName(object, parseMemoryFormat, "memory format"); }
 
 std::string summarize(const MetaTensor& tensor, bool hasStrides) {
   std::string text = toString(tensor);

@@ -10,6 +10,8 @@ namespace metatrace::python {
 /// Each takes a name, or an object such as `torch.float32` that prints as one. Throws InputError.
 DType toDType(nb::handle object);
 Device toDevice(nb::handle object);
+Layout toLayout(nb::handle object);
+MemoryFormat toMemoryFormat(nb::handle object);
 
 /// `float32[2, 3] strides=[1, 2] view`: what a repr shows.
 std::string summarize(const MetaTensor& tensor, bool hasStrides = true);

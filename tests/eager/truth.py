@@ -10,6 +10,19 @@ FUNCTIONS = {"min": min, "max": max, "floor": math.floor, "ceil": math.ceil, "tr
 FUNCTIONS |= {"sqrt": math.sqrt, "f32": lambda x: struct.unpack("f", struct.pack("f", x))[0]}
 
 
+def describe(value):
+    if not isinstance(value, torch.Tensor):
+        return value
+    return {
+        "dtype": str(value.dtype).removeprefix("torch."),
+        "sizes": list(value.shape),
+        "strides": value.stride(),
+        "offset": value.storage_offset(),
+        "storage": value.untyped_storage()._cdata,
+        "requires_grad": value.requires_grad,
+    }
+
+
 class Recorder(torch.fx.Interpreter):
     """Describes each value as it is made, since a later node may change it in place."""
 
@@ -19,17 +32,8 @@ class Recorder(torch.fx.Interpreter):
 
     def run_node(self, node):
         value = super().run_node(node)
-        if isinstance(value, torch.Tensor):
-            self.seen[node.name] = {
-                "dtype": str(value.dtype).removeprefix("torch."),
-                "sizes": list(value.shape),
-                "strides": value.stride(),
-                "offset": value.storage_offset(),
-                "storage": value.untyped_storage()._cdata,
-                "requires_grad": value.requires_grad,
-            }
-        elif isinstance(value, int | float):
-            self.seen[node.name] = value
+        if isinstance(value, torch.Tensor | int | float):
+            self.seen[node.name] = describe(value)
         return value
 
 

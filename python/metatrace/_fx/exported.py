@@ -1,0 +1,85 @@
+"""Reads an ExportedProgram as a `.pt2` of it would be read."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from .._core import InputError
+from .._graph import Graph
+from .reader import Reader
+from .sizes import Sizes, integer, sizes_of
+
+
+def read_exported(program: ExportedProgram) -> Graph:
+    signature = program.graph_signature
+    placeholders = program.graph.find_nodes(op="placeholder")
+    reader = Reader({node.name: node.meta.get("val") for node in placeholders}, program.range_constraints)
+    stored = {**program.state_dict, **program.constants}
+    user_inputs = []
+    for node, spec in zip(placeholders, signature.input_specs, strict=True):
+        kind, value = spec.kind.name.lower(), node.meta.get("val")
+        if kind == "user_input":
+            reader.add_input(node, value)
+            user_inputs.append(value)
+        else:
+            kind = kind if kind in ("parameter", "buffer") else "constant"
+            reader.add_weight(node, value, kind, spec.target or "", stored.get(spec.target))
+    for spec in signature.output_specs:
+        reader.builder.add_output_role(spec.kind.name.lower(), spec.target or "")
+    require_derived_ranges(program, reader.sizes)
+    require_guards(program, user_inputs, reader.sizes)
+    return reader.finish(program.graph_module)
+
+
+def require_derived_ranges(program: ExportedProgram, sizes: Sizes) -> None:
+    """Those of formulas such as `2*s0`. A lower bound of 2 is not enforced, as for a symbol."""
+    for size, bounds in program.range_constraints.items():
+        if size.is_Symbol or not sizes.are_declared(size):
+            continue
+        if integer(bounds.lower) not in (None, 2):
+            sizes.require(size >= bounds.lower)
+        if integer(bounds.upper) is not None:
+            sizes.require(size <= bounds.upper)
+
+
+def require_guards(program: ExportedProgram, user_inputs: list[Any], sizes: Sizes) -> None:
+    """They are text, which reaches a size through the caller's arguments: `L['cache'].keys[0].size()[2] != 1`."""
+    if not program._guards_code:
+        return
+    known = {
+        spelling(path + accessor): size
+        for paths, value in zip(input_paths(program), user_inputs, strict=True)
+        for path in paths
+        for _, accessor, size in sizes_of(value)
+    }
+
+    def resolve(name: str) -> Any:
+        # A guard shows the name of `**kwargs`, which the signature leaves out.
+        whole = spelling(name.removeprefix("L"))
+        for path in whole, spelling(name.partition("]")[2]):
+            if path in known:
+                return sizes.formula(known[path])
+        raise InputError(f"{name} is not a size of an input")
+
+    for guard in program._guards_code:
+        sizes.require_text(guard, resolve)
+
+
+def input_paths(program: ExportedProgram) -> list[list[str]]:
+    """For each of the user's inputs, the ways in which a guard may name it."""
+    call = program.module_call_graph[0].signature
+    paths = [[f"flat_args[{index}]"] for index in range(call.in_spec.num_leaves)]
+    args, kwargs = pytree.tree_unflatten(range(len(paths)), call.in_spec)
+    for name, tree in zip(call.forward_arg_names or (), [*args, *kwargs.values()], strict=False):
+        for path, index in pytree.tree_leaves_with_path(tree):
+            paths[index].append(name + pytree.keystr(path))
+    return paths
+
+
+def spelling(path: str) -> str:
+    """One for a path whether its steps are keys, indices or attributes. `*rest` has the items `rest_0` and so on."""
+    return "_".join(re.findall(r"\w+", path))

@@ -1,0 +1,158 @@
+// `GraphBuilder` for `metatrace._fx`, which walks an FX graph and says what it finds.
+
+#include "metatrace/graph/graph_builder.h"
+
+#include "inference.h"
+#include "metatrace/symbolic/parser.h"
+#include "rules.h"
+#include "tensor.h"
+
+#include <nanobind/stl/complex.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+namespace metatrace::python {
+namespace {
+
+using namespace nb::literals;
+using Items = nb::typed<nb::iterable, AnyObject>;
+using Bound = std::optional<int64_t>;
+using Index = std::optional<uint32_t>;
+
+/// Its methods trust their caller with indices and with the nesting of blocks.
+class PyBuilder {
+public:
+  GraphBuilder* operator->() {
+    if (isFinished_) throw InputError("the graph is finished");
+    return &builder_;
+  }
+  Graph& graph() { return (*this)->graph(); }
+
+  /// A Python literal, a formula, an `Arg`, or a list of these.
+  Arg toArg(nb::handle object) {
+    if (object.is_none()) return {};
+    if (nb::isinstance<Arg>(object)) return nb::cast<Arg>(object);
+    if (nb::isinstance<nb::list>(object)) return Arg::ofList(graph().arena.save(toArgs(object)));
+    if (nb::isinstance<nb::str>(object)) return Arg(graph().arena.save(nb::cast<std::string_view>(object)));
+    if (!PyComplex_Check(object.ptr())) return Arg::ofScalar(FormulaReader(graph().env).scalar(object));
+    const auto number = nb::cast<std::complex<double>>(object);
+    return Arg(Complex{number.real(), number.imag()});
+  }
+
+  std::vector<Arg> toArgs(nb::handle items) {
+    std::vector<Arg> args;
+    for (const nb::handle item : items) args.push_back(toArg(item));
+    return args;
+  }
+
+  Arg withRecord(ValueId value, Index record) {
+    graph().values[value].record = record.value_or(kNoId);
+    return Arg::ofValue(value);
+  }
+
+  PyInference finish(const Items& outputs) {
+    std::shared_ptr<const Graph> graph = (*this)->finish(toArgs(outputs));
+    isFinished_ = true;
+    return infer(std::move(graph), rules_);
+  }
+
+private:
+  std::shared_ptr<const RuleTable> rules_ = registeredRules();
+  GraphBuilder builder_{tableOf(rules_)};
+  bool isFinished_ = false;
+};
+
+using Self = PyBuilder&;
+
+IntObject declare(Self self, std::string name, Bound min, Bound max, Bound example, std::string meaning) {
+  ShapeEnv& env = self.graph().env;
+  return toPython(env.newSymbol(std::move(name), {min, max}, example, {.reason = std::move(meaning)}), env);
+}
+
+IntObject declareUnbacked(Self self, std::string name, Bound min, Bound max) {
+  ShapeEnv& env = self.graph().env;
+  return toPython(env.newUnbacked({min, max}, "a size that PyTorch records as depending on data", std::move(name)), env);
+}
+
+AnyObject parse(Self self, std::string_view text, const AnyObject& resolve) {
+  const ShapeEnv& env = self.graph().env;
+  auto valueOf = [&](std::string_view name) { return FormulaReader(env).scalar(resolve(name)); };
+  return toPython(parseExpression(text, valueOf), env);
+}
+
+uint32_t recordTensor(Self self, const AnyObject& dtype, const AnyObject& device, const DimsObject& sizes,
+                      const DimsObject& strides, const IntObject& offset, bool isConj, bool isNeg, bool requiresGrad) {
+  FormulaReader reader(self.graph().env);
+  TensorMeta meta{.sizes = reader.dims(sizes), .strides = reader.dims(strides), .offset = reader.integer(offset)};
+  meta.dtype = toDType(dtype);
+  meta.isConj = isConj;
+  meta.isNeg = isNeg;
+  meta.requiresGrad = requiresGrad;
+  return self->addRecord(TensorRecord{std::move(meta), toDevice(device)});
+}
+
+/// Says what the last input of the top block is.
+void describeWeight(Self self, std::string_view kind, std::string_view target, Index storage, int64_t storageBytes) {
+  Input& input = self.graph().inputs.back();
+  input.kind = parseInputKind(kind).value_or(Input::Kind::Constant);
+  input.target = self.graph().arena.save(target);
+  input.storage = storage.value_or(kNoId);
+  input.storageBytes = storageBytes;
+}
+
+/// Each argument is a pair of its name, which may be empty, and its value.
+void addNode(Self self, std::string_view op, const Items& arguments, const Items& outputs,
+             const Arg& module, const Arg& source, bool isGradEnabled) {
+  std::vector<NamedArg> args;
+  for (const nb::handle pair : arguments) args.push_back({self.toArg(pair[0]).string(), self.toArg(pair[1])});
+  const NodeId id = self->addNode(op, args, self.toArgs(outputs), {module.string(), source.string()});
+  self.graph().nodes[id].isGradEnabled = isGradEnabled;
+}
+
+void bindArg(nb::module_& module) {
+  nb::class_<Arg>(module, "Arg", "An argument that is no plain Python value. It is of use while its builder is.")
+      .def_static("dtype", [](const AnyObject& dtype) { return Arg(toDType(dtype)); })
+      .def_static("device", [](const AnyObject& device) { return Arg(toDevice(device)); })
+      .def_static("layout", [](const AnyObject& layout) { return Arg(toLayout(layout)); })
+      .def_static("memory_format", [](const AnyObject& format) { return Arg(toMemoryFormat(format)); });
+}
+
+}  // namespace
+
+void bindGraphBuilder(nb::module_& module) {
+  bindArg(module);
+  nb::class_<PyBuilder>(module, "GraphBuilder")
+      .def(nb::init())
+      .def("declare", declare, "name"_a, "min"_a.none(), "max"_a.none(), "example"_a.none(), "meaning"_a)
+      .def("declare_unbacked", declareUnbacked, "name"_a, "min"_a.none(), "max"_a.none())
+      .def("parse", parse, "text"_a, "resolve"_a)
+      .def("require",
+           [](Self self, const BoolObject& condition, std::string reason) {
+             const SymBool guard = FormulaReader(self.graph().env).condition(condition);
+             if (!guard.isTrue()) self.graph().preconditions.push_back({guard, {.reason = std::move(reason)}});
+           })
+      .def("warn", [](Self self, std::string warning) { self.graph().warnings.push_back(std::move(warning)); })
+      .def("record_tensor", recordTensor)
+      .def("record_scalar", [](Self self, const AnyObject& value) { return self->addRecord(self.toArg(value).scalar()); })
+      .def("text", [](Self self, const nb::str& text) { return self.toArg(text); })
+      .def(
+          "add_input",
+          [](Self self, std::string_view name, Index record) { return self.withRecord(self->addInput(name), record); },
+          "name"_a, "record"_a.none())
+      .def("describe_weight", describeWeight, "kind"_a, "target"_a, "storage"_a.none(), "storage_bytes"_a)
+      .def(
+          "add_value",
+          [](Self self, std::string_view name, Index record) { return self.withRecord(self->addValue(name), record); },
+          "name"_a, "record"_a.none())
+      .def("add_node", addNode)
+      .def("begin_block", [](Self self) { return Arg::ofGraph(self->beginBlock()); })
+      .def("end_block", [](Self self, const Items& outputs) { self->endBlock(self.toArgs(outputs)); })
+      .def("add_output_role",
+           [](Self self, std::string_view kind, std::string_view target) {
+             self.graph().outputRoles.push_back({self.graph().arena.save(kind), self.graph().arena.save(target)});
+           })
+      .def("finish", &PyBuilder::finish);
+}
+
+}  // namespace metatrace::python
