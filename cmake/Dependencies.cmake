@@ -46,5 +46,7 @@ target_include_directories(metatrace_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(metatrace_llvm INTERFACE LLVMSupport)
 target_link_options(metatrace_llvm INTERFACE LINKER:--exclude-libs,libLLVMSupport.a:libLLVMDemangle.a)
 
-add_library(metatrace_zip INTERFACE)
-target_link_libraries(metatrace_zip INTERFACE ${deflate_LIBRARY} ${minizip_LIBRARY} ZLIB::ZLIB)
+# As a target of its own, minizip is linked before the zlib that it needs, whatever else asks for zlib.
+add_library(metatrace_zip UNKNOWN IMPORTED)
+set_target_properties(metatrace_zip PROPERTIES IMPORTED_LOCATION ${minizip_LIBRARY})
+target_link_libraries(metatrace_zip INTERFACE ${deflate_LIBRARY} ZLIB::ZLIB)

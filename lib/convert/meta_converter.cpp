@@ -101,7 +101,7 @@ private:
     if (OverlapTable::covers(real)) {
       overlaps.place(draft, std::move(meta), real, geometry, env_);
     } else {
-      MetaTensor base = draft.viewOf ? *draft.viewOf : MetaTensor();
+      MetaTensor base = draft.viewOf ? MetaTensor(*draft.viewOf) : MetaTensor();
       std::shared_ptr<Storage> storage = storageOf(real, meta, base, geometry);
       static_cast<MetaTensor&>(draft) = {std::move(meta), std::move(storage), std::move(base)};
     }

@@ -63,7 +63,7 @@ int64_t elementsBetween(uintptr_t low, uintptr_t high, DType dtype) {
 }
 
 void setTensor(FakeTensor& fake, TensorMeta meta, const std::shared_ptr<Storage>& storage) {
-  static_cast<MetaTensor&>(fake) = {std::move(meta), storage, fake.viewOf ? *fake.viewOf : MetaTensor()};
+  static_cast<MetaTensor&>(fake) = {std::move(meta), storage, fake.viewOf ? MetaTensor(*fake.viewOf) : MetaTensor()};
 }
 
 }  // namespace

@@ -10,10 +10,28 @@ namespace metatrace {
 namespace {
 
 /// These copy between devices, read only an operand's metadata or its one value, or treat each operand by itself.
-constexpr std::string_view kMixingOperators[] = {
-    "as_strided_scatter", "atleast_1d", "atleast_2d", "atleast_3d", "bernoulli", "broadcast_tensors", "copy",
-    "diagonal_scatter", "expand_as", "fill", "is_same_size", "linspace", "logspace", "narrow", "pad_sequence",
-    "reshape_as", "resize_as", "select_scatter", "slice_scatter", "to", "type_as", "view_as"};
+constexpr std::string_view kMixingOperators[] = {"as_strided_scatter",
+                                                 "atleast_1d",
+                                                 "atleast_2d",
+                                                 "atleast_3d",
+                                                 "bernoulli",
+                                                 "broadcast_tensors",
+                                                 "copy",
+                                                 "diagonal_scatter",
+                                                 "expand_as",
+                                                 "fill",
+                                                 "is_same_size",
+                                                 "linspace",
+                                                 "logspace",
+                                                 "narrow",
+                                                 "pad_sequence",
+                                                 "reshape_as",
+                                                 "resize_as",
+                                                 "select_scatter",
+                                                 "slice_scatter",
+                                                 "to",
+                                                 "type_as",
+                                                 "view_as"};
 
 /// Kernels read these on the host.
 constexpr std::string_view kHostParameters[] = {"batch_sizes", "input_lengths", "target_lengths", "targets",

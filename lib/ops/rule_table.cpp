@@ -44,11 +44,13 @@ RuleTable::Entry RuleTable::add(std::string_view name, std::string_view schema, 
   return {*this, rule};
 }
 
+void RuleTable::remove(std::string_view name) { state_->byName.erase(name); }
+
 const Rule* RuleTable::find(std::string_view name) const { return state_->byName.lookup(name); }
 
 std::vector<const Rule*> RuleTable::all() const {
   std::vector<const Rule*> rules;
-  for (const Rule& rule : state_->rules) rules.push_back(&rule);
+  for (const auto& [name, rule] : state_->byName) rules.push_back(rule);
   ranges::sort(rules, {}, &Rule::name);
   return rules;
 }

@@ -134,6 +134,13 @@ class Graph:
         """The text of `meta-trace dump --format json`, narrowed to one module if that is given."""
         return self._inference.to_json(module)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a file that `load` and every command of `meta-trace` read. Sizes given as `inputs` are kept.
+
+        Raises InputError if the file cannot be written. An existing one is then left as it was.
+        """
+        self._inference.save(os.fsencode(path))
+
     def __str__(self) -> str:
         return self._inference.to_text("")
 
@@ -149,7 +156,7 @@ class Graph:
 
 
 def load(path: str | os.PathLike[str], inputs: Inputs | None = None) -> Graph:
-    """Reads a `.pt2` file and infers every value. No weight is read, and no code runs.
+    """Reads a `.pt2` file or a saved graph, and infers every value. No weight is read, and no code runs.
 
     `inputs` fixes or names input sizes: `{"input_ids": (8, "seq")}`. Raises OSError if there is no such file,
     InputError if it is damaged or `inputs` does not fit it, and ShapeError if the program would fail at these sizes.

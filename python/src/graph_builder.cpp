@@ -72,7 +72,8 @@ IntObject declare(Self self, std::string name, Bound min, Bound max, Bound examp
 
 IntObject declareUnbacked(Self self, std::string name, Bound min, Bound max) {
   ShapeEnv& env = self.graph().env;
-  return toPython(env.newUnbacked({min, max}, "a size that PyTorch records as depending on data", std::move(name)), env);
+  return toPython(env.newUnbacked({min, max}, "a size that PyTorch records as depending on data", std::move(name)),
+                  env);
 }
 
 AnyObject parse(Self self, std::string_view text, const AnyObject& resolve) {
@@ -102,8 +103,8 @@ void describeWeight(Self self, std::string_view kind, std::string_view target, I
 }
 
 /// Each argument is a pair of its name, which may be empty, and its value.
-void addNode(Self self, std::string_view op, const Items& arguments, const Items& outputs,
-             const Arg& module, const Arg& source, bool isGradEnabled) {
+void addNode(Self self, std::string_view op, const Items& arguments, const Items& outputs, const Arg& module,
+             const Arg& source, bool isGradEnabled) {
   std::vector<NamedArg> args;
   for (const nb::handle pair : arguments) args.push_back({self.toArg(pair[0]).string(), self.toArg(pair[1])});
   const NodeId id = self->addNode(op, args, self.toArgs(outputs), {module.string(), source.string()});
@@ -134,7 +135,8 @@ void bindGraphBuilder(nb::module_& module) {
            })
       .def("warn", [](Self self, std::string warning) { self.graph().warnings.push_back(std::move(warning)); })
       .def("record_tensor", recordTensor)
-      .def("record_scalar", [](Self self, const AnyObject& value) { return self->addRecord(self.toArg(value).scalar()); })
+      .def("record_scalar",
+           [](Self self, const AnyObject& value) { return self->addRecord(self.toArg(value).scalar()); })
       .def("text", [](Self self, const nb::str& text) { return self.toArg(text); })
       .def(
           "add_input",

@@ -3,8 +3,10 @@
 #include "inference.h"
 
 #include "formulas.h"
-#include "metatrace/frontends/pt2.h"
+#include "metatrace/frontends/model.h"
 #include "metatrace/render/dump.h"
+#include "metatrace/serialize/saved_graph.h"
+#include "rules.h"
 
 #include <nanobind/stl/string.h>
 
@@ -33,18 +35,20 @@ std::vector<InputSizes> toInputSizes(const SizesObject& inputs) {
   return result;
 }
 
-template <class Read>
-PyInference inferRead(const SizesObject& inputs, const Read& read) {
-  std::vector<InputSizes> sizes = toInputSizes(inputs);
-  auto readWithoutGil = [&] {
-    const nb::gil_scoped_release release;
-    return read();
-  };
-  return infer(readWithoutGil(), nullptr, std::move(sizes));
-}
+std::string toPath(const nb::bytes& path) { return {path.c_str(), path.size()}; }
 
 PyInference load(const nb::bytes& path, const SizesObject& inputs) {
-  return inferRead(inputs, [file = std::string(path.c_str(), path.size())] { return loadPt2(file); });
+  std::vector<InputSizes> sizes = toInputSizes(inputs);
+  std::shared_ptr<const RuleTable> rules = registeredRules();
+  std::shared_ptr<const Graph> graph = [&, file = toPath(path)] {
+    const nb::gil_scoped_release release;
+    return loadModel(file, tableOf(rules));
+  }();
+  return infer(std::move(graph), std::move(rules), std::move(sizes));
+}
+
+void save(const PyInference& self, const nb::bytes& path) {
+  saveGraph(*self.inference.graph, toPath(path), self.sizes);
 }
 
 PyInference withInputs(const PyInference& self, const SizesObject& inputs) {
@@ -70,7 +74,7 @@ PyInference infer(std::shared_ptr<const Graph> graph, std::shared_ptr<const Rule
 
 void bindInference(nb::module_& module) {
   nb::class_<PyInference> type(module, "Inference", "What a `Graph` reads its fields from.", nb::is_final());
-  type.def("with_inputs", withInputs).def("to_json", dump<dumpJson>).def("to_text", dump<dumpText>);
+  type.def("with_inputs", withInputs).def("save", save).def("to_json", dump<dumpJson>).def("to_text", dump<dumpText>);
   bindGraphFields(type);
   module.def("load", load);
 }

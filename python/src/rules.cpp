@@ -68,8 +68,10 @@ void registerRule(const std::string& name, const std::string& schema, const AnyO
   std::map<std::string, UserRule> rules = registry().rules;
   rules.insert_or_assign(name, UserRule{schema, function});
   auto table = std::make_shared<RuleTable>(RuleTable::withBuiltins());
-  for (const auto& [op, rule] : rules)
+  for (const auto& [op, rule] : rules) {
+    table->remove(op);
     table->add(op, rule.schema, [body = rule.function](OpCall& call) { runUserRule(call, body); });
+  }
   registry() = {std::move(rules), std::move(table)};
 }
 

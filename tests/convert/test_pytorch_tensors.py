@@ -147,7 +147,9 @@ def test_c4_a_difference_names_the_field_and_both_values(convert):
     assert first_difference(base[1], fake) == "offset is 3 in the real tensor and 0 in the fake"
     assert first_difference(base[1], fake, skip_geometry=True) is None
     base.grad.requires_grad_()
-    assert first_difference(base[0], fake) == "_base.grad.requires_grad is true in the real tensor and false in the fake"
+    assert (
+        first_difference(base[0], fake) == "_base.grad.requires_grad is true in the real tensor and false in the fake"
+    )
     with pytest.raises(TypeError, match="not int"):
         first_difference(3, fake)
 

@@ -75,6 +75,8 @@ public:
 
   /// Throws InputError if the schema is malformed or the name is taken.
   Entry add(std::string_view name, std::string_view schema, RuleFunction function);
+  /// Frees the name, if it is taken, so that another rule can have it. The forms derived from it stay.
+  void remove(std::string_view name);
 
   /// Null if there is no rule. A rule lives as long as its table.
   const Rule* find(std::string_view name) const;

@@ -137,7 +137,9 @@ def contiguous(session: Session, tensor: Proxy, memory_format: Any = torch.conti
     if tensor._value.is_surely_contiguous(literal(memory_format)):
         return tensor
     (value,) = session.call("aten.contiguous.default", (tensor,), {"memory_format": memory_format})
-    return session.carry(value, aten.alias.default if value.shares_storage(tensor._value) else aten.clone.default, tensor)
+    return session.carry(
+        value, aten.alias.default if value.shares_storage(tensor._value) else aten.clone.default, tensor
+    )
 
 
 def _detach(call: Call) -> Any:

@@ -167,8 +167,12 @@ def _as_tensor(mode: FunctionMode, data: Any, dtype: Any = None, device: Any = N
     return _spell_out(mode, data, dtype, device)
 
 
-def _new_tensor(mode: FunctionMode, tensor: Proxy, data: Any, dtype: Any = None, device: Any = None, **kwargs: Any) -> Any:
-    return _tensor(mode, data, dtype=dtype or tensor.dtype, device=tensor.device if device is None else device, **kwargs)
+def _new_tensor(
+    mode: FunctionMode, tensor: Proxy, data: Any, dtype: Any = None, device: Any = None, **kwargs: Any
+) -> Any:
+    return _tensor(
+        mode, data, dtype=dtype or tensor.dtype, device=tensor.device if device is None else device, **kwargs
+    )
 
 
 _BACKWARD = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)

@@ -36,7 +36,9 @@ def active(session: Session) -> Iterator[None]:
 def _is_kept_whole(op: private.Operator) -> bool:
     """One that writes or gives a view decomposes into calls that autograd has to see."""
     signature = signature_of(op)
-    return has_builtin_rule(signature.name) and not (signature.writes or signature.returns_view or any(signature.is_plain))
+    return has_builtin_rule(signature.name) and not (
+        signature.writes or signature.returns_view or any(signature.is_plain)
+    )
 
 
 def _kernel(op: private.Operator, handler: composites.Handler, cast_on: frozenset[str]) -> Callable[..., Any]:
@@ -56,7 +58,9 @@ def _kernel(op: private.Operator, handler: composites.Handler, cast_on: frozense
 @cache
 def _hooks() -> private.Hooks:
     cast = {kind: set(private.operators_with_kernel(f"Autocast{kind.upper()}")) for kind in ("cpu", "cuda")}
-    handlers: dict[private.Operator, composites.Handler] = dict.fromkeys(cast["cpu"] | cast["cuda"], composites.Call.resume)
+    handlers: dict[private.Operator, composites.Handler] = dict.fromkeys(
+        cast["cpu"] | cast["cuda"], composites.Call.resume
+    )
     for op in filter(_is_kept_whole, private.operators_with_kernel("CompositeImplicitAutograd")):
         handlers[op] = composites.whole
     hooks = private.Hooks()

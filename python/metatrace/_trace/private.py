@@ -34,7 +34,18 @@ def make_wrapper(cls: type, sizes: Any, strides: Any, offset: Any, dtype: torch.
     """A tensor without storage. If `strides` is None, PyTorch asks the dispatch mode about its layout."""
     if strides is None:
         return _make_wrapper(
-            cls, sizes, (0,) * len(sizes), offset, None, dtype, _STRIDED, device, False, False, "strides", storage_size=0
+            cls,
+            sizes,
+            (0,) * len(sizes),
+            offset,
+            None,
+            dtype,
+            _STRIDED,
+            device,
+            False,
+            False,
+            "strides",
+            storage_size=0,
         )
     return _make_wrapper(cls, sizes, strides, offset, None, dtype, _STRIDED, device)
 

@@ -136,17 +136,19 @@ void bindRecorder(nb::module_& module) {
       }))
       .def_rw("is_decomposing", &Recording::isDecomposing)
       .def("note_strides_read", &Recording::noteStridesRead)
-      .def("declare_size",
-           [](Self self, std::string_view formula, int64_t example, std::optional<int64_t> min,
-              std::optional<int64_t> max, const std::string& subject) -> AnyObject {
-             return self.toPython(declareSize(self, formula, example, {min, max}, subject));
-           },
-           "formula"_a, "example"_a, "min"_a.none(), "max"_a.none(), "subject"_a)
-      .def("new_data_size",
-           [](Self self, int64_t min, std::optional<int64_t> max, std::string_view meaning) -> AnyObject {
-             return self.toPython(self.env().newUnbacked({min, max}, meaning));
-           },
-           "min"_a, "max"_a.none(), "meaning"_a)
+      .def(
+          "declare_size",
+          [](Self self, std::string_view formula, int64_t example, std::optional<int64_t> min,
+             std::optional<int64_t> max, const std::string& subject) -> AnyObject {
+            return self.toPython(declareSize(self, formula, example, {min, max}, subject));
+          },
+          "formula"_a, "example"_a, "min"_a.none(), "max"_a.none(), "subject"_a)
+      .def(
+          "new_data_size",
+          [](Self self, int64_t min, std::optional<int64_t> max, std::string_view meaning) -> AnyObject {
+            return self.toPython(self.env().newUnbacked({min, max}, meaning));
+          },
+          "min"_a, "max"_a.none(), "meaning"_a)
       .def("add_input", addInput, "stem"_a, "kind"_a, "target"_a, "sizes"_a, "strides"_a, "offset"_a, "dtype"_a,
            "device"_a, "conj"_a, "neg"_a, "requires_grad"_a, "storage"_a.none(), "storage_bytes"_a, "elements"_a)
       .def("add_integer_input",
@@ -168,8 +170,8 @@ void bindRecorder(nb::module_& module) {
              return toResults(self, self.tracer().preview(op, toOperands(self, args, keywords)));
            })
       .def("call_uninferred", callUninferred)
-      .def("finish",
-           [](Self self, const Results& outputs) { return infer(self.finish(toOperands(self, outputs)), self.rules()); })
+      .def("finish", [](Self self,
+                        const Results& outputs) { return infer(self.finish(toOperands(self, outputs)), self.rules()); })
       .def("close", &Recording::close);
 }
 

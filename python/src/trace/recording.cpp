@@ -16,8 +16,7 @@ bool dependsOnData(const ShapeEnv& env, const SymScalar& value) {
 }  // namespace
 
 Recording::Recording(std::shared_ptr<const RuleTable> rules, Callbacks callbacks)
-    : rules_(std::move(rules)), tracer_(tableOf(rules_)), env_(tracer_.env()),
-      callbacks_(std::move(callbacks)) {
+    : rules_(std::move(rules)), tracer_(tableOf(rules_)), env_(tracer_.env()), callbacks_(std::move(callbacks)) {
   tracer_.recordLifetimes();
 }
 
@@ -44,7 +43,8 @@ nb::object Recording::toPython(const SymScalar& value, bool isLayout) {
   };
   if (const auto* truth = std::get_if<SymBool>(&value))
     return truth->isConstant() ? nb::bool_(truth->isTrue()) : symbolic();
-  if (const auto* real = std::get_if<SymFloat>(&value)) return real->node() ? symbolic() : nb::float_(*real->constant());
+  if (const auto* real = std::get_if<SymFloat>(&value))
+    return real->node() ? symbolic() : nb::float_(*real->constant());
   const SymInt integer = std::get<SymInt>(value);
   if (const std::optional<int64_t> constant = integer.constant()) return nb::int_(*constant);
   if (isLayout) return symbolic();
@@ -58,8 +58,8 @@ std::string Recording::at(std::string_view text) const {
 }
 
 void Recording::throwNeedsData(std::string_view what, const SymScalar& value) {
-  std::string message = at(fmt::format("the program {} tensor data, which a trace does not have: {}", what,
-                                       toString(value)));
+  std::string message =
+      at(fmt::format("the program {} tensor data, which a trace does not have: {}", what, toString(value)));
   for (const SymInt found : freeSymbols(value))
     if (const Symbol& symbol = *env_.asSymbol(found); symbol.isUnbacked)
       message += fmt::format("\n  note: {} is {}", symbol.name, symbol.origin.reason);

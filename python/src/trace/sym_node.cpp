@@ -20,17 +20,16 @@ struct Method {
   std::string_view function;
 };
 
-constexpr Method kUnary[] = {{"neg", "neg"},     {"pos", "pos"},         {"abs", "abs"},
-                             {"ceil", "ceil"},   {"floor", "floor"},     {"trunc", "trunc"},
-                             {"sym_int", "int"}, {"sym_float", "float"}, {"sym_not", "not_"},
-                             {"sym_sqrt", "sqrt"}};
+constexpr Method kUnary[] = {{"neg", "neg"},      {"pos", "pos"},      {"abs", "abs"},     {"ceil", "ceil"},
+                             {"floor", "floor"},  {"trunc", "trunc"},  {"sym_int", "int"}, {"sym_float", "float"},
+                             {"sym_not", "not_"}, {"sym_sqrt", "sqrt"}};
 constexpr Method kBinary[] = {
-    {"add", "add"},       {"sub", "sub"},          {"mul", "mul"},       {"eq", "eq"},
-    {"ne", "ne"},         {"lt", "lt"},            {"le", "le"},         {"gt", "gt"},
-    {"ge", "ge"},         {"sym_min", "min"},      {"sym_max", "max"},   {"sym_and", "and_"},
-    {"sym_or", "or_"},    {"sym_xor", "xor"},      {"xor", "xor"},       {"bitwise_and", "and_"},
-    {"pow", "pow"},       {"bitwise_or", "or_"},   {"float_pow", "pow"}, {"pow_by_natural", "pow"},
-    {"lshift", "lshift"}, {"bitwise_xor", "xor"},  {"rshift", "rshift"}};
+    {"add", "add"},       {"sub", "sub"},         {"mul", "mul"},       {"eq", "eq"},
+    {"ne", "ne"},         {"lt", "lt"},           {"le", "le"},         {"gt", "gt"},
+    {"ge", "ge"},         {"sym_min", "min"},     {"sym_max", "max"},   {"sym_and", "and_"},
+    {"sym_or", "or_"},    {"sym_xor", "xor"},     {"xor", "xor"},       {"bitwise_and", "and_"},
+    {"pow", "pow"},       {"bitwise_or", "or_"},  {"float_pow", "pow"}, {"pow_by_natural", "pow"},
+    {"lshift", "lshift"}, {"bitwise_xor", "xor"}, {"rshift", "rshift"}};
 constexpr Method kDivisions[] = {{"floordiv", "floordiv"}, {"int_floordiv", "floordiv"}, {"mod", "mod"},
                                  {"truediv", "truediv"},   {"int_truediv", "truediv"},   {"float_truediv", "truediv"}};
 
@@ -69,7 +68,10 @@ void bindArithmetic(nb::class_<SymNode>& node) {
       }
       return compute(*found, {{&a, &b}});
     });
-  node.def("sym_ite", [](Self a, Self b, Self c) { return compute(*findPythonFunction("ite"), {{&a, &b, &c}}); })
+  node.def("sym_ite",
+           [](Self a, Self b, Self c) {
+             return compute(*findPythonFunction("ite"), {{&a, &b, &c}});
+           })
       .def("sym_sum",
            [](Self self, const std::vector<const SymNode*>& terms) {
              const SymNode zero{self.recording, SymInt(0)};
@@ -146,9 +148,18 @@ void bindSymNode(nb::module_& module) {
   node.def("is_int", [](Self self) { return std::holds_alternative<SymInt>(self.value); })
       .def("is_bool", [](Self self) { return std::holds_alternative<SymBool>(self.value); })
       .def("is_float", [](Self self) { return std::holds_alternative<SymFloat>(self.value); })
-      .def("wrap_int", [](Self self, int64_t value) { return SymNode{self.recording, SymInt(value)}; })
-      .def("wrap_bool", [](Self self, bool value) { return SymNode{self.recording, SymBool(value)}; })
-      .def("wrap_float", [](Self self, double value) { return SymNode{self.recording, SymFloat(value)}; })
+      .def("wrap_int",
+           [](Self self, int64_t value) {
+             return SymNode{self.recording, SymInt(value)};
+           })
+      .def("wrap_bool",
+           [](Self self, bool value) {
+             return SymNode{self.recording, SymBool(value)};
+           })
+      .def("wrap_float",
+           [](Self self, double value) {
+             return SymNode{self.recording, SymFloat(value)};
+           })
       .def("clone", [](Self self) { return self; })
       .def("is_symbolic", [](Self) { return true; });
   for (const char* name : {"is_nested_int", "is_constant"}) node.def(name, [](Self) { return false; });

@@ -127,11 +127,15 @@ void recurrentCell(OpCall& op, const Cell& cell) {
 void registerRecurrentRules(RuleTable& rules) {
   for (const Cell& cell : kCells) {
     const std::string_view state = cell.isLstm() ? "Tensor[]" : "Tensor";
-    const std::string layers = fmt::format("{} hx, Tensor[] params, bool has_biases, int num_layers, float dropout, bool train, bool bidirectional", state);
+    const std::string layers = fmt::format(
+        "{} hx, Tensor[] params, bool has_biases, int num_layers, float dropout, bool train, bool bidirectional",
+        state);
     const std::string_view results = cell.isLstm() ? "(Tensor, Tensor, Tensor)" : "(Tensor, Tensor)";
-    rules.add(fmt::format("aten.{}.input", cell.name), fmt::format("(Tensor input, {}, bool batch_first) -> {}", layers, results),
+    rules.add(fmt::format("aten.{}.input", cell.name),
+              fmt::format("(Tensor input, {}, bool batch_first) -> {}", layers, results),
               [&cell](OpCall& op) { recurrentLayers(op, cell); });
-    rules.add(fmt::format("aten.{}.data", cell.name), fmt::format("(Tensor data, Tensor batch_sizes, {}) -> {}", layers, results),
+    rules.add(fmt::format("aten.{}.data", cell.name),
+              fmt::format("(Tensor data, Tensor batch_sizes, {}) -> {}", layers, results),
               [&cell](OpCall& op) { packedLayers(op, cell); });
     rules.add(fmt::format("aten.{}_cell.default", cell.name),
               fmt::format("(Tensor input, {} hx, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None) -> {}",

@@ -41,7 +41,8 @@ const MetaTensor& stateOnGpu(OpCall& op, ArgKey key) {
 const MetaTensor& checkedState(OpCall& op, int64_t gates) {
   const MetaTensor& state = stateOnGpu(op, 2);
   const Dims sizes{state.size(0), gates * state.size(1)};
-  for (const int position : {0, 1}) op.requireEqual(op.tensor(position).sizes(), sizes, "the given and the needed gates");
+  for (const int position : {0, 1})
+    op.requireEqual(op.tensor(position).sizes(), sizes, "the given and the needed gates");
   for (const MetaTensor* bias : {op.optionalTensor("input_bias"), op.optionalTensor("hidden_bias")})
     if (bias) op.requireEqual(bias->sizes(), {sizes[1]}, "the given and the needed biases");
   return state;
@@ -80,12 +81,33 @@ void gruCellBackward(OpCall& op) {
 }  // namespace
 
 void registerRecurrentKernelRules(RuleTable& rules) {
-  rules.add("aten.mkldnn_rnn_layer.default", "(Tensor input, Tensor weight0, Tensor weight1, Tensor weight2, Tensor weight3, Tensor hx_, Tensor cx_, bool reverse, int[] batch_sizes, int mode, int hidden_size, int num_layers, bool has_biases, bool bidirectional, bool batch_first, bool train) -> (Tensor, Tensor, Tensor, Tensor)", oneDnnLayer);
-  rules.add("aten.mkldnn_rnn_layer_backward.default", "(Tensor input, Tensor weight1, Tensor weight2, Tensor weight3, Tensor weight4, Tensor hx_, Tensor cx_tmp, Tensor output, Tensor hy_, Tensor cy_, Tensor? grad_output, Tensor? grad_hy, Tensor? grad_cy, bool reverse, int mode, int hidden_size, int num_layers, bool has_biases, bool train, bool bidirectional, int[] batch_sizes, bool batch_first, Tensor workspace) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)", oneDnnLayerBackward);
-  rules.add("aten._thnn_fused_lstm_cell.default", "(Tensor input_gates, Tensor hidden_gates, Tensor cx, Tensor? input_bias=None, Tensor? hidden_bias=None) -> (Tensor, Tensor, Tensor)", lstmCell);
-  rules.add("aten._thnn_fused_lstm_cell_backward_impl.default", "(Tensor? grad_hy, Tensor? grad_cy, Tensor cx, Tensor cy, Tensor workspace, bool has_bias) -> (Tensor, Tensor, Tensor)", lstmCellBackward);
-  rules.add("aten._thnn_fused_gru_cell.default", "(Tensor input_gates, Tensor hidden_gates, Tensor hx, Tensor? input_bias=None, Tensor? hidden_bias=None) -> (Tensor, Tensor)", gruCell);
-  rules.add("aten._thnn_fused_gru_cell_backward.default", "(Tensor grad_hy, Tensor workspace, bool has_bias) -> (Tensor, Tensor, Tensor, Tensor, Tensor)", gruCellBackward);
+  rules.add("aten.mkldnn_rnn_layer.default",
+            "(Tensor input, Tensor weight0, Tensor weight1, Tensor weight2, Tensor weight3, Tensor hx_, Tensor cx_, "
+            "bool reverse, int[] batch_sizes, int mode, int hidden_size, int num_layers, bool has_biases, bool "
+            "bidirectional, bool batch_first, bool train) -> (Tensor, Tensor, Tensor, Tensor)",
+            oneDnnLayer);
+  rules.add(
+      "aten.mkldnn_rnn_layer_backward.default",
+      "(Tensor input, Tensor weight1, Tensor weight2, Tensor weight3, Tensor weight4, Tensor hx_, Tensor cx_tmp, "
+      "Tensor output, Tensor hy_, Tensor cy_, Tensor? grad_output, Tensor? grad_hy, Tensor? grad_cy, bool reverse, int "
+      "mode, int hidden_size, int num_layers, bool has_biases, bool train, bool bidirectional, int[] batch_sizes, bool "
+      "batch_first, Tensor workspace) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
+      oneDnnLayerBackward);
+  rules.add("aten._thnn_fused_lstm_cell.default",
+            "(Tensor input_gates, Tensor hidden_gates, Tensor cx, Tensor? input_bias=None, Tensor? hidden_bias=None) "
+            "-> (Tensor, Tensor, Tensor)",
+            lstmCell);
+  rules.add("aten._thnn_fused_lstm_cell_backward_impl.default",
+            "(Tensor? grad_hy, Tensor? grad_cy, Tensor cx, Tensor cy, Tensor workspace, bool has_bias) -> (Tensor, "
+            "Tensor, Tensor)",
+            lstmCellBackward);
+  rules.add("aten._thnn_fused_gru_cell.default",
+            "(Tensor input_gates, Tensor hidden_gates, Tensor hx, Tensor? input_bias=None, Tensor? hidden_bias=None) "
+            "-> (Tensor, Tensor)",
+            gruCell);
+  rules.add("aten._thnn_fused_gru_cell_backward.default",
+            "(Tensor grad_hy, Tensor workspace, bool has_bias) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+            gruCellBackward);
 }
 
 }  // namespace metatrace::aten

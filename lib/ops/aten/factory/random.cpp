@@ -217,7 +217,8 @@ void registerRandomRules(RuleTable& rules) {
   add("aten._sample_dirichlet.default", "Tensor self", returning(drawnPerElement));
   add("aten.binomial.default", "Tensor count, Tensor prob", returning(drawnFromTensors));
   rules.add("aten._standard_gamma_grad.default", "(Tensor self, Tensor output) -> Tensor", returning(drawnFromTensors));
-  rules.add("aten._dirichlet_grad.default", "(Tensor x, Tensor alpha, Tensor total) -> Tensor", returning(drawnFromTensors));
+  rules.add("aten._dirichlet_grad.default", "(Tensor x, Tensor alpha, Tensor total) -> Tensor",
+            returning(drawnFromTensors));
 }
 
 }  // namespace metatrace::aten

@@ -36,7 +36,8 @@ void cdistBackward(OpCall& op) {
 
 void pdistBackward(OpCall& op) {
   const MetaTensor& self = op.tensor("self");
-  op.require(isContiguous(self) & isContiguous(op.tensor("pdist")), "the points and their distances must be contiguous");
+  op.require(isContiguous(self) & isContiguous(op.tensor("pdist")),
+             "the points and their distances must be contiguous");
   op.returns(op.newContiguous(self.sizes(), self.dtype()));
 }
 
@@ -87,8 +88,10 @@ void registerDistanceRules(RuleTable& rules) {
     op.require(isContiguous(op.tensor(0)), "the input must be contiguous");
     pdist(op);
   });
-  rules.add("aten._cdist_backward.default", "(Tensor grad_output, Tensor x1, Tensor x2, float p, Tensor cdist) -> Tensor", cdistBackward);
-  rules.add("aten._pdist_backward.default", "(Tensor grad_output, Tensor self, float p, Tensor pdist) -> Tensor", pdistBackward);
+  rules.add("aten._cdist_backward.default",
+            "(Tensor grad_output, Tensor x1, Tensor x2, float p, Tensor cdist) -> Tensor", cdistBackward);
+  rules.add("aten._pdist_backward.default", "(Tensor grad_output, Tensor self, float p, Tensor pdist) -> Tensor",
+            pdistBackward);
   rules.add("aten.pairwise_distance.default",
             "(Tensor x1, Tensor x2, float p=2, float eps=1e-06, bool keepdim=False) -> Tensor", pairwiseDistance);
   rules.add("aten.cross.default", "(Tensor self, Tensor other, int? dim=None) -> Tensor", cross).out();

@@ -17,7 +17,8 @@ void scaledMm(OpCall& op) {
   if (const MetaTensor* bias = op.optionalTensor("bias"))
     op.requireEqual(bias->numel(), b.size(1), "the numbers of biases and of columns");
   if (op.device().isCuda())
-    for (const SymInt size : b.sizes()) op.require(mod(size, 16) == 0, "on CUDA the size {} must be a multiple of 16", size);
+    for (const SymInt size : b.sizes())
+      op.require(mod(size, 16) == 0, "on CUDA the size {} must be a multiple of 16", size);
   const DType dtype = op.optionalDType("out_dtype").value_or((op.destination() ? *op.destination() : a).dtype());
   op.returns(op.newContiguous({a.size(0), b.size(1)}, dtype));
 }
@@ -25,8 +26,19 @@ void scaledMm(OpCall& op) {
 }  // namespace
 
 void registerScaledRules(RuleTable& rules) {
-  rules.add("aten._scaled_mm.default", "(Tensor self, Tensor mat2, Tensor scale_a, Tensor scale_b, Tensor? bias=None, Tensor? scale_result=None, ScalarType? out_dtype=None, bool use_fast_accum=False) -> Tensor", scaledMm).out();
-  rules.add("aten._scaled_mm_v2.default", "(Tensor self, Tensor mat2, Tensor[] scale_a, int[] recipe_a, int[] swizzle_a, Tensor[] scale_b, int[] recipe_b, int[] swizzle_b, Tensor? bias, ScalarType? out_dtype, int[] contraction_dim=[], bool use_fast_accum=False) -> Tensor", scaledMm).out();
+  rules
+      .add("aten._scaled_mm.default",
+           "(Tensor self, Tensor mat2, Tensor scale_a, Tensor scale_b, Tensor? bias=None, Tensor? scale_result=None, "
+           "ScalarType? out_dtype=None, bool use_fast_accum=False) -> Tensor",
+           scaledMm)
+      .out();
+  rules
+      .add("aten._scaled_mm_v2.default",
+           "(Tensor self, Tensor mat2, Tensor[] scale_a, int[] recipe_a, int[] swizzle_a, Tensor[] scale_b, int[] "
+           "recipe_b, int[] swizzle_b, Tensor? bias, ScalarType? out_dtype, int[] contraction_dim=[], bool "
+           "use_fast_accum=False) -> Tensor",
+           scaledMm)
+      .out();
 }
 
 }  // namespace metatrace::aten

@@ -247,10 +247,12 @@ void registerBatchNormRules(RuleTable& rules) {
             "(Tensor, Tensor, Tensor)",
             batchNormBackward);
   rules.add("aten.cudnn_batch_norm.default",
-            "(Tensor input, Tensor weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, bool training, float exponential_average_factor, float epsilon) -> (Tensor, Tensor, Tensor, Tensor)",
+            "(Tensor input, Tensor weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, bool training, "
+            "float exponential_average_factor, float epsilon) -> (Tensor, Tensor, Tensor, Tensor)",
             cudnnBatchNorm);
   rules.add("aten.cudnn_batch_norm_backward.default",
-            "(Tensor input, Tensor grad_output, Tensor weight, Tensor? running_mean, Tensor? running_var, Tensor? save_mean, Tensor? save_var, float epsilon, Tensor reserveSpace) -> (Tensor, Tensor, Tensor)",
+            "(Tensor input, Tensor grad_output, Tensor weight, Tensor? running_mean, Tensor? running_var, Tensor? "
+            "save_mean, Tensor? save_var, float epsilon, Tensor reserveSpace) -> (Tensor, Tensor, Tensor)",
             cudnnBatchNormBackward);
 }
 

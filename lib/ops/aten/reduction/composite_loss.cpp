@@ -19,7 +19,9 @@ MetaTensor mapped(OpCall& op, const MetaTensor& self) {
 }
 
 /// A step whose other operand is a number.
-MetaTensor withNumber(OpCall& op, const MetaTensor& self) { return combine(op, self, op.newContiguous({}, self.dtype())); }
+MetaTensor withNumber(OpCall& op, const MetaTensor& self) {
+  return combine(op, self, op.newContiguous({}, self.dtype()));
+}
 
 const MetaTensor& floatingOperand(OpCall& op, size_t position) {
   if (!isFloating(op.tensor(position).dtype())) op.unsupported("this loss is modelled only for floating inputs");
@@ -115,10 +117,15 @@ void registerCompositeLossRules(RuleTable& rules) {
             "(Tensor anchor, Tensor positive, Tensor negative, float margin=1.0, float p=2, float eps=1e-06, "
             "bool swap=False, int reduction=Mean) -> Tensor",
             tripletMarginLoss);
-  rules.add("aten.hinge_embedding_loss.default", "(Tensor self, Tensor target, float margin=1.0, int reduction=Mean) -> Tensor", hingeEmbeddingLoss);
-  rules.add("aten.poisson_nll_loss.default", "(Tensor input, Tensor target, bool log_input, bool full, float eps, int reduction) -> Tensor", poissonNllLoss);
-  rules.add("aten.soft_margin_loss.default", "(Tensor self, Tensor target, int reduction=Mean) -> Tensor", softMarginLoss);
-  rules.add("aten.soft_margin_loss_backward.default", "(Tensor grad_output, Tensor self, Tensor target, int reduction) -> Tensor", softMarginLossBackward);
+  rules.add("aten.hinge_embedding_loss.default",
+            "(Tensor self, Tensor target, float margin=1.0, int reduction=Mean) -> Tensor", hingeEmbeddingLoss);
+  rules.add("aten.poisson_nll_loss.default",
+            "(Tensor input, Tensor target, bool log_input, bool full, float eps, int reduction) -> Tensor",
+            poissonNllLoss);
+  rules.add("aten.soft_margin_loss.default", "(Tensor self, Tensor target, int reduction=Mean) -> Tensor",
+            softMarginLoss);
+  rules.add("aten.soft_margin_loss_backward.default",
+            "(Tensor grad_output, Tensor self, Tensor target, int reduction) -> Tensor", softMarginLossBackward);
 }
 
 }  // namespace metatrace::aten

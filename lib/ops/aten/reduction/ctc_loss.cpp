@@ -1,7 +1,7 @@
 // Connectionist temporal classification. Scores are `[time, batch, classes]`, and lengths are lists or tensors.
 
-#include "aten/reduction/reduction.h"
 #include "aten/data_dependent.h"
+#include "aten/reduction/reduction.h"
 
 namespace metatrace::aten {
 namespace {
@@ -65,8 +65,10 @@ void registerCtcLossRules(RuleTable& rules) {
               "(" + operands + ", int blank=0, int reduction=Mean, bool zero_infinity=False) -> Tensor", ctcLoss);
     rules.add("aten._ctc_loss." + overload,
               "(" + operands + ", int blank=0, bool zero_infinity=False) -> (Tensor, Tensor)", ctcKernel);
-    rules.add("aten._ctc_loss_backward." + overload, "(Tensor grad, " + operands +
-              ", Tensor neg_log_likelihood, Tensor log_alpha, int blank, bool zero_infinity=False) -> Tensor", ctcBackward);
+    rules.add("aten._ctc_loss_backward." + overload,
+              "(Tensor grad, " + operands +
+                  ", Tensor neg_log_likelihood, Tensor log_alpha, int blank, bool zero_infinity=False) -> Tensor",
+              ctcBackward);
   }
 }
 

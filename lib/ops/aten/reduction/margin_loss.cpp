@@ -19,18 +19,21 @@ SymInt classCount(const MetaTensor& scores) { return scores.rank() > 0 ? scores.
 
 const MetaTensor& checkedTarget(OpCall& op) {
   const MetaTensor& target = op.tensor("target");
-  op.require((target.dtype() == DType::Int64) | (op.tensor("self").numel() == 0), "the target must be int64, not {}", target.dtype());
+  op.require((target.dtype() == DType::Int64) | (op.tensor("self").numel() == 0), "the target must be int64, not {}",
+             target.dtype());
   return target;
 }
 
 MetaTensor oneLabelLoss(OpCall& op) {
   const MetaTensor& self = checkedScores(op);
   const MetaTensor& target = checkedTarget(op);
-  op.require((target.rank() <= 1) & (target.numel() == sampleCount(self)), "{} is not one class for each sample", target);
+  op.require((target.rank() <= 1) & (target.numel() == sampleCount(self)), "{} is not one class for each sample",
+             target);
   const double power = std::trunc(op.real("p"));
   op.require(power == 1 || power == 2, "p must be 1 or 2, not {}", power);
   if (const MetaTensor* weight = op.optionalTensor("weight"))
-    op.require((weight->rank() <= 1) & (weight->numel() == classCount(self)), "{} is not one weight for each class", *weight);
+    op.require((weight->rank() <= 1) & (weight->numel() == classCount(self)), "{} is not one weight for each class",
+               *weight);
   return op.newContiguous(reducesLoss(op) ? Dims{} : target.sizes(), self.dtype());
 }
 
@@ -55,11 +58,13 @@ void backward(OpCall& op) {
 }  // namespace
 
 void registerMarginLossRules(RuleTable& rules) {
-  rules.add("aten.multi_margin_loss.default",
-            "(Tensor self, Tensor target, Scalar p=1, Scalar margin=1, Tensor? weight=None, int reduction=Mean) -> Tensor",
-            [](OpCall& op) { op.returns(oneLabelLoss(op)); });
+  rules.add(
+      "aten.multi_margin_loss.default",
+      "(Tensor self, Tensor target, Scalar p=1, Scalar margin=1, Tensor? weight=None, int reduction=Mean) -> Tensor",
+      [](OpCall& op) { op.returns(oneLabelLoss(op)); });
   rules.add("aten.multi_margin_loss_backward.default",
-            "(Tensor grad_output, Tensor self, Tensor target, Scalar p, Scalar margin, Tensor? weight=None, int reduction=Mean) -> Tensor",
+            "(Tensor grad_output, Tensor self, Tensor target, Scalar p, Scalar margin, Tensor? weight=None, int "
+            "reduction=Mean) -> Tensor",
             backward<oneLabelLoss>);
   rules.add("aten.multilabel_margin_loss.default", "(Tensor self, Tensor target, int reduction=Mean) -> Tensor",
             [](OpCall& op) { op.returns(manyLabelLoss(op)); });
