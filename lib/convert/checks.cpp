@@ -44,7 +44,7 @@ void checkTensor(const RealTensor& real, int& count) {
 }  // namespace
 
 void checkSizes(const Ints& sizes) {
-  if (sizes.size() > kHighestRank) throw InputError("a tensor cannot have more than 64 dimensions");
+  if (sizes.size() > kHighestRank) throw Unsupported(fmt::format("it has more than {} dimensions", kHighestRank));
   for (const int64_t size : sizes)
     if (size < 0) throw InputError(fmt::format("one of the sizes {} is negative", sizes));
 }

@@ -11,7 +11,7 @@ inline bool hasStorage(const RealTensor& real) {
   return real.traits.layout == Layout::Strided || real.traits.layout == Layout::Jagged;
 }
 
-/// Throws InputError if there are too many sizes or one is negative.
+/// Throws Unsupported if there are too many sizes, and InputError if one is negative.
 void checkSizes(const Ints& sizes);
 
 /// Throws Unsupported if the tensor or one that it links to must be refused, and InputError for what is malformed.

@@ -38,6 +38,7 @@ TEST_CASE("C2: a refusal says why") {
   } cases[] = {
       {"it is quantized", [](RealTensor& real) { real.dtype = DType::QUInt4x2; }},
       {"it is quantized", [](RealTensor& real) { real.grad = link([](RealTensor& g) { g.dtype = DType::QInt32; }); }},
+      {"it has more than 64 dimensions", [](RealTensor& real) { real.sizes = real.strides = Ints(65, 1); }},
       {"it is a strided nested tensor", [](RealTensor& real) { real.isNested = true; }},
       {"it is a view of a sparse tensor",
        [](RealTensor& real) { real.base = link([](RealTensor& base) { base.traits.layout = Layout::SparseCoo; }); }},
@@ -59,7 +60,6 @@ TEST_CASE("a malformed description is an error, and is not counted") {
   const Change changes[] = {
       [](RealTensor& real) { real.sizes[0] = -1; },
       [](RealTensor& real) { real.strides.pop_back(); },
-      [](RealTensor& real) { real.sizes = real.strides = Ints(65, 1); },
       [](RealTensor& real) { real.offset = -1; },
       [](RealTensor& real) { real.storage.nbytes = -1; },
       [](RealTensor& real) { real.storage.address = UINTPTR_MAX - 1; },
@@ -141,7 +141,7 @@ TEST_CASE("C7: a view is rebuilt on its base's fake, whatever the modes, which s
   const Fake base = convert(converter, row->base);
   CHECK(fake->viewOf == base);
   CHECK(fake->base().isSameAs(*base));
-  CHECK(fake->traits.viewKind == ViewKind::MultiOutput);
+  CHECK(toString(fake->traits.viewKind) == "multi_output");
   CHECK(base->storage()->version() == 0);
   fake->storage()->noteWrite();
   CHECK(base->storage()->version() == 1);
@@ -159,8 +159,8 @@ TEST_CASE("C8: a view of another dtype counts its offset in its own elements") {
   bytes->fields.dtype = DType::UInt8;
   const Fake fake = convert(converter, bytes);
   CHECK(geometryOf(fake) == "[8] [1] 8");
-  CHECK(fake->dtype() == DType::UInt8);
-  CHECK(fake->base().dtype() == DType::Float32);
+  CHECK(toString(fake->dtype()) == "uint8");
+  CHECK(toString(fake->base().dtype()) == "float32");
   CHECK(fake->sharesStorageWith(fake->base()));
 }
 

@@ -137,8 +137,8 @@ TEST_CASE("C15, C18: the array interface counts bytes, and a CUDA pointer is nev
   CHECK_THROWS_AS(describeArray(array), Unsupported);
   array.byteStrides = Ints{8};
   CHECK_THROWS_AS(describeArray(array), InputError);
-  CHECK(parseTypeString("|b1") == DType::Bool);
-  CHECK(parseTypeString(">u1") == DType::UInt8);
+  CHECK(toString(parseTypeString("|b1")) == "bool");
+  CHECK(toString(parseTypeString(">u1")) == "uint8");
   for (const char* text : {">f4", "<f16", "|V8", "f4", "<", ""}) CHECK_THROWS_AS(parseTypeString(text), Unsupported);
 }
 

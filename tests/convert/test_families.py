@@ -5,7 +5,7 @@ import math
 import weakref
 
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch._subclasses.meta_utils import MetaConverter as TorchConverter
 
@@ -13,6 +13,8 @@ from metatrace import FakeTensor, MetaConverter, ShapeEnv, first_difference
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 VIEW_KINDS = ["default", "in_custom_function", "multi_output", "no_grad", "inference"]
+# PyTorch's converter cannot rebuild a real view of a conjugated base, nor a complex view of a base of other sizes.
+PYTORCH_FAILURES = ("view_as_real doesn't work on unresolved conjugated", "Tensor must have a last dimension of size 2")
 
 
 def under(mode, step):
@@ -84,7 +86,7 @@ roots = st.lists(
 
 
 def scripts(names):
-    return st.lists(st.tuples(st.sampled_from(names), st.integers(0, 9), st.integers(0, 2)), min_size=4, max_size=16)
+    return st.lists(st.tuples(st.sampled_from(names), st.integers(0, 9), st.integers(0, 2)), min_size=10, max_size=30)
 
 
 def plant(roots):
@@ -94,7 +96,7 @@ def plant(roots):
 def grow(family, name, at, number):
     try:
         result = STEPS[name](family[at], number)
-    except (RuntimeError, IndexError):
+    except (RuntimeError, IndexError, TypeError, ValueError):
         return
     if name in DERIVATIONS:
         family.append(result)
@@ -183,8 +185,14 @@ def test_fakes_agree_with_pytorchs_in_any_order(roots, script, random):
     for name, at, number in script:
         grow(family, name, at % len(family), number)
     random.shuffle(family)
-    ours, theirs = MetaConverter(), TorchConverter()
-    assert_agree([theirs(tensor) for tensor in family], list(map(ours, family)))
+    ours = list(map(MetaConverter(), family))
+    assert_agree(family, ours)
+    try:
+        theirs = list(map(TorchConverter(), family))
+    except RuntimeError as error:
+        assume(not str(error).startswith(PYTORCH_FAILURES))
+        raise
+    assert_agree(theirs, ours)
 
 
 @SEEDED

@@ -35,8 +35,12 @@ class Imitation:
         return NotImplemented
 
 
+class AttributeDict(dict):
+    __getattr__ = dict.__getitem__
+
+
 def test_c1_tensors_are_counted_and_other_values_come_back(convert):
-    for value in (3, None, "text", [torch.zeros(1)], torch.Tensor, torch.float32):
+    for value in (3, None, "text", [torch.zeros(1)], torch.Tensor, torch.float32, AttributeDict()):
         assert convert(value) is value
     assert (convert.hits, convert.misses, convert.is_successful) == (0, 0, False)
 
@@ -70,6 +74,8 @@ def on_lazy_device():
         (lambda: torch.eye(2).to_sparse().values(), "it is a view of a sparse tensor"),
         (on_lazy_device, "its device is lazy"),
         (torch.nn.UninitializedParameter, "it is not initialized yet"),
+        (lambda: torch.zeros([1] * 65), "it has more than 64 dimensions"),
+        (lambda: torch.fx.Proxy(torch.fx.Graph().placeholder("x")), "it only imitates a tensor"),
         (ring_of_gradients, "nested more than 16 deep"),
     ],
 )
@@ -167,6 +173,13 @@ def test_c4_a_view_that_cannot_say_is_no_leaf_and_no_probe_warns(convert):
     assert convert(base).grad is convert(base.grad)
 
 
+def test_c4_a_view_whose_history_ends_when_it_is_asked_for_passes_the_comparison(convert):
+    base = torch.zeros(2, dtype=torch.cfloat)
+    view = base[:].requires_grad_().conj()
+    base.add_(1)
+    assert first_difference(view, convert(view)) is None
+
+
 def test_c5_a_fake_is_remembered_until_the_metadata_changes(convert):
     parameter = torch.nn.Parameter(torch.zeros(2, 3))
     fake = convert(parameter)
@@ -213,6 +226,13 @@ def test_c8_an_offset_counts_the_views_own_elements(convert):
     assert (fake.dtype, fake.offset, fake.base.dtype) == ("float64", 2, "complex128")
 
 
+def test_c8_a_view_needs_no_operator_that_would_make_it_from_its_base(convert):
+    pairs = convert(torch.view_as_complex(torch.zeros(6).view(3, 2)))
+    assert (pairs.dtype, pairs.sizes, pairs.base.dtype, pairs.base.sizes) == ("complex64", (3,), "float32", (6,))
+    parts = convert(torch.zeros(3, dtype=torch.cfloat).conj().detach().imag)
+    assert (parts.neg, parts.strides, parts.offset, parts.base.conj) == (True, (2,), 1, True)
+
+
 def test_c9_a_view_may_need_a_gradient_that_its_base_does_not(convert):
     leaf = torch.zeros(4)[1:].requires_grad_()
     fakes = convert(leaf), convert(leaf[1:])
@@ -225,7 +245,8 @@ def test_c9_a_view_may_need_a_gradient_that_its_base_does_not(convert):
 def test_c10_neither_side_keeps_the_other_alive(convert):
     tensor = torch.zeros(4)[1:]
     sources = [weakref.ref(source) for source in (tensor, tensor._base, tensor.untyped_storage())]
-    assert weakref.ref(convert(tensor))() is None
+    dropped = weakref.ref(convert(tensor))
+    assert dropped() is None
     fake = convert(tensor)
     del tensor
     assert [source() for source in sources] == [None] * 3
@@ -301,8 +322,11 @@ def test_c12_symbols_have_origins_and_dimensions_can_be_fixed():
 def test_bad_arguments_are_errors_and_are_not_counted(convert):
     with pytest.raises(metatrace.InputError, match=r"float32\[2\] has no dimension 1"):
         convert(torch.zeros(2), dynamic_dims=[1])
-    with pytest.raises(TypeError):
-        convert(torch.zeros(2), dynamic_dims=["batch"])
+    for dims in (["batch"], 0, [True], {0: "batch"}):
+        with pytest.raises(TypeError, match="dynamic_dims must list dimensions by number"):
+            convert(torch.zeros(2), dynamic_dims=dims)
+    with pytest.raises(TypeError, match="name must be a string"):
+        convert(torch.zeros(2), name=3)
     with pytest.raises(TypeError, match="must be a metatrace.ShapeEnv"):
         MetaConverter(TorchShapeEnv())
     assert convert.hits == convert.misses == 0
@@ -317,11 +341,11 @@ def test_c13_assumptions_about_sizes_show_as_guards():
 
 
 def test_c14_a_wrapper_converts_through_its_inner_tensors(convert):
-    halves = torch.zeros(2, 3)
-    fake = convert(TwoTensor(halves[0], halves[1]))
-    assert fake.sizes == (3,) and fake.context.cls is TwoTensor
-    assert {name: inner.offset for name, inner in fake.inner.items()} == {"a": 0, "b": 3}
-    assert fake.inner["a"].base is fake.inner["b"].base is convert(halves)
+    bases = {"a": torch.zeros(2, 3), "b": torch.zeros(6)}
+    fake = convert(TwoTensor(bases["a"][1], bases["b"][3:]))
+    assert (fake.sizes, fake.offset, fake.context.cls, list(fake.inner)) == ((3,), 3, TwoTensor, ["a", "b"])
+    for name, base in bases.items():
+        assert fake.inner[name].base is convert(base)
 
 
 def test_c14_a_dtensor_keeps_its_outer_sizes_and_its_mesh(convert):
@@ -354,11 +378,12 @@ def test_c1_pytorchs_fakes_convert_at_their_examples_without_guards(convert):
     theirs = mode.from_tensor(torch.zeros(4, 5))
     with mode:
         row, found = theirs[1], theirs.nonzero()
+    ragged = mode.from_tensor(jagged(2, 4))
     guards = len(mode.shape_env.guards)
     assert repr(convert(row)) == "<FakeTensor float32[5] offset=5 view>"
     assert convert(row).base is convert(theirs) and convert(row).storage.nbytes == 80
     assert convert(found) == Refusal("one of its sizes has no example value")
-    assert convert(mode.from_tensor(jagged(2, 4))).layout == "jagged"
+    assert convert(ragged).layout == "jagged"
     assert len(mode.shape_env.guards) == guards
 
 

@@ -47,6 +47,10 @@ def _describer(cls: type) -> Callable[[Any], Description | None]:
     return arrays.describe_foreign
 
 
+def _is_list_of_ints(value: object) -> bool:
+    return isinstance(value, Sequence) and all(type(item) is int and item.bit_length() < 64 for item in value)
+
+
 class MetaConverter:
     """Turns tensors and arrays into fakes with the same metadata and the same aliasing, without a look at their data.
 
@@ -73,6 +77,10 @@ class MetaConverter:
         `name` starts the origins of a new fake's symbols, and `dynamic_dims` lists the dimensions that get one, by
         default all. Neither changes a fake that is remembered.
         """
+        if not isinstance(name, str):
+            raise TypeError(f"name must be a string, not {name!r}")
+        if dynamic_dims is not None and not _is_list_of_ints(dynamic_dims):
+            raise TypeError(f"dynamic_dims must list dimensions by number, as in [0, -1], not {dynamic_dims!r}")
         try:
             real = _describer(type(value))(value)
             if real is None:

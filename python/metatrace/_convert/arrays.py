@@ -10,11 +10,13 @@ from .._core import Description, InputError, Unsupported, describe_capsule, desc
 
 # DLPack's CUDA, ROCm and CUDA managed memory, where a producer orders its streams unless it is given the stream -1.
 _DEVICES_WITH_STREAMS = (2, 10, 13)
+_CUDA_INTERFACE = "__cuda_array_interface__"
 
 
 def describe_numpy(array: Any) -> Description:
     """The array at the end of the chain of bases plays the storage, so that even disjoint slices of it are linked."""
-    real = _from_interface(array, array.__array_interface__, is_cuda=False)
+    # The interface leaves out the strides of a contiguous array, though those of size-1 dimensions can be anything.
+    real = _from_interface(array, array.__array_interface__ | {"strides": array.strides}, is_cuda=False)
     root = array
     while isinstance(root.base, sys.modules["numpy"].ndarray):
         root = root.base
@@ -32,11 +34,16 @@ def describe_foreign(value: Any) -> Description | None:
         return None
     if hasattr(type(value), "__dlpack__"):
         return describe_capsule(value, _export(value))
-    if (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
+    if _declares(value, _CUDA_INTERFACE) and (interface := getattr(value, _CUDA_INTERFACE, None)) is not None:
         return _from_interface(value, interface, is_cuda=True)
     if hasattr(type(value), "__torch_function__"):
         raise Unsupported("it only imitates a tensor")
     return None
+
+
+def _declares(value: object, name: str) -> bool:
+    """Unlike `hasattr`, this does not ask `__getattr__`, which in a proxy answers to any name."""
+    return hasattr(type(value), name) or (type(value).__dictoffset__ != 0 and name in vars(value))
 
 
 def _export(array: Any) -> object:

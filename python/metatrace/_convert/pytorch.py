@@ -31,11 +31,11 @@ def describe(tensor: torch.Tensor, depth: int = 0) -> Description:
     """Raises Unsupported for what cannot be described."""
     if depth > _DEEPEST_LINK:
         raise Unsupported(f"its gradients, bases and inner tensors are nested more than {_DEEPEST_LINK} deep")
-    try:
-        is_leaf = tensor.is_leaf
-    except RuntimeError:  # Autograd cannot rebase this view, whose base was written to.
-        is_leaf = False
-    cls, layout = type(tensor), tensor.layout
+    cls = type(tensor)
+    if cls not in _PLAIN_CLASSES and torch.nn.parameter.is_lazy(tensor):
+        raise Unsupported("it is not initialized yet")
+    # Asking brings a view's history up to date, which can change `requires_grad`, so it comes first.
+    is_leaf, layout = _is_leaf(tensor), tensor.layout
     is_buffer = getattr(tensor, "_is_buffer", False)
     kind = _kind(
         tensor.dtype,
@@ -79,6 +79,16 @@ def _name(constant: torch.dtype | torch.layout) -> str:
     return str(constant).removeprefix("torch.")
 
 
+def _is_leaf(tensor: torch.Tensor) -> bool:
+    """Autograd fails to rebase some views whose base was written to: some every time, and some only the first time."""
+    for _ in range(2):
+        try:
+            return tensor.is_leaf
+        except RuntimeError:
+            continue
+    return False
+
+
 def _grad_of_non_leaf(tensor: torch.Tensor) -> torch.Tensor | None:
     """One can be assigned or retained, and PyTorch has no way to ask that does not warn where there is none."""
     with warnings.catch_warnings(action="ignore"):
@@ -96,23 +106,23 @@ def _storage(tensor: torch.Tensor) -> torch.UntypedStorage:
 
 def _describe_without_storage(tensor: torch.Tensor, kind: TensorKind) -> Description:
     real = describe_tensor(tensor, kind, _examples(tensor.shape), (), 0, None, 0)
-    if tensor.is_sparse:
-        real.set_sparse(tensor.sparse_dim(), tensor.dense_dim(), tensor.is_coalesced(), (0, 0), "int64")
-    elif not tensor.is_mkldnn:
-        # These are operators, though only views, and the caller's modes should not see them.
-        with _disable_current_modes(), torch.no_grad():
+    if tensor.is_mkldnn:
+        return real
+    # These questions are operators, though they compute nothing, and the caller's modes should not see them.
+    with _disable_current_modes(), torch.no_grad():
+        if tensor.is_sparse:
+            real.set_sparse(tensor.sparse_dim(), tensor.dense_dim(), tensor.is_coalesced(), (0, 0), "int64")
+        else:
             by_rows = tensor.layout in (torch.sparse_csr, torch.sparse_bsr)
-            indices, values = tensor.crow_indices() if by_rows else tensor.ccol_indices(), tensor.values()
-        has_blocks = tensor.layout in (torch.sparse_bsr, torch.sparse_bsc)
-        block_size = _examples(values.shape[indices.dim() :][:2]) if has_blocks else (0, 0)
-        real.set_sparse(tensor.sparse_dim(), tensor.dense_dim(), False, block_size, _name(indices.dtype))
+            indices = tensor.crow_indices() if by_rows else tensor.ccol_indices()
+            has_blocks = tensor.layout in (torch.sparse_bsr, torch.sparse_bsc)
+            block_size = _examples(tensor.values().shape[indices.dim() :][:2]) if has_blocks else (0, 0)
+            real.set_sparse(tensor.sparse_dim(), tensor.dense_dim(), False, block_size, _name(indices.dtype))
     return real
 
 
 def _describe_subclass(tensor: torch.Tensor, kind: TensorKind, depth: int) -> Description:
     """Its sizes may be PyTorch's symbols, and its data may be in inner tensors."""
-    if torch.nn.parameter.is_lazy(tensor):
-        raise Unsupported("it is not initialized yet")
     storage = _storage(tensor)
     sizes, strides = _examples(tensor.shape), _examples(tensor.stride())
     offset, nbytes = _examples((tensor.storage_offset(), storage.nbytes()))
