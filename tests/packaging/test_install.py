@@ -24,6 +24,12 @@ LOAD = """
 import metatrace, sys
 print(metatrace.__file__, metatrace.load(sys.argv[1], {"tokens": ("batch", "seq")}).to_json(), sep="\\n", end="")
 """
+TRACE = """
+import metatrace, torch
+graph = metatrace.trace(torch.nn.Linear(4, 6), (torch.zeros(2, 4),), dynamic_shapes=({0: "batch"},))
+graph.save("linear.graph")
+print(graph.values[graph.outputs[0]].sizes)
+"""
 
 
 def run(*command, cwd, succeeds=True):
@@ -57,6 +63,10 @@ class Environment:
         assert Path(location).is_relative_to(self.packages)
         assert json.loads(loaded) == dump
 
+    def check_trace(self):
+        assert self.run("python", "-c", TRACE) == "(batch, 6)\n"
+        assert "float32[batch, 6]" in self.run("meta-trace", "dump", "linear.graph")
+
 
 @pytest.fixture
 def environment(tmp_path):
@@ -71,16 +81,17 @@ def wheel(tmp_path_factory):
     return path
 
 
-def test_the_checkout_installs(environment, tiny):
-    environment.install(ROOT)
-    environment.check_dump_and_load(tiny)
-
-
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
 def test_a_git_url_installs_on_a_machine_without_the_cuda_toolkit(environment, tiny):
     commit = run("git", "rev-parse", "HEAD", cwd=ROOT).strip()
     environment.install(*without("CUDAToolkit"), f"git+{ROOT.as_uri()}@{commit}")
     environment.check_dump_and_load(tiny)
+    environment.check_trace()
+
+
+def test_a_wheel_traces(environment, wheel):
+    environment.install(wheel)
+    environment.check_trace()
 
 
 def test_a_wheel_needs_no_other_package_and_only_the_libraries_of_any_linux(environment, wheel, tiny):
