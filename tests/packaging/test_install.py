@@ -87,6 +87,8 @@ def test_a_git_url_installs_on_a_machine_without_the_cuda_toolkit(environment, t
     environment.install(*without("CUDAToolkit"), f"git+{ROOT.as_uri()}@{commit}")
     environment.check_dump_and_load(tiny)
     environment.check_trace()
+    (module,) = environment.packages.glob("metatrace/_core*.so")
+    assert b"built without the CUDA Toolkit" in module.read_bytes()
 
 
 def test_a_wheel_traces(environment, wheel):

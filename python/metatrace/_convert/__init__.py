@@ -81,8 +81,9 @@ class MetaConverter:
             raise TypeError(f"name must be a string, not {name!r}")
         if dynamic_dims is not None and not _is_list_of_ints(dynamic_dims):
             raise TypeError(f"dynamic_dims must list dimensions by number, as in [0, -1], not {dynamic_dims!r}")
+        cls: type = type(value)
         try:
-            real = _describer(type(value))(value)
+            real = _describer(cls)(value)
             if real is None:
                 self._hits += isinstance(value, MetaTensor)
                 return value

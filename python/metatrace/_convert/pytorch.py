@@ -83,7 +83,7 @@ def _is_leaf(tensor: torch.Tensor) -> bool:
     """Autograd fails to rebase some views whose base was written to: some every time, and some only the first time."""
     for _ in range(2):
         try:
-            return tensor.is_leaf
+            return bool(tensor.is_leaf)
         except RuntimeError:
             continue
     return False
