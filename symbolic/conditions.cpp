@@ -44,6 +44,41 @@ std::optional<SymBool> undoDivision(Kind kind, const Node* operand, Wide bound) 
   return compare(kind, operand->intAt(0), narrow(scaled));
 }
 
+/// min(x, y) == x  iff  x <= y, and min(x, c) == k  iff  x == k, if k < c; likewise for max. It removes an extremum, and
+/// turns "this slice of a table is as long as the input" into a bound on the input.
+std::optional<SymBool> undoExtremum(SymInt value, int64_t bound) {
+  const Polynomial polynomial(value);
+  for (const auto& [coefficient, term] : polynomial.terms()) {
+    const bool isMin = term->kind == Kind::Min;
+    if ((!isMin && term->kind != Kind::Max) || term->count != 2 || magnitude(coefficient) != 1) continue;
+    const SymInt x = term->intAt(0);
+    const SymInt y = term->intAt(1);
+    if (value.node() == term) {
+      if (!formulaOf(y) && literalOf(y) != bound) return compare(Kind::Equal, x, bound);
+      if (!formulaOf(y)) return compare(isMin ? Kind::AtLeast : Kind::AtMost, x, bound);
+    } else if (polynomial.terms().size() == 2 && bound == 0) {
+      const auto [scale, other] = polynomial.terms()[polynomial.terms()[0].node == term ? 1 : 0];
+      if (scale != -coefficient) continue;
+      if (other == x.node()) return isMin ? x <= y : x >= y;
+      if (other == y.node()) return isMin ? y <= x : y >= x;
+    }
+  }
+  return std::nullopt;
+}
+
+/// Whether `a` implies `b`, where both compare one formula with a constant.
+bool impliesByBound(const Node* a, const Node* b) {
+  if (!isComparison(a->kind) || !isComparison(b->kind) || a->operands()[0] != b->operands()[0]) return false;
+  const bool staysAbove = a->kind == Kind::Equal || a->kind == Kind::AtLeast;
+  const bool staysBelow = a->kind == Kind::Equal || a->kind == Kind::AtMost;
+  switch (b->kind) {
+  case Kind::AtLeast: return staysAbove && a->value >= b->value;
+  case Kind::AtMost: return staysBelow && a->value <= b->value;
+  case Kind::NotEqual: return (staysAbove && a->value > b->value) || (staysBelow && a->value < b->value);
+  default: return false;
+  }
+}
+
 /// The constant that `a` or `b` is, if any, stays out of the subtraction, where INT64_MAX would overflow.
 SymBool compareSides(Kind kind, SymInt a, SymInt b) {
   if (!formulaOf(b)) return compare(kind, a, literalOf(b));
@@ -60,9 +95,15 @@ SymBool join(Kind kind, SymBool a, SymBool b) {
     const bool isFlat = whole.node->kind == kind && whole.node->count < kWidestJunction;
     for (const Operand& part : isFlat ? whole.node->operands() : llvm::ArrayRef(whole)) {
       if (isComparison(part.node->kind) && llvm::is_contained(parts, operandOf(!boolOf(part)))) return kind == Kind::Or;
-      if (!llvm::is_contained(parts, part)) parts.push_back(part);
+      // a or b  ==  a  if b implies a, and  a and b  ==  a  if a implies b.
+      auto coversPart = [&](const Operand& kept) {
+        return kept == part ||
+               (kind == Kind::Or ? impliesByBound(part.node, kept.node) : impliesByBound(kept.node, part.node));
+      };
+      if (llvm::none_of(parts, coversPart)) parts.push_back(part);
     }
   }
+  if (parts.size() == 1) return boolOf(parts[0]);
   return SymBool(context->intern(kind, 0, parts));
 }
 
@@ -100,6 +141,8 @@ SymBool compare(Kind kind, SymInt value, int64_t bound) {
   if (const Truth truth = truthFromBounds(kind, primitive, limit); truth != Truth::Unknown) return truth == Truth::True;
   if (!isUsableBound(kind, limit)) return compareWhole(asked, value, bound);
   if (auto simpler = undoDivision(kind, primitive, limit)) return *simpler;
+  if (isEquality(kind))
+    if (auto simpler = undoExtremum(SymInt(primitive), narrow(limit))) return kind == Kind::Equal ? *simpler : !*simpler;
   const bool asksSign = limit == 0 || (kind == Kind::AtLeast && limit == 1) || (kind == Kind::AtMost && limit == -1);
   if (asksSign && (primitive->kind == Kind::Sum || primitive->kind == Kind::Product))
     if (auto reduced = dropPositiveFactor(SymInt(primitive))) return compare(kind, *reduced, narrow(limit));

@@ -62,6 +62,7 @@ TEST_CASE("sizes reach their normal form") {
 
 TEST_CASE("conditions reach their normal form") {
   const Case cases[] = {
+      {"a slice of a table broadcasts with the input", "h == min(h, 512) or min(h, 512) == 1", "h <= 512"},
       {"a range settles it", "s0*s1 > 0", "True"},
       {"parity settles it", "2*h == 2*w + 1", "False"},
       {"bounds are inclusive", "h > 3", "h >= 4"},

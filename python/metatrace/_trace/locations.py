@@ -37,6 +37,9 @@ class Locations:
         self.is_in_backward = False
         self._by_node: dict[int | None, tuple[str, str]] = {}
 
+    def source(self) -> str:
+        return self.here(torch.is_grad_enabled())[1]
+
     def here(self, is_grad_enabled: bool) -> tuple[str, str]:
         if self.is_in_backward and not is_grad_enabled and (known := self._by_node.get(private.running_node_number())):
             return known

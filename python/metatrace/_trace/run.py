@@ -82,9 +82,12 @@ class _Program:
         modules = [(name, item) for name, item in found if isinstance(item, torch.nn.Module)]
         inner = {child for _, module in modules for child in module.children()}
         roots = [(name, module) for name, module in modules if module not in inner]
-        for name, module in roots:
-            is_main = len(roots) == 1 or module is variables.get("self")
-            self._add_module(module, "" if is_main else name if module is (variables | named)[name] else None)
+        names = {module: name for name, module in roots if module is (variables | named)[name]}
+        # A module may hold others where PyTorch does not count them as its children.
+        rivals = names or [module for _, module in roots]
+        for _, module in roots:
+            is_main = module is variables.get("self") or (len(rivals) == 1 and module in rivals)
+            self._add_module(module, "" if is_main else names.get(module))
         for _, item in found:
             if isinstance(item, torch.optim.Optimizer):
                 self._weights.add_optimizer(item)

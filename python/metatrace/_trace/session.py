@@ -12,12 +12,13 @@ import torch
 from .._core import Literal, Recorder, SymNode, Unsupported, Value
 from . import devices, private
 from .inputs import Inputs
-from .locations import Locations, source_line
+from .locations import Locations
 from .proxy import Proxy, refresh, tensors_in, wrap
 from .signature import Signature, signature_of
 
 aten = torch.ops.aten
 Keywords = dict[str, Any]
+_VIEW = aten.view.default
 
 # As many as the graph keeps of a tensor.
 _MOST_ELEMENTS = 64
@@ -37,9 +38,9 @@ def _to_symbolic(node: SymNode) -> Any:
 class Session(private.DispatchMode):
     def __init__(self, fallback: Callable[[Session, private.Operator, Sequence[Any], Keywords, Unsupported], Any]):
         super().__init__()
-        self.recorder = Recorder(source_line, self._adapt, _to_symbolic)
-        self.inputs = Inputs(self.recorder, literal)
         self.locations = Locations()
+        self.recorder = Recorder(self.locations.source, self._adapt, _to_symbolic)
+        self.inputs = Inputs(self.recorder, literal)
         # Calls are inferred, but add no node.
         self.is_previewing = False
         # The next `detach` is the program's, and not one of the shallow copies that autograd makes for itself.
@@ -58,6 +59,8 @@ class Session(private.DispatchMode):
             if self._carried is not None:
                 carried, self._carried = self._carried, None
                 return wrap(carried)
+            if op is _VIEW and self.recorder.is_decomposing:
+                op = self._view_or_reshape(args[0])
             try:
                 return self.record(op, args, kwargs or {})
             except Unsupported as error:
@@ -125,6 +128,11 @@ class Session(private.DispatchMode):
             yield
         finally:
             self.is_previewing = earlier
+
+    def _view_or_reshape(self, tensor: torch.Tensor) -> private.Operator:
+        """PyTorch's own steps take a view only where they have seen that there is one, and copy at other sizes."""
+        is_safe = self.inputs.proxy(tensor)._value.is_surely_contiguous(literal(torch.contiguous_format))
+        return _VIEW if is_safe else aten.reshape.default
 
     def _rebind(self, tensor: torch.Tensor, value: Value, may_resize: bool) -> None:
         if self.is_previewing and value.is_same_tensor(self.inputs.proxy(tensor)._value):

@@ -103,9 +103,11 @@ bool guardBool(Self self, std::string_view file, int /*line*/) {
 /// PyTorch asks this way where the `general` branch is right at every size, and the other one is a short cut.
 bool guardOr(Self self, std::string_view file, bool general) {
   const SymBool condition = asBool(self.value);
-  if (self.isLayout) return self.recording->choose(condition);
-  // Its broadcasting helpers only skip a sum or an expansion over one element, which changes no layout.
-  if (file.find("ExpandUtils") == std::string_view::npos) return self.recording->choose(condition, general);
+  auto isIn = [&](std::string_view name) { return file.find(name) != std::string_view::npos; };
+  // Either attention kernel is right at every size.
+  if (self.isLayout || isIn("sdp_utils")) return self.recording->choose(condition);
+  // Its checks of broadcasting only skip a sum or an expansion over one element, which changes no layout.
+  if (!isIn("ExpandUtils") && !isIn("input_metadata")) return self.recording->choose(condition, general);
   const Truth truth = self.recording->env().prove(condition);
   return truth == Truth::Unknown ? general : truth == Truth::True;
 }

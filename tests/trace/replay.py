@@ -1,0 +1,101 @@
+"""Runs a traced graph on real tensors, and holds each of its values against what eager makes."""
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+import metatrace
+
+FORMULAS = (metatrace.SymInt, metatrace.SymFloat, metatrace.SymBool)
+CONSTANTS = ("ScalarType", "Layout", "MemoryFormat")
+
+
+def weights_of(graph, module, optimizer=None):
+    """Copies of the real tensors behind the graph's other inputs. Tied ones stay tied."""
+    found = {}
+    for name, (kind, target) in graph.weights.items():
+        path, _, key = target.rpartition(".")
+        if kind == "optimizer_state":
+            found[name] = optimizer.state[module.get_parameter(path)][key]
+        else:
+            tensor = getattr(module.get_submodule(path), key)
+            found[name] = tensor.grad if kind == "gradient" else tensor
+    return {name: tensor.detach().clone() for name, tensor in found.items()}
+
+
+class Replay:
+    """`values` has what eager made. Layouts are compared if the layout guards hold, which `has_layout` says."""
+
+    def __init__(self, graph, inputs, weights=None):
+        self.graph, self.sizes, self.storages = graph, {}, set()
+        self.values = dict(zip(graph.inputs, inputs, strict=True)) | (weights or {})
+        for name, real in self.values.items():
+            self.bind(name, real)
+        assert self.hold(graph.guards), [guard for guard in graph.guards if not self.hold([guard])]
+        self.has_layout = self.hold(graph.layout_guards)
+        for name, real in self.values.items():
+            self.compare(name, real)
+        with torch.no_grad():
+            for node in graph.nodes:
+                self.run(node)
+        assert self.hold(graph.guards)
+        assert len(self.storages) == len(dict(self.storages)) == len({real for _, real in self.storages})
+        self.outputs = [self.argument(output) for output in graph.returns]
+
+    def bind(self, name, real):
+        ours = self.graph.values[name]
+        pairs = [(ours, real)]
+        if isinstance(real, torch.Tensor):
+            pairs = zip(ours.sizes + ours.strides, real.shape + real.stride(), strict=True)
+        for formula, size in pairs:
+            if isinstance(formula, FORMULAS) and str(formula) in self.graph.symbols:
+                self.sizes.setdefault(str(formula), size)
+
+    def hold(self, guards):
+        """Leaves out those on data that is not there yet."""
+        missing = self.graph.symbols.keys() - self.sizes.keys()
+        return all(self.at(guard) for guard in guards if missing.isdisjoint(names_in(guard)))
+
+    def at(self, formula):
+        return formula.evaluate(**self.sizes) if isinstance(formula, FORMULAS) else formula
+
+    def argument(self, arg, kind=""):
+        if isinstance(arg, metatrace.Ref):
+            return self.values[arg.name]
+        if isinstance(arg, tuple):
+            return [self.argument(item) for item in arg]
+        return getattr(torch, arg) if any(name in kind for name in CONSTANTS) else self.at(arg)
+
+    def run(self, node):
+        if node.op == "metatrace.literal.default":
+            elements, sizes = (self.argument(arg) for arg in list(node.args.values())[:2])
+            results = torch.tensor(elements, dtype=getattr(torch, node.args["dtype"])).reshape(sizes)
+        else:
+            space, name, overload = node.op.split(".")
+            op = getattr(getattr(getattr(torch.ops, space), name), overload)
+            args, kwargs = [], {}
+            for parameter, arg in zip(op._schema.arguments, node.args.values(), strict=False):
+                value = self.argument(arg, str(parameter.real_type) if isinstance(arg, str) else "")
+                if parameter.N and isinstance(value, int):
+                    value = [value] * parameter.N
+                kwargs.update({parameter.name: value}) if parameter.kwarg_only else args.append(value)
+            results = op(*args, **kwargs)
+        for ours, real in zip(node.returns, tree_leaves(results) if node.returns else [], strict=True):
+            self.values[ours.name] = real
+            self.bind(ours.name, real)
+            self.compare(ours.name, real, node)
+
+    def compare(self, name, real, node=None):
+        ours = self.graph.values[name]
+        if not isinstance(ours, metatrace.MetaTensor):
+            assert ours is None or self.at(ours) == real, (node, ours, real)
+            return
+        assert (f"torch.{ours.dtype}", tuple(map(self.at, ours.sizes))) == (str(real.dtype), real.shape), (node, ours)
+        if self.has_layout and real.numel() and name not in self.graph.recorded:
+            for size, stride, expected in zip(real.shape, ours.strides, real.stride(), strict=True):
+                assert size == 1 or self.at(stride) == expected, (node, ours, real.stride())
+            assert self.at(ours.offset) == real.storage_offset(), (node, ours)
+            self.storages.add((ours.storage, real.untyped_storage()._cdata))
+
+
+def names_in(formula):
+    return compile(str(formula), "", "eval").co_names
