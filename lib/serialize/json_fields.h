@@ -51,7 +51,7 @@ T named(std::optional<T> (*parse)(std::string_view), std::string_view name, std:
 inline void allowOnly(Object json, std::initializer_list<std::string_view> keys, std::string_view what) {
   for (const auto entry : json)
     if (std::find(keys.begin(), keys.end(), entry.key) == keys.end())
-      throw InputError(fmt::format("{} has no field '{}'", what, entry.key));
+      throw InputError(fmt::format("{} cannot have the field '{}'", what, entry.key));
 }
 
 }  // namespace metatrace::json

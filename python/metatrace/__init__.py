@@ -29,3 +29,6 @@ from ._records import Unknown as Unknown
 from ._records import Weight as Weight
 from ._rules import register_rule as register_rule
 from ._trace import trace as trace
+
+# A traceback then shows the name by which to catch each.
+Error.__module__ = InputError.__module__ = ShapeError.__module__ = Unsupported.__module__ = __name__

@@ -55,7 +55,8 @@ class CompileBackend:
         """Those of the regions that have one."""
         return tuple(region.graph for region in self.regions if region.graph is not None)
 
-    def __call__(self, module: Any, example_inputs: Any) -> Any:
+    def __call__(self, module: Any, example_inputs: Any, **settings: Any) -> Any:
+        """`settings` are the `mode` and `options` of `torch.compile`, which mean nothing to an eager run."""
         from ._fx.locations import first_source
 
         source = first_source(module)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NoReturn
 
 from . import _core, _records
 from ._core import MetaTensor, ShapeEnv, Symbol, SymBool
@@ -141,6 +141,9 @@ class Graph:
         """
         self._inference.save(os.fsencode(path))
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Graph cannot be pickled or copied: use save() and load(), or with_inputs()")
+
     def __str__(self) -> str:
         return self._inference.to_text("")
 
@@ -151,7 +154,8 @@ class Graph:
         parts = []
         for name in names[:most]:
             value = self.values[name]
-            parts.append(f"{name}: {f'{value.dtype}{list(value.sizes)}' if isinstance(value, MetaTensor) else value}")
+            text = f"{value.dtype}{list(value.sizes)}" if isinstance(value, MetaTensor) else str(value)
+            parts.append(name if text == name else f"{name}: {text}")
         return ", ".join(parts + ([f"and {len(names) - most} more"] if len(names) > most else []))
 
 
@@ -161,5 +165,5 @@ def load(path: str | os.PathLike[str], inputs: Inputs | None = None) -> Graph:
     `inputs` fixes or names input sizes: `{"input_ids": (8, "seq")}`. Raises OSError if there is no such file,
     InputError if it is damaged or `inputs` does not fit it, and ShapeError if the program would fail at these sizes.
     """
-    os.stat(path)
+    os.stat(os.fspath(path))
     return Graph(_core.load(os.fsencode(path), input_sizes(inputs)))

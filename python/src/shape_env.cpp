@@ -37,6 +37,12 @@ nb::typed<nb::dict, nb::str, PySymbol> symbolsOf(const ShapeEnv& env) {
   return symbols;
 }
 
+PySymInt newSymbol(ShapeEnv& env, std::string name, Bound min, Bound max, Bound example) {
+  if (example && (*example < min.value_or(*example) || *example > max.value_or(*example)))
+    throw InputError(fmt::format("the example {} is outside the range {}", *example, toString(Range{min, max}, name)));
+  return {{env.newSymbol(std::move(name), {min, max}, example), env}};
+}
+
 SymInt integerOf(const ShapeEnv& env, nb::handle value) { return FormulaReader(env).integer(value); }
 SymBool conditionOf(const ShapeEnv& env, nb::handle value) { return FormulaReader(env).condition(value); }
 
@@ -76,13 +82,8 @@ void bindShapeEnv(nb::module_& module) {
             new (self) ShapeEnv({duckSizing, specializeZeroOne});
           },
           nb::kw_only(), "duck_sizing"_a = false, "specialize_zero_one"_a = false)
-      .def(
-          "new_symbol",
-          [](ShapeEnv& env, std::string name, Bound min, Bound max, Bound example) {
-            return PySymInt{{env.newSymbol(std::move(name), {min, max}, example), env}};
-          },
-          "name"_a, nb::kw_only(), "min"_a.none() = 0, "max"_a = nb::none(), "example"_a = nb::none(),
-          "Declares a symbol. Bounds are inclusive, and None is infinite.")
+      .def("new_symbol", newSymbol, "name"_a, nb::kw_only(), "min"_a.none() = 0, "max"_a = nb::none(),
+           "example"_a = nb::none(), "Declares a symbol. Bounds are inclusive, and None is infinite.")
       .def(
           "new_size", [](ShapeEnv& env, int64_t example) -> IntObject { return toPython(env.newSize(example), env); },
           "example"_a, "A size `s0`, `s1`, ... for a dimension of a real tensor, subject to the options.")

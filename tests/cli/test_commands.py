@@ -144,7 +144,7 @@ def test_call_answers_each_line_and_goes_on(cli):
 def test_call_refuses_a_misspelt_key(cli):
     tensor = {"tensor": {"dtype": "float32", "sizes": [2, 3], "stride": [1, 2]}}
     answer = cli.run("call", input=json.dumps({"op": "aten.t.default", "args": [tensor]})).stdout
-    assert json.loads(answer) == {"error": "bad request: a tensor has no field 'stride'"}
+    assert json.loads(answer) == {"error": "bad request: a tensor cannot have the field 'stride'"}
 
 
 def test_help_has_examples(cli):

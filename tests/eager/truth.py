@@ -32,7 +32,7 @@ class Recorder(torch.fx.Interpreter):
 
     def run_node(self, node):
         value = super().run_node(node)
-        if isinstance(value, torch.Tensor | int | float):
+        if node.op != "output" and isinstance(value, torch.Tensor | int | float):
             self.seen[node.name] = describe(value)
         return value
 
@@ -50,8 +50,8 @@ class Point:
     def __init__(self, dump, truth):
         self.dump, self.truth, self.names = dump, truth, {}
         for name, ours in dump["values"].items():
-            if name in dump["inputs"] or re.search(r"\bu\d", str(ours)):
-                real = truth.get(name)
+            if name in truth and (name in dump["inputs"] or re.search(r"\bu\d", str(ours))):
+                real = truth[name]
                 pairs = zip(ours["tensor"]["sizes"], real["sizes"], strict=True) if "tensor" in ours else []
                 for formula, size in [*pairs, (ours.get("int", ours.get("float")), real)]:
                     if formula in dump["symbols"]:

@@ -7,10 +7,12 @@ import pytest
 import torch
 from programs import MODELS, Function, dynamic_dims, sequence
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 from truth import Point, describe
 
-from metatrace import CompileBackend, ShapeError, Weight
+from metatrace import CompileBackend, ShapeError, Weight, register_rule
 
 
 @pytest.fixture(autouse=True)
@@ -149,15 +151,69 @@ def test_random_numbers_and_buffers_are_as_without_the_backend():
     assert len(backend.graphs) == 1
 
 
+@torch.library.custom_op("compile_test::refused", mutates_args=())
+def refused(x: torch.Tensor) -> torch.Tensor:
+    return x.clone()
+
+
+refused.register_fake(torch.empty_like)
+
+
 def test_a_region_that_cannot_be_inferred_runs_and_is_reported(caplog):
     def program(x):
-        y = x.view(torch.bits8)
+        y = x * 2
         torch._dynamo.graph_break()
-        return y.view(torch.uint8) + 1
+        return refused(y) + 1
+
+    @register_rule(torch.ops.compile_test.refused.default)
+    def rule(x):
+        raise ShapeError("this rule takes nothing")
 
     backend = CompileBackend()
-    assert torch.compile(program, backend=backend)(torch.zeros(3, dtype=torch.uint8)).tolist() == [1, 1, 1]
-    region = backend.regions[-1]
-    assert region.graph is None and "bits8" in region.reason
+    assert torch.compile(program, backend=backend, mode="max-autotune")(torch.zeros(3)).tolist() == [1, 1, 1]
+    first, region = backend.regions
+    assert backend.graphs == (first.graph,) and region.graph is None and "takes nothing" in region.reason
     assert region.source == f"{__file__}:{program.__code__.co_firstlineno + 3}"
     assert f"the region at {region.source} has no graph: {region.reason}" in caplog.text
+
+
+def math_attention(x):
+    heads = x.unflatten(-1, (2, 4)).transpose(1, 2)
+    with sdpa_kernel(SDPBackend.MATH):
+        return scaled_dot_product_attention(heads, heads, heads)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [math_attention, torch.vmap(lambda x: x.t().cumsum(0)), torch.func.grad(lambda x: x.sin().sum())],
+    ids=["sdpa_kernel", "vmap", "grad"],
+)
+def test_a_mode_inside_a_region_is_followed(program):
+    backend = Watched()
+    torch.compile(program, backend=backend, dynamic=True, fullgraph=True)(sequence(3, 7))
+    assert (backend.runs, backend.graphs[0].missing_operators) == (1, {})
+
+
+def test_inputs_share_the_storages_that_they_were_compiled_with():
+    backend, whole = Watched(), torch.zeros(4, 6)
+    compiled = torch.compile(lambda top, rest, other: (top.as_strided((24,), (1,)), rest + other), backend=backend)
+    compiled(whole[:1], whole[1:], torch.zeros(6))
+    top, rest, other = (backend.graphs[0].values[name].storage for name in ("l_top_", "l_rest_", "l_other_"))
+    assert top == rest != other and (top.nbytes, backend.runs) == (4 * 24, 1)
+
+
+def test_an_optimizer_step_is_inferred_and_taken_once():
+    model, backend = nn.Linear(3, 4), CompileBackend()
+    optimizer = torch.optim.AdamW(model.parameters(), foreach=True)
+    model(torch.ones(2, 3)).sum().backward()
+    torch.compile(lambda: optimizer.step(), backend=backend)()
+    assert [graph.missing_operators for graph in backend.graphs] == [{}]
+    assert [state["step"] for state in optimizer.state.values()] == [1, 1]
+
+
+def test_a_module_of_pytorchs_own_has_its_plain_paths():
+    model, backend = nn.Sequential(nn.Linear(8, 4), nn.LayerNorm(4)), CompileBackend()
+    torch.compile(model, backend=backend)(sequence(3, 7))
+    (graph,) = backend.graphs
+    assert {weight.target for weight in graph.weights.values()} == {*model.state_dict()}
+    assert [node.module for node in graph.nodes] == ["0", "1"]

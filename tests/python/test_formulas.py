@@ -159,8 +159,8 @@ MISUSES = {
     "n // 0": ShapeError,
     "n % 0": ShapeError,
     "n ** n": Unsupported,
-    "n ** 10**12": Unsupported,
-    "n << 10**12": Unsupported,
+    "(n ** 10**12).evaluate(n=2)": ShapeError,
+    "n << 10**12": ShapeError,
     "n + 'a'": TypeError,
     "n + None": TypeError,
     "n.evaluate()": InputError,
@@ -183,7 +183,7 @@ MISUSES = {
     "env.assume(n > 64)": ShapeError,
     "SymInt()": TypeError,
     "SymInt.__new__(SymInt) + 1": TypeError,
-    "SymInt.__add__(None, 1)": TypeError,
+    "SymInt.evaluate(None)": TypeError,
 }
 
 

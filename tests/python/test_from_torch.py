@@ -8,6 +8,7 @@ import pytest
 import torch
 from programs import MODELS, Function, dynamic_dims, sequence
 from torch import nn
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import Dim
 from torch.fx.experimental.proxy_tensor import make_fx
 from truth import Point, Recorder, run_eagerly
@@ -115,6 +116,46 @@ def test_a_graph_that_was_edited_is_inferred_afresh():
     assert graph.values[graph.outputs[0]].sizes == (4,)
 
 
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.BatchNorm1d(3)
+
+    def forward(self, t):
+        return self.norm(t).t()
+
+
+def test_a_graph_of_modules_is_read_without_changing_them():
+    module = torch.fx.symbolic_trace(Counting())
+    (given,) = module.graph.find_nodes(op="placeholder")
+    given.meta["val"] = FakeTensorMode().from_tensor(torch.zeros(5, 3))
+    graph = from_torch(module)
+    assert graph.inputs == ("t",) and graph.values[graph.outputs[0]].sizes == (3, 5)
+    assert {weight.target for weight in graph.weights.values()} == {*module.state_dict()}
+    assert Weight("buffer", "norm.running_var") in graph.weights.values()
+    assert module.norm.num_batches_tracked == 0 and type(module.norm.weight) is nn.Parameter
+
+
+def test_another_default_dtype():
+    def program(x):
+        return torch.ones(3) + 1, torch.arange(0.5, 3), (x / 2).t(), x.sum(), torch.full((2,), 1j), x.float() * 2
+
+    x = torch.ones(2, 3, dtype=torch.int32)
+    torch.set_default_dtype(torch.float64)
+    try:
+        graph, results = from_torch(torch.export.export(Function(program), (x,))), program(x)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert [f"torch.{graph.values[name].dtype}" for name in graph.outputs] == [str(each.dtype) for each in results]
+    assert graph.recorded == {"div"}
+
+
+def test_an_exported_vmap_is_unknown_inside_and_recorded_after():
+    graph = from_torch(torch.export.export(Function(torch.vmap(lambda x: x.sum(0))), (torch.zeros(3, 4, 5),)))
+    assert isinstance(graph.values["sum_1"], metatrace.Unknown)
+    assert graph.outputs[0] in graph.recorded and graph.values[graph.outputs[0]].sizes == (3, 5)
+
+
 class Tied(nn.Module):
     def __init__(self, width):
         super().__init__()
@@ -186,7 +227,9 @@ def test_a_loaded_program_keeps_its_guards_and_derived_sizes(tmp_path):
     torch.export.save(torch.export.export(Derived(), args, dynamic_shapes=shapes), tmp_path / "model.pt2")
     graph = from_torch(torch.export.load(tmp_path / "model.pt2")).with_inputs({"past": "n", "count": "k"})
     assert [str(graph.values[name].sizes) for name in graph.outputs] == ["(n + 1,)", "(k, 3)"]
-    assert (conditions(graph), graph.symbols["n"].max, graph.warnings) == (["k % 2 == 0"], 99, ())
+    # Export adds that neither result is empty or has a single row.
+    assert conditions(graph) == ["k % 2 == 0", "k >= 1", "n >= 1"]
+    assert (graph.symbols["n"].max, graph.warnings) == (99, ())
 
 
 def test_a_guard_that_cannot_be_read_is_a_warning_and_never_runs(capsys):

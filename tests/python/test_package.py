@@ -4,6 +4,7 @@ import ast
 import builtins
 import subprocess
 import sys
+import traceback
 from pathlib import Path
 
 import pytest
@@ -41,3 +42,4 @@ def test_the_stub_declares_every_name_of_the_extension():
 )
 def test_an_error_is_ours_and_the_builtin_that_fits(name, builtin):
     assert getattr(metatrace, name).__bases__ == (metatrace.Error, getattr(builtins, builtin))
+    assert traceback.format_exception_only(getattr(metatrace, name)("why")) == [f"metatrace.{name}: why\n"]

@@ -34,7 +34,7 @@ TEST_CASE("an error says what is wrong, and where") {
       {R"("version":1)", R"("version":2)", "of version 2, and this release reads only up to version 1"},
       {R"("version":1)", R"("version":"1")", "it has no valid version"},
       {R"("format":)", R"("title":)", "not a graph that meta-trace saved"},
-      {R"("modules":)", R"("module":)", "it has no field 'module'"},
+      {R"("modules":)", R"("module":)", "it cannot have the field 'module'"},
       {R"("min":1,"max":64)", R"("min":65,"max":64)", "in definitions[0], the range of n is empty"},
       {R"({"name":"k","min")", R"({"name":"n","min")", "in definitions[1], there is already a symbol named n"},
       {R"(["n",4])", R"(["m",4])", "in records[0], the name m is used, but not defined before that"},

@@ -27,7 +27,7 @@ def read_exported(program: ExportedProgram) -> Graph:
             user_inputs.append(value)
         else:
             kind = kind if kind in ("parameter", "buffer") else "constant"
-            reader.add_weight(node, value, kind, spec.target or "", stored.get(spec.target))
+            reader.add_stored(node, value, kind, spec.target or "", stored.get(spec.target))
     for spec in signature.output_specs:
         reader.builder.add_output_role(spec.kind.name.lower(), spec.target or "")
     require_derived_ranges(program, reader.sizes)

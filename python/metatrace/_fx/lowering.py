@@ -2,19 +2,38 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
+from torch._higher_order_ops.wrap import tag_activation_checkpoint
 from torch._subclasses.fake_tensor import FakeTensorMode, is_fake
 from torch.fx import GraphModule, Interpreter
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
+from torch.nn.utils.stateless import _reparametrize_module
 
 from .._core import Unsupported
 
+MODE_SWITCH = re.compile("autocast|sdpa_kernel|_functorch\\.(?!autograd_function)")
 
-class GradNotingInterpreter(Interpreter):
+
+class InliningInterpreter(Interpreter):
+    """A checkpointed function gives what it would without the checkpoint."""
+
+    def __init__(self, module: GraphModule) -> None:
+        super().__init__(module)
+        self.extra_traceback = False
+
+    def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if target is tag_activation_checkpoint:
+            return type(self)(args[0]).run(*args[1:])
+        return super().call_function(target, args, kwargs)
+
+
+class GradNotingInterpreter(InliningInterpreter):
     """Below autograd, `make_fx` does not see grad mode change."""
 
     def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -23,22 +42,33 @@ class GradNotingInterpreter(Interpreter):
         return super().call_function(target, args, kwargs)
 
 
-def uses_autocast(module: GraphModule) -> bool:
+def changes_operators(module: GraphModule) -> bool:
+    """Whether autocast, a choice of attention kernels or a transform such as `vmap` changes what a call does."""
     graphs = (child.graph for child in module.modules() if isinstance(child, GraphModule))
-    return torch._C._is_any_autocast_enabled() or any(
-        "autocast" in str(node.target) for graph in graphs for node in graph.nodes if node.op == "call_function"
+    targets = {node.target for graph in graphs for node in graph.nodes if node.op == "call_function"}
+    return (
+        torch._C._is_any_autocast_enabled()
+        or not (torch.backends.cuda.flash_sdp_enabled() and torch.backends.cuda.mem_efficient_sdp_enabled())
+        or any(MODE_SWITCH.search(f"{getattr(target, '__module__', '')}.{target}") for target in targets)
     )
 
 
-def lowered(module: GraphModule, examples: list[Any]) -> GraphModule:
+def lowered(module: GraphModule, examples: list[Any], weights: Mapping[str, torch.Tensor]) -> GraphModule:
     """Runs the graph on its fake examples, and leaves PyTorch's guards and this thread's modes as they were.
 
-    Composite operators stay whole, since our rules know eager's layouts for them, unless autocast's casts must show.
+    The result takes the module's `weights` after its inputs. Composite operators stay whole, since our rules know
+    eager's layouts for them, unless a mode changes what they do.
     """
     fake_mode = fake_mode_of(examples)
-    is_whole = not uses_autocast(module)
-    interpreter = (Interpreter if is_whole else GradNotingInterpreter)(module)
-    interpreter.extra_traceback = False
+    is_whole = not changes_operators(module)
+    interpreter = (InliningInterpreter if is_whole else GradNotingInterpreter)(module)
+    fakes = [each if is_fake(each) else fake_mode.from_tensor(each, static_shapes=True) for each in weights.values()]
+
+    def run(*args: Any) -> Any:
+        # Even in fake mode, `add_` on a real tensor would change it.
+        with _reparametrize_module(module, dict(zip(weights, args[len(examples) :], strict=True))):
+            return interpreter.run(*args[: len(examples)])
+
     with ExitStack() as stack:
         stack.enter_context(torch._guards.tracing(None))
         stack.enter_context(torch._dynamo.utils.preserve_rng_state())
@@ -50,7 +80,7 @@ def lowered(module: GraphModule, examples: list[Any]) -> GraphModule:
             stack.enter_context(fake_mode.shape_env.suppress_guards())
             stack.enter_context(fake_mode.shape_env.ignore_fresh_unbacked_symbols())
         try:
-            return make_fx(lambda *args: interpreter.run(*args), pre_dispatch=is_whole)(*examples)
+            return make_fx(run, pre_dispatch=is_whole)(*examples, *fakes)
         except Exception as error:
             reason = str(error).strip().partition("\n")[0]
             raise Unsupported(f"PyTorch cannot lower the graph to ATen: {type(error).__name__}: {reason}") from error

@@ -30,20 +30,58 @@ def read_module(module: GraphModule) -> Graph:
         add_placeholder(reader, node, examples[node.name])
     if not all(map(is_recorded_operator, module.graph.nodes)):
         reader.is_grad_enabled = is_dynamos and torch.is_grad_enabled()
-        module = lowered(module, list(examples.values()))
-        for node, original in zip(module.graph.find_nodes(op="placeholder"), placeholders, strict=True):
-            reader.results[node] = reader.results[original]
+        module = lower(reader, module, examples)
     add_attributes(reader, module)
     return reader.finish(module)
+
+
+def lower(reader: Reader, module: GraphModule, examples: dict[str, Any]) -> GraphModule:
+    """The graph in ATen calls. Its inputs stand for the original's, which the reader has, and for the weights."""
+    weights = weights_of(module)
+    result = lowered(module, list(examples.values()), weights)
+    for node in result.graph.nodes:
+        while node.name in examples:
+            node._rename(node.name)
+    inputs = result.graph.find_nodes(op="placeholder")
+    for node, original in zip(inputs, module.graph.find_nodes(op="placeholder"), strict=False):
+        reader.results[node] = reader.results[original]
+    for node, (target, tensor) in zip(inputs[len(examples) :], weights.items(), strict=True):
+        node._rename("p_" + target)
+        reader.add_stored(node, tensor, kind_of(module, target, tensor), target, tensor)
+    return result
+
+
+def weights_of(module: GraphModule) -> dict[str, torch.Tensor]:
+    """The tensors that the graph fetches, and those of the modules that it calls."""
+    weights = {}
+    for node in module.graph.nodes:
+        if node.op == "get_attr" and isinstance(tensor := attribute(node), torch.Tensor):
+            weights[node.target] = tensor
+        elif node.op == "call_module":
+            weights.update(attribute(node).named_parameters(node.target, remove_duplicate=False))
+            weights.update(attribute(node).named_buffers(node.target, remove_duplicate=False))
+    return weights
+
+
+def kind_of(module: GraphModule, target: str, tensor: torch.Tensor) -> str:
+    if isinstance(tensor, torch.nn.Parameter):
+        return "parameter"
+    path, _, name = target.rpartition(".")
+    # FX keeps its constants among the buffers.
+    is_buffer = name in module.get_submodule(path)._buffers and not name.startswith("_tensor_constant")
+    return "buffer" if is_buffer else "constant"
 
 
 def example_of(node: Node) -> Any:
     value = node.meta.get("val", node.meta.get("example_value"))
     if value is None and node.users:
         raise InputError(
-            f"the graph does not say what its input {node.name} is: pass example arguments, as in "
-            "from_torch(graph, (x,))"
+            f"the graph does not say what its input {node.name} is: give it example arguments, as in "
+            "metatrace.trace(graph, (x,))"
         )
+    # `make_fx` detaches the example, and notes beside it what the input was.
+    if getattr(node.meta.get("tensor_meta"), "requires_grad", False) and not value.requires_grad:
+        return value.detach().requires_grad_()
     return value
 
 
@@ -69,9 +107,11 @@ def add_placeholder(reader: Reader, node: Node, value: Any) -> None:
     """Dynamo passes a module's weights as arguments, and says where it found each."""
     source = node._dynamo_source.name if getattr(node, "_dynamo_source", None) else ""
     if isinstance(value, torch.nn.Parameter):
-        reader.add_weight(node, value, "parameter", dotted(source), value)
+        reader.add_stored(node, value, "parameter", dotted(source), value)
     elif isinstance(value, torch.Tensor) and "._buffers[" in source:
-        reader.add_weight(node, value, "buffer", dotted(source), value)
+        reader.add_stored(node, value, "buffer", dotted(source), value)
+    elif isinstance(value, torch.Tensor):
+        reader.add_stored(node, value, "user", "", value)
     else:
         reader.add_input(node, value)
 
@@ -83,6 +123,5 @@ def add_attributes(reader: Reader, module: GraphModule) -> None:
         if node.op != "get_attr" or not isinstance(tensor := attribute(node), torch.Tensor):
             continue
         if first.setdefault(node.target, node) is node:
-            kind = "parameter" if isinstance(tensor, torch.nn.Parameter) else "constant"
-            reader.add_weight(node, tensor, kind, node.target, tensor)
+            reader.add_stored(node, tensor, kind_of(module, node.target, tensor), node.target, tensor)
         reader.results[node] = reader.results[first[node.target]]

@@ -50,6 +50,28 @@ def flattened(items: Any) -> Iterator[Any]:
         yield items
 
 
+def with_default_dtype(node: Node, arguments: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """Rules take the default dtype to be float32. A call that may have read another names it, if it can.
+
+    One that cannot, such as a division of integers, gets an argument that no rule takes, so its record stands in.
+    """
+    default = torch.get_default_dtype()
+    if default == torch.float32 or not isinstance(node.target, torch._ops.OpOverload):
+        return arguments
+    operands = set().union(*map(dtypes_of, node.all_input_nodes))
+    made = [dtype for dtype in dtypes_of(node) if dtype.to_real() == default]
+    is_given = any(isinstance(given, torch.dtype) for _, given in arguments)
+    if not made or is_given or any(dtype.is_floating_point or dtype.is_complex for dtype in operands):
+        return arguments
+    takes_dtype = any(parameter.name == "dtype" for parameter in node.target._schema.arguments)
+    return [*(pair for pair in arguments if pair[0] != "dtype"), ("dtype" if takes_dtype else "default_dtype", made[0])]
+
+
+def dtypes_of(node: Node) -> set[torch.dtype]:
+    value = attribute(node) if node.op == "get_attr" else node.meta.get("val")
+    return {leaf.dtype for leaf in torch.utils._pytree.tree_leaves(value) if isinstance(leaf, torch.Tensor)}
+
+
 class Reader:
     """Add the top-level graph's inputs in order, and then call `finish`."""
 
@@ -74,8 +96,8 @@ class Reader:
         except Error as error:
             raise Unsupported(f"the input {node.name} cannot be read: {error}") from None
 
-    def add_weight(self, node: Node, value: Any, kind: str, target: str, stored: Any = None) -> None:
-        """`stored` is the weight itself, which says where it lives. Its data is never read."""
+    def add_stored(self, node: Node, value: Any, kind: str, target: str, stored: Any = None) -> None:
+        """An input whose storage is known. `stored` is the tensor itself, which says where it lives. Its data is never read."""
         if isinstance(value, torch.Tensor):
             self.add_input(node, value)
         else:
@@ -114,7 +136,7 @@ class Reader:
         names = [parameter.name for parameter in schema.arguments] if schema else []
         names += [""] * (len(node.args) - len(names))
         arguments = []
-        for name, given in [*zip(names, node.args, strict=False), *node.kwargs.items()]:
+        for name, given in with_default_dtype(node, [*zip(names, node.args, strict=False), *node.kwargs.items()]):
             try:
                 arguments.append((name, self._argument(given)))
             except Error as error:  # No rule takes an argument of this name, so the node is left without one.

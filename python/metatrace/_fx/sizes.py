@@ -101,6 +101,8 @@ class Sizes:
             return self._builder.record_scalar(self.formula(value))
         if not isinstance(value, torch.Tensor):
             raise Unsupported(f"it is a {type(value).__name__}, which is no tensor or number")
+        if torch._C._functorch.is_functorch_wrapped_tensor(value):
+            raise Unsupported("it is inside a transform such as vmap")
         if not is_strided(value):
             raise Unsupported(f"it is {'nested' if value.is_nested else value.layout}, and not a strided tensor")
         layout = [*value.shape, *value.stride(), value.storage_offset()]

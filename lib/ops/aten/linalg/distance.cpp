@@ -24,14 +24,20 @@ void cdist(OpCall& op) {
   op.returns(op.newContiguous(followedBy(batch, {a.size(-2), b.size(-2)}), a.dtype()));
 }
 
-/// The gradient of the first operand, still broadcast against the second.
+/// The gradient of the first operand, still broadcast against the second unless there are no distances.
 void cdistBackward(OpCall& op) {
   const MetaTensor& a = op.tensor("x1");
   const MetaTensor& b = op.tensor("x2");
   requirePoints(op, a);
   requirePoints(op, b);
   const Dims batch = broadcastSizes(op, batchSizes(a), batchSizes(b));
-  op.returns(op.newContiguous(followedBy(batch, {a.size(-2), a.size(-1)}), a.dtype()));
+  const Dims sizes = followedBy(batch, {a.size(-2), a.size(-1)});
+  const SymBool isEmpty = product(sizes) * b.size(-2) == 0;
+  constexpr std::string_view kQuestion = "whether there are no distances";
+  const bool isBroadcast = !op.proves(areEqual(sizes, a.sizes()));
+  if (!isBroadcast && a.hasCanonicalStrides()) return op.returns(op.newContiguous(sizes, a.dtype()));
+  const bool isZeros = isBroadcast ? op.decide(isEmpty, kQuestion) : op.decideLayout(isEmpty, kQuestion);
+  op.returns(isZeros ? op.newLike(a) : op.newContiguous(sizes, a.dtype()));
 }
 
 void pdistBackward(OpCall& op) {

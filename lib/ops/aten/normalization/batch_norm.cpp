@@ -150,7 +150,7 @@ void returnWithReserve(OpCall& op, bool isTraining) {
 void checkCudnn(OpCall& op, const MetaTensor& input, const MetaTensor& weight) {
   op.require(!op.device().isCpu(), "this kernel does not run on the CPU");
   op.require(input.rank() <= 5, "the input must have at most 5 dimensions, not {}", input.rank());
-  const DType dtype = accumulationType(input.dtype());
+  const DType dtype = input.dtype() == DType::Float16 ? DType::Float32 : input.dtype();
   op.require(weight.dtype() == dtype, "the weight must be {}, not {}", dtype, weight.dtype());
 }
 

@@ -6,6 +6,16 @@
 namespace metatrace::aten {
 namespace {
 
+/// Targets are joined end to end, or else each is padded to fill a row.
+void checkTargetLengths(OpCall& op, const MetaTensor& targets, bool areJoined) {
+  SymInt total = 0;
+  for (const SymInt length : op.symInts("target_lengths")) {
+    op.require((length >= 0) & (length <= targets.size(-1)), "no target of {} labels fits in {}", length, targets);
+    total = total + length;
+  }
+  if (areJoined) op.requireEqual(targets.size(0), total, "the number of labels and the targets' lengths");
+}
+
 /// Returns the sizes of the batch, which are none for a lone sequence.
 Dims checkedBatch(OpCall& op) {
   const MetaTensor& scores = op.tensor("log_probs");
@@ -23,15 +33,16 @@ Dims checkedBatch(OpCall& op) {
   if (op.arg("input_lengths").isList())
     for (const SymInt length : op.symInts("input_lengths"))
       op.require((length >= 0) & (length <= scores.size(0)), "there are no {} steps in {}", length, scores);
+  if (op.arg("target_lengths").isList())
+    checkTargetLengths(op, targets, /*areJoined=*/targets.rank() < scores.rank() - 1);
   return batch;
 }
 
 SymInt longestTarget(OpCall& op) {
-  const SymInt room = op.tensor("targets").size(-1);
-  if (op.arg("target_lengths").isTensor()) return newBoundedSize(op, room, "the length of the longest target");
+  if (op.arg("target_lengths").isTensor())
+    return newBoundedSize(op, op.tensor("targets").size(-1), "the length of the longest target");
   SymInt longest = 0;
   for (const SymInt length : op.symInts("target_lengths")) longest = max(longest, length);
-  op.require(longest <= room, "a target of {} labels does not fit in {}", longest, room);
   return longest;
 }
 
