@@ -25,10 +25,13 @@ void collectSymbols(const SymScalar& value, std::vector<SymInt>& symbols) {
 
 }  // namespace
 
+std::string describeNode(const Node& node) {
+  return node.name.empty() ? std::string(node.op) : fmt::format("{} (node {})", node.op, node.name);
+}
+
 std::string describeFailure(const Graph& graph, const Inference& inference, const Node& node, std::string_view reason) {
   std::string text = node.location.source.empty() ? "" : fmt::format("{}: ", node.location.source);
-  text +=
-      fmt::format("error: {}{}: {}", node.op, node.name.empty() ? "" : fmt::format(" (node {})", node.name), reason);
+  text += fmt::format("error: {}: {}", describeNode(node), reason);
 
   std::vector<SymInt> symbols;
   size_t lines = 0;

@@ -1,6 +1,7 @@
 #include "metatrace/graph/graph_builder.h"
 
 #include "control/control.h"
+#include "diagnostics.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/DenseMap.h>
@@ -56,7 +57,7 @@ struct GraphBuilder::State {
     try {
       node.schema->bind(args, bound);
     } catch (const InputError& error) {
-      throw InputError(fmt::format("{} (node {}): {}", node.op, node.name, error.what()));
+      throw InputError(fmt::format("{}: {}", describeNode(node), error.what()));
     }
     node.args = bound;
   }

@@ -114,7 +114,7 @@ void Interpreter::infer(const Node& node, std::vector<Inferred>& results) {
     throw NodeError(describeFailure(graph_, inference_, node, error.what()));
   } catch (const InputError& error) {
     if (node.control) throw;
-    throw InputError(fmt::format("{} (node {}): {}", node.op, node.name, error.what()));
+    throw InputError(fmt::format("{}: {}", describeNode(node), error.what()));
   }
 }
 

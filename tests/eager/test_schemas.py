@@ -13,6 +13,18 @@ def signature(schema):
     return arguments, [str(result.real_type) for result in schema.returns]
 
 
+def agree(ours, theirs):
+    """Autograd hands a backward operator undefined tensors where its schema says Tensor. Ours says Tensor? there."""
+    (our_arguments, our_results), (their_arguments, their_results) = signature(ours), signature(theirs)
+    if theirs.name.endswith("_backward"):
+        required = {name for name, kind, *_ in their_arguments if kind == "Tensor"}
+        our_arguments = [
+            (name, "Tensor" if name in required and kind == "Optional[Tensor]" else kind, *rest)
+            for name, kind, *rest in our_arguments
+        ]
+    return (our_arguments, our_results) == (their_arguments, their_results)
+
+
 def test_every_aten_schema_is_pytorchs(bin_dir):
     listing = subprocess.run([bin_dir / "list_schemas"], capture_output=True, text=True, check=True).stdout
     lines = [line for line in listing.splitlines() if line.startswith("aten.")]
@@ -22,6 +34,6 @@ def test_every_aten_schema_is_pytorchs(bin_dir):
         name, _, rest = line.partition("(")
         _, packet, overload = name.split(".")
         theirs = getattr(getattr(torch.ops.aten, packet, None), overload, None)
-        if theirs is None or signature(theirs._schema) != signature(torch._C.parse_schema(f"aten::f({rest}")):
+        if theirs is None or not agree(torch._C.parse_schema(f"aten::f({rest}"), theirs._schema):
             wrong.append(f"{line}\n  PyTorch: {theirs and theirs._schema}")
     assert not wrong, "\n".join(wrong)

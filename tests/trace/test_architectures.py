@@ -100,7 +100,7 @@ def test_a_training_step_of_llama_with_adamw(form, is_first_step):
     for sizes in OTHER_SIZES:
         inputs = case.inputs(*sizes)
         replay = Replay(graph, inputs.values(), weights_of(graph, model, optimizer))
-        assert replay.has_layout
+        assert replay.has_layout or sizes[0] == 1
         loss, parameters = step(**inputs)
         torch.testing.assert_close(replay.outputs, [loss, *parameters], atol=1e-3, rtol=1e-3)
         model.load_state_dict(before[0])

@@ -153,8 +153,8 @@ void registerAttentionKernelRules(RuleTable& rules) {
             "Tensor cum_seq_k, SymInt max_q, SymInt max_k, Tensor rng_state, Tensor unused, Tensor debug_attn_mask)",
             cudaFlash);
   rules.add("aten._scaled_dot_product_flash_attention_backward.default",
-            "(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, Tensor cum_seq_q, "
-            "Tensor cum_seq_k, SymInt max_q, SymInt max_k, float dropout_p, bool is_causal, Tensor philox_seed, Tensor "
+            "(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, Tensor? cum_seq_q, "
+            "Tensor? cum_seq_k, SymInt max_q, SymInt max_k, float dropout_p, bool is_causal, Tensor philox_seed, Tensor "
             "philox_offset, *, float? scale=None) -> (Tensor grad_query, Tensor grad_key, Tensor grad_value)",
             backwardInKind);
   rules.add("aten._scaled_dot_product_efficient_attention.default",
@@ -163,7 +163,7 @@ void registerAttentionKernelRules(RuleTable& rules) {
             "Tensor philox_offset)",
             efficient);
   rules.add("aten._scaled_dot_product_efficient_attention_backward.default",
-            "(Tensor grad_out_, Tensor query, Tensor key, Tensor value, Tensor attn_bias, Tensor out, Tensor "
+            "(Tensor grad_out_, Tensor query, Tensor key, Tensor value, Tensor? attn_bias, Tensor out, Tensor "
             "logsumexp, Tensor philox_seed, Tensor philox_offset, float dropout_p, bool[4] grad_input_mask, bool "
             "is_causal=False, *, float? scale=None) -> (Tensor, Tensor, Tensor, Tensor)",
             efficientBackward);
@@ -175,7 +175,7 @@ void registerAttentionKernelRules(RuleTable& rules) {
             cudnnAttention);
   rules.add("aten._scaled_dot_product_cudnn_attention_backward.default",
             "(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, Tensor "
-            "philox_seed, Tensor philox_offset, Tensor attn_bias, Tensor cum_seq_q, Tensor cum_seq_k, SymInt max_q, "
+            "philox_seed, Tensor philox_offset, Tensor? attn_bias, Tensor? cum_seq_q, Tensor? cum_seq_k, SymInt max_q, "
             "SymInt max_k, float dropout_p, bool is_causal, *, float? scale=None) -> (Tensor, Tensor, Tensor)",
             backwardInKind);
 }
