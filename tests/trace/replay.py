@@ -99,3 +99,25 @@ class Replay:
 
 def names_in(formula):
     return compile(str(formula), "", "eval").co_names
+
+
+def check(program, make_inputs, dynamic_shapes=({0: "n"},), module=None, example=4, others=(4, 1, 7), **options):
+    """Traces at one size. At each of the others, the graph must compute what the program does."""
+    graph = metatrace.trace(program, make_inputs(example), dynamic_shapes=dynamic_shapes, **options)
+    for size in others:
+        inputs = make_inputs(size)
+        copies = [item.clone() for item in tree_leaves(inputs) if isinstance(item, torch.Tensor)]
+        replay = Replay(graph, copies, weights_of(graph, module or program))
+        torch.testing.assert_close(replay.outputs, tree_leaves(program(*inputs)))
+    return graph
+
+
+def rows(*rest, dtype=torch.float32):
+    """Makes one argument, with any number of rows."""
+    return lambda size: ((3 * torch.randn(size, *rest)).to(dtype),)
+
+
+def results(graph):
+    """The outputs as text, such as `float32[n, 3]`."""
+    values = [graph.values[name] for name in graph.outputs]
+    return [f"{v.dtype}{list(v.sizes)}" if isinstance(v, metatrace.MetaTensor) else str(v) for v in values]

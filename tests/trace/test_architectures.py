@@ -23,11 +23,6 @@ def trace(case, function=None, example=(2, 7)):
     return metatrace.trace(function or case.module, (), case.inputs(*example), dynamic_shapes=case.dynamic_shapes)
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 @pytest.mark.parametrize("example", [(2, 7), (1, 7)], ids=["batch2", "batch1"])
 @pytest.mark.parametrize("is_grad_enabled", [False, True], ids=["no_grad", "grad"])
 @pytest.mark.parametrize("make", architectures.ALL)
