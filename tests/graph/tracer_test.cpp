@@ -176,3 +176,56 @@ TEST_CASE("a module path matches by whole parts") {
   CHECK_FALSE(isInModule("model.layers.10.mlp", "layers.1"));
   CHECK_FALSE(isInModule("model.sublayers.1", "layers.1"));
 }
+
+TEST_CASE_FIXTURE(Trace, "a preview keeps its guards and adds no node") {
+  const Traced product = tracer.preview("aten.mm.default", {x, x}).at(0);
+  CHECK(toString(tracer.preview("aten.sum.default", {product}).at(0).tensor()) == "float32[]");
+  CHECK_THROWS_AS(tracer.call("aten.relu.default", {product}), InputError);
+  const auto graph = tracer.finish({x});
+  CHECK(graph->nodes.empty());
+  CHECK_NOTHROW(at(graph, "x=4,4"));
+  CHECK_THROWS_AS(at(graph, "x=5,4"), ShapeError);
+}
+
+TEST_CASE_FIXTURE(Trace, "a call without a rule follows its record to other sizes") {
+  const Record record = TensorRecord{MetaTensor::contiguous(tracer.env(), {2 * n}, DType::Int32).meta(), {}};
+  const Traced result = tracer.callUninferred("my.opaque.default", {x}, {&record, 1}).at(0);
+  const Inference inference = at(tracer.finish({result}), "x=7,4");
+  CHECK(outputOf(inference) == "int32[14]");
+  CHECK(inference.values[result.id()].status == Inferred::Status::Recorded);
+}
+
+TEST_CASE_FIXTURE(Trace, "an integer input is a size, and may be returned") {
+  const Traced k = tracer.integerInput("k", tracer.env().newSymbol("k", {.min = 1}, 2));
+  const auto graph = tracer.finishWith({tracer.call("aten.repeat.default", {x, list({1, k})}), std::nullopt, k});
+  CHECK(outputOf(at(graph, "k=3")) == "float32[n, 12]");
+  CHECK(graph->top().outputs.size() == 3);
+}
+
+TEST_CASE_FIXTURE(Trace, "inputs with one storage number alias") {
+  const TensorRecord record{MetaTensor::contiguous(tracer.env(), {3}, DType::Float32).meta(), {}};
+  for (const char* name : {"a", "b"}) tracer.input(name, record, {.storage = 0, .storageBytes = 12});
+  tracer.input("c", record, {.storage = 1, .storageBytes = 12});
+  const Inference inference = propagate(tracer.finish({x}));
+  CHECK(inference["a"].tensor()->storage() == inference["b"].tensor()->storage());
+  CHECK(inference["a"].tensor()->storage() != inference["c"].tensor()->storage());
+}
+
+TEST_CASE_FIXTURE(Trace, "a layout choice is no guard") {
+  tracer.chooseLayout(n != 1, "how the frontend splits it");
+  const auto graph = tracer.finish({x});
+  CHECK(guardsOf(propagate(graph)).empty());
+  CHECK(outputOf(at(graph, "x=1,4")) == "float32[1, 4]");
+  CHECK(toString(graph->layoutChoices.at(0).condition) == toString(n != 1));
+}
+
+TEST_CASE_FIXTURE(Trace, "a value dies where the frontend drops it") {
+  tracer.recordLifetimes();
+  const Traced sine = tracer.call("aten.sin.default", {x});
+  const Traced result = tracer.call("aten.exp.default", {tracer.call("aten.cos.default", {sine})});
+  tracer.drop(sine);
+  const auto graph = tracer.finish({result});
+  CHECK(graph->hasLifetimes);
+  CHECK(graph->values[sine.id()].droppedAt == 3);
+  CHECK(graph->values[result.id()].droppedAt == kNoId);
+}
