@@ -112,4 +112,19 @@ TEST_CASE("recurrent layers keep the sequence length symbolic") {
   });
 }
 
+TEST_CASE("the kernels of recurrent layers") {
+  checkCalls({
+      {"_thnn_fused_lstm_cell.default(float32[b, 12]@cuda, float32[b, 12]@cuda, float32[b, 3]@cuda)",
+       "float32[b, 3]@cuda, float32[b, 3]@cuda, float32[b, 12]@cuda"},
+      {"_thnn_fused_lstm_cell_backward_impl.default(float32[b, 3]@cuda, None, float32[b, 3]@cuda, float32[b, 3]@cuda, "
+       "float32[b, 12]@cuda, True)",
+       "float32[b, 12]@cuda, float32[b, 3]@cuda, float32[12]@cuda"},
+      {"_thnn_fused_gru_cell.default(float32[b, 9]@cuda, float32[b, 9]@cuda, float32[b, 3]@cuda)",
+       "float32[b, 3]@cuda, float32[b, 15]@cuda"},
+      {"_thnn_fused_gru_cell_backward.default(float32[b, 3]@cuda, float32[b, 15]@cuda, True)",
+       "float32[b, 9]@cuda, float32[b, 9]@cuda, float32[b, 3]@cuda, float32[9]@cuda, float32[9]@cuda"},
+      {"_thnn_fused_gru_cell.default(float32[b, 9], float32[b, 9], float32[b, 3])", "error: does not run on the CPU"},
+  });
+}
+
 }  // namespace metatrace::test

@@ -101,14 +101,14 @@ def names_in(formula):
     return compile(str(formula), "", "eval").co_names
 
 
-def check(program, make_inputs, dynamic_shapes=({0: "n"},), module=None, example=4, others=(4, 1, 7), **options):
-    """Traces at one size. At each of the others, the graph must compute what the program does."""
-    graph = metatrace.trace(program, make_inputs(example), dynamic_shapes=dynamic_shapes, **options)
+def check(program, make_inputs, dynamic_shapes=({0: "n"},), module=None, others=(4, 1, 7), tolerance=None):
+    """Traces at size 4. At each of the others, the graph must compute what the program does."""
+    graph = metatrace.trace(program, make_inputs(4), dynamic_shapes=dynamic_shapes)
     for size in others:
         inputs = make_inputs(size)
         copies = [item.clone() for item in tree_leaves(inputs) if isinstance(item, torch.Tensor)]
         replay = Replay(graph, copies, weights_of(graph, module or program))
-        torch.testing.assert_close(replay.outputs, tree_leaves(program(*inputs)))
+        torch.testing.assert_close(replay.outputs, tree_leaves(program(*inputs)), atol=tolerance, rtol=tolerance)
     return graph
 
 

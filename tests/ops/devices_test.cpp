@@ -1,0 +1,24 @@
+#include "support/call_cases.h"
+
+#include <doctest/doctest.h>
+
+namespace metatrace::test {
+
+TEST_CASE("operands are on one device") {
+  checkCalls({
+      {"mm.default(float32[b, 4]@cuda:0, float32[4, 3])", "error: on both"},
+      {"mm.default(float32[b, 4]@cuda:0, float32[4, 3]@cuda:1)", "error: on both"},
+      {"cat.default([float32[b]@cuda:0, float32[n]])", "error: on both"},
+      {"embedding.default(float32[9, 4]@cuda:0, int64[b])", "error: on both"},
+  });
+}
+
+TEST_CASE("numbers, advanced indices and the sources of copies may stay on the CPU") {
+  checkCalls({
+      {"mul.Tensor(float32[b]@cuda:0, float32[])", "float32[b]@cuda:0"},
+      {"index.Tensor(float32[9, 4]@cuda:0, [int64[b]])", "float32[b, 4]@cuda:0"},
+      {"slice_scatter.default(float32[b]@cuda:0, float32[b])", "float32[b]@cuda:0"},
+  });
+}
+
+}  // namespace metatrace::test
