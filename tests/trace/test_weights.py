@@ -61,7 +61,7 @@ def test_the_model_and_the_optimizer_are_as_they_were(fails):
 def test_grad_mode_and_autocast_are_as_they_were_after_an_error():
     def program():
         torch.set_grad_enabled(False)
-        torch.autocast("cpu").__enter__()
+        torch.set_autocast_enabled("cpu", True)
         raise KeyError
 
     with pytest.raises(KeyError):

@@ -1,5 +1,5 @@
-"""Operators that PyTorch writes in terms of others. Its versions pick their steps by the example's sizes and strides, so
-left alone they would tie the graph to those."""
+"""Operators that PyTorch writes in terms of others. Its versions pick their steps by the example's sizes and strides,
+so left alone they would tie the graph to those."""
 
 from __future__ import annotations
 
@@ -116,8 +116,6 @@ def opaque(call: Call) -> Any:
 
 def _recurrent(call: Call) -> Any:
     """Its steps are a loop over the sequence."""
-    if not call.session.recorder.has_rule(signature_of(call.op).name):
-        return call.resume()
     kind = "cuda" if is_on_cuda(call.args[0]) else "cpu"
     if torch.is_autocast_enabled(kind):
         raise Unsupported(f"what autocast does to {call.op} depends on the kernel that runs it")
@@ -171,7 +169,9 @@ HANDLERS: dict[private.Operator, Handler] = {
     aten.contiguous.default: lambda call: contiguous(call.session, *call.args, **call.kwargs),
     aten.detach.default: _detach,
     aten.dropout.default: _dropout,
-    **{op: _recurrent for name in ("lstm", "gru", "rnn_tanh", "rnn_relu") for op in [getattr(aten, name).input]},
+    # Its steps read the batch sizes.
+    aten._pad_packed_sequence.default: opaque,
+    **{op: _recurrent for cell in (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu) for op in (cell.input, cell.data)},
     **{
         op: _upsample
         for op in private.operators_with_kernel("CompositeImplicitAutograd")

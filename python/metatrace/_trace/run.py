@@ -17,7 +17,7 @@ from .functions import FunctionMode
 from .locations import source_line
 from .session import Session
 from .shapes import declare_arguments, name_arguments
-from .state import Snapshot, has_own_state, variables_of
+from .state import Snapshot, has_own_state, modes_restored, variables_of
 from .weights import Weights
 
 # Some of what a trace replaces in PyTorch is global, so traces take turns.
@@ -65,6 +65,7 @@ class _Program:
         stack.callback(self.session.inputs.close)
         stack.callback(self.session.recorder.close)
         stack.callback(self._snapshot.restore)
+        stack.enter_context(modes_restored())
 
     def declare(self, function: Any, named: dict[str, Any], dynamic_shapes: Any, device: Any) -> list[Any]:
         """Declares the inputs, and returns the arguments for the program."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import sys
@@ -41,6 +42,19 @@ def variables_of(function: Any) -> dict[str, Any]:
         except ValueError:  # It is not assigned yet.
             continue
     return variables | {name: function.__globals__[name] for name in code.co_names if name in function.__globals__}
+
+
+@contextlib.contextmanager
+def modes_restored() -> Iterator[None]:
+    """A program may switch grad mode or autocast, and fail before it switches them back."""
+    casts = {kind: (torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)) for kind in ("cpu", "cuda")}
+    try:
+        with torch.set_grad_enabled(torch.is_grad_enabled()):
+            yield
+    finally:
+        for kind, (is_enabled, dtype) in casts.items():
+            torch.set_autocast_enabled(kind, is_enabled)
+            torch.set_autocast_dtype(kind, dtype)
 
 
 class Snapshot:

@@ -155,7 +155,6 @@ void bindRecorder(nb::module_& module) {
            [](Self self, std::string_view stem, const AnyObject& value) {
              self.tracer().integerInput(self.tracer().unusedName(stem), asInt(toScalar(self, value)));
            })
-      .def("has_rule", [](Self self, std::string_view op) { return tableOf(self.rules()).find(op) != nullptr; })
       .def("place",
            [](Self self, std::string_view path, std::string_view source, bool isGradEnabled) {
              self.tracer().setLocation({path, source});
