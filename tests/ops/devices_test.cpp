@@ -6,10 +6,10 @@ namespace metatrace::test {
 
 TEST_CASE("operands are on one device") {
   checkCalls({
-      {"mm.default(float32[b, 4]@cuda:0, float32[4, 3])", "error: on both"},
-      {"mm.default(float32[b, 4]@cuda:0, float32[4, 3]@cuda:1)", "error: on both"},
-      {"cat.default([float32[b]@cuda:0, float32[n]])", "error: on both"},
-      {"embedding.default(float32[9, 4]@cuda:0, int64[b])", "error: on both"},
+      {"mm.default(float32[b, 4]@cuda:0, float32[4, 3])", "error: the operands are on both"},
+      {"mm.default(float32[b, 4]@cuda:0, float32[4, 3]@cuda:1)", "error: the operands are on both"},
+      {"cat.default([float32[b]@cuda:0, float32[n]])", "error: the operands are on both"},
+      {"embedding.default(float32[9, 4]@cuda:0, int64[b])", "error: the operands are on both"},
   });
 }
 
