@@ -56,6 +56,8 @@ class Point:
                 for formula, size in [*pairs, (ours.get("int", ours.get("float")), real)]:
                     if formula in dump["symbols"]:
                         self.names.setdefault(formula, size)
+                    elif shifted := re.fullmatch(r"(u\d+) \+ (\d+)", str(formula)):
+                        self.names.setdefault(shifted[1], size - int(shifted[2]))
         for name, formula in dump["definitions"].items():
             self.names[name] = self(formula)
 

@@ -150,9 +150,9 @@ def test_another_default_dtype():
     assert graph.recorded == {"div"}
 
 
-def test_an_exported_vmap_is_unknown_inside_and_recorded_after():
+def test_an_exported_vmap_is_not_inferred():
     graph = from_torch(torch.export.export(Function(torch.vmap(lambda x: x.sum(0))), (torch.zeros(3, 4, 5),)))
-    assert isinstance(graph.values["sum_1"], metatrace.Unknown)
+    assert any("_add_batch_dim" in op for op in graph.missing_operators)
     assert graph.outputs[0] in graph.recorded and graph.values[graph.outputs[0]].sizes == (3, 5)
 
 

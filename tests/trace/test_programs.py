@@ -143,7 +143,7 @@ def test_a_branch_on_a_size_is_a_guard_with_its_line():
 
     graph = check(program, rows(), others=(4, 9))
     assert [graph.guards[0].evaluate(n=n) for n in (3, 4)] == [False, True]
-    assert graph.guard_origins[0].source == f"{__file__}:{inspect.getsourcelines(program)[1] + 1}"
+    assert graph.guard_origins[0].reason.startswith(f"{__file__}:{inspect.getsourcelines(program)[1] + 1}:")
 
 
 DATA_BRANCHES = [

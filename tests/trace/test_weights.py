@@ -94,7 +94,7 @@ def test_a_device_may_be_assumed():
 
     graph = metatrace.trace(program, rows(6)(4), device="cuda:1")
     assert [graph.values[name].device for name in graph.outputs] == ["cuda:1", "cpu", "cpu", "cuda:0"]
-    with pytest.raises(metatrace.ShapeError, match="device"):
+    with pytest.raises(metatrace.ShapeError, match="both cuda:0 and cpu"):
         metatrace.trace(lambda x: x + torch.ones(6), rows(6)(4), device="cuda")
 
 

@@ -9,11 +9,13 @@ from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
+from torch._functorch.autograd_function import autograd_function_apply
 from torch._higher_order_ops.wrap import tag_activation_checkpoint
 from torch._subclasses.fake_tensor import FakeTensorMode, is_fake
 from torch.fx import GraphModule, Interpreter
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 from torch.nn.utils.stateless import _reparametrize_module
+from torch.utils._pytree import tree_map_only
 
 from .._core import Unsupported
 
@@ -30,7 +32,11 @@ class InliningInterpreter(Interpreter):
     def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if target is tag_activation_checkpoint:
             return type(self)(args[0]).run(*args[1:])
-        return super().call_function(target, args, kwargs)
+        result = super().call_function(target, args, kwargs)
+        if target is autograd_function_apply:
+            # Its steps run without gradients, and autograd then marks their results.
+            tree_map_only(torch.Tensor, lambda x: x.requires_grad and torch.ops.aten.requires_grad_.default(x), result)
+        return result
 
 
 class GradNotingInterpreter(InliningInterpreter):

@@ -41,7 +41,7 @@ def lower(reader: Reader, module: GraphModule, examples: dict[str, Any]) -> Grap
     result = lowered(module, list(examples.values()), weights)
     for node in result.graph.nodes:
         while node.name in examples:
-            node._rename(node.name)
+            node._rename(f"{node.name}_1")
     inputs = result.graph.find_nodes(op="placeholder")
     for node, original in zip(inputs, module.graph.find_nodes(op="placeholder"), strict=False):
         reader.results[node] = reader.results[original]

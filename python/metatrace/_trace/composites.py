@@ -145,6 +145,17 @@ def _detach(call: Call) -> Any:
     return call.resume()
 
 
+def _unsafe_chunk(call: Call) -> Any:
+    """Its steps, which recurrent cells take, would freeze every size."""
+
+    def split(tensor: Proxy, chunks: int, dim: int = 0) -> Any:
+        if chunks <= 0 or not tensor.dim() or tensor.size(dim) == 0:
+            return call.resume()
+        return aten.unsafe_split.Tensor(tensor, (tensor.size(dim) + chunks - 1) // chunks, dim)
+
+    return split(*call.args, **call.kwargs)
+
+
 def _dropout(call: Call) -> Any:
     """CUDA has a kernel of its own, which keeps its mask as booleans."""
     tensor, probability, is_training = call.args
@@ -169,6 +180,7 @@ HANDLERS: dict[private.Operator, Handler] = {
     aten.contiguous.default: lambda call: contiguous(call.session, *call.args, **call.kwargs),
     aten.detach.default: _detach,
     aten.dropout.default: _dropout,
+    aten.unsafe_chunk.default: _unsafe_chunk,
     # Its steps read the batch sizes.
     aten._pad_packed_sequence.default: opaque,
     **{op: _recurrent for cell in (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu) for op in (cell.input, cell.data)},

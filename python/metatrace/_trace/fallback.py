@@ -34,6 +34,8 @@ def infer(session: Session, op: private.Operator, args: Sequence[Any], kwargs: K
         with session:
             return private.run_composite(op, *args, **kwargs)
 
+    if torch.Tag.data_dependent_output in op.tags:
+        raise Unsupported(f"{source_line()}: the program asks {op} about tensor data, which a trace does not have")
     signature = signature_of(op)
     if signature.returns_view or signature.may_resize:
         raise Unsupported(f"{source_line()}: {reason}, and only a rule can say what it aliases")
@@ -77,6 +79,8 @@ def _symbolic_result(session: Session, op: private.Operator, args: Sequence[Any]
                 try:
                     return kernel(*args, **kwargs)
                 except RuntimeError as error:
+                    if private.lacks_fake_kernel(error):
+                        raise NotImplementedError("it has no fake kernel") from error
                     if not private.needs_plain_sizes(error):
                         raise
             return _frozen_result(op, args, kwargs, device)

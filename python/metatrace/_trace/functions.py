@@ -27,6 +27,10 @@ class FunctionMode(TorchFunctionMode):
         self.session = session
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self.session.recorder.are_sizes_settled:
+            # The program's own code, in a hook or a recomputation.
+            with self.session.sizes_settled(False):
+                return self.__torch_function__(function, types, args, kwargs)
         args = self.substitute(args)
         kwargs = {name: self.substitute(value) for name, value in kwargs.items()} if kwargs else {}
         if special := _SPECIAL.get(function):
@@ -34,6 +38,9 @@ class FunctionMode(TorchFunctionMode):
         if kwargs.get("device") is not None:
             kwargs["device"] = self.stand_in(kwargs["device"])
         try:
+            if function is _ASSIGN:
+                with self.session.sizes_settled(True):
+                    return function(*args)
             return function(*args, **kwargs)
         except RuntimeError as error:
             if not private.needs_plain_sizes(error):
@@ -175,6 +182,13 @@ def _new_tensor(
     )
 
 
+def _unpack(mode: FunctionMode, *args: Any) -> Any:
+    """Its steps read the batch sizes, and its binding would freeze the length."""
+    with private.functions_off():
+        return composites.opaque(composites.Call(mode.session, torch.ops.aten._pad_packed_sequence.default, None, args, {}))
+
+
+_ASSIGN = Tensor.__setitem__
 _BACKWARD = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 
 _SPECIAL: dict[Any, Special] = {
@@ -201,6 +215,7 @@ _SPECIAL: dict[Any, Special] = {
     Tensor.tolist: _tolist,
     **dict.fromkeys((Tensor.numpy, Tensor.__array__, Tensor.__dlpack__, Tensor.__reduce_ex__), _refused("the data")),
     **dict.fromkeys((Tensor.data_ptr, Tensor.untyped_storage, Tensor.storage), _refused("a storage or an address")),
+    torch._pad_packed_sequence: _unpack,
     torch.tensor: _tensor,
     torch.as_tensor: _as_tensor,
     Tensor.new_tensor: _new_tensor,

@@ -14,6 +14,7 @@ import torch.optim.optimizer
 import torch.utils._foreach_utils
 import torch.utils._python_dispatch
 import torch.utils._pytree
+import torch.utils.checkpoint
 from torch.optim.optimizer import _foreach_supported_types as _optimizer_types
 
 Operator = torch._ops.OpOverload
@@ -145,6 +146,10 @@ def needs_plain_sizes(error: RuntimeError) -> bool:
     return any(text in str(error) for text in ("on tensor with symbolic sizes", "expected to contain only concrete"))
 
 
+def lacks_fake_kernel(error: RuntimeError) -> bool:
+    return "no fake impl registered" in str(error)
+
+
 # The dispatcher
 
 
@@ -233,6 +238,23 @@ def around_custom_functions(substitute: Callable[[Any], Any]) -> contextlib.Abst
         return super(base, cls).apply(*(substitute(args) if threading.get_ident() == thread else args), **kwargs)
 
     return replaced(base, "apply", classmethod(apply))
+
+
+@contextlib.contextmanager
+def checkpoints_checked_plainly() -> Iterator[None]:
+    """A checkpoint compares the devices of both passes, and would read only one of them through the function mode."""
+    checks = torch.utils.checkpoint._allowed_determinism_checks_to_fns
+    describe = checks["default"]
+
+    def describe_plainly(tensor: torch.Tensor) -> Any:
+        with functions_off():
+            return describe(tensor)
+
+    checks["default"] = describe_plainly
+    try:
+        yield
+    finally:
+        checks["default"] = describe
 
 
 def compiling() -> contextlib.AbstractContextManager[Any]:

@@ -108,6 +108,7 @@ class _Program:
             private.around_backward(self._run_backward),
             private.around_grouping(self._mode.group_tensors),
             private.around_custom_functions(self._mode.substitute),
+            private.checkpoints_checked_plainly(),
             # It would ask cuDNN to move the weights' data.
             private.wrapped(torch.nn.RNNBase, "flatten_parameters", lambda *_: None),
             register_optimizer_step_pre_hook(self._before_step),
@@ -137,7 +138,7 @@ class _Program:
         locations = self.session.locations
         outer, locations.is_in_backward = locations.is_in_backward, True
         try:
-            with self._mode:
+            with self._mode, self.session.sizes_settled(True):
                 return run(*args, **kwargs)
         finally:
             locations.is_in_backward = outer

@@ -129,6 +129,15 @@ class Session(private.DispatchMode):
         finally:
             self.is_previewing = earlier
 
+    @contextlib.contextmanager
+    def sizes_settled(self, are_settled: bool) -> Iterator[None]:
+        """While they are, a branch in PyTorch's C++ only picks among operators with the same results."""
+        earlier, self.recorder.are_sizes_settled = self.recorder.are_sizes_settled, are_settled
+        try:
+            yield
+        finally:
+            self.recorder.are_sizes_settled = earlier
+
     def _view_or_reshape(self, tensor: torch.Tensor) -> private.Operator:
         """PyTorch's own steps take a view only where they have seen that there is one, and copy at other sizes."""
         is_safe = self.inputs.proxy(tensor)._value.is_surely_contiguous(literal(torch.contiguous_format))

@@ -35,6 +35,8 @@ def variables_of(function: Any) -> dict[str, Any]:
         return {"self": function.__self__}
     if not inspect.isfunction(function):
         return {"self": function}
+    if hasattr(function, "__wrapped__"):
+        return variables_of(inspect.unwrap(function))
     code, variables = function.__code__, {}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         try:

@@ -15,12 +15,21 @@ SymInt declare(Recording& recording, const std::string& name, Range range, int64
   return symbol;
 }
 
+void checkSyntax(std::string_view formula, const std::string& subject) {
+  try {
+    parseExpression(formula, [](std::string_view) -> SymScalar { return SymInt(1); });
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", subject, error.what()));
+  }
+}
+
 }  // namespace
 
 SymInt declareSize(Recording& recording, std::string_view formula, int64_t example, Range range,
                    const std::string& subject) {
   if (example < range.min.value_or(example) || example > range.max.value_or(example))
     throw InputError(fmt::format("{} is {}, which is outside {}", subject, example, toString(range, formula)));
+  checkSyntax(formula, subject);
 
   std::string unknown;
   auto valueWith = [&](int64_t guess) {

@@ -135,6 +135,7 @@ void bindRecorder(nb::module_& module) {
                                            Callbacks{std::move(where), std::move(adapt), std::move(toSymbolic)});
       }))
       .def_rw("is_decomposing", &Recording::isDecomposing)
+      .def_rw("are_sizes_settled", &Recording::areSizesSettled)
       .def("note_strides_read", &Recording::noteStridesRead)
       .def(
           "declare_size",

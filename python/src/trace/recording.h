@@ -55,6 +55,8 @@ public:
   void noteStridesRead() { hasReadStrides_ = true; }
   /// While set, the only code that runs is PyTorch's own version of an operator whose results' sizes are checked.
   bool isDecomposing = false;
+  /// While set, no branch in PyTorch's C++ can change a result's sizes, as in the formula of a gradient.
+  bool areSizesSettled = false;
 
   std::shared_ptr<const Graph> finish(const std::vector<Operand>& outputs);
 

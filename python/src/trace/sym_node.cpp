@@ -96,7 +96,7 @@ void bindArithmetic(nb::class_<SymNode>& node) {
 bool guardBool(Self self, std::string_view file, int /*line*/) {
   Recording& recording = *self.recording;
   const SymBool condition = asBool(self.value);
-  const bool picksOperators = self.isLayout || (recording.isDecomposing && !file.empty());
+  const bool picksOperators = self.isLayout || ((recording.isDecomposing || recording.areSizesSettled) && !file.empty());
   return picksOperators ? recording.choose(condition) : recording.decide(condition);
 }
 
