@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 import transformers
+from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
 
@@ -46,7 +47,7 @@ def ours(model: torch.nn.Module, ids: torch.Tensor) -> Callable[[], Any]:
 
 
 def theirs(model: torch.nn.Module, ids: torch.Tensor) -> Callable[[], Any]:
-    """Its weights are made fake before the clock starts."""
+    """Its weights are made fake before the clock starts. Without the Python dispatcher, both sizes would be fixed."""
     mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
     model = copy.deepcopy(model)
     with mode:
@@ -55,7 +56,7 @@ def theirs(model: torch.nn.Module, ids: torch.Tensor) -> Callable[[], Any]:
 
     def run() -> Any:
         fake = mode.from_tensor(ids, symbolic_context=context)
-        with mode:
+        with mode, enable_python_dispatcher():
             return step(model, fake).shape
 
     return run
