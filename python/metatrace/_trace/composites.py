@@ -126,6 +126,9 @@ def _reshape(call: Call) -> Any:
     """One node, which gives a view at the sizes where there is one."""
     tensor, sizes = call.session.inputs.proxy(call.args[0]), call.args[1]
     (value,) = call.session.call("aten.reshape.default", (tensor, sizes), {})
+    if call.session.recorder.are_sizes_settled and call.session.locations.is_in_backward and not call.needs_grad():
+        # Autograd has nothing to learn from a view of a gradient.
+        return wrap(value)
     carrier = aten.view.default if value.shares_storage(tensor._value) else aten._unsafe_view.default
     return call.session.carry(value, carrier, tensor, sizes)
 

@@ -17,7 +17,7 @@ from .functions import FunctionMode
 from .locations import source_line
 from .session import Session
 from .shapes import declare_arguments, name_arguments
-from .state import Snapshot, has_own_state, modes_restored, variables_of
+from .state import Snapshot, collector_paused, has_own_state, modes_restored, variables_of
 from .weights import Weights
 
 # Some of what a trace replaces in PyTorch is global, so traces take turns.
@@ -28,7 +28,7 @@ def run(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any, device: Any
 ) -> Graph:
     named = name_arguments(function, args, kwargs)
-    with _lock, contextlib.ExitStack() as stack:
+    with _lock, collector_paused(), contextlib.ExitStack() as stack:
         if hook.is_active():
             raise Unsupported(f"{source_line()}: a trace cannot start inside another")
         program = _Program(stack)

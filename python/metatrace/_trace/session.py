@@ -54,7 +54,7 @@ class Session(private.DispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Keywords | None = None) -> Any:
         with private.functions_off():
-            if answer := _ANSWERS.get(op):
+            if answer := _ANSWERS_BY_ID.get(id(op)):
                 return answer(self, *args, **(kwargs or {}))
             if self._carried is not None:
                 carried, self._carried = self._carried, None
@@ -71,7 +71,10 @@ class Session(private.DispatchMode):
         signature = signature_of(op)
         if torch.get_default_dtype() is not torch.float32:
             args, kwargs = self._with_default_dtype(signature, args, kwargs)
-        return self.results(signature, self.call(signature.name, args, kwargs), args, kwargs)
+        flat = self.call(signature.name, args, kwargs)
+        if signature.is_one_tensor:
+            return wrap(flat[0]) if type(flat[0]) is Value else flat[0]
+        return self._results(signature, flat, args, kwargs)
 
     def call(self, op: str, args: Sequence[Any], kwargs: Keywords) -> list[Any]:
         if self.is_previewing:
@@ -87,9 +90,7 @@ class Session(private.DispatchMode):
         is_grad_enabled = torch.is_grad_enabled()
         self.recorder.place(*self.locations.here(is_grad_enabled), is_grad_enabled)
 
-    def results(self, signature: Signature, flat: list[Any], args: Sequence[Any], kwargs: Keywords) -> Any:
-        if signature.is_one_tensor:
-            return _wrap(flat[0])
+    def _results(self, signature: Signature, flat: list[Any], args: Sequence[Any], kwargs: Keywords) -> Any:
         results = signature.group(flat)
         for index, result in enumerate(results):
             if (position := signature.written[index]) is not None:
@@ -227,3 +228,5 @@ _ANSWERS: dict[private.Operator, Callable[..., Any]] = {
     aten.is_non_overlapping_and_dense.default: lambda _, proxy: proxy._value.is_dense(),
     aten.is_strides_like_format.default: lambda _, proxy, form: proxy._value.has_strides_like(literal(form)),
 }
+# An operator hashes in Python, which is slow.
+_ANSWERS_BY_ID = {id(op): answer for op, answer in _ANSWERS.items()}

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import inspect
+import operator
 import sys
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 _CONTAINERS = (dict, list, set, deque)
+_PLAIN_CONTAINERS = frozenset((*_CONTAINERS, OrderedDict))
+_ATOMS = frozenset((bool, int, float, str, type(None)))
 
 
 @functools.cache
@@ -59,24 +63,45 @@ def modes_restored() -> Iterator[None]:
             torch.set_autocast_dtype(kind, dtype)
 
 
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Otherwise chance would decide when a tensor in a reference cycle dies."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Snapshot:
     """Shallow copies of every container and attribute table that can be reached from some objects."""
 
     def __init__(self) -> None:
         self._seen: dict[int, Any] = {}
         self._copies: list[tuple[Any, Any]] = []
+        # Most are: a module has a dozen tables of hooks.
+        self._empty: list[Any] = []
 
     def add(self, root: Any) -> Iterator[Any]:
         """Yields the tensors and the objects that are new to it, outer ones first."""
         pending = deque([root])
         while pending:
             value = pending.popleft()
+            if type(value) in _ATOMS:
+                continue
+            if type(value) in _PLAIN_CONTAINERS and not value:
+                if id(value) not in self._seen:
+                    self._seen[id(value)] = value
+                    self._empty.append(value)
+                continue
             is_container = isinstance(value, (*_CONTAINERS, tuple))
             if not (is_container or isinstance(value, torch.Tensor) or has_own_state(value)) or id(value) in self._seen:
                 continue
             self._seen[id(value)] = value
             if isinstance(value, _CONTAINERS):
-                self._copies.append((value, list(value.items() if isinstance(value, dict) else value)))
+                self._copies.append((value, dict(value.items()) if isinstance(value, dict) else list(value)))
             if is_container:
                 pending.extend(value.values() if isinstance(value, dict) else value)
             if type(value) not in _CONTAINERS and has_own_state(value):
@@ -85,20 +110,22 @@ class Snapshot:
                 yield value
 
     def restore(self) -> None:
+        for container in filter(None, self._empty):
+            container.clear()
         for container, items in self._copies:
             if _holds(container, items):
                 continue
             container.clear()
             if isinstance(container, dict):
-                for key, item in items:
+                for key, item in items.items():
                     container[key] = item
             else:
                 (container.update if isinstance(container, set) else container.extend)(items)
 
 
-def _holds(container: Any, items: list[Any]) -> bool:
+def _holds(container: Any, items: Any) -> bool:
     if len(container) != len(items):
         return False
     if isinstance(container, dict):
-        return all(a[0] is b[0] and a[1] is b[1] for a, b in zip(container.items(), items, strict=True))
-    return all(a is b for a, b in zip(container, items, strict=True))
+        return all(map(operator.is_, container, items)) and all(map(operator.is_, container.values(), items.values()))
+    return all(map(operator.is_, container, items))
