@@ -44,8 +44,8 @@ std::optional<SymBool> undoDivision(Kind kind, const Node* operand, Wide bound) 
   return compare(kind, operand->intAt(0), narrow(scaled));
 }
 
-/// min(x, y) == x  iff  x <= y, and min(x, c) == k  iff  x == k, if k < c; likewise for max. It removes an extremum, and
-/// turns "this slice of a table is as long as the input" into a bound on the input.
+/// min(x, y) == x  iff  x <= y, and min(x, c) == k  iff  x == k, if k < c; likewise for max. It removes an extremum,
+/// and turns "this slice of a table is as long as the input" into a bound on the input.
 std::optional<SymBool> undoExtremum(SymInt value, int64_t bound) {
   const Polynomial polynomial(value);
   for (const auto& [coefficient, term] : polynomial.terms()) {
@@ -142,7 +142,8 @@ SymBool compare(Kind kind, SymInt value, int64_t bound) {
   if (!isUsableBound(kind, limit)) return compareWhole(asked, value, bound);
   if (auto simpler = undoDivision(kind, primitive, limit)) return *simpler;
   if (isEquality(kind))
-    if (auto simpler = undoExtremum(SymInt(primitive), narrow(limit))) return kind == Kind::Equal ? *simpler : !*simpler;
+    if (auto simpler = undoExtremum(SymInt(primitive), narrow(limit)))
+      return kind == Kind::Equal ? *simpler : !*simpler;
   const bool asksSign = limit == 0 || (kind == Kind::AtLeast && limit == 1) || (kind == Kind::AtMost && limit == -1);
   if (asksSign && (primitive->kind == Kind::Sum || primitive->kind == Kind::Product))
     if (auto reduced = dropPositiveFactor(SymInt(primitive))) return compare(kind, *reduced, narrow(limit));

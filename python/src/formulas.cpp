@@ -116,13 +116,12 @@ nb::object addClass(nb::module_& module, const char* name, const char* doc, std:
 }  // namespace
 
 void bindFormulas(nb::module_& module) {
-  auto itself = [](nb::handle self, const nb::args&) { return nb::borrow(self); };
   nb::class_<Formula>(module, "Formula", "An immutable formula over the symbols of one ShapeEnv.")
       .def_prop_ro("env", [](const Formula& self) { return self.env; })
       .def("__repr__", [](const Formula& self) { return toText(toString(self.value)); })
       .def("__bool__", provedTruth)
-      .def("__copy__", itself)
-      .def("__deepcopy__", itself);
+      .def("__copy__", [](nb::handle self) { return nb::borrow<AnyObject>(self); })
+      .def("__deepcopy__", [](nb::handle self, nb::handle) { return nb::borrow<AnyObject>(self); });
 
   const nb::object integer = addClass<PySymInt>(module, "SymInt", "An integer that depends on symbols.", "int");
   addNumberMethods(integer, kInt);

@@ -117,7 +117,6 @@ nb::object toPython(const Arg& arg, const ShapeEnv& env) {
 void bindTensor(nb::module_& module) {
   bindStorage(module);
   using Self = const MetaTensor&;
-  auto itself = [](nb::handle self, const nb::args&) { return nb::borrow(self); };
   nb::class_<MetaTensor>(module, "MetaTensor", "An immutable tensor without data. Strides and offsets count elements.",
                          nb::is_weak_referenceable())
       .def("__init__", construct, "sizes"_a, "dtype"_a = "float32", nb::kw_only(), "strides"_a = nb::none(),
@@ -144,8 +143,8 @@ void bindTensor(nb::module_& module) {
       .def_prop_ro("env", [](Self self) { return envOf(self); })
       .def("__eq__", &MetaTensor::isSameAs, nb::is_operator(), nb::sig("def __eq__(self, other: object, /) -> bool"))
       .def("__hash__", [](Self self) { return std::hash<const void*>()(&self.meta()); })
-      .def("__copy__", itself)
-      .def("__deepcopy__", itself)
+      .def("__copy__", [](nb::handle self) { return nb::borrow<AnyObject>(self); })
+      .def("__deepcopy__", [](nb::handle self, nb::handle) { return nb::borrow<AnyObject>(self); })
       .def("__repr__", describe);
 }
 

@@ -1,4 +1,4 @@
-"""Small programs that between them use views, mutation, data-dependent sizes and subgraphs, with sizes to run them at."""
+"""Small programs that use views, mutation, data-dependent sizes and subgraphs, with sizes to run them at."""
 
 import runpy
 from pathlib import Path

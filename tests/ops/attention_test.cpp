@@ -123,7 +123,8 @@ TEST_CASE("the kernels of recurrent layers") {
        "float32[b, 3]@cuda, float32[b, 15]@cuda"},
       {"_thnn_fused_gru_cell_backward.default(float32[b, 3]@cuda, float32[b, 15]@cuda, True)",
        "float32[b, 9]@cuda, float32[b, 9]@cuda, float32[b, 3]@cuda, float32[9]@cuda, float32[9]@cuda"},
-      {"_thnn_fused_gru_cell.default(float32[b, 9], float32[b, 9], float32[b, 3])", "error: this kernel does not run on the CPU"},
+      {"_thnn_fused_gru_cell.default(float32[b, 9], float32[b, 9], float32[b, 3])",
+       "error: this kernel does not run on the CPU"},
   });
 }
 

@@ -7,7 +7,13 @@ import torch
 import transformers as hf
 
 TOKENS = {0: "batch", 1: "seq"}
-DECODER = dict(vocab_size=50, hidden_size=32, intermediate_size=48, num_hidden_layers=2, num_attention_heads=4)
+DECODER = {
+    "vocab_size": 50,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+}
 
 
 class Case(NamedTuple):
@@ -37,7 +43,9 @@ def llama(**options):
 
 
 def gpt2():
-    config = hf.GPT2Config(vocab_size=50, n_embd=32, n_layer=2, n_head=4, n_positions=64, bos_token_id=0, eos_token_id=0)
+    config = hf.GPT2Config(
+        vocab_size=50, n_embd=32, n_layer=2, n_head=4, n_positions=64, bos_token_id=0, eos_token_id=0
+    )
     return masked_text(hf.GPT2LMHeadModel(config))
 
 
@@ -60,14 +68,24 @@ def mixtral(**options):
 
 
 def vit():
-    options = dict(img_size=16, patch_size=4, embed_dim=32, depth=2, num_heads=4, num_classes=5, dynamic_img_size=True)
+    options = {
+        "img_size": 16,
+        "patch_size": 4,
+        "embed_dim": 32,
+        "depth": 2,
+        "num_heads": 4,
+        "num_classes": 5,
+        "dynamic_img_size": True,
+    }
     module = timm.create_model("vit_tiny_patch16_224", **options)
     return Case(module, lambda batch, seq: {"x": torch.randn(batch, 3, 16, 4 * seq)}, {"x": {0: "batch", 3: "width"}})
 
 
 def hf_vit():
     module = hf.ViTForImageClassification(hf.ViTConfig(**DECODER, image_size=16, patch_size=4))
-    return Case(module, lambda batch, _: {"pixel_values": torch.randn(batch, 3, 16, 16)}, {"pixel_values": {0: "batch"}})
+    return Case(
+        module, lambda batch, _: {"pixel_values": torch.randn(batch, 3, 16, 16)}, {"pixel_values": {0: "batch"}}
+    )
 
 
 def resnet():

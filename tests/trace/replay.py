@@ -51,12 +51,16 @@ class Replay:
                 self.sizes.setdefault(str(formula), size)
             elif isinstance(formula, metatrace.SymInt) and (hidden := self.hidden_in(formula)):
                 (symbol,) = hidden
-                self.sizes[symbol] = next(n for n in range(size + 1) if formula.evaluate(**self.sizes, **{symbol: n}) == size)
+                self.sizes[symbol] = next(
+                    n for n in range(size + 1) if formula.evaluate(**self.sizes, **{symbol: n}) == size
+                )
 
     def hidden_in(self, formula):
         """The symbols of data that no value has shown yet."""
         symbols = self.graph.symbols
-        return {name for name in names_in(formula) if name in symbols and symbols[name].depends_on_data} - self.sizes.keys()
+        return {
+            name for name in names_in(formula) if name in symbols and symbols[name].depends_on_data
+        } - self.sizes.keys()
 
     def hold(self, guards):
         """Leaves out those on data that is not there yet."""

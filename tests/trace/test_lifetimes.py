@@ -29,7 +29,9 @@ def graph_peak(graph, **sizes):
             tensor = graph.values[name]
             if isinstance(tensor, metatrace.MetaTensor) and tensor.storage not in given:
                 births.setdefault(tensor.storage, index)
-                lengths.setdefault(tensor.storage, eval(str(tensor.numel), sizes) * getattr(torch, tensor.dtype).itemsize)
+                lengths.setdefault(
+                    tensor.storage, eval(str(tensor.numel), sizes) * getattr(torch, tensor.dtype).itemsize
+                )
                 deaths[tensor.storage] = max(deaths[tensor.storage], graph.dropped_at.get(name, len(graph.nodes)))
     return max(sum(lengths[s] for s in births if births[s] <= at < deaths[s]) for at in range(len(graph.nodes)))
 

@@ -50,7 +50,14 @@ def test_autocast_on_cuda_follows_pytorchs_lists():
     def program(x):
         with torch.autocast("cuda", torch.bfloat16):
             low = model(x) + model(x)
-            found = low, low.softmax(-1), F.layer_norm(low, (3,)), low.sum(), low.relu(), torch.ones(2, 2).mm(torch.eye(2))
+            found = (
+                low,
+                low.softmax(-1),
+                F.layer_norm(low, (3,)),
+                low.sum(),
+                low.relu(),
+                torch.ones(2, 2).mm(torch.eye(2)),
+            )
         found[1].sum().backward()
         return *found, model.weight.grad
 

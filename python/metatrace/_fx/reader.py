@@ -97,7 +97,7 @@ class Reader:
             raise Unsupported(f"the input {node.name} cannot be read: {error}") from None
 
     def add_stored(self, node: Node, value: Any, kind: str, target: str, stored: Any = None) -> None:
-        """An input whose storage is known. `stored` is the tensor itself, which says where it lives. Its data is never read."""
+        """An input whose storage is known. `stored` is the tensor itself, which only says where it lives."""
         if isinstance(value, torch.Tensor):
             self.add_input(node, value)
         else:

@@ -186,7 +186,9 @@ HANDLERS: dict[private.Operator, Handler] = {
     aten.unsafe_chunk.default: _unsafe_chunk,
     # Its steps read the batch sizes.
     aten._pad_packed_sequence.default: opaque,
-    **{op: _recurrent for cell in (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu) for op in (cell.input, cell.data)},
+    **{
+        op: _recurrent for cell in (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu) for op in (cell.input, cell.data)
+    },
     **{
         op: _upsample
         for op in private.operators_with_kernel("CompositeImplicitAutograd")

@@ -185,7 +185,9 @@ def _new_tensor(
 def _unpack(mode: FunctionMode, *args: Any) -> Any:
     """Its steps read the batch sizes, and its binding would freeze the length."""
     with private.functions_off():
-        return composites.opaque(composites.Call(mode.session, torch.ops.aten._pad_packed_sequence.default, None, args, {}))
+        return composites.opaque(
+            composites.Call(mode.session, torch.ops.aten._pad_packed_sequence.default, None, args, {})
+        )
 
 
 _ASSIGN = Tensor.__setitem__

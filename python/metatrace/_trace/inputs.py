@@ -89,7 +89,7 @@ class Inputs:
         with torch.inference_mode(real.is_inference()):
             proxy = wrap(value)
             proxy.requires_grad = real.requires_grad
-        vars(proxy).update(vars(real) | vars(proxy))
+        proxy.__dict__.update(real.__dict__ | proxy.__dict__)
         if isinstance(real, torch.nn.Parameter):
             private.mark_parameter(proxy)
         self.proxies.setdefault(id(real), proxy)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import torch._library.fake_impl
@@ -17,8 +17,8 @@ import torch.utils._pytree
 import torch.utils.checkpoint
 from torch.optim.optimizer import _foreach_supported_types as _optimizer_types
 
-Operator = torch._ops.OpOverload
-KeySet = torch._C.DispatchKeySet
+Operator: TypeAlias = torch._ops.OpOverload
+KeySet: TypeAlias = torch._C.DispatchKeySet
 DispatchMode = torch.utils._python_dispatch.TorchDispatchMode
 pytree = torch.utils._pytree
 
@@ -103,7 +103,7 @@ def schema_of(op: Operator) -> Any:
 
 def as_operator(op: Any) -> Operator:
     """From an overload, a packet with a default one, or what `torch.library.custom_op` returns."""
-    return op._opoverload if hasattr(op, "_opoverload") else op if isinstance(op, Operator) else op.default
+    return op._opoverload if hasattr(op, "_opoverload") else op if isinstance(op, torch._ops.OpOverload) else op.default
 
 
 def operators_with_kernel(key: str) -> list[Operator]:

@@ -65,8 +65,8 @@ void constructKind(TensorKind* self, std::string_view dtype, std::string_view de
   new (self) TensorKind{std::move(fields)};
 }
 
-RealTensor describeTensor(nb::handle tensor, const TensorKind& kind, const nb::tuple& sizes, const nb::tuple& strides,
-                          int64_t offset, nb::handle storage, int64_t nbytes) {
+RealTensor describeTensor(nb::handle tensor, const TensorKind& kind, const TupleOf<AnyObject>& sizes,
+                          const TupleOf<AnyObject>& strides, int64_t offset, nb::handle storage, int64_t nbytes) {
   RealTensor real = kind.fields;
   real.identity = identityOf(tensor);
   real.storage = {.identity = identityOf(storage), .nbytes = nbytes};

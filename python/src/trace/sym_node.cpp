@@ -96,7 +96,8 @@ void bindArithmetic(nb::class_<SymNode>& node) {
 bool guardBool(Self self, std::string_view file, int /*line*/) {
   Recording& recording = *self.recording;
   const SymBool condition = asBool(self.value);
-  const bool picksOperators = self.isLayout || ((recording.isDecomposing || recording.areSizesSettled) && !file.empty());
+  const bool picksOperators =
+      self.isLayout || ((recording.isDecomposing || recording.areSizesSettled) && !file.empty());
   return picksOperators ? recording.choose(condition) : recording.decide(condition);
 }
 
@@ -165,7 +166,7 @@ void bindSymNode(nb::module_& module) {
       .def("clone", [](Self self) { return self; })
       .def("is_symbolic", [](Self) { return true; });
   for (const char* name : {"is_nested_int", "is_constant"}) node.def(name, [](Self) { return false; });
-  for (const char* name : {"str", "_graph_repr", "__repr__"})
+  for (const char* name : {"__repr__", "_graph_repr", "str"})
     node.def(name, [](Self self) { return toString(self.value); });
   // There is no SymPy expression, so what PyTorch would prove with one stays unknown.
   for (const char* name : {"expr", "shape_env", "constant", "_hint"})
