@@ -9,7 +9,12 @@ def signature(schema):
     def marks(value):
         return value.alias_info is not None and value.alias_info.is_write
 
-    arguments = [(a.name, str(a.real_type), a.N, a.default_value, a.kwarg_only, marks(a)) for a in schema.arguments]
+    def name(argument):
+        """These two call it `grad` in PyTorch 2.13."""
+        is_renamed = argument.name == "grad" and schema.name in ("aten::_cdist_backward", "aten::_pdist_backward")
+        return "grad_output" if is_renamed else argument.name
+
+    arguments = [(name(a), str(a.real_type), a.N, a.default_value, a.kwarg_only, marks(a)) for a in schema.arguments]
     return arguments, [str(result.real_type) for result in schema.returns]
 
 

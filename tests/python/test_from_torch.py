@@ -208,9 +208,8 @@ class Nested(nn.Module):
 @pytest.mark.parametrize("strict", [False, True])
 def test_guards_reach_inputs_inside_containers(strict):
     a, b, c, left, right, first, second, mask = (torch.zeros(size) for size in (2, 2, 7, 2, 9, 2, 11, 13))
-    shapes = torch.export.ShapesCollection()
-    for tensor in c, right, second, mask:
-        shapes[tensor] = {0: Dim.DYNAMIC}
+    size = {0: Dim.DYNAMIC}
+    shapes = {"a": None, "b": [None, size]}, Pair(None, size), (None, size), {"mask": size}
     args = {"a": a, "b": [b, c]}, Pair(left, right), first, second
     program = torch.export.export(Nested(), args, {"mask": mask}, dynamic_shapes=shapes, strict=strict)
     graph = from_torch(program).with_inputs({"table_b_1": "c", "pair_right": "r", "rest_1": "s", "mask": "t"})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -255,6 +256,11 @@ def checkpoints_checked_plainly() -> Iterator[None]:
         yield
     finally:
         checks["default"] = describe
+
+
+def compiler_off() -> contextlib.AbstractContextManager[Any]:
+    """A compiled function runs as it is written. There is none unless Dynamo, which is slow to import, is there."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else contextlib.nullcontext()
 
 
 def compiling() -> contextlib.AbstractContextManager[Any]:

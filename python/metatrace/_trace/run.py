@@ -104,6 +104,7 @@ class _Program:
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
         with (
+            private.compiler_off(),
             private.around_modules(self._call_module),
             private.around_backward(self._run_backward),
             private.around_grouping(self._mode.group_tensors),
