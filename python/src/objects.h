@@ -11,6 +11,7 @@ namespace metatrace::python {
 namespace nb = nanobind;
 
 /// Declares a type that holds any object but None, and that the stub shows as `annotation`.
+// NOLINTBEGIN(bugprone-macro-parentheses): a class's name cannot stand in any.
 #define METATRACE_ANNOTATED(Type, annotation)                                                                          \
   class Type : public nb::object {                                                                                     \
   public:                                                                                                              \
@@ -19,6 +20,7 @@ namespace nb = nanobind;
     Type(nb::object value) : nb::object(std::move(value)) {}                                                           \
     static bool check_(nb::handle) { return true; }                                                                    \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 METATRACE_ANNOTATED(AnyObject, "typing.Any");
 

@@ -205,6 +205,7 @@ class Nested(nn.Module):
         return [x * 2 if x.shape[0] % (index + 3) == 1 else x for index, x in enumerate(tensors)]
 
 
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="PyTorch cannot export **options with dynamic sizes")
 @pytest.mark.parametrize("strict", [False, True])
 def test_guards_reach_inputs_inside_containers(strict):
     a, b, c, left, right, first, second, mask = (torch.zeros(size) for size in (2, 2, 7, 2, 9, 2, 11, 13))
