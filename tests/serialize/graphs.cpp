@@ -41,6 +41,7 @@ struct Assembly {
   Arg node(std::string_view name, std::string_view op, const std::vector<Arg>& args,
            const std::optional<Record>& record = {}) {
     std::vector<NamedArg> positional;
+    positional.reserve(args.size());
     for (const Arg& arg : args) positional.push_back({{}, arg});
     const Arg output = recorded(builder.addValue(name), record);
     builder.addNode(op, positional, {{output}}, location);
