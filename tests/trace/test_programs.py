@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import inspect
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -202,3 +203,77 @@ def test_the_command_reads_a_saved_trace(cli, tmp_path):
     assert cli.run("dump", path, "--format", "json").stdout == graph.to_json()
     assert "relu: float32[9, 3]" in cli.run("dump", path, "--input", "x=9,6").stdout
     assert metatrace.load(path).dropped_at == graph.dropped_at != {}
+
+
+@pytest.mark.parametrize("name", ["assign", "write through views", "split", "reshape of a transpose", "casts"])
+def test_inference_mode_takes_views_of_ordinary_tensors(name):
+    check(torch.inference_mode()(lambda x: (x.detach()[1:], x.reshape(-1), PROGRAMS[name](x))), rows(6), others=(4, 7))
+
+
+@pytest.mark.parametrize("other", [1.0, 1, torch.float32, torch.float16, torch.int16], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.int32], ids=str)
+def test_a_tensor_of_tensors_promotes_their_dtypes(dtype, other):
+    def program(x):
+        return torch.tensor([x[0].to(dtype), x[1].to(other) if isinstance(other, torch.dtype) else other])
+
+    graph = metatrace.trace(program, (torch.ones(4),))
+    assert f"torch.{graph.values[graph.outputs[0]].dtype}" == str(program(torch.ones(4)).dtype)
+
+
+@pytest.mark.parametrize("convert", [torch.from_numpy, torch.as_tensor, torch.tensor])
+def test_a_numpy_array_keeps_its_layout(convert):
+    array = np.ones((2, 3), np.int32).T
+    graph = metatrace.trace(lambda: convert(array) * 2, ())
+    result, expected = graph.values[graph.outputs[0]], convert(array) * 2
+    assert (result.dtype, result.sizes, result.strides) == ("int32", expected.shape, expected.stride())
+
+
+@pytest.mark.parametrize(
+    "attempt", [lambda x: x.view(-1, 7), lambda x: x[5], lambda x: bool(x.sum()), lambda x: int(x.nonzero().size(0))]
+)
+def test_a_program_that_catches_an_error_is_refused(attempt):
+    def program(x):
+        try:
+            return attempt(x)
+        except Exception:
+            return x.sum()
+
+    with pytest.raises(metatrace.Unsupported, match="caught this error"):
+        metatrace.trace(program, rows(6)(4), dynamic_shapes=({0: "n"},))
+
+
+def sparse_gradient(x):
+    F.embedding(x.long(), torch.ones(9, 2, requires_grad=True), sparse=True).sum().backward()
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        sparse_gradient,
+        lambda x: x.to_sparse(),
+        lambda x: torch.zeros(3, 3, layout=torch.sparse_coo),
+        lambda x: torch.quantize_per_tensor(x, 0.1, 0, torch.qint8),
+        lambda x: torch.vmap(lambda row: row.sin())(x),
+        lambda x: torch.func.grad(lambda y: y.sum())(x),
+        lambda x: torch.func.functionalize(lambda y: y.sin())(x),
+        lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)),
+        lambda x: x.as_subclass(nn.Parameter),
+    ],
+)
+def test_what_the_graph_cannot_hold_is_refused_with_its_line(program):
+    with pytest.raises(metatrace.Unsupported, match=r"test_programs\.py:\d+"):
+        metatrace.trace(program, (torch.ones(4, 6),))
+
+
+def test_an_argument_that_is_no_leaf_may_be_written_to():
+    x = torch.ones(4, requires_grad=True) * 2
+    graph = metatrace.trace(lambda x: x.relu_().sum().backward(), (x,))
+    assert "aten.threshold_backward.default" in [node.op for node in graph.nodes]
+
+
+def test_anomaly_detection_finds_nothing():
+    def program(x):
+        with torch.autograd.set_detect_anomaly(True):
+            return torch.autograd.grad(x.requires_grad_().sin().sum(), x)
+
+    check(program, rows(6))

@@ -131,3 +131,56 @@ def test_another_thread_runs_eagerly_meanwhile():
     graph = metatrace.trace(program, rows()(4))
     assert found == [torch.Tensor] and other.bias.grad.tolist() == [1, 1]
     assert results(graph) == ["float32[4]"] and not graph.weights
+
+
+class Caching(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(6, 3)
+
+    def encode(self, x):
+        self.eval()
+        self.cached = self.linear(x)
+        return self.cached
+
+
+def through_a_helper(model):
+    def helper(x):
+        return model.encode(x)
+
+    return lambda x: helper(x)
+
+
+def through_a_table(model):
+    table = {"all": [model]}
+    return lambda x: table["all"][0].encode(x)
+
+
+def through_a_method(model):
+    encode = model.encode
+    return lambda x: encode(x)
+
+
+def through_a_default(model):
+    return lambda x, model=model: model.encode(x)
+
+
+@pytest.mark.parametrize("reach", [through_a_helper, through_a_table, through_a_method, through_a_default])
+def test_a_model_that_is_reached_indirectly_is_as_it_was(reach):
+    model = Caching()
+    graph = metatrace.trace(reach(model), rows(6)(4))
+    assert model.training and not hasattr(model, "cached")
+    assert [weight.target for weight in graph.weights.values()] == ["linear.weight", "linear.bias"]
+
+
+def test_a_scheduler_behind_a_helper_is_as_it_was():
+    model = nn.Linear(6, 3)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+
+    def update():
+        optimizer.step()
+        scheduler.step()
+
+    metatrace.trace(lambda x: (model(x).sum().backward(), update()), rows(6)(4))
+    assert (scheduler.last_epoch, scheduler.get_last_lr(), optimizer.param_groups[0]["lr"]) == (0, [0.1], 0.1)

@@ -9,6 +9,7 @@ import torch
 
 from .._core import Unsupported, Value
 from . import private
+from .inputs import check_strided
 from .locations import source_line
 from .proxy import Proxy, tensors_in
 from .session import Keywords, Session
@@ -30,6 +31,8 @@ class _FakeContext:
 def infer(session: Session, op: private.Operator, args: Sequence[Any], kwargs: Keywords, reason: Unsupported) -> Any:
     if op.namespace == "profiler":
         return op(*args, **kwargs)
+    for arg in (*args, *kwargs.values()):
+        check_strided(arg)
     if private.is_composite(op):
         with session:
             return private.run_composite(op, *args, **kwargs)
@@ -104,6 +107,8 @@ def _frozen_result(op: private.Operator, args: Sequence[Any], kwargs: Keywords, 
         return twin
 
     def from_meta(result: torch.Tensor) -> torch.Tensor:
+        check_strided(result.layout)
+        check_strided(result.dtype)
         if id(result) in sources:
             return sources[id(result)]
         return torch.empty_strided(result.shape, result.stride(), dtype=result.dtype, device=device)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -31,6 +32,15 @@ class FunctionMode(TorchFunctionMode):
             # The program's own code, in a hook or a recomputation.
             with self.session.sizes_settled(False):
                 return self.__torch_function__(function, types, args, kwargs)
+        try:
+            return self._call(function, args, kwargs)
+        except (RuntimeError, IndexError) as error:
+            self.session.recorder.last_error = str(error)
+            raise
+
+    def _call(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if isinstance(function, private.SubgraphOperator):
+            raise Unsupported(f"{source_line()}: a trace cannot follow {function}: export the model, and use from_torch")
         args = self.substitute(args)
         kwargs = {name: self.substitute(value) for name, value in kwargs.items()} if kwargs else {}
         if special := _SPECIAL.get(function):
@@ -130,6 +140,12 @@ def _set_data(_: FunctionMode, tensor: Proxy, other: Proxy) -> None:
     tensor._value, tensor._has_grad = other._value, other._has_grad
 
 
+def _as_subclass(_: FunctionMode, tensor: Proxy, cls: type) -> Any:
+    if cls is not Tensor:
+        raise Unsupported(f"{source_line()}: a traced tensor cannot become a {cls.__name__}")
+    return torch.ops.aten.alias.default(tensor)
+
+
 # Data
 
 
@@ -144,12 +160,18 @@ def _refused(what: str) -> Special:
     return refuse
 
 
+def _dtype_of(item: Any) -> torch.dtype:
+    if isinstance(item, Tensor):
+        return item.dtype
+    with private.dispatch_off():
+        return torch.tensor(_SYMBOLIC.get(type(item), item), device="cpu").dtype
+
+
 def _spell_out(mode: FunctionMode, data: Any, dtype: torch.dtype | None, device: Any) -> Any:
     """A tensor of Python numbers, which may be formulas or tensors of one element."""
     items = private.pytree.tree_leaves(data)
     if any(isinstance(item, Tensor) for item in items):
-        dtypes = [item.dtype for item in items if isinstance(item, Tensor)]
-        dtype = dtype or (dtypes[0] if len(dtypes) == len(items) and len(set(dtypes)) == 1 else None)
+        dtype = dtype or functools.reduce(torch.promote_types, map(_dtype_of, items))
         return _spell_out(mode, private.pytree.tree_map_only(Tensor, Tensor.item, data), dtype, device)
     has_formulas = any(type(item) in _SYMBOLIC for item in items)
     if has_formulas:
@@ -160,16 +182,21 @@ def _spell_out(mode: FunctionMode, data: Any, dtype: torch.dtype | None, device:
     return mode.session.new_literal(real, device, items if has_formulas else None)
 
 
+def _unless_array(data: Any) -> Any:
+    """A NumPy array becomes a tensor with its layout."""
+    return torch.from_numpy(data) if hasattr(data, "__array_interface__") and getattr(data, "ndim", 0) else data
+
+
 def _tensor(
     mode: FunctionMode, data: Any, *, dtype: Any = None, device: Any = None, requires_grad: bool = False, **_: Any
 ) -> Any:
-    if isinstance(data, Tensor):
+    if isinstance(data := _unless_array(data), Tensor):
         return _to(mode, data.detach(), device=device, dtype=dtype, copy=True).requires_grad_(requires_grad)
     return _spell_out(mode, data, dtype, device).requires_grad_(requires_grad)
 
 
 def _as_tensor(mode: FunctionMode, data: Any, dtype: Any = None, device: Any = None) -> Any:
-    if isinstance(data, Tensor):
+    if isinstance(data := _unless_array(data), Tensor):
         return _to(mode, data, device=device, dtype=dtype)
     return _spell_out(mode, data, dtype, device)
 
@@ -215,6 +242,7 @@ _SPECIAL: dict[Any, Special] = {
     Tensor.__repr__: lambda _, tensor, **__: repr(tensor),
     Tensor.__format__: lambda _, tensor, spec: repr(tensor),
     Tensor.tolist: _tolist,
+    Tensor.as_subclass: _as_subclass,
     **dict.fromkeys((Tensor.numpy, Tensor.__array__, Tensor.__dlpack__, Tensor.__reduce_ex__), _refused("the data")),
     **dict.fromkeys((Tensor.data_ptr, Tensor.untyped_storage, Tensor.storage), _refused("a storage or an address")),
     torch._pad_packed_sequence: _unpack,

@@ -10,16 +10,40 @@ import torch
 
 from .._core import InputError, Literal, Recorder, Unsupported, Value
 from . import devices, private
+from .locations import source_line
 from .proxy import Proxy, wrap
+
+_QUANTIZED = frozenset((torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4))
+
+
+def check_strided(option: Any) -> None:
+    """Refuses the layout or the dtype of a sparse, nested or quantized tensor."""
+    is_layout = isinstance(option, torch.layout)
+    if (is_layout and option != torch.strided) or (isinstance(option, torch.dtype) and option in _QUANTIZED):
+        raise Unsupported(f"{source_line()}: the program makes a {option} tensor, and only plain ones can be traced")
 
 
 def _check_plain(real: torch.Tensor, name: str) -> None:
+    if private.is_transformed(real):
+        raise Unsupported(f"{source_line()}: a trace cannot follow vmap, grad or another transform of torch.func")
     if torch.nn.parameter.is_lazy(real):
         raise InputError(f"{name} has no sizes yet: run its lazy module once before tracing it")
     if real.layout != torch.strided or real.is_nested or real.is_quantized:
         raise Unsupported(f"{name} is sparse, nested or quantized, and only strided tensors can be traced")
     if type(real).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ and not private.is_fake(real):
         raise Unsupported(f"{name} is a {type(real).__name__}, whose own operators a trace cannot follow")
+
+
+class _Computed(torch.autograd.Function):
+    """Makes an input no leaf. What computed it lies outside the trace, so the backward pass ends here."""
+
+    @staticmethod
+    def forward(context: Any, leaf: Proxy) -> Proxy:
+        return wrap(leaf._value)
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> None:
+        return None
 
 
 class Inputs:
@@ -89,6 +113,8 @@ class Inputs:
         with torch.inference_mode(real.is_inference()):
             proxy = wrap(value)
             proxy.requires_grad = real.requires_grad
+            if real.requires_grad and not real.is_leaf:
+                proxy = _Computed.apply(proxy)
         proxy.__dict__.update(real.__dict__ | proxy.__dict__)
         if isinstance(real, torch.nn.Parameter):
             private.mark_parameter(proxy)

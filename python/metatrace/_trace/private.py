@@ -20,6 +20,7 @@ from torch.optim.optimizer import _foreach_supported_types as _optimizer_types
 
 Operator: TypeAlias = torch._ops.OpOverload
 KeySet: TypeAlias = torch._C.DispatchKeySet
+SubgraphOperator = torch._ops.HigherOrderOperator
 DispatchMode = torch.utils._python_dispatch.TorchDispatchMode
 pytree = torch.utils._pytree
 
@@ -82,6 +83,10 @@ def parameter_slots(module: torch.nn.Module) -> dict[str, Any]:
 
 def is_fake(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, torch._subclasses.FakeTensor)
+
+
+def is_transformed(tensor: torch.Tensor) -> bool:
+    return bool(torch._C._functorch.is_functorch_wrapped_tensor(tensor))
 
 
 def allow_in_foreach(cls: type) -> None:

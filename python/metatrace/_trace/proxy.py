@@ -23,7 +23,7 @@ class Proxy(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        raise InputError(f"{op} is given a traced tensor outside its trace, or on another thread")
+        raise InputError(f"{op} is given a traced tensor outside its trace, as from a cache that the trace filled, or on another thread")
 
     def __repr__(self) -> str:
         return f"traced({repr(self._value.tensor).removeprefix('<MetaTensor ').removesuffix('>')})"

@@ -17,7 +17,7 @@ from .functions import FunctionMode
 from .locations import source_line
 from .session import Session
 from .shapes import declare_arguments, name_arguments
-from .state import Snapshot, collector_paused, has_own_state, modes_restored, variables_of
+from .state import Snapshot, collector_paused, has_own_state, modes_restored, reached_by, variables_of
 from .weights import Weights
 
 # Some of what a trace replaces in PyTorch is global, so traces take turns.
@@ -60,6 +60,7 @@ class _Program:
         self._mode = FunctionMode(self.session)
         self._weights = Weights(self.session.inputs)
         self._snapshot = Snapshot()
+        self._owners: dict[torch.nn.Module, torch.nn.Module] = {}
         self._compiling = contextlib.ExitStack()
         self._thread = threading.get_ident()
         stack.callback(self.session.inputs.close)
@@ -72,6 +73,10 @@ class _Program:
         # A function may collect what it likes in a plain container of its own.
         variables = {name: value for name, value in variables_of(function).items() if has_own_state(value)}
         found = [(name, item) for name, value in (variables | named).items() for item in self._snapshot.add(value)]
+        # What it reaches less directly is put back too, but becomes an input only when it is used.
+        for item in (item for value in reached_by(function) for item in self._snapshot.add(value)):
+            if isinstance(item, torch.nn.Module):
+                self._owners.update(dict.fromkeys(item.modules(), item) if item not in self._owners else {})
 
         inputs = self.session.inputs
         inputs.device = None if device is None else inputs.resolve(devices.normalised(device))
@@ -126,7 +131,8 @@ class _Program:
         if module not in self._weights.paths:
             with private.functions_off():
                 list(self._snapshot.add(module))
-                self._add_module(module, None if self._weights.paths else "")
+                self._add_module(self._owners.get(module, module), None if self._weights.paths else "")
+                self._add_module(module, None)
         locations = self.session.locations
         outer, locations.module = locations.module, self._weights.paths[module]
         try:
@@ -139,7 +145,8 @@ class _Program:
         locations = self.session.locations
         outer, locations.is_in_backward = locations.is_in_backward, True
         try:
-            with self._mode, self.session.sizes_settled(True):
+            # There are no numbers in which to look for a NaN.
+            with self._mode, self.session.sizes_settled(True), torch.autograd.set_detect_anomaly(False):
                 return run(*args, **kwargs)
         finally:
             locations.is_in_backward = outer

@@ -11,7 +11,7 @@ import torch
 
 from .._core import Literal, Recorder, SymNode, Unsupported, Value
 from . import devices, private
-from .inputs import Inputs
+from .inputs import Inputs, check_strided
 from .locations import Locations
 from .proxy import Proxy, refresh, tensors_in, wrap
 from .signature import Signature, signature_of
@@ -55,16 +55,21 @@ class Session(private.DispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Keywords | None = None) -> Any:
         with private.functions_off():
             if answer := _ANSWERS_BY_ID.get(id(op)):
-                return answer(self, *args, **(kwargs or {}))
-            if self._carried is not None:
-                carried, self._carried = self._carried, None
-                return wrap(carried)
-            if op is _VIEW and self.recorder.is_decomposing:
-                op = self._view_or_reshape(args[0])
-            try:
-                return self.record(op, args, kwargs or {})
-            except Unsupported as error:
-                return self._fallback(self, op, args, kwargs or {}, error.with_traceback(None))
+                result = answer(self, *args, **(kwargs or {}))
+            elif self._carried is not None:
+                result, self._carried = wrap(self._carried), None
+            else:
+                if op is _VIEW and self.recorder.is_decomposing:
+                    op = self._view_or_reshape(args[0])
+                try:
+                    result = self.record(op, args, kwargs or {})
+                except Unsupported as error:
+                    result = self._fallback(self, op, args, kwargs or {}, error.with_traceback(None))
+            if torch.is_inference_mode_enabled() and signature_of(op).returns_view and not args[0].is_inference():
+                # A view of an ordinary tensor is an ordinary one, even here.
+                with torch.inference_mode(False):
+                    return private.pytree.tree_map_only(Proxy, lambda view: wrap(view._value), result)
+            return result
 
     def record(self, op: private.Operator, args: Sequence[Any], kwargs: Keywords) -> Any:
         """Adds a node, unseen by autograd, and returns what the operator does."""
@@ -114,11 +119,8 @@ class Session(private.DispatchMode):
 
     def new_literal(self, real: torch.Tensor, device: Any, elements: list[Any] | None = None) -> Proxy:
         """A tensor that the program has spelt out. `elements` may hold formulas."""
-        if real.numel() > _MOST_ELEMENTS:
-            elements = []
-        elif elements is None:
-            with private.dispatch_off():
-                elements = real.flatten().tolist()
+        if elements is None or real.numel() > _MOST_ELEMENTS:
+            elements = _elements_of(real)
         options = {"dtype": real.dtype, "device": device}
         return wrap(self.call("metatrace.literal.default", (elements, real.shape), options)[0])
 
@@ -163,6 +165,7 @@ class Session(private.DispatchMode):
         if isinstance(arg, torch.device):
             return devices.literal(self.inputs.resolve(arg))
         if isinstance(arg, torch.dtype | torch.layout | torch.memory_format):
+            check_strided(arg)
             return literal(arg)
         if isinstance(arg, torch.Generator):
             return None
@@ -207,10 +210,21 @@ class Session(private.DispatchMode):
         return wrap(self.inputs.proxy(tensor)._value)
 
     def _lift(self, tensor: torch.Tensor) -> Proxy:
-        return tensor if type(tensor) is Proxy else self.new_literal(tensor, tensor.device)
+        if type(tensor) is Proxy:
+            return tensor
+        if tensor.untyped_storage().resizable():
+            return self.new_literal(tensor, tensor.device)
+        # It borrows its memory and its layout, as from a NumPy array.
+        elements = [] if tensor.is_complex() else _elements_of(tensor)
+        return self.inputs.add(tensor, "constant", "", is_moved=False, elements=elements)
 
     def _is_contiguous(self, proxy: Proxy, memory_format: torch.memory_format = torch.contiguous_format) -> bool:
         return proxy._value.is_contiguous(literal(memory_format), False)
+
+
+def _elements_of(real: torch.Tensor) -> list[Any]:
+    with private.dispatch_off():
+        return real.flatten().tolist() if real.numel() <= _MOST_ELEMENTS else []
 
 
 def _wrap(result: Any) -> Any:

@@ -7,15 +7,19 @@ import functools
 import gc
 import inspect
 import operator
+import site
 import sys
+import sysconfig
 from collections import OrderedDict, deque
 from collections.abc import Iterator
+from types import CodeType, MethodType
 from typing import Any
 
 import torch
 
 _CONTAINERS = (dict, list, set, deque)
 _PLAIN_CONTAINERS = frozenset((*_CONTAINERS, OrderedDict))
+_LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _ATOMS = frozenset((bool, int, float, str, type(None)))
 
 
@@ -47,17 +51,46 @@ def variables_of(function: Any) -> dict[str, Any]:
             variables[name] = cell.cell_contents
         except ValueError:  # It is not assigned yet.
             continue
-    return variables | {name: function.__globals__[name] for name in code.co_names if name in function.__globals__}
+    return variables | {name: function.__globals__[name] for name in _names_in(code) if name in function.__globals__}
+
+
+def _names_in(code: CodeType) -> list[str]:
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return [*code.co_names, *(name for each in inner for name in _names_in(each))]
+
+
+def reached_by(function: Any) -> Iterator[Any]:
+    """The objects with state that a callable reaches, also through containers, defaults and the user's functions."""
+    pending, seen = [function], set()
+    while pending:
+        value = pending.pop()
+        if type(value) in _ATOMS or id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, (*_CONTAINERS, tuple)):
+            pending.extend(value.values() if isinstance(value, dict) else value)
+        elif isinstance(value, functools.partial | MethodType):
+            pending.extend(variables_of(value).values())
+        elif inspect.isfunction(value):
+            if hasattr(value, "__wrapped__"):
+                pending.append(value.__wrapped__)
+            elif value is function or not value.__code__.co_filename.startswith(_LIBRARIES):
+                pending += [*variables_of(value).values(), *(value.__defaults__ or ())]
+                pending += (value.__kwdefaults__ or {}).values()
+        elif has_own_state(value):
+            yield value
 
 
 @contextlib.contextmanager
 def modes_restored() -> Iterator[None]:
-    """A program may switch grad mode or autocast, and fail before it switches them back."""
+    """A program may switch grad mode, autocast or the default dtype, and fail before it switches them back."""
     casts = {kind: (torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)) for kind in ("cpu", "cuda")}
+    default_dtype = torch.get_default_dtype()
     try:
         with torch.set_grad_enabled(torch.is_grad_enabled()):
             yield
     finally:
+        torch.set_default_dtype(default_dtype)
         for kind, (is_enabled, dtype) in casts.items():
             torch.set_autocast_enabled(kind, is_enabled)
             torch.set_autocast_dtype(kind, dtype)

@@ -136,6 +136,7 @@ void bindRecorder(nb::module_& module) {
       }))
       .def_rw("is_decomposing", &Recording::isDecomposing)
       .def_rw("are_sizes_settled", &Recording::areSizesSettled)
+      .def_rw("last_error", &Recording::lastError)
       .def("note_strides_read", &Recording::noteStridesRead)
       .def(
           "declare_size",

@@ -63,6 +63,7 @@ void Recording::throwNeedsData(std::string_view what, const SymScalar& value) {
   for (const SymInt found : freeSymbols(value))
     if (const Symbol& symbol = *env_.asSymbol(found); symbol.isUnbacked)
       message += fmt::format("\n  note: {} is {}", symbol.name, symbol.origin.reason);
+  lastError = message;
   throw Unsupported(message);
 }
 
@@ -116,6 +117,8 @@ double Recording::freeze(SymFloat value) {
 }
 
 std::shared_ptr<const Graph> Recording::finish(const std::vector<Operand>& outputs) {
+  if (!lastError.empty())
+    throw Unsupported(lastError + "\n  note: the program caught this error, so its path may not be eager's");
   if (hasReadStrides_)
     for (const Guard& guard : env().layoutGuards()) tracer_.chooseLayout(guard.condition, guard.origin.reason);
   std::shared_ptr<const Graph> graph = tracer().finishWith(outputs);

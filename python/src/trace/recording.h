@@ -57,6 +57,8 @@ public:
   bool isDecomposing = false;
   /// While set, no branch in PyTorch's C++ can change a result's sizes, as in the formula of a gradient.
   bool areSizesSettled = false;
+  /// The newest error that reached the program. If that carries on, it takes a path that no guard describes.
+  std::string lastError;
 
   std::shared_ptr<const Graph> finish(const std::vector<Operand>& outputs);
 
