@@ -40,7 +40,9 @@ class FunctionMode(TorchFunctionMode):
 
     def _call(self, function: Any, args: Any, kwargs: Any) -> Any:
         if isinstance(function, private.SubgraphOperator):
-            raise Unsupported(f"{source_line()}: a trace cannot follow {function}: export the model, and use from_torch")
+            raise Unsupported(
+                f"{source_line()}: a trace cannot follow {function}: export the model, and use from_torch"
+            )
         args = self.substitute(args)
         kwargs = {name: self.substitute(value) for name, value in kwargs.items()} if kwargs else {}
         if special := _SPECIAL.get(function):
@@ -140,12 +142,6 @@ def _set_data(_: FunctionMode, tensor: Proxy, other: Proxy) -> None:
     tensor._value, tensor._has_grad = other._value, other._has_grad
 
 
-def _as_subclass(_: FunctionMode, tensor: Proxy, cls: type) -> Any:
-    if cls is not Tensor:
-        raise Unsupported(f"{source_line()}: a traced tensor cannot become a {cls.__name__}")
-    return torch.ops.aten.alias.default(tensor)
-
-
 # Data
 
 
@@ -242,7 +238,6 @@ _SPECIAL: dict[Any, Special] = {
     Tensor.__repr__: lambda _, tensor, **__: repr(tensor),
     Tensor.__format__: lambda _, tensor, spec: repr(tensor),
     Tensor.tolist: _tolist,
-    Tensor.as_subclass: _as_subclass,
     **dict.fromkeys((Tensor.numpy, Tensor.__array__, Tensor.__dlpack__, Tensor.__reduce_ex__), _refused("the data")),
     **dict.fromkeys((Tensor.data_ptr, Tensor.untyped_storage, Tensor.storage), _refused("a storage or an address")),
     torch._pad_packed_sequence: _unpack,

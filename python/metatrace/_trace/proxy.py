@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
-from .._core import InputError, Value
+from .._core import InputError, Unsupported, Value
 from . import devices, private
+from .locations import source_line
 
 _DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)}
 
@@ -23,7 +24,13 @@ class Proxy(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        raise InputError(f"{op} is given a traced tensor outside its trace, as from a cache that the trace filled, or on another thread")
+        raise InputError(f"{op} is given a traced tensor outside its trace, from a cache or on another thread")
+
+    def as_subclass(self, cls: type) -> Any:
+        """No mode sees this call."""
+        if cls is not torch.Tensor:
+            raise Unsupported(f"{source_line()}: a traced tensor cannot become a {cls.__name__}")
+        return torch.ops.aten.alias.default(self)
 
     def __repr__(self) -> str:
         return f"traced({repr(self._value.tensor).removeprefix('<MetaTensor ').removesuffix('>')})"

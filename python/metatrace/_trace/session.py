@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -231,7 +231,16 @@ def _wrap(result: Any) -> Any:
     return wrap(result) if type(result) is Value else result
 
 
+def _answer_about_dtypes(op: private.Operator, _: Session, *args: Any) -> Any:
+    return private.run_composite(op, *args)
+
+
 _ANSWERS: dict[private.Operator, Callable[..., Any]] = {
+    **{
+        (op := getattr(packet, overload)): partial(_answer_about_dtypes, op)
+        for packet in (aten.promote_types, aten.result_type, aten.can_cast)
+        for overload in packet.overloads()
+    },
     aten.detach.default: Session._detach,
     aten.lift_fresh.default: Session._lift,
     aten.is_contiguous.default: Session._is_contiguous,

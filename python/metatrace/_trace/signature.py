@@ -10,6 +10,8 @@ import torch
 
 from . import private
 
+_PLAIN = ("bool", "int", "float", "ScalarType")
+
 
 class Signature:
     def __init__(self, op: private.Operator) -> None:
@@ -18,7 +20,7 @@ class Signature:
         self.parameters: list[str] = [parameter.name for parameter in schema.arguments]
         self.is_list: list[bool] = [isinstance(result.type, torch.ListType) for result in schema.returns]
         # A result that the schema declares a plain number, so that a formula there has to be frozen.
-        self.is_plain: list[bool] = [str(result.real_type) in ("bool", "int", "float") for result in schema.returns]
+        self.is_plain: list[bool] = [str(result.real_type) in _PLAIN for result in schema.returns]
         # For each result, the position of the argument that the operator has written to and returns.
         self.written: list[int | None] = [_written_argument(schema, result) for result in schema.returns]
         self.writes: bool = schema.is_mutable
