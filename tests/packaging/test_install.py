@@ -39,7 +39,7 @@ def run(*command, cwd, succeeds=True):
 
 
 def without(*cmake_packages):
-    return [f"-Ccmake.define.CMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in cmake_packages]
+    return [f"--config-settings=cmake.define.CMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in cmake_packages]
 
 
 class Environment:
@@ -123,5 +123,13 @@ def test_a_wheel_holds_every_module_is_typed_and_uses_the_stable_abi_where_pytho
 
 
 def test_missing_libraries_are_named(tmp_path):
-    command = [sys.executable, "-m", "pip", "wheel", *OFFLINE, *without("simdjson", "LLVM"), f"-Cbuild-dir={tmp_path}"]
+    command = [
+        sys.executable,
+        "-m",
+        "pip",
+        "wheel",
+        *OFFLINE,
+        *without("simdjson", "LLVM"),
+        f"--config-settings=build-dir={tmp_path}",
+    ]
     assert "apt-get install libsimdjson-dev llvm-dev" in run(*command, ROOT, cwd=tmp_path, succeeds=False)

@@ -180,7 +180,7 @@ def _spell_out(mode: FunctionMode, data: Any, dtype: torch.dtype | None, device:
 
 def _unless_array(data: Any) -> Any:
     """A NumPy array becomes a tensor with its layout."""
-    return torch.from_numpy(data) if hasattr(data, "__array_interface__") and getattr(data, "ndim", 0) else data
+    return torch.from_numpy(data) if hasattr(data, "__array_interface__") and getattr(data, "ndim", False) else data
 
 
 def _tensor(
