@@ -74,7 +74,7 @@ def seconds(run: Callable[[], Any]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--layers", type=int, nargs="+", default=[4, 32])
+    parser.add_argument("--layers", type=int, nargs="+", default=[2, 4, 8, 32])
     parser.add_argument("--rounds", type=int, default=5, help="after one that warms both sides up")
     options = parser.parse_args()
 
