@@ -75,8 +75,8 @@ class _Program:
         found = [(name, item) for name, value in (variables | named).items() for item in self._snapshot.add(value)]
         # What it reaches less directly is put back too, but becomes an input only when it is used.
         for item in (item for value in reached_by(function) for item in self._snapshot.add(value)):
-            if isinstance(item, torch.nn.Module):
-                self._owners.update(dict.fromkeys(item.modules(), item) if item not in self._owners else {})
+            if isinstance(item, torch.nn.Module) and item not in self._owners:
+                self._owners.update(dict.fromkeys(item.modules(), item))
 
         inputs = self.session.inputs
         inputs.device = None if device is None else inputs.resolve(devices.normalised(device))
@@ -132,7 +132,8 @@ class _Program:
             with private.functions_off():
                 list(self._snapshot.add(module))
                 self._add_module(self._owners.get(module, module), None if self._weights.paths else "")
-                self._add_module(module, None)
+                if module not in self._weights.paths:  # The program has taken it out of its owner.
+                    self._add_module(module, None)
         locations = self.session.locations
         outer, locations.module = locations.module, self._weights.paths[module]
         try:

@@ -78,7 +78,7 @@ class Session(private.DispatchMode):
             args, kwargs = self._with_default_dtype(signature, args, kwargs)
         flat = self.call(signature.name, args, kwargs)
         if signature.is_one_tensor:
-            return wrap(flat[0]) if type(flat[0]) is Value else flat[0]
+            return _wrap(flat[0])
         return self._results(signature, flat, args, kwargs)
 
     def call(self, op: str, args: Sequence[Any], kwargs: Keywords) -> list[Any]:

@@ -122,15 +122,14 @@ class Snapshot:
         pending = deque([root])
         while pending:
             value = pending.popleft()
-            if type(value) in _ATOMS:
+            if type(value) in _ATOMS or id(value) in self._seen:
                 continue
             if type(value) in _PLAIN_CONTAINERS and not value:
-                if id(value) not in self._seen:
-                    self._seen[id(value)] = value
-                    self._empty.append(value)
+                self._seen[id(value)] = value
+                self._empty.append(value)
                 continue
             is_container = isinstance(value, (*_CONTAINERS, tuple))
-            if not (is_container or isinstance(value, torch.Tensor) or has_own_state(value)) or id(value) in self._seen:
+            if not (is_container or isinstance(value, torch.Tensor) or has_own_state(value)):
                 continue
             self._seen[id(value)] = value
             if isinstance(value, _CONTAINERS):
