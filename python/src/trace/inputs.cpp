@@ -15,9 +15,9 @@ SymInt declare(Recording& recording, const std::string& name, Range range, int64
   return symbol;
 }
 
-void checkSyntax(std::string_view formula, const std::string& subject) {
+SymScalar parseFor(const std::string& subject, std::string_view formula, const NameResolver& resolve) {
   try {
-    parseExpression(formula, [](std::string_view) -> SymScalar { return SymInt(1); });
+    return parseExpression(formula, resolve);
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", subject, error.what()));
   }
@@ -29,18 +29,20 @@ SymInt declareSize(Recording& recording, std::string_view formula, int64_t examp
                    const std::string& subject) {
   if (example < range.min.value_or(example) || example > range.max.value_or(example))
     throw InputError(fmt::format("{} is {}, which is outside {}", subject, example, toString(range, formula)));
-  checkSyntax(formula, subject);
 
   std::string unknown;
   auto valueWith = [&](int64_t guess) {
-    return asInt(parseExpression(formula, [&](std::string_view name) -> SymScalar {
+    std::string other;
+    const SymScalar value = parseFor(subject, formula, [&](std::string_view name) -> SymScalar {
       const auto known = recording.examples().find(name);
       if (known != recording.examples().end()) return SymInt(known->second);
-      if (!unknown.empty() && unknown != name)
-        throw InputError(fmt::format("{} is {}, but no size is named {} or {}", subject, formula, unknown, name));
-      unknown = name;
-      return SymInt(guess);
-    }));
+      if (unknown.empty()) unknown = name;
+      if (other.empty() && name != unknown) other = name;
+      return SymInt(name == unknown ? guess : 1);
+    });
+    if (!other.empty())
+      throw InputError(fmt::format("{} is {}, but no size is named {} or {}", subject, formula, unknown, other));
+    return asInt(value);
   };
   const SymInt offset = valueWith(0);
   if (const SymInt scale = valueWith(1) - offset; !unknown.empty()) {
