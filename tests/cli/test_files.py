@@ -23,7 +23,7 @@ def refusal(cli, path):
         (b"", "it is empty"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"\n<!DOCTYPE html><html>404</html>", "HTML page"),
-        (gzip.compress(b"PK"), "gunzip"),
+        (gzip.compress(b"PK", mtime=0), "gunzip"),
         (b"\x08\x09\x12\x07pytorch", "not a .pt2 file"),
         ({"m/data.pkl": b""}, "torch.save checkpoint"),
         ({"m/data.pkl": b"", "m/constants.pkl": b""}, "TorchScript"),
