@@ -1,6 +1,9 @@
 """Autograd, autocast, checkpointing and optimizers."""
 
 import copy
+import json
+import subprocess
+import sys
 
 import architectures
 import pytest
@@ -42,6 +45,27 @@ def test_autocast_may_be_outside_the_trace():
     model = mlp()
     with torch.autocast("cpu"):
         assert results(check(model, rows(6))) == ["bfloat16[n, 3]"]
+
+
+FIRST_CAST = """
+import contextlib, metatrace, torch
+
+def program(x):
+    with {inside}:
+        return x.mm(x)
+
+with {outside}:
+    graph = metatrace.trace(program, (torch.ones(2, 2),))
+print(graph.to_json())
+"""
+
+
+@pytest.mark.parametrize("place", ["inside", "outside"])
+def test_the_first_autocast_of_a_process_is_seen(place):
+    """The hooks that only autocast needs are added on its first use."""
+    contexts = dict.fromkeys(["inside", "outside"], "contextlib.nullcontext()") | {place: "torch.autocast('cpu')"}
+    dump = json.loads(subprocess.check_output([sys.executable, "-c", FIRST_CAST.format(**contexts)]))
+    assert dump["values"][dump["outputs"][0]]["tensor"]["dtype"] == "bfloat16"
 
 
 def test_autocast_on_cuda_follows_pytorchs_lists():

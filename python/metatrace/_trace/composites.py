@@ -54,7 +54,7 @@ def whole(call: Call, steps: Handler = Call.resume, is_rule_exact: bool = True) 
     """One node, unless autograd or autocast has to see its steps."""
     if call.session.recorder.is_decomposing:
         return steps(call)
-    is_cast = torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
+    is_cast = private.is_casting()
     try:
         if is_rule_exact and not is_cast and not call.needs_grad():
             return call.record()

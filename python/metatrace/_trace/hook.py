@@ -27,7 +27,9 @@ def active(session: Session) -> Iterator[None]:
     autocast = Autocast()
     _current.append((session, autocast))
     try:
-        with autocast.allowed(), _hooks().enabled():
+        if private.is_casting():
+            _hook_casts()
+        with autocast.allowed(), private.wrapped(torch, "set_autocast_enabled", _set_autocast), _hooks().enabled():
             yield
     finally:
         _current.pop()
@@ -46,7 +48,7 @@ def _kernel(op: private.Operator, handler: composites.Handler, cast_on: frozense
         session, autocast = _current[0]
         call = composites.Call(session, op, keys, args, kwargs)
         with private.functions_off():
-            if cast_on and (torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu")):
+            if cast_on and private.is_casting():
                 result = autocast.apply(call, cast_on)
                 if result is not NotImplemented:
                     return result
@@ -56,14 +58,34 @@ def _kernel(op: private.Operator, handler: composites.Handler, cast_on: frozense
 
 
 @cache
-def _hooks() -> private.Hooks:
+def _cast_on() -> dict[private.Operator, frozenset[str]]:
+    """The device types on which autocast has a policy for each operator."""
     cast = {kind: set(private.operators_with_kernel(f"Autocast{kind.upper()}")) for kind in ("cpu", "cuda")}
-    handlers: dict[private.Operator, composites.Handler] = dict.fromkeys(
-        cast["cpu"] | cast["cuda"], composites.Call.resume
-    )
-    for op in filter(_is_kept_whole, private.operators_with_kernel("CompositeImplicitAutograd")):
-        handlers[op] = composites.whole
+    return {op: frozenset(kind for kind in cast if op in cast[kind]) for op in cast["cpu"] | cast["cuda"]}
+
+
+@cache
+def _handlers() -> dict[private.Operator, composites.Handler]:
+    kept = filter(_is_kept_whole, private.operators_with_kernel("CompositeImplicitAutograd"))
+    return dict.fromkeys(kept, composites.whole) | composites.HANDLERS | attention.HANDLERS
+
+
+@cache
+def _hooks() -> private.Hooks:
     hooks = private.Hooks()
-    for op, handler in (handlers | composites.HANDLERS | attention.HANDLERS).items():
-        hooks.add(op, _kernel(op, handler, frozenset(kind for kind in cast if op in cast[kind])))
+    for op, handler in _handlers().items():
+        hooks.add(op, _kernel(op, handler, _cast_on().get(op, frozenset())))
     return hooks
+
+
+@cache
+def _hook_casts() -> None:
+    """A hook costs half as much again as the call, so those that only autocast needs wait until a program uses it."""
+    for op in _cast_on().keys() - _handlers().keys():
+        _hooks().add(op, _kernel(op, composites.Call.resume, _cast_on()[op]))
+
+
+def _set_autocast(set_enabled: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    set_enabled(*args, **kwargs)
+    if private.is_casting():
+        _hook_casts()

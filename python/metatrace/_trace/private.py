@@ -24,6 +24,7 @@ SubgraphOperator = torch._ops.HigherOrderOperator
 DispatchMode = torch.utils._python_dispatch.TorchDispatchMode
 pytree = torch.utils._pytree
 
+is_casting = torch._C._is_any_autocast_enabled
 functions_off = torch._C.DisableTorchFunction
 no_function_override = torch._C._disabled_torch_function_impl
 # It stands above autocast and autograd, and PyTorch itself has no kernels there.
