@@ -26,7 +26,3 @@ metatrace_test(serialize metatrace::frontends metatrace::render)
 # The example in docs/tracer.md.
 add_executable(trace_attention ${PROJECT_SOURCE_DIR}/examples/trace_attention.cpp)
 target_link_libraries(trace_attention PRIVATE metatrace::graph)
-
-# Prints every schema, for the test that compares them with PyTorch's.
-add_executable(list_schemas support/list_schemas.cpp)
-target_link_libraries(list_schemas PRIVATE metatrace::ops)

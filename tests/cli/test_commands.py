@@ -1,4 +1,4 @@
-"""`dump`, `check` and `call`, on the bundled transformer."""
+"""`dump`, `check`, `ops` and `call`, on the bundled transformer."""
 
 import json
 import subprocess
@@ -102,6 +102,25 @@ def test_without_a_rule_or_a_record_a_value_is_unknown(cli, tiny, tmp_path):
     assert values["gelu"] == {"unknown": "there is no rule for mine.act.default"}
     assert values["linear_4"]["recorded"] is True
     assert "recorded" not in values["select"]
+
+
+def test_ops_lists_rules_and_control_operators(cli):
+    lines = cli.run("ops").stdout.splitlines()
+    assert "aten.mm.default(Tensor self, Tensor mat2) -> Tensor" in lines
+    listed = json.loads(cli.run("ops", "--format", "json").stdout)["operators"]
+    assert [entry["name"] + entry["schema"] for entry in listed] == lines
+    assert any("cond" in entry["name"] for entry in listed if not entry["name"].startswith("aten."))
+
+
+def test_ops_says_what_a_model_lacks(cli, tiny, tmp_path):
+    assert "missing" not in cli.run("ops", tiny).stdout
+    model = edited(
+        tiny, tmp_path / "m.pt2", lambda p: node_of(p, "gelu.default").update(target="torch.ops.my.act.default")
+    )
+    assert "missing nodes:\n       1  my.act.default  # there is no rule" in cli.run("ops", model, status=1).stdout
+    uses = json.loads(cli.run("ops", model, "--format", "json", status=1).stdout)["operators"]
+    assert [(use["name"], use["missing"]) for use in uses if "reason" in use] == [("my.act.default", 1)]
+    assert sum(use["nodes"] for use in uses) == len(cli.dump(model)["nodes"])
 
 
 def test_a_guard_that_cannot_be_read_is_reported(cli, tiny, tmp_path):

@@ -1,7 +1,5 @@
 """Files name their arguments and leave defaults out, so every schema must be PyTorch's."""
 
-import subprocess
-
 import torch
 
 
@@ -30,8 +28,8 @@ def agree(ours, theirs):
     return (our_arguments, our_results) == (their_arguments, their_results)
 
 
-def test_every_aten_schema_is_pytorchs(bin_dir):
-    listing = subprocess.run([bin_dir / "list_schemas"], capture_output=True, text=True, check=True).stdout
+def test_every_aten_schema_is_pytorchs(cli):
+    listing = cli.run("ops").stdout
     lines = [line for line in listing.splitlines() if line.startswith("aten.")]
     assert lines
     wrong = []

@@ -23,6 +23,7 @@ struct ModelOptions {
 
 ExitStatus runDump(const ModelOptions& options, const std::string& module);
 ExitStatus runCheck(const ModelOptions& options);
+ExitStatus runOps(const ModelOptions& options, bool hasModel);
 ExitStatus runCall();
 
 /// Loads and propagates the model, and reports what limits the answer on standard error.

@@ -11,6 +11,7 @@ namespace {
 constexpr const char* kFooter = R"(Examples:
   meta-trace dump llama.pt2 --input input_ids=batch,seq
   meta-trace check llama.pt2 --input input_ids=8,2048
+  meta-trace ops llama.pt2
   meta-trace call < calls.jsonl
 
 Exit status: 0 done, 1 the answer is no (a shape error or a mismatch), 2 bad usage or an unreadable file.)";
@@ -27,6 +28,12 @@ constexpr const char* kCheckFooter = R"(Examples:
   meta-trace check llama.pt2                                 where is the file's own record wrong?
 
 Exits with 1 on a shape error, or if the file's record differs from what is inferred.)";
+
+constexpr const char* kOpsFooter = R"(Examples:
+  meta-trace ops                                             every operator that has a rule, with its schema
+  meta-trace ops llama.pt2                                   the model's operators, and which are missing
+
+Exits with 1 if a node of the model cannot be inferred.)";
 
 constexpr const char* kCallFooter = R"(Example:
   echo '{"op": "aten.t.default", "args": [{"tensor": {"dtype": "float32", "sizes": ["n", 3]}}]}' | meta-trace call)";
@@ -59,6 +66,10 @@ int run(int argc, char** argv) {
   dump->add_option("--module", module, "Only the nodes of this module and those inside it")->type_name("PATH");
   CLI::App* check =
       addModelCommand(app, "check", "Check a model at given sizes, and against its own record", kCheckFooter, options);
+  CLI::App* ops =
+      addModelCommand(app, "ops", "List the operators that are covered, or those of a model", kOpsFooter, options);
+  CLI::Option* opsModel = ops->get_option("model")->required(false);
+  ops->get_option("--input")->needs(opsModel);
   CLI::App* call =
       app.add_subcommand("call", "Answer operator calls, one JSON line each, from standard input")->footer(kCallFooter);
 
@@ -70,6 +81,7 @@ int run(int argc, char** argv) {
   }
   if (dump->parsed()) return runDump(options, module);
   if (check->parsed()) return runCheck(options);
+  if (ops->parsed()) return runOps(options, !opsModel->empty());
   if (call->parsed()) return runCall();
   std::cerr << app.help();
   return BadUsage;

@@ -2,7 +2,7 @@
 
 namespace metatrace {
 
-const ControlOperator* findControlOperator(std::string_view name) {
+std::span<const ControlOperator> controlOperators() {
   static ArgArena arena;
   static const ControlOperator operators[] = {
       {"higher_order.cond", {"(Any pred, Any true_fn, Any false_fn, Any[] operands) -> Any[]", arena}, false, runCond},
@@ -17,7 +17,11 @@ const ControlOperator* findControlOperator(std::string_view name) {
        true,
        runWithAutocast},
   };
-  for (const ControlOperator& candidate : operators)
+  return operators;
+}
+
+const ControlOperator* findControlOperator(std::string_view name) {
+  for (const ControlOperator& candidate : controlOperators())
     if (candidate.name == name) return &candidate;
   return nullptr;
 }

@@ -15,6 +15,7 @@ struct ControlOperator {
   std::vector<Inferred> (*run)(Interpreter& interpreter, const Node& node);
 };
 
+std::span<const ControlOperator> controlOperators();
 /// Null if there is none of that name.
 const ControlOperator* findControlOperator(std::string_view name);
 
