@@ -53,10 +53,15 @@ void OpCall::requireWritable(const MetaTensor& destination, const MetaTensor& re
   require(writing.casts ? canCast(result.dtype(), destination.dtype()) : result.dtype() == destination.dtype(),
           "a result of {} cannot be stored in a tensor of {}", result.dtype(), destination.dtype());
   if (writing.allowsExpanded || destination.hasCanonicalStrides()) return;
-  for (int64_t dim = 0; dim < destination.rank(); ++dim)
-    if (destination.stride(dim).isSameAs(0))
-      require((destination.size(dim) <= 1) | (destination.numel() == 0),
-              "the tensor written to is expanded along dimension {}, so its elements share memory", dim);
+  for (int64_t dim = 0; dim < destination.rank(); ++dim) {
+    const SymInt stride = destination.stride(dim);
+    if (proves(stride > 0)) continue;
+    const SymBool repeats = (stride == 0) & (destination.size(dim) > 1) & (destination.numel() != 0);
+    if (stride.isSameAs(0) || (!env_.dependsOnData(repeats) && env_.likely(repeats)))
+      require(!repeats, "the tensor written to is expanded along dimension {}, so its elements share memory", dim);
+    else if (!env_.dependsOnData(repeats))
+      decideLayout(repeats, "whether the tensor written to is expanded");
+  }
 }
 
 MetaTensor OpCall::writeInPlace(const MetaTensor& destination, const MetaTensor& result, Writing writing) {
@@ -70,14 +75,25 @@ MetaTensor OpCall::writeInPlace(const MetaTensor& destination, const MetaTensor&
 }
 
 MetaTensor OpCall::writeOut(const MetaTensor& destination, const MetaTensor& result, Writing writing) {
-  if (decide(areEqual(destination.sizes(), result.sizes()), "whether the out= tensor is resized")) {
+  // It has the result's sizes afterwards either way, so only its strides hang on whether it had them before.
+  const bool isCopiedInto = destination.isConj() || destination.isNeg();
+  const SymBool fits = writing.restrides && !isCopiedInto ? false : areEqual(destination.sizes(), result.sizes());
+  if (proves(fits)) {
     requireWritable(destination, result, writing);
     return destination;
   }
   TensorMeta meta = destination.meta();
   meta.sizes = result.sizes();
-  meta.strides = writing.resizesContiguous ? contiguousStrides(meta.sizes) : result.strides();
-  meta.hasExactUnitStrides = writing.resizesContiguous ? SymBool(true) : result.meta().hasExactUnitStrides;
+  const bool isContiguous = writing.resizesContiguous || isCopiedInto;
+  meta.strides = isContiguous ? contiguousStrides(meta.sizes) : result.strides();
+  meta.hasExactUnitStrides = isContiguous ? SymBool(true) : result.meta().hasExactUnitStrides;
+  if (const bool isOpen = env_.dependsOnData(fits);
+      isOpen || decideLayout(fits, "whether the out= tensor is resized")) {
+    const SymBool keeps = isOpen ? fits : SymBool(true);
+    for (int64_t dim = 0; dim < result.rank(); ++dim)
+      meta.strides[dim] = select(keeps, destination.stride(dim), meta.strides[dim]);
+    meta.hasExactUnitStrides = (keeps & destination.meta().hasExactUnitStrides) | ((!keeps) & meta.hasExactUnitStrides);
+  }
   destination.storage()->growTo(extentInBytes(meta));
   MetaTensor resized = destination.changed(std::move(meta));
   requireWritable(resized, result, writing);

@@ -1,6 +1,21 @@
 """Files name their arguments and leave defaults out, so every schema must be PyTorch's."""
 
+import json
+
 import torch
+import torch.ao.quantization.fx._decomposed
+import torch.distributed._functional_collectives
+import torchvision  # noqa: F401 - it registers its operators
+
+NAMESPACES = ("aten", "quantized_decomposed", "_c10d_functional", "torchvision")
+# Some of the supported releases lack these operators, and these last parameters.
+NOT_IN_EVERY_RELEASE = {"cholesky", "qr", "linalg_polar", "linalg_matrix_sqrth", "wait_tensors"}
+NEWER_PARAMETERS = {"config", "grad_logsumexp"}
+
+
+def parse(text):
+    """Rules read no dictionary, so they declare one as Any."""
+    return torch._C.parse_schema("aten::f" + text.replace("Any config=", "Dict(str, Any)? config="))
 
 
 def signature(schema):
@@ -19,24 +34,29 @@ def signature(schema):
 def agree(ours, theirs):
     """Autograd hands a backward operator undefined tensors where its schema says Tensor. Ours says Tensor? there."""
     (our_arguments, our_results), (their_arguments, their_results) = signature(ours), signature(theirs)
-    if theirs.name.endswith("_backward"):
-        required = {name for name, kind, *_ in their_arguments if kind == "Tensor"}
-        our_arguments = [
-            (name, "Tensor" if name in required and kind == "Optional[Tensor]" else kind, *rest)
-            for name, kind, *rest in our_arguments
-        ]
-    return (our_arguments, our_results) == (their_arguments, their_results)
+    if len(our_arguments) == len(their_arguments) + 1 and our_arguments[-1][0] in NEWER_PARAMETERS:
+        our_arguments.pop()
+
+    def same(a, b):
+        may_be_undefined = theirs.name.endswith("_backward") and (a[1], b[1]) == ("Optional[Tensor]", "Tensor")
+        is_unread = a[:2] == ("reduce_op", "Any")
+        return a == b or ((may_be_undefined or is_unread) and (a[0], a[2:]) == (b[0], b[2:]))
+
+    has_all = len(our_arguments) == len(their_arguments)
+    return has_all and all(map(same, our_arguments, their_arguments)) and our_results == their_results
 
 
-def test_every_aten_schema_is_pytorchs(cli):
-    listing = cli.run("ops").stdout
-    lines = [line for line in listing.splitlines() if line.startswith("aten.")]
-    assert lines
+def test_every_schema_is_pytorchs(cli):
+    listing = json.loads(cli.run("ops", "--format", "json").stdout)["operators"]
+    entries = [entry for entry in listing if entry["name"].partition(".")[0] in NAMESPACES]
+    assert {entry["name"].partition(".")[0] for entry in entries} == set(NAMESPACES)
     wrong = []
-    for line in lines:
-        name, _, rest = line.partition("(")
-        _, packet, overload = name.split(".")
-        theirs = getattr(getattr(torch.ops.aten, packet, None), overload, None)
-        if theirs is None or not agree(torch._C.parse_schema(f"aten::f({rest}"), theirs._schema):
-            wrong.append(f"{line}\n  PyTorch: {theirs and theirs._schema}")
+    for entry in entries:
+        namespace, packet, overload = entry["name"].split(".")
+        overloads = getattr(getattr(torch.ops, namespace), packet, None)
+        if overloads is None and packet in NOT_IN_EVERY_RELEASE:
+            continue
+        theirs = getattr(overloads, overload, None)
+        if theirs is None or not agree(parse(entry["schema"]), theirs._schema):
+            wrong.append(f"{entry['name']}{entry['schema']}\n  PyTorch: {theirs and theirs._schema}")
     assert not wrong, "\n".join(wrong)

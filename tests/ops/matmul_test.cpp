@@ -73,4 +73,11 @@ TEST_CASE("the grouped product of transformers") {
   });
 }
 
+TEST_CASE("an empty batched product compares no dtypes") {
+  checkCalls({
+      {"bmm.default(uint8[0, 5, 1], float32[0, 1, 3])", "float32[0, 5, 3]"},
+      {"bmm.default(uint8[2, 5, 1], float32[2, 1, 3])", "error: dtypes differ"},
+  });
+}
+
 }  // namespace metatrace::test

@@ -67,4 +67,12 @@ TEST_CASE("normalisations refuse what eager refuses") {
   });
 }
 
+TEST_CASE("batch norm passes an empty input through, and group norm takes any strides") {
+  checkCalls({
+      {"batch_norm.default(complex64[0], None, None, None, None, True, 0.1, 1e-05, True)", "complex64[0]"},
+      {"native_group_norm.default(float32[2, 4, 6]:[24, 1, 4], None, None, 2, 4, 6, 2, 1e-05)",
+       "float32[2, 4, 6], float32[2, 2], float32[2, 2]"},
+  });
+}
+
 }  // namespace metatrace::test

@@ -71,7 +71,7 @@ TEST_CASE("upsampling takes sizes or scale factors") {
 TEST_CASE("grids give the output its spatial sizes") {
   checkCalls({
       {"grid_sampler.default(float32[b, 3, h, w], float32[n, 5, 7, 2], 0, 0, False)", "float32[b, 3, 5, 7] if b == n"},
-      {"grid_sampler.default(float32[1, 3, 4, 4, 4], float32[1, 2, 2, 2, 3], 2, 0, False)", "error: bicubic"},
+      {"grid_sampler.default(float32[1, 3, 4, 4, 4], float32[1, 2, 2, 2, 3], 2, 0, False)", "float32[1, 3, 2, 2, 2]"},
       {"affine_grid_generator.default(float32[b, 2, 3], [b, 8, h, w], False)", "float32[b, h, w, 2]"},
       {"affine_grid_generator_backward.default(float32[b, h, w, 2], [b, 8, h, w], False)",
        "float32[b, 2, 3]:[6, 1, 2]"},
@@ -86,6 +86,15 @@ TEST_CASE("regions of detection models") {
       {"torchvision.roi_pool.default(float32[b, 8, h, w], float32[z, 4], 1.0, 2, 2)",
        "error: each box takes 5 numbers"},
       {"torchvision.nms.default(float32[n, 4], float32[n], 0.5)", "int64[u0]"},
+  });
+}
+
+TEST_CASE("some kernels lay their out= tensor out afresh") {
+  checkCalls({
+      {"adaptive_avg_pool2d.out(float32[2, 8, 4, 3]:[96, 1, 24, 8], [5, 3], out=float32[2, 8, 5, 3])",
+       "float32[2, 8, 5, 3]:[120, 1, 24, 8] view"},
+      {"upsample_nearest2d.out(float32[2, 8, 4, 3]:[96, 1, 24, 8], [5, 3], out=float32[2, 8, 5, 3])",
+       "float32[2, 8, 5, 3] view"},
   });
 }
 

@@ -100,4 +100,16 @@ TEST_CASE("quantiles are innermost") {
   });
 }
 
+TEST_CASE("statistics and calculus") {
+  checkCalls({
+      {"cov.default(float32[3, n])", "float32[3, 3]"},
+      {"corrcoef.default(int64[n])", "float32[]"},
+      {"histogram.bin_ct(float32[b, n], 5)", "float32[5], float32[6]"},
+      {"histogram.bin_ct(float32[b], 0)", "error: there must be at least one bin"},
+      {"trapezoid.dx(float32[b, n])", "float32[b]"},
+      {"cumulative_trapezoid.dx(float32[b, n])", "float32[b, n - 1]"},
+      {"segment_reduce.default(float32[n, 4], 'sum', offsets=int64[k])", "float32[k - 1, 4]"},
+  });
+}
+
 }  // namespace metatrace::test

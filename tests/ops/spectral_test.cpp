@@ -17,7 +17,7 @@ TEST_CASE("Fourier transforms put their dimensions innermost") {
       {"fft_rfft.default(complex64[b, n])", "error: the input must be real"},
       {"fft_irfft.default(complex64[b, 1])", "error: a transform needs at least one point"},
       {"fft_fftn.default(float32[b, n], None, [1, -1])", "error: dimension 1 is repeated"},
-      {"fft_rfft.default(float32[b, n]@cuda:0)", "unsupported"},
+      {"fft_rfft.default(float32[b, n]@mps:0)", "unsupported"},
   });
 }
 

@@ -19,6 +19,8 @@ struct Writing {
   bool resizesContiguous = false;
   /// The destination may be expanded, so that several elements share one location.
   bool allowsExpanded = false;
+  /// An `out=` tensor takes the result's strides even if it has its sizes already.
+  bool restrides = false;
 };
 
 struct Rule {

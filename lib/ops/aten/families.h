@@ -7,6 +7,7 @@
 namespace metatrace::aten {
 
 void registerAttentionRules(RuleTable& rules);
+void registerCollectiveRules(RuleTable& rules);
 void registerConvolutionRules(RuleTable& rules);
 void registerFactoryRules(RuleTable& rules);
 void registerIndexingRules(RuleTable& rules);
@@ -16,6 +17,7 @@ void registerNormalizationRules(RuleTable& rules);
 void registerOptimizerRules(RuleTable& rules);
 void registerPointwiseRules(RuleTable& rules);
 void registerPoolingRules(RuleTable& rules);
+void registerQuantizedRules(RuleTable& rules);
 void registerReductionRules(RuleTable& rules);
 void registerScalarRules(RuleTable& rules);
 void registerSpectralRules(RuleTable& rules);
@@ -23,6 +25,7 @@ void registerViewRules(RuleTable& rules);
 
 inline void registerAllRules(RuleTable& rules) {
   registerAttentionRules(rules);
+  registerCollectiveRules(rules);
   registerConvolutionRules(rules);
   registerFactoryRules(rules);
   registerIndexingRules(rules);
@@ -31,6 +34,7 @@ inline void registerAllRules(RuleTable& rules) {
   registerNormalizationRules(rules);
   registerPointwiseRules(rules);
   registerPoolingRules(rules);
+  registerQuantizedRules(rules);
   registerReductionRules(rules);
   registerScalarRules(rules);
   registerSpectralRules(rules);

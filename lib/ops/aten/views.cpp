@@ -292,6 +292,13 @@ MetaTensor withElementsOf(MetaTensor copy, const MetaTensor& source) {
   return copy;
 }
 
+MetaTensor withSizes(const MetaTensor& self, const Dims& sizes) {
+  if (areEqual(self.sizes(), sizes).isTrue()) return self;
+  TensorMeta meta = self.meta();
+  meta.sizes = sizes;
+  return self.changed(std::move(meta));
+}
+
 MetaTensor withoutBase(const MetaTensor& self) { return {TensorMeta(self.meta()), self.storage()}; }
 
 }  // namespace metatrace::aten

@@ -49,6 +49,8 @@ MetaTensor toDType(OpCall& op, const MetaTensor& self, DType dtype);
 
 /// Gives a new tensor the elements of `source` in row-major order, if they are known.
 MetaTensor withElementsOf(MetaTensor copy, const MetaTensor& source);
+/// For a result that was picked by a layout guard, and has `sizes` only where that holds: sizes hang on no such guard.
+MetaTensor withSizes(const MetaTensor& self, const Dims& sizes);
 /// The same elements as a tensor that is no view, for a result whose base the caller never sees.
 MetaTensor withoutBase(const MetaTensor& self);
 

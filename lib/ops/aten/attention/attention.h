@@ -8,11 +8,15 @@ namespace metatrace::aten {
 /// kernels write theirs.
 MetaTensor newLengthMajor(OpCall& op, const Dims& sizes, DType dtype);
 
+/// For CUDA's kernels, which the meta device imitates.
+void requireGpu(OpCall& op);
+
 void registerAttentionKernelRules(RuleTable& rules);
 void registerPackedSequenceRules(RuleTable& rules);
 void registerRecurrentKernelRules(RuleTable& rules);
 void registerRecurrentRules(RuleTable& rules);
 void registerScaledDotProductRules(RuleTable& rules);
 void registerTransformerRules(RuleTable& rules);
+void registerVariableLengthRules(RuleTable& rules);
 
 }  // namespace metatrace::aten

@@ -64,11 +64,6 @@ void cpuFlashBackward(OpCall& op) {
   returnLengthMajorGradients(op);
 }
 
-void requireGpu(OpCall& op) {
-  op.require(!op.device().isCpu(), "this kernel does not run on the CPU");
-  if (!op.device().isCuda() && !op.device().isMeta()) op.unsupported("this kernel is known only on CUDA");
-}
-
 void cudaFlash(OpCall& op) {
   requireGpu(op);
   const MetaTensor& query = op.tensor(0);
@@ -116,7 +111,7 @@ void efficientBackward(OpCall& op) {
 /// cuDNN's output has the query's order of dimensions, even with another head size.
 MetaTensor newInOrderOf(OpCall& op, const MetaTensor& query, const Dims& sizes) {
   constexpr std::string_view kQuestion = "the order of the query's dimensions";
-  if (op.decideLayout(sizes.back() == query.size(-1), kQuestion)) return op.newLike(query);
+  if (op.decideLayout(sizes.back() == query.size(-1), kQuestion)) return withSizes(op.newLike(query), sizes);
   const Ints order = strideOrder(op.env(), query.meta());
   SymBool isOrdered = query.stride(order[0]) > 0;
   for (size_t i = 1; i < order.size(); ++i)

@@ -96,6 +96,7 @@ SymBool hasFusedSizes(const Attention& call, bool allowsGroups) {
 SymBool hasFusedHeads(const Attention& call) {
   SymBool fits = (call.query.stride(-1) == 1) & (call.key.stride(-1) == 1) & (call.value.stride(-1) == 1);
   if (!call.key.size(-2).isSameAs(call.query.size(-2))) fits &= (call.key.size(-2) != 0) | (call.query.size(-2) == 0);
+  if (!call.query.size(-1).isSameAs(call.value.size(-1))) fits &= call.query.size(-1) != 0;
   return fits;
 }
 
@@ -191,7 +192,7 @@ void scaledDotProductAttention(OpCall& op) {
   else if (!op.device().isMeta())
     op.unsupported(fmt::format("the attention kernels of {} are not known", op.device()));
   if (!fused) requireMathOperands(op, call);
-  op.returns(fused ? std::move(fused) : op.newContiguous(sizes, dtype));
+  op.returns(fused ? withSizes(fused, sizes) : op.newContiguous(sizes, dtype));
 }
 
 void mathAttention(OpCall& op) {

@@ -132,6 +132,14 @@ RuleFunction convolutionOf(size_t count, bool isTransposed) {
   };
 }
 
+/// The operators that call cuDNN by name.
+template <bool kIsTransposed>
+void cudnnConvolution(OpCall& op) {
+  op.require(!op.device().isCpu(), "this kernel does not run on the CPU");
+  if (op.tensor(0).rank() == 3) op.unsupported("eager gives cuDNN a sequence only as an image");
+  op.returns(convolve(op, op.tensor(0), kIsTransposed));
+}
+
 MetaTensor newGradient(OpCall& op, const Convolution& conv, const MetaTensor& of) {
   return op.newDense(of.sizes(), gradientStrides(op, conv, of.sizes()), of.dtype());
 }
@@ -213,6 +221,18 @@ void registerConvolveRules(RuleTable& rules) {
             "(Tensor grad_output, Tensor input, Tensor weight, SymInt[]? bias_sizes, SymInt[] stride, " + geometry +
                 "SymInt[] output_padding, SymInt groups, bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
             convolutionBackward);
+  const std::string tuning = "SymInt[] stride, SymInt[] dilation, SymInt groups, bool benchmark, bool deterministic, "
+                             "bool allow_tf32) -> Tensor";
+  const std::string fused =
+      "Tensor? bias, SymInt[] stride, SymInt[] padding, SymInt[] dilation, SymInt groups) -> Tensor";
+  rules.add("aten.cudnn_convolution.default", "(Tensor self, Tensor weight, SymInt[] padding, " + tuning,
+            cudnnConvolution<false>);
+  rules.add("aten.cudnn_convolution_transpose.default",
+            "(Tensor self, Tensor weight, SymInt[] padding, SymInt[] output_padding, " + tuning,
+            cudnnConvolution<true>);
+  rules.add("aten.cudnn_convolution_relu.default", "(Tensor self, Tensor weight, " + fused, cudnnConvolution<false>);
+  rules.add("aten.cudnn_convolution_add_relu.default", "(Tensor self, Tensor weight, Tensor z, Scalar? alpha, " + fused,
+            cudnnConvolution<false>);
   rules.add("aten.conv_tbc.default", "(Tensor self, Tensor weight, Tensor bias, int pad=0) -> Tensor", convTbc);
 }
 

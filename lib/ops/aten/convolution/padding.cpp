@@ -80,16 +80,22 @@ void padEnum(OpCall& op) {
 
 void addBorderPad(RuleTable& rules, std::string_view name, Mode mode, size_t count) {
   const std::string tail = fmt::format("Tensor self, SymInt[{}] padding) -> Tensor", 2 * count);
-  rules.add(fmt::format("aten.{}_pad{}d.default", name, count), "(" + tail, [=](OpCall& op) {
-    op.returns(borderPad(op, op.tensor(0), exactList(op, "padding", 2 * count, "padding"), mode));
-  });
-  rules.add(fmt::format("aten.{}_pad{}d_backward.default", name, count), "(Tensor grad_output, " + tail,
-            [=](OpCall& op) {
-              const MetaTensor& self = op.tensor("self");
-              const Dims amounts = exactList(op, "padding", 2 * count, "padding");
-              requireGradient(op, op.tensor(0), borderSizes(op, self, amounts, mode), self.dtype());
-              op.returns(newImage(op, self, self.sizes(), kOnCpu));
-            });
+  const Writing writing{.restrides = count > 1};
+  rules
+      .add(fmt::format("aten.{}_pad{}d.default", name, count), "(" + tail,
+           [=](OpCall& op) {
+             op.returns(borderPad(op, op.tensor(0), exactList(op, "padding", 2 * count, "padding"), mode));
+           })
+      .out("out", writing);
+  rules
+      .add(fmt::format("aten.{}_pad{}d_backward.default", name, count), "(Tensor grad_output, " + tail,
+           [=](OpCall& op) {
+             const MetaTensor& self = op.tensor("self");
+             const Dims amounts = exactList(op, "padding", 2 * count, "padding");
+             requireGradient(op, op.tensor(0), borderSizes(op, self, amounts, mode), self.dtype());
+             op.returns(newImage(op, self, self.sizes(), kOnCpu));
+           })
+      .out("grad_input", writing, {"grad_input"});
 }
 
 }  // namespace

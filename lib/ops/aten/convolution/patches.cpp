@@ -59,8 +59,8 @@ void col2im(OpCall& op) {
 
 void registerPatchRules(RuleTable& rules) {
   const std::string window = "int[2] kernel_size, int[2] dilation, int[2] padding, int[2] stride) -> Tensor";
-  rules.add("aten.im2col.default", "(Tensor self, " + window, im2col);
-  rules.add("aten.col2im.default", "(Tensor self, SymInt[2] output_size, " + window, col2im);
+  rules.add("aten.im2col.default", "(Tensor self, " + window, im2col).out();
+  rules.add("aten.col2im.default", "(Tensor self, SymInt[2] output_size, " + window, col2im).out();
 }
 
 }  // namespace metatrace::aten

@@ -33,7 +33,7 @@ void requireInterval(OpCall& op, ArgKey lowKey, ArgKey highKey) {
 
 MetaTensor randint(OpCall& op) {
   requireInterval(op, "low", "high");
-  return ofKind(op, kOrdered, newOfSize(op, DType::Int64));
+  return ofKind(op, kOrdered, newOfSize(op, kDefaultFloat));
 }
 
 MetaTensor randintLike(OpCall& op) {
@@ -97,6 +97,7 @@ void multinomial(OpCall& op) {
   const SymInt categories = self.size(-1);
   if (!op.flag(2))
     op.require(samples <= categories, "{} samples cannot be drawn from {} without replacement", samples, categories);
+  op.require((categories != 0) | (self.rank() == 2 ? self.size(0) == 0 : false), "there are no categories to draw");
   if (categories.isConstant()) op.require(categories <= 1 << 24, "there are more than 2**24 categories");
   Dims sizes = self.sizes();
   sizes.back() = samples;
@@ -136,7 +137,10 @@ constexpr Sampler kSamplers[] = {
     {"bernoulli_.Tensor", "bernoulli.Tensor", ", Tensor p", kOrdered, checkBernoulli},
     {"bernoulli_.float", "", ", float p=0.5", kOrdered, checkBernoulli},
     {"cauchy_.default", "cauchy.default", ", float median=0, float sigma=1", kFloating,
-     [](OpCall& op) { requirePositive(op, "sigma"); }},
+     [](OpCall& op) {
+       requirePositive(op, "sigma");
+       requireKind(op, op.tensor(0).dtype(), kFloating);
+     }},
     {"exponential_.default", "exponential.default", ", float lambd=1", kFloating,
      [](OpCall& op) { requirePositive(op, "lambd"); }},
     {"geometric_.default", "geometric.default", ", float p", kRealNumber,

@@ -13,7 +13,8 @@ namespace {
 /// A vector. An `out` tensor that already has as many elements keeps its sizes.
 MetaTensor newSequence(OpCall& op, SymInt length, DType dtype) {
   const MetaTensor* out = op.optionalTensor("out");
-  const bool keepsSizes = out && op.decide(out->numel() == length, "whether the out= tensor is resized");
+  const bool keepsSizes =
+      out && out->rank() != 1 && op.decide(out->numel() == length, "whether the out= tensor is resized");
   return op.newContiguous(keepsSizes ? out->sizes() : Dims{length}, dtype);
 }
 
@@ -61,7 +62,7 @@ SymInt truncated(const SymScalar& value) {
 MetaTensor arange(OpCall& op) {
   const Progression range = readProgression(op);
   const DType dtype = applyOptions(op, range.isIntegral() ? DType::Int64 : kDefaultFloat);
-  requireKind(op, dtype, kRealNumber);
+  op.require(dtype != DType::Bool, "there is no range of bool");
   if (!range.isIntegral() && dtype != DType::Int64) return newSequence(op, ceil(range.quotient()), dtype);
 
   const SymInt start = truncated(range.start);
@@ -80,7 +81,7 @@ MetaTensor arange(OpCall& op) {
 MetaTensor closedRange(OpCall& op) {
   const Progression range = readProgression(op);
   const DType dtype = applyOptions(op);
-  requireKind(op, dtype, kRealNumber);
+  op.require(dtype != DType::Bool, "there is no range of bool");
   if (isFloating(dtype) && !range.isIntegral()) return newSequence(op, trunc(range.quotient() + 1.0), dtype);
   const SymInt step = truncated(range.step);
   op.require(step != 0, "the step must not be 0");
@@ -101,6 +102,17 @@ MetaTensor linspace(OpCall& op) {
   op.require(steps >= 0, "the number of steps {} is negative", steps);
   return newSequence(op, steps, dtype);
 }
+
+template <bool isOneSided>
+MetaTensor frequencies(OpCall& op) {
+  const DType dtype = applyOptions(op);
+  requireKind(op, dtype, kFloating);
+  const SymInt points = op.symInt("n");
+  op.require(points >= 0, "the number of points {} is negative", points);
+  return newSequence(op, isOneSided ? floorDiv(points, 2) + 1 : points, dtype);
+}
+
+MetaTensor positionsAlong(OpCall& op) { return op.newContiguous({op.tensor(0).size(op.integer(1))}, DType::Int64); }
 
 MetaTensor eye(OpCall& op) {
   const DType dtype = applyOptions(op);
@@ -169,6 +181,9 @@ void registerSequenceRules(RuleTable& rules) {
   registerSpacedRules(rules, "linspace", ", int steps");
   registerSpacedRules(rules, "logspace", ", int steps, float base=10.0");
   registerWindowRules(rules);
+  Factory(rules, "int n, float d=1.0", frequencies<false>).add("fft_fftfreq.default").addOut("fft_fftfreq.out");
+  Factory(rules, "int n, float d=1.0", frequencies<true>).add("fft_rfftfreq.default").addOut("fft_rfftfreq.out");
+  rules.add("aten._dim_arange.default", "(Tensor like, int dim) -> Tensor", returning(positionsAlong));
   Factory(rules, "SymInt n", eye).add("eye.default").addOut("eye.out", {.allowsExpanded = true});
   Factory(rules, "SymInt n, SymInt m", eye).add("eye.m").addOut("eye.m_out", {.allowsExpanded = true});
   Factory(rules, "int row, int col, int offset=0", triangleIndices<true>).add("tril_indices.default", "long");

@@ -144,12 +144,6 @@ void indexPut(OpCall& op) {
   op.returns(newUpdated(op, self));
 }
 
-void indexPutImpl(OpCall& op) {
-  const MetaTensor& self = op.tensor(0);
-  if (!fillsUnderMask(op, self, op.tensors(1), op.tensor(2))) requireAssignable(op, self, op.tensors(1), op.tensor(2));
-  op.returns(op.writeInPlace(self, op.newContiguous(self.sizes(), self.dtype()), {.allowsExpanded = true}));
-}
-
 /// Indexing, then `masked_fill`, whose result is contiguous.
 void maskedIndex(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
@@ -161,7 +155,11 @@ void maskedIndex(OpCall& op) {
   for (size_t dim = 0; dim < std::min(indices.size(), readable.size()); ++dim)
     if (indices[dim]) readable[dim] = 1;
   const Dims sizes = selectionOf(op, op.newContiguous(readable, self.dtype()), indices).sizes;
-  op.returns(op.newContiguous(broadcastSizes(op, sizes, op.tensor(1).sizes()), self.dtype()));
+  // Nor is the mask, which then has no say in the sizes.
+  const Dims& mask = op.tensor(1).sizes();
+  const bool isMasked =
+      op.proves(broadcastsTo(mask, sizes)) || op.decide(self.numel() != 0, "whether the mask is read");
+  op.returns(op.newContiguous(isMasked ? broadcastSizes(op, sizes, mask) : sizes, self.dtype()));
 }
 
 void maskedIndexPut(OpCall& op) {
@@ -183,10 +181,11 @@ void registerAdvancedIndexRules(RuleTable& rules) {
   rules.add("aten._unsafe_index.Tensor", kRead, unsafeIndex);
   rules.add("aten.index_put.default", kPut, indexPut).inPlace({.allowsExpanded = true});
   rules.add("aten._unsafe_index_put.default", kPut, indexPut);
-  rules.add("aten._index_put_impl_.default",
-            "(Tensor(a!) self, Tensor?[] indices, Tensor values, bool accumulate=False, bool unsafe=False) -> "
-            "Tensor(a!)",
-            indexPutImpl);
+  rules
+      .add("aten._index_put_impl.default",
+           "(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False, bool unsafe=False) -> Tensor",
+           indexPut)
+      .inPlace({.allowsExpanded = true});
   rules.add("aten._unsafe_masked_index.default", "(Tensor self, Tensor mask, Tensor?[] indices, Scalar fill) -> Tensor",
             maskedIndex);
   rules.add("aten._unsafe_masked_index_put_accumulate.default",

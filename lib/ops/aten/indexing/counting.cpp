@@ -164,7 +164,13 @@ void repeatInterleave(OpCall& op) {
   op.require(!sizes.empty(), "a tensor with no dimensions cannot be repeated along one");
   const int64_t dim = op.wrapDim(op.optionalInteger("dim").value_or(0), std::ssize(sizes));
   sizes[dim] = repeatedSize(op, sizes[dim]);
-  op.returns(op.newContiguous(sizes, self.dtype()));
+  const MetaTensor result = op.newContiguous(sizes, self.dtype());
+  if (op.arg(1).isNumber() || (!self.isConj() && !self.isNeg())) return op.returns(result);
+  // With a tensor of repeats, eager gathers the stored values and leaves them lazily conjugated or negated.
+  TensorMeta lazy = result.meta();
+  lazy.isConj = self.isConj();
+  lazy.isNeg = self.isNeg();
+  op.returns(result.view(std::move(lazy)));
 }
 
 void returnPositions(OpCall& op, const MetaTensor& boundaries, const MetaTensor& values) {
@@ -197,15 +203,6 @@ void searchsorted(OpCall& op) {
   returnPositions(op, boundaries, op.tensor(1));
 }
 
-void histc(OpCall& op) {
-  const MetaTensor& self = op.tensor(0);
-  op.require(isFloating(self.dtype()) || (!op.device().isCpu() && isInteger(self.dtype())), "{} has no histogram",
-             self.dtype());
-  op.require(op.symInt("bins") > 0, "there must be at least one bin");
-  op.require(op.symFloat("min") <= op.symFloat("max"), "min must not exceed max");
-  op.returns(op.newContiguous({op.symInt("bins")}, self.dtype()));
-}
-
 void isin(OpCall& op) {
   for (const DType dtype : {op.tensor(0).dtype(), op.tensor(1).dtype()})
     op.require(dtype != DType::Bool && !isComplex(dtype), "{} values cannot be looked up", dtype);
@@ -231,9 +228,6 @@ void registerCountingRules(RuleTable& rules) {
   rules.add("aten.one_hot.default", "(Tensor self, int num_classes=-1) -> Tensor", oneHot);
   rules.add("aten.bincount.default", "(Tensor self, Tensor? weights=None, SymInt minlength=0) -> Tensor", bincount)
       .nonDifferentiable();
-  rules.add("aten.histc.default", "(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor", histc)
-      .nonDifferentiable()
-      .out("out", {.allowsExpanded = true});
   registerUniqueRules(rules);
 
   auto addIsin = [&](std::string_view overload, std::string_view operands) {

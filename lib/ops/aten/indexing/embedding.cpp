@@ -33,6 +33,7 @@ void embeddingBackward(OpCall& op) {
 void embeddingRenorm(OpCall& op) {
   requireTable(op, op.tensor(0));
   requireIndexType(op, op.tensor(1));
+  if (!isInexact(op.tensor(0).dtype())) op.require(op.tensor(1).numel() == 0, "{} has no norm", op.tensor(0).dtype());
   op.returns(op.destination() ? op.tensor(0) : op.newLike(op.tensor(0)));
 }
 
@@ -46,19 +47,25 @@ bool sumsDirectly(OpCall& op, const MetaTensor& weight, const MetaTensor* scales
   return op.decide((weight.stride(1) == 1) & (scales ? scales->stride(0) == 1 : true), "whether the rows are packed");
 }
 
+DType commonIndexType(OpCall& op) {
+  const DType dtype = promoteTypes(op.tensor("indices").dtype(), op.tensor("offsets").dtype());
+  op.require(isIndexType(dtype), "indices must be int64 or int32, not {}", dtype);
+  return dtype;
+}
+
 /// The bags, each index's bag, each bag's size, and where each maximum came from.
 void returnBags(OpCall& op, bool hasPadding, bool preparesBackward) {
-  const MetaTensor& weight = op.tensor(0);
+  const MetaTensor weight = resolved(op, op.tensor(0));
   const MetaTensor& indices = op.tensor(1);
   const MetaTensor& offsets = op.tensor(2);
   const MetaTensor* scales = op.optionalTensor("per_sample_weights");
+  if (scales) scales = &op.keep(resolved(op, *scales));
   const int64_t mode = op.integer("mode");
   requireTable(op, weight);
   op.require(isFloating(weight.dtype()), "the weight must be floating, not {}", weight.dtype());
   op.require(indices.rank() == 1 || indices.rank() == 2, "the indices must have 1 or 2 dimensions");
   if (indices.rank() != 1 || offsets.rank() != 1) op.unsupported("its indices or offsets are not vectors");
-  const DType indexType = promoteTypes(indices.dtype(), offsets.dtype());
-  op.require(isIndexType(indexType), "indices must be int64 or int32, not {}", indexType);
+  const DType indexType = commonIndexType(op);
   if (scales) {
     op.require(mode == kSum, "per_sample_weights need the mode 'sum'");
     requireSameDType(op, weight, *scales);
@@ -78,6 +85,7 @@ void returnBags(OpCall& op, bool hasPadding, bool preparesBackward) {
 
 void embeddingBag(OpCall& op) {
   const MetaTensor& weight = op.tensor(0);
+  op.require(op.integer("mode") >= kSum && op.integer("mode") <= kMax, "the mode must be 'sum', 'mean' or 'max'");
   const std::optional<SymInt> padding = op.optionalSymInt("padding_idx");
   if (padding)
     op.require((*padding >= -weight.size(0)) & (*padding < weight.size(0)), "padding_idx {} is outside the table",
@@ -88,19 +96,24 @@ void embeddingBag(OpCall& op) {
 void bagsForTraining(OpCall& op) { returnBags(op, op.integer("padding_idx") >= 0, true); }
 void bagsForInference(OpCall& op) { returnBags(op, op.integer("padding_idx") >= 0, false); }
 
-void requireContiguousBags(OpCall& op) {
+/// A vector that has to be promoted is copied, and so becomes contiguous.
+void requireContiguousBags(OpCall& op, std::initializer_list<ArgKey> vectors) {
   if (op.device().isMeta()) return;
-  for (const MetaTensor* vector : {&op.tensor("indices"), &op.tensor("offsets"), &op.tensor("offset2bag")})
-    op.require(isContiguous(*vector), "the indices, offsets and offset2bag must be contiguous");
+  const DType dtype = commonIndexType(op);
+  for (const ArgKey key : vectors)
+    if (op.tensor(key).dtype() == dtype)
+      op.require(isContiguous(op.tensor(key)), "{} must be contiguous", op.tensor(key));
+  op.require(isContiguous(op.tensor("offset2bag")), "offset2bag must be contiguous");
 }
 
 void bagDenseBackward(OpCall& op) {
   const MetaTensor& grad = op.tensor(0);
+  op.require(isFloating(grad.dtype()), "the gradient must be floating, not {}", grad.dtype());
   op.returns(op.newContiguous({op.symInt("num_weights"), grad.size(1)}, grad.dtype()));
 }
 
 void bagBackward(OpCall& op) {
-  requireContiguousBags(op);
+  requireContiguousBags(op, {"indices", "offsets"});
   if (op.flag("sparse")) op.unsupported("its result is sparse");
   bagDenseBackward(op);
 }
@@ -109,8 +122,9 @@ void bagScalesBackward(OpCall& op) {
   const MetaTensor& grad = op.tensor(0);
   const MetaTensor& indices = op.tensor(2);
   requireTable(op, op.tensor(1));
-  if (op.device().isCpu()) requireContiguousBags(op);
+  if (op.device().isCpu()) requireContiguousBags(op, {"indices"});
   op.require(op.integer("mode") == kSum, "per_sample_weights need the mode 'sum'");
+  requireSameDType(op, grad, op.tensor(1));
   op.require(grad.rank() == 2 && indices.rank() == 1, "the gradient must be a matrix, and the indices a vector");
   op.requireEqual(grad.size(1), op.tensor(1).size(1), "the widths of the gradient and the weight");
   op.returns(op.newContiguous(indices.sizes(), grad.dtype()));

@@ -43,6 +43,23 @@ void gatherBackward(OpCall& op) {
   op.returns(op.newContiguous(self.sizes(), op.tensor(0).dtype()));
 }
 
+/// The gradient of an extreme, a median or a running extreme, which goes to where its value came from.
+MetaTensor scatteredGradient(OpCall& op, const Dims& sizes, bool keepsDim) {
+  MetaTensor result = op.newContiguous(sizes, op.tensor("grad").dtype());
+  const int64_t dim = op.integer("dim");
+  auto restored = [&](const MetaTensor& self) { return keepsDim || sizes.empty() ? self : unsqueeze(op, self, dim); };
+  const MetaTensor index = restored(op.tensor("indices"));
+  requireIndexAlong(op, result, dim, index);
+  requireIndexFits(op, index, restored(op.tensor("grad")), kNoDim);
+  return result;
+}
+
+void runningExtremeBackward(OpCall& op) {
+  const MetaTensor& input = op.tensor("input");
+  const MetaTensor result = scatteredGradient(op, input.sizes(), true);
+  op.returns(op.decideLayout(input.numel() == 0, "whether the input is returned") ? input : result);
+}
+
 void scatter(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   const MetaTensor& index = op.tensor(2);
@@ -117,6 +134,11 @@ void registerGatherRules(RuleTable& rules) {
       .out();
   rules.add("aten.gather_backward.default",
             "(Tensor grad, Tensor self, int dim, Tensor index, bool sparse_grad) -> Tensor", gatherBackward);
+  rules.add("aten.value_selecting_reduction_backward.default",
+            "(Tensor grad, int dim, Tensor indices, SymInt[] sizes, bool keepdim) -> Tensor",
+            [](OpCall& op) { op.returns(scatteredGradient(op, op.symInts("sizes"), op.flag("keepdim"))); });
+  rules.add("aten.cummaxmin_backward.default", "(Tensor grad, Tensor input, Tensor indices, int dim) -> Tensor",
+            runningExtremeBackward);
   rules.add("aten.take_along_dim.default", "(Tensor self, Tensor indices, int? dim=None) -> Tensor", takeAlongDim)
       .out();
   rules.add("aten.take.default", "(Tensor self, Tensor index) -> Tensor", take).out();

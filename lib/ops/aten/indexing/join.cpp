@@ -179,6 +179,24 @@ void cartesianProd(OpCall& op) {
   op.returns(tensors.size() == 1 ? *tensors[0] : op.newContiguous({count, tensors.size()}, tensors[0]->dtype()));
 }
 
+/// A lone tensor is not joined, and so may be viewed.
+void flattenDense(OpCall& op) {
+  const TensorList vectors = transformed(
+      op, op.tensors(0), [&](const MetaTensor& tensor) { return view(op, contiguous(op, tensor), {tensor.numel()}); });
+  op.returns(vectors.size() == 1 ? *vectors[0] : cat(op, vectors, 0));
+}
+
+void unflattenDense(OpCall& op) {
+  const MetaTensor& flat = op.tensor(0);
+  SymInt start = 0;
+  for (const MetaTensor* model : op.tensors(1)) {
+    const bool isNew = op.decideLayout(model->numel() == 0, "whether a part is empty");
+    op.returns(isNew ? op.newContiguous(model->sizes(), flat.dtype())
+                     : view(op, narrow(op, flat, 0, start, model->numel()), model->sizes()));
+    start += model->numel();
+  }
+}
+
 void padSequence(OpCall& op) {
   const TensorList tensors = op.tensors(0);
   requireSome(op, tensors);
@@ -220,6 +238,8 @@ void registerJoinRules(RuleTable& rules) {
   rules.add("aten.column_stack.default", kList, columnStack).out("out", kCasting);
   rules.add("aten._chunk_cat.default", "(Tensor[] tensors, int dim, int num_chunks) -> Tensor", chunkCat)
       .out("out", kCasting);
+  rules.add("aten.flatten_dense_tensors.default", kList, flattenDense);
+  rules.add("aten.unflatten_dense_tensors.default", "(Tensor flat, Tensor[] tensors) -> Tensor[]", unflattenDense);
   rules.add("aten.block_diag.default", kList, blockDiag);
   rules.add("aten.cartesian_prod.default", kList, cartesianProd);
   rules.add(

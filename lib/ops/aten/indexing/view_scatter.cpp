@@ -27,7 +27,9 @@ MetaTensor stridedPart(OpCall& op, const MetaTensor& whole) {
 void addScatter(RuleTable& rules, std::string_view name, std::string_view parameters, ViewFunction partOf) {
   auto scatter = [partOf](OpCall& op) {
     MetaTensor copy = cloneWithStrides(op, op.tensor(0));
-    op.requireEqual(op.tensor(1).sizes(), partOf(op, copy).sizes(), "the sizes of the source and of the part written");
+    const MetaTensor part = partOf(op, copy);
+    op.requireEqual(op.tensor(1).sizes(), part.sizes(), "the sizes of the source and of the part written");
+    op.require(!isExpanded(part), "the part written is expanded, so its elements share memory");
     op.returns(std::move(copy));
   };
   rules.add(name, fmt::format("(Tensor self, Tensor src, {}) -> Tensor", parameters), scatter)

@@ -3,6 +3,7 @@
 #include "aten/elementwise.h"
 #include "aten/linalg/linalg.h"
 #include "aten/reduction/reduction.h"
+#include "aten/views.h"
 #include "broadcast.h"
 
 namespace metatrace::aten {
@@ -19,6 +20,8 @@ void cdist(OpCall& op) {
   requirePoints(op, a);
   requirePoints(op, b);
   op.require(a.dtype() == b.dtype(), "dtypes differ: {} and {}", a.dtype(), b.dtype());
+  const int64_t mode = op.optionalInteger("compute_mode").value_or(0);
+  op.require(mode >= 0 && mode <= 2, "compute_mode must be 0, 1 or 2, not {}", mode);
   op.requireEqual(a.size(-1), b.size(-1), "the numbers of coordinates");
   const Dims batch = broadcastSizes(op, batchSizes(a), batchSizes(b));
   op.returns(op.newContiguous(followedBy(batch, {a.size(-2), b.size(-2)}), a.dtype()));
@@ -42,7 +45,8 @@ void cdistBackward(OpCall& op) {
 
 void pdistBackward(OpCall& op) {
   const MetaTensor& self = op.tensor("self");
-  op.require(isContiguous(self) & isContiguous(op.tensor("pdist")),
+  op.require(self.rank() >= 2, "{} is no matrix", self);
+  op.require(isContiguous(resolved(op, self)) & isContiguous(resolved(op, op.tensor("pdist"))),
              "the points and their distances must be contiguous");
   op.returns(op.newContiguous(self.sizes(), self.dtype()));
 }
@@ -87,17 +91,24 @@ void cross(OpCall& op) {
 
 void registerDistanceRules(RuleTable& rules) {
   rules.add("aten.cdist.default", "(Tensor x1, Tensor x2, float p=2, int? compute_mode=None) -> Tensor", cdist);
-  rules.add("aten._cdist_forward.default", "(Tensor x1, Tensor x2, float p, int? compute_mode) -> Tensor", cdist);
-  rules.add("aten._euclidean_dist.default", "(Tensor x1, Tensor x2) -> Tensor", cdist);
+  rules.add("aten._cdist_forward.default", "(Tensor x1, Tensor x2, float p, int? compute_mode) -> Tensor", cdist).out();
+  rules.add("aten._euclidean_dist.default", "(Tensor x1, Tensor x2) -> Tensor", cdist).out();
   rules.add("aten.pdist.default", "(Tensor self, float p=2) -> Tensor", pdist);
-  rules.add("aten._pdist_forward.default", "(Tensor self, float p=2) -> Tensor", [](OpCall& op) {
-    op.require(isContiguous(op.tensor(0)), "the input must be contiguous");
-    pdist(op);
-  });
-  rules.add("aten._cdist_backward.default",
-            "(Tensor grad_output, Tensor x1, Tensor x2, float p, Tensor cdist) -> Tensor", cdistBackward);
-  rules.add("aten._pdist_backward.default", "(Tensor grad_output, Tensor self, float p, Tensor pdist) -> Tensor",
-            pdistBackward);
+  rules
+      .add("aten._pdist_forward.default", "(Tensor self, float p=2) -> Tensor",
+           [](OpCall& op) {
+             op.require(isContiguous(resolved(op, op.tensor(0))), "the input must be contiguous");
+             pdist(op);
+           })
+      .out();
+  rules
+      .add("aten._cdist_backward.default",
+           "(Tensor grad_output, Tensor x1, Tensor x2, float p, Tensor cdist) -> Tensor", cdistBackward)
+      .out();
+  rules
+      .add("aten._pdist_backward.default", "(Tensor grad_output, Tensor self, float p, Tensor pdist) -> Tensor",
+           pdistBackward)
+      .out();
   rules.add("aten.pairwise_distance.default",
             "(Tensor x1, Tensor x2, float p=2, float eps=1e-06, bool keepdim=False) -> Tensor", pairwiseDistance);
   rules.add("aten.cross.default", "(Tensor self, Tensor other, int? dim=None) -> Tensor", cross).out();

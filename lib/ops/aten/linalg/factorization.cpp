@@ -1,208 +1,185 @@
-// Factorizations, inverses and solvers. LAPACK works by columns, so the matrices that they return are column-major.
+// Factorizations into triangular and orthogonal matrices: Cholesky, LDL, LU and QR.
 
 #include "aten/linalg/linalg.h"
-#include "broadcast.h"
+#include "aten/matmul/matmul.h"
+#include "aten/reduction/reduction.h"
 
 namespace metatrace::aten {
 namespace {
 
-const MetaTensor& matrices(OpCall& op) {
+/// The form `_ex` of a rule, which also returns LAPACK's status.
+template <void (*kRule)(OpCall&)>
+void withStatus(OpCall& op) {
+  kRule(op);
+  op.returns(newStatus(op, op.tensor(0)));
+}
+
+void cholesky(OpCall& op) {
+  const MetaTensor& self = squareMatrices(op);
+  requireInexact(op, self.dtype());
+  op.returns(newColumnMajor(op, self.sizes(), self.dtype()));
+}
+
+/// `torch.cholesky` gives back any empty tensor unchecked.
+void legacyCholesky(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
-  const DType real = toReal(self.dtype());
-  op.require(self.rank() >= 2, "{} is no matrix or batch of them", self);
-  op.require(real == DType::Float32 || real == DType::Float64, "{} cannot be factorized", self.dtype());
-  if (!op.device().isCpu()) op.unsupported("the layout of a factorization is known only on the CPU");
+  const bool isSquare = self.rank() >= 2 && op.proves(self.size(-2) == self.size(-1));
+  if (isSquare || !op.decide(self.numel() == 0, "whether the input is empty")) squareMatrices(op);
+  requireFactorizable(op, self);
+  op.returns(newColumnMajor(op, self.sizes(), self.dtype()));
+}
+
+void ldlFactor(OpCall& op) {
+  cholesky(op);
+  op.returns(newPivots(op, op.tensor(0)));
+}
+
+const MetaTensor& luOperand(OpCall& op) {
+  const MetaTensor& self = matrices(op);
+  if (op.device().isCpu() && !op.flag("pivot")) op.require(self.numel() == 0, "the CPU has no LU without pivoting");
   return self;
 }
 
-const MetaTensor& squareMatrices(OpCall& op) {
-  const MetaTensor& self = matrices(op);
-  op.requireEqual(self.size(-2), self.size(-1), "the sides of a square matrix");
-  return self;
+void luFactor(OpCall& op) {
+  const MetaTensor& self = luOperand(op);
+  op.returns(newColumnMajor(op, self.sizes(), self.dtype()), newPivots(op, self));
 }
 
-MetaTensor newColumnMajor(OpCall& op, const Dims& batch, SymInt rows, SymInt columns, DType dtype) {
-  Dims strides = contiguousStrides(followedBy(batch, {columns, rows}));
-  std::swap(strides[batch.size()], strides.back());
-  return op.newDense(followedBy(batch, {rows, columns}), {strides}, dtype);
+/// P, L and U are copied out of the packed factors, so they are row-major.
+void returnUnpacked(OpCall& op, const MetaTensor& self, bool hasPermutation, bool hasTriangles) {
+  auto newPart = [&](bool isWanted, SymInt rows, SymInt columns) {
+    return isWanted ? newPerMatrix(op, self, self.dtype(), {rows, columns}) : newOmitted(op, self.dtype());
+  };
+  const MetaTensor permutation = newPart(hasPermutation, self.size(-2), self.size(-2));
+  requireUnexpanded(op, 0, permutation.sizes());
+  op.returns(withoutGrad(permutation), newPart(hasTriangles, self.size(-2), shorterSide(self)),
+             newPart(hasTriangles, shorterSide(self), self.size(-1)));
 }
 
-MetaTensor newFactor(OpCall& op, const MetaTensor& self, SymInt rows, SymInt columns) {
-  return newColumnMajor(op, batchSizes(self), rows, columns, self.dtype());
+void lu(OpCall& op) {
+  const MetaTensor& self = luOperand(op);
+  // The packed factors are first copied into L if the matrices are tall, and else into U.
+  const SymBool isTall = self.size(-2) > self.size(-1);
+  requireUnexpanded(op, 1, self.sizes(), isTall);
+  requireUnexpanded(op, 2, self.sizes(), !isTall);
+  returnUnpacked(op, self, op.flag("pivot"), true);
 }
 
-MetaTensor newSquare(OpCall& op, const MetaTensor& self) { return newFactor(op, self, self.size(-1), self.size(-1)); }
-
-MetaTensor newPerMatrix(OpCall& op, const MetaTensor& self, DType dtype, const Dims& sizes = {}) {
-  return op.newContiguous(followedBy(batchSizes(self), sizes), dtype);
-}
-
-/// Real eigenvalues or singular values.
-MetaTensor newSpectrum(OpCall& op, const MetaTensor& self) {
-  return newPerMatrix(op, self, toReal(self.dtype()), {min(self.size(-2), self.size(-1))});
-}
-
-void returnLu(OpCall& op, const MetaTensor& self) {
-  op.returns(newSquare(op, self), newPerMatrix(op, self, DType::Int32, {self.size(-1)}));
-}
-
-void returnStatus(OpCall& op) { op.returns(newPerMatrix(op, op.tensor(0), DType::Int32)); }
-
-void squareResult(OpCall& op) { op.returns(newSquare(op, squareMatrices(op))); }
-
-void squareResultAndStatus(OpCall& op) {
-  squareResult(op);
-  returnStatus(op);
-}
-
-void det(OpCall& op) { op.returns(newPerMatrix(op, squareMatrices(op), op.tensor(0).dtype())); }
-
-void slogdet(OpCall& op) {
-  det(op);
-  op.returns(newPerMatrix(op, op.tensor(0), toReal(op.tensor(0).dtype())));
-}
-
-void eigvalsh(OpCall& op) {
-  const std::string_view half = op.string("UPLO");
-  op.require(half == "L" || half == "U" || half == "l" || half == "u", "UPLO must be 'L' or 'U', not '{}'", half);
-  op.returns(newSpectrum(op, squareMatrices(op)));
-}
-
-void eigh(OpCall& op) {
-  eigvalsh(op);
+void luUnpack(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
-  op.returns(op.isNone("compute_v") || op.flag("compute_v") ? newSquare(op, self)
-                                                            : op.newContiguous({0}, self.dtype()));
+  requireMatrices(op, self);
+  const bool hasPermutation = op.flag("unpack_pivots");
+  if (hasPermutation) requirePivots(op, self, op.tensor(1));
+  returnUnpacked(op, self, hasPermutation, op.flag("unpack_data"));
 }
 
-void svd(OpCall& op) {
+void qrIn(OpCall& op, std::string_view mode) {
   const MetaTensor& self = matrices(op);
-  op.require(op.isNone("driver"), "only CUDA takes a driver");
-  if (!op.isNone("compute_uv") && !op.flag("compute_uv"))
-    return op.returns(op.newContiguous({0}, self.dtype()), newSpectrum(op, self), op.newContiguous({0}, self.dtype()));
-  const SymInt rows = self.size(-2);
-  const SymInt columns = self.size(-1);
-  const bool isFull = op.flag("full_matrices");
-  op.returns(newFactor(op, self, rows, isFull ? rows : min(rows, columns)), newSpectrum(op, self),
-             newFactor(op, self, isFull ? columns : min(rows, columns), columns));
-}
-
-void qr(OpCall& op) {
-  const MetaTensor& self = matrices(op);
-  const std::string_view mode = op.string("mode");
+  requireInexact(op, self.dtype());
   op.require(mode == "reduced" || mode == "complete" || mode == "r", "'{}' is no mode of QR", mode);
-  const SymInt inner = mode == "complete" ? self.size(-2) : min(self.size(-2), self.size(-1));
-  op.returns(mode == "r" ? op.newContiguous({0}, self.dtype()) : newFactor(op, self, self.size(-2), inner),
+  const SymInt inner = mode == "complete" ? self.size(-2) : shorterSide(self);
+  op.returns(mode == "r" ? newOmitted(op, self.dtype()) : newFactor(op, self, self.size(-2), inner),
              newFactor(op, self, inner, self.size(-1)));
 }
 
-void solve(OpCall& op) {
-  const MetaTensor& a = squareMatrices(op);
-  const MetaTensor& b = op.tensor(1);
-  const bool isLeft = op.flag("left");
-  op.require(a.dtype() == b.dtype(), "dtypes differ: {} and {}", a.dtype(), b.dtype());
-  op.require(b.rank() > 0, "the right-hand side has no dimensions");
-  const Dims vectors = followedBy(batchSizes(a), {a.size(-1)});
-  if (b.rank() == 1 || op.decide(areEqual(b.sizes(), vectors), "whether the right-hand side is a batch of vectors")) {
-    op.require(isLeft, "vectors can only be solved for from the left");
-    op.requireEqual(a.size(-1), b.size(-1), "the sizes of the two sides");
-    if (a.rank() == 2) return op.returns(op.newContiguous(vectors, a.dtype()));
-    // Eager lays a batch of vectors out as if it were a matrix.
-    const Dims outer(std::span<const SymInt>(vectors).first(vectors.size() - 2));
-    return op.returns(newColumnMajor(op, outer, a.size(-3), a.size(-1), a.dtype()));
-  }
-  op.requireEqual(a.size(-1), b.size(isLeft ? -2 : -1), "the sizes of the two sides");
-  const Dims batch = broadcastSizes(op, batchSizes(b), batchSizes(a));
-  op.returns(isLeft ? newColumnMajor(op, batch, b.size(-2), b.size(-1), a.dtype())
-                    : op.newContiguous(followedBy(batch, {b.size(-2), b.size(-1)}), a.dtype()));
-}
-
-void solveTriangular(OpCall& op) {
-  const MetaTensor& a = squareMatrices(op);
-  const MetaTensor& b = op.tensor(1);
-  op.require(b.rank() >= 2, "{} is no matrix or batch of them", b);
-  op.requireEqual(a.size(-1), b.size(op.flag("left") ? -2 : -1), "the sizes of the two sides");
-  if (a.isConj() || b.isConj() || a.dtype() != b.dtype())
-    op.unsupported("conjugated views and mixed dtypes are not modelled");
-  op.returns(newColumnMajor(op, broadcastSizes(op, batchSizes(b), batchSizes(a)), b.size(-2), b.size(-1), a.dtype()));
-}
-
-/// It ends in a matrix product, so it is row-major.
-void pinv(OpCall& op) {
+/// QR as Householder reflectors and their scales.
+void geqrf(OpCall& op) {
   const MetaTensor& self = matrices(op);
-  if (op.flag("hermitian"))
-    op.require((self.size(-2) == self.size(-1)) | (self.numel() == 0), "{} is not square", self);
-  op.returns(newPerMatrix(op, self, self.dtype(), {self.size(-1), self.size(-2)}));
+  const MetaTensor scales = newPerMatrix(op, self, self.dtype(), {shorterSide(self)});
+  op.returns(
+      newInDestination(op, self.sizes(), self.dtype(), 0, isWrittenDirectly(op, 1, scales.sizes(), self.dtype())),
+      scales);
+}
+
+/// Checks the first two operands, and returns the number of reflectors in each matrix.
+SymInt countReflectors(OpCall& op) {
+  const MetaTensor& self = matrices(op);
+  const MetaTensor& scales = op.tensor(1);
+  requireRank(op, scales, self.rank() - 1);
+  requireSameDType(op, self, scales);
+  op.requireEqual(scales.sizes(), followedBy(batchSizes(self), {scales.size(-1)}), "the batches of the two operands");
+  return scales.size(-1);
+}
+
+void householderProduct(OpCall& op) {
+  const SymInt count = countReflectors(op);
+  const MetaTensor& self = op.tensor(0);
+  op.require(self.size(-2) >= self.size(-1), "{} has more columns than rows", self);
+  op.require(count <= self.size(-1), "{} has no room for {} reflectors", self, count);
+  op.returns(newInDestination(op, self.sizes(), self.dtype()));
+}
+
+/// Multiplies the third operand by the product of the reflectors.
+void ormqr(OpCall& op) {
+  const SymInt count = countReflectors(op);
+  const MetaTensor& self = op.tensor(0);
+  const MetaTensor& other = op.tensor(2);
+  requireMatrices(op, other);
+  requireSameDType(op, self, other);
+  op.requireEqual(batchSizes(self), batchSizes(other), "batch sizes");
+  op.requireEqual(self.size(-2), other.size(op.flag("left") ? -2 : -1), "inner sizes");
+  op.requireEqual(count, shorterSide(self), "the numbers of scales and reflectors");
+  op.returns(newInDestination(op, other.sizes(), self.dtype()));
 }
 
 }  // namespace
 
 void registerFactorizationRules(RuleTable& rules) {
-  rules.add("aten.inverse.default", "(Tensor self) -> Tensor", squareResult);
-  rules.add("aten.linalg_inv.default", "(Tensor A) -> Tensor", squareResult);
-  rules.add("aten.linalg_inv_ex.default", "(Tensor A, *, bool check_errors=False) -> (Tensor inverse, Tensor info)",
-            squareResultAndStatus);
-  rules.add("aten.linalg_cholesky.default", "(Tensor self, *, bool upper=False) -> Tensor", squareResult);
-  rules.add("aten.linalg_cholesky_ex.default",
-            "(Tensor self, *, bool upper=False, bool check_errors=False) -> (Tensor L, Tensor info)",
-            squareResultAndStatus);
   rules.add("aten._linalg_check_errors.default", "(Tensor info, str api_name, *, bool is_matrix) -> ()",
             [](OpCall&) {});
 
-  rules.add("aten.det.default", "(Tensor self) -> Tensor", det);
-  rules.add("aten.logdet.default", "(Tensor self) -> Tensor", det);
-  rules.add("aten.linalg_det.default", "(Tensor A) -> Tensor", det);
-  rules.add("aten._linalg_det.default", "(Tensor A) -> (Tensor result, Tensor LU, Tensor pivots)", [](OpCall& op) {
-    det(op);
-    returnLu(op, op.tensor(0));
-  });
-  rules.add("aten.slogdet.default", "(Tensor self) -> (Tensor sign, Tensor logabsdet)", slogdet);
-  rules.add("aten.linalg_slogdet.default", "(Tensor A) -> (Tensor sign, Tensor logabsdet)", slogdet);
-  rules.add("aten._linalg_slogdet.default", "(Tensor A) -> (Tensor sign, Tensor logabsdet, Tensor LU, Tensor pivots)",
-            [](OpCall& op) {
-              slogdet(op);
-              returnLu(op, op.tensor(0));
-            });
+  rules.add("aten.cholesky.default", "(Tensor self, bool upper=False) -> Tensor", legacyCholesky).out("out", kCopied);
+  rules.add("aten.linalg_cholesky.default", "(Tensor self, *, bool upper=False) -> Tensor", cholesky).out();
+  rules
+      .add("aten.linalg_cholesky_ex.default",
+           "(Tensor self, *, bool upper=False, bool check_errors=False) -> (Tensor L, Tensor info)",
+           withStatus<cholesky>)
+      .out("L", {}, {"L", "info"});
+  rules
+      .add("aten.linalg_ldl_factor.default", "(Tensor self, *, bool hermitian=False) -> (Tensor LD, Tensor pivots)",
+           ldlFactor)
+      .out("out", {}, {"LD", "pivots"});
+  rules
+      .add("aten.linalg_ldl_factor_ex.default",
+           "(Tensor self, *, bool hermitian=False, bool check_errors=False) -> (Tensor LD, Tensor pivots, Tensor info)",
+           withStatus<ldlFactor>)
+      .out("out", {}, {"LD", "pivots", "info"});
 
-  rules.add("aten.linalg_eigvalsh.default", "(Tensor self, str UPLO=\"L\") -> Tensor", eigvalsh);
-  rules.add("aten.linalg_eigh.default", "(Tensor self, str UPLO=\"L\") -> (Tensor eigenvalues, Tensor eigenvectors)",
-            eigh);
-  rules.add("aten._linalg_eigh.default",
-            "(Tensor A, str UPLO=\"L\", bool compute_v=True) -> (Tensor eigenvalues, Tensor eigenvectors)", eigh);
-  rules.add("aten.linalg_svdvals.default", "(Tensor A, *, str? driver=None) -> Tensor",
-            [](OpCall& op) { op.returns(newSpectrum(op, matrices(op))); });
-  rules.add("aten.linalg_svd.default",
-            "(Tensor A, bool full_matrices=True, *, str? driver=None) -> (Tensor U, Tensor S, Tensor Vh)", svd);
-  rules.add("aten._linalg_svd.default",
-            "(Tensor A, bool full_matrices=False, bool compute_uv=True, *, str? driver=None) -> (Tensor U, Tensor S, "
-            "Tensor Vh)",
-            svd);
-  rules.add("aten.linalg_qr.default", "(Tensor A, str mode='reduced') -> (Tensor Q, Tensor R)", qr);
+  rules.add("aten.linalg_lu_factor.default", "(Tensor A, *, bool pivot=True) -> (Tensor LU, Tensor pivots)", luFactor)
+      .out("out", {}, {"LU", "pivots"});
+  rules
+      .add("aten.linalg_lu_factor_ex.default",
+           "(Tensor A, *, bool pivot=True, bool check_errors=False) -> (Tensor LU, Tensor pivots, Tensor info)",
+           withStatus<luFactor>)
+      .out("out", {}, {"LU", "pivots", "info"});
+  rules.add("aten._lu_with_info.default",
+            "(Tensor self, bool pivot=True, bool check_errors=True) -> (Tensor LU, Tensor pivots, Tensor info)",
+            withStatus<luFactor>);
+  rules.add("aten.linalg_lu.default", "(Tensor A, *, bool pivot=True) -> (Tensor P, Tensor L, Tensor U)", lu)
+      .out("out", kUnchecked, {"P", "L", "U"});
+  rules
+      .add("aten.lu_unpack.default",
+           "(Tensor LU_data, Tensor LU_pivots, bool unpack_data=True, bool unpack_pivots=True) -> (Tensor P, Tensor L, "
+           "Tensor U)",
+           luUnpack)
+      .out("out", kUnchecked, {"P", "L", "U"});
 
-  rules.add("aten.linalg_solve.default", "(Tensor A, Tensor B, *, bool left=True) -> Tensor", solve);
-  rules.add("aten.linalg_solve_ex.default",
-            "(Tensor A, Tensor B, *, bool left=True, bool check_errors=False) -> (Tensor result, Tensor info)",
-            [](OpCall& op) {
-              solve(op);
-              returnStatus(op);
-            });
-  rules.add("aten._linalg_solve_ex.default",
-            "(Tensor A, Tensor B, *, bool left=True, bool check_errors=False) -> (Tensor result, Tensor LU, Tensor "
-            "pivots, Tensor info)",
-            [](OpCall& op) {
-              solve(op);
-              returnLu(op, op.tensor(0));
-              returnStatus(op);
-            });
-  rules.add("aten.linalg_solve_triangular.default",
-            "(Tensor self, Tensor B, *, bool upper, bool left=True, bool unitriangular=False) -> Tensor",
-            solveTriangular);
-  rules.add("aten.pinverse.default", "(Tensor self, float rcond=1e-15) -> Tensor", pinv);
-  rules.add("aten.linalg_pinv.default", "(Tensor self, float rcond, bool hermitian=False) -> Tensor", pinv);
-  rules.add("aten.linalg_pinv.atol_rtol_float",
-            "(Tensor self, *, float? atol=None, float? rtol=None, bool hermitian=False) -> Tensor", pinv);
-  rules.add("aten.linalg_pinv.atol_rtol_tensor",
-            "(Tensor self, *, Tensor? atol=None, Tensor? rtol=None, bool hermitian=False) -> Tensor", pinv);
+  rules
+      .add("aten.linalg_qr.default", "(Tensor A, str mode='reduced') -> (Tensor Q, Tensor R)",
+           [](OpCall& op) { qrIn(op, op.string("mode")); })
+      .out("out", {}, {"Q", "R"});
+  rules
+      .add("aten.qr.default", "(Tensor self, bool some=True) -> (Tensor Q, Tensor R)",
+           [](OpCall& op) { qrIn(op, op.flag("some") ? "reduced" : "complete"); })
+      .out("Q", {}, {"Q", "R"});
+  rules.add("aten.geqrf.default", "(Tensor self) -> (Tensor a, Tensor tau)", geqrf).out("a", kCasts, {"a", "tau"});
+  rules.add("aten.linalg_householder_product.default", "(Tensor input, Tensor tau) -> Tensor", householderProduct)
+      .out("out", kCasts);
+  rules.add("aten.orgqr.default", "(Tensor self, Tensor input2) -> Tensor", householderProduct).out("out", kCasts);
+  rules
+      .add("aten.ormqr.default",
+           "(Tensor self, Tensor input2, Tensor input3, bool left=True, bool transpose=False) -> Tensor", ormqr)
+      .out();
 }
 
 }  // namespace metatrace::aten

@@ -60,6 +60,11 @@ void multiply(OpCall& op) {
   op.returns(productOf<sizesOf>(op));
 }
 
+void bmm(OpCall& op) {
+  const Dims sizes = batchByBatch(op, op.tensor(0), op.tensor(1));
+  op.returns(op.newContiguous(sizes, batchedProductType(op, op.tensor(0), op.tensor(1))));
+}
+
 void dot(OpCall& op) {
   op.returns(conjugatedIf(op.tensor(0).isConj() && op.tensor(1).isConj(), productOf<vectorByVector>(op)));
 }
@@ -161,7 +166,7 @@ void registerBlasRules(RuleTable& rules) {
   rules.add("aten.vdot.default", "(Tensor self, Tensor other) -> Tensor", vdot).out();
   rules.add("aten.mv.default", "(Tensor self, Tensor vec) -> Tensor", multiply<matrixByVector>).out("out", kUnchecked);
   rules.add("aten.mm.default", kMatrices, multiply<matrixByMatrix>).out();
-  rules.add("aten.bmm.default", kMatrices, multiply<batchByBatch>).out("out", kUnchecked);
+  rules.add("aten.bmm.default", kMatrices, bmm).out("out", kUnchecked);
   rules.add("aten._int_mm.default", kMatrices, intMm).out();
 
   rules.add("aten.addmv.default", scaled("Tensor mat, Tensor vec"), addmv).inPlace(kUnchecked).out();

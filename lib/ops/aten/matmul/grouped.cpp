@@ -11,8 +11,6 @@ int64_t rowAlignment(DType dtype) { return 16 / itemSize(dtype); }
 
 void requireGroupedOperand(OpCall& op, const MetaTensor& self) {
   const DType dtype = self.dtype();
-  op.require(dtype == DType::Float32 || dtype == DType::BFloat16 || dtype == DType::Float16,
-             "{} has no grouped product", dtype);
   op.require(self.rank() == 2 || self.rank() == 3, "{} must have rank 2 or 3", self);
   auto isPacked = [&](int64_t inner, int64_t outer) {
     return (self.stride(inner) == 1) & (self.stride(outer) >= self.size(inner)) &
@@ -35,20 +33,38 @@ Dims groupedSizes(OpCall& op, const MetaTensor& a, const MetaTensor& b, const Me
   return a.rank() == b.rank() ? Dims{groups, a.size(-2), b.size(-1)} : Dims{a.size(-2), b.size(-1)};
 }
 
-void groupedMm(OpCall& op) {
+void returnGrouped(OpCall& op, DType dtype) {
   const MetaTensor& a = op.tensor(0);
   const MetaTensor& b = op.tensor(1);
   requireGroupedOperand(op, a);
   requireGroupedOperand(op, b);
-  requireSameDType(op, a, b);
   op.require(op.isNone("bias"), "a grouped product takes no bias");
-  op.require(op.optionalDType("out_dtype").value_or(a.dtype()) == a.dtype(), "out_dtype must be {}", a.dtype());
-  if (!op.device().isCpu() && !op.proves(mod(b.size(-1), rowAlignment(a.dtype())) == 0))
+  if (!op.device().isCpu() &&
+      !op.decideLayout(mod(b.size(-1), rowAlignment(dtype)) == 0, "whether the rows are aligned"))
     op.unsupported("whether the rows are padded depends on the device");
   const Dims sizes = groupedSizes(op, a, b, op.optionalTensor("offs"));
   Dims padded = sizes;
-  padded.back() = ceilDiv(sizes.back(), rowAlignment(a.dtype())) * rowAlignment(a.dtype());
-  op.returns(op.newStrided(sizes, contiguousStrides(padded), a.dtype()));
+  padded.back() = ceilDiv(sizes.back(), rowAlignment(dtype)) * rowAlignment(dtype);
+  op.returns(op.newStrided(sizes, contiguousStrides(padded), dtype));
+}
+
+void groupedMm(OpCall& op) {
+  const DType dtype = op.tensor(0).dtype();
+  op.require(dtype == DType::Float32 || dtype == DType::BFloat16 || dtype == DType::Float16,
+             "{} has no grouped product", dtype);
+  requireSameDType(op, op.tensor(0), op.tensor(1));
+  op.require(op.optionalDType("out_dtype").value_or(dtype) == dtype, "out_dtype must be {}", dtype);
+  returnGrouped(op, dtype);
+}
+
+void scaledGroupedMm(OpCall& op) {
+  op.require(!op.device().isCpu(), "this kernel does not run on the CPU");
+  for (const MetaTensor* factor : {&op.tensor(0), &op.tensor(1)})
+    op.require(isFloating(factor->dtype()) && itemSize(factor->dtype()) == 1, "{} holds no 8-bit floats", *factor);
+  if (!op.integers("contraction_dim").empty()) op.unsupported("contraction_dim is not modelled");
+  op.require((op.tensor(0).stride(-1) == 1) & (op.tensor(1).stride(-2) == 1),
+             "the first operand must be row-major, and the second column-major");
+  returnGrouped(op, op.optionalDType("out_dtype").value_or(DType::BFloat16));
 }
 
 /// What the transformers library exports in place of `_grouped_mm`, for dtypes that PyTorch cannot trace.
@@ -68,6 +84,15 @@ void registerGroupedRules(RuleTable& rules) {
   rules.add("aten._grouped_mm.default",
             "(Tensor self, Tensor mat2, Tensor? offs=None, Tensor? bias=None, ScalarType? out_dtype=None) -> Tensor",
             groupedMm);
+  rules.add("aten._scaled_grouped_mm.default",
+            "(Tensor self, Tensor mat2, Tensor scale_a, Tensor scale_b, Tensor? offs=None, Tensor? bias=None, "
+            "Tensor? scale_result=None, ScalarType? out_dtype=None, bool use_fast_accum=False) -> Tensor",
+            scaledGroupedMm);
+  rules.add("aten._scaled_grouped_mm_v2.default",
+            "(Tensor self, Tensor mat2, Tensor[] scale_a, int[] recipe_a, int[] swizzle_a, Tensor[] scale_b, "
+            "int[] recipe_b, int[] swizzle_b, Tensor? offs=None, Tensor? bias=None, ScalarType? out_dtype=None, "
+            "int[] contraction_dim=[], bool use_fast_accum=False) -> Tensor",
+            scaledGroupedMm);
   rules.add("transformers.grouped_mm_fallback.default", "(Tensor input, Tensor weight, Tensor offs) -> Tensor",
             groupedMmFallback);
   rules.add("transformers.grouped_mm_fallback_backward.default",

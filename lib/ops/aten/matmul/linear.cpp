@@ -12,7 +12,7 @@ Dims batchSizes(const MetaTensor& tensor) {
 }
 
 MetaTensor newProduct(OpCall& op, const MetaTensor& a, const MetaTensor& b, const Dims& sizes) {
-  return conjugatedIf(sizes.empty() && a.isConj() && b.isConj(), op.newContiguous(sizes, a.dtype()));
+  return conjugatedIf(sizes.empty() && a.isConj() && b.isConj(), op.newContiguous(sizes, b.dtype()));
 }
 
 void matmul(OpCall& op) {
@@ -20,7 +20,10 @@ void matmul(OpCall& op) {
   const MetaTensor& b = op.tensor(1);
   op.require(a.rank() > 0 && b.rank() > 0, "both inputs must have at least 1 dimension");
   op.requireEqual(a.size(-1), b.size(b.rank() > 1 ? -2 : 0), "inner sizes");
-  requireSameDType(op, a, b);
+  if (a.rank() > 2 && b.rank() > 2)
+    batchedProductType(op, a, b);
+  else
+    requireSameDType(op, a, b);
   Dims sizes = broadcastSizes(op, batchSizes(a), batchSizes(b));
   if (a.rank() > 1) sizes.push_back(a.size(-2));
   if (b.rank() > 1) sizes.push_back(b.size(-1));

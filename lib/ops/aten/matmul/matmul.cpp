@@ -5,6 +5,13 @@
 
 namespace metatrace::aten {
 
+DType batchedProductType(OpCall& op, const MetaTensor& a, const MetaTensor& b) {
+  const bool isChecked = a.dtype() == b.dtype() || !op.device().isCpu() ||
+                         !op.decide((a.numel() == 0) | (b.numel() == 0), "whether a factor is empty");
+  if (isChecked) requireSameDType(op, a, b);
+  return b.dtype();
+}
+
 MetaTensor conjugatedIf(bool isConj, MetaTensor tensor) {
   if (!isConj) return tensor;
   TensorMeta meta = tensor.meta();

@@ -13,6 +13,9 @@ inline void requireRank(OpCall& op, const MetaTensor& tensor, int64_t rank) {
   op.require(tensor.rank() == rank, "{} must have rank {}", tensor, rank);
 }
 
+/// The dtype of a product of two batches of matrices. Where there is nothing to add up, the CPU compares no dtypes.
+DType batchedProductType(OpCall& op, const MetaTensor& a, const MetaTensor& b);
+
 /// A new tensor, marked as conjugated if `isConj`. Eager computes the dot product of two lazily conjugated vectors as
 /// the lazy conjugate of the plain one.
 MetaTensor conjugatedIf(bool isConj, MetaTensor tensor);

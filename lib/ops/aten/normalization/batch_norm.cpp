@@ -95,7 +95,8 @@ void batchNorm(OpCall& op) {
   const SymBool isEmpty = norm.input.numel() == 0;
   for (const MetaTensor* parameter : {norm.weight, norm.bias})
     if (parameter) op.require(parameter->numel() != 0, "the weight and the bias cannot be empty");
-  if (!isEmpty.isTrue()) {
+  const bool isUsual = norm.input.rank() >= 2 && isFloating(norm.input.dtype());
+  if (isUsual ? !isEmpty.isTrue() : !op.decide(isEmpty, "whether the input is empty")) {
     check(op, norm, isEmpty);
     noteUpdate(norm);
   }

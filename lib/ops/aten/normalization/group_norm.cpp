@@ -23,16 +23,6 @@ DType checkNative(OpCall& op, const MetaTensor& input) {
   return check(op, input, op.symInt("C"), op.symInt("group"));
 }
 
-/// The native kernels take only a dense input, in a format that they can give their result.
-MetaTensor newLikeDense(OpCall& op, const MetaTensor& input, KeepsFormat keeps) {
-  const Format format = resultFormat(op, input, input.sizes(), keeps);
-  needContiguousOnMeta(op, input, format.value);
-  if (!op.device().isMeta())
-    op.require(isContiguous(input, format.value), "the input must be contiguous, but has the strides {}",
-               input.strides());
-  return op.newDense(input.sizes(), format.strides(input.sizes()), input.dtype());
-}
-
 void groupNorm(OpCall& op) {
   const MetaTensor& input = op.tensor(0);
   op.require(input.rank() >= 2, "the input must have at least 2 dimensions, not {}", input.rank());
@@ -45,8 +35,10 @@ void nativeGroupNorm(OpCall& op) {
   const DType parameters = checkNative(op, input);
   const DType dtype = op.device().isCpu() ? parameters : input.dtype();
   const Dims statistics{op.symInt("N"), op.symInt("group")};
-  op.returns(newLikeDense(op, input, {.onCpu = true, .onMeta = true}), op.newContiguous(statistics, dtype),
-             op.newContiguous(statistics, dtype));
+  const Format format = resultFormat(op, input, input.sizes(), {.onCpu = true, .onMeta = true});
+  needContiguousOnMeta(op, input, format.value);
+  op.returns(op.newDense(input.sizes(), format.strides(input.sizes()), input.dtype()),
+             op.newContiguous(statistics, dtype), op.newContiguous(statistics, dtype));
 }
 
 void groupNormBackward(OpCall& op) {

@@ -50,8 +50,6 @@ void mishBackward(OpCall& op) {
 void hardtanh(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   requireKind(op, self.dtype(), kRealNumber);
-  if (self.dtype() == DType::UInt8 && !op.isNone(1))
-    op.require((op.symFloat(1) > -1.0) & (op.symFloat(2) > -1.0), "an unsigned tensor cannot have a negative bound");
   op.returns(op.destination() ? iterate(op, {&self}, self.dtype()) : op.newLike(self));
 }
 
@@ -150,6 +148,8 @@ void checkRrelu(OpCall& op) {
 
 void rrelu(OpCall& op) {
   checkRrelu(op);
+  if (op.rule().form == Rule::Form::Out && !op.flag("training"))
+    return op.returns(pointwise(op, {kFloating}, {op.arg(0)}));
   op.returns(op.newLike(op.tensor(0), std::nullopt, MemoryFormat::Contiguous));
 }
 

@@ -19,7 +19,7 @@ bool drops(OpCall& op) {
 /// What eager multiplies the input by.
 MetaTensor noiseFor(OpCall& op, const MetaTensor& input, Noise noise) {
   if (op.decideLayout(op.symFloat(1) == 1.0, "whether dropout drops all")) return op.newContiguous({}, input.dtype());
-  requireKind(op, input.dtype(), kFloating);
+  requireKind(op, input.dtype(), kInexact);
   if (noise == Noise::PerElement) return op.newLike(input);
   op.require(input.rank() >= 2, "the input must have at least 2 dimensions, not {}", input.rank());
   Dims sizes(input.rank(), 1);

@@ -1,6 +1,7 @@
 #include "aten/pointwise/law.h"
 
 #include "aten/elementwise.h"
+#include "aten/overlap.h"
 #include "broadcast.h"
 
 namespace metatrace::aten {
@@ -25,11 +26,13 @@ DType requireOneDType(OpCall& op, const TensorList& operands) {
 MetaTensor iterate(OpCall& op, const TensorList& operands, DType dtype, std::optional<DType> computeType) {
   requireOneDevice(op, operands);
   MetaTensor result = elementwise(op, operands, dtype, computeType);
+  if (const MetaTensor* written = op.destination(); written && !written->isConj() && !written->isNeg())
+    for (const MetaTensor* operand : operands)
+      if (!operand->isConj() && !operand->isNeg()) requireNoPartialOverlap(op, *written, *operand);
   if (op.rule().form != Rule::Form::Out) return result;
-  // A lazily conjugated or negated destination is filled by a copy. Any other must be writable before it is resized.
-  const MetaTensor& out = *op.destination();
-  if (out.isConj() || out.isNeg()) return op.newContiguous(result.sizes(), dtype);
-  op.writeInPlace(out, out, op.rule().writing);
+  // A destination that is written directly must be writable before it is resized.
+  if (const MetaTensor& out = *op.destination(); !out.isConj() && !out.isNeg())
+    op.writeInPlace(out, out, op.rule().writing);
   return result;
 }
 

@@ -103,26 +103,31 @@ void fractionalMaxPoolBackward(OpCall& op, size_t count) {
 void registerAdaptivePoolRules(RuleTable& rules) {
   for (const size_t n : {1, 2, 3}) {
     auto add = [&](std::string_view name, std::string_view schema, void (*rule)(OpCall&, size_t)) {
-      addSpatialRule(rules, n, name, schema, rule);
+      return addSpatialRule(rules, n, name, schema, rule);
     };
-    add("aten.adaptive_max_pool{}d.default", "(Tensor self, int[{}] output_size) -> (Tensor, Tensor)", adaptiveMaxPool);
+    auto extremes = add("aten.adaptive_max_pool{}d.default", "(Tensor self, int[{}] output_size) -> (Tensor, Tensor)",
+                        adaptiveMaxPool);
     if (n == 1) {
       add("aten.adaptive_avg_pool{}d.default", "(Tensor self, int[{}] output_size) -> Tensor", adaptiveAvgPool);
       continue;
     }
+    extremes.out("out", {}, {"out", "indices"});
     constexpr std::string_view kAverage = "(Tensor self, SymInt[{}] output_size) -> Tensor";
-    add("aten.adaptive_avg_pool{}d.default", kAverage, adaptiveAvgPool);
+    add("aten.adaptive_avg_pool{}d.default", kAverage, adaptiveAvgPool).out("out", {.restrides = n == 2});
     add("aten._adaptive_avg_pool{}d.default", kAverage, adaptiveAvgPoolKernel);
     add("aten._adaptive_avg_pool{}d_backward.default", "(Tensor grad_output, Tensor self) -> Tensor",
         adaptivePoolBackward);
     add("aten.adaptive_max_pool{}d_backward.default", "(Tensor grad_output, Tensor self, Tensor indices) -> Tensor",
-        adaptivePoolBackward);
+        adaptivePoolBackward)
+        .out("grad_input", {}, {"grad_input"});
     add("aten.fractional_max_pool{}d.default",
         "(Tensor self, int[{0}] kernel_size, int[{0}] output_size, Tensor random_samples) -> (Tensor, Tensor)",
-        fractionalMaxPool);
+        fractionalMaxPool)
+        .out("output", {}, {"output", "indices"});
     add("aten.fractional_max_pool{}d_backward.default",
         "(Tensor grad_output, Tensor self, int[{0}] kernel_size, int[{0}] output_size, Tensor indices) -> Tensor",
-        fractionalMaxPoolBackward);
+        fractionalMaxPoolBackward)
+        .out("grad_input", {}, {"grad_input"});
   }
 }
 

@@ -6,15 +6,12 @@
 namespace metatrace::aten {
 namespace {
 
-constexpr int64_t kBicubic = 2;
-
 Dims sampledSizes(OpCall& op, size_t count) {
   const MetaTensor& input = op.tensor("input");
   const MetaTensor& grid = op.tensor("grid");
   op.require(input.sizes().size() == count + 2 && grid.rank() == input.rank(),
              "the input and the grid must have {} dimensions", count + 2);
   op.require(input.dtype() == grid.dtype(), "dtypes differ: {} and {}", input.dtype(), grid.dtype());
-  op.require(count == 2 || op.integer("interpolation_mode") != kBicubic, "bicubic sampling takes only 2-D images");
   op.requireEqual(grid.size(-1), count, "the numbers of coordinates and of spatial dimensions");
   for (const SymInt size : lastSizes(input.sizes(), count))
     op.require(size > 0, "an input of sizes {} has nothing to sample", input.sizes());

@@ -43,6 +43,13 @@ void poolRegions(OpCall& op, bool isPositionSensitive, bool returnsIndices) {
   if (returnsIndices) op.returns(op.newContiguous(sizes, DType::Int32));
 }
 
+void poolRegionsBackward(OpCall& op) {
+  const MetaTensor& grad = op.tensor("grad");
+  requireAlike(op, grad, op.tensor("rois"));
+  op.returns(op.newContiguous({op.symInt("batch_size"), op.symInt("channels"), op.symInt("height"), op.symInt("width")},
+                              grad.dtype()));
+}
+
 SymInt deformedSize(OpCall& op, int64_t dim, SymInt stride, SymInt padding, SymInt dilation) {
   const SymInt kernel = op.tensor("weight").size(dim);
   op.require((kernel > 0) & (stride > 0) & (dilation > 0), "the kernel size, stride and dilation must be positive");
@@ -85,6 +92,19 @@ void registerRegionRules(RuleTable& rules) {
   addPool("roi_pool", "", false, true);
   addPool("ps_roi_align", ", int sampling_ratio", true, true);
   addPool("ps_roi_pool", "", true, true);
+  auto addBackward = [&](std::string_view name, std::string_view saved, std::string_view sampling,
+                         std::string_view last) {
+    rules.add(
+        fmt::format("torchvision._{}_backward.default", name),
+        fmt::format("(Tensor grad, Tensor rois, {}float spatial_scale, SymInt pooled_height, SymInt pooled_width, {}"
+                    "SymInt batch_size, SymInt channels, SymInt height, SymInt width{}) -> Tensor",
+                    saved, sampling, last),
+        poolRegionsBackward);
+  };
+  addBackward("roi_align", "", "", ", int sampling_ratio, bool aligned");
+  addBackward("roi_pool", "Tensor argmax, ", "", "");
+  addBackward("ps_roi_align", "Tensor channel_mapping, ", "int sampling_ratio, ", "");
+  addBackward("ps_roi_pool", "Tensor channel_mapping, ", "", "");
   rules.add("torchvision.deform_conv2d.default",
             "(Tensor input, Tensor weight, Tensor offset, Tensor mask, Tensor bias, SymInt stride_h, SymInt stride_w, "
             "SymInt pad_h, SymInt pad_w, SymInt dilation_h, SymInt dilation_w, SymInt groups, SymInt offset_groups, "

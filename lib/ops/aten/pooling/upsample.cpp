@@ -71,11 +71,14 @@ void registerUpsampleRules(RuleTable& rules) {
                    upsample);
     addSpatialRule(rules, n, fmt::format("aten.{}.default", kind.name),
                    fmt::format("(Tensor self, SymInt[{}] output_size, {}{}) -> Tensor", n, align, kScales[n - 1]),
-                   upsample);
-    rules.add(fmt::format("aten.{}_backward.default", kind.name),
-              fmt::format("(Tensor grad_output, SymInt[{}] output_size, SymInt[{}] input_size, {}{}) -> Tensor", n,
-                          n + 2, align, kScales[n - 1]),
-              [&kind](OpCall& op) { upsampleBackward(op, kind); });
+                   upsample)
+        .out();
+    rules
+        .add(fmt::format("aten.{}_backward.default", kind.name),
+             fmt::format("(Tensor grad_output, SymInt[{}] output_size, SymInt[{}] input_size, {}{}) -> Tensor", n,
+                         n + 2, align, kScales[n - 1]),
+             [&kind](OpCall& op) { upsampleBackward(op, kind); })
+        .out("grad_input", {}, {"grad_input"});
   }
 }
 

@@ -141,7 +141,7 @@ void registerWindowPoolRules(RuleTable& rules) {
     const std::string max = window + "int[{0}] dilation=1, bool ceil_mode=False) -> ";
     const std::string average = window + "bool ceil_mode=False, bool count_include_pad=True";
     add("aten.max_pool{}d.default", max + "Tensor", maxPool);
-    add("aten.max_pool{}d_with_indices.default", max + "(Tensor, Tensor)", maxPoolWithIndices);
+    auto extremes = add("aten.max_pool{}d_with_indices.default", max + "(Tensor, Tensor)", maxPoolWithIndices);
     if (n == 1) {
       add("aten.avg_pool{}d.default", average + ") -> Tensor", avgPool);
       continue;
@@ -149,16 +149,20 @@ void registerWindowPoolRules(RuleTable& rules) {
     add("aten.avg_pool{}d.default", average + ", int? divisor_override=None) -> Tensor", avgPool)
         .out("out", {.allowsExpanded = n == 3});
 
+    extremes.out("out", {.restrides = n == 3}, {"out", "indices"});
     const std::string backward =
         "(Tensor grad_output, Tensor self, int[{0}] kernel_size, int[{0}] stride, int[{0}] padding, ";
     add("aten.avg_pool{}d_backward.default",
-        backward + "bool ceil_mode, bool count_include_pad, int? divisor_override) -> Tensor", avgPoolBackward);
+        backward + "bool ceil_mode, bool count_include_pad, int? divisor_override) -> Tensor", avgPoolBackward)
+        .out("grad_input", {}, {"grad_input"});
     add("aten.max_pool{}d_with_indices_backward.default",
-        backward + "int[{0}] dilation, bool ceil_mode, Tensor indices) -> Tensor", maxPoolBackward);
+        backward + "int[{0}] dilation, bool ceil_mode, Tensor indices) -> Tensor", maxPoolBackward)
+        .out("grad_input", {.restrides = n == 3}, {"grad_input"});
     add("aten.max_unpool{}d.default",
         fmt::format("(Tensor self, Tensor indices, SymInt[{}] output_size{}) -> Tensor", n,
                     n == 3 ? ", int[3] stride, int[3] padding" : ""),
-        maxUnpool);
+        maxUnpool)
+        .out("out", {.restrides = true});
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "aten/elementwise.h"
 #include "aten/reduction/reduction.h"
+#include "aten/views.h"
 #include "broadcast.h"
 
 #include <string>
@@ -40,7 +41,7 @@ void sumToSize(OpCall& op) {
   const SymBool keepsSelf = sizes.empty() ? SymBool(false) : areEqual(sizes, self.sizes());
   constexpr std::string_view kQuestion = "whether there is nothing to sum";
   const bool isKept = dtype == self.dtype() ? op.decideLayout(keepsSelf, kQuestion) : op.decide(keepsSelf, kQuestion);
-  op.returns(isKept ? self : op.newContiguous(sizes, dtype));
+  op.returns(isKept ? withSizes(self, sizes) : op.newContiguous(sizes, dtype));
 }
 
 void trace(OpCall& op) {
@@ -84,6 +85,19 @@ void truthOfBooleans(OpCall& op) {
 
 void countNonzeros(OpCall& op) { op.returns(reduce(op, op.tensor(0), DType::Int64)); }
 
+void hashTensor(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  op.require(op.integer("mode") == 0, "there is no hash of mode {}", op.integer("mode"));
+  requireElementsAlong(op, self, dimsToReduce(op, self));
+  op.returns(reduce(op, self, DType::UInt64));
+}
+
+void traceBackward(OpCall& op) {
+  const Dims sizes = op.symInts("sizes");
+  op.require(sizes.size() == 2 && op.tensor(0).rank() == 0, "a trace takes a matrix to a number");
+  op.returns(op.newContiguous(sizes, op.tensor(0).dtype()));
+}
+
 void registerMoments(RuleTable& rules, const std::string& name) {
   const std::string whole = "(Tensor self, bool unbiased=True) -> ";
   const std::string along = "(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False) -> ";
@@ -123,6 +137,11 @@ void registerAccumulationRules(RuleTable& rules) {
       .out("int_out", kUnchecked);
   rules.add("aten.sum_to_size.default", "(Tensor self, SymInt[] size) -> Tensor", sumToSize);
   rules.add("aten.trace.default", "(Tensor self) -> Tensor", trace);
+  rules.add("aten.trace_backward.default", "(Tensor grad, SymInt[] sizes) -> Tensor", traceBackward);
+  rules
+      .add("aten.hash_tensor.default", "(Tensor self, int[1] dim=[], *, bool keepdim=False, int mode=0) -> Tensor",
+           hashTensor)
+      .out("out", kUnchecked);
 
   registerMoments(rules, "aten.var");
   registerMoments(rules, "aten.std");

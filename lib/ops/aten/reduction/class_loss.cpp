@@ -28,16 +28,16 @@ MetaTensor indexedLoss(OpCall& op) {
   const MetaTensor& target = op.tensor("target");
   const Dims positions = positionsOf(op, self);
   op.require(isFloating(self.dtype()), "the input must be floating, not {}", self.dtype());
-  op.require(target.dtype() == DType::Int64 || target.dtype() == DType::UInt8,
-             "the target must be int64 or uint8, not {}", target.dtype());
+  op.require(target.dtype() == DType::Int64 || (target.dtype() == DType::UInt8 && self.rank() <= 2),
+             "the target must be int64, not {}", target.dtype());
   const bool isLoneSample = self.rank() == 1 && target.rank() == 1;
   op.requireEqual(isLoneSample ? Dims{1} : positions, target.sizes(), "the input's positions and the target's sizes");
   if (const MetaTensor* weight = op.optionalTensor("weight")) {
     const SymInt classes = self.size(classDim(op, self));
     op.require((self.rank() > 2 || weight->rank() <= 1) & (weight->numel() == classes),
                "{} is not one weight for each of {} classes", *weight, classes);
-    op.require(weight->dtype() == self.dtype(), "dtypes differ: {} and {}", self.dtype(), weight->dtype());
   }
+  requireDTypes(op, self.dtype(), {"weight", "grad_output"});
   return newLoss(op, positions, self.dtype());
 }
 
@@ -70,6 +70,7 @@ void nllLossBackward(OpCall& op) {
   op.require(loss.rank() == 0 ? (grad.rank() <= 1) & (grad.numel() == 1) : areEqual(grad.sizes(), loss.sizes()),
              "{} is no gradient for the loss {}", grad, loss);
   const MetaTensor& self = op.tensor("self");
+  if (reducesLoss(op) || self.rank() == 1) requireDTypes(op, self.dtype(), {"total_weight"});
   const MetaTensor result = isSpatial ? op.newLike(self) : op.newContiguous(self.sizes(), self.dtype());
   if (reducesLoss(op) || op.device().isCuda()) op.require(isContiguous(result), "the input must be contiguous");
   op.returns(result);
@@ -100,20 +101,22 @@ void crossEntropy(OpCall& op) {
 void registerClassLossRules(RuleTable& rules) {
   constexpr std::string_view kLoss =
       "(Tensor self, Tensor target, Tensor? weight=None, int reduction=Mean, SymInt ignore_index=-100) -> Tensor";
-  rules.add("aten.nll_loss.default", kLoss, nllLoss<false>);
-  rules.add("aten.nll_loss2d.default", kLoss, nllLoss<true>);
+  rules.add("aten.nll_loss.default", kLoss, nllLoss<false>).out();
+  rules.add("aten.nll_loss2d.default", kLoss, nllLoss<true>).out();
   rules.add("aten.nll_loss_nd.default", kLoss, nllLossAnyRank);
 
   constexpr std::string_view kForward =
       "(Tensor self, Tensor target, Tensor? weight, int reduction, SymInt ignore_index) "
       "-> (Tensor output, Tensor total_weight)";
-  rules.add("aten.nll_loss_forward.default", kForward, nllLossForward<false>);
-  rules.add("aten.nll_loss2d_forward.default", kForward, nllLossForward<true>);
+  rules.add("aten.nll_loss_forward.default", kForward, nllLossForward<false>)
+      .out("output", {}, {"output", "total_weight"});
+  rules.add("aten.nll_loss2d_forward.default", kForward, nllLossForward<true>)
+      .out("output", {}, {"output", "total_weight"});
 
   constexpr std::string_view kBackward =
       "(Tensor grad_output, Tensor self, Tensor target, Tensor? weight, int reduction, "
       "SymInt ignore_index, Tensor total_weight) -> Tensor";
-  rules.add("aten.nll_loss_backward.default", kBackward, nllLossBackward<false>);
+  rules.add("aten.nll_loss_backward.default", kBackward, nllLossBackward<false>).out("grad_input", {}, {"grad_input"});
   rules.add("aten.nll_loss2d_backward.default", kBackward, nllLossBackward<true>);
 
   rules.add("aten.cross_entropy_loss.default",

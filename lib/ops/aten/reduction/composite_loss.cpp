@@ -2,106 +2,109 @@
 
 #include "aten/elementwise.h"
 #include "aten/reduction/reduction.h"
-#include "broadcast.h"
+#include "aten/steps.h"
+
+#include <cmath>
 
 namespace metatrace::aten {
 namespace {
 
-/// One arithmetic step. A loss that is reduced has no layout, so none is chosen on the way.
-MetaTensor combine(OpCall& op, const MetaTensor& a, const MetaTensor& b) {
-  const DType dtype = resultType({&a, &b});
-  if (reducesLoss(op)) return op.newContiguous(broadcastSizes(op, a.sizes(), b.sizes()), dtype);
-  return elementwise(op, {&a, &b}, dtype, dtype);
-}
-
-MetaTensor mapped(OpCall& op, const MetaTensor& self) {
-  return reducesLoss(op) ? self : elementwise(op, {&self}, self.dtype());
-}
-
-/// A step whose other operand is a number.
-MetaTensor withNumber(OpCall& op, const MetaTensor& self) {
-  return combine(op, self, op.newContiguous({}, self.dtype()));
-}
-
-const MetaTensor& floatingOperand(OpCall& op, size_t position) {
-  if (!isFloating(op.tensor(position).dtype())) op.unsupported("this loss is modelled only for floating inputs");
-  return op.tensor(position);
-}
-
-void returnLoss(OpCall& op, const MetaTensor& loss) {
-  op.returns(reducesLoss(op) ? op.newContiguous({}, loss.dtype()) : loss);
-}
+Steps lossSteps(OpCall& op) { return Steps(op, /*choosesLayouts=*/!reducesLoss(op)); }
 
 void klDiv(OpCall& op) {
-  const MetaTensor& input = floatingOperand(op, 0);
-  const MetaTensor& target = floatingOperand(op, 1);
-  returnLoss(op, combine(op, mapped(op, target), combine(op, target, input)));
+  const MetaTensor& input = op.tensor(0);
+  const MetaTensor& target = op.tensor(1);
+  op.require(isFloating(input.dtype()) && isFloating(target.dtype()), "the input and the target must be floating");
+  const Steps steps = lossSteps(op);
+  op.returns(reducedLoss(op, steps.combine(steps.function(target), steps.combine(target, input))));
 }
 
 void marginRankingLoss(OpCall& op) {
-  const MetaTensor& a = floatingOperand(op, 0);
-  const MetaTensor& b = floatingOperand(op, 1);
-  const MetaTensor& target = op.tensor(2);
-  op.require(a.rank() == b.rank() && a.rank() == target.rank(), "the inputs and the target must have one rank");
-  returnLoss(op, mapped(op, combine(op, mapped(op, target), combine(op, a, b))));
+  const Steps steps = lossSteps(op);
+  const MetaTensor ranking = steps.combine(steps.negate(op.tensor(2)), steps.subtract(op.tensor(0), op.tensor(1)));
+  requireOrdered(op, ranking);
+  op.returns(reducedLoss(op, steps.combine(ranking, steps.number())));
 }
 
-/// The distances between vectors along the last dimension.
-MetaTensor distances(OpCall& op, const MetaTensor& a, const MetaTensor& b) {
-  op.require(a.rank() == b.rank(), "ranks differ: {} and {}", a.rank(), b.rank());
-  Dims sizes = broadcastSizes(op, a.sizes(), b.sizes());
+/// Stands for the sums or norms of `terms` along their last dimension.
+MetaTensor alongLast(OpCall& op, const MetaTensor& terms, DType dtype) {
+  Dims sizes = terms.sizes();
   if (!sizes.empty()) sizes.pop_back();
-  return op.newContiguous(sizes, resultType({&a, &b}));
+  return op.newContiguous(sizes, dtype);
 }
 
 void tripletMarginLoss(OpCall& op) {
-  const MetaTensor& anchor = floatingOperand(op, 0);
-  returnLoss(op,
-             combine(op, distances(op, anchor, floatingOperand(op, 1)), distances(op, anchor, floatingOperand(op, 2))));
+  const Steps steps(op, /*choosesLayouts=*/false);
+  auto distances = [&](const MetaTensor& a, const MetaTensor& b) {
+    op.require(a.rank() == b.rank(), "ranks differ: {} and {}", a.rank(), b.rank());
+    const MetaTensor differences = steps.subtract(a, b);
+    if (differences.rank() > 0 && (op.real("p") < 0 || std::isinf(op.real("p"))))
+      op.require(differences.size(-1) != 0, "a norm of this order needs elements");
+    return alongLast(op, differences, toReal(inexactType(differences.dtype())));
+  };
+  MetaTensor negative = distances(op.tensor(0), op.tensor(2));
+  if (op.flag("swap")) negative = steps.combine(negative, distances(op.tensor(1), op.tensor(2)));
+  op.returns(reducedLoss(op, steps.combine(distances(op.tensor(0), op.tensor(1)), negative)));
 }
 
 void cosineEmbeddingLoss(OpCall& op) {
+  const MetaTensor& a = op.tensor(0);
+  const MetaTensor& b = op.tensor(1);
   const MetaTensor& target = op.tensor(2);
-  op.require(target.rank() <= 1 && op.tensor(0).rank() == target.rank() + 1,
+  op.require(target.rank() <= 1 && a.rank() == target.rank() + 1 && b.rank() == a.rank(),
              "the target must have one label for each vector");
-  const MetaTensor cosines = distances(op, floatingOperand(op, 0), floatingOperand(op, 1));
-  returnLoss(op, op.newContiguous(broadcastSizes(op, cosines.sizes(), target.sizes()), cosines.dtype()));
+  const Steps steps(op, /*choosesLayouts=*/false);
+  const DType dtype = promoteTypes(inexactType(a.dtype()), inexactType(b.dtype()));
+  const MetaTensor cosines = alongLast(op, steps.combine(a, b), dtype);
+  requireOrdered(op, cosines);
+  op.returns(reducedLoss(op, steps.map({&cosines, &target}, dtype)));
 }
 
 /// The sum of two `where`s, each of which picks between a function of the input and contiguous zeros.
 void hingeEmbeddingLoss(OpCall& op) {
-  const MetaTensor& self = floatingOperand(op, 0);
-  const MetaTensor& target = op.tensor(1);
-  if (reducesLoss(op))
-    return returnLoss(op, op.newContiguous(broadcastSizes(op, self.sizes(), target.sizes()), self.dtype()));
-  const MetaTensor zeros = op.newContiguous(self.sizes(), self.dtype());
-  const MetaTensor condition = withNumber(op, target);
-  const MetaTensor margin = withNumber(op, self);
-  op.returns(combine(op, elementwise(op, {&condition, &margin, &zeros}, self.dtype()),
-                     elementwise(op, {&condition, &self, &zeros}, self.dtype())));
+  const MetaTensor& self = op.tensor(0);
+  const DType dtype = self.dtype();
+  op.require(isFloating(dtype) || isInteger(dtype), "the input must hold real numbers, not {}", dtype);
+  const Steps steps = lossSteps(op);
+  const MetaTensor zeros = op.newContiguous(self.sizes(), dtype);
+  const MetaTensor condition = steps.combine(op.tensor(1), steps.number(DType::Int64));
+  const MetaTensor margin = reducesLoss(op) ? zeros : op.newLike(self);
+  op.returns(reducedLoss(op, steps.combine(steps.map({&condition, &margin, &zeros}, dtype),
+                                           steps.map({&condition, &self, &zeros}, dtype))));
 }
 
 void poissonNllLoss(OpCall& op) {
-  const MetaTensor& input = floatingOperand(op, 0);
+  const MetaTensor& input = op.tensor(0);
   const MetaTensor& target = op.tensor(1);
-  returnLoss(op, op.flag("log_input") ? combine(op, mapped(op, input), combine(op, target, input))
-                                      : combine(op, input, combine(op, target, withNumber(op, input))));
+  const Steps steps = lossSteps(op);
+  const MetaTensor loss =
+      op.flag("log_input")
+          ? steps.subtract(steps.function(input), steps.combine(target, input))
+          : steps.subtract(input, steps.combine(target, steps.function(steps.combine(input, steps.number()))));
+  if (op.flag("full"))
+    op.require(target.dtype() != DType::Bool && !isComplex(target.dtype()), "Stirling's term is not defined for {}",
+               target.dtype());
+  op.returns(reducedLoss(op, loss));
 }
 
 /// Eager negates the input, and does the rest in place.
 void softMarginLoss(OpCall& op) {
-  const MetaTensor& self = floatingOperand(op, 0);
-  op.require(broadcastsTo(op.tensor(1).sizes(), self.sizes()), "{} does not broadcast to {}", op.tensor(1), self);
-  returnLoss(op, mapped(op, self));
+  const MetaTensor& self = op.tensor(0);
+  requireInexact(op, self.dtype());
+  const Steps steps = lossSteps(op);
+  steps.requireUpdate(self, op.tensor(1));
+  op.returns(reducedLoss(op, steps.negate(self)));
 }
 
 void softMarginLossBackward(OpCall& op) {
-  const MetaTensor& self = floatingOperand(op, 1);
+  const MetaTensor& self = op.tensor(1);
   const MetaTensor& target = op.tensor(2);
-  const MetaTensor negated = elementwise(op, {&target}, target.dtype());
-  const MetaTensor scale = elementwise(op, {&negated, &self}, self.dtype(), self.dtype());
-  op.require(broadcastsTo(op.tensor(0).sizes(), scale.sizes()), "{} is no gradient for {}", op.tensor(0), scale);
-  op.returns(elementwise(op, {&target, &scale}, self.dtype(), self.dtype()));
+  const Steps steps(op);
+  const MetaTensor scale = steps.function(steps.combine(steps.negate(target), self));
+  const MetaTensor result = elementwise(op, {&target, &scale}, self.dtype(), resultType({&target, &scale}));
+  steps.requireUpdate(result, scale);
+  steps.requireUpdate(result, op.tensor(0));
+  op.returns(result);
 }
 
 }  // namespace

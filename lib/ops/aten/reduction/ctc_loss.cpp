@@ -24,9 +24,11 @@ Dims checkedBatch(OpCall& op) {
   op.require((op.symInt("blank") >= 0) & (op.symInt("blank") < scores.size(-1)), "the blank is not among the classes");
   op.require(scores.numel() != 0, "there are no scores");
   Dims batch = scores.rank() == 3 ? Dims{scores.size(1)} : Dims{};
-  for (const Arg& lengths : {op.arg("input_lengths"), op.arg("target_lengths")})
+  for (const Arg& lengths : {op.arg("input_lengths"), op.arg("target_lengths")}) {
+    op.require(!lengths.isTensor() || isInteger(lengths.tensor().dtype()), "lengths must be integers");
     op.requireEqual(lengths.isTensor() ? lengths.tensor().numel() : SymInt(std::ssize(lengths.list())), product(batch),
                     "the numbers of lengths and sequences");
+  }
   const MetaTensor& targets = op.tensor("targets");
   op.require(targets.rank() == 1 || targets.rank() == 2, "the targets must have 1 or 2 dimensions");
   if (targets.rank() == 2) op.requireEqual(targets.size(0), product(batch), "the numbers of targets and sequences");
@@ -59,6 +61,13 @@ void ctcKernel(OpCall& op) {
   op.returns(op.newContiguous({scores.size(1), scores.size(0), 2 * longestTarget(op) + 1}, scores.dtype()));
 }
 
+/// The losses, and their gradient.
+void cudnnKernel(OpCall& op) {
+  const MetaTensor& scores = op.tensor(0);
+  op.require(op.device().isCuda() && scores.rank() == 3, "cuDNN takes scores with 3 dimensions on CUDA");
+  op.returns(op.newContiguous({scores.size(1)}, scores.dtype()), op.newContiguous(scores.sizes(), scores.dtype()));
+}
+
 void ctcBackward(OpCall& op) {
   const MetaTensor& scores = op.tensor("log_probs");
   op.require(scores.rank() == 3, "the scores must have 3 dimensions, not {}", scores.rank());
@@ -76,6 +85,8 @@ void registerCtcLossRules(RuleTable& rules) {
               "(" + operands + ", int blank=0, int reduction=Mean, bool zero_infinity=False) -> Tensor", ctcLoss);
     rules.add("aten._ctc_loss." + overload,
               "(" + operands + ", int blank=0, bool zero_infinity=False) -> (Tensor, Tensor)", ctcKernel);
+    rules.add("aten._cudnn_ctc_loss." + overload,
+              "(" + operands + ", int blank, bool deterministic, bool zero_infinity) -> (Tensor, Tensor)", cudnnKernel);
     rules.add("aten._ctc_loss_backward." + overload,
               "(Tensor grad, " + operands +
                   ", Tensor neg_log_likelihood, Tensor log_alpha, int blank, bool zero_infinity=False) -> Tensor",

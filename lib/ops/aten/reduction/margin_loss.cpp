@@ -11,6 +11,7 @@ const MetaTensor& checkedScores(OpCall& op) {
   const MetaTensor& self = op.tensor("self");
   op.require(self.rank() <= 2 && isFloating(self.dtype()), "{} holds no scores for classes", self);
   if (self.rank() > 0) op.require(self.size(-1) != 0, "there are no classes");
+  if (!op.proves(self.numel() == 0)) requireDTypes(op, self.dtype(), {"grad_output", "weight", "is_target"});
   return self;
 }
 
@@ -58,21 +59,31 @@ void backward(OpCall& op) {
 }  // namespace
 
 void registerMarginLossRules(RuleTable& rules) {
-  rules.add(
-      "aten.multi_margin_loss.default",
-      "(Tensor self, Tensor target, Scalar p=1, Scalar margin=1, Tensor? weight=None, int reduction=Mean) -> Tensor",
-      [](OpCall& op) { op.returns(oneLabelLoss(op)); });
-  rules.add("aten.multi_margin_loss_backward.default",
-            "(Tensor grad_output, Tensor self, Tensor target, Scalar p, Scalar margin, Tensor? weight=None, int "
-            "reduction=Mean) -> Tensor",
-            backward<oneLabelLoss>);
-  rules.add("aten.multilabel_margin_loss.default", "(Tensor self, Tensor target, int reduction=Mean) -> Tensor",
-            [](OpCall& op) { op.returns(manyLabelLoss(op)); });
-  rules.add("aten.multilabel_margin_loss_forward.default",
-            "(Tensor self, Tensor target, int reduction) -> (Tensor output, Tensor is_target)", manyLabelForward);
-  rules.add("aten.multilabel_margin_loss_backward.default",
-            "(Tensor grad_output, Tensor self, Tensor target, int reduction, Tensor is_target) -> Tensor",
-            backward<manyLabelLoss>);
+  rules
+      .add("aten.multi_margin_loss.default",
+           "(Tensor self, Tensor target, Scalar p=1, Scalar margin=1, Tensor? weight=None, int reduction=Mean) -> "
+           "Tensor",
+           [](OpCall& op) { op.returns(oneLabelLoss(op)); })
+      .out();
+  rules
+      .add("aten.multi_margin_loss_backward.default",
+           "(Tensor grad_output, Tensor self, Tensor target, Scalar p, Scalar margin, Tensor? weight=None, int "
+           "reduction=Mean) -> Tensor",
+           backward<oneLabelLoss>)
+      .out("grad_input", {}, {"grad_input"});
+  rules
+      .add("aten.multilabel_margin_loss.default", "(Tensor self, Tensor target, int reduction=Mean) -> Tensor",
+           [](OpCall& op) { op.returns(manyLabelLoss(op)); })
+      .out();
+  rules
+      .add("aten.multilabel_margin_loss_forward.default",
+           "(Tensor self, Tensor target, int reduction) -> (Tensor output, Tensor is_target)", manyLabelForward)
+      .out("output", {}, {"output", "is_target"});
+  rules
+      .add("aten.multilabel_margin_loss_backward.default",
+           "(Tensor grad_output, Tensor self, Tensor target, int reduction, Tensor is_target) -> Tensor",
+           backward<manyLabelLoss>)
+      .out("grad_input", {}, {"grad_input"});
 }
 
 }  // namespace metatrace::aten

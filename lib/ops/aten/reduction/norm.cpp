@@ -1,8 +1,7 @@
 // Norms of vectors and matrices, and the distances built on them.
 
-#include "aten/elementwise.h"
 #include "aten/reduction/reduction.h"
-#include "broadcast.h"
+#include "aten/steps.h"
 
 #include <cmath>
 #include <limits>
@@ -90,17 +89,13 @@ void linalgNorm(OpCall& op) {
   vectorNormRule(op);
 }
 
-/// Stands for a pointwise function of the first two operands whose layout does not matter.
-MetaTensor combined(OpCall& op) {
-  const MetaTensor& a = op.tensor(0);
-  const MetaTensor& b = op.tensor(1);
-  return op.newContiguous(broadcastSizes(op, a.sizes(), b.sizes()), resultType({&a, &b}));
+void dist(OpCall& op) {
+  op.returns(
+      vectorNorm(op, Steps(op, /*choosesLayouts=*/false).subtract(op.tensor(0), op.tensor(1)), orderOf(op, "p")));
 }
 
-void dist(OpCall& op) { op.returns(vectorNorm(op, combined(op), orderOf(op, "p"))); }
-
 void cosineSimilarity(OpCall& op) {
-  const MetaTensor products = combined(op);
+  const MetaTensor products = Steps(op, /*choosesLayouts=*/false).combine(op.tensor(0), op.tensor(1));
   op.require(isFloating(products.dtype()), "the common dtype must be floating, not {}", products.dtype());
   op.returns(reduce(op, products, products.dtype()));
 }
@@ -111,7 +106,10 @@ void renorm(OpCall& op) {
   op.require(self.rank() >= 2, "the input must have at least 2 dimensions");
   op.require((op.symFloat("p") > 0.0) & (op.symFloat("maxnorm") >= 0.0),
              "p must be positive, and maxnorm not negative");
-  op.wrapDim(op.integer("dim"), self.rank());
+  const int64_t kept = op.wrapDim(op.integer("dim"), self.rank());
+  for (int64_t dim = 0; dim < self.rank(); ++dim)
+    if (dim != kept && op.symFloat("p").constant() == kInfinity)
+      op.require(self.size(dim) != 0, "dimension {} has no elements to reduce", dim);
   op.returns(op.newContiguous(self.sizes(), self.dtype()));
 }
 

@@ -2,6 +2,7 @@
 
 #include "aten/elementwise.h"
 #include "aten/reduction/reduction.h"
+#include "aten/steps.h"
 #include "broadcast.h"
 
 namespace metatrace::aten {
@@ -47,12 +48,9 @@ void distanceLoss(OpCall& op) {
 }
 
 void l1Loss(OpCall& op) {
-  const TensorList operands = {&op.tensor(0), &op.tensor(1)};
-  op.require(operands[0]->dtype() != DType::Bool && operands[1]->dtype() != DType::Bool, "bool cannot be subtracted");
-  constexpr int64_t kMean = 1;
-  const DType dtype = toReal(resultType(operands));
-  if (op.integer("reduction") == kMean) requireFloating(op, dtype);
-  op.returns(newLoss(op, operands, reducesLoss(op) && isInteger(dtype) ? DType::Int64 : dtype));
+  const Steps steps(op, /*choosesLayouts=*/!reducesLoss(op));
+  const MetaTensor differences = steps.subtract(op.tensor(0), op.tensor(1));
+  op.returns(reducedLoss(op, steps.map({&differences}, toReal(differences.dtype()))));
 }
 
 void huberLoss(OpCall& op) {
@@ -60,6 +58,7 @@ void huberLoss(OpCall& op) {
   const TensorList operands = {&self, &op.tensor(1)};
   requireValidThreshold(op);
   requireFloating(op, self.dtype());
+  requireFloating(op, resultType(operands));
   if (reducesLoss(op) || !fillsFirst(op, operands)) return op.returns(newLoss(op, operands, self.dtype()));
   op.returns(op.newDense(commonSizes(op, operands), preservedStrides(op.env(), self), self.dtype()));
 }
@@ -67,14 +66,22 @@ void huberLoss(OpCall& op) {
 void distanceLossBackward(OpCall& op) {
   const MetaTensor& self = op.tensor("self");
   const TensorList operands = {&self, &op.tensor("target"), &op.tensor("grad_output")};
-  op.returns(fillsFirst(op, operands) ? op.newContiguous(commonSizes(op, operands), self.dtype())
-                                      : elementwise(op, operands, self.dtype()));
+  requireFloating(op, self.dtype());
+  requireFloating(op, resultType(operands));
+  op.returns(!op.destination() && fillsFirst(op, operands) ? op.newContiguous(commonSizes(op, operands), self.dtype())
+                                                           : elementwise(op, operands, self.dtype()));
+}
+
+/// Unlike the other gradients, it promotes no operand.
+void huberLossBackward(OpCall& op) {
+  requireDTypes(op, op.tensor("self").dtype(), {"grad_output", "target"});
+  distanceLossBackward(op);
 }
 
 void checkProbabilities(OpCall& op, const MetaTensor& self) {
   const MetaTensor& target = op.tensor("target");
   requireFloating(op, self.dtype());
-  op.require(self.dtype() == target.dtype(), "dtypes differ: {} and {}", self.dtype(), target.dtype());
+  requireDTypes(op, self.dtype(), {"grad_output", "target"});
   if (!op.env().tryRequire(areEqual(self.sizes(), target.sizes()), "the input and the target have the same sizes"))
     op.unsupported("the input and the target differ in sizes");
   requireFits(op, op.optionalTensor("weight"), self.sizes());
@@ -114,10 +121,11 @@ void registerPointwiseLossRules(RuleTable& rules) {
   auto forward = [](std::string_view parameters) {
     return fmt::format("(Tensor self, Tensor target, {}) -> Tensor", parameters);
   };
-  rules.add("aten.mse_loss.default", forward("int reduction=Mean"), distanceLoss);
+  rules.add("aten.mse_loss.default", forward("int reduction=Mean"), distanceLoss).out("out", {.casts = true});
   rules.add("aten.l1_loss.default", forward("int reduction=Mean"), l1Loss);
-  rules.add("aten.smooth_l1_loss.default", forward("int reduction=Mean, float beta=1.0"), distanceLoss);
-  rules.add("aten.huber_loss.default", forward("int reduction=Mean, float delta=1.0"), huberLoss);
+  rules.add("aten.smooth_l1_loss.default", forward("int reduction=Mean, float beta=1.0"), distanceLoss)
+      .out("out", {.casts = true});
+  rules.add("aten.huber_loss.default", forward("int reduction=Mean, float delta=1.0"), huberLoss).out();
   rules.add("aten.binary_cross_entropy.default", forward("Tensor? weight=None, int reduction=Mean"),
             binaryCrossEntropy);
   rules.add("aten.binary_cross_entropy_with_logits.default",
@@ -126,9 +134,12 @@ void registerPointwiseLossRules(RuleTable& rules) {
   auto backward = [](std::string_view parameters) {
     return fmt::format("(Tensor grad_output, Tensor self, Tensor target, {}) -> Tensor", parameters);
   };
-  rules.add("aten.mse_loss_backward.default", backward("int reduction"), distanceLossBackward);
-  rules.add("aten.smooth_l1_loss_backward.default", backward("int reduction, float beta"), distanceLossBackward);
-  rules.add("aten.huber_loss_backward.default", backward("int reduction, float delta"), distanceLossBackward);
+  rules.add("aten.mse_loss_backward.default", backward("int reduction"), distanceLossBackward)
+      .out("grad_input", {}, {"grad_input"});
+  rules.add("aten.smooth_l1_loss_backward.default", backward("int reduction, float beta"), distanceLossBackward)
+      .out("grad_input", {}, {"grad_input"});
+  rules.add("aten.huber_loss_backward.default", backward("int reduction, float delta"), huberLossBackward)
+      .out("out", {}, {"grad_input"});
   rules.add("aten.binary_cross_entropy_backward.default", backward("Tensor? weight=None, int reduction=Mean"),
             binaryCrossEntropyBackward);
 }

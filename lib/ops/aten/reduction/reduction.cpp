@@ -39,6 +39,12 @@ void requireInexact(OpCall& op, DType dtype) {
   op.require(isInexact(dtype), "the dtype must be floating or complex, not {}", dtype);
 }
 
+void requireDTypes(OpCall& op, DType dtype, std::initializer_list<ArgKey> operands) {
+  for (const ArgKey key : operands)
+    if (const MetaTensor* operand = op.optionalTensor(key))
+      op.require(operand->dtype() == dtype, "dtypes differ: {} and {}", dtype, operand->dtype());
+}
+
 void requireOrdered(OpCall& op, const MetaTensor& self) {
   op.require(!isComplex(self.dtype()), "{} values have no order", self.dtype());
 }
@@ -49,8 +55,22 @@ DType accumulatedType(OpCall& op, const MetaTensor& self) {
   return isIntegerOrBool(self.dtype()) ? DType::Int64 : self.dtype();
 }
 
+bool reducesLoss(OpCall& op) {
+  const int64_t reduction = op.integer("reduction");
+  if (reduction < 0 || reduction > 2) op.unsupported("kernels disagree on a reduction other than none, mean and sum");
+  return reduction != 0;
+}
+
+MetaTensor reducedLoss(OpCall& op, const MetaTensor& losses) {
+  if (!reducesLoss(op)) return losses;
+  constexpr int64_t kMean = 1;
+  if (op.integer("reduction") == kMean) requireInexact(op, losses.dtype());
+  return op.newContiguous({}, accumulatedType(op, losses));
+}
+
 void registerReductionRules(RuleTable& rules) {
   registerAccumulationRules(rules);
+  registerCalculusRules(rules);
   registerClassLossRules(rules);
   registerCompositeLossRules(rules);
   registerCtcLossRules(rules);
@@ -58,8 +78,10 @@ void registerReductionRules(RuleTable& rules) {
   registerNormRules(rules);
   registerPointwiseLossRules(rules);
   registerScanRules(rules);
+  registerSegmentRules(rules);
   registerSelectionRules(rules);
   registerSoftmaxRules(rules);
+  registerStatisticsRules(rules);
 }
 
 }  // namespace metatrace::aten

@@ -35,6 +35,8 @@ MetaTensor reduce(OpCall& op, const MetaTensor& self, DType dtype);
 /// For a reduction that has no identity, such as `max`.
 void requireElementsAlong(OpCall& op, const MetaTensor& self, DimSet dims);
 void requireInexact(OpCall& op, DType dtype);
+/// For a kernel that promotes nothing. Parameters that are None, or that the schema lacks, are skipped.
+void requireDTypes(OpCall& op, DType dtype, std::initializer_list<ArgKey> operands);
 /// Complex numbers have no order.
 void requireOrdered(OpCall& op, const MetaTensor& self);
 
@@ -42,9 +44,12 @@ void requireOrdered(OpCall& op, const MetaTensor& self);
 DType accumulatedType(OpCall& op, const MetaTensor& self);
 
 /// Whether a loss's parameter `reduction` asks for a mean or a sum, and so for a result without dimensions.
-inline bool reducesLoss(OpCall& op) { return op.integer("reduction") != 0; }
+bool reducesLoss(OpCall& op);
+/// `losses`, their mean or their sum, as that parameter asks.
+MetaTensor reducedLoss(OpCall& op, const MetaTensor& losses);
 
 void registerAccumulationRules(RuleTable& rules);
+void registerCalculusRules(RuleTable& rules);
 void registerClassLossRules(RuleTable& rules);
 void registerCompositeLossRules(RuleTable& rules);
 void registerCtcLossRules(RuleTable& rules);
@@ -52,7 +57,9 @@ void registerMarginLossRules(RuleTable& rules);
 void registerNormRules(RuleTable& rules);
 void registerPointwiseLossRules(RuleTable& rules);
 void registerScanRules(RuleTable& rules);
+void registerSegmentRules(RuleTable& rules);
 void registerSelectionRules(RuleTable& rules);
 void registerSoftmaxRules(RuleTable& rules);
+void registerStatisticsRules(RuleTable& rules);
 
 }  // namespace metatrace::aten

@@ -60,7 +60,8 @@ void diff(OpCall& op) {
   if (order == 0) return op.returns(op.destination() ? op.newContiguous(self.sizes(), self.dtype()) : clone(op, self));
   const MetaTensor joined = ends.empty() ? self : withEnds(op, self, ends, dim);
   if (op.destination()) op.require(joined.size(dim) != 0, "dimension {} has no elements", dim);
-  if (ends.empty() && op.decideLayout(self.size(dim) == 0, "whether diff returns its input")) return op.returns(self);
+  if (ends.empty() && op.decideLayout(self.size(dim) == 0, "whether diff returns its input"))
+    return op.returns(self.size(dim).isConstant() ? self : slice(op, self, dim, 0, -order));
 
   // The first difference is dense, so the later ones are laid out alike and one step stands for them all.
   const MetaTensor first = difference(op, joined, dim, 1);
@@ -76,7 +77,7 @@ void registerScanRules(RuleTable& rules) {
     rules.add(name, "(Tensor self, int dim) -> (Tensor values, Tensor indices)", runningExtreme)
         .out("out", kUnchecked, {"values", "indices"});
   rules.add("aten.logcumsumexp.default", "(Tensor self, int dim) -> Tensor", logcumsumexp).out();
-  rules.add("aten._logcumsumexp.default", "(Tensor self, int dim) -> Tensor", logcumsumexp);
+  rules.add("aten._logcumsumexp.default", "(Tensor self, int dim) -> Tensor", logcumsumexp).out();
   rules
       .add("aten.diff.default",
            "(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None) -> Tensor", diff)

@@ -1,5 +1,6 @@
 // Operators that pick elements by their order: extremes, medians, sorting and top-k.
 
+#include "aten/overlap.h"
 #include "aten/reduction/reduction.h"
 
 #include <string>
@@ -30,6 +31,13 @@ void pickBothExtremes(OpCall& op) {
   pickValues(op);
 }
 
+/// With `out=`, eager does not refuse an empty input.
+void wholeExtreme(OpCall& op) {
+  if (!op.destination()) return pickValues(op);
+  requireOrdered(op, op.tensor(0));
+  op.returns(op.newContiguous({}, op.tensor(0).dtype()));
+}
+
 /// The median of no elements is NaN, not an error.
 void wholeMedian(OpCall& op) { op.returns(op.newContiguous({}, op.tensor(0).dtype())); }
 
@@ -43,12 +51,14 @@ void kthvalue(OpCall& op) {
   const SymInt k = op.symInt("k");
   const SymInt size = sizeAlongDim(op, op.tensor(0));
   op.require((k >= 1) & (k <= size), "k is {}, outside [1, {}]", k, size);
+  if (const MetaTensor* values = op.destination()) requireNoOverlap(op, *values, op.tensor(0));
   pickValuesAndIndices(op);
 }
 
 void topk(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   requireOrdered(op, self);
+  op.require(self.dtype() != DType::Bool, "bool is not supported");
   const SymInt k = op.symInt("k");
   const SymInt size = sizeAlongDim(op, self);
   op.require((k >= 0) & (k <= size), "k is {}, outside [0, {}]", k, size);
@@ -105,7 +115,7 @@ void registerSelectionRules(RuleTable& rules) {
   constexpr std::string_view kWhole = "(Tensor self) -> Tensor";
   constexpr std::string_view kAlong = "(Tensor self, int dim, bool keepdim=False)";
   for (const char* name : {"aten.max.default", "aten.min.default"})
-    rules.add(name, kWhole, pickValues).out("unary_out", {.casts = true});
+    rules.add(name, kWhole, wholeExtreme).out("unary_out", {.casts = true});
   for (const char* name : {"aten.amax.default", "aten.amin.default"})
     rules.add(name, "(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor", pickValues).out("out", kUnchecked);
   for (const char* name : {"aten.argmax.default", "aten.argmin.default"})
@@ -116,6 +126,8 @@ void registerSelectionRules(RuleTable& rules) {
       .add("aten.aminmax.default", "(Tensor self, *, int? dim=None, bool keepdim=False) -> (Tensor min, Tensor max)",
            pickBothExtremes)
       .out("out", {}, {"min", "max"});
+  rules.add("aten._aminmax.default", "(Tensor self) -> (Tensor, Tensor)", pickBothExtremes);
+  rules.add("aten._aminmax.dim", std::string(kAlong) + " -> (Tensor, Tensor)", pickBothExtremes);
 
   rules.add("aten.median.default", kWhole, wholeMedian);
   rules.add("aten.nanmedian.default", kWhole, wholeMedian);

@@ -1,4 +1,4 @@
-// Softmax and its logarithm. Every result is contiguous.
+// Softmax and its logarithm. Every result is contiguous, unless there is a mask.
 
 #include "aten/reduction/reduction.h"
 
@@ -26,7 +26,30 @@ void softmaxKernel(OpCall& op) {
 void softmaxBackward(OpCall& op) {
   const DType dtype = op.tensor(0).dtype();
   const bool wasWidened = dtype == DType::Float32 && op.arg("input_dtype").dtype() == DType::Float16;
+  if (op.device().isCpu() && (wasWidened || op.tensor("output").dtype() != dtype))
+    op.require(op.tensor(0).numel() == 0, "the gradient, the output and the input must have one dtype on the CPU");
   op.returns(normalized(op, wasWidened ? DType::Float16 : dtype));
+}
+
+/// The mask is `[length, length]` for attention, `[batch, length]` for padding, or else as large as the input.
+void maskedSoftmax(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const MetaTensor& mask = op.tensor("mask");
+  op.require(mask.dtype() == DType::Bool, "the mask must be bool, not {}", mask.dtype());
+  op.wrapDim(op.optionalInteger("dim").value_or(0), self.rank());
+  const int64_t type = op.optionalInteger("mask_type").value_or(2);
+  op.require(type >= 0 && type <= 2, "mask_type must be 0, 1 or 2, not {}", type);
+  const bool isMatrix = type != 2 && mask.rank() == 2 && self.rank() == 4;
+  op.requireEqual(mask.sizes(), isMatrix ? Dims{self.size(type == 0 ? 2 : 0), self.size(2)} : self.sizes(),
+                  "the given and the needed sizes of the mask");
+  op.returns(op.newLike(self));
+}
+
+void maskedSoftmaxBackward(OpCall& op) {
+  const MetaTensor& grad = op.tensor(0);
+  op.requireEqual(grad.sizes(), op.tensor("mask").sizes(), "the sizes of the gradient and the mask");
+  op.wrapDim(op.optionalInteger("dim").value_or(0), grad.rank());
+  op.returns(op.newContiguous(grad.sizes(), grad.dtype()));
 }
 
 }  // namespace
@@ -43,8 +66,17 @@ void registerSoftmaxRules(RuleTable& rules) {
 
   constexpr std::string_view kBackward =
       "(Tensor grad_output, Tensor output, int dim, ScalarType input_dtype) -> Tensor";
-  rules.add("aten._softmax_backward_data.default", kBackward, softmaxBackward).out("out", {}, {"grad_input"});
+  auto withEqualSizes = [](OpCall& op) {
+    op.requireEqual(op.tensor(0).sizes(), op.tensor(1).sizes(), "the sizes of the gradient and the output");
+    softmaxBackward(op);
+  };
+  rules.add("aten._softmax_backward_data.default", kBackward, withEqualSizes).out("out", {}, {"grad_input"});
   rules.add("aten._log_softmax_backward_data.default", kBackward, softmaxBackward).out();
+
+  rules.add("aten._masked_softmax.default", "(Tensor self, Tensor mask, int? dim=None, int? mask_type=None) -> Tensor",
+            maskedSoftmax);
+  rules.add("aten._masked_softmax_backward.default",
+            "(Tensor grad_output, Tensor output, Tensor mask, int? dim=None) -> Tensor", maskedSoftmaxBackward);
 }
 
 }  // namespace metatrace::aten

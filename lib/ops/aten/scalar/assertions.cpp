@@ -37,6 +37,14 @@ void assertTensorMetadata(OpCall& op) {
   op.require(op.isNone(5) || op.arg(5).layout() == Layout::Strided, "the layout is strided");
 }
 
+/// The functional form of a check returns a copy of a token, which keeps it in its place in a graph.
+RuleFunction withToken(RuleFunction check) {
+  return [check = std::move(check)](OpCall& op) {
+    check(op);
+    op.returns(op.newLike(op.tensor("dep_token")));
+  };
+}
+
 }  // namespace
 
 void registerAssertionRules(RuleTable& rules) {
@@ -44,8 +52,21 @@ void registerAssertionRules(RuleTable& rules) {
   rules.add("aten._assert_scalar.default", "(Scalar self, str assert_msg) -> ()", assertScalar);
   rules.add("aten._assert_async.default", "(Tensor self) -> ()", assertAsync);
   rules.add("aten._assert_async.msg", "(Tensor self, str assert_msg) -> ()", assertAsync);
-  rules.add("aten.sym_constrain_range.default", kRange, [](OpCall& op) { constrainRange(op, std::nullopt); });
-  rules.add("aten.sym_constrain_range_for_size.default", kRange, [](OpCall& op) { constrainRange(op, 0); });
+  rules.add("aten._functional_assert_scalar.default", "(Scalar self, str assert_msg, Tensor dep_token) -> Tensor",
+            withToken(assertScalar));
+  rules.add("aten._functional_assert_async.msg", "(Tensor self, str assert_msg, Tensor dep_token) -> Tensor",
+            withToken(assertAsync));
+  for (const std::optional<SymInt> least : {std::optional<SymInt>(), std::optional<SymInt>(0)}) {
+    const std::string name = least ? "sym_constrain_range_for_size.default" : "sym_constrain_range.default";
+    const RuleFunction check = [least](OpCall& op) { constrainRange(op, least); };
+    rules.add("aten." + name, kRange, check);
+    rules.add("aten._functional_" + name, "(Scalar size, int? min, int? max, Tensor dep_token) -> Tensor",
+              withToken(check));
+  }
+  rules.add("aten._make_dep_token.default",
+            "(*, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, "
+            "MemoryFormat? memory_format=None) -> Tensor",
+            [](OpCall& op) { op.returns(op.newContiguous({}, op.optionalDType("dtype").value_or(DType::Float32))); });
   rules.add("aten._assert_tensor_metadata.default",
             "(Tensor a, SymInt[]? size=None, SymInt[]? stride=None, ScalarType? dtype=None, *, Device? device=None, "
             "Layout? layout=None) -> ()",

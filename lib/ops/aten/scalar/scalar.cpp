@@ -113,6 +113,11 @@ void registerScalarRules(RuleTable& rules) {
             symIsContiguous);
   rules.add("aten._shape_as_tensor.default", "(Tensor self) -> Tensor", shapeAsTensor);
   rules.add("aten.promote_types.default", "(ScalarType type1, ScalarType type2) -> ScalarType", promoteTypesRule);
+  rules.add("aten.can_cast.default", "(ScalarType from_, ScalarType to) -> bool",
+            [](OpCall& op) { op.returns(SymBool(canCast(op.arg(0).dtype(), op.arg(1).dtype()))); });
+  rules.add("aten.is_same_size.default", "(Tensor self, Tensor other) -> bool",
+            [](OpCall& op) { op.returns(areEqual(op.tensor(0).sizes(), op.tensor(1).sizes())); });
+  rules.add("aten._print.default", "(str s) -> ()", [](OpCall&) {});
   rules.add("aten.item.default", "(Tensor self) -> Scalar", item);
   rules.add("aten._local_scalar_dense.default", "(Tensor self) -> Scalar", localScalarDense);
   rules.add("aten.is_nonzero.default", "(Tensor self) -> bool", isNonzero);

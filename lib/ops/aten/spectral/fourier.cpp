@@ -2,7 +2,7 @@
 
 #include "aten/elementwise.h"
 #include "aten/spectral/spectral.h"
-#include "aten/views.h"
+#include "aten/view/view.h"
 
 namespace metatrace::aten {
 namespace {
@@ -39,6 +39,7 @@ Signal signalOf(OpCall& op) {
 MetaTensor prepareInput(OpCall& op, const Signal& signal, bool needsComplex) {
   const DType given = op.tensor(0).dtype();
   const DType dtype = isInexact(given) ? given : kDefaultFloat;
+  requireTransformable(op, dtype, 1);
   const MetaTensor input = toDType(op, op.tensor(0), needsComplex ? toComplex(dtype) : dtype);
   Dims kept = input.sizes();
   Dims sizes = input.sizes();
@@ -53,47 +54,64 @@ MetaTensor prepareInput(OpCall& op, const Signal& signal, bool needsComplex) {
   if (input.hasCanonicalStrides() && input.rank() < 4) return op.newContiguous(sizes, input.dtype());
   if (!op.decideLayout(isPadded, "whether a signal is padded"))
     return input.view(sizes, input.strides(), input.offset());
-  return op.newDense(sizes, suggestMemoryFormat(op.env(), input.view(kept, input.strides(), 0)), input.dtype());
+  const MetaTensor cut = resolved(op, input.view(kept, input.strides(), 0));
+  return op.newDense(sizes, suggestMemoryFormat(op.env(), cut), input.dtype());
 }
 
-MetaTensor conjugated(const MetaTensor& self) {
-  TensorMeta meta = self.meta();
-  meta.isConj = true;
-  return self.view(std::move(meta));
+/// Unlike the kernels, these operators need a destination of the result's kind.
+void returnChecked(OpCall& op, const MetaTensor& result, bool isMirrored = false) {
+  if (const MetaTensor* out = op.destination())
+    op.require(isComplex(result.dtype()) ? isComplex(out->dtype()) : isFloating(out->dtype()),
+               "a result of {} cannot be stored in a tensor of {}", result.dtype(), out->dtype());
+  returnTransform(op, result, isMirrored);
 }
 
 void fftn(OpCall& op) {
   const Signal signal = signalOf(op);
-  op.returns(complexToComplex(op, prepareInput(op, signal, true), signal.dims));
+  returnChecked(op, complexToComplex(op, prepareInput(op, signal, true), signal.dims));
 }
+
+MetaTensor ofRealInput(OpCall& op, bool isOneSided) {
+  const Signal signal = signalOf(op);
+  return realToComplex(op, prepareInput(op, signal, false), signal.dims, isOneSided);
+}
+
+void rfftn(OpCall& op) { returnChecked(op, ofRealInput(op, true)); }
 
 /// In one dimension, a real input goes to the real kernel, whose inverse is the conjugate of its transform.
-void fft(OpCall& op, bool isInverse) {
-  if (isComplex(op.tensor(0).dtype())) return fftn(op);
-  const Signal signal = signalOf(op);
-  const MetaTensor result = realToComplex(op, prepareInput(op, signal, false), signal.dims, false);
-  op.returns(isInverse ? conjugated(result) : result);
-}
+void fft(OpCall& op) { isComplex(op.tensor(0).dtype()) ? fftn(op) : returnChecked(op, ofRealInput(op, false), true); }
+void ifft(OpCall& op) { isComplex(op.tensor(0).dtype()) ? fftn(op) : op.returns(conjugate(ofRealInput(op, false))); }
+void ihfft(OpCall& op) { op.returns(conjugate(ofRealInput(op, true))); }
 
-void rfftn(OpCall& op) {
-  const Signal signal = signalOf(op);
-  op.returns(realToComplex(op, prepareInput(op, signal, false), signal.dims, true));
+/// Cuts the last length to the side that is stored, and returns the whole one.
+SymInt halveLastLength(OpCall& op, Signal& signal) {
+  op.require(!signal.dims.empty(), "there is no dimension to transform");
+  const SymInt length = signal.hasLastLength ? signal.lengths.back() : 2 * (signal.lengths.back() - 1);
+  signal.lengths.back() = floorDiv(length, 2) + 1;
+  return length;
 }
 
 void irfftn(OpCall& op) {
   Signal signal = signalOf(op);
-  op.require(!signal.dims.empty(), "there is no dimension to transform");
-  const SymInt length = signal.hasLastLength ? signal.lengths.back() : 2 * (signal.lengths.back() - 1);
-  signal.lengths.back() = floorDiv(length, 2) + 1;
-  op.returns(complexToReal(op, prepareInput(op, signal, true), signal.dims, length));
+  const SymInt length = halveLastLength(op, signal);
+  returnChecked(op, complexToReal(op, prepareInput(op, signal, true), signal.dims, length));
+}
+
+void hfftn(OpCall& op) {
+  Signal signal = signalOf(op);
+  const SymInt length = halveLastLength(op, signal);
+  MetaTensor input = prepareInput(op, signal, true);
+  if (signal.dims.size() > 1) input = complexToComplex(op, input, allButLast(signal.dims));
+  returnChecked(op, complexToReal(op, conjugate(input), {signal.dims.back()}, length));
 }
 
 void ihfftn(OpCall& op) {
   const Signal signal = signalOf(op);
   op.require(!signal.dims.empty(), "there is no dimension to transform");
   const MetaTensor half = realToComplex(op, prepareInput(op, signal, false), {signal.dims.back()}, true);
-  const Ints leading(std::span<const int64_t>(signal.dims).first(signal.dims.size() - 1));
-  op.returns(leading.empty() ? conjugated(half) : complexToComplex(op, half, leading));
+  if (signal.dims.size() > 1) return returnChecked(op, complexToComplex(op, half, allButLast(signal.dims)));
+  // With one dimension, eager mistakes the destination for the source, and so leaves it as it is.
+  op.returns(op.destination() ? op.newContiguous(op.destination()->sizes(), half.dtype()) : conjugate(half));
 }
 
 }  // namespace
@@ -104,20 +122,19 @@ void registerFourierRules(RuleTable& rules) {
     void (*inOne)(OpCall&);
     void (*inMany)(OpCall&);
   } transforms[] = {
-      {"fft", [](OpCall& op) { fft(op, false); }, fftn},
-      {"ifft", [](OpCall& op) { fft(op, true); }, fftn},
-      {"rfft", rfftn, rfftn},
-      {"irfft", irfftn, irfftn},
-      {"hfft", irfftn, irfftn},
-      {"ihfft", ihfftn, ihfftn},
+      {"fft", fft, fftn},        {"ifft", ifft, fftn},   {"rfft", rfftn, rfftn},
+      {"irfft", irfftn, irfftn}, {"hfft", hfftn, hfftn}, {"ihfft", ihfft, ihfftn},
   };
   for (const auto& [name, inOne, inMany] : transforms) {
-    rules.add(fmt::format("aten.fft_{}.default", name),
-              "(Tensor self, SymInt? n=None, int dim=-1, str? norm=None) -> Tensor", inOne);
-    rules.add(fmt::format("aten.fft_{}2.default", name),
-              "(Tensor self, SymInt[1]? s=None, int[1] dim=[-2,-1], str? norm=None) -> Tensor", inMany);
-    rules.add(fmt::format("aten.fft_{}n.default", name),
-              "(Tensor self, SymInt[1]? s=None, int[1]? dim=None, str? norm=None) -> Tensor", inMany);
+    auto add = [&, &name = name](std::string_view suffix, std::string_view signal, void (*function)(OpCall&)) {
+      rules
+          .add(fmt::format("aten.fft_{}{}.default", name, suffix),
+               fmt::format("(Tensor self, {}, str? norm=None) -> Tensor", signal), function)
+          .out();
+    };
+    add("", "SymInt? n=None, int dim=-1", inOne);
+    add("2", "SymInt[1]? s=None, int[1] dim=[-2,-1]", inMany);
+    add("n", "SymInt[1]? s=None, int[1]? dim=None", inMany);
   }
 }
 

@@ -1,5 +1,6 @@
 // Copies to another dtype, device or memory format, and the operators that make one only when they must.
 
+#include "aten/overlap.h"
 #include "aten/view/view.h"
 #include "broadcast.h"
 #include "metatrace/tensor/contents.h"
@@ -59,7 +60,21 @@ void cloneRule(OpCall& op) {
   op.returns(clone(op, op.tensor(0), op.optionalMemoryFormat(1).value_or(MemoryFormat::Preserve)));
 }
 
+/// The whole storage is copied, on the first write to either side.
+void lazyClone(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  TensorMeta meta = self.meta();
+  meta.requiresGrad = op.tracksGrad();
+  op.returns(MetaTensor(std::move(meta), std::make_shared<Storage>(op.env(), self.device(), self.storage()->nbytes())));
+}
+
 MetaTensor contiguousRule(OpCall& op, const MetaTensor& self) { return contiguous(op, self, op.arg(1).memoryFormat()); }
+
+SymBool areSameElements(const MetaTensor& a, const MetaTensor& b) {
+  if (!a.sharesStorageWith(b) || a.dtype() != b.dtype() || a.isConj() != b.isConj() || a.isNeg() != b.isNeg())
+    return false;
+  return areEqual(a.sizes(), b.sizes()) & areEqual(a.strides(), b.strides()) & (a.offset() == b.offset());
+}
 
 void copy(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
@@ -67,6 +82,11 @@ void copy(OpCall& op) {
   op.require(broadcastsTo(source.sizes(), self.sizes()), "the source's sizes {} do not broadcast to {}", source.sizes(),
              self.sizes());
   requireReadable(op, source, self.device());
+  // Copying a tensor onto itself does nothing, so it may even be expanded.
+  if (op.destination() && !op.proves(areSameElements(self, source))) {
+    op.writeInPlace(self, self);
+    requireNoPartialOverlap(op, self, source);
+  }
   op.setDevice(self.device());
   MetaTensor result = op.destination() ? op.newContiguous(self.sizes(), self.dtype()) : cloneWithStrides(op, self);
   if (!canHoldElements(self) || !canHoldElements(source)) return op.returns(std::move(result));
@@ -100,8 +120,10 @@ void registerConversionRules(RuleTable& rules) {
   rules.add("aten.chalf.default", kInFormat, toComplexHalf);
 
   rules.add("aten.clone.default", kInFormat, cloneRule).out("out", {.resizesContiguous = true});
+  rules.add("aten._lazy_clone.default", "(Tensor self) -> Tensor", lazyClone);
   ViewRule(rules, "aten.contiguous.default", "*, MemoryFormat memory_format=contiguous_format", contiguousRule);
-  rules.add("aten.copy.default", "(Tensor self, Tensor src, bool non_blocking=False) -> Tensor", copy).inPlace();
+  rules.add("aten.copy.default", "(Tensor self, Tensor src, bool non_blocking=False) -> Tensor", copy)
+      .inPlace({.allowsExpanded = true});
 }
 
 }  // namespace metatrace::aten

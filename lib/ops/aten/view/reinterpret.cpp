@@ -29,7 +29,10 @@ void setRequiresGrad(OpCall& op) {
 }
 
 MetaTensor conj(OpCall&, const MetaTensor& self) { return conjugate(self); }
-MetaTensor toggleConj(OpCall&, const MetaTensor& self) { return withFlag(self, &TensorMeta::isConj, !self.isConj()); }
+MetaTensor toggleConj(OpCall& op, const MetaTensor& self) {
+  op.require(isComplex(self.dtype()), "the tensor must be complex, not {}", self.dtype());
+  return conjugate(self);
+}
 MetaTensor toggleNeg(OpCall&, const MetaTensor& self) { return withFlag(self, &TensorMeta::isNeg, !self.isNeg()); }
 MetaTensor resolveConj(OpCall& op, const MetaTensor& self) { return self.isConj() ? clone(op, self) : self; }
 MetaTensor resolveNeg(OpCall& op, const MetaTensor& self) { return self.isNeg() ? clone(op, self) : self; }

@@ -108,7 +108,7 @@ void registerReshapeRules(RuleTable& rules) {
   constexpr std::string_view kResized = "(Tensor self, SymInt[] size) -> Tensor";
   ViewRule(rules, "aten.view.default", "SymInt[] size", viewRule);
   ViewRule(rules, "aten.view_as.default", "Tensor other", viewAs);
-  rules.add("aten._unsafe_view.default", kResized, unsafeView).out();
+  rules.add("aten._unsafe_view.default", kResized, unsafeView).out("out", {.resizesContiguous = true});
   rules.add("aten.view_copy.default", kResized, reshapeCopy).out();
   rules.add("aten._reshape_copy.default", kResized, reshapeCopy);
   ViewRule(rules, "aten.reshape.default", "SymInt[] shape", reshapeRule);

@@ -173,9 +173,11 @@ void addCopies(RuleTable& rules, std::string_view name, std::string_view outName
     const Pieces pieces = splitter(op, op.tensor(0));
     const TensorList outs = op.tensors("out");
     op.require(outs.size() == pieces.size(), "there are {} results for {} out= tensors", pieces.size(), outs.size());
-    for (size_t i = 0; i < outs.size(); ++i)
-      if (!op.writeOut(*outs[i], pieces[i], {.resizesContiguous = true}).isSameAs(*outs[i]))
+    for (size_t i = 0; i < outs.size(); ++i) {
+      if (!op.decide(areEqual(outs[i]->sizes(), pieces[i].sizes()), "whether an out= tensor is resized"))
         op.unsupported("it resizes an out= tensor that it does not return");
+      op.writeInPlace(*outs[i], pieces[i]);
+    }
   });
 }
 

@@ -6,8 +6,22 @@
 namespace metatrace::aten {
 namespace {
 
+/// For a result that may have elements where `self` has none, and where the formula of its offset means nothing.
+SymInt keptOffset(OpCall& op, const MetaTensor& self) {
+  const bool isExact = self.offset().isSameAs(0) || (self.offset().isConstant() && self.numel().isConstant());
+  if (!isExact && !op.decideLayout(self.numel() != 0, "whether the offset is known"))
+    op.unsupported("it keeps the offset of an empty tensor");
+  return self.offset();
+}
+
 MetaTensor sliceRule(OpCall& op, const MetaTensor& self) {
   return slice(op, self, op.integer(1), op.optionalSymInt(2), op.optionalSymInt(3), op.symInt(4));
+}
+
+/// Functionalisation undoes a slice with this: `src` is the tensor that `self` was cut from.
+MetaTensor sliceInverse(OpCall& op, const MetaTensor& self) {
+  const MetaTensor& whole = op.tensor(1);
+  return asStrided(op, self, whole.sizes(), whole.strides(), whole.offset());
 }
 
 MetaTensor selectRule(OpCall& op, const MetaTensor& self) { return selectIndex(op, self, op.integer(1), op.symInt(2)); }
@@ -52,6 +66,7 @@ MetaTensor resized(OpCall& op, const MetaTensor& self, const Dims& sizes, std::o
   for (const SymInt size : sizes) op.require(size >= 0, "the size {} is negative", size);
   TensorMeta meta = self.meta();
   meta.sizes = sizes;
+  meta.offset = keptOffset(op, self);
   if (format || self.hasCanonicalStrides() ||
       !op.decideLayout(areEqual(self.sizes(), sizes), "whether resizing keeps the strides")) {
     meta.strides = denseStrides(sizes, format.value_or(MemoryFormat::Contiguous));
@@ -61,13 +76,18 @@ MetaTensor resized(OpCall& op, const MetaTensor& self, const Dims& sizes, std::o
   return self.changed(std::move(meta));
 }
 
-void resize(OpCall& op) { op.returns(resized(op, op.tensor(0), op.symInts(1), op.optionalMemoryFormat(2))); }
+/// What the call changes: its first operand, or in the functional form a copy of that.
+MetaTensor subjectOf(OpCall& op) {
+  return op.rule().schema.parameters().front().isMutated ? op.tensor(0) : clone(op, op.tensor(0));
+}
+
+void resize(OpCall& op) { op.returns(resized(op, subjectOf(op), op.symInts(1), op.optionalMemoryFormat(2))); }
 
 void resizeAs(OpCall& op) {
   const MetaTensor& model = op.tensor(1);
   std::optional<MemoryFormat> format = op.optionalMemoryFormat(2);
   if (format == MemoryFormat::Preserve) format = suggestMemoryFormat(op.env(), model);
-  op.returns(resized(op, op.tensor(0), model.sizes(), format));
+  op.returns(resized(op, subjectOf(op), model.sizes(), format));
 }
 
 /// `self`, now on the elements of `source`. It keeps its own flags.
@@ -82,8 +102,8 @@ MetaTensor movedOnto(OpCall& op, const MetaTensor& self, const MetaTensor& sourc
   return {std::move(meta), source.storage()};
 }
 
-void setToSource(OpCall& op) { op.returns(movedOnto(op, op.tensor(0), op.tensor(1))); }
-void setToNothing(OpCall& op) { op.returns(movedOnto(op, op.tensor(0), op.newContiguous({0}, op.tensor(0).dtype()))); }
+void setToSource(OpCall& op) { op.returns(movedOnto(op, subjectOf(op), op.tensor(1))); }
+void setToNothing(OpCall& op) { op.returns(movedOnto(op, subjectOf(op), op.newContiguous({0}, op.tensor(0).dtype()))); }
 
 }  // namespace
 
@@ -97,7 +117,7 @@ MetaTensor asStrided(OpCall& op, const MetaTensor& self, const Dims& sizes, cons
   TensorMeta meta = self.meta();
   meta.sizes = sizes;
   meta.strides = strides;
-  meta.offset = offset.value_or(self.offset());
+  meta.offset = offset ? *offset : keptOffset(op, self);
   meta.hasExactUnitStrides = true;
   if (!self.device().isMeta()) {
     const SymInt needed = extentInBytes(meta);
@@ -110,6 +130,8 @@ MetaTensor asStrided(OpCall& op, const MetaTensor& self, const Dims& sizes, cons
 void registerWindowRules(RuleTable& rules) {
   ViewRule(rules, "aten.slice.Tensor", "int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1", sliceRule)
       .copying("Tensor_out");
+  ViewRule(rules, "aten.slice_inverse.default",
+           "Tensor src, int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1", sliceInverse);
   ViewRule(rules, "aten.select.int", "int dim, SymInt index", selectRule).copying("int_out");
   ViewRule(rules, "aten.narrow.default", "int dim, SymInt start, SymInt length", narrowRule).copying();
   ViewRule(rules, "aten.narrow.Tensor", "int dim, Tensor start, SymInt length", narrowFromTensor);
@@ -131,6 +153,12 @@ void registerWindowRules(RuleTable& rules) {
       .add("aten.resize_as_.default",
            "(Tensor(a!) self, Tensor the_template, *, MemoryFormat? memory_format=None) -> Tensor(a!)", resizeAs)
       .keepsData();
+  rules.add("aten.resize.default", "(Tensor self, SymInt[] size, *, MemoryFormat? memory_format=None) -> Tensor",
+            resize);
+  rules.add("aten.resize_as.default",
+            "(Tensor self, Tensor the_template, *, MemoryFormat? memory_format=None) -> Tensor", resizeAs);
+  rules.add("aten.set.source_Tensor", "(Tensor self, Tensor source) -> Tensor", setToSource);
+  rules.add("aten.set.default", "(Tensor self) -> Tensor", setToNothing);
   rules.add("aten.set_.source_Tensor", "(Tensor(a!) self, Tensor source) -> Tensor(a!)", setToSource).keepsData();
   rules.add("aten.set_.default", "(Tensor(a!) self) -> Tensor(a!)", setToNothing).keepsData();
 }
