@@ -43,7 +43,7 @@ struct GraphBuilder::State {
     auto isPacked = [&](const NamedArg& arg) {
       return arg.name == control.schema.parameters().back().name && arg.value.isList();
     };
-    if (!control.isVariadic || args.size() < fixed || llvm::any_of(args, isPacked)) return args;
+    if (args.size() < fixed || llvm::any_of(args, isPacked)) return args;
     const std::span<Arg> operands = graph->arena.allocate(args.size() - fixed);
     for (size_t i = 0; i < operands.size(); ++i) operands[i] = args[fixed + i].value;
     packed.assign(args.begin(), args.begin() + static_cast<ptrdiff_t>(fixed));
@@ -51,8 +51,26 @@ struct GraphBuilder::State {
     return packed;
   }
 
-  void bindArguments(Node& node, std::span<const NamedArg> args) {
-    if (node.control) args = packOperands(*node.control, args);
+  /// What follows an operator's name is its arguments, unless the control operator's own are given by name.
+  std::span<const NamedArg> packCall(const ControlOperator& control, std::span<const NamedArg> args) {
+    const size_t fixed = control.schema.parameters().size() - 2;
+    if (args.size() < fixed || !args.front().name.empty()) return args;
+    ArgArena& arena = graph->arena;
+    llvm::SmallVector<Arg, 8> positional;
+    llvm::SmallVector<Arg, 8> named;
+    for (const auto& [name, value] : args.subspan(fixed)) {
+      if (name.empty())
+        positional.push_back(value);
+      else
+        named.push_back(Arg::ofList(arena.save({{Arg(arena.save(name)), value}})));
+    }
+    packed.assign(args.begin(), args.begin() + static_cast<ptrdiff_t>(fixed));
+    packed.push_back({{}, Arg::ofList(arena.save(positional))});
+    packed.push_back({{}, Arg::ofList(arena.save(named))});
+    return packed;
+  }
+
+  void bindArguments(Node& node, std::span<const NamedArg> args) const {
     const std::span<Arg> bound = graph->arena.allocate(node.schema->parameters().size());
     try {
       node.schema->bind(args, bound);
@@ -132,13 +150,18 @@ NodeId GraphBuilder::addNode(std::string_view op, std::span<const NamedArg> args
   const Rule* rule = state_->rules.find(op);
   const ControlOperator* control = rule ? nullptr : findControlOperator(op);
   const Schema* schema = rule ? &rule->schema : control ? &control->schema : nullptr;
+  const auto passing = control ? control->arguments : ControlOperator::Arguments::Fixed;
+  std::span<const NamedArg> given = args;
+  if (passing == ControlOperator::Arguments::Variadic) given = state_->packOperands(*control, args);
+  if (passing == ControlOperator::Arguments::Call) given = state_->packCall(*control, args);
   auto isDeclared = [&](const NamedArg& arg) { return arg.name.empty() || schema->find(arg.name); };
-  if (schema && llvm::all_of(args, isDeclared)) {
+  if (schema && llvm::all_of(passing == ControlOperator::Arguments::Call ? given : args, isDeclared)) {
     node.op = rule ? rule->name : control->name;
     node.rule = rule;
     node.control = control;
     node.schema = schema;
-    state_->bindArguments(node, args);
+    state_->bindArguments(node, given);
+    if (passing == ControlOperator::Arguments::Call) node.rule = state_->rules.find(node.args.last(3)[0].string());
   } else {
     node.op = built.arena.save(op);
     state_->keepArguments(node, args);

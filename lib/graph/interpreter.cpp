@@ -19,26 +19,26 @@ Result resultOf(const SymScalar& scalar) {
 }  // namespace
 
 Interpreter::Interpreter(const Graph& graph, Inference& inference)
-    : graph_(graph), inference_(inference), substitution_(inference.env) {}
+    : graph_(graph), inference_(inference), substitution_(std::in_place, inference.env) {}
 
 void Interpreter::bind(SymInt symbol, SymInt value) {
-  substitution_.bind(symbol, value);
+  substitution_->bind(symbol, value);
   inference_.bindings.emplace_back(symbol, value);
 }
 
 TensorMeta Interpreter::instantiate(const TensorMeta& meta) {
   TensorMeta result = meta;
   for (Dims* dims : {&result.sizes, &result.strides})
-    for (SymInt& value : *dims) value = substitution_(value);
-  result.offset = substitution_(meta.offset);
-  result.hasExactUnitStrides = substitution_(meta.hasExactUnitStrides);
+    for (SymInt& value : *dims) value = substitution()(value);
+  result.offset = substitution()(meta.offset);
+  result.hasExactUnitStrides = substitution()(meta.hasExactUnitStrides);
   return result;
 }
 
 Result Interpreter::instantiate(const Record& record) {
   if (const auto* tensor = std::get_if<TensorRecord>(&record))
     return MetaTensor::strided(env(), instantiate(tensor->meta), tensor->device);
-  return resultOf(substitution_(std::get<SymScalar>(record)));
+  return resultOf(substitution()(std::get<SymScalar>(record)));
 }
 
 const MetaTensor& Interpreter::current(const MetaTensor& tensor) const {
@@ -75,9 +75,9 @@ Arg Interpreter::resolve(const Arg& arg) {
     for (size_t i = 0; i < items.size(); ++i) items[i] = resolve(arg.list()[i]);
     return Arg::ofList(items);
   }
-  case Arg::Kind::Int: return Arg(substitution_(arg.symInt()));
-  case Arg::Kind::Bool: return arg.symBool().isConstant() ? arg : Arg(substitution_(arg.symBool()));
-  case Arg::Kind::Float: return arg.symFloat().node() ? Arg(substitution_(arg.symFloat())) : arg;
+  case Arg::Kind::Int: return Arg(substitution()(arg.symInt()));
+  case Arg::Kind::Bool: return arg.symBool().isConstant() ? arg : Arg(substitution()(arg.symBool()));
+  case Arg::Kind::Float: return arg.symFloat().node() ? Arg(substitution()(arg.symFloat())) : arg;
   default: return arg;
   }
 }
@@ -89,7 +89,21 @@ Inferred Interpreter::operand(const Arg& arg) {
     return value;
   }
   if (arg.kind() == Arg::Kind::Complex) return {arg.complex(), Status::Exact};
-  return {arg.isNumber() ? resultOf(substitution_(arg.scalar())) : Result(), Status::Exact};
+  return {arg.isNumber() ? resultOf(substitution()(arg.scalar())) : Result(), Status::Exact};
+}
+
+std::vector<Inferred> Interpreter::operands(std::span<const Arg> args) {
+  std::vector<Inferred> values;
+  values.reserve(args.size());
+  for (const Arg& arg : args) values.push_back(operand(arg));
+  return values;
+}
+
+Arg Interpreter::known(const Arg& arg) {
+  missing_ = nullptr;
+  const Arg resolved = resolve(arg);
+  if (missing_) throw UnknownOperand(*missing_);
+  return resolved;
 }
 
 void Interpreter::infer(const Node& node, std::vector<Inferred>& results) {
@@ -108,6 +122,8 @@ void Interpreter::infer(const Node& node, std::vector<Inferred>& results) {
     applyRule(*node.rule, env(), args_, results_);
     noteChanges(*node.schema);
     for (Result& result : results_) results.push_back({std::move(result), Status::Exact});
+  } catch (const UnknownOperand& operand) {
+    missing_ = operand.value;
   } catch (const NodeError&) {
     throw;
   } catch (const ShapeError& error) {
@@ -147,33 +163,50 @@ void Interpreter::store(const Node& node, std::vector<Inferred>& results) {
         fmt::format("it gives {} results, but the graph takes {}", results.size(), node.outputs.size());
     throw NodeError(describeFailure(graph_, inference_, node, reason));
   }
-  for (size_t i = 0; i < results.size(); ++i)
-    if (!node.outputs[i].isNone()) inference_.values[node.outputs[i].value()] = std::move(results[i]);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (node.outputs[i].isNone()) continue;
+    if (results[i].status == Status::Unknown)
+      useRecord(node.outputs[i].value(), results[i].gap);
+    else
+      inference_.values[node.outputs[i].value()] = std::move(results[i]);
+  }
 }
 
 uint32_t Interpreter::addGap(NodeId id, std::string reason) {
-  inference_.gaps.push_back({id, std::move(reason)});
-  return inference_.gaps.size() - 1;
+  std::vector<Gap>& gaps = inference_.gaps;
+  if (loopDepth_ > 0)
+    if (const auto same = llvm::find_if(gaps, [&](const Gap& gap) { return gap.node == id; }); same != gaps.end())
+      return same - gaps.begin();
+  gaps.push_back({id, std::move(reason)});
+  return gaps.size() - 1;
+}
+
+Inferred Interpreter::unknownResult(const Node& node, std::string_view reason) {
+  ++fallBacks_;
+  return {{}, Status::Unknown, addGap(&node - graph_.nodes.data(), fmt::format("{}: {}", node.op, reason))};
 }
 
 void Interpreter::forgetElements(const Node& node) {
-  if (node.rule && !node.rule->writesData) return;
+  if (node.rule && !node.control && !node.rule->writesData) return;
   forEachValue(node.args, [&](ValueId value) {
-    if (const MetaTensor* tensor = inference_.values[value].tensor()) tensor->storage()->contents().reset();
+    if (const MetaTensor* tensor = inference_.values[value].tensor()) tensor->storage()->noteWrite();
   });
 }
 
 void Interpreter::fallBack(const Node& node, uint32_t gap) {
+  ++fallBacks_;
   forgetElements(node);
-  forEachValue(node.outputs, [&](ValueId value) {
-    inference_.values[value] = {{}, Status::Unknown, gap};
-    try {
-      if (const Record* record = graph_.recordOf(value))
-        inference_.values[value] = {instantiate(*record), Status::Recorded, gap};
-    } catch (const Error&) {
-      return;  // The record has no meaning at these sizes, so the value stays unknown.
-    }
-  });
+  forEachValue(node.outputs, [&](ValueId value) { useRecord(value, gap); });
+}
+
+void Interpreter::useRecord(ValueId value, uint32_t gap) {
+  inference_.values[value] = {{}, Status::Unknown, gap};
+  try {
+    if (const Record* record = graph_.recordOf(value))
+      inference_.values[value] = {instantiate(*record), Status::Recorded, gap};
+  } catch (const Error&) {
+    return;  // The record has no meaning at these sizes, so the value stays unknown.
+  }
 }
 
 void Interpreter::bindData(const Node& node) {
@@ -190,17 +223,36 @@ void Interpreter::bindData(const Node& node) {
   });
 }
 
-std::vector<Inferred> Interpreter::runBlock(BlockId id, std::span<const Arg> operands) {
+std::vector<Inferred> Interpreter::runBlock(BlockId id, std::span<const Inferred> operands) {
   const Block& block = graph_.blocks[id];
   if (operands.size() != block.inputs.size())
     throw InputError(
         fmt::format("a subgraph with {} inputs is given {} operands", block.inputs.size(), operands.size()));
-  for (size_t i = 0; i < operands.size(); ++i) inference_.values[block.inputs[i]] = operand(operands[i]);
+  for (size_t i = 0; i < operands.size(); ++i) inference_.values[block.inputs[i]] = operands[i];
   for (const NodeId node : block.nodes) run(node);
-  std::vector<Inferred> outputs;
-  outputs.reserve(block.outputs.size());
-  for (const Arg& output : block.outputs) outputs.push_back(operand(output));
-  return outputs;
+  return this->operands(block.outputs);
+}
+
+void Interpreter::forgetSubgraphs(std::span<const Arg> args) {
+  auto forget = [&](ValueId value) { inference_.values[value] = {}; };
+  for (const Arg& arg : args) {
+    if (arg.isList()) forgetSubgraphs(arg.list());
+    if (arg.kind() != Arg::Kind::Graph) continue;
+    const Block& block = graph_.blocks[arg.graph()];
+    llvm::for_each(block.inputs, forget);
+    for (const NodeId node : block.nodes) {
+      forEachValue(graph_.nodes[node].outputs, forget);
+      forgetSubgraphs(graph_.nodes[node].args);
+    }
+  }
+}
+
+void Interpreter::rewind(const Node& node, size_t bindings) {
+  forgetSubgraphs(node.args);
+  if (inference_.bindings.size() == bindings) return;
+  inference_.bindings.resize(bindings);
+  substitution_.emplace(env());  // It remembers the formulas that it has rebuilt.
+  for (const auto& [symbol, value] : inference_.bindings) substitution_->bind(symbol, value);
 }
 
 }  // namespace metatrace

@@ -15,14 +15,22 @@ public:
   using ShapeError::ShapeError;
 };
 
+/// Thrown by `Interpreter::known`. The node's results are then unknown for the operand's reason, as with a rule.
+struct UnknownOperand : std::exception {
+  explicit UnknownOperand(const Inferred& operand) : value(&operand) {}
+  const Inferred* value;
+};
+
 class Interpreter {
 public:
   /// Fills in `inference`, which has a place for each value of the graph.
   Interpreter(const Graph& graph, Inference& inference);
 
   ShapeEnv& env() { return inference_.env; }
+  const Graph& graph() const { return graph_; }
+  Inference& inference() { return inference_; }
   /// From the graph's symbols to the inference's.
-  Substitution& substitution() { return substitution_; }
+  Substitution& substitution() { return *substitution_; }
   void bind(SymInt symbol, SymInt value);
 
   /// Infers the node's outputs. Where it cannot, they are recorded or unknown.
@@ -34,9 +42,25 @@ public:
   void forgetElements(const Node& node);
 
   /// Runs a subgraph on the given arguments, and returns its outputs.
-  std::vector<Inferred> runBlock(BlockId id, std::span<const Arg> operands);
+  std::vector<Inferred> runBlock(BlockId id, std::span<const Arg> operands) {
+    return runBlock(id, this->operands(operands));
+  }
+  std::vector<Inferred> runBlock(BlockId id, std::span<const Inferred> operands);
   /// A reference to a value, or a literal number or None.
   Inferred operand(const Arg& arg);
+  std::vector<Inferred> operands(std::span<const Arg> args);
+  /// An argument as a rule would see it, until the next node runs. Throws UnknownOperand.
+  Arg known(const Arg& arg);
+
+  /// For one result of a control operator that knows its others. The record stands in for it, if there is one.
+  Inferred unknownResult(const Node& node, std::string_view reason);
+  /// How many times a node was not inferred.
+  size_t fallBacks() const { return fallBacks_; }
+
+  /// How many loops enclose the node that is running. Inside one, a node may run several times.
+  int& loopDepth() { return loopDepth_; }
+  /// Forgets the values inside the node's subgraphs, and all but the first `bindings` bindings, to run them afresh.
+  void rewind(const Node& node, size_t bindings);
 
   /// A record in the inference's symbols, with a tensor on a new storage.
   Result instantiate(const Record& record);
@@ -54,13 +78,17 @@ private:
   Arg resolve(const Arg& arg);
   void store(const Node& node, std::vector<Inferred>& results);
   void fallBack(const Node& node, uint32_t gap);
+  void useRecord(ValueId value, uint32_t gap);
+  void forgetSubgraphs(std::span<const Arg> args);
   uint32_t addGap(NodeId id, std::string reason);
   void bindData(const Node& node);
 
   const Graph& graph_;
   Inference& inference_;
-  Substitution substitution_;
+  std::optional<Substitution> substitution_;
   Changes changes_;
+  size_t fallBacks_ = 0;
+  int loopDepth_ = 0;
 
   // Scratch space for one rule at a time.
   std::vector<Arg> args_;

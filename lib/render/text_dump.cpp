@@ -201,6 +201,13 @@ private:
     lines += fmt::format("{}  return {}\n", indent, arguments(inner.outputs));
   }
 
+  void subgraphs(std::span<const Arg> args, const std::string& indent, std::string& lines) {
+    for (const Arg& arg : args) {
+      if (arg.isList()) subgraphs(arg.list(), indent, lines);
+      if (arg.kind() == Arg::Kind::Graph) subgraph(arg.graph(), indent + "    ", lines);
+    }
+  }
+
   void block(std::span<const NodeId> nodes, const std::string& indent, std::string& lines) {
     std::string_view module;
     for (const NodeId id : nodes) {
@@ -208,8 +215,7 @@ private:
       if (node.location.module != module && !node.location.module.empty())
         lines += fmt::format("{}# {}\n", indent, printable(module = node.location.module));
       lines += indent + call(node) + comment(node.location.source) + "\n";
-      for (const Arg& arg : node.args)
-        if (arg.kind() == Arg::Kind::Graph) subgraph(arg.graph(), indent + "    ", lines);
+      subgraphs(node.args, indent, lines);
       forEachValue(node.outputs, [&](ValueId value) { lines += valueLine(value, indent + "  -> "); });
     }
   }

@@ -57,6 +57,15 @@ public:
     return infer(std::move(graph), rules_);
   }
 
+  /// The names that the operator's rule gives the parameters that can be passed by position.
+  nb::typed<nb::list, nb::str> positionalNames(std::string_view op) const {
+    nb::list names;
+    if (const Rule* rule = tableOf(rules_).find(op))
+      for (const Parameter& parameter : rule->schema.parameters())
+        if (!parameter.isKeywordOnly) names.append(parameter.name);
+    return names;
+  }
+
 private:
   std::shared_ptr<const RuleTable> rules_ = registeredRules();
   GraphBuilder builder_{tableOf(rules_)};
@@ -147,6 +156,7 @@ void bindGraphBuilder(nb::module_& module) {
           "add_value",
           [](Self self, std::string_view name, Index record) { return self.withRecord(self->addValue(name), record); },
           "name"_a, "record"_a.none())
+      .def("positional_names", &PyBuilder::positionalNames)
       .def("add_node", addNode)
       .def("begin_block", [](Self self) { return Arg::ofGraph(self->beginBlock()); })
       .def("end_block", [](Self self, const Items& outputs) { self->endBlock(self.toArgs(outputs)); })

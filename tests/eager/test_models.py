@@ -1,25 +1,15 @@
 """Whole programs: export, dump, and compare every value with a real run at other sizes."""
 
 import functools
-import tempfile
 from collections import namedtuple
-from pathlib import Path
 
 import pytest
 import torch
+from exported import check_every_value, runs_of, save
 from programs import MODELS, Function, dynamic_dims, one_object, sequence
 from torch import nn
 from torch.export import Dim
 from truth import Point, run_eagerly
-
-FOLDER = tempfile.TemporaryDirectory()  # noqa: SIM115 - it lasts until the run ends
-
-
-def save(module, arguments, name, dynamic_shapes=None, decompose=False):
-    program = torch.export.export(module, arguments, dynamic_shapes=dynamic_shapes)
-    path = Path(FOLDER.name, f"{name}.pt2")
-    torch.export.save(program.run_decompositions() if decompose else program, path)
-    return path
 
 
 @functools.cache
@@ -28,28 +18,13 @@ def prepare(name, decompose):
     torch.manual_seed(0)
     dynamic = dict.fromkeys(dynamic_dims(example), Dim.DYNAMIC)
     path = save(make().eval(), (make_input(*example),), f"{name}{decompose}", (dynamic,), decompose)
-    program = torch.export.load(path)
-    return path, [run_eagerly(program, (make_input(*point),)) for point in points]
+    return path, runs_of(path, [(make_input(*point),) for point in points])
 
 
 @pytest.mark.parametrize("decompose", [False, True], ids=["plain", "core"])
 @pytest.mark.parametrize("name", MODELS)
 def test_every_value_is_eagers(cli, name, decompose):
-    path, runs = prepare(name, decompose)
-    symbolic = cli.dump(path)
-    assert not symbolic["warnings"]
-    (given,) = symbolic["inputs"]
-    layouts_checked = 0
-    for truth in runs:
-        point = Point(symbolic, truth)
-        assert point.holds("guards") and point.holds("facts")
-        point.check(with_layout=point.holds("layout_guards"))
-        layouts_checked += point.holds("layout_guards")
-
-        fixed = cli.dump(path, f"--input={given}={','.join(map(str, truth[given]['sizes']))}")
-        assert all(symbol.startswith("u") for symbol in fixed["symbols"])
-        Point(fixed, truth).check(with_layout=True)
-    assert layouts_checked
+    assert not check_every_value(cli, *prepare(name, decompose))["warnings"]
 
 
 def test_a_change_in_place_reaches_every_name_of_the_tensor(cli):

@@ -40,7 +40,8 @@ class Recorder(torch.fx.Interpreter):
 def run_eagerly(program, arguments):
     recorder = Recorder(program.graph_module)
     with torch.no_grad():
-        recorder.run(*program._graph_module_flat_inputs(arguments, {}))
+        tokens = [torch.empty(0) for _ in program.graph_signature.input_tokens]
+        recorder.run(*tokens, *program._graph_module_flat_inputs(arguments, {}))
     return recorder.seen
 
 

@@ -13,6 +13,8 @@ using simdjson::ondemand::value;
 using Args = llvm::SmallVector<Arg, 8>;
 
 constexpr int kDeepestList = 16;
+/// The `kind` of an argument that was passed by position.
+constexpr int64_t kPositional = 1;
 
 /// Keys of the schema hold no escapes, so they are compared as they stand in the file.
 std::string_view keyOf(simdjson::ondemand::field& field) {
@@ -29,6 +31,12 @@ std::string_view textOf(value json) {
   return token.drop_front().drop_back();
 }
 
+std::string_view operatorOf(value json) {
+  llvm::StringRef name = textOf(json);
+  name.consume_front("torch.ops.");
+  return name;
+}
+
 /// Calls `visit(key, value)` for each field.
 template <class Visit>
 void forEachField(object json, const Visit& visit) {
@@ -40,7 +48,8 @@ void forEachField(object json, const Visit& visit) {
 
 class GraphReader {
 public:
-  explicit GraphReader(GraphBuilder& builder) : builder_(builder), arena_(builder.graph().arena) {}
+  GraphReader(GraphBuilder& builder, const RuleTable& rules)
+      : builder_(builder), rules_(rules), arena_(builder.graph().arena) {}
 
   GraphContents read(object json) {
     GraphContents contents = block(json);
@@ -80,18 +89,24 @@ private:
   }
 
   void node(object json) {
-    std::string_view op = textOf(json["target"]);
-    if (op.starts_with("torch.ops.")) op.remove_prefix(std::string_view("torch.ops.").size());
+    const std::string_view op = operatorOf(json["target"]);
+    const Rule* rule = rules_.find(op);
     // Python's own functions name their parameters differently from one version to the next.
     const bool isPython = op.starts_with("_operator.") || op.starts_with("math.") || op.starts_with("torch.");
 
     llvm::SmallVector<NamedArg, 8> args;
     for (const object input : json["inputs"].get_array()) {
       NamedArg& arg = args.emplace_back();
+      bool isPositional = false;
       forEachField(input, [&](std::string_view key, value field) {
         if (key == "arg") arg.value = argument(field, Naming::Uses);
         if (key == "name" && !isPython) arg.name = textOf(field);
+        if (int64_t kind = 0; key == "kind" && field.get(kind) == simdjson::SUCCESS) isPositional = kind == kPositional;
       });
+      // A release of PyTorch may rename a parameter, but cannot move it.
+      if (isPositional && rule && !isPython && args.size() <= rule->schema.parameters().size())
+        if (const Parameter& parameter = rule->schema.parameters()[args.size() - 1]; !parameter.isKeywordOnly)
+          arg.name = parameter.name;
     }
     if (!unreadable_.empty()) args.push_back({"unreadable", Arg(std::exchange(unreadable_, {}))});
     Args outputs;
@@ -156,7 +171,8 @@ private:
     if (kind == "none") return {};
     if (kind == "bool") return Arg(SymBool(json.get_bool().value()));
     if (kind == "float") return Arg(SymFloat(real(json)));
-    if (kind == "string" || kind == "operator") return Arg(arena_.save(textOf(json)));
+    if (kind == "string") return Arg(arena_.save(textOf(json)));
+    if (kind == "operator") return Arg(arena_.save(operatorOf(json)));
     if (kind == "scalar_type") return Arg(dtypeOf(json.get_int64()));
     if (kind == "layout") return Arg(layoutOf(json.get_int64()));
     if (kind == "memory_format") return Arg(memoryFormatOf(json.get_int64()));
@@ -225,6 +241,7 @@ private:
   }
 
   GraphBuilder& builder_;
+  const RuleTable& rules_;
   ArgArena& arena_;
   RecordTexts records_;
   std::string_view unreadable_;
@@ -233,6 +250,8 @@ private:
 
 }  // namespace
 
-GraphContents readGraph(object graph, GraphBuilder& builder) { return GraphReader(builder).read(graph); }
+GraphContents readGraph(object graph, GraphBuilder& builder, const RuleTable& rules) {
+  return GraphReader(builder, rules).read(graph);
+}
 
 }  // namespace metatrace::pt2

@@ -15,6 +15,6 @@ struct GraphContents {
 };
 
 /// Reads the top block, and leaves it open.
-GraphContents readGraph(simdjson::ondemand::object graph, GraphBuilder& builder);
+GraphContents readGraph(simdjson::ondemand::object graph, GraphBuilder& builder, const RuleTable& rules);
 
 }  // namespace metatrace::pt2

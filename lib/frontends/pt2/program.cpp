@@ -28,7 +28,7 @@ void checkVersion(object program) {
 
 class ProgramReader {
 public:
-  ProgramReader(const ProgramFiles& files, const RuleTable& rules) : files_(files), builder_(rules) {}
+  ProgramReader(const ProgramFiles& files, const RuleTable& rules) : files_(files), rules_(rules), builder_(rules) {}
 
   std::shared_ptr<const Graph> read() {
     try {
@@ -60,7 +60,7 @@ private:
   std::shared_ptr<const Graph> readDocument(simdjson::ondemand::document& document) {
     object program = document.get_object();
     object module = program["graph_module"].get_object();
-    GraphContents contents = readGraph(module["graph"].get_object(), builder_);
+    GraphContents contents = readGraph(module["graph"].get_object(), builder_, rules_);
     const Json signature = parsed(module["signature"].get_object().value().raw_json());
     CallSignature call;
     if (const std::optional<Json> modules = parsedField(module, "module_call_graph");
@@ -149,6 +149,7 @@ private:
   }
 
   const ProgramFiles& files_;
+  const RuleTable& rules_;
   GraphBuilder builder_;
   simdjson::ondemand::parser parser_;
   simdjson::ondemand::document document_;

@@ -1,8 +1,9 @@
-// Subgraphs that run once, under other modes.
+// Subgraphs that run once.
 
 #include "control/control.h"
 
 #include <fmt/core.h>
+#include <llvm/ADT/STLExtras.h>
 
 namespace metatrace {
 namespace {
@@ -38,6 +39,22 @@ std::vector<Inferred> runWithAutocast(Interpreter& interpreter, const Node& node
   const std::optional<DType> dtype = node.args[1].isNone() ? std::nullopt : std::optional(node.args[1].dtype());
   const Modes modes = withAutocastOn(currentModes(), node.args[0].string(), dtype, node.args[2].symBool().isTrue());
   return runUnder(modes, interpreter, node);
+}
+
+std::vector<Inferred> runInvokeSubgraph(Interpreter& interpreter, const Node& node) {
+  const size_t fallBacks = interpreter.fallBacks();
+  std::vector<Inferred> results = interpreter.runBlock(node.args[0].graph(), node.args[2].list());
+  if (interpreter.fallBacks() == fallBacks) return results;
+  // Every call of a subgraph has the same records, whose data-dependent symbols cannot stand for the sizes of them all.
+  auto isData = [&](SymInt size) { return interpreter.env().dependsOnData(size); };
+  std::optional<Inferred> unknown;
+  for (Inferred& result : results) {
+    const auto* integer = std::get_if<SymInt>(&result.result);
+    if (result.tensor() ? llvm::none_of(result.tensor()->sizes(), isData) : !integer || !isData(*integer)) continue;
+    if (!unknown) unknown = interpreter.unknownResult(node, "a size depends on data, and on a node with no rule");
+    result = *unknown;
+  }
+  return results;
 }
 
 }  // namespace metatrace

@@ -84,6 +84,7 @@ class Reader:
         self.results: dict[Node, Any] = {}
         self._storages: dict[int, int] = {}
         self._text = functools.cache(self.builder.text)
+        self._positional_names = functools.cache(self.builder.positional_names)
         self._source = functools.cache(innermost_source)
 
     def add_input(self, node: Node, value: Any) -> None:
@@ -134,6 +135,9 @@ class Reader:
     def _add_call(self, node: Node) -> None:
         schema = node.target._schema if isinstance(node.target, torch._ops.OpOverload) else None
         names = [parameter.name for parameter in schema.arguments] if schema else []
+        if schema:  # A release of PyTorch may rename a parameter, but cannot move it.
+            ours = self._positional_names(operator_name(node.target))
+            names[: len(ours)] = ours
         names += [""] * (len(node.args) - len(names))
         arguments = []
         for name, given in with_default_dtype(node, [*zip(names, node.args, strict=False), *node.kwargs.items()]):

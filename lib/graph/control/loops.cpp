@@ -1,0 +1,182 @@
+// `while_loop`, `scan`, `map` and `associative_scan`, as the Python loops that eager runs for them.
+
+#include "control/branching.h"
+#include "control/control.h"
+#include "control/iteration.h"
+#include "metatrace/tensor/format.h"
+#include "metatrace/tensor/strides.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+namespace metatrace {
+namespace {
+
+using Values = Iteration::Values;
+
+Values knownValues(Interpreter& interpreter, const Arg& list) {
+  interpreter.known(list);
+  return interpreter.operands(list.list());
+}
+
+Values joined(Values first, const Values& second, const Values& third = {}) {
+  llvm::append_range(first, second);
+  llvm::append_range(first, third);
+  return first;
+}
+
+/// The size of the first dimension, along which a loop takes the items of these tensors.
+SymInt lengthOf(ShapeEnv& env, const Values& tensors) {
+  if (tensors.empty()) throw ShapeError("there is no tensor to loop over");
+  for (const Inferred& value : tensors) {
+    if (!value.tensor() || value.tensor()->rank() == 0) throw ShapeError("it loops only over tensors with a dimension");
+    const SymInt length = tensors[0].tensor()->size(0);
+    if (!env.tryRequire(value.tensor()->size(0) == length, "the tensors that it loops over have one length"))
+      throw ShapeError(fmt::format("the lengths to loop over differ: {} and {}", length, value.tensor()->size(0)));
+  }
+  return tensors[0].tensor()->size(0);
+}
+
+/// The results of a loop that `starts`, or else those that `skip` gives.
+Values orSkipped(ShapeEnv& env, const Iteration& loop, SymBool starts, std::optional<Values> results,
+                 llvm::function_ref<Values()> skip) {
+  if (!results) return skip();
+  Values skipped;
+  const bool maySkip = suppose(env, !starts, "skipping the loop", [&] {
+    skipped = skip();
+    return true;
+  });
+  Merger merger(env, starts, loop.operands());
+  for (size_t i = 0; maySkip && i < skipped.size(); ++i) (*results)[i] = merger.merge((*results)[i], skipped[i]);
+  return *results;
+}
+
+/// Null for None, which stays None.
+const MetaTensor* stackedItem(const Inferred& item) {
+  if (!item.tensor() && item.result.index() != 0) throw ShapeError("its body returns a number, which is not stacked");
+  return item.tensor();
+}
+
+MetaTensor newStack(const ShapeEnv& env, SymInt length, const MetaTensor& item) {
+  Dims sizes{length};
+  for (const SymInt size : item.sizes()) sizes.push_back(size);
+  return MetaTensor::contiguous(env, sizes, item.dtype(), item.device());
+}
+
+SymBool runCondition(Interpreter& interpreter, BlockId block, const Values& operands) {
+  const Values outputs = interpreter.runBlock(block, operands);
+  if (outputs.size() != 1) throw InputError("the condition of a while_loop does not return one value");
+  const MetaTensor* tensor = outputs[0].tensor();
+  if (tensor ? tensor->dtype() != DType::Bool || tensor->rank() != 0
+             : outputs[0].isKnown() && !std::holds_alternative<SymBool>(outputs[0].result))
+    throw ShapeError("its condition must be a boolean, or a boolean tensor with no dimensions");
+  return truthOfPredicate(interpreter.env(), outputs[0]);
+}
+
+}  // namespace
+
+Values runWhileLoop(Interpreter& interpreter, const Node& node) {
+  ShapeEnv& env = interpreter.env();
+  const Values initial = knownValues(interpreter, node.args[2]);
+  const Values others = interpreter.operands(node.args[3].list());
+  Iteration loop(interpreter, node);
+  const SymBool starts = runCondition(interpreter, node.args[0].graph(), joined(initial, others));
+  std::optional<Values> results = loop.run(initial, {starts}, [&](Values carried) {
+    const Values operands = joined(std::move(carried), others);
+    runCondition(interpreter, node.args[0].graph(), operands);
+    Values next = interpreter.runBlock(node.args[1].graph(), operands);
+    if (next.size() != initial.size()) throw InputError("the body of a while_loop does not return what it carries");
+    return next;
+  });
+  return orSkipped(env, loop, starts, std::move(results), [&] {
+    Values copies = initial;
+    for (Inferred& value : copies)
+      if (value.tensor()) value = exact(callBuiltin(env, "aten.clone.default", {Arg(value.tensor())}));
+    return copies;
+  });
+}
+
+Values runScan(Interpreter& interpreter, const Node& node) {
+  ShapeEnv& env = interpreter.env();
+  const Values initial = knownValues(interpreter, node.args[1]);
+  const Values sequences = knownValues(interpreter, node.args[2]);
+  const Values others = interpreter.operands(node.args[3].list());
+  const SymInt length = lengthOf(env, sequences);
+  Iteration loop(interpreter, node);
+  // With no items the body still runs once, for the sizes of what it would have stacked.
+  std::optional<Values> results = loop.run(initial, {.repeats = length >= 2}, [&](Values carried) {
+    return interpreter.runBlock(node.args[0].graph(),
+                                joined(std::move(carried), loop.itemsOf(sequences, length), others));
+  });
+  for (Inferred& value : llvm::drop_begin(results.value(), initial.size()))
+    if (const MetaTensor* item = stackedItem(value)) value.result = newStack(env, length, *item);
+  if (!env.proves(length == 0)) return orSkipped(env, loop, length >= 1, results, [&] { return initial; });
+  llvm::copy(initial, results->begin());
+  return *results;
+}
+
+Values runMap(Interpreter& interpreter, const Node& node) {
+  ShapeEnv& env = interpreter.env();
+  const Values sequences = knownValues(interpreter, node.args[1]);
+  const Values others = interpreter.operands(node.args[2].list());
+  const SymInt length = lengthOf(env, sequences);
+  if (!env.tryRequire(length >= 1, "map needs an item")) throw ShapeError("there is no item to map over");
+  Iteration loop(interpreter, node);
+  auto body = [&](const Values&) {
+    return interpreter.runBlock(node.args[0].graph(), joined(loop.itemsOf(sequences, length), others));
+  };
+  Values results = loop.run({}, {}, body).value();
+  for (Inferred& value : results) {
+    const MetaTensor* item = stackedItem(value);
+    if (!item) continue;
+    // The strides of a stack do not hang on the number of its items.
+    const Arg items[] = {Arg(item), Arg(item)};
+    TensorMeta meta = std::get<MetaTensor>(callBuiltin(env, "aten.stack.default", {Arg::ofList(items)})).meta();
+    meta.sizes[0] = length;
+    value.result = MetaTensor::strided(env, std::move(meta), item->device());
+  }
+  return results;
+}
+
+/// Eager combines many pairs in one call of the body, which is pointwise. It is shown for one pair, as it was traced.
+Values runAssociativeScan(Interpreter& interpreter, const Node& node) {
+  ShapeEnv& env = interpreter.env();
+  const Values sequences = knownValues(interpreter, node.args[1]);
+  const Values others = interpreter.operands(node.args[2].list());
+  const SymInt length = lengthOf(env, sequences);
+  Iteration loop(interpreter, node);
+  std::optional<Values> results = loop.run({}, {length >= 2}, [&](const Values&) {
+    // The pairs are items at first, and then what the body made of them.
+    Values items;
+    for (const Inferred& value : loop.itemsOf(sequences, length))
+      items.push_back(exact(callBuiltin(env, "aten.clone.default", {Arg(value.tensor())})));
+    Values combined =
+        interpreter.runBlock(node.args[0].graph(), joined(loop.itemsOf(sequences, length), items, others));
+    if (combined.size() != items.size()) throw InputError("the body of an associative_scan does not return one item");
+    for (size_t i = 0; i < items.size(); ++i) {
+      const MetaTensor& item = *items[i].tensor();
+      const MetaTensor* made = combined[i].tensor();
+      if (combined[i].isKnown() && (!made || made->dtype() != item.dtype() ||
+                                    !env.decide(areEqual(made->sizes(), item.sizes()), "an item's sizes")))
+        throw Unsupported("its body does not keep the sizes and the dtype of an item");
+      if (!env.decide(item.numel() != 0, "eager drops items that are empty")) throw Unsupported("its items are empty");
+    }
+    return combined;
+  });
+
+  for (size_t i = 0; results && i < sequences.size(); ++i) {
+    const MetaTensor& sequence = *sequences[i].tensor();
+    TensorMeta front = sequence.meta();
+    front.sizes[0] = 1;
+    if (suggestMemoryFormat(env, sequence.view(front)) != MemoryFormat::Contiguous &&
+        env.decideLayout(length == 2, "whether two channels-last items are scanned"))
+      throw Unsupported("the strides of two channels-last items hang on the steps of its body");
+    // Eager interleaves two halves of equal length, and cuts off the last item if that is one too many.
+    Dims sizes = sequence.sizes();
+    sizes[0] = length + mod(length, 2);
+    const MetaTensor whole = MetaTensor::contiguous(env, sizes, sequence.dtype(), sequence.device());
+    (*results)[i].result = whole.view(sequence.sizes(), whole.strides(), 0);
+  }
+  return orSkipped(env, loop, length >= 2, std::move(results), [&] { return sequences; });
+}
+
+}  // namespace metatrace
