@@ -3,14 +3,16 @@ so left alone they would tie the graph to those."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 
 from .._core import ShapeError, Unsupported, Value
-from . import private
+from . import private, twins
 from .proxy import Proxy, is_on_cuda, tensors_in, wrap
 from .session import Session, literal
 from .signature import signature_of
@@ -138,9 +140,19 @@ def contiguous(session: Session, tensor: Proxy, memory_format: Any = torch.conti
     if tensor._value.is_surely_contiguous(literal(memory_format)):
         return tensor
     (value,) = session.call("aten.contiguous.default", (tensor,), {"memory_format": memory_format})
-    return session.carry(
-        value, aten.alias.default if value.shares_storage(tensor._value) else aten.clone.default, tensor
-    )
+    is_shared = value.shares_storage(tensor._value)
+    result = session.carry(value, aten.alias.default if is_shared else aten.clone.default, tensor)
+    twins.link(tensor, result, lambda: is_shared)
+    return result
+
+
+def _broadcast_tensors(call: Call) -> Any:
+    """One that has the sizes already is returned as it is."""
+    results = whole(call)
+    for tensor, result in zip(map(call.session.inputs.proxy, call.args[0]), results, strict=True):
+        if tensor.dim() == result.dim():
+            twins.link(tensor, result, partial(operator.eq, tensor.shape, result.shape))
+    return results
 
 
 def _detach(call: Call) -> Any:
@@ -181,6 +193,7 @@ def _upsample(call: Call) -> Any:
 HANDLERS: dict[private.Operator, Handler] = {
     aten.reshape.default: _reshape,
     aten.contiguous.default: lambda call: contiguous(call.session, *call.args, **call.kwargs),
+    aten.broadcast_tensors.default: _broadcast_tensors,
     aten.detach.default: _detach,
     aten.dropout.default: _dropout,
     aten.unsafe_chunk.default: _unsafe_chunk,

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .._core import Unsupported
-from . import composites, devices, private
+from . import composites, devices, private, twins
 from .locations import source_line
 from .proxy import Proxy, refresh, tensors_in
 from .session import Session, literal
@@ -100,7 +100,10 @@ def _to(mode: FunctionMode, tensor: Proxy, *args: Any, **kwargs: Any) -> Any:
         args = (mode.stand_in(args[0]), *args[1:])
     if kwargs.get("device") is not None:
         kwargs["device"] = mode.stand_in(kwargs["device"])
-    return tensor.to(*args, **kwargs)
+    result = tensor.to(*args, **kwargs)
+    if kwargs.get("memory_format") is not None and result.dtype == tensor.dtype:
+        twins.link(tensor, result, lambda: False)  # Where the example makes no copy, the two are one object here too.
+    return result
 
 
 def _cuda(mode: FunctionMode, tensor: Proxy, device: Any = None, non_blocking: bool = False, **kwargs: Any) -> Any:

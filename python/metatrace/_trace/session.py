@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .._core import Literal, Recorder, SymNode, Unsupported, Value
-from . import devices, private
+from . import devices, private, twins
 from .inputs import Inputs, check_strided
 from .locations import Locations
 from .proxy import Proxy, refresh, tensors_in, wrap
@@ -150,9 +150,12 @@ class Session(private.DispatchMode):
         if self.is_previewing and value.is_same_tensor(self.inputs.proxy(tensor)._value):
             return
         proxy = self.inputs.proxy(tensor)
+        is_changed = may_resize and not value.is_same_tensor(proxy._value)
         proxy._value, proxy._has_grad = value, value.requires_grad
         if may_resize:
             refresh(proxy)
+        if is_changed:
+            twins.share_shape(proxy)
 
     def _adapt(self, arg: Any) -> Value | SymNode | Literal | None:
         if isinstance(arg, torch.Tensor):
