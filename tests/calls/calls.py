@@ -75,7 +75,7 @@ def _all_agree(want, got):
 
 
 def _tensor_difference(want, got, with_layout):
-    for key in ("dtype", "conj", "neg"):
+    for key in ("dtype", "conj", "neg") if with_layout else ("dtype",):  # Only a view stays lazily conjugated.
         if want.get(key) != got.get(key):
             return key
     if want["device"].partition(":")[0] != got["device"].partition(":")[0]:

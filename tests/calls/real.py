@@ -15,7 +15,8 @@ import torch
 NOT_ABOUT_METADATA = re.compile(
     r"not implemented for|not supported (for|on)|[Uu]nsupported (data ?|d)type|Could not run|can't allocate|bad_alloc"
     r"|ZeroDivisionError|out of bounds|index out of range in self|singular|positive.definite|failed to converge"
-    r"|without overflow"
+    r"|without overflow|[Pp]ivots (given|passed)|weights sum to zero|ones in mask|allocated size does not match"
+    r"|rows of lengths|all elements of|multinomial distribution|q values must|cloned_mutable_input|fallback does"
 )
 
 

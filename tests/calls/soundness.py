@@ -3,7 +3,8 @@
     python tests/calls/soundness.py build/release/bin/meta-trace CALLS.jsonl[.gz] [--op REGEX] [--points N] [--seed N]
 
 A call's sizes become symbols, and it is inferred once. Wherever the guards hold, the formulas must then give what the
-same call gives with fixed sizes. Strides, offsets and sharing are compared where the layout guards hold too.
+same call gives with fixed sizes. Strides, offsets and sharing are compared where the layout guards hold too, and there
+the fixed call must not be refused.
 """
 
 import argparse
@@ -157,13 +158,15 @@ def _fault_at(oracle, symbolic, answer, point):
             return None
         call = symbolic.fixed(point)
         want = oracle(call)
+        with_layout = is_inside and hold(answer.get("layout_guards", []), scope) and not want.get("layout_guards")
         if "out" not in want:
             # A guard on data may be what fails.
             hangs_on_data = any(isinstance(value_of(guard, scope), str) for guard in answer.get("guards", []))
-            return ("accepts", call, want) if is_inside and "error" in want and not hangs_on_data else None
+            return ("accepts", call, want) if with_layout and "error" in want and not hangs_on_data else None
+        if "unsupported" in answer and 0 in point.values():
+            return None  # The formulas of an empty tensor's layout mean nothing, so a rule may decline to read them.
         if not is_inside:
             return next(iter(answer.keys() & {"error", "unsupported", "crash"}), "excludes the example"), call, want
-        with_layout = hold(answer.get("layout_guards", []), scope)
         found = calls.difference(call, want["out"], at(answer["out"], scope), with_layout)
         return found and (found, call, want)
     except ZeroDivisionError:
@@ -246,11 +249,14 @@ def main():
     parser.add_argument("calls")
     parser.add_argument("--op", type=re.compile, help="only operators whose name matches")
     parser.add_argument("--points", type=int, default=6, help="other sizes to try for each symbolic call")
+    parser.add_argument("--device", help="move every tensor there, such as cuda:0")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--show", type=int, default=1, help="examples for each overload and kind of fault")
     options = parser.parse_args()
 
     batch = list(calls.read(options.calls, options.op))
+    for tensor in calls.tensors(batch) if options.device else []:
+        tensor["device"] = options.device
     seen = collections.Counter()
     for fault in check(options.program, batch, options.seed, options.points):
         key = fault[1]["op"], fault[0].split()[0]

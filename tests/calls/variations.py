@@ -153,6 +153,31 @@ def vary(call, rng):
     return varied if all(math.prod(t["sizes"]) <= MOST_ELEMENTS for t in calls.tensors(varied)) else call
 
 
+def _out_overloads(name):
+    op = real.operator(name)
+    wanted = [(a.name, str(a.type)) for a in op._schema.arguments]
+    for other in map(op.overloadpacket.__getattr__, op.overloadpacket.overloads()):
+        arguments = other._schema.arguments
+        destinations = [a.name for a in arguments if a.is_out and str(a.type) == "Tensor"]
+        if destinations and [(a.name, str(a.type)) for a in arguments if not a.is_out] == wanted:
+            yield str(other), destinations
+
+
+def out_forms(batch, names):
+    """Each call again as an `out=` overload among `names`: with destinations that fit, and with empty ones."""
+    chosen = [(call, *found) for call in batch for found in _out_overloads(call["op"]) if found[0] in names]
+    for (call, name, destinations), answer in zip(chosen, real.answers([call for call, *_ in chosen]), strict=True):
+        results = calls.tensors((answer or {}).get("out", []))
+        for is_empty in (False, True) if len(results) == len(destinations) else ():
+            made = copy.deepcopy(call) | {"op": name}
+            for number, (key, result) in enumerate(zip(destinations, results, strict=True), start=1000):
+                tensor = {"dtype": result["dtype"], "offset": 0, "device": "cpu", "storage": number}
+                tensor["sizes"] = [0] if is_empty else result["sizes"]
+                _lay_out(tensor, reversed(range(len(tensor["sizes"]))))
+                made["kwargs"][key] = {"tensor": tensor}
+            yield made
+
+
 def verdict(call, want, got):
     if "unsupported" in got:
         return "unsupported"

@@ -1,0 +1,25 @@
+"""The rules that follow PyTorch's CUDA source, against what CUDA does."""
+
+from pathlib import Path
+
+import calls
+import notation
+import pytest
+import real
+import variations
+
+CALLS = notation.read(Path(__file__).with_name("kernels.txt"), "cuda:0")
+
+
+@pytest.mark.parametrize("text", CALLS)
+def test_the_rule_is_eagers(cli, text):
+    call = CALLS[text]
+    want = real.answer(call)
+    if want is None:
+        pytest.skip("this GPU has no such kernel")
+    assert ("error" in want) == ("@cpu" in text and text.startswith(("mul.Tensor(float32[4, 6], float32[6]", "mm."))), (
+        want
+    )
+    with calls.Oracle(cli.path) as oracle:
+        got = oracle(call)
+    assert variations.verdict(call, want, got) == "right", f"eager {calls.show(want)}\nours  {calls.show(got)}"
