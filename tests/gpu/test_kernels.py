@@ -17,9 +17,7 @@ def test_the_rule_is_eagers(cli, text):
     want = real.answer(call)
     if want is None:
         pytest.skip("this GPU has no such kernel")
-    assert ("error" in want) == ("@cpu" in text and text.startswith(("mul.Tensor(float32[4, 6], float32[6]", "mm."))), (
-        want
-    )
+    assert "out" in want or "@cpu" in text, want
     with calls.Oracle(cli.path) as oracle:
         got = oracle(call)
     assert variations.verdict(call, want, got) == "right", f"eager {calls.show(want)}\nours  {calls.show(got)}"

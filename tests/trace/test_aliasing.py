@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+from torch.distributed._functional_collectives import all_gather_tensor
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import metatrace
 
@@ -49,3 +51,15 @@ def test_a_change_of_shape_in_place_reaches_a_tensor_that_was_returned_as_it_is(
 
     graph = metatrace.trace(program, (torch.ones(3, 4),), dynamic_shapes=ROWS)
     assert len(graph.values[graph.outputs[0]].sizes) == program(torch.ones(3, 4)).dim()
+
+
+def test_a_collective_makes_one_new_tensor():
+    torch.distributed.init_process_group("fake", rank=0, world_size=4, store=FakeStore())
+    try:
+        world = torch.distributed.group.WORLD
+        graph = metatrace.trace(lambda x: all_gather_tensor(x, 0, world), (torch.ones(3, 5),), dynamic_shapes=ROWS)
+    finally:
+        torch.distributed.destroy_process_group()
+    assert str(graph.values[graph.outputs[0]].sizes[0]) == "4*n"
+    assert len({value.storage for value in graph.values.values()}) == 2
+    assert not graph.recorded

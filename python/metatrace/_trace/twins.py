@@ -22,14 +22,14 @@ class _Node:
 
 def link(given: Proxy, result: Proxy, are_one: Callable[[], bool]) -> None:
     """`are_one` may record guards. It must hold no tensor, or that would live too long."""
-    first, second = (vars(proxy).setdefault("_twins", _Node(proxy)) for proxy in (given, result))
+    first, second = (proxy.__dict__.setdefault("_twins", _Node(proxy)) for proxy in (given, result))
     first.links.append((second, are_one))
     second.links.append((first, are_one))
 
 
 def share_shape(proxy: Proxy) -> None:
     """Gives the tensor's new shape to those that are the same object."""
-    found = [node] if (node := vars(proxy).get("_twins")) else []
+    found = [node] if (node := proxy.__dict__.get("_twins")) else []
     for node in found:
         for other, are_one in node.links:
             if other.proxy() is not None:

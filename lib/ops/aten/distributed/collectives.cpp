@@ -107,6 +107,8 @@ void registerCollectiveRules(RuleTable& rules) {
   add("all_to_all_single", kOne,
       ", SymInt[] output_split_sizes, SymInt[] input_split_sizes, Any group_name, Any config=None", "Tensor",
       intoNew<exchanged>);
+  // In eager the result is a wrapper that waits on first use, and holds the input's memory.
+  add("_wrap_tensor_autograd", kOne, "", "Tensor", [](OpCall& op) { op.returns(withoutBase(op.tensor(0))); });
   add("wait_tensor", "Tensor tensor", "", "Tensor", wait);
   add("wait_tensors", "Tensor[] tensors", "", "Tensor[]", wait);
 }
