@@ -97,7 +97,7 @@ Values runWhileLoop(Interpreter& interpreter, const Node& node) {
 
 Values runScan(Interpreter& interpreter, const Node& node) {
   ShapeEnv& env = interpreter.env();
-  const Values initial = knownValues(interpreter, node.args[1]);
+  Values initial = knownValues(interpreter, node.args[1]);
   const Values sequences = knownValues(interpreter, node.args[2]);
   const Values others = interpreter.operands(node.args[3].list());
   const SymInt length = lengthOf(env, sequences);
@@ -140,7 +140,7 @@ Values runMap(Interpreter& interpreter, const Node& node) {
 /// Eager combines many pairs in one call of the body, which is pointwise. It is shown for one pair, as it was traced.
 Values runAssociativeScan(Interpreter& interpreter, const Node& node) {
   ShapeEnv& env = interpreter.env();
-  const Values sequences = knownValues(interpreter, node.args[1]);
+  Values sequences = knownValues(interpreter, node.args[1]);
   const Values others = interpreter.operands(node.args[2].list());
   const SymInt length = lengthOf(env, sequences);
   Iteration loop(interpreter, node);

@@ -29,7 +29,7 @@ MetaTensor storedIn(OpCall& op, ArgKey key, const MetaTensor& result) {
 /// Stores the solution that LU factors give. Solving the adjoint system leaves it lazily conjugated, and so too a
 /// destination that is written directly. A derived `out=` form could not change that bit.
 MetaTensor storedLuSolution(OpCall& op, ArgKey key, const MetaTensor& solution) {
-  const MetaTensor stored = storedIn(op, key, solution);
+  MetaTensor stored = storedIn(op, key, solution);
   if (flagOrTrue(op, "left") || !isComplex(stored.dtype()) || stored.isConj() || stored.isNeg() || op.device().isMeta())
     return stored;
   SymBool isConj = solution.numel() != 0;

@@ -51,7 +51,7 @@ MetaTensor quantizedInput(OpCall& op) {
 /// `round(input / scales + zeros)`, clamped.
 MetaTensor quantized(OpCall& op, const MetaTensor& input, const MetaTensor& scales, const MetaTensor& zeros) {
   const Steps steps(op);
-  const MetaTensor shifted = steps.combine(steps.combine(input, steps.divide(steps.number(), scales)), zeros);
+  MetaTensor shifted = steps.combine(steps.combine(input, steps.divide(steps.number(), scales)), zeros);
   op.require(!isComplex(shifted.dtype()), "{} values cannot be rounded", shifted.dtype());
   return shifted;
 }
