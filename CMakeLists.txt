@@ -11,6 +11,7 @@ include(cmake/Rooms.cmake)
 
 add_subdirectory(symbolic)
 add_subdirectory(lib)
+add_subdirectory(analysis)
 add_subdirectory(tools/meta-trace)
 
 if(METATRACE_PYTHON)

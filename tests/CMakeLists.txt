@@ -20,6 +20,7 @@ metatrace_test(tensor)
 add_subdirectory(cuda)
 metatrace_test(ops)
 metatrace_test(graph metatrace::graph)
+metatrace_test(analysis metatrace::render)
 metatrace_test(convert metatrace::convert)
 metatrace_test(serialize metatrace::frontends metatrace::render)
 

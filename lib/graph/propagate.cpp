@@ -1,5 +1,6 @@
 #include "metatrace/graph/propagate.h"
 
+#include "control/control.h"
 #include "diagnostics.h"
 #include "inputs.h"
 #include "metatrace/tensor/format.h"
@@ -87,7 +88,12 @@ std::string Inference::whyUnknown(const Inferred& value) const {
 
 std::map<std::string_view, size_t> Inference::missingOperators() const {
   std::map<std::string_view, size_t> counts;
-  for (const Gap& gap : gaps) ++counts[graph->nodes[gap.node].op];
+  for (const Gap& gap : gaps) {
+    const Node& node = graph->nodes[gap.node];
+    const bool lacksInnerRule =
+        node.control && node.control->arguments == ControlOperator::Arguments::Call && !node.rule;
+    ++counts[lacksInnerRule ? node.args.last(3)[0].string() : node.op];
+  }
   return counts;
 }
 

@@ -326,6 +326,11 @@ void Tracer::drop(const Traced& value) {
   if (value.id() < graph.values.size()) graph.values[value.id()].droppedAt = graph.top().nodes.size();
 }
 
+void Tracer::mark(const Traced& value, Input::Kind kind) {
+  Graph& graph = state_->graph();
+  if (value.id() < graph.values.size()) graph.values[value.id()].mark = kind;
+}
+
 std::vector<Traced> Tracer::cond(const Operand& predicate, const Body& whenTrue, const Body& whenFalse,
                                  const std::vector<Traced>& operands) {
   const Arg condition = state_->encode(predicate);

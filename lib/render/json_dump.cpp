@@ -1,4 +1,5 @@
 #include "metatrace/serialize/value_writer.h"
+#include "phrases.h"
 #include "selection.h"
 
 #include <algorithm>
@@ -95,13 +96,9 @@ private:
     if (origin.node != Origin::kNoNode) {
       const Node& node = graph_.nodes[origin.node];
       json_.raw(R"(,"node":)").string(node.name).raw(R"(,"op":)").string(node.op);
-      location(node.location);
+      writeLocation(json_, node.location);
     }
     json_.raw("}");
-  }
-
-  void location(const Location& location) {
-    json_.raw(R"(,"module":)").string(location.module).raw(R"(,"source":)").string(location.source);
   }
 
   void weight(const Input& input) {
@@ -158,7 +155,7 @@ private:
       argument(node.args[position]);
     }
     json_.raw("}");
-    location(node.location);
+    writeLocation(json_, node.location);
     json_.raw("}");
   }
 

@@ -44,6 +44,20 @@ std::vector<ValueId> valuesOf(const Graph& graph, const Block& block, std::span<
   return values;
 }
 
+std::string literalText(const Arg& arg, LiteralFormulas& literals, Printer& printer) {
+  switch (arg.kind()) {
+  case Arg::Kind::None: return "None";
+  case Arg::Kind::String: return "'" + printable(arg.string()) + "'";
+  case Arg::Kind::Complex: return fmt::format("complex({}, {})", arg.complex().real, arg.complex().imag);
+  case Arg::Kind::DType: return toString(arg.dtype());
+  case Arg::Kind::Device: return toString(arg.device());
+  case Arg::Kind::Layout: return std::string(name(arg.layout()));
+  case Arg::Kind::MemoryFormat: return std::string(name(arg.memoryFormat()));
+  case Arg::Kind::Tensor: return toString(arg.tensor());
+  default: return std::string(printer.print(literals(arg.scalar())));
+  }
+}
+
 std::vector<std::string> caveats(const Inference& inference) {
   std::vector<std::string> sentences = inference.warnings;
   std::string operators;

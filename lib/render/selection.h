@@ -1,8 +1,9 @@
 #pragma once
 
-// What the text and the JSON dump have in common.
+// What the dumps have in common.
 
 #include "metatrace/render/dump.h"
+#include "metatrace/symbolic/printer.h"
 #include "metatrace/symbolic/substitution.h"
 
 namespace metatrace {
@@ -32,5 +33,8 @@ public:
 private:
   Substitution substitution_;
 };
+
+/// As Python would spell it. Not for a list, or a reference to a value or a subgraph.
+std::string literalText(const Arg& arg, LiteralFormulas& literals, Printer& printer);
 
 }  // namespace metatrace

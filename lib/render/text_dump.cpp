@@ -1,5 +1,6 @@
 #include "metatrace/serialize/value_writer.h"
 #include "metatrace/tensor/format.h"
+#include "phrases.h"
 #include "selection.h"
 
 namespace metatrace {
@@ -23,8 +24,6 @@ bool isSameLiteral(const Arg& a, const Arg& b) {
   if (a.kind() == Arg::Kind::Float) return a.symFloat().isSameAs(b.symFloat());
   return a.isNone() || (a.isNumber() && a.symInt().isSameAs(b.symInt()));
 }
-
-std::string_view label(const Node& node) { return node.name.empty() ? node.op : node.name; }
 
 /// Sections are made before they are joined, since the definitions that they need go near the top.
 class TextDump {
@@ -61,10 +60,6 @@ public:
   }
 
 private:
-  static std::string section(std::string_view title, const std::string& lines) {
-    return lines.empty() ? "" : fmt::format("{}:\n{}\n", title, lines);
-  }
-
   std::string weights(std::initializer_list<Input::Kind> kinds, const std::vector<bool>& isShown) {
     std::string lines;
     for (const Input& input : graph_.inputs)
@@ -107,17 +102,12 @@ private:
     return section(title, lines);
   }
 
-  std::string definitions() const {
-    std::string lines;
-    for (const Printer::Definition& definition : printer_.definitions())
-      lines += fmt::format("  {} = {}\n", definition.name, definition.text);
-    return section("definitions", lines);
-  }
+  std::string definitions() const { return section("definitions", definitionLines(printer_)); }
 
   std::string describe(const Origin& origin) const {
     if (origin.node == Origin::kNoNode) return origin.reason;
     const Node& node = graph_.nodes[origin.node];
-    return fmt::format("{}{}{}: {}", label(node), node.location.source.empty() ? "" : " at ", node.location.source,
+    return fmt::format("{}{}{}: {}", labelOf(node), node.location.source.empty() ? "" : " at ", node.location.source,
                        origin.reason);
   }
 
@@ -143,7 +133,7 @@ private:
     const uint32_t count = graph_.values[value].droppedAt;
     if (count == kNoId) return "";
     if (count == 0) return ", dropped at the start";
-    return ", dropped after " + printable(label(graph_.nodes[graph_.top().nodes[count - 1]]));
+    return ", dropped after " + printable(labelOf(graph_.nodes[graph_.top().nodes[count - 1]]));
   }
 
   std::string valueLine(ValueId id, std::string_view indent, std::string_view remark = {}) {
@@ -161,18 +151,10 @@ private:
 
   std::string argument(const Arg& arg) {
     switch (arg.kind()) {
-    case Arg::Kind::None: return "None";
     case Arg::Kind::Value: return name(arg.value());
     case Arg::Kind::Graph: return fmt::format("graph_{}", arg.graph());
     case Arg::Kind::List: return "[" + arguments(arg.list()) + "]";
-    case Arg::Kind::String: return "'" + printable(arg.string()) + "'";
-    case Arg::Kind::Complex: return fmt::format("complex({}, {})", arg.complex().real, arg.complex().imag);
-    case Arg::Kind::DType: return toString(arg.dtype());
-    case Arg::Kind::Device: return toString(arg.device());
-    case Arg::Kind::Layout: return std::string(metatrace::name(arg.layout()));
-    case Arg::Kind::MemoryFormat: return std::string(metatrace::name(arg.memoryFormat()));
-    case Arg::Kind::Tensor: return toString(arg.tensor());
-    default: return std::string(printer_.print(literals_(arg.scalar())));
+    default: return literalText(arg, literals_, printer_);
     }
   }
 
@@ -227,18 +209,14 @@ private:
   StorageNumbers storages_;
 };
 
-std::string_view withoutBlankEnd(const std::string& text) {
-  return std::string_view(text).substr(0, text.size() - (text.ends_with("\n\n") ? 1 : 0));
-}
-
 }  // namespace
 
 void dumpText(const Inference& inference, const DumpOptions& options, const Sink& sink) {
-  sink(withoutBlankEnd(TextDump(inference).dump(selectNodes(*inference.graph, options))));
+  finishText(TextDump(inference).dump(selectNodes(*inference.graph, options)), sink);
 }
 
 void reportCheckText(const Inference& inference, std::span<const RecordDifference> differences, const Sink& sink) {
-  sink(withoutBlankEnd(TextDump(inference).check(differences)));
+  finishText(TextDump(inference).check(differences), sink);
 }
 
 }  // namespace metatrace

@@ -27,6 +27,11 @@ from ._records import Ref as Ref
 from ._records import Subgraph as Subgraph
 from ._records import Unknown as Unknown
 from ._records import Weight as Weight
+from ._reports import BufferReport as BufferReport
+from ._reports import Diagnosis as Diagnosis
+from ._reports import Explanation as Explanation
+from ._reports import FitReport as FitReport
+from ._reports import MemoryReport as MemoryReport
 from ._rules import register_rule as register_rule
 from ._trace import trace as trace
 

@@ -9,8 +9,9 @@ from types import MappingProxyType
 from typing import Any, NoReturn
 
 from . import _core, _records
-from ._core import MetaTensor, ShapeEnv, Symbol, SymBool
+from ._core import MetaTensor, ShapeEnv, Symbol, SymBool, SymInt
 from ._records import Node, Origin, OutputRole, Weight, names_in
+from ._reports import BufferReport, Diagnosis, Explanation, FitReport, MemoryReport
 
 # A number fixes a size, a string names it, and None leaves it. An integer input takes one of these without a tuple.
 Inputs = Mapping[str, Sequence[int | str | None] | int | str]
@@ -26,6 +27,10 @@ def input_sizes(inputs: Inputs | None) -> dict[str, tuple[int | str | None, ...]
         name: tuple(sizes) if isinstance(sizes, Iterable) and not isinstance(sizes, str) else (sizes,)
         for name, sizes in inputs.items()
     }
+
+
+def _counting(subgraphs: bool, cuda_rounding: bool, device: object) -> _core.MemoryOptions:
+    return _core.MemoryOptions(subgraphs, cuda_rounding, None if device is None else str(device))
 
 
 class Graph:
@@ -132,7 +137,52 @@ class Graph:
 
     def to_json(self, *, module: str = "") -> str:
         """The text of `meta-trace dump --format json`, narrowed to one module if that is given."""
-        return self._inference.to_json(module)
+        return self._inference.to_json(module, "")
+
+    def to_dot(self, *, module: str = "") -> str:
+        return self._inference.to_dot(module, "")
+
+    def to_mlir(self, *, module: str = "") -> str:
+        return self._inference.to_mlir(module, "")
+
+    def to_html(self, *, module: str = "", title: str = "") -> str:
+        """One offline page, with the graph folded by module, a memory timeline, and controls for the sizes."""
+        return self._inference.to_html(module, title)
+
+    def memory(
+        self, *, top: int = 10, subgraphs: bool = False, cuda_rounding: bool = False, device: object = None
+    ) -> MemoryReport:
+        """Weights, peak memory and FLOPs, and the `top` largest tensors at the peak.
+
+        `subgraphs` also counts what lives only inside them, `cuda_rounding` rounds each storage as CUDA's caching
+        allocator does, and `device` counts only the tensors there.
+        """
+        return MemoryReport(self._inference.memory(_counting(subgraphs, cuda_rounding, device), max(top, 0)))
+
+    def fit(
+        self, budget: int | str, *, subgraphs: bool = False, cuda_rounding: bool = False, device: object = None
+    ) -> FitReport:
+        """The largest sizes whose peak is within `budget`, such as `"24GiB"`. At most two symbols may be free."""
+        return FitReport(self._inference.fit(_counting(subgraphs, cuda_rounding, device), str(budget)))
+
+    def buffers(
+        self, *, alignment: int = 64, subgraphs: bool = False, cuda_rounding: bool = False, device: object = None
+    ) -> BufferReport:
+        """Alias sets, mutated inputs and live ranges, and at fixed sizes an offset for each storage in one arena."""
+        return BufferReport(self._inference.buffers(_counting(subgraphs, cuda_rounding, device), alignment))
+
+    def explain(self, subject: str | SymInt | SymBool = "") -> Explanation:
+        """Where a value's sizes, a symbol's bounds or a guard come from. With no subject, every symbol and guard."""
+        return Explanation(self._inference.explain(str(subject)))
+
+    def diagnose(self, inputs: Inputs) -> Diagnosis | None:
+        """Why `with_inputs` refuses these sizes, and the nearest that it takes. None if it takes them."""
+        rendered = self._inference.diagnose(input_sizes(inputs))
+        return Diagnosis(rendered) if rendered else None
+
+    def guards_as_c(self, name: str = "check_sizes") -> str:
+        """C source of a function that checks the inputs' sizes against the guards."""
+        return self._inference.guards_as_c(name)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file that `load` and every command of `meta-trace` read. Sizes given as `inputs` are kept.
@@ -145,7 +195,7 @@ class Graph:
         raise TypeError("a Graph cannot be pickled or copied: use save() and load(), or with_inputs()")
 
     def __str__(self) -> str:
-        return self._inference.to_text("")
+        return self._inference.to_text("", "")
 
     def __repr__(self) -> str:
         return f"<Graph ({self._describe(self.inputs)}) -> ({self._describe(self.outputs)}), {len(self.nodes)} nodes>"

@@ -13,26 +13,15 @@
 namespace metatrace::python {
 
 void bindGraphFields(nb::class_<PyInference>& type);
+void bindReports(nb::module_& module, nb::class_<PyInference>& type);
 
 namespace {
-
-/// For each input, its sizes: an int, a name, or None.
-using SizesObject = nb::typed<nb::dict, nb::str, TupleOf<AnyObject>>;
 
 InputSizes::Size toSize(nb::handle size) {
   if (size.is_none()) return {};
   if (std::string name; nb::try_cast(size, name)) return name;
   if (const std::optional<int64_t> fixed = FormulaReader().integer(size).constant()) return *fixed;
   throw nb::type_error("an input's size is an int, a name or None, not a formula");
-}
-
-std::vector<InputSizes> toInputSizes(const SizesObject& inputs) {
-  std::vector<InputSizes> result;
-  for (const auto [name, sizes] : inputs) {
-    InputSizes& given = result.emplace_back(InputSizes{nb::cast<std::string>(name), {}});
-    for (const nb::handle size : sizes) given.sizes.push_back(toSize(size));
-  }
-  return result;
 }
 
 std::string toPath(const nb::bytes& path) { return {path.c_str(), path.size()}; }
@@ -56,13 +45,22 @@ PyInference withInputs(const PyInference& self, const SizesObject& inputs) {
 }
 
 template <auto Dump>
-nb::str dump(const PyInference& self, const std::string& module) {
+nb::str dump(const PyInference& self, const std::string& module, const std::string& title) {
   std::string text;
-  Dump(self.inference, {module}, [&](std::string_view block) { text += block; });
+  Dump(self.inference, {module, title}, [&](std::string_view block) { text += block; });
   return toText(text);
 }
 
 }  // namespace
+
+std::vector<InputSizes> toInputSizes(const SizesObject& inputs) {
+  std::vector<InputSizes> result;
+  for (const auto [name, sizes] : inputs) {
+    InputSizes& given = result.emplace_back(InputSizes{nb::cast<std::string>(name), {}});
+    for (const nb::handle size : sizes) given.sizes.push_back(toSize(size));
+  }
+  return result;
+}
 
 PyInference infer(std::shared_ptr<const Graph> graph, std::shared_ptr<const RuleTable> rules,
                   std::vector<InputSizes> sizes) {
@@ -75,7 +73,9 @@ PyInference infer(std::shared_ptr<const Graph> graph, std::shared_ptr<const Rule
 void bindInference(nb::module_& module) {
   nb::class_<PyInference> type(module, "Inference", "What a `Graph` reads its fields from.", nb::is_final());
   type.def("with_inputs", withInputs).def("save", save).def("to_json", dump<dumpJson>).def("to_text", dump<dumpText>);
+  type.def("to_dot", dump<dumpDot>).def("to_mlir", dump<dumpMlir>).def("to_html", dump<dumpHtml>);
   bindGraphFields(type);
+  bindReports(module, type);
   module.def("load", load);
 }
 

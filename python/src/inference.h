@@ -1,6 +1,7 @@
 #pragma once
 
 #include "metatrace/graph/propagate.h"
+#include "objects.h"
 
 namespace metatrace::python {
 
@@ -12,6 +13,11 @@ struct PyInference {
   std::vector<InputSizes> sizes;
   Inference inference;
 };
+
+/// For each input, its sizes: an int, a name, or None.
+using SizesObject = nb::typed<nb::dict, nb::str, TupleOf<AnyObject>>;
+
+std::vector<InputSizes> toInputSizes(const SizesObject& inputs);
 
 /// Propagates the graph, and throws as `propagate` does. Call it with the GIL, which it releases if `rules` is null.
 PyInference infer(std::shared_ptr<const Graph> graph, std::shared_ptr<const RuleTable> rules = nullptr,

@@ -16,7 +16,8 @@ MAY_USE = {
     "formats": {"symbolic"},
     "frontends": {"symbolic", "tensor", "ops", "graph", "formats", "serialize"},
     "serialize": {"symbolic", "tensor", "ops", "graph", "formats"},
-    "render": {"symbolic", "tensor", "ops", "graph", "serialize"},
+    "analysis": {"symbolic", "tensor", "ops", "graph"},
+    "render": {"symbolic", "tensor", "ops", "graph", "serialize", "analysis"},
 }
 
 
@@ -34,7 +35,7 @@ def test_public_headers_include_only_the_standard_library_and_fmt():
 def test_dependencies_point_one_way():
     assert {folder.name for folder in (ROOT / "include/metatrace").iterdir()} == MAY_USE.keys()
     for room, allowed in MAY_USE.items():
-        sources = ROOT / room if room == "symbolic" else ROOT / "lib" / room
+        sources = ROOT / room if room in ("symbolic", "analysis") else ROOT / "lib" / room
         for path, name in includes(sources) | includes(ROOT / "include/metatrace" / room):
             assert not name.startswith("metatrace/") or name.split("/")[1] in allowed | {room}, (path, name)
 

@@ -18,7 +18,6 @@ import metatrace
 
 FORMULAS = (metatrace.SymInt, metatrace.SymBool)
 OTHER_POINTS = 3
-# Where one element is written onto itself, eager's refusal hangs on strides that formulas do not promise.
 OVERLAP = "some elements of the input tensor and the written-to tensor"
 
 
@@ -57,6 +56,16 @@ def _compare(graph, reals, point):
     return with_layout
 
 
+def _writes_a_lone_element(graph, point):
+    """Onto itself, which eager may refuse by strides that formulas do not promise."""
+    for node in graph.nodes:
+        tensors = [value for name in node.inputs if isinstance(value := graph.values[name], metatrace.MetaTensor)]
+        storages = [tensor.storage for tensor in tensors if _at(tensor.numel, point) == 1]
+        if node.op.split(".")[1].endswith("_") and len(set(storages)) < len(storages):
+            return True
+    return False
+
+
 def _trace(program, with_symbols):
     shapes = tuple({dim: n for dim, n in enumerate(entry.sizes) if isinstance(n, str)} for entry in program.inputs)
     arguments = program.arguments(program.example)
@@ -82,6 +91,8 @@ def _check_elsewhere(program, graph, point):
     except (RuntimeError, IndexError, ValueError) as error:
         if random_programs.NOT_ABOUT_METADATA.search(str(error)) or not _hold(graph.layout_guards, point):
             return "outside the guards"
+        if OVERLAP in str(error) and _writes_a_lone_element(graph, point):
+            return "accepted at a lone element"
         raise Mismatch(f"the guards hold at {point}, but eager says: {error}") from None
     return "with layouts" if _compare(graph, reals, point) else "sizes alone"
 
@@ -99,7 +110,7 @@ def check(program, rng):
                 raise Mismatch(f"refused {'with symbols' if with_symbols else 'as it is'}: {error!r}") from None
             yield "refused by both"
             continue
-        if with_symbols and program.refusal and OVERLAP in program.refusal and 1 in program.example.values():
+        if with_symbols and OVERLAP in program.refusal and _writes_a_lone_element(graph, program.example):
             yield "accepted at a lone element"
             continue
         if program.refusal:

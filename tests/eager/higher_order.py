@@ -5,7 +5,7 @@ import functools
 import torch
 from programs import SEQUENCES, Function, sequence
 from torch import nn
-from torch._higher_order_ops import associative_scan, scan, while_loop
+from torch._higher_order_ops import associative_scan, hints_wrapper, scan, while_loop
 from torch._higher_order_ops.map import map as map_rows
 from torch.export import Dim
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
@@ -99,7 +99,12 @@ def repeated(x, linear):
     return region(region(x, linear.weight), linear.weight)
 
 
+def hinted(x):
+    return hints_wrapper(lambda y: (y + 1).transpose(0, 1), (x,), {}, hints={"outer": True})
+
+
 PROGRAMS = {
+    "hinted": lambda: Function(hinted),
     "until_large": lambda: Function(until_large, nn.Linear(8, 8)),
     "counted": lambda: Function(counted),
     "recurrent": lambda: Function(recurrent, nn.Linear(16, 8)),

@@ -8,7 +8,7 @@ import pytest
 from programs import SEQUENCES, sequence
 
 # PyTorch cannot write these to a file. tests/python reads them from memory.
-UNSAVED = ("until_large", "attending")
+UNSAVED = ("until_large", "attending", "hinted")
 
 
 @functools.cache

@@ -7,9 +7,9 @@ import torch.ao.quantization.fx._decomposed
 import torch.distributed._functional_collectives
 import torchvision  # noqa: F401 - it registers its operators
 
-NAMESPACES = ("aten", "quantized_decomposed", "_c10d_functional", "torchvision")
+NAMESPACES = ("aten", "quantized_decomposed", "_c10d_functional", "_c10d_functional_autograd", "torchvision")
 # Some of the supported releases lack these operators, and these last parameters.
-NOT_IN_EVERY_RELEASE = {"cholesky", "qr", "linalg_polar", "linalg_matrix_sqrth", "wait_tensors"}
+NOT_IN_EVERY_RELEASE = {"cholesky", "qr", "chain_matmul", "linalg_polar", "linalg_matrix_sqrth", "wait_tensors"}
 NEWER_PARAMETERS = {"config", "grad_logsumexp"}
 
 

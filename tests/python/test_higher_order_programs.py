@@ -4,7 +4,9 @@ import json
 
 import higher_order
 import pytest
-from programs import SEQUENCES, sequence
+import torch
+from programs import SEQUENCES, Function, sequence
+from torch.nn.attention.flex_attention import flex_attention
 from truth import Point, run_eagerly
 
 import metatrace
@@ -27,3 +29,11 @@ def test_every_value_is_eagers(name, decompose, tmp_path):
         assert point.holds("guards") and point.holds("facts")
         point.check(with_layout=point.holds("layout_guards"))
         Point(json.loads(graph.with_inputs({"x": (*sizes, 8)}).to_json()), truth).check(with_layout=True)
+
+
+def test_flex_attention_with_its_default_mask_is_exact_once_decomposed():
+    module = Function(lambda x: flex_attention(*[x.unflatten(2, (4, 2)).transpose(1, 2)] * 3))
+    program = torch.export.export(module, (sequence(3, 7),)).run_decompositions()
+    graph = metatrace.from_torch(program)
+    assert not graph.missing_operators
+    Point(json.loads(graph.to_json()), run_eagerly(program, (sequence(3, 7),))).check(with_layout=True)

@@ -2,6 +2,7 @@
 
 // One function for each command. Each returns the exit status, and lets the library's errors through.
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,6 +10,8 @@
 namespace metatrace {
 
 struct Inference;
+struct InputSizes;
+struct MemoryOptions;
 
 namespace cli {
 
@@ -21,12 +24,28 @@ struct ModelOptions {
   std::string format = "text";
 };
 
+/// What the commands about memory have.
+struct CountingOptions {
+  bool countsSubgraphs = false;
+  bool roundsAsCuda = false;
+  std::string device;
+};
+
 ExitStatus runDump(const ModelOptions& options, const std::string& module);
 ExitStatus runCheck(const ModelOptions& options);
+ExitStatus runMemory(const ModelOptions& options, const CountingOptions& counting, size_t largest);
+ExitStatus runFit(const ModelOptions& options, const CountingOptions& counting, const std::string& budget);
+ExitStatus runExplain(const ModelOptions& options, const std::string& subject);
+ExitStatus runBuffers(const ModelOptions& options, const CountingOptions& counting, int64_t alignment);
+ExitStatus runGuards(const ModelOptions& options, const std::string& name);
 ExitStatus runOps(const ModelOptions& options, bool hasModel);
 ExitStatus runCall();
 
-/// Loads and propagates the model, and reports what limits the answer on standard error.
+std::vector<InputSizes> inputSizesOf(const ModelOptions& options);
+MemoryOptions memoryOptionsOf(const CountingOptions& counting);
+/// Reports what limits the answer on standard error.
+Inference warned(Inference inference);
+/// Loads and propagates the model, with those warnings.
 Inference inferModel(const ModelOptions& options);
 
 /// Throws InputError if standard output cannot take it.

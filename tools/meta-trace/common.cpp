@@ -1,4 +1,5 @@
 #include "commands.h"
+#include "metatrace/analysis/liveness.h"
 #include "metatrace/frontends/model.h"
 #include "metatrace/render/dump.h"
 
@@ -7,13 +8,27 @@
 
 namespace metatrace::cli {
 
-Inference inferModel(const ModelOptions& options) {
+std::vector<InputSizes> inputSizesOf(const ModelOptions& options) {
   std::vector<InputSizes> sizes;
   sizes.reserve(options.inputs.size());
   for (const std::string& input : options.inputs) sizes.push_back(parseInputSizes(input));
-  Inference inference = propagate(loadModel(options.path), sizes);
+  return sizes;
+}
+
+MemoryOptions memoryOptionsOf(const CountingOptions& counting) {
+  const std::optional<Device> device = parseDevice(counting.device);
+  if (!device && !counting.device.empty()) throw InputError("'" + counting.device + "' is no device, such as cuda:0");
+  return {counting.countsSubgraphs, counting.roundsAsCuda ? kCudaRounding : 1, device};
+}
+
+Inference warned(Inference inference) {
   for (const std::string& caveat : caveats(inference)) writeDiagnostic("meta-trace: warning: " + caveat);
   return inference;
+}
+
+Inference inferModel(const ModelOptions& options) {
+  const std::vector<InputSizes> sizes = inputSizesOf(options);
+  return warned(propagate(loadModel(options.path), sizes));
 }
 
 void writeOutput(std::string_view text) {

@@ -2,10 +2,14 @@
 
 #include "commands.h"
 
+#include <filesystem>
+
 namespace metatrace::cli {
 
 ExitStatus runDump(const ModelOptions& options, const std::string& module) {
-  (options.format == "json" ? dumpJson : dumpText)(inferModel(options), {module}, writeOutput);
+  const std::map<std::string_view, decltype(&dumpText)> dumps = {
+      {"text", dumpText}, {"json", dumpJson}, {"dot", dumpDot}, {"mlir", dumpMlir}, {"html", dumpHtml}};
+  dumps.at(options.format)(inferModel(options), {module, std::filesystem::path(options.path).filename()}, writeOutput);
   return Done;
 }
 

@@ -64,15 +64,6 @@ struct TensorRecord {
 /// What a frontend states about a value, in the symbols of `Graph::env`.
 using Record = std::variant<TensorRecord, SymScalar>;
 
-struct Value {
-  std::string_view name;
-  /// An index into `Graph::records`, or kNoId. Only an input's record is trusted. That of another value stands in
-  /// where it cannot be inferred.
-  uint32_t record = kNoId;
-  /// With `Graph::hasLifetimes`: how many top-level nodes had run when the program dropped it. kNoId if it never did.
-  uint32_t droppedAt = kNoId;
-};
-
 struct Input {
   enum class Kind : uint8_t { User, Parameter, Buffer, Constant, Gradient, OptimizerState };
 
@@ -86,6 +77,17 @@ struct Input {
   int64_t storageBytes = 0;
   /// Numbers in row-major order, for a small tensor whose elements are part of the program. Otherwise empty.
   std::span<const Arg> elements = {};
+};
+
+struct Value {
+  std::string_view name;
+  /// An index into `Graph::records`, or kNoId. Only an input's record is trusted. That of another value stands in
+  /// where it cannot be inferred.
+  uint32_t record = kNoId;
+  /// With `Graph::hasLifetimes`: how many top-level nodes had run when the program dropped it. kNoId if it never did.
+  uint32_t droppedAt = kNoId;
+  /// Set where the frontend knows that a node made a gradient, or something of an optimizer's.
+  std::optional<Input::Kind> mark = std::nullopt;
 };
 
 /// `user`, `parameter`, `buffer`, `constant`, `gradient` or `optimizer_state`.

@@ -108,6 +108,8 @@ public:
   /// Says that the frontend will report every value that its program lets go of, through `drop`.
   void recordLifetimes();
   void drop(const Traced& value);
+  /// See `Value::mark`.
+  void mark(const Traced& value, Input::Kind kind);
 
   /// Each body is traced once into a subgraph, and may use only its operands.
   std::vector<Traced> cond(const Operand& predicate, const Body& whenTrue, const Body& whenFalse,

@@ -8,11 +8,17 @@ namespace metatrace {
 struct DumpOptions {
   /// Only the top-level nodes of this module, as `isInModule` finds them, and the values that they use or make.
   std::string module = {};
+  /// The heading of an HTML page.
+  std::string title = {};
 };
 
-/// Every value, with the symbols and guards. Both throw InputError, before any output, if no node is in the module.
+/// Every value, with the symbols and guards. Each throws InputError, before any output, if no node is in the module.
 void dumpText(const Inference& inference, const DumpOptions& options, const Sink& sink);
 void dumpJson(const Inference& inference, const DumpOptions& options, const Sink& sink);
+void dumpDot(const Inference& inference, const DumpOptions& options, const Sink& sink);
+void dumpMlir(const Inference& inference, const DumpOptions& options, const Sink& sink);
+/// One offline page. It holds the whole graph, and opens with a search for the module.
+void dumpHtml(const Inference& inference, const DumpOptions& options, const Sink& sink);
 
 /// The inputs, outputs and guards, and where the frontend's records differ.
 void reportCheckText(const Inference& inference, std::span<const RecordDifference> differences, const Sink& sink);

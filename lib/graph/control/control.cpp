@@ -17,6 +17,10 @@ std::span<const ControlOperator> controlOperators() {
        Variadic, runWithAutocast},
       {"higher_order.invoke_subgraph", schema("(Any subgraph, str? identifier, Any?[] operands) -> Any[]"), Variadic,
        runInvokeSubgraph},
+      {"higher_order.hints_wrapper", schema("(Any body_fn, Any?[] args, Any kwargs, Any hints) -> Any[]"), Fixed,
+       [](Interpreter& interpreter, const Node& node) {
+         return interpreter.runBlock(node.args[0].graph(), node.args[1].list());
+       }},
       {"higher_order.while_loop",
        schema("(Any cond_fn, Any body_fn, Any[] carried_inputs, Any?[] additional_inputs, *, "
               "str mutated_arg_indices=\"\") -> Any[]"),

@@ -10,7 +10,8 @@ SymBool haveSameStrides(const MetaTensor& a, const MetaTensor& b) {
   SymBool same = true;
   for (int64_t dim = 0; dim < a.rank(); ++dim)
     same &= (a.stride(dim) == b.stride(dim)) | ((!areExact) & ((a.size(dim) == 1) | (b.size(dim) == 1)));
-  return same;
+  // A trace may have reached a lone element by other views than eager does.
+  return a.numel().isConstant() && b.numel().isConstant() ? same : same | (a.numel() == 1);
 }
 
 }  // namespace
@@ -23,11 +24,8 @@ void requireNoPartialOverlap(OpCall& op, const MetaTensor& destination, const Me
   };
   const auto [begin, end] = bytesOf(destination);
   const auto [otherBegin, otherEnd] = bytesOf(operand);
-  SymBool meets = (begin < otherEnd) & (otherBegin < end) & (destination.numel() != 0) & (operand.numel() != 0) &
-                  !((begin == otherBegin) & (end == otherEnd) & haveSameStrides(destination, operand));
-  // For a lone element it hangs on strides that address nothing, which a trace may have reached by other views.
-  if (!operand.numel().isConstant() && operand.rank() == destination.rank())
-    meets &= (operand.numel() != 1) | (destination.numel() != 1);
+  const SymBool meets = (begin < otherEnd) & (otherBegin < end) & (destination.numel() != 0) & (operand.numel() != 0) &
+                        !((begin == otherBegin) & (end == otherEnd) & haveSameStrides(destination, operand));
   if (op.env().dependsOnData(meets) && !op.proves(meets)) return;
   // Whether the two share a storage at all may hang on a layout guard.
   constexpr std::string_view kQuestion = "whether an operand overlaps the tensor written to";

@@ -178,10 +178,12 @@ private:
   }
 
   void value(Object json) {
-    allowOnly(json, {"name", "record", "dropped_at"}, "it");
+    allowOnly(json, {"name", "record", "dropped_at", "mark"}, "it");
     graph_.values.push_back({keep(field<std::string_view>(json, "name")),
                              optionalIndex(graph_.records.size(), json, "record"),
                              optionalIndex(kNumberLimit, json, "dropped_at")});
+    if (json["mark"].error() == simdjson::SUCCESS)
+      graph_.values.back().mark = named(parseInputKind, field<std::string_view>(json, "mark"), "mark");
   }
 
   void input(Object json) {

@@ -151,6 +151,7 @@ private:
     json_.raw(R"({"name":)").string(value.name);
     number("record", records_.numbers[&value - graph_.values.data()]);
     number("dropped_at", value.droppedAt);
+    if (value.mark) key("mark").string(name(*value.mark));
     json_.raw("}");
   }
 

@@ -57,8 +57,8 @@ class Inputs:
         self._recorder = recorder
         self._literal = literal
         self._storages: dict[int, int] = {}
-        # An input outlives the program, whatever that does with its proxy, and no id may be used again.
-        self._kept: list[tuple[torch.Tensor, Value]] = []
+        # No id may be used again. An input outlives the program, but for a gradient, which `zero_grad` frees.
+        self._kept: list[tuple[torch.Tensor, Value | None]] = []
 
     def close(self) -> None:
         self.proxies.clear()
@@ -109,7 +109,7 @@ class Inputs:
             real.untyped_storage().nbytes() if sizes is None else 0,
             list(elements),
         )
-        self._kept.append((real, value))
+        self._kept.append((real, None if kind == "gradient" else value))
         with torch.inference_mode(real.is_inference()):
             proxy = wrap(value)
             proxy.requires_grad = real.requires_grad
@@ -118,7 +118,8 @@ class Inputs:
         proxy.__dict__.update(real.__dict__ | proxy.__dict__)
         if isinstance(real, torch.nn.Parameter):
             private.mark_parameter(proxy)
-        self.proxies.setdefault(id(real), proxy)
+        if kind != "gradient":
+            self.proxies.setdefault(id(real), proxy)
         if real.requires_grad and real.is_leaf:
             self._copy_autograd_state(real, proxy, target or stem, sizes, is_moved)
         return proxy

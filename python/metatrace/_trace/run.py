@@ -12,9 +12,10 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from .._core import Unsupported
 from .._graph import Graph
-from . import devices, fallback, hook, private
+from . import devices, fallback, hook, libraries, private
 from .functions import FunctionMode
 from .locations import source_line
+from .proxy import Proxy
 from .session import Session
 from .shapes import declare_arguments, name_arguments
 from .state import Snapshot, collector_paused, has_own_state, modes_restored, reached_by, variables_of
@@ -115,6 +116,7 @@ class _Program:
             private.around_grouping(self._mode.group_tensors),
             private.around_custom_functions(self._mode.substitute),
             private.checkpoints_checked_plainly(),
+            libraries.positions_understood(),
             # It would ask cuDNN to move the weights' data.
             private.wrapped(torch.nn.RNNBase, "flatten_parameters", lambda *_: None),
             register_optimizer_step_pre_hook(self._before_step),
@@ -151,15 +153,25 @@ class _Program:
                 return run(*args, **kwargs)
         finally:
             locations.is_in_backward = outer
+            self._mark_gradients()
 
-    def _before_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    def _mark_gradients(self) -> None:
+        with private.functions_off():
+            for proxy in self.session.inputs.proxies.values():
+                if proxy.is_leaf and type(gradient := proxy.grad) is Proxy:
+                    self.session.recorder.mark_gradient(gradient._value)
+
+    def _before_step(self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """An optimizer that is told of compilation takes other steps than it does in eager."""
         if threading.get_ident() == self._thread:
             self._compiling.close()
             with private.functions_off():
                 list(self._snapshot.add(optimizer))
                 self._weights.add_optimizer(optimizer)
+            # A step that is given a closure runs the model too.
+            self.session.recorder.is_in_optimizer = not any(map(callable, (*args[1:], *kwargs.values())))
 
     def _after_step(self, *_: Any) -> None:
         if threading.get_ident() == self._thread:
+            self.session.recorder.is_in_optimizer = False
             self._compiling.enter_context(private.compiling())

@@ -73,6 +73,27 @@ Results toResults(Recording& recording, std::vector<Traced> traced) {
   return results;
 }
 
+bool countsUp(const Value& value) { return value.countsUpAt == value.tensor().storage()->version(); }
+
+/// Follows positions from `arange` through the steps by which a model shifts and batches them.
+bool givesPositions(Recording& recording, std::string_view op, const Arguments& args, const MetaTensor& result) {
+  if (op == "aten.arange.default" || op == "aten.arange.start") return true;
+  const bool isShift = op == "aten.add.Tensor" && args.size() == 2 &&
+                       (PyLong_Check(args[1].ptr()) || nb::isinstance<SymNode>(recording.adapt(args[1])));
+  if (!isShift && op != "aten.unsqueeze.default" && op != "aten.expand.default") return false;
+  const Value* first = nullptr;
+  return nb::try_cast(recording.adapt(args[0]), first) && first && countsUp(*first) &&
+         first->tensor().size(-1).isSameAs(result.size(-1));
+}
+
+Results call(Recording& self, std::string_view op, const Arguments& args, const Keywords& keywords) {
+  Results results = toResults(self, self.tracer().callAll(op, toOperands(self, args, keywords)));
+  if (Value* result = nullptr; results.size() == 1 && nb::try_cast(results[0], result) && result)
+    if (result->tensor().dtype() == DType::Int64 && givesPositions(self, op, args, result->tensor()))
+      result->countsUpAt = result->tensor().storage()->version();
+  return results;
+}
+
 SymScalar toScalar(Recording& recording, nb::handle object) {
   if (PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr())) return FormulaReader().scalar(object);
   return nb::cast<const SymNode&>(recording.adapt(object)).value;
@@ -162,10 +183,11 @@ void bindRecorder(nb::module_& module) {
              self.tracer().setLocation({path, source});
              self.tracer().setGradEnabled(isGradEnabled);
            })
-      .def("call",
-           [](Self self, std::string_view op, const Arguments& args, const Keywords& keywords) {
-             return toResults(self, self.tracer().callAll(op, toOperands(self, args, keywords)));
-           })
+      .def("call", call)
+      .def_static("counts_up", countsUp)
+      .def_rw("is_in_optimizer", &Recording::isInOptimizer)
+      .def("mark_gradient",
+           [](Self self, const Value& value) { self.tracer().mark(value.traced, Input::Kind::Gradient); })
       .def("preview",
            [](Self self, std::string_view op, const Arguments& args, const Keywords& keywords) {
              return toResults(self, self.tracer().preview(op, toOperands(self, args, keywords)));

@@ -102,6 +102,18 @@ bool Recording::require(SymBool condition) {
   return env_.tryRequire(condition, at("the program checks it"));
 }
 
+void Recording::requireExactStrides(const MetaTensor& tensor) {
+  const SymBool isExact = tensor.meta().hasExactUnitStrides;
+  if (env().prove(isExact) != Truth::Unknown) return;
+  if (!env_.dependsOnData(isExact) && !evaluate(isExact, examples_)) {
+    lastError = at(fmt::format("the program reads strides that are known only where {}; fix the sizes that are 1 in "
+                               "the example, or make them larger",
+                               isExact));
+    throw Unsupported(lastError);
+  }
+  (void)env_.tryRequire(isExact, at("the program reads strides"));
+}
+
 int64_t Recording::freeze(SymInt value) {
   const SymInt simple = env().simplify(value);
   if (const std::optional<int64_t> constant = simple.constant()) return *constant;
@@ -132,6 +144,7 @@ Value::~Value() {
 
 nb::object toPython(Recording& recording, Traced traced) {
   const Result& result = traced.result();
+  if (recording.isInOptimizer) recording.tracer().mark(traced, Input::Kind::OptimizerState);
   if (std::holds_alternative<MetaTensor>(result))
     return nb::cast(new Value(recording.shared_from_this(), std::move(traced)), nb::rv_policy::take_ownership);
   if (const auto* complex = std::get_if<Complex>(&result))

@@ -51,12 +51,16 @@ public:
   int64_t freeze(SymInt value);
   double freeze(SymFloat value);
 
+  /// For strides that the program reads. Throws Unsupported if those of the example's size-1 dimensions are not known.
+  void requireExactStrides(const MetaTensor& tensor);
   /// PyTorch has seen strides. They are right only within the layout guards, so those become layout choices.
   void noteStridesRead() { hasReadStrides_ = true; }
   /// While set, the only code that runs is PyTorch's own version of an operator whose results' sizes are checked.
   bool isDecomposing = false;
   /// While set, no branch in PyTorch's C++ can change a result's sizes, as in the formula of a gradient.
   bool areSizesSettled = false;
+  /// While set, what nodes make is marked as the optimizer's.
+  bool isInOptimizer = false;
   /// The newest error that reached the program. If that carries on, it takes a path that no guard describes.
   std::string lastError;
 
@@ -99,6 +103,8 @@ struct Value {
 
   std::shared_ptr<Recording> recording;
   Traced traced;
+  /// Set if its elements count up by one along the last dimension, to its storage's version then.
+  std::optional<uint32_t> countsUpAt;
 };
 
 /// A dtype, device, layout or memory format.

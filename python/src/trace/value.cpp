@@ -45,7 +45,7 @@ const MetaTensor& readLayout(Self self, bool isProgram) {
 
 nb::tuple strides(Self self, bool isProgram) {
   const MetaTensor& tensor = readLayout(self, isProgram);
-  if (isProgram) (void)self.recording->env().tryRequire(tensor.meta().hasExactUnitStrides, "the program reads strides");
+  if (isProgram) self.recording->requireExactStrides(tensor);
   return toPython(*self.recording, tensor.strides(), !isProgram);
 }
 

@@ -1,5 +1,5 @@
-// The kernel under CUDA's flash attention. Its operands are `[batch, length, heads, head size]`, or
-// `[tokens, heads, head size]` for sequences of different lengths that are joined end to end.
+// The kernels under CUDA's flash and efficient attention. Their operands are `[batch, length, heads, head size]`. Flash
+// attention takes `[tokens, heads, head size]` for sequences of different lengths that are joined end to end.
 
 #include "aten/attention/attention.h"
 #include "aten/convolution/spatial.h"
@@ -21,13 +21,18 @@ const MetaTensor& checkedQuery(OpCall& op) {
   op.requireEqual(withLastSizes(key.sizes(), {value.size(-1)}), value.sizes(), "the key's and value's sizes");
   if (starts)
     op.require(starts->rank() == 1 && starts->dtype() == DType::Int32, "{} is no int32 vector of starts", *starts);
-  if (!op.decide(value.size(-1) == query.size(-1), "whether the value has the query's head size"))
+  return query;
+}
+
+const MetaTensor& flashQuery(OpCall& op) {
+  const MetaTensor& query = checkedQuery(op);
+  if (!op.decide(op.tensor("value").size(-1) == query.size(-1), "whether the value has the query's head size"))
     op.unsupported("whether the value may have another head size depends on the kernel");
   return query;
 }
 
 void flash(OpCall& op) {
-  const MetaTensor& query = checkedQuery(op);
+  const MetaTensor& query = flashQuery(op);
   if (op.flag("return_debug_mask")) op.unsupported("the debug mask is for PyTorch's own tests");
   const Dims rows =
       query.rank() == 3 ? Dims{query.size(1), query.size(0)} : Dims{query.size(0), query.size(2), query.size(1)};
@@ -36,9 +41,29 @@ void flash(OpCall& op) {
 }
 
 void flashBackward(OpCall& op) {
-  const MetaTensor& query = checkedQuery(op);
+  const MetaTensor& query = flashQuery(op);
   requireGradient(op, op.tensor("grad_out"), query.sizes(), query.dtype());
   op.returns(op.newLike(query), op.newLike(op.tensor("key")), op.newLike(op.tensor("value")));
+}
+
+void efficient(OpCall& op) {
+  const MetaTensor& query = checkedQuery(op);
+  if (!op.isNone("cu_seqlens_q")) op.unsupported("the longest key that it reports for joined sequences is not known");
+  const SymInt rows = op.flag("compute_log_sumexp") ? 32 * ceilDiv(query.size(1), 32) : 0;
+  op.returns(op.newContiguous(withLastSizes(query.sizes(), {op.tensor("value").size(-1)}), query.dtype()),
+             op.newContiguous({query.size(0), query.size(2), rows}, DType::Float32));
+  if (op.device().isCuda()) op.setDevice({});  // Outside the capture of a CUDA graph, the random state is the host's.
+  op.returns(op.newContiguous({}, DType::Int64), op.newContiguous({}, DType::Int64), query.size(1),
+             op.tensor("key").size(1));
+}
+
+void efficientBackward(OpCall& op) {
+  checkedQuery(op);
+  if (op.flag("shared_storage_dqdkdv") || op.flag("bias_requires_grad"))
+    op.unsupported("the layout of a shared or a bias's gradient is not known");
+  for (const int position : {1, 2, 3})
+    op.returns(op.newContiguous(op.tensor(position).sizes(), op.tensor(position).dtype()));
+  op.returns(MetaTensor());
 }
 
 }  // namespace
@@ -57,6 +82,20 @@ void registerVariableLengthRules(RuleTable& rules) {
                 "Tensor rng_state, Tensor unused, " + window +
                 "Tensor? grad_logsumexp=None) -> (Tensor, Tensor, Tensor)",
             flashBackward);
+  rules.add("aten._efficient_attention_forward.default",
+            "(Tensor query, Tensor key, Tensor value, Tensor? bias, Tensor? cu_seqlens_q, Tensor? cu_seqlens_k, "
+            "SymInt? max_seqlen_q, SymInt? max_seqlen_k, float dropout_p, int custom_mask_type, "
+            "bool compute_log_sumexp=False, *, float? scale=None, Tensor? seqlen_k=None, int? window_size=None) -> "
+            "(Tensor, Tensor, Tensor, Tensor, SymInt, SymInt)",
+            efficient);
+  rules.add(
+      "aten._efficient_attention_backward.default",
+      "(Tensor grad_out_, Tensor query, Tensor key, Tensor value, Tensor? bias, Tensor out, Tensor? cu_seqlens_q, "
+      "Tensor? cu_seqlens_k, SymInt max_seqlen_q, SymInt max_seqlen_k, Tensor logsumexp, float dropout_p, "
+      "Tensor philox_seed, Tensor philox_offset, int custom_mask_type, bool bias_requires_grad, *, "
+      "float? scale=None, int? num_splits_key=None, int? window_size=None, bool shared_storage_dqdkdv=False) -> "
+      "(Tensor, Tensor, Tensor, Tensor)",
+      efficientBackward);
 }
 
 }  // namespace metatrace::aten

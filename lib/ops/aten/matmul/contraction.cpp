@@ -99,9 +99,16 @@ void multiDot(OpCall& op) {
   op.returns(op.newContiguous(sizes, first.dtype()));
 }
 
+void chainMatmul(OpCall& op) {
+  const TensorList factors = op.tensors(0);
+  for (const MetaTensor* factor : factors) requireRank(op, *factor, 2);
+  factors.size() == 1 ? op.returns(op.newLike(*factors.front())) : multiDot(op);
+}
+
 }  // namespace
 
 void registerContractionRules(RuleTable& rules) {
+  rules.add("aten.chain_matmul.default", "(Tensor[] matrices) -> Tensor", chainMatmul);
   rules
       .add("aten.tensordot.default", "(Tensor self, Tensor other, int[] dims_self, int[] dims_other) -> Tensor",
            tensordot)

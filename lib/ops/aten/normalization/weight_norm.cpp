@@ -58,9 +58,22 @@ void weightNormBackward(OpCall& op) {
   op.returns(op.newContiguous(v.sizes(), v.dtype()), op.newContiguous(g.sizes(), g.dtype()));
 }
 
+/// The norm over every dimension but one, which keeps its place among dimensions of size 1.
+void normOfOthers(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  op.require(isInexact(self.dtype()), "{} has no norm", self.dtype());
+  if (op.integer("dim") == -1) return op.returns(op.newContiguous({}, toReal(self.dtype())));
+  const int64_t dim = op.wrapDim(op.integer("dim"), self.rank());
+  op.require(self.size(dim) != 0, "dimension {} is empty", dim);
+  Dims sizes(self.rank(), 1);
+  sizes[dim] = self.size(dim);
+  op.returns(op.newDense(sizes, {contiguousStrides(sizes), dim == 0}, toReal(self.dtype())));
+}
+
 }  // namespace
 
 void registerWeightNormRules(RuleTable& rules) {
+  rules.add("aten.norm_except_dim.default", "(Tensor v, int pow=2, int dim=0) -> Tensor", normOfOthers);
   rules.add("aten._weight_norm.default", "(Tensor v, Tensor g, int dim=0) -> Tensor", weightNorm);
   rules.add("aten._weight_norm_interface.default", "(Tensor v, Tensor g, int dim=0) -> (Tensor, Tensor)",
             weightNormInterface);

@@ -110,6 +110,14 @@ void registerRegionRules(RuleTable& rules) {
             "SymInt pad_h, SymInt pad_w, SymInt dilation_h, SymInt dilation_w, SymInt groups, SymInt offset_groups, "
             "bool use_mask) -> Tensor",
             deformConv2d);
+  rules.add("torchvision._deform_conv2d_backward.default",
+            "(Tensor grad, Tensor input, Tensor weight, Tensor offset, Tensor mask, Tensor bias, SymInt stride_h, "
+            "SymInt stride_w, SymInt pad_h, SymInt pad_w, SymInt dilation_h, SymInt dilation_w, SymInt groups, "
+            "SymInt offset_groups, bool use_mask) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+            [](OpCall& op) {
+              for (int position = 1; position <= 5; ++position)
+                op.returns(op.newContiguous(op.tensor(position).sizes(), op.tensor(position).dtype()));
+            });
 }
 
 }  // namespace metatrace::aten

@@ -216,6 +216,9 @@ void registerDecomposedQuantizationRules(RuleTable& rules) {
   add("dequantize_per_channel_group.default", optional + bounds + ", int group_size, ScalarType output_dtype",
       [](OpCall& op) { perGroup(op, dequantized, op.arg("output_dtype").dtype()); });
 
+  add("convert_element_type.no_fuse", "ScalarType dtype",
+      [](OpCall& op) { op.returns(op.newLike(op.tensor(0), op.arg(1).dtype())); });
+
   constexpr std::string_view kPair = "(Tensor, Tensor)";
   for (const char* name : {"choose_qparams.tensor", "choose_qparams_symmetric.tensor"})
     add(name, "int quant_min, int quant_max, float eps, ScalarType dtype", chooseForTensor, kPair).nonDifferentiable();

@@ -63,7 +63,13 @@ void broadcastTensors(OpCall& op) {
   const TensorList tensors = op.tensors(0);
   Dims sizes;
   for (const MetaTensor* tensor : tensors) sizes = broadcastSizes(op, sizes, tensor->sizes());
-  for (const MetaTensor* tensor : tensors) op.returns(expand(op, *tensor, sizes));
+  for (const MetaTensor* tensor : tensors) {
+    // Eager passes on one that has the sizes already, whose size-1 dimensions then keep their strides.
+    const SymBool isKept = areEqual(tensor->sizes(), sizes);
+    TensorMeta meta = expand(op, *tensor, sizes).meta();
+    if (!areEqual(tensor->strides(), meta.strides).isTrue()) meta.hasExactUnitStrides &= !isKept;
+    op.returns(tensor->view(std::move(meta)));
+  }
 }
 
 void meshgrid(OpCall& op) {

@@ -1,0 +1,192 @@
+// The peak's formula is exact within the layout guards, so there the search needs nothing else. Outside them eager
+// makes other copies, and the graph is propagated afresh at each size that could beat the answer so far.
+
+#include "metatrace/analysis/fit.h"
+
+#include "metatrace/symbolic/substitution.h"
+#include "metatrace/tensor/format.h"
+#include "search.h"
+
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/StringExtras.h>
+
+#include <charconv>
+#include <cmath>
+
+namespace metatrace {
+namespace {
+
+using namespace analysis;
+using Sizes = std::vector<int64_t>;
+
+/// How many nodes one answer may propagate afresh, in all.
+constexpr size_t kMostFreshNodes = 200'000;
+
+class Solver {
+public:
+  Solver(const Inference& inference, const MemoryOptions& options, Fit& fit)
+      : inference_(inference), options_(options), fit_(fit), memory_(estimateMemory(inference, options)),
+        axes_(freeAxes(inference)), guards_(conditionsOf(inference.env.conciseGuards())) {
+    for (const Guard& guard : inference.env.layoutGuards())
+      if (!inference.env.dependsOnData(guard.condition)) hasLayout_ &= guard.condition;
+    for (const Buffer& buffer : memory_.liveness.buffers)
+      if (buffer.node == kNoId && buffer.last + 1 >= memory_.liveness.steps.size()) resident_ += buffer.bytes;
+    for (const SymInt found : freeSymbols(memory_.peakBytes)) {
+      const Symbol& symbol = *inference.env.asSymbol(found);
+      if (llvm::none_of(axes_, [&](const Axis& axis) { return axis.symbol == symbol.name; }))
+        throw Unsupported(fmt::format("the peak grows with {}, which is {}, and has no bound", symbol.name,
+                                      symbol.origin.reason.empty() ? "no size of an input" : symbol.origin.reason));
+    }
+  }
+
+  void solve() {
+    for (const Axis& axis : axes_) fit_.symbols.push_back(axis.symbol);
+    if (axes_.size() > 2)
+      throw InputError(fmt::format("{} sizes are free ({}), but at most two can be; fix the others", axes_.size(),
+                                   llvm::join(fit_.symbols, ", ")));
+    fit_.isUpperBound = memory_.isUpperBound;
+    fit_.isComplete = memory_.isComplete;
+    fit_.notCounted = memory_.notCounted;
+    if (axes_.size() == 2)
+      solveFrontier();
+    else if (const std::optional<Fit::Point> point = largest(axes_))
+      fit_.points.push_back(*point);
+    if (const std::optional<Sizes> least = fit_.points.empty() ? findPoint(axes_, guards_) : std::nullopt)
+      if (const std::optional<int64_t> peak = peakAt(*least)) fit_.smallest = Fit::Point{*least, *peak};
+  }
+
+private:
+  std::optional<Sizes> find(std::span<const Axis> axes, std::initializer_list<SymBool> more) const {
+    std::vector<SymBool> conditions(more);
+    llvm::append_range(conditions, guards_);
+    return findPoint(axes, conditions);
+  }
+  std::optional<Sizes> findByFormula(std::span<const Axis> axes) const {
+    return find(axes, {memory_.peakBytes <= fit_.budget, hasLayout_});
+  }
+  std::optional<Sizes> findOutsideLayouts(std::span<const Axis> axes) const {
+    return find(axes, {resident_ <= fit_.budget, !hasLayout_});
+  }
+
+  /// Empty if the program fails there.
+  std::optional<int64_t> peakAt(const Sizes& sizes) const {
+    const Box box = boxAt(axes_, sizes);
+    if (truthWithin(hasLayout_, box) == Truth::True) return rangeWithin(memory_.peakBytes, box).max;
+    try {
+      return estimateMemory(propagate(inference_.graph, inputSizesAt(inference_, box)), options_).peakBytes.constant();
+    } catch (const ShapeError&) {
+      return std::nullopt;
+    }
+  }
+
+  /// Only the last axis has more than one size.
+  std::optional<Fit::Point> largest(std::vector<Axis> axes) {
+    if (axes.empty()) {
+      const int64_t peak = inference_.env.example(memory_.peakBytes);
+      return peak <= fit_.budget ? std::optional(Fit::Point{{}, peak}) : std::nullopt;
+    }
+    Axis& last = axes.back();
+    last.prefersLarge = true;
+    std::optional<Fit::Point> best;
+    if (const std::optional<Sizes> sizes = findByFormula(axes)) best = Fit::Point{*sizes, peakAt(*sizes).value_or(0)};
+
+    last.prefersLarge = false;
+    if (best) last.min = best->sizes.back() + 1;
+    size_t tries = std::max<size_t>(kMostFreshNodes / (inference_.graph->nodes.size() + 50), 4);
+    while (const std::optional<Sizes> sizes = findOutsideLayouts(axes)) {
+      if (tries-- == 0) {
+        fit_.isExhaustive = false;
+        break;
+      }
+      if (const std::optional<int64_t> peak = peakAt(*sizes); peak && *peak <= fit_.budget)
+        best = Fit::Point{*sizes, *peak};
+      last.min = sizes->back() + 1;
+    }
+    if (!best) return best;
+    last.min = best->sizes.back() + 1;
+    if (!find(axes, {})) best->limit = best->sizes.back() > kLargestSize / 2 ? Fit::Limit::None : Fit::Limit::Guards;
+    return best;
+  }
+
+  /// A size such as batch 1 breaks the layout guards for a whole row, which then gets formulas of its own.
+  std::optional<Fit::Point> rowAt(int64_t first) {
+    const Box fixed = boxAt(axes_, {{first}});
+    if (truthWithin(hasLayout_, fixed) != Truth::False) return largest({{axes_[0].symbol, first, first}, axes_[1]});
+    Fit row{.budget = fit_.budget};
+    try {
+      const Inference fresh = propagate(inference_.graph, inputSizesAt(inference_, fixed));
+      Solver(fresh, options_, row).solve();
+    } catch (const ShapeError&) {
+      return std::nullopt;
+    }
+    fit_.isExhaustive &= row.isExhaustive;
+    if (row.points.empty() || row.symbols.size() != 1) return std::nullopt;
+    row.points[0].sizes.insert(row.points[0].sizes.begin(), first);
+    return row.points[0];
+  }
+
+  void solveFrontier() {
+    std::vector<Axis> axes = axes_;
+    axes[0].prefersLarge = true;
+    const std::optional<Sizes> widest = findByFormula(axes);
+    axes[0].prefersLarge = false;
+    // The rows end at the largest first size that the formula allows, which is sought again where the second is 1.
+    int64_t end = widest ? widest->front() : axes_[0].min;
+    if (const std::optional<Fit::Point> column = columnAtLeast()) end = std::max(end, column->sizes.front());
+    while (axes[0].min <= end) {
+      axes[0].max = end;
+      const std::optional<Sizes> legal = find(axes, {resident_ <= fit_.budget});
+      if (!legal) break;
+      if (const std::optional<Fit::Point> row = rowAt(legal->front())) fit_.points.push_back(*row);
+      if (legal->front() == end) break;
+      axes[0].min = std::min(end, static_cast<int64_t>(llvm::NextPowerOf2(std::max<int64_t>(legal->front(), 0))));
+    }
+  }
+
+  /// The largest first size where the second is its smallest, if that is outside the layout guards.
+  std::optional<Fit::Point> columnAtLeast() {
+    std::swap(axes_[0], axes_[1]);
+    const bool isOutside = truthWithin(hasLayout_, boxAt(axes_, {{axes_[0].min}})) == Truth::False;
+    std::optional<Fit::Point> point = isOutside ? rowAt(axes_[0].min) : std::nullopt;
+    std::swap(axes_[0], axes_[1]);
+    if (point) std::swap(point->sizes[0], point->sizes[1]);
+    return point;
+  }
+
+  const Inference& inference_;
+  const MemoryOptions& options_;
+  Fit& fit_;
+  Memory memory_;
+  std::vector<Axis> axes_;
+  std::vector<SymBool> guards_;
+  SymBool hasLayout_ = true;
+  /// The inputs and weights, which no layout makes smaller.
+  SymInt resident_ = 0;
+};
+
+}  // namespace
+
+int64_t parseBytes(std::string_view text) {
+  const llvm::StringRef trimmed = llvm::StringRef(text).trim();
+  long double amount = 0;
+  const auto [end, error] = std::from_chars(trimmed.begin(), trimmed.end(), amount, std::chars_format::fixed);
+  const std::string unit = trimmed.drop_front(end - trimmed.begin()).trim().lower();
+  const size_t power = unit.empty() ? 0 : std::string_view("kmgtp").find(unit[0]) + 1;
+  const std::string_view suffix = std::string_view(unit).substr(power == 0 ? 0 : 1);
+  const bool isKnown = suffix == "b" || (power == 0 ? suffix.empty() : suffix == "ib");
+  amount *= std::pow(suffix == "ib" ? 1024.0L : 1000.0L, static_cast<long double>(power));
+  if (error == std::errc() && power != 0 && suffix.empty())
+    throw InputError(fmt::format("'{0}' may mean {0}iB or {0}B; write one of those", trimmed.str()));
+  if (error != std::errc() || !isKnown || !(amount >= 0 && amount < 0x1p62L))
+    throw InputError(fmt::format("'{}' is no amount of memory, such as 24GiB, 1.5GB or 4096", text));
+  return std::llround(amount);
+}
+
+Fit fitToBudget(const Inference& inference, int64_t budget, const MemoryOptions& options) {
+  if (budget < 0) throw InputError("the budget is negative");
+  Fit fit{.budget = budget};
+  Solver(inference, options, fit).solve();
+  return fit;
+}
+
+}  // namespace metatrace

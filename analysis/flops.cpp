@@ -1,0 +1,92 @@
+// Adds up the operators' FLOPs, through branches and loops.
+
+#include "metatrace/analysis/memory.h"
+#include "metatrace/symbolic/extremes.h"
+#include "metatrace/tensor/format.h"
+#include "operator_flops.h"
+#include "walk.h"
+
+#include <set>
+
+namespace metatrace {
+namespace {
+
+using namespace analysis;
+
+class FlopWalk {
+public:
+  explicit FlopWalk(const Inference& inference) : inference_(inference), graph_(*inference.graph) {}
+
+  Flops run() {
+    std::vector<SymInt> terms;
+    for (const NodeId id : graph_.top().nodes) {
+      const SymInt count = bounded(ofNode(graph_.nodes[id]));
+      if (count.isSameAs(0)) continue;
+      result_.byNode.emplace_back(id, count);
+      terms.push_back(count);
+    }
+    result_.total = sum(terms);
+    for (const auto& [op, count] : inference_.missingOperators())
+      omitted_.insert(fmt::format("the FLOPs of {}, which could not be inferred", op));
+    result_.notCounted = {"the FLOPs of anything but matrix products, convolutions and attention"};
+    result_.notCounted.insert(result_.notCounted.end(), omitted_.begin(), omitted_.end());
+    return std::move(result_);
+  }
+
+private:
+  SymInt bounded(SymInt count) {
+    if (!inference_.env.dependsOnData(count)) return count;
+    const std::optional<SymInt> bound = boundOverData(inference_.env, count);
+    result_.isUpperBound |= bound.has_value();
+    return bound.value_or(count);
+  }
+
+  bool wasRun(const Block& block) const {
+    bool isReached = block.inputs.empty();
+    for (const ValueId input : block.inputs)
+      isReached |= inference_.values[input].status != Inferred::Status::NotReached;
+    return isReached;
+  }
+
+  SymInt ofBlock(BlockId id) {
+    if (!wasRun(graph_.blocks[id])) return 0;
+    std::vector<SymInt> terms;
+    for (const NodeId node : graph_.blocks[id].nodes) terms.push_back(ofNode(graph_.nodes[node]));
+    return sum(terms);
+  }
+
+  SymInt ofLoop(const Node& node, SymInt once) {
+    const std::optional<size_t> sequences = node.schema->find("xs");
+    const bool isCounted = sequences && stemOf(node.op) != "associative_scan" && !node.args[*sequences].list().empty();
+    if (const MetaTensor* first = isCounted ? tensorOf(inference_, node.args[*sequences].list().front()) : nullptr)
+      return once * first->size(0);
+    if (!once.isSameAs(0)) omitted_.insert(fmt::format("the FLOPs of every iteration of {} but one", node.op));
+    return once;
+  }
+
+  SymInt ofNode(const Node& node) {
+    SymInt own = 0;
+    try {
+      own = flopsOf(inference_, node);
+    } catch (const Unsupported& error) {
+      omitted_.insert(fmt::format("the FLOPs of {}, since {}", node.op, error.what()));
+    }
+    if (!node.control) return own;
+    const bool isBranch = stemOf(node.op) == "cond";
+    SymInt inside = 0;
+    forEachSubgraph(node.args,
+                    [&](BlockId block) { inside = isBranch ? max(inside, ofBlock(block)) : inside + ofBlock(block); });
+    return own + (isLoop(node) ? ofLoop(node, inside) : inside);
+  }
+
+  const Inference& inference_;
+  const Graph& graph_;
+  Flops result_{0, {}};
+  std::set<std::string> omitted_;
+};
+
+}  // namespace
+
+Flops countFlops(const Inference& inference) { return FlopWalk(inference).run(); }
+
+}  // namespace metatrace

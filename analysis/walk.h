@@ -1,0 +1,41 @@
+#pragma once
+
+// Reading a graph's nodes with their inferred values.
+
+#include "metatrace/graph/propagate.h"
+
+namespace metatrace::analysis {
+
+/// Visits the subgraphs among the arguments.
+template <class Visit>
+void forEachSubgraph(std::span<const Arg> args, const Visit& visit) {
+  for (const Arg& arg : args) {
+    if (arg.kind() == Arg::Kind::Graph) visit(arg.graph());
+    if (arg.isList()) forEachSubgraph(arg.list(), visit);
+  }
+}
+
+/// `aten.addmm_.default` gives `addmm`.
+inline std::string_view stemOf(std::string_view op) {
+  op.remove_prefix(op.find('.') + 1);
+  op = op.substr(0, op.find('.'));
+  return op.ends_with('_') ? op.substr(0, op.size() - 1) : op;
+}
+
+inline bool isLoop(const Node& node) {
+  const std::string_view stem = node.control ? stemOf(node.op) : "";
+  return stem == "while_loop" || stem == "scan" || stem == "map_impl" || stem == "associative_scan";
+}
+
+/// Null unless the argument refers to a known tensor.
+inline const MetaTensor* tensorOf(const Inference& inference, const Arg& arg) {
+  return arg.kind() == Arg::Kind::Value ? inference.values[arg.value()].tensor() : nullptr;
+}
+
+/// A tensor's sizes, or an integer by itself.
+inline Dims sizesOf(const Inferred& value) {
+  if (const auto* integer = std::get_if<SymInt>(&value.result)) return {*integer};
+  return value.tensor() ? value.tensor()->sizes() : Dims{};
+}
+
+}  // namespace metatrace::analysis

@@ -1,0 +1,43 @@
+#pragma once
+
+// The largest sizes whose peak memory is within a budget.
+
+#include "metatrace/analysis/memory.h"
+
+namespace metatrace {
+
+/// Reads `24GiB`, `1.5 GB` or a plain number of bytes. Throws InputError, also for `24G`, which may mean either.
+int64_t parseBytes(std::string_view text);
+
+struct Fit {
+  /// What stops the last symbol from growing.
+  enum class Limit : uint8_t { Budget, Guards, None };
+
+  struct Point {
+    /// One for each symbol.
+    std::vector<int64_t> sizes;
+    int64_t peakBytes;
+    Limit limit = Limit::Budget;
+  };
+
+  int64_t budget;
+  /// The symbols of the inputs that are still free: none, one or two.
+  std::vector<std::string> symbols = {};
+  /// With two symbols, the frontier: the largest second one for the first at about each power of 2, and at its largest.
+  /// Otherwise the one answer. Empty if nothing fits.
+  std::vector<Point> points = {};
+  /// If nothing fits, the smallest sizes that meet the guards, if any do.
+  std::optional<Point> smallest = std::nullopt;
+  /// As in `Memory`. With an upper bound, larger sizes may fit too.
+  bool isUpperBound = false;
+  bool isComplete = true;
+  /// False if larger sizes outside the layout guards, each of which needs its own propagation, were too many to try.
+  bool isExhaustive = true;
+  std::vector<std::string> notCounted = {};
+};
+
+/// The peak need not grow with the sizes. Throws InputError for more than two free symbols, and Unsupported if the peak
+/// has no bound, or the guards leave too few sizes to find one.
+Fit fitToBudget(const Inference& inference, int64_t budget, const MemoryOptions& options = {});
+
+}  // namespace metatrace

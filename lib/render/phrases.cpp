@@ -1,0 +1,91 @@
+#include "phrases.h"
+
+#include "metatrace/render/dump.h"
+#include "metatrace/tensor/format.h"
+
+namespace metatrace {
+namespace {
+
+std::string scaled(int64_t amount, double base, std::initializer_list<std::string_view> units) {
+  auto value = static_cast<double>(amount);
+  const auto* unit = units.begin();
+  for (; value >= base && unit + 1 != units.end(); ++unit) value /= base;
+  return unit == units.begin() ? fmt::format("{} {}", amount, *unit) : fmt::format("{:.2f} {}", value, *unit);
+}
+
+}  // namespace
+
+std::string readableBytes(int64_t bytes) { return scaled(bytes, 1024, {"B", "KiB", "MiB", "GiB", "TiB", "PiB"}); }
+
+std::string readableFlops(int64_t flops) {
+  return scaled(flops, 1000, {"FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP", "PFLOP", "EFLOP"});
+}
+
+std::string placeOf(const Location& location) {
+  return fmt::format("{}{}{}{}", location.module.empty() ? "" : " in ", location.module,
+                     location.source.empty() ? "" : " at ", location.source);
+}
+
+std::string typeOf(const Inferred& value, Printer& printer) {
+  if (const std::optional<SymScalar> scalar = value.scalar()) return std::string(printer.print(*scalar));
+  if (!value.tensor()) return value.isKnown() ? "no tensor" : "unknown";
+  std::string sizes;
+  for (const SymInt size : value.tensor()->sizes()) (sizes += sizes.empty() ? "" : ", ") += printer.print(size);
+  return fmt::format("{}[{}]", value.tensor()->dtype(), sizes);
+}
+
+std::string section(std::string_view title, const std::string& lines) {
+  return lines.empty() ? "" : fmt::format("{}:\n{}\n", title, lines);
+}
+
+std::string linesOf(std::span<const std::string> items) {
+  std::string lines;
+  for (const std::string& item : items) lines += "  " + printable(item) + "\n";
+  return lines;
+}
+
+std::string definitionLines(const Printer& printer) {
+  std::string lines;
+  for (const Printer::Definition& definition : printer.definitions())
+    lines += fmt::format("  {} = {}\n", definition.name, definition.text);
+  return lines;
+}
+
+std::string table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment) {
+  constexpr size_t kWidest = 60;
+  std::vector<size_t> widths(alignment.size());
+  for (const std::vector<std::string>& row : rows)
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], std::min(row[i].size(), kWidest));
+  std::string lines;
+  for (const std::vector<std::string>& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i)
+      lines += alignment[i] == '<' ? fmt::format("  {:<{}}", printable(row[i]), widths[i])
+                                   : fmt::format("  {:>{}}", printable(row[i]), widths[i]);
+    lines.erase(lines.find_last_not_of(' ') + 1);
+    lines += '\n';
+  }
+  return lines;
+}
+
+void finishText(std::string text, const Sink& sink) {
+  text.erase(text.find_last_not_of('\n') + 1);
+  sink(text.empty() ? text : text + "\n");
+}
+
+void writeLocation(JsonWriter& json, const Location& location) {
+  json.raw(R"(,"module":)").string(location.module).raw(R"(,"source":)").string(location.source);
+}
+
+void writeNode(JsonWriter& json, const Graph& graph, NodeId id) {
+  if (id == kNoId) return void(json.raw("null"));
+  const Node& node = graph.nodes[id];
+  json.raw(R"({"name":)").string(node.name).raw(R"(,"op":)").string(node.op);
+  writeLocation(json, node.location);
+  json.raw("}");
+}
+
+void writeStrings(JsonWriter& json, std::span<const std::string> texts) {
+  json.raw("[").join(texts, [&](const std::string& text) { json.string(text); }).raw("]");
+}
+
+}  // namespace metatrace

@@ -1,0 +1,74 @@
+"""`python -m metatrace trace`: arguments and exit statuses."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+
+from ._core import Error, ShapeError
+
+_EXAMPLES = """examples:
+  python -m metatrace trace ./Llama-3.1-8B --dtype bfloat16 --optimizer adamw --device cuda -o step.json
+  python -m metatrace trace my_package.models:make --input "x=float32[batch,3,224,224]" -o forward.json
+  meta-trace fit step.json --budget 80GiB --input input_ids=batch,4096"""
+_FLOATS = ("float32", "float64", "bfloat16", "float16")
+_OPTIMIZERS = ("none", "sgd", "sgd-momentum", "adam", "adamw", "adamw-fused", "adafactor")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m metatrace")
+    trace = parser.add_subparsers(required=True, dest="command").add_parser(
+        "trace",
+        help="save the graph of one step of a model, with no weights and no GPU",
+        description="Saves the graph of one steady-state step of a model, with no weights and no GPU.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = trace.add_argument
+    add("model", help="a Transformers config (a folder, a file or a hub name), or package.module:factory")
+    add("-o", "--output", required=True, metavar="FILE", help="where to save the graph")
+    add("--optimizer", choices=_OPTIMIZERS, default="none", help="train with it; none, the default, traces inference")
+    add("--dtype", choices=_FLOATS, help="of the weights (default: the model's own)")
+    add("--autocast", choices=_FLOATS[2:], help="run the forward pass under autocast")
+    add("--checkpointing", action="store_true", help="recompute each layer's activations in the backward pass")
+    add("--device", default="cpu", help="where the step would run, such as cuda (default: cpu)")
+    add(
+        "--input",
+        action="append",
+        default=[],
+        metavar="NAME=DTYPE[SIZES]",
+        help="an argument of the model, whose sizes are numbers or names; may be repeated",
+    )
+    return parser
+
+
+def main() -> int:
+    parser = _parser()
+    options = parser.parse_args()
+    if options.checkpointing and options.optimizer == "none":
+        parser.error("--checkpointing is for training, so it needs --optimizer")
+    if not os.path.isdir(os.path.dirname(options.output) or "."):
+        parser.error(f"the folder of {options.output} does not exist")
+    try:
+        from ._step import trace_step  # It needs PyTorch, which --help does not.
+
+        graph = trace_step(
+            options.model,
+            options.input,
+            optimizer=options.optimizer,
+            dtype=options.dtype,
+            autocast=options.autocast,
+            checkpointing=options.checkpointing,
+            device=options.device,
+        )
+        graph.save(options.output)
+    except (Error, ImportError) as error:
+        print(f"metatrace: error: {error}", file=sys.stderr)
+        return 1 if isinstance(error, ShapeError) else 2
+    print(f"Saved {graph!r} to {options.output}")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,152 @@
+"""Peaks against real runs, and FLOPs against PyTorch's counter."""
+
+import json
+
+import measured
+import pytest
+import steps
+import torch
+import torch.nn.functional as F
+from programs import Function
+from torch import nn
+from torch._higher_order_ops import scan
+from torch.export import Dim
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+import metatrace
+
+ROWS = ({0: "n"},)
+
+
+def at(formula, **sizes):
+    return formula if isinstance(formula, int) else formula.evaluate(**sizes)
+
+
+def exported(function, *sizes):
+    program = torch.export.export(Function(function), (torch.randn(sizes),), dynamic_shapes=({0: Dim.DYNAMIC},))
+    return metatrace.from_torch(program).with_inputs({"x": ("n", *sizes[1:])})
+
+
+@pytest.mark.parametrize(("make", "mode"), steps.CASES)
+def test_the_traced_peak_is_that_of_a_real_run_at_other_sizes(make, mode):
+    step = make(mode)
+    step.run(step.make(2, 70))  # The optimizer makes its state.
+    graph = metatrace.trace(step.run, (step.make(2, 70),), dynamic_shapes=step.dynamic_shapes)
+    formula = graph.memory().peak_bytes
+    for batch, length in [(3, 65), (2, 200), (12, 128)]:
+        real = measured.peak_of(step.run, step.make(batch, length), step.model, step.optimizer)
+        assert at(formula, batch=batch, length=length) == pytest.approx(real, rel=0.01)
+        assert graph.with_inputs({"x": step.make(batch, length).shape}).memory().peak_bytes == pytest.approx(
+            real, rel=0.01
+        )
+
+
+def test_the_kinds_of_a_training_step_survive_saving(tmp_path):
+    model = nn.Sequential(nn.Linear(100, 300, bias=False), nn.Linear(300, 100, bias=False))
+    optimizer = torch.optim.Adam(model.parameters(), foreach=True)
+
+    def step(x):
+        model(x).sum().backward()
+        optimizer.step()
+
+    metatrace.trace(step, (torch.ones(2, 100),)).save(tmp_path / "step.json")
+    report = metatrace.load(tmp_path / "step.json").memory()
+    weights = 2 * 100 * 300 * 4
+    # Two moments, the square roots of the second, and two counters.
+    expected = {"weights": weights, "inputs": 800, "gradients": weights, "optimizer_state": 3 * weights + 8}
+    assert (report.weight_bytes, report.by_kind) == (weights, expected)
+
+
+def test_the_largest_tensors_name_their_module_and_line():
+    model = nn.Sequential(nn.Linear(4, 1000), nn.ReLU(inplace=True), nn.Linear(1000, 2))
+    report = metatrace.trace(lambda x: model(x).detach(), (torch.ones(500, 4),)).memory(top=1)
+    ((_, size, kind, module, source),) = report.largest
+    assert (size, kind, module) == (500 * 1000 * 4, "activations", "0") and "test_memory.py:" in source
+    assert report.by_module["2"] == ((2 * 1000 + 2 + 500 * 2) * 4, 2 * 500 * 1000 * 2)
+
+
+def test_rounding_and_devices():
+    graph = metatrace.trace(lambda x: (x + 1, torch.ones(3)), (torch.ones(3, 5),), dynamic_shapes=ROWS, device="cuda")
+    assert at(graph.memory().peak_bytes, n=26) == 2 * 520 + 12
+    assert at(graph.memory(cuda_rounding=True, device="cuda").peak_bytes, n=26) == 2 * 1024
+    with pytest.raises(metatrace.InputError, match="no tensor of this graph is on cuda:1"):
+        graph.memory(device="cuda:1")
+
+
+def test_what_lives_inside_a_subgraph_counts_on_request():
+    graph = exported(
+        lambda x: torch.cond(x.sum() > 0, lambda t: t.repeat(1, 10).sum(1), lambda t: t.sum(1), (x,)), 3, 2
+    )
+    assert at(graph.memory().peak_bytes, n=100) == 800 + 1 + 400
+    inside = graph.memory(subgraphs=True)
+    assert (at(inside.peak_bytes, n=100), inside.peak_is_upper_bound) == (800 + 1 + 8000 + 400, True)
+    assert "what lives only inside subgraphs" in set(graph.memory().not_counted) - set(inside.not_counted)
+
+
+def test_a_size_that_depends_on_data_gives_a_labelled_bound():
+    def program(x):
+        return x[x[:, 0] > 0] @ torch.ones(4, 50)
+
+    report = metatrace.trace(program, (torch.ones(3, 4),), dynamic_shapes=ROWS).memory()
+    assert report.peak_is_upper_bound and report.flops_is_upper_bound and "upper bound" in str(report)
+    assert at(report.peak_bytes, n=30) == measured.peak_of(program, torch.ones(30, 4), nn.Identity())
+
+
+def test_a_size_with_no_bound_stays_in_the_formula_and_cannot_be_fitted():
+    graph = metatrace.trace(lambda x: torch.zeros(x.sum().item()), (torch.ones(3, dtype=torch.long),))
+    assert "u0" in str(graph.memory().peak_bytes)
+    with pytest.raises(metatrace.Unsupported, match=r"grows with u0.*has no bound"):
+        graph.fit("1GiB")
+
+
+def product_of(equation, *shapes):
+    return lambda x: torch.einsum(equation, x, *map(torch.ones, shapes))
+
+
+def trained(module):
+    return lambda x: module(x.detach().requires_grad_()).sum().backward()
+
+
+FLOP_CASES = {
+    "linear": (lambda x: F.linear(x, torch.ones(5, 8), torch.ones(5)), (6, 8)),
+    "broadcast": (lambda x: x[:, None] @ torch.ones(4, 8, 3), (6, 8)),
+    "vectors": (lambda x: (x @ torch.ones(8), torch.ones(6) @ x), (6, 8)),
+    "baddbmm": (lambda x: torch.baddbmm(torch.ones(6), x, x.mT), (6, 8)),
+    "einsum": (product_of("b...k,kj,ji->b...i", (8, 3), (3, 4)), (5, 6, 8)),
+    "implicit": (product_of("bij, jk", (8, 3)), (6, 8)),
+    "outer": (product_of("bi,j->bij", (3,)), (6,)),
+    "tensordot": (lambda x: torch.tensordot(x, torch.ones(6, 8, 3)), (6, 8)),
+    "unbatched": (lambda x: F.conv1d(x.t(), torch.ones(4, 3, 2), padding="same"), (3,)),
+    "grouped": (trained(nn.Conv2d(4, 6, 3, stride=2, groups=2)), (4, 9, 8)),
+    "transposed": (trained(nn.ConvTranspose2d(4, 6, 3, stride=2)), (4, 5, 6)),
+    "gru": (nn.GRU(8, 5, 2, batch_first=True, bidirectional=True).requires_grad_(False), (6, 8)),
+    "attention": (
+        lambda x: F.scaled_dot_product_attention(x, x[:, :2, 1:], x[:, :2, 1:, :3], enable_gqa=True),
+        (4, 6, 8),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FLOP_CASES)
+def test_flops_are_those_of_pytorchs_counter(name):
+    program, sizes = FLOP_CASES[name]
+    formula = metatrace.trace(program, (torch.ones(3, *sizes),), dynamic_shapes=ROWS).memory().flops
+    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
+        program(torch.ones(7, *sizes))
+    assert at(formula, n=7) == counter.get_total_flops()
+
+
+def test_a_loop_costs_its_body_for_each_item():
+    graph = exported(lambda x: scan(lambda state, row: (state @ torch.ones(4, 4) + row, row.sum()), x[:1] * 0, x), 3, 4)
+    assert at(graph.memory().flops, n=10) == 10 * 2 * 4 * 4
+
+
+def test_the_command_gives_the_same_as_python(cli, tiny):
+    graph = metatrace.load(tiny, {"tokens": ("batch", "seq")})
+    assert cli.run("memory", tiny, "--input=tokens=batch,seq").stdout == f"{graph.memory()}\n"
+    answer = json.loads(cli.run("fit", tiny, "--input=tokens=batch,32", "--budget=1MiB", "--format=json").stdout)
+    (point,) = graph.with_inputs({"tokens": ("batch", 32)}).fit("1MiB").points
+    assert answer["points"] == [point._asdict()]
+    peaks = [at(graph.memory().peak_bytes, batch=point.sizes["batch"] + more, seq=32) for more in (0, 1)]
+    assert peaks[0] == point.peak_bytes <= 2**20 < peaks[1]

@@ -1,0 +1,105 @@
+"""`python -m metatrace trace`."""
+
+import sys
+
+import measured
+import pytest
+import steps
+import torch
+import transformers
+from torch import nn
+
+import metatrace
+from metatrace.__main__ import main
+
+
+def blocks():
+    return nn.Sequential(*(nn.Sequential(nn.Linear(8, 64), nn.Tanh(), nn.Linear(64, 8)) for _ in range(4)))
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    def run_it(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["metatrace", "trace", *map(str, arguments), "-o", str(tmp_path / "out.json")])
+        assert main() == status, capsys.readouterr().err
+        assert (tmp_path / "out.json").exists() == (status == 0)
+        return metatrace.load(tmp_path / "out.json") if status == 0 else capsys.readouterr().err
+
+    return run_it
+
+
+@pytest.fixture
+def llama(tmp_path):
+    steps.llama_config().save_pretrained(tmp_path / "llama")
+    return tmp_path / "llama"
+
+
+@pytest.mark.parametrize("options", [[], ["--checkpointing"]])
+def test_a_config_gives_the_peak_of_a_real_steady_step(run, llama, options):
+    formula = run(llama, "--optimizer=adamw", *options).memory().peak_bytes
+    step = steps.llama("checkpointing" if options else "training")
+    step.run(step.make(2, 9))
+    real = measured.peak_of(step.run, step.make(6, 150), step.model, step.optimizer)
+    assert formula.evaluate(batch=6, seq=150) == pytest.approx(real, rel=0.01)
+
+
+@pytest.mark.parametrize(("optimizer", "copies"), [("sgd", 0), ("sgd-momentum", 1), ("adam", 2), ("adamw-fused", 2)])
+def test_the_optimizers_state_exists_from_the_start(run, llama, optimizer, copies):
+    graph = run(llama, f"--optimizer={optimizer}", "--dtype=bfloat16", "--device=cuda")
+    sizes = {"parameter": 0, "optimizer_state": 0}
+    for name, weight in graph.weights.items():
+        if weight.kind in sizes and graph.values[name].sizes:
+            assert (graph.values[name].dtype, graph.values[name].device) == ("bfloat16", "cuda:0")
+            sizes[weight.kind] += graph.values[name].numel
+    assert sizes["optimizer_state"] == copies * sizes["parameter"]
+    ops = {node.op for node in graph.nodes}
+    assert {
+        "aten._scaled_dot_product_flash_attention.default",
+        "aten._scaled_dot_product_flash_attention_backward.default",
+    } <= ops
+    assert any(("_fused_" if "fused" in optimizer else "_foreach_") in op for op in ops) and not graph.missing_operators
+
+
+@pytest.mark.parametrize("optimizer", ["none", "adafactor"])
+@pytest.mark.parametrize("kind", ["BertForMaskedLM", "T5ForConditionalGeneration", "ViTForImageClassification"])
+def test_other_kinds_of_transformers(run, tmp_path, kind, optimizer):
+    config = getattr(transformers, kind).config_class(num_hidden_layers=1, architectures=[kind])
+    config.save_pretrained(tmp_path / "config")
+    graph = run(tmp_path / "config/config.json", f"--optimizer={optimizer}")
+    assert "batch" in graph.symbols and graph.memory().is_complete
+
+
+def test_a_factory_with_autocast_and_checkpointing(run):
+    options = ["test_trace_command:blocks", "--input=input=float32[rows, 8]", "--optimizer=sgd", "--autocast=bfloat16"]
+    plain, recomputed = run(*options), run(*options, "--checkpointing")
+    assert {plain.values[name].dtype for node in plain.nodes if "tanh" in node.op for name in node.outputs} == {
+        "bfloat16"
+    }
+    assert recomputed.memory().peak_bytes.evaluate(rows=10**6) < plain.memory().peak_bytes.evaluate(rows=10**6)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["test_trace_command:blocks"], "--input must describe"),
+        (["test_trace_command:blocks", "--input=input=2,8"], "NAME=DTYPE[SIZES]"),
+        (["test_trace_command:blocks", "--input=input=float32[2,8]", "--device=gpu"], "is no device"),
+        (["test_trace_command:absent"], "has no attribute"),
+        (["builtins:dict"], "not a torch.nn.Module"),
+        (["no_such_package:make"], "No module named"),
+    ],
+)
+def test_bad_usage_is_named(run, arguments, message):
+    assert message in run(*arguments, status=2)
+
+
+def test_a_config_runs_none_of_its_own_code(run, tmp_path):
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    (tmp_path / "config.json").write_text('{"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}')
+    assert "is no Transformers config" in run(tmp_path, status=2)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_sizes_that_the_model_refuses(run):
+    assert "aten.linear" in run("test_trace_command:blocks", "--input=input=float32[2,9]", status=1)
+    assert torch.is_grad_enabled()
