@@ -108,11 +108,15 @@ GuardHistory::Effect effectOf(SymBool condition, const ShapeEnv& env) {
   if (symbols.size() != 1) return GuardHistory::Effect::Restricts;
   const Range range = env.range(symbols[0]);
   const Symbol& symbol = *env.asSymbol(symbols[0]);
-  auto excludes = [&](Range part) { return truthWithin(condition, {{symbol.name, part}}) == Truth::False; };
-  const bool boundsBelow = range.min && range.min != symbol.range.min && excludes({symbol.range.min, *range.min - 1});
-  const bool boundsAbove = range.max && range.max != symbol.range.max && excludes({*range.max + 1, symbol.range.max});
-  if (!boundsBelow && !boundsAbove) return GuardHistory::Effect::Restricts;
-  return range.min == range.max ? GuardHistory::Effect::Freezes : GuardHistory::Effect::Bounds;
+  auto truthOn = [&](Range part) { return truthWithin(condition, {{symbol.name, part}}); };
+  if (range.min && range.min == range.max) {
+    const bool excludesSide = truthOn({symbol.range.min, *range.min - 1}) == Truth::False ||
+                              truthOn({*range.max + 1, symbol.range.max}) == Truth::False;
+    if (excludesSide) return GuardHistory::Effect::Freezes;
+  }
+  const bool holdsOnSide =
+      truthOn({range.min, symbol.range.max}) == Truth::True || truthOn({symbol.range.min, range.max}) == Truth::True;
+  return holdsOnSide ? GuardHistory::Effect::Bounds : GuardHistory::Effect::Restricts;
 }
 
 /// A file states its guards without their nodes. Propagating without them shows which node asks for the same.

@@ -21,6 +21,7 @@ using Sizes = std::vector<int64_t>;
 
 /// How many nodes one answer may propagate afresh, in all.
 constexpr size_t kMostFreshNodes = 200'000;
+constexpr size_t kMostRowsOutside = 32;
 
 class Solver {
 public:
@@ -133,6 +134,7 @@ private:
     // The rows end at the largest first size that the formula allows, which is sought again where the second is 1.
     int64_t end = widest ? widest->front() : axes_[0].min;
     if (const std::optional<Fit::Point> column = columnAtLeast()) end = std::max(end, column->sizes.front());
+    end = std::max(end, widestOutsideLayouts(end));
     while (axes[0].min <= end) {
       axes[0].max = end;
       const std::optional<Sizes> legal = find(axes, {resident_ <= fit_.budget});
@@ -141,6 +143,19 @@ private:
       if (legal->front() == end) break;
       axes[0].min = std::min(end, static_cast<int64_t>(llvm::NextPowerOf2(std::max<int64_t>(legal->front(), 0))));
     }
+  }
+
+  /// Tries the sizes outside the layout guards whose first is past `end`, until a row of them has none that fits.
+  int64_t widestOutsideLayouts(int64_t end) {
+    std::vector<Axis> axes = axes_;
+    for (size_t rows = 0; rows < kMostRowsOutside; ++rows) {
+      axes[0].min = end + 1;
+      const std::optional<Sizes> next = axes[0].min <= axes[0].max ? findOutsideLayouts(axes) : std::nullopt;
+      if (!next || !rowAt(next->front())) return end;
+      end = next->front();
+    }
+    fit_.isExhaustive = false;
+    return end;
   }
 
   /// The largest first size where the second is its smallest, if that is outside the layout guards.

@@ -170,6 +170,11 @@ bool ShapeEnv::decideSymbolicLayout(SymBool condition, std::string_view reason) 
   return choice;
 }
 
+void ShapeEnv::limitLayout(SymBool condition, std::string_view reason) {
+  if (!condition.isConstant() && !proves(condition))
+    recordLayoutGuard(*context_, condition, context_->currentNode, reason);
+}
+
 int64_t ShapeEnv::specialize(SymInt value, std::string_view reason) {
   if (auto constant = value.constant()) return *constant;
   const SymInt simple = simplify(value);
@@ -181,6 +186,9 @@ int64_t ShapeEnv::specialize(SymInt value, std::string_view reason) {
 }
 
 void ShapeEnv::promoteLayoutGuards() {
+  for (const Guard& guard : context_->layoutGuards)
+    if (!likely(guard.condition))
+      throw Unsupported("it needs layouts, which are known only where " + toString(guard.condition));
   for (const Guard& guard : context_->layoutGuards)
     establish(*context_, context_->guards, guard.condition, guard.origin);
 }

@@ -111,7 +111,7 @@ private:
       } else if (leaderOrder_) {
         env_.decideLayout(leaderHasEverySay, kReason);
       }
-      if (!leaderOrder_) env_.decideLayout(voter.hasExactUnitStrides, kReason);
+      if (!leaderOrder_) env_.limitLayout(voter.hasExactUnitStrides, kReason);
       voters_.push_back(std::move(voter));
     }
   }

@@ -118,7 +118,7 @@ MemoryFormat suggestMemoryFormat(ShapeEnv& env, const MetaTensor& tensor) {
   const Ints order = channelsLastOrder(tensor.rank());
   if (!env.proves(tensor.meta().hasExactUnitStrides)) {
     if (env.decideLayout(breaksOrder(env, tensor, order), kReason)) return MemoryFormat::Contiguous;
-    env.decideLayout(tensor.meta().hasExactUnitStrides, kReason);
+    env.limitLayout(tensor.meta().hasExactUnitStrides, kReason);
   }
 
   // Each stride clears the dimensions inside it, and some dimension inside the batch is wider than one channel.

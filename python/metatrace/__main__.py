@@ -13,7 +13,7 @@ _EXAMPLES = """examples:
   python -m metatrace trace my_package.models:make --input "x=float32[batch,3,224,224]" -o forward.json
   meta-trace fit step.json --budget 80GiB --input input_ids=batch,4096"""
 _FLOATS = ("float32", "float64", "bfloat16", "float16")
-_OPTIMIZERS = ("none", "sgd", "sgd-momentum", "adam", "adamw", "adamw-fused", "adafactor")
+_OPTIMIZERS = ("none", "sgd", "sgd-momentum", "adam", "adamw", "adamw-fused")
 
 
 def _parser() -> argparse.ArgumentParser:

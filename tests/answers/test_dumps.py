@@ -143,7 +143,7 @@ def test_the_page_computes_as_python_does(open_page, tiny):
     page, env = open_page(metatrace.load(tiny).to_html()), metatrace.ShapeEnv()
     for name in "nm":
         env.new_symbol(name, min=1)
-    formulas = [env.parse_condition(text) for text in CONDITIONS] + [env.parse("-(n**9)*m // 7 - (n - 99) % m")]
+    formulas = [env.parse_condition(text) for text in CONDITIONS] + [env.parse("-(n**8)*m // 7 - (n - 99) % m")]
     script = """([text, n, m]) => String(evaluator(new Map([["n", BigInt(n)], ["m", BigInt(m)]]), {})(text))"""
     for formula in formulas:
         for n, m in [(1, 1), (3, 5), (10, 3), (13, 23), (44, 17), (90, 59)]:

@@ -60,7 +60,7 @@ def test_the_optimizers_state_exists_from_the_start(run, llama, optimizer, copie
     assert any(("_fused_" if "fused" in optimizer else "_foreach_") in op for op in ops) and not graph.missing_operators
 
 
-@pytest.mark.parametrize("optimizer", ["none", "adafactor"])
+@pytest.mark.parametrize("optimizer", ["none", "adamw"])
 @pytest.mark.parametrize("kind", ["BertForMaskedLM", "T5ForConditionalGeneration", "ViTForImageClassification"])
 def test_other_kinds_of_transformers(run, tmp_path, kind, optimizer):
     config = getattr(transformers, kind).config_class(num_hidden_layers=1, architectures=[kind])

@@ -16,6 +16,11 @@ def test_random_programs_agree_with_eager():
     assert totals["unsupported"] < COUNT // 100
 
 
+def test_programs_that_hang_on_empty_tensors_and_unit_strides():
+    seeds = [30260, 38769, 41843, 48880, 53314, 71435, 72285, 75291, 88760, 96040, 99076]
+    assert not "\n".join(differential.run(seeds, collections.Counter()))
+
+
 def test_a_difference_is_noticed():
     class TwoFaced(random_programs.Program):
         def __call__(self, tensor):

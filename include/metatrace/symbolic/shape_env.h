@@ -100,9 +100,12 @@ public:
   bool decideLayout(SymBool condition, std::string_view reason = {}) {
     return condition.isConstant() ? condition.isTrue() : decideSymbolicLayout(condition, reason);
   }
+  /// Promises layouts only where `condition` holds, which may leave out the example.
+  void limitLayout(SymBool condition, std::string_view reason = {});
   /// Freezes `value` at the example with a guard. Throws Unsupported if it depends on data.
   int64_t specialize(SymInt value, std::string_view reason = {});
   /// Turns the layout guards so far into guards. Call it before a stride or an offset is used as a number.
+  /// Throws Unsupported if they leave out the example.
   void promoteLayoutGuards();
 
   /// Records something that is true by construction, such as `u0 <= s0*s1`. It needs no check, so it is no guard.

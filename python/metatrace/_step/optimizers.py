@@ -12,7 +12,6 @@ _KINDS: dict[str, tuple[Any, dict[str, Any]]] = {
     "adam": (torch.optim.Adam, {}),
     "adamw": (torch.optim.AdamW, {}),
     "adamw-fused": (torch.optim.AdamW, {}),
-    "adafactor": (torch.optim.Adafactor, {}),
 }
 
 

@@ -42,7 +42,7 @@ enum BagMode : int64_t { kSum, kMean, kMax };
 /// Whether the CPU sums the bags with a kernel that needs no map from each index to its bag.
 bool sumsDirectly(OpCall& op, const MetaTensor& weight, const MetaTensor* scales, bool hasPadding) {
   if (op.integer("mode") != kSum || hasPadding || weight.dtype() == DType::Float64) return false;
-  op.decideLayout(weight.meta().hasExactUnitStrides, "whether the rows are packed");
+  op.env().limitLayout(weight.meta().hasExactUnitStrides, "whether the rows are packed");
   op.env().promoteLayoutGuards();
   return op.decide((weight.stride(1) == 1) & (scales ? scales->stride(0) == 1 : true), "whether the rows are packed");
 }

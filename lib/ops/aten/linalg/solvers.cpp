@@ -34,7 +34,7 @@ MetaTensor storedLuSolution(OpCall& op, ArgKey key, const MetaTensor& solution) 
     return stored;
   SymBool isConj = solution.numel() != 0;
   if (const MetaTensor* out = op.optionalTensor(key); out && out->rank() == solution.rank()) {
-    op.decideLayout(out->meta().hasExactUnitStrides, "the strides of dimensions of size 1");
+    op.env().limitLayout(out->meta().hasExactUnitStrides, "the strides of dimensions of size 1");
     isConj &= (!areEqual(out->sizes(), solution.sizes())) | areEqual(out->strides(), solution.strides());
   }
   TensorMeta meta = stored.meta();

@@ -9,12 +9,23 @@ namespace metatrace::aten {
 namespace {
 
 /// One element of each reduced slice, or its position.
-MetaTensor pick(OpCall& op, DType dtype) {
+MetaTensor pickAny(OpCall& op, DType dtype) {
   const MetaTensor& self = op.tensor(0);
-  requireOrdered(op, self);
   const DimSet dims = dimsToReduce(op, self);
   requireElementsAlong(op, self, dims);
   return op.newContiguous(reducedSizes(self.sizes(), dims, op.flag("keepdim")), dtype);
+}
+
+MetaTensor pick(OpCall& op, DType dtype) {
+  requireOrdered(op, op.tensor(0));
+  return pickAny(op, dtype);
+}
+
+/// `amax` and `amin` look at the dtype only if there is something to compare.
+void extremeAlong(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  if (isComplex(self.dtype())) op.require(self.numel() == 0, "{} values have no order", self.dtype());
+  op.returns(pickAny(op, self.dtype()));
 }
 
 void pickValues(OpCall& op) { op.returns(pick(op, op.tensor(0).dtype())); }
@@ -117,7 +128,7 @@ void registerSelectionRules(RuleTable& rules) {
   for (const char* name : {"aten.max.default", "aten.min.default"})
     rules.add(name, kWhole, wholeExtreme).out("unary_out", {.casts = true});
   for (const char* name : {"aten.amax.default", "aten.amin.default"})
-    rules.add(name, "(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor", pickValues).out("out", kUnchecked);
+    rules.add(name, "(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor", extremeAlong).out("out", kUnchecked);
   for (const char* name : {"aten.argmax.default", "aten.argmin.default"})
     rules.add(name, "(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", pickIndices).out("out", kUnchecked);
   addPair(rules, "aten.max.dim", kAlong, pickValuesAndIndices, "dim_max", "max", "max_values");

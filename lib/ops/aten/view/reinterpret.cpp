@@ -37,9 +37,13 @@ MetaTensor toggleNeg(OpCall&, const MetaTensor& self) { return withFlag(self, &T
 MetaTensor resolveConj(OpCall& op, const MetaTensor& self) { return self.isConj() ? clone(op, self) : self; }
 MetaTensor resolveNeg(OpCall& op, const MetaTensor& self) { return self.isNeg() ? clone(op, self) : self; }
 
-void requirePackedRows(OpCall& op, const TensorMeta& meta) {
+void requirePackedRows(OpCall& op, const MetaTensor& self) {
+  const TensorMeta& meta = self.meta();
   op.require(!meta.sizes.empty(), "a tensor with no dimensions cannot change its element size");
-  op.decideLayout(meta.hasExactUnitStrides, "whether the last stride is 1");
+  constexpr std::string_view kReason = "whether the last stride is 1";
+  if (meta.sizes.size() > 1 && !op.decideLayout(self.numel() != 0, kReason))
+    op.unsupported("it depends on the strides of an empty tensor");
+  op.env().limitLayout(meta.hasExactUnitStrides, kReason);
   op.require(meta.strides.back() == 1, "the last stride must be 1, not {}", meta.strides.back());
 }
 
@@ -69,7 +73,7 @@ MetaTensor viewAsDType(OpCall& op, const MetaTensor& self) {
   meta.requiresGrad = false;
   const int64_t before = itemSize(self.dtype());
   const int64_t after = itemSize(meta.dtype);
-  if (before != after) requirePackedRows(op, meta);
+  if (before != after) requirePackedRows(op, self);
   if (before > after) splitElements(meta, before / after);
   if (before < after) mergeElements(op, meta, after / before);
   return self.view(std::move(meta));

@@ -8,7 +8,8 @@ namespace {
 
 /// For a result that may have elements where `self` has none, and where the formula of its offset means nothing.
 SymInt keptOffset(OpCall& op, const MetaTensor& self) {
-  const bool isExact = self.offset().isSameAs(0) || (self.offset().isConstant() && self.numel().isConstant());
+  const bool isFixed = self.offset().isConstant() && self.numel().isConstant() && self.storage()->nbytes().isConstant();
+  const bool isExact = self.offset().isSameAs(0) || isFixed;
   if (!isExact && !op.decideLayout(self.numel() != 0, "whether the offset is known"))
     op.unsupported("it keeps the offset of an empty tensor");
   return self.offset();
