@@ -52,6 +52,7 @@ def test_the_optimizers_state_exists_from_the_start(run, llama, optimizer, copie
             assert (graph.values[name].dtype, graph.values[name].device) == ("bfloat16", "cuda:0")
             sizes[weight.kind] += graph.values[name].numel
     assert sizes["optimizer_state"] == copies * sizes["parameter"]
+    assert all(guard.evaluate(batch=batch, seq=4096) for guard in graph.guards for batch in (1, 7))
     ops = {node.op for node in graph.nodes}
     assert {
         "aten._scaled_dot_product_flash_attention.default",

@@ -86,7 +86,8 @@ def _described(module: Any) -> Model:
 def enable_checkpointing(module: Any) -> None:
     """By the model's own switch, or else around each layer of its outermost lists."""
     if getattr(module, "supports_gradient_checkpointing", False):
-        module.gradient_checkpointing_enable({"use_reentrant": False})
+        enable = getattr(module, "activation_checkpointing_enable", module.gradient_checkpointing_enable)
+        enable({"use_reentrant": False})
     elif hasattr(module, "set_grad_checkpointing"):
         module.set_grad_checkpointing(True)
     elif layers := _layers_of(module):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -15,11 +16,14 @@ from .proxy import Proxy
 def positions_understood() -> contextlib.AbstractContextManager[None]:
     """Transformers builds an attention mask unless it can see that the positions hold no packed sequences."""
     masking = sys.modules.get("transformers.masking_utils")
-    if not hasattr(masking, "find_packed_sequence_indices"):
+    if not hasattr(masking, "_preprocess_mask_arguments"):
         return contextlib.nullcontext()
 
-    def find_packed(original: Callable[..., Any], position_ids: Any) -> Any:
-        is_one_sequence = type(position_ids) is Proxy and Recorder.counts_up(position_ids._value)
-        return None if is_one_sequence else original(position_ids)
+    def preprocess(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        call = inspect.signature(original).bind(*args, **kwargs)
+        positions = call.arguments.get("position_ids")
+        if type(positions) is Proxy and Recorder.counts_up(positions._value):
+            call.arguments["position_ids"] = None
+        return original(*call.args, **call.kwargs)
 
-    return private.wrapped(masking, "find_packed_sequence_indices", find_packed)
+    return private.wrapped(masking, "_preprocess_mask_arguments", preprocess)

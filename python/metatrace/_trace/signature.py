@@ -10,7 +10,7 @@ import torch
 
 from . import private
 
-_PLAIN = ("bool", "int", "float", "ScalarType")
+_PLAIN = ("BoolType", "IntType", "FloatType", "ScalarTypeType")
 
 
 class Signature:
@@ -20,7 +20,7 @@ class Signature:
         self.parameters: list[str] = [parameter.name for parameter in schema.arguments]
         self.is_list: list[bool] = [isinstance(result.type, torch.ListType) for result in schema.returns]
         # A result that the schema declares a plain number, so that a formula there has to be frozen.
-        self.is_plain: list[bool] = [str(result.real_type) in _PLAIN for result in schema.returns]
+        self.is_plain: list[bool] = [result.real_type.kind() in _PLAIN for result in schema.returns]
         # For each result, the position of the argument that the operator has written to and returns.
         self.written: list[int | None] = [_written_argument(schema, result) for result in schema.returns]
         self.writes: bool = schema.is_mutable
