@@ -22,7 +22,11 @@ Storages doubtfulWrites(const Inference& inference) {
   Storages doubtful, certain;
   for (const Gap& gap : inference.gaps) addStorages(inference, inference.graph->nodes[gap.node].args, doubtful);
   for (const Node& node : inference.graph->nodes) {
-    if (isLoop(node)) addStorages(inference, node.args, doubtful);
+    const std::optional<size_t> train = node.rule ? node.schema->find("train") : std::nullopt;
+    if (isLoop(node) || (train && stemOf(node.op).ends_with("dropout_"))) {
+      addStorages(inference, node.args, doubtful);
+      continue;
+    }
     for (size_t i = 0; node.rule && !node.control && node.rule->writesData && i < node.args.size(); ++i)
       if (node.schema->parameters()[i].isMutated) addStorages(inference, node.args.subspan(i, 1), certain);
   }
@@ -30,11 +34,24 @@ Storages doubtfulWrites(const Inference& inference) {
   return doubtful;
 }
 
+/// The values whose sizes or strides an operator such as `t_` or `resize_` sets.
+llvm::DenseSet<ValueId> relaidValues(const Graph& graph) {
+  llvm::DenseSet<ValueId> values;
+  for (const Node& node : graph.nodes) {
+    if (!node.rule || node.control || node.rule->writesData || node.args.empty()) continue;
+    const bool isAutograds = stemOf(node.op) == "detach_" || stemOf(node.op) == "requires_grad_";
+    if (node.schema->parameters()[0].isMutated && !isAutograds)
+      forEachValue(node.args.first(1), [&](ValueId value) { values.insert(value); });
+  }
+  return values;
+}
+
 }  // namespace
 
 Aliasing findAliasing(const Inference& inference) {
   const Graph& graph = *inference.graph;
   const Storages doubtful = doubtfulWrites(inference);
+  const llvm::DenseSet<ValueId> relaid = relaidValues(graph);
   llvm::DenseSet<llvm::StringRef> replaced;
   for (const OutputRole& role : graph.outputRoles)
     if (role.kind.ends_with("_mutation")) replaced.insert(role.target);
@@ -47,6 +64,7 @@ Aliasing findAliasing(const Inference& inference) {
     const Storage* storage = tensor->storage().get();
     inputsOn[storage].push_back(input.value);
     const bool isReplaced =
+        relaid.contains(input.value) ||
         replaced.contains(input.kind == Input::Kind::User ? graph.values[input.value].name : input.target);
     if (isReplaced || storage->version() != 0)
       aliasing.mutatedInputs.push_back({input.value, isReplaced || !doubtful.contains(storage)});

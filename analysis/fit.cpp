@@ -43,8 +43,9 @@ public:
   void solve() {
     for (const Axis& axis : axes_) fit_.symbols.push_back(axis.symbol);
     if (axes_.size() > 2)
-      throw InputError(fmt::format("{} sizes are free ({}), but at most two can be; fix the others", axes_.size(),
-                                   llvm::join(fit_.symbols, ", ")));
+      throw InputError(
+          fmt::format("{} sizes are free ({}), but at most two can be; fix the others in the sizes of an input",
+                      axes_.size(), llvm::join(meanings(), "; ")));
     fit_.isUpperBound = memory_.isUpperBound;
     fit_.isComplete = memory_.isComplete;
     fit_.notCounted = memory_.notCounted;
@@ -54,9 +55,18 @@ public:
       fit_.points.push_back(*point);
     if (const std::optional<Sizes> least = fit_.points.empty() ? findPoint(axes_, guards_) : std::nullopt)
       if (const std::optional<int64_t> peak = peakAt(*least)) fit_.smallest = Fit::Point{*least, *peak};
+    for (const Fit::Point& point : fit_.points)
+      noteLayoutChoices(inference_, boxAt(axes_, point.sizes), fit_.notCounted);
   }
 
 private:
+  std::vector<std::string> meanings() const {
+    std::vector<std::string> phrases;
+    for (const std::string& name : fit_.symbols)
+      phrases.push_back(fmt::format("{} is {}", name, inference_.env.findSymbol(name)->origin.reason));
+    return phrases;
+  }
+
   std::optional<Sizes> find(std::span<const Axis> axes, std::initializer_list<SymBool> more) const {
     std::vector<SymBool> conditions(more);
     llvm::append_range(conditions, guards_);
@@ -93,12 +103,14 @@ private:
 
     last.prefersLarge = false;
     if (best) last.min = best->sizes.back() + 1;
-    size_t tries = std::max<size_t>(kMostFreshNodes / (inference_.graph->nodes.size() + 50), 4);
+    tries_ = std::max<size_t>(tries_, 4);
     while (const std::optional<Sizes> sizes = findOutsideLayouts(axes)) {
-      if (tries-- == 0) {
+      if (tries_ == 0) {
         fit_.isExhaustive = false;
+        if (best && best->sizes.back() + 1 == last.min) best = gallop(axes, *best);
         break;
       }
+      --tries_;
       if (const std::optional<int64_t> peak = peakAt(*sizes); peak && *peak <= fit_.budget)
         best = Fit::Point{*sizes, *peak};
       last.min = sizes->back() + 1;
@@ -106,6 +118,21 @@ private:
     if (!best) return best;
     last.min = best->sizes.back() + 1;
     if (!find(axes, {})) best->limit = best->sizes.back() > kLargestSize / 2 ? Fit::Limit::None : Fit::Limit::Guards;
+    return best;
+  }
+
+  /// Goes on from a point that fits as if the peak only grew, in steps that double and then halve.
+  Fit::Point gallop(std::vector<Axis> axes, Fit::Point best) const {
+    bool hasOvershot = false;
+    for (int64_t step = 1; step > 0; step = hasOvershot ? step / 2 : step * 2) {
+      axes.back().min = best.sizes.back() + step;
+      const std::optional<Sizes> sizes = find(axes, {resident_ <= fit_.budget});
+      const std::optional<int64_t> peak = sizes ? peakAt(*sizes) : std::nullopt;
+      if (sizes && peak && *peak <= fit_.budget)
+        best = {*sizes, *peak};
+      else
+        hasOvershot = true;
+    }
     return best;
   }
 
@@ -177,6 +204,8 @@ private:
   SymBool hasLayout_ = true;
   /// The inputs and weights, which no layout makes smaller.
   SymInt resident_ = 0;
+  /// How many more sizes outside the layout guards may be tried one by one.
+  size_t tries_ = kMostFreshNodes / (inference_.graph->nodes.size() + 50);
 };
 
 }  // namespace

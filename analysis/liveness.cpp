@@ -128,7 +128,23 @@ private:
     forEachValue(node.args, [&](ValueId value) { keep(value, step()); });
     // A loop fills its results as it goes.
     forEachValue(node.outputs, [&](ValueId value) { addMade(value, id, isLoop(node) ? start : step()); });
+    noteGrowth(node);
     result_.steps.push_back(id);
+  }
+
+  /// A storage has only its last size, which is too much for the steps before `resize_` or `out=` makes it so.
+  void noteGrowth(const Node& node) {
+    if (!node.rule || node.control) return;
+    for (size_t i = 0; i < node.args.size(); ++i) {
+      const MetaTensor* before = node.schema->parameters()[i].isMutated ? tensorOf(inference_, node.args[i]) : nullptr;
+      if (!before) continue;
+      forEachValue(node.outputs, [&](ValueId value) {
+        const MetaTensor* after = inference_.values[value].tensor();
+        if (bufferOf_[value] != kNoId && after->storage() == before->storage() &&
+            !inference_.env.proves(after->numel() <= before->numel()))
+          result_.buffers[bufferOf_[value]].isUpperBound = true;
+      });
+    }
   }
 
   void keepOutputs() {

@@ -3,6 +3,7 @@
 #include "metatrace/symbolic/extremes.h"
 #include "metatrace/symbolic/substitution.h"
 #include "metatrace/tensor/format.h"
+#include "search.h"
 #include "totals.h"
 #include "walk.h"
 
@@ -23,6 +24,7 @@ void noteOmissions(const Inference& inference, const MemoryOptions& options, Mem
   phrases.emplace_back(options.rounding == 1 ? "the allocator's rounding and fragmentation, and the device's context"
                                              : "the allocator's fragmentation, and the device's context");
   if (options.device) phrases.push_back(fmt::format("tensors that are not on {}", *options.device));
+  noteLayoutChoices(inference, {}, phrases);
   for (const auto& [op, count] : inference.missingOperators()) {
     memory.isComplete = false;
     phrases.push_back(fmt::format("what {} really makes or aliases, since it could not be inferred", op));

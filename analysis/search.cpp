@@ -16,6 +16,22 @@ public:
     for (const Axis& axis : axes) box_[axis.symbol] = {axis.min, axis.max};
   }
 
+  /// Drops the small sizes of later axes that a condition refutes, which halving would meet again in every row.
+  void shave(std::span<const SymBool> conditions) {
+    for (const Axis& axis : axes_.subspan(std::min<size_t>(axes_.size(), 1))) {
+      int64_t low = axis.min;
+      for (int64_t high = axis.max; low < high;) {
+        const int64_t middle = low + (high - low) / 2;
+        box_[axis.symbol] = {low, middle};
+        if (llvm::any_of(conditions, [&](SymBool each) { return truthWithin(each, box_) == Truth::False; }))
+          low = middle + 1;
+        else
+          high = middle;
+      }
+      box_[axis.symbol] = {low, axis.max};
+    }
+  }
+
   /// On success the box is the point.
   bool narrow(std::span<const SymBool> conditions) {
     std::vector<SymBool> open;
@@ -73,6 +89,7 @@ std::vector<Axis> freeAxes(const Inference& inference) {
 std::optional<std::vector<int64_t>> findPoint(std::span<const Axis> axes, std::span<const SymBool> conditions) {
   if (llvm::any_of(axes, [](const Axis& axis) { return axis.min > axis.max; })) return std::nullopt;
   Search search(axes);
+  search.shave(conditions);
   return search.narrow(conditions) ? std::optional(search.point()) : std::nullopt;
 }
 
@@ -87,6 +104,13 @@ std::vector<SymBool> conditionsOf(const std::vector<Guard>& guards) {
   conditions.reserve(guards.size());
   for (const Guard& guard : guards) conditions.push_back(guard.condition);
   return conditions;
+}
+
+void noteLayoutChoices(const Inference& inference, const Box& sizes, std::vector<std::string>& notCounted) {
+  const std::string phrase = "copies that PyTorch would add or skip, since it picked its operators for other sizes";
+  auto fails = [&](const Guard& choice) { return truthWithin(choice.condition, sizes) == Truth::False; };
+  if (llvm::any_of(inference.layoutChoices, fails) && !llvm::is_contained(notCounted, phrase))
+    notCounted.push_back(phrase);
 }
 
 std::vector<InputSizes> inputSizesAt(const Inference& inference, const Box& fixed) {

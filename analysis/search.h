@@ -29,6 +29,9 @@ std::optional<std::vector<int64_t>> findPoint(std::span<const Axis> axes, std::s
 Box boxAt(std::span<const Axis> axes, std::span<const int64_t> point);
 std::vector<SymBool> conditionsOf(const std::vector<Guard>& guards);
 
+/// Adds a phrase, once, if at these sizes the frontend would have picked other operators than the graph has.
+void noteLayoutChoices(const Inference& inference, const Box& sizes, std::vector<std::string>& notCounted);
+
 /// Sizes for every user input that make `propagate` repeat this inference, with the box's symbols fixed.
 std::vector<InputSizes> inputSizesAt(const Inference& inference, const Box& fixed);
 

@@ -53,7 +53,7 @@ void reportBuffersText(const Inference& inference, const BufferReport& report, c
   std::vector<std::string> layouts;
   for (const Guard& guard : inference.layoutGuards()) layouts.emplace_back(printer.print(guard.condition));
 
-  std::string text = section("inputs that are written to", mutated.empty() ? "  none\n" : linesOf(mutated));
+  std::string text = section("inputs that are changed in place", mutated.empty() ? "  none\n" : linesOf(mutated));
   text += section("outputs that alias inputs", aliases.empty() ? "  none\n" : linesOf(aliases));
   text += section("plan", planLines(report.plan));
   text += section("layout guards (all of this is exact where they hold)", linesOf(layouts));

@@ -18,7 +18,7 @@ std::string peakOf(const Fit& fit, const Fit::Point& point) {
 }
 
 std::string_view remarkOn(Fit::Limit limit) {
-  if (limit == Fit::Limit::Guards) return "the model takes no larger size";
+  if (limit == Fit::Limit::Guards) return "the graph's guards allow no larger size";
   return limit == Fit::Limit::None ? "no larger size was tried" : "";
 }
 
@@ -34,8 +34,9 @@ std::string answerOf(const Fit& fit) {
   const Fit::Point& first = fit.points.front();
   if (fit.symbols.empty()) return fmt::format("It fits in {}, with a peak of {}.\n", budget, peakOf(fit, first));
   if (fit.symbols.size() == 1)
-    return fmt::format("{} is the largest that fits in {}, with a peak of {}{}{}.\n", sizesOf(fit, first), budget,
-                       peakOf(fit, first), first.limit == Fit::Limit::Budget ? "" : "; ", remarkOn(first.limit));
+    return fmt::format("{} is the largest {}that fits in {}, with a peak of {}{}{}.\n", sizesOf(fit, first),
+                       fit.isExhaustive ? "" : "found ", budget, peakOf(fit, first),
+                       first.limit == Fit::Limit::Budget ? "" : "; ", remarkOn(first.limit));
   std::vector<std::vector<std::string>> rows{{fit.symbols[0], fit.symbols[1], "peak"}};
   for (const Fit::Point& point : fit.points)
     rows.push_back({std::to_string(point.sizes[0]), std::to_string(point.sizes[1]), peakOf(fit, point),
@@ -60,9 +61,9 @@ void writePoint(const Fit& fit, const Fit::Point& point, JsonWriter& json) {
 
 void reportFitText(const Fit& fit, const Sink& sink) {
   std::string text = answerOf(fit);
-  if (fit.isUpperBound) text += "Sizes that depend on data are taken at their largest, so more may fit.\n";
+  if (fit.isUpperBound) text += "Sizes that depend on data or that grow are taken at their largest, so more may fit.\n";
   if (!fit.isComplete) text += "Some values could not be inferred, so the peak may be wrong.\n";
-  if (!fit.isExhaustive) text += "Larger sizes have other layouts, and only the nearest of them were tried.\n";
+  if (!fit.isExhaustive) text += "Not every size outside the layout guards was tried, so a larger one may fit.\n";
   finishText(text + "\n" + section("not counted", linesOf(fit.notCounted)), sink);
 }
 

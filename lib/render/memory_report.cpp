@@ -88,9 +88,9 @@ public:
       : inference_(inference), graph_(*inference.graph), report_(report), memory_(report.memory) {}
 
   std::string write() {
-    std::string text = formulas();
+    const std::string head = formulas();
     const PeakBreakdown peak = breakDownPeak(inference_, memory_, report_.flops);
-    text += section(title(), figures(peak));
+    std::string text = section(title(), figures(peak));
     Rows kinds;
     for (const auto& [kind, bytes] : peak.byKind)
       kinds.push_back({readableBytes(bytes), share(bytes, peak),
@@ -98,8 +98,10 @@ public:
     text += section("the peak by kind", table(kinds, ">><"));
     text += section("the peak and the FLOPs by module", table(moduleRows(peak), ">><"));
     text += section("the largest tensors at the peak", table(largest(peak), "><<<<"));
-    text += section("definitions", definitionLines(printer_));
-    return text + section("not counted", linesOf(omissions(report_)));
+    std::string definitions;
+    const std::string lines = definitionLines(printer_);
+    for (const llvm::StringRef line : llvm::split(lines, '\n')) definitions += line.empty() ? "" : wrapped(line.str());
+    return head + section("definitions", definitions) + text + section("not counted", linesOf(omissions(report_)));
   }
 
 private:

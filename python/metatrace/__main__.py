@@ -40,6 +40,13 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME=DTYPE[SIZES]",
         help="an argument of the model, whose sizes are numbers or names; may be repeated",
     )
+    add(
+        "--example",
+        action="append",
+        default=[],
+        metavar="NAME=SIZE",
+        help="trace a named size at this value, which picks the model's branches; may be repeated",
+    )
     return parser
 
 
@@ -56,6 +63,7 @@ def main() -> int:
         graph = trace_step(
             options.model,
             options.input,
+            options.example,
             optimizer=options.optimizer,
             dtype=options.dtype,
             autocast=options.autocast,
@@ -67,6 +75,9 @@ def main() -> int:
         print(f"metatrace: error: {error}", file=sys.stderr)
         return 1 if isinstance(error, ShapeError) else 2
     print(f"Saved {graph!r} to {options.output}")
+    if graph.guards:
+        print(f"It holds where {' and '.join(f'({guard})' for guard in graph.guards)}.")
+        print("Where that is a branch of the model, --example traces the other side.")
     return 0
 
 

@@ -163,7 +163,11 @@ class Graph:
         self, budget: int | str, *, subgraphs: bool = False, cuda_rounding: bool = False, device: object = None
     ) -> FitReport:
         """The largest sizes whose peak is within `budget`, such as `"24GiB"`. At most two symbols may be free."""
-        return FitReport(self._inference.fit(_counting(subgraphs, cuda_rounding, device), str(budget)))
+        return FitReport(
+            self._inference.fit(
+                _counting(subgraphs, cuda_rounding, device), budget if isinstance(budget, str) else f"{budget:.0f}"
+            )
+        )
 
     def buffers(
         self, *, alignment: int = 64, subgraphs: bool = False, cuda_rounding: bool = False, device: object = None

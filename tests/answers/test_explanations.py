@@ -163,3 +163,9 @@ def test_the_generated_c_ties_inputs_together_and_knows_the_layout_guards(tmp_pa
         b"n != 1",
         None,
     )
+
+
+@pytest.mark.parametrize("change", [torch.Tensor.t_, lambda x: x.resize_(100), lambda x: x.unsqueeze_(0)])
+def test_an_input_whose_layout_changes_is_mutated(change):
+    graph = metatrace.trace(lambda x, y: (change(x) + 1, y.t()), (torch.ones(3, 4), torch.ones(3, 4)))
+    assert graph.buffers().mutated_inputs == {"x": True}

@@ -150,3 +150,24 @@ def test_the_command_gives_the_same_as_python(cli, tiny):
     assert answer["points"] == [point._asdict()]
     peaks = [at(graph.memory().peak_bytes, batch=point.sizes["batch"] + more, seq=32) for more in (0, 1)]
     assert peaks[0] == point.peak_bytes <= 2**20 < peaks[1]
+
+
+def test_a_fit_far_outside_the_layout_guards():
+    graph = metatrace.trace(
+        lambda x: x[:, :128].contiguous() * 2, (torch.ones(4, 9),), dynamic_shapes=({0: "b", 1: "s"},)
+    )
+    # The input, its copied part and the product.
+    (point,) = graph.with_inputs({"x": (4, "s")}).fit("1MiB").points
+    assert point.sizes == {"s": (2**20 - 2 * 4 * 128 * 4) // 16}
+    rows = {point.sizes["b"]: point.sizes["s"] for point in graph.fit(2.0**20).points}
+    assert rows[4] == point.sizes["s"] and max(rows) == 2**20 // 8
+
+
+def test_a_storage_that_grows_makes_the_peak_a_bound():
+    report = metatrace.trace(lambda x: torch.cat([x, x], out=torch.empty(0)), (torch.ones(5),)).memory()
+    assert report.peak_is_upper_bound and report.peak_bytes == 20 + 40
+    assert (
+        not metatrace.trace(lambda x: torch.cat([x, x], out=torch.empty(10)), (torch.ones(5),))
+        .memory()
+        .peak_is_upper_bound
+    )

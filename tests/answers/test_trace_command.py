@@ -1,5 +1,6 @@
 """`python -m metatrace trace`."""
 
+import json
 import sys
 
 import measured
@@ -15,6 +16,15 @@ from metatrace.__main__ import main
 
 def blocks():
     return nn.Sequential(*(nn.Sequential(nn.Linear(8, 64), nn.Tanh(), nn.Linear(64, 8)) for _ in range(4)))
+
+
+class Spare(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.used, self.spare = nn.Linear(8, 8), nn.Linear(100, 100)
+
+    def forward(self, x):
+        return self.used(x)
 
 
 @pytest.fixture
@@ -85,6 +95,11 @@ def test_a_factory_with_autocast_and_checkpointing(run):
         (["test_trace_command:blocks"], "--input must describe"),
         (["test_trace_command:blocks", "--input=input=2,8"], "NAME=DTYPE[SIZES]"),
         (["test_trace_command:blocks", "--input=input=float32[2,8]", "--device=gpu"], "is no device"),
+        (["test_trace_command:blocks", "--input=input=float32[n,8]", "--example=m=3"], "the sizes are n"),
+        (["test_trace_command:blocks", "--input=input=float32[n,8]", "--example=n=0"], "NAME=SIZE"),
+        (["test_trace_command:blocks", f"--input=input=float32[{10**20},8]"], "overflow"),
+        (["torch.nn:Linear"], "callable with no arguments"),
+        (["./absent"], "No such file"),
         (["test_trace_command:absent"], "has no attribute"),
         (["builtins:dict"], "not a torch.nn.Module"),
         (["no_such_package:make"], "No module named"),
@@ -104,3 +119,50 @@ def test_a_config_runs_none_of_its_own_code(run, tmp_path):
 def test_sizes_that_the_model_refuses(run):
     assert "aten.linear" in run("test_trace_command:blocks", "--input=input=float32[2,9]", status=1)
     assert torch.is_grad_enabled()
+
+
+SMALL = {"num_hidden_layers": 1, "hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 8, "vocab_size": 99}
+
+
+def config_of(folder, kind, encoding="utf-8", **fields):
+    (folder / "config.json").write_text(json.dumps({"model_type": kind, **SMALL, **fields}), encoding)
+    return folder
+
+
+def test_a_parameter_without_a_gradient_has_no_state(run):
+    graph = run("test_trace_command:Spare", "--input=x=float32[n,8]", "--optimizer=adam")
+    assert {weight.target.split(".")[0] for weight in graph.weights.values() if weight.kind == "optimizer_state"} == {
+        "used"
+    }
+
+
+def test_an_example_picks_the_side_of_a_sliding_window(run, tmp_path):
+    config = config_of(tmp_path, "mistral", sliding_window=1024)
+    assert run(config).diagnose({"input_ids": (2, 4096)})
+    assert not run(config, "--example=seq=2048").diagnose({"input_ids": (2, 4096)})
+
+
+def test_learned_positions_limit_the_length(run, tmp_path):
+    graph = run(config_of(tmp_path, "gpt2", "utf-8-sig", n_positions=48))
+    (point,) = graph.with_inputs({"input_ids": (1, "seq")}).fit("1GiB").points
+    assert (point.sizes, point.limit) == ({"seq": 48}, "guards")
+
+
+@pytest.mark.parametrize("optimizer", ["none", "adamw"])
+def test_experts_on_a_gpu_that_is_not_there(run, tmp_path, optimizer):
+    graph = run(config_of(tmp_path, "mixtral"), "--device=cuda", "--dtype=bfloat16", f"--optimizer={optimizer}")
+    assert graph.memory().is_complete
+    assert all(node.module.startswith(("model", "lm_head")) for node in graph.nodes if node.module)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"quantization_config": {"quant_method": "gptq", "bits": 4}}, "quantization_config"),
+        ({"architectures": ["LlamaForNothing"]}, "LlamaForNothing"),
+        ({"hidden_act": "relv"}, "relv"),
+        ({"hidden_size": "64"}, "hidden_size"),
+    ],
+)
+def test_a_config_that_cannot_be_built_is_named(run, tmp_path, fields, message):
+    assert message in run(config_of(tmp_path, "llama", **fields), status=2)

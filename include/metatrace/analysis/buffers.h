@@ -13,7 +13,7 @@ struct Aliasing {
     bool isCertain;
   };
 
-  /// The inputs whose data the graph changes, itself or through an output that stands for the new value.
+  /// The inputs whose data or layout the graph changes, itself or through an output that stands for the new value.
   std::vector<Mutation> mutatedInputs;
   /// Each output with each input whose storage it shares.
   std::vector<std::pair<ValueId, ValueId>> outputAliases;

@@ -31,7 +31,7 @@ struct Buffer {
   NodeId node = kNoId;
   /// Where it belongs. A weight has its module and no line.
   Location location = {};
-  /// Where it depends on data, an upper bound if there is one.
+  /// Where it depends on data or grows, an upper bound if there is one.
   SymInt bytes = 0;
   bool isUpperBound = false;
   MemoryKind kind = MemoryKind::Activations;

@@ -11,7 +11,7 @@ struct Memory {
   SymInt weightBytes;
   /// The largest total of live storages. While a node runs, its inputs and its outputs are both live.
   SymInt peakBytes;
-  /// A size depends on data, and the peak takes it at its largest.
+  /// A size depends on data or grows, and the peak takes it at its largest.
   bool isUpperBound = false;
   /// Every value was inferred. If not, the peak may be wrong either way.
   bool isComplete = true;

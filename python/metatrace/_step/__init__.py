@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from .._core import InputError
 from .._graph import Graph
 from .._trace import trace
 from . import arguments, models, optimizers
+from .gpu import assumed_gpu
 
 
 def _loss_of(result: Any) -> Any:
@@ -24,8 +26,8 @@ def _loss_of(result: Any) -> Any:
     return result if result.dim() == 0 else result.float().mean()
 
 
-def _checked(module: torch.nn.Module, descriptions: Sequence[str]) -> arguments.Arguments:
-    given, signature = arguments.parse(descriptions), inspect.signature(module.forward)
+def _checked(module: torch.nn.Module, given: arguments.Arguments) -> arguments.Arguments:
+    signature = inspect.signature(module.forward)
     try:
         signature.bind(**given.values)
     except TypeError as error:
@@ -38,6 +40,7 @@ def _checked(module: torch.nn.Module, descriptions: Sequence[str]) -> arguments.
 def trace_step(
     name: str,
     inputs: Sequence[str],
+    examples: Sequence[str],
     *,
     optimizer: str,
     dtype: str | None,
@@ -45,31 +48,48 @@ def trace_step(
     checkpointing: bool,
     device: str,
 ) -> Graph:
-    try:
-        target = torch.device(device)
-    except RuntimeError:
-        raise InputError(f"{device!r} is no device, such as cuda") from None
+    if not re.fullmatch(r"cpu|cuda(:[0-9]{1,2})?", device):
+        raise InputError(f"{device!r} is no device that a step can be traced for: cpu, cuda or cuda:N")
+    target = torch.device(device)
     built = models.build(name, getattr(torch, dtype) if dtype else None)
     model = built.module.train(optimizer != "none")
-    given = _checked(model, inputs or built.usual_inputs)
+    given = _checked(model, arguments.parse(inputs or built.usual_inputs, examples, built.longest))
     if checkpointing:
         models.enable_checkpointing(model)
-    stepper = None if optimizer == "none" else optimizers.warmed(optimizer, model, target)
     options, labels = built.training_options, built.labels
 
-    def step(**tensors: Any) -> Any:
-        if stepper and labels in tensors:
-            tensors.setdefault("labels", tensors[labels])
+    def traced(step: Callable[..., Any]) -> Graph:
+        with assumed_gpu():
+            return trace(step, (), given.values, dynamic_shapes=given.dynamic_shapes, device=target)
+
+    def forward(**tensors: Any) -> Any:
         with (
-            torch.set_grad_enabled(bool(stepper)),
+            torch.set_grad_enabled(optimizer != "none"),
             torch.autocast(target.type, getattr(torch, autocast or "bfloat16"), bool(autocast)),
         ):
-            if not stepper:
-                return model(**tensors)
-            loss = _loss_of(model(**tensors, **options))
+            return model(**tensors)
+
+    if optimizer == "none":
+        return traced(forward)
+
+    def backward(tensors: dict[str, Any]) -> Any:
+        loss = _loss_of(forward(**({"labels": tensors[labels]} if labels in tensors else {}) | tensors | options))
         loss.backward()
-        stepper.step()
-        stepper.zero_grad()
         return loss
 
-    return trace(step, (), given.values, dynamic_shapes=given.dynamic_shapes, device=target)
+    trained: set[str] = set()
+
+    def find_trained(**tensors: Any) -> None:
+        backward(tensors)
+        trained.update(path for path, parameter in model.named_parameters() if parameter.grad is not None)
+
+    traced(find_trained)
+    stepper = optimizers.warmed(optimizer, model, trained, target)
+
+    def step(**tensors: Any) -> Any:
+        loss = backward(tensors)
+        stepper.step()
+        model.zero_grad()
+        return loss
+
+    return traced(step)

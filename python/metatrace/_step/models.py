@@ -5,9 +5,12 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import json
 import os
 import re
+import tempfile
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -26,6 +29,8 @@ class Model:
     usual_inputs: list[str] = field(default_factory=list)
     # For a language model: the argument that serves as its labels too.
     labels: str | None = None
+    # The most positions that a language model is made for.
+    longest: int | None = None
     training_options: dict[str, Any] = field(default_factory=dict)
 
 
@@ -39,6 +44,12 @@ def _from_factory(module_name: str, path: str, dtype: torch.dtype | None) -> Mod
         factory: Any = functools.reduce(getattr, path.split("."), importlib.import_module(module_name))
     except AttributeError as error:
         raise InputError(str(error)) from None
+    try:
+        inspect.signature(factory).bind()
+    except TypeError as error:
+        raise InputError(f"{module_name}:{path} must be callable with no arguments: {error}") from None
+    except ValueError:
+        pass  # A built-in has no signature.
     with torch.device("meta"):
         module = factory()
     if not isinstance(module, torch.nn.Module):
@@ -47,17 +58,30 @@ def _from_factory(module_name: str, path: str, dtype: torch.dtype | None) -> Mod
     return _described(module) if hasattr(module, "main_input_name") else Model(module)
 
 
+def _read_config(transformers: Any, name: str) -> Any:
+    path = Path(name, "config.json") if os.path.isdir(name) else Path(name)
+    if not path.exists() and not os.path.isdir(name) and not name.startswith((".", os.sep)):
+        return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    # Transformers refuses a byte order mark.
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(json.loads(path.read_bytes())))
+        return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+
+
 def _from_config(name: str, dtype: torch.dtype | None) -> Model:
     transformers = importlib.import_module("transformers")
     try:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        own = getattr(transformers, (config.architectures or [""])[0], None)
+        config = _read_config(transformers, name)
+        if getattr(config, "quantization_config", None):
+            raise InputError("it has a quantization_config, whose layers only a real checkpoint sets up")
+        own = getattr(transformers, config.architectures[0]) if config.architectures else None
         is_causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
         automatic = transformers.AutoModelForCausalLM if is_causal else transformers.AutoModel
         with torch.device("meta"):
             module = (own._from_config if own else automatic.from_config)(config, dtype=dtype or config.dtype)
-    except (OSError, ValueError) as error:
-        raise InputError(f"{name} is no Transformers config that can be used: {error}") from None
+    except Exception as error:  # Each model checks its config in its own way.
+        cause = f"nothing is called {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{name} is no Transformers config that can be used: {cause}") from None
     return _described(module)
 
 
@@ -66,13 +90,15 @@ def _described(module: Any) -> Model:
     config, parameters = module.config, inspect.signature(module.forward).parameters
     floats = str(module.dtype).removeprefix("torch.")
     side = getattr(config, "image_size", 224)
+    height, width = side if isinstance(side, list | tuple) else (side, side)
     frames = 2 * getattr(config, "max_source_positions", 1500)
     main = {
         "input_ids": "int64[batch,seq]",
-        "pixel_values": f"{floats}[batch,{getattr(config, 'num_channels', 3)},{side},{side}]",
+        "pixel_values": f"{floats}[batch,{getattr(config, 'num_channels', 3)},{height},{width}]",
         "input_features": f"{floats}[batch,{getattr(config, 'num_mel_bins', 80)},{frames}]",
     }.get(module.main_input_name)
     model = Model(module, [f"{module.main_input_name}={main}"] if main else [])
+    model.longest = getattr(config, "max_position_embeddings", None) if module.main_input_name == "input_ids" else None
     has_decoder = getattr(config, "is_encoder_decoder", False) and "decoder_input_ids" in parameters
     if main and has_decoder:
         model.usual_inputs.append("decoder_input_ids=int64[batch,target]")
@@ -94,7 +120,9 @@ def enable_checkpointing(module: Any) -> None:
         for layer in layers:
             layer.forward = functools.partial(checkpoint, layer.forward, use_reentrant=False)
     else:
-        raise InputError("the model has no switch for checkpointing, and no ModuleList or Sequential of layers")
+        raise InputError(
+            "the model has no switch for checkpointing, and no ModuleList or Sequential whose layers have parts"
+        )
 
 
 def _layers_of(module: torch.nn.Module) -> list[torch.nn.Module]:

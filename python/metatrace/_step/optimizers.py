@@ -15,8 +15,9 @@ _KINDS: dict[str, tuple[Any, dict[str, Any]]] = {
 }
 
 
-def warmed(name: str, module: torch.nn.Module, device: torch.device) -> torch.optim.Optimizer:
-    parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
+def warmed(name: str, module: torch.nn.Module, trained: set[str], device: torch.device) -> torch.optim.Optimizer:
+    """`trained` names the parameters that get a gradient, since only those get state."""
+    parameters = [parameter for path, parameter in module.named_parameters() if path in trained]
     kind, options = _KINDS[name]
     optimizer: torch.optim.Optimizer = kind(parameters, **options, foreach=False)
     for parameter in parameters:

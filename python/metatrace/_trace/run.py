@@ -59,6 +59,8 @@ class _Program:
     def __init__(self, stack: contextlib.ExitStack) -> None:
         self.session = Session(fallback.infer)
         self._mode = FunctionMode(self.session)
+        # Modules with neither a name nor weights, whose work counts as their caller's.
+        self._helpers: set[torch.nn.Module] = set()
         self._weights = Weights(self.session.inputs)
         self._snapshot = Snapshot()
         self._owners: dict[torch.nn.Module, torch.nn.Module] = {}
@@ -103,6 +105,8 @@ class _Program:
     def _add_module(self, module: torch.nn.Module, prefix: str | None) -> None:
         """One that has no name is known by its class."""
         if prefix is None:
+            if not [*module.parameters(), *module.buffers(), *module.children()]:
+                self._helpers.add(module)
             taken, stem = set(self._weights.paths.values()), type(module).__name__
             prefix = next(name for n in range(len(taken) + 1) if (name := f"{stem}_{n}" if n else stem) not in taken)
         self._weights.add_module(module, prefix)
@@ -137,7 +141,8 @@ class _Program:
                 if module not in self._weights.paths:  # The program has taken it out of its owner.
                     self._add_module(module, None)
         locations = self.session.locations
-        outer, locations.module = locations.module, self._weights.paths[module]
+        outer = locations.module
+        locations.module = outer if outer and module in self._helpers else self._weights.paths[module]
         try:
             return call(module, *args, **kwargs)
         finally:

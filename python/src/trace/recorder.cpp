@@ -6,6 +6,7 @@
 #include "tensor.h"
 #include "trace/inputs.h"
 
+#include <fmt/core.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -86,7 +87,20 @@ bool givesPositions(Recording& recording, std::string_view op, const Arguments& 
          first->tensor().size(-1).isSameAs(result.size(-1));
 }
 
+/// A table of learned positions limits the length, though eager finds that out from the indices' values.
+void requireRowsForPositions(Recording& recording, const Arguments& args) {
+  const Value* table = nullptr;
+  const Value* indices = nullptr;
+  if (args.size() < 2 || !nb::try_cast(recording.adapt(args[1]), indices) || !indices || !countsUp(*indices)) return;
+  if (!nb::try_cast(recording.adapt(args[0]), table) || !table || table->tensor().rank() != 2) return;
+  const SymInt length = indices->tensor().size(-1);
+  const SymInt rows = table->tensor().size(0);
+  if (!recording.require((indices->tensor().numel() == 0) | (length <= rows), "each position needs a row of the table"))
+    throw ShapeError(fmt::format("{} positions are looked up in a table of {} rows", toString(length), toString(rows)));
+}
+
 Results call(Recording& self, std::string_view op, const Arguments& args, const Keywords& keywords) {
+  if (op == "aten.embedding.default") requireRowsForPositions(self, args);
   Results results = toResults(self, self.tracer().callAll(op, toOperands(self, args, keywords)));
   if (Value* result = nullptr; results.size() == 1 && nb::try_cast(results[0], result) && result)
     if (result->tensor().dtype() == DType::Int64 && givesPositions(self, op, args, result->tensor()))

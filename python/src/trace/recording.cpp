@@ -96,10 +96,10 @@ bool Recording::choose(SymBool condition, std::optional<bool> branch) {
   return chosen;
 }
 
-bool Recording::require(SymBool condition) {
+bool Recording::require(SymBool condition, std::string_view reason) {
   if (const Truth truth = env().prove(condition); truth != Truth::Unknown) return truth == Truth::True;
   if (!env_.dependsOnData(condition) && !evaluate(condition, examples_)) return false;
-  return env_.tryRequire(condition, at("the program checks it"));
+  return env_.tryRequire(condition, at(reason));
 }
 
 void Recording::requireExactStrides(const MetaTensor& tensor) {

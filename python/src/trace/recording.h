@@ -47,7 +47,7 @@ public:
   /// A branch that picks among operators with the same results, as a layout choice. The example's, unless one is given.
   bool choose(SymBool condition, std::optional<bool> branch = std::nullopt);
   /// Returns false if the condition fails at the example.
-  bool require(SymBool condition);
+  bool require(SymBool condition, std::string_view reason = "the program checks it");
   int64_t freeze(SymInt value);
   double freeze(SymFloat value);
 
