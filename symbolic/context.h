@@ -60,6 +60,8 @@ public:
 
   std::vector<Guard> guards, layoutGuards, facts;
   llvm::DenseSet<const Node*> layoutConditions;
+  /// Those of them that leave out the example, and that no later decision may follow.
+  llvm::DenseSet<const Node*> brokenByExample;
   uint32_t currentNode = Origin::kNoNode;
 
   /// Advances whenever a fact comes or goes. A proof from before `firstValidEpoch` may rest on one that went.

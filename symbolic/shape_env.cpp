@@ -154,7 +154,8 @@ void ShapeEnv::require(SymBool condition, std::string_view reason) {
 
 bool ShapeEnv::likely(SymBool condition) const {
   if (const Truth truth = prove(condition); truth != Truth::Unknown) return truth == Truth::True;
-  if (context_->layoutConditions.contains(condition.node())) return true;
+  if (context_->layoutConditions.contains(condition.node()))
+    return !context_->brokenByExample.contains(condition.node());
   return detail::exampleOf(detail::operandOf(condition)).integer != 0;
 }
 
@@ -171,8 +172,11 @@ bool ShapeEnv::decideSymbolicLayout(SymBool condition, std::string_view reason) 
 }
 
 void ShapeEnv::limitLayout(SymBool condition, std::string_view reason) {
-  if (!condition.isConstant() && !proves(condition))
-    recordLayoutGuard(*context_, condition, context_->currentNode, reason);
+  if (condition.isConstant() || proves(condition)) return;
+  forEachOpenPart(condition, [&](SymBool part) {
+    if (!likely(part)) context_->brokenByExample.insert(part.node());
+  });
+  recordLayoutGuard(*context_, condition, context_->currentNode, reason);
 }
 
 int64_t ShapeEnv::specialize(SymInt value, std::string_view reason) {

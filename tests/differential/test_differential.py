@@ -17,7 +17,7 @@ def test_random_programs_agree_with_eager():
 
 
 def test_programs_that_hang_on_empty_tensors_and_unit_strides():
-    seeds = [30260, 38769, 41843, 48880, 53314, 71435, 72285, 75291, 88760, 96040, 99076]
+    seeds = [30260, 38769, 41843, 48880, 53314, 62544, 71435, 72285, 75291, 88760, 96040, 99076]
     assert not "\n".join(differential.run(seeds, collections.Counter()))
 
 

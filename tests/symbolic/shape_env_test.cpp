@@ -150,6 +150,16 @@ TEST_CASE("simplify leaves a branch that would divide by zero") {
   CHECK(evaluate(env.simplify(value), {{"h", 1}, {"w", 0}, {"n", 2}}) == 5);
 }
 
+TEST_CASE("a limit on layouts may leave out the example, which still picks the branches") {
+  ShapeEnv env;
+  const SymInt size = env.newSize(1);
+  env.limitLayout(size >= 2);
+  CHECK(textOf(env.layoutGuards()) == "s0 >= 2");
+  CHECK(!env.likely(size >= 2));
+  CHECK_THROWS_AS(env.promoteLayoutGuards(), Unsupported);
+  CHECK(env.guards().empty());
+}
+
 TEST_CASE("a layout guard never helps a proof, until it is promoted") {
   ShapeEnv env;
   const SymInt size = env.newSize(4);
