@@ -39,8 +39,8 @@ void fakeQuantizeWithMask(OpCall& op) {
 
 /// Observes the range too. The first call gives per-channel statistics their size, which no result shows.
 void observeAndFakeQuantize(OpCall& op) {
+  // Any dtype passes, since eager only copies the input while the switches, which are data, are off.
   const MetaTensor& self = op.tensor("self");
-  op.require(isFloating(self.dtype()), "the input must be floating, not {}", self.dtype());
   if (op.flag("per_row_fake_quant") &&
       !op.decide(op.tensor("running_min").numel() == self.size(op.integer("ch_axis")), "whether the ranges are set up"))
     op.unsupported("it resizes statistics that it does not return");
