@@ -167,7 +167,9 @@ def _fault_at(oracle, symbolic, answer, point):
             return None  # The formulas of an empty tensor's layout mean nothing, so a rule may decline to read them.
         if not is_inside:
             return next(iter(answer.keys() & {"error", "unsupported", "crash"}), "excludes the example"), call, want
-        found = calls.difference(call, want["out"], at(answer["out"], scope), with_layout)
+        # A size from data that is 0 or 1 gives elements only as 1, so the results are compared there.
+        ones = {name: 1 for name, symbol in want.get("symbols", {}).items() if symbol.get("max") == 1}
+        found = calls.difference(call, at(want["out"], ones), at(answer["out"], scope), with_layout)
         return found and (found, call, want)
     except ZeroDivisionError:
         call = symbolic.fixed(point)
