@@ -75,15 +75,15 @@ private:
 
   /// Returns the buffer if the value is the first on its storage.
   Buffer* define(ValueId value, uint32_t first) {
-    const MetaTensor* tensor = inference_.values[value].tensor();
-    if (!tensor || !counts(tensor->device())) return nullptr;
-    const auto [entry, isNew] = byStorage_.try_emplace(tensor->storage().get(), result_.buffers.size());
+    const Storage* storage = inference_.values[value].storage();
+    if (!storage || !counts(storage->device())) return nullptr;
+    const auto [entry, isNew] = byStorage_.try_emplace(storage, result_.buffers.size());
     Buffer& buffer =
         isNew ? result_.buffers.emplace_back(Buffer{.values = {}, .first = first}) : result_.buffers[entry->second];
     bufferOf_[value] = entry->second;
     buffer.values.push_back(value);
     buffer.last = std::max(buffer.last, step());
-    if (isNew) measure(*tensor->storage(), buffer);
+    if (isNew) measure(*storage, buffer);
     const std::optional<Input::Kind> mark = graph_.values[value].mark;
     if (mark && buffer.kind == MemoryKind::Activations) buffer.kind = kindOf(*mark);
     return isNew ? &buffer : nullptr;

@@ -29,6 +29,11 @@ foreach(name deflate minizip)
   endif()
 endforeach()
 
+find_path(protozero_INCLUDE_DIR protozero/varint.hpp)
+if(NOT protozero_INCLUDE_DIR)
+  list(APPEND missing_packages libprotozero-dev)
+endif()
+
 if(missing_packages)
   list(JOIN missing_packages " " names)
   message(FATAL_ERROR "metatrace needs libraries that were not found. On Debian or Ubuntu:\n  apt-get install ${names}")

@@ -1,3 +1,22 @@
+# Compiles each folder's sources as one unit, or as two if there are more than 12, since parsing the same headers for
+# every file takes most of a build's time. So two files of a folder cannot both define a private name.
+function(metatrace_compile_by_folder target)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source)
+    cmake_path(GET source PARENT_PATH folder)
+    file(GLOB siblings ${folder}/*.cpp)
+    list(LENGTH siblings count)
+    file(RELATIVE_PATH group ${PROJECT_SOURCE_DIR} ${folder})
+    if(count GREATER 12 AND source MATCHES "/[j-z][^/]*$")
+      string(APPEND group _2)
+    endif()
+    string(MAKE_C_IDENTIFIER ${group} group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${METATRACE_UNITY} UNITY_BUILD_MODE GROUP)
+endfunction()
+
 # metatrace_room(NAME [SOURCES pattern] [USES room...] [PRIVATE library...])
 #
 # Builds every source under the current folder, or those that match the pattern, as the static library metatrace::NAME.
@@ -10,6 +29,7 @@ function(metatrace_room name)
   list(TRANSFORM room_USES PREPEND metatrace::)
   add_library(metatrace_${name} STATIC ${sources})
   add_library(metatrace::${name} ALIAS metatrace_${name})
+  metatrace_compile_by_folder(metatrace_${name})
   target_include_directories(metatrace_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
   target_compile_features(metatrace_${name} PUBLIC cxx_std_20)
   target_link_libraries(metatrace_${name} PUBLIC fmt::fmt ${room_USES} PRIVATE metatrace_llvm ${room_PRIVATE})

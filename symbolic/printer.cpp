@@ -15,10 +15,13 @@ using detail::Node;
 using detail::Operand;
 using detail::Wide;
 
-namespace {
-
+namespace detail {
 /// How tightly Python binds, loosest first.
 enum class Level : uint8_t { Conditional, Or, And, Not, Comparison, Sum, Term, Power, Atom };
+}  // namespace detail
+using detail::Level;
+
+namespace {
 
 struct Text {
   std::string text;

@@ -1,7 +1,8 @@
 """Runs clang-tidy on the checkout's sources that a build folder compiles, leaving out those that passed before.
 
-A pass is remembered under a hash of the tool, the checks, the file's flags, and the text of the file and of every
-header of ours that it includes. No folder's name goes into the hash, so checkouts share what passed.
+Sources that are compiled as one unit are checked as one. A pass is remembered under a hash of the tool, the checks, the
+unit's flags, and the text of every file of ours that it includes.
+No folder's name goes into the hash, so checkouts share what passed.
 """
 
 import argparse
@@ -47,7 +48,7 @@ def mark_of(source: Path, command: list[str]) -> Path:
         files |= added
         added = {header for path in added for header in included_by(path, ours)} - files
     flags = [word.replace(str(ROOT), "") for word in command if word.startswith(("-D", "-U", "-W", "-std"))]
-    texts = [(os.path.relpath(path, ROOT), path.read_text()) for path in sorted(files)]
+    texts = [(os.path.relpath(path, ROOT), path.read_text().replace(str(ROOT), "")) for path in sorted(files)]
     return PASSED / hashlib.sha256(repr((tool_and_checks(), flags, texts)).encode()).hexdigest()
 
 
@@ -69,10 +70,11 @@ def main() -> int:
 
     database = json.loads((options.build / "compile_commands.json").read_text())
     commands = {Path(entry["file"]).resolve(): shlex.split(entry["command"]) for entry in database}
+    units = {part: unit for unit in commands for part in (unit, *included_by(unit, ())) if part.suffix == ".cpp"}
     marks = {}
     for name in output_of("git", "ls-files", "--", *options.paths).splitlines():
-        if ROOT / name in commands:
-            marks[ROOT / name] = mark_of(ROOT / name, commands[ROOT / name])
+        if unit := units.get(ROOT / name):
+            marks[unit] = mark_of(unit, commands[unit])
         elif name.endswith(".cpp"):
             print(f"clang-tidy: skipped {name}, which this build leaves out")
     if not marks:
@@ -82,7 +84,7 @@ def main() -> int:
     changed = [source for source, mark in marks.items() if not mark.exists()]
     with ThreadPoolExecutor(options.jobs) as pool:
         failed = list(pool.map(lambda source: passes(source, marks[source], options.build), changed)).count(False)
-    print(f"clang-tidy: {len(marks)} files, {len(marks) - len(changed)} unchanged since they passed, {failed} failed")
+    print(f"clang-tidy: {len(marks)} units, {len(marks) - len(changed)} unchanged since they passed, {failed} failed")
     return 1 if failed else 0
 
 

@@ -56,6 +56,10 @@ void writeAll(int file, std::string_view bytes) {
 }  // namespace
 
 void writeFileAtomically(const std::string& path, std::string_view bytes) {
+  writeFileAtomically(path, [&](const ByteSink& write) { write(bytes); });
+}
+
+void writeFileAtomically(const std::string& path, const std::function<void(const ByteSink&)>& produce) {
   if (path.empty() || path.find('\0') != std::string::npos) fail("that is not a file name");
   const std::optional<mode_t> permissions = permissionsToKeep(path);
   std::error_code error;
@@ -68,7 +72,7 @@ void writeFileAtomically(const std::string& path, std::string_view bytes) {
   const auto closing = llvm::make_scope_exit([&] { ::close(file); });
   auto removal = llvm::make_scope_exit([&] { ::unlink(temporary.c_str()); });
   if (permissions) ::fchmod(file, *permissions);  // Some file systems have none, which is no reason to fail.
-  writeAll(file, bytes);
+  produce([&](std::string_view bytes) { writeAll(file, bytes); });
   check(::fsync(file) == 0);
   check(::rename(temporary.c_str(), target.c_str()) == 0);
   removal.release();

@@ -24,6 +24,8 @@ MappedFile::~MappedFile() = default;
 
 std::string_view MappedFile::bytes() const { return state_->buffer->getBuffer(); }
 
+void MappedFile::dropPages() const { state_->buffer->dontNeedIfMmap(); }
+
 std::string_view describeForeignFile(std::string_view bytes) {
   const llvm::StringRef start = llvm::StringRef(bytes).take_front(256).ltrim();
   if (bytes.empty()) return "empty";
@@ -31,6 +33,7 @@ std::string_view describeForeignFile(std::string_view bytes) {
   if (start.startswith_insensitive("<!doctype html") || start.startswith_insensitive("<html")) return "an HTML page";
   if (bytes.starts_with("\x1f\x8b")) return "compressed with gzip, which `gunzip` would undo";
   if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) return "text in UTF-16 rather than UTF-8";
+  if (bytes.substr(std::min<size_t>(4, bytes.size())).starts_with("ORTM")) return "in ONNX Runtime's own .ort format";
   if (bytes.starts_with("\x80")) return "a pickle, such as an old torch.save file";
   return {};
 }

@@ -140,6 +140,12 @@ std::optional<ValueId> GraphBuilder::find(std::string_view name) const {
   return found == names.end() ? std::nullopt : std::optional(found->second);
 }
 
+const Schema* GraphBuilder::findSchema(std::string_view op) const {
+  if (const Rule* rule = state_->rules.find(op)) return &rule->schema;
+  const ControlOperator* control = findControlOperator(op);
+  return control ? &control->schema : nullptr;
+}
+
 NodeId GraphBuilder::addNode(std::string_view op, std::span<const NamedArg> args, std::span<const Arg> outputs,
                              Location location, std::string_view name) {
   Graph& built = graph();

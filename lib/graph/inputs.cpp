@@ -35,8 +35,14 @@ const Input& findUserInput(const Graph& graph, std::string_view name) {
       fmt::format("there is no input named '{}'; the inputs are: {}", name, known.empty() ? "none" : known));
 }
 
+bool isUnranked(const Record* record) {
+  const auto* type = std::get_if<TypeRecord>(record);
+  return type && !type->isSequence && !type->isOptional;
+}
+
 void addRequests(const Graph& graph, const InputSizes& given, std::vector<Request>& requests) {
   const Record* record = graph.recordOf(findUserInput(graph, given.input).value);
+  if (isUnranked(record)) return;
   const auto* tensor = std::get_if<TensorRecord>(record);
   const auto* integer = std::get_if<SymInt>(std::get_if<SymScalar>(record));
   if (!tensor && !integer) throw InputError(fmt::format("{} is neither a tensor nor an integer", given.input));
@@ -67,6 +73,24 @@ public:
     llvm::stable_sort(requests, [&](const Request& a, const Request& b) { return rank(a) < rank(b); });
     for (const Request& request : requests) solve(request);
     for (const Request& request : requests) verify(request);
+  }
+
+  /// For an input of which the model states no shape. Call it after `bind`.
+  Dims sizesFor(const InputSizes& given) {
+    Dims sizes;
+    for (const InputSizes::Size& wanted : given.sizes) {
+      const std::string subject = fmt::format("dimension {} of {}", sizes.size(), given.input);
+      const auto* name = std::get_if<std::string>(&wanted);
+      if (!name && (wanted.index() == 0 || std::get<int64_t>(wanted) < 0))
+        throw InputError(fmt::format("the model gives no shape, so {} needs a size or a name", subject));
+      if (name && !named_.contains(*name)) {
+        const Symbol* declared = graph_.env.findSymbol(*name);
+        named_[*name] = declared ? interpreter_.substitution()(declared->value)
+                                 : inference_.env.newSymbol(*name, {.min = 0}, std::nullopt, {.reason = subject});
+      }
+      sizes.push_back(name ? named_[*name] : std::get<int64_t>(wanted));
+    }
+    return sizes;
   }
 
 private:
@@ -161,10 +185,22 @@ void bindDenseLayout(const Graph& graph, const TensorMeta& meta, const Ints& ord
   bindIfFree(meta.offset, 0);
 }
 
+Inferred unrankedInput(const Graph& graph, const Input& input, std::span<const InputSizes> sizes, SizeBinder& binder,
+                       Inference& inference) {
+  const std::string_view name = graph.values[input.value].name;
+  const DType dtype = std::get<TypeRecord>(*graph.recordOf(input.value)).dtype;
+  for (const InputSizes& given : sizes)
+    if (given.input == name)
+      return {MetaTensor::contiguous(inference.env, binder.sizesFor(given), dtype), Inferred::Status::Exact};
+  inference.warnings.push_back(fmt::format(
+      "the model gives no shape for {0}, so what follows from it is unknown: give it with --input {0}=SIZES", name));
+  return {{}, Inferred::Status::Unknown, kNoId, dtype};
+}
+
 }  // namespace
 
 MetaTensor InputTensors::make(const ShapeEnv& env, const Input& input, TensorMeta meta, Device device) {
-  const SymInt nbytes = extentInBytes(meta);
+  const SymInt nbytes = input.isPacked ? packedBytes(product(meta.sizes), meta.dtype) : extentInBytes(meta);
   auto storage = std::make_shared<Storage>(env, device, nbytes);
   if (input.storage != kNoId) storage = shared_.try_emplace(input.storage, storage).first->second;
   storage->growTo(max(nbytes, input.storageBytes));
@@ -174,7 +210,10 @@ MetaTensor InputTensors::make(const ShapeEnv& env, const Input& input, TensorMet
   std::vector<SymScalar> elements;
   elements.reserve(input.elements.size());
   for (const Arg& element : input.elements) elements.push_back(element.scalar());
-  setElements(tensor, elements);
+  if (input.isPacked)
+    storeElements(tensor, std::move(elements));
+  else
+    setElements(tensor, elements);
   return tensor;
 }
 
@@ -206,13 +245,18 @@ void instantiateInputs(const Graph& graph, std::span<const InputSizes> sizes, In
                        Inference& inference) {
   std::vector<Request> requests;
   for (const InputSizes& given : sizes) addRequests(graph, given, requests);
-  SizeBinder(graph, interpreter, inference).bind(std::move(requests));
+  SizeBinder binder(graph, interpreter, inference);
+  binder.bind(std::move(requests));
 
   InputTensors tensors;
   for (const Input& input : graph.inputs) {
     const Record* record = graph.recordOf(input.value);
     Inferred& value = inference.values[input.value];
     if (!record) continue;
+    if (isUnranked(record)) {
+      value = unrankedInput(graph, input, sizes, binder, inference);
+      continue;
+    }
     value.status = Inferred::Status::Exact;
     const auto* tensor = std::get_if<TensorRecord>(record);
     if (!tensor) {

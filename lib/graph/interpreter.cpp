@@ -38,7 +38,17 @@ TensorMeta Interpreter::instantiate(const TensorMeta& meta) {
 Result Interpreter::instantiate(const Record& record) {
   if (const auto* tensor = std::get_if<TensorRecord>(&record))
     return MetaTensor::strided(env(), instantiate(tensor->meta), tensor->device);
-  return resultOf(substitution()(std::get<SymScalar>(record)));
+  const auto* type = std::get_if<TypeRecord>(&record);
+  if (!type) return resultOf(substitution()(std::get<SymScalar>(record)));
+  if (!type->isSequence && !type->isOptional) throw Unsupported("the record gives no rank");
+
+  Container container{type->dtype, type->isSequence, type->isOptional};
+  if (type->isOptional) container.isPresent = env().newUnbacked({0, 1}, "whether an optional input is present") == 1;
+  const SymInt length = type->isSequence ? env().newUnbacked({.min = 0}, "the length of an input sequence") : 1;
+  container.runs = {{length, type->sizes}};
+  if (type->sizes)
+    for (SymInt& size : *container.runs[0].sizes) size = substitution()(size);
+  return shareContainer(env(), std::move(container));
 }
 
 const MetaTensor& Interpreter::current(const MetaTensor& tensor) const {
@@ -151,6 +161,9 @@ void Interpreter::run(NodeId id) {
       store(node, results);
   } catch (const Unsupported& error) {
     fallBack(node, addGap(id, node.schema ? fmt::format("{}: {}", node.op, error.what()) : error.what()));
+    const auto* unranked = dynamic_cast<const UnknownRank*>(&error);
+    if (unranked && !node.outputs.empty() && !node.outputs[0].isNone())
+      inference_.values[node.outputs[0].value()].unrankedDType = unranked->dtype;
   }
   if (!graph_.dataBindings.empty()) bindData(node);
   env().setCurrentNode(enclosing);
@@ -165,10 +178,13 @@ void Interpreter::store(const Node& node, std::vector<Inferred>& results) {
   }
   for (size_t i = 0; i < results.size(); ++i) {
     if (node.outputs[i].isNone()) continue;
-    if (results[i].status == Status::Unknown)
+    Inferred& value = inference_.values[node.outputs[i].value()];
+    if (results[i].status == Status::Unknown) {
       useRecord(node.outputs[i].value(), results[i].gap);
-    else
-      inference_.values[node.outputs[i].value()] = std::move(results[i]);
+      if (results[i].gap != kNoId) value.unrankedDType = results[i].unrankedDType;
+    } else {
+      value = std::move(results[i]);
+    }
   }
 }
 
@@ -188,6 +204,7 @@ Inferred Interpreter::unknownResult(const Node& node, std::string_view reason) {
 
 void Interpreter::forgetElements(const Node& node) {
   if (node.rule && !node.control && !node.rule->writesData) return;
+  if (!graph_.inputs.empty() && graph_.inputs.front().isPacked) return;  // No ONNX operator writes to an operand.
   forEachValue(node.args, [&](ValueId value) {
     if (const MetaTensor* tensor = inference_.values[value].tensor()) tensor->storage()->noteWrite();
   });

@@ -61,6 +61,8 @@ public:
   int& loopDepth() { return loopDepth_; }
   /// Forgets the values inside the node's subgraphs, and all but the first `bindings` bindings, to run them afresh.
   void rewind(const Node& node, size_t bindings);
+  /// How many nodes have run inside loops.
+  size_t& loopSteps() { return loopSteps_; }
 
   /// A record in the inference's symbols, with a tensor on a new storage.
   Result instantiate(const Record& record);
@@ -89,6 +91,7 @@ private:
   Changes changes_;
   size_t fallBacks_ = 0;
   int loopDepth_ = 0;
+  size_t loopSteps_ = 0;
 
   // Scratch space for one rule at a time.
   std::vector<Arg> args_;

@@ -64,6 +64,15 @@ std::optional<SymScalar> Inferred::scalar() const {
   return arg.isNumber() && arg.kind() != Arg::Kind::Complex ? std::optional(arg.scalar()) : std::nullopt;
 }
 
+const Container* Inferred::container() const {
+  const auto* shared = std::get_if<SharedContainer>(&result);
+  return shared ? shared->get() : nullptr;
+}
+
+const Storage* Inferred::storage() const {
+  return tensor() ? tensor()->storage().get() : container() ? container()->storage.get() : nullptr;
+}
+
 const Inferred& Inference::operator[](std::string_view name) const {
   if (const std::optional<ValueId> value = graph->findValue(name)) return values[*value];
   throw InputError(fmt::format("there is no value named {}", name));
@@ -82,8 +91,10 @@ std::vector<Guard> Inference::layoutGuards() const {
 
 std::string Inference::whyUnknown(const Inferred& value) const {
   if (value.gap != kNoId) return gaps[value.gap].reason;
-  return value.status == Inferred::Status::NotReached ? "it is no tensor or number, or its subgraph is not run"
-                                                      : "it is computed from an input that is no tensor or number";
+  if (value.unrankedDType) return "the model gives no shape for this input";
+  return value.status == Inferred::Status::NotReached
+             ? "it is no tensor or number, or its subgraph is not run"
+             : "it is computed from an input that is no number, nor a tensor of known rank";
 }
 
 std::map<std::string_view, size_t> Inference::missingOperators() const {

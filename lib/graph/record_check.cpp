@@ -26,7 +26,8 @@ public:
     try {
       const auto* tensor = std::get_if<TensorRecord>(record);
       if (tensor && value.tensor()) return compareTensors(*tensor, *value.tensor());
-      if (!tensor && value.scalar()) return compareScalars(std::get<SymScalar>(*record), *value.scalar());
+      const auto* scalar = std::get_if<SymScalar>(record);
+      if (scalar && value.scalar()) return compareScalars(*scalar, *value.scalar());
     } catch (const Error&) {
       return std::nullopt;  // The record has no meaning at these sizes.
     }

@@ -9,9 +9,11 @@
 namespace metatrace {
 
 std::string_view describe(Arg::Kind kind) {
-  constexpr std::string_view kNames[] = {
-      "None",    "a tensor", "an integer", "a boolean",       "a float", "a complex number", "a string",
-      "a dtype", "a device", "a layout",   "a memory format", "a list",  "a value",          "a subgraph"};
+  constexpr std::string_view kNames[] = {"None",      "a tensor",        "an integer",
+                                         "a boolean", "a float",         "a complex number",
+                                         "a string",  "a dtype",         "a device",
+                                         "a layout",  "a memory format", "a list",
+                                         "a value",   "a subgraph",      "a sequence or an optional"};
   return kNames[static_cast<size_t>(kind)];
 }
 

@@ -3,8 +3,8 @@
 
 #include "autocast_policy.h"
 
-#include "aten/matmul/equation.h"
 #include "aten/reduction/reduction.h"
+#include "equation.h"
 
 #include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/SmallVector.h>
@@ -128,7 +128,7 @@ CastPolicy lowerIf(OpCall& op, SymBool usesMatrixProduct) {
 /// Two operands meet in `bmm` if both are longer than 1 along a summed axis.
 CastPolicy einsumOnCpu(OpCall& op) {
   const TensorList operands = op.tensors("tensors");
-  const aten::Equation equation = aten::parseEquation(op, op.string("equation"), operands);
+  const Equation equation = parseEquation(op, op.string("equation"), operands);
   if (operands.size() == 1 || equation.resultRank == equation.axisCount) return CastPolicy::None;
   if (operands.size() > 2) return CastPolicy::Unknown;
   SymBool usesBmm = false;

@@ -106,4 +106,6 @@ void OpCall::append(const SymScalar& value) {
 
 void OpCall::append(Complex value) { results_.emplace_back(value); }
 
+void OpCall::append(SharedContainer container) { results_.emplace_back(std::move(container)); }
+
 }  // namespace metatrace

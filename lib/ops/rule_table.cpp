@@ -1,6 +1,7 @@
 #include "metatrace/ops/rule_table.h"
 
 #include "aten/families.h"
+#include "onnx/families.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/DenseMap.h>
@@ -26,6 +27,7 @@ RuleTable::~RuleTable() = default;
 RuleTable RuleTable::withBuiltins() {
   RuleTable rules;
   aten::registerAllRules(rules);
+  onnx::registerAllRules(rules);
   return rules;
 }
 

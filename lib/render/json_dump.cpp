@@ -203,11 +203,16 @@ private:
       constexpr std::string_view kKeys[] = {R"(:{"int":)", R"(:{"bool":)", R"(:{"float":)"};
       json_.raw(kKeys[scalar->index()]);
       values_.formula(*scalar);
+    } else if (const Container* container = value.container()) {
+      json_.raw(R"(:{"container":)");
+      values_.container(*container);
     } else if (value.isKnown()) {
       json_.raw(R"(:{"literal":)");
       values_.argument(Arg::ofResult(value.result));
     } else {
       json_.raw(R"(:{"unknown":)").string(inference_.whyUnknown(value));
+      if (value.unrankedDType)
+        json_.raw(R"(,"tensor":{"dtype":)").string(metatrace::name(*value.unrankedDType)).raw(R"(,"sizes":null})");
     }
     if (value.status == Inferred::Status::Recorded) json_.raw(R"(,"recorded":true)");
   }

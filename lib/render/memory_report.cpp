@@ -207,7 +207,8 @@ void writeBreakdown(const Inference& inference, const MemoryReport& report, Json
             .raw(R"(,"bytes":)")
             .integer(entry.second);
         json.raw(R"(,"kind":)").string(name(buffer.kind)).raw(R"(,"tensor":)");
-        values.tensor(*inference.values[buffer.values.front()].tensor());
+        const MetaTensor* tensor = inference.values[buffer.values.front()].tensor();
+        tensor ? values.tensor(*tensor) : void(json.raw("null"));
         writeLocation(json, buffer.location);
         json.raw("}");
       });

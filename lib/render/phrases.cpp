@@ -28,6 +28,7 @@ std::string placeOf(const Location& location) {
 
 std::string typeOf(const Inferred& value, Printer& printer) {
   if (const std::optional<SymScalar> scalar = value.scalar()) return std::string(printer.print(*scalar));
+  if (value.container()) return toString(*value.container());
   if (!value.tensor()) return value.isKnown() ? "no tensor" : "unknown";
   std::string sizes;
   for (const SymInt size : value.tensor()->sizes()) (sizes += sizes.empty() ? "" : ", ") += printer.print(size);

@@ -54,6 +54,7 @@ std::string literalText(const Arg& arg, LiteralFormulas& literals, Printer& prin
   case Arg::Kind::Layout: return std::string(name(arg.layout()));
   case Arg::Kind::MemoryFormat: return std::string(name(arg.memoryFormat()));
   case Arg::Kind::Tensor: return toString(arg.tensor());
+  case Arg::Kind::Container: return toString(arg.container());
   default: return std::string(printer.print(literals(arg.scalar())));
   }
 }

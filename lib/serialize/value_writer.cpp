@@ -62,6 +62,23 @@ void ValueWriter::tensor(const MetaTensor& tensor) {
   json_.raw("}");
 }
 
+void ValueWriter::container(const Container& container) {
+  auto size = [this](SymInt value) { value.isSameAs(Container::kVaries) ? void(json_.raw("null")) : formula(value); };
+  auto run = [&](const Container::Run& items) {
+    json_.raw(R"({"count":)");
+    formula(items.count);
+    json_.raw(R"(,"sizes":)");
+    (items.sizes ? json_.raw("[").join(*items.sizes, size).raw("]") : json_.raw("null")).raw("}");
+  };
+  json_.raw(R"({"dtype":)").string(name(container.dtype));
+  json_.raw(R"(,"sequence":)").raw(container.isSequence ? "true" : "false");
+  if (container.isOptional) {
+    json_.raw(R"(,"present":)");
+    formula(container.isPresent);
+  }
+  json_.raw(R"(,"items":[)").join(container.runs, run).raw("]}");
+}
+
 void ValueWriter::argument(const Arg& arg) {
   switch (arg.kind()) {
   case Arg::Kind::None: json_.raw("null"); return;
@@ -70,6 +87,10 @@ void ValueWriter::argument(const Arg& arg) {
   case Arg::Kind::Tensor:
     json_.raw(R"({"tensor":)");
     tensor(arg.tensor());
+    break;
+  case Arg::Kind::Container:
+    json_.raw(R"({"container":)");
+    container(arg.container());
     break;
   case Arg::Kind::Complex:
     json_.raw(R"({"complex":[)").real(arg.complex().real).raw(",").real(arg.complex().imag).raw("]");

@@ -16,6 +16,7 @@ struct Contents {
   DType dtype = DType::Int64;
   /// By position in the storage. Empty if they are not known.
   std::vector<SymScalar> elements;
+  std::vector<ElementBounds> bounds;
   std::vector<Answer> answers;
 };
 
@@ -98,6 +99,26 @@ void setElements(const MetaTensor& tensor, std::span<const SymScalar> elements) 
   Contents& contents = contentsOf(tensor);
   contents.dtype = tensor.dtype();
   contents.elements = std::move(stored);
+}
+
+std::span<const SymScalar> storedElements(const MetaTensor& tensor) {
+  const Contents* contents = tensor.storage()->contents().get();
+  return contents && contents->dtype == tensor.dtype() ? contents->elements : std::span<const SymScalar>();
+}
+
+void storeElements(const MetaTensor& tensor, std::vector<SymScalar> elements) {
+  Contents& contents = contentsOf(tensor);
+  contents.dtype = tensor.dtype();
+  contents.elements = std::move(elements);
+}
+
+std::span<const ElementBounds> storedBounds(const MetaTensor& tensor) {
+  const Contents* contents = tensor.storage()->contents().get();
+  return contents ? contents->bounds : std::span<const ElementBounds>();
+}
+
+void storeBounds(const MetaTensor& tensor, std::vector<ElementBounds> bounds) {
+  contentsOf(tensor).bounds = std::move(bounds);
 }
 
 std::optional<SymScalar> recallAnswer(const MetaTensor& tensor, DataQuestion question) {

@@ -34,9 +34,11 @@ constexpr Traits kTraits[] = {
     {"int1", 1, Opaque}, {"int2", 1, Opaque}, {"int3", 1, Opaque}, {"int4", 1, Opaque}, {"int5", 1, Opaque},
     {"int6", 1, Opaque}, {"int7", 1, Opaque},
     {"float8_e8m0fnu", 1, Floating}, {"float4_e2m1fn_x2", 1, Floating},
+    {"float4_e2m1fn", 1, Floating}, {"float6_e2m3fn", 1, Floating}, {"float6_e3m2fn", 1, Floating},
+    {"string", 1, Opaque},
 };
 // clang-format on
-static_assert(std::size(kTraits) == static_cast<size_t>(DType::Float4E2M1FNx2) + 1);
+static_assert(std::size(kTraits) == static_cast<size_t>(DType::String) + 1);
 
 const Traits& traits(DType dtype) { return kTraits[static_cast<size_t>(dtype)]; }
 
@@ -59,6 +61,14 @@ std::optional<DType> parseDType(std::string_view name) {
 }
 
 int64_t itemSize(DType dtype) { return traits(dtype).bytes; }
+
+int64_t packedBits(DType dtype) {
+  if (dtype >= DType::UInt1 && dtype <= DType::Int7)
+    return (static_cast<int64_t>(dtype) - static_cast<int64_t>(DType::UInt1)) % 7 + 1;
+  if (dtype == DType::Float6E2M3FN || dtype == DType::Float6E3M2FN) return 6;
+  return dtype == DType::Float4E2M1FN ? 4 : dtype == DType::String ? 0 : 8 * itemSize(dtype);
+}
+
 bool isFloating(DType dtype) { return traits(dtype).category == Floating; }
 bool isComplex(DType dtype) { return traits(dtype).category == Complex; }
 bool isInteger(DType dtype) { return traits(dtype).category == Integer; }

@@ -59,6 +59,11 @@ SymInt extentInBytes(const TensorMeta& meta) {
   return elements.isSameAs(product(meta.sizes)) ? bytes : select(isEmpty, 0, bytes);
 }
 
+SymInt packedBytes(SymInt count, DType dtype) {
+  const int64_t bits = packedBits(dtype);
+  return bits % 8 == 0 ? count * (bits / 8) : ceilDiv(count * bits, 8);
+}
+
 template <class List>
 static std::string listToString(const List& list) {
   std::string text = "[";

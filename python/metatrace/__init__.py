@@ -1,5 +1,6 @@
 """Everything about a tensor program except its numbers. Importing this package imports neither PyTorch nor NumPy."""
 
+from . import onnx as onnx
 from ._convert import MetaConverter as MetaConverter
 from ._convert import Refusal as Refusal
 from ._convert import first_difference as first_difference
@@ -20,6 +21,7 @@ from ._from_torch import Region as Region
 from ._from_torch import from_torch as from_torch
 from ._graph import Graph as Graph
 from ._graph import load as load
+from ._records import Container as Container
 from ._records import Node as Node
 from ._records import Origin as Origin
 from ._records import OutputRole as OutputRole

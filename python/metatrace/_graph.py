@@ -214,7 +214,7 @@ class Graph:
 
 
 def load(path: str | os.PathLike[str], inputs: Inputs | None = None) -> Graph:
-    """Reads a `.pt2` file or a saved graph, and infers every value. No weight is read, and no code runs.
+    """Reads a `.pt2` file, an ONNX model or a saved graph, and infers every value. No weight is read, no code runs.
 
     `inputs` fixes or names input sizes: `{"input_ids": (8, "seq")}`. Raises OSError if there is no such file,
     InputError if it is damaged or `inputs` does not fit it, and ShapeError if the program would fail at these sizes.

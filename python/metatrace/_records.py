@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-# A value is a MetaTensor, a number, a formula, None or an Unknown, and an argument is one of ten kinds. Which one is
-# plain from the graph and not to a type checker, so both are annotated `Any`.
+# A value is a MetaTensor, a number, a formula, a Container, None or an Unknown, and an argument is one of ten kinds.
+# Which one is plain from the graph and not to a type checker, so both are annotated `Any`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +25,18 @@ class Unknown:
     """A value that could not be inferred."""
 
     reason: str
+
+
+class Container(NamedTuple):
+    """An ONNX sequence or optional. `present` is None unless it is optional.
+
+    `items` has `(count, sizes)` for each run of like items. None is a size that varies, or sizes of unknown rank.
+    """
+
+    dtype: str
+    sequence: bool
+    present: Any
+    items: tuple[tuple[Any, tuple[Any, ...] | None], ...]
 
 
 class Weight(NamedTuple):

@@ -72,26 +72,26 @@ private:
   bool isFinished_ = false;
 };
 
-using Self = PyBuilder&;
+using BuilderRef = PyBuilder&;
 
-IntObject declare(Self self, std::string name, Bound min, Bound max, Bound example, std::string meaning) {
+IntObject declare(BuilderRef self, std::string name, Bound min, Bound max, Bound example, std::string meaning) {
   ShapeEnv& env = self.graph().env;
   return toPython(env.newSymbol(std::move(name), {min, max}, example, {.reason = std::move(meaning)}), env);
 }
 
-IntObject declareUnbacked(Self self, std::string name, Bound min, Bound max) {
+IntObject declareUnbacked(BuilderRef self, std::string name, Bound min, Bound max) {
   ShapeEnv& env = self.graph().env;
   return toPython(env.newUnbacked({min, max}, "a size that PyTorch records as depending on data", std::move(name)),
                   env);
 }
 
-AnyObject parse(Self self, std::string_view text, const AnyObject& resolve) {
+AnyObject parse(BuilderRef self, std::string_view text, const AnyObject& resolve) {
   const ShapeEnv& env = self.graph().env;
   auto valueOf = [&](std::string_view name) { return FormulaReader(env).scalar(resolve(name)); };
   return toPython(parseExpression(text, valueOf), env);
 }
 
-uint32_t recordTensor(Self self, const AnyObject& dtype, const AnyObject& device, const DimsObject& sizes,
+uint32_t recordTensor(BuilderRef self, const AnyObject& dtype, const AnyObject& device, const DimsObject& sizes,
                       const DimsObject& strides, const IntObject& offset, bool isConj, bool isNeg, bool requiresGrad) {
   FormulaReader reader(self.graph().env);
   TensorMeta meta{.sizes = reader.dims(sizes), .strides = reader.dims(strides), .offset = reader.integer(offset)};
@@ -103,7 +103,8 @@ uint32_t recordTensor(Self self, const AnyObject& dtype, const AnyObject& device
 }
 
 /// Says what the last input of the top block is.
-void describeWeight(Self self, std::string_view kind, std::string_view target, Index storage, int64_t storageBytes) {
+void describeWeight(BuilderRef self, std::string_view kind, std::string_view target, Index storage,
+                    int64_t storageBytes) {
   Input& input = self.graph().inputs.back();
   input.kind = parseInputKind(kind).value_or(Input::Kind::Constant);
   input.target = self.graph().arena.save(target);
@@ -112,7 +113,7 @@ void describeWeight(Self self, std::string_view kind, std::string_view target, I
 }
 
 /// Each argument is a pair of its name, which may be empty, and its value.
-void addNode(Self self, std::string_view op, const Items& arguments, const Items& outputs, const Arg& module,
+void addNode(BuilderRef self, std::string_view op, const Items& arguments, const Items& outputs, const Arg& module,
              const Arg& source, bool isGradEnabled) {
   std::vector<NamedArg> args;
   for (const nb::handle pair : arguments) args.push_back({self.toArg(pair[0]).string(), self.toArg(pair[1])});
@@ -138,30 +139,34 @@ void bindGraphBuilder(nb::module_& module) {
       .def("declare_unbacked", declareUnbacked, "name"_a, "min"_a.none(), "max"_a.none())
       .def("parse", parse, "text"_a, "resolve"_a)
       .def("require",
-           [](Self self, const BoolObject& condition, std::string reason) {
+           [](BuilderRef self, const BoolObject& condition, std::string reason) {
              const SymBool guard = FormulaReader(self.graph().env).condition(condition);
              if (!guard.isTrue()) self.graph().preconditions.push_back({guard, {.reason = std::move(reason)}});
            })
-      .def("warn", [](Self self, std::string warning) { self.graph().warnings.push_back(std::move(warning)); })
+      .def("warn", [](BuilderRef self, std::string warning) { self.graph().warnings.push_back(std::move(warning)); })
       .def("record_tensor", recordTensor)
       .def("record_scalar",
-           [](Self self, const AnyObject& value) { return self->addRecord(self.toArg(value).scalar()); })
-      .def("text", [](Self self, const nb::str& text) { return self.toArg(text); })
+           [](BuilderRef self, const AnyObject& value) { return self->addRecord(self.toArg(value).scalar()); })
+      .def("text", [](BuilderRef self, const nb::str& text) { return self.toArg(text); })
       .def(
           "add_input",
-          [](Self self, std::string_view name, Index record) { return self.withRecord(self->addInput(name), record); },
+          [](BuilderRef self, std::string_view name, Index record) {
+            return self.withRecord(self->addInput(name), record);
+          },
           "name"_a, "record"_a.none())
       .def("describe_weight", describeWeight, "kind"_a, "target"_a, "storage"_a.none(), "storage_bytes"_a)
       .def(
           "add_value",
-          [](Self self, std::string_view name, Index record) { return self.withRecord(self->addValue(name), record); },
+          [](BuilderRef self, std::string_view name, Index record) {
+            return self.withRecord(self->addValue(name), record);
+          },
           "name"_a, "record"_a.none())
       .def("positional_names", &PyBuilder::positionalNames)
       .def("add_node", addNode)
-      .def("begin_block", [](Self self) { return Arg::ofGraph(self->beginBlock()); })
-      .def("end_block", [](Self self, const Items& outputs) { self->endBlock(self.toArgs(outputs)); })
+      .def("begin_block", [](BuilderRef self) { return Arg::ofGraph(self->beginBlock()); })
+      .def("end_block", [](BuilderRef self, const Items& outputs) { self->endBlock(self.toArgs(outputs)); })
       .def("add_output_role",
-           [](Self self, std::string_view kind, std::string_view target) {
+           [](BuilderRef self, std::string_view kind, std::string_view target) {
              self.graph().outputRoles.push_back({self.graph().arena.save(kind), self.graph().arena.save(target)});
            })
       .def("finish", &PyBuilder::finish);

@@ -10,6 +10,7 @@ void bindTensor(nanobind::module_& module);
 void bindDescriptions(nanobind::module_& module);
 void bindConverter(nanobind::module_& module);
 void bindInference(nanobind::module_& module);
+void bindOnnx(nanobind::module_& module);
 void bindRules(nanobind::module_& module);
 void bindRecorder(nanobind::module_& module);
 void bindGraphBuilder(nanobind::module_& module);
@@ -27,6 +28,7 @@ NB_MODULE(_core, module) {
   bindDescriptions(module);
   bindConverter(module);
   bindInference(module);
+  bindOnnx(module);
   bindRules(module);
   bindRecorder(module);
   bindGraphBuilder(module);

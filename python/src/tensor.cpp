@@ -58,7 +58,7 @@ MetaTensor asStrided(const MetaTensor& self, const DimsObject& sizes, const Dims
   return view;
 }
 
-nb::str describe(const MetaTensor& tensor) { return toText("<MetaTensor " + summarize(tensor) + ">"); }
+nb::str describeTensor(const MetaTensor& tensor) { return toText("<MetaTensor " + summarize(tensor) + ">"); }
 
 void bindStorage(nb::module_& module) {
   nb::class_<Storage>(module, "Storage", "Memory that is never allocated. Tensors alias exactly when theirs are equal.",
@@ -78,6 +78,18 @@ Value parseName(nb::handle object, std::optional<Value> (*parse)(std::string_vie
   const nb::bytes bytes = nb::borrow<nb::bytes>(nb::str(object).attr("removeprefix")("torch.").attr("encode")());
   if (const std::optional<Value> value = parse({bytes.c_str(), bytes.size()})) return *value;
   throw InputError(fmt::format("{} is not a {}", nb::repr(object).c_str(), kind));
+}
+
+nb::object containerToPython(const Container& container, const ShapeEnv& env) {
+  auto size = [&](SymInt value) -> nb::object {
+    return value.isSameAs(Container::kVaries) ? nb::none() : toPython(Arg(value), env);
+  };
+  auto run = [&](const Container::Run& items) {
+    return nb::make_tuple(size(items.count), items.sizes ? nb::object(toTuple(*items.sizes, size)) : nb::none());
+  };
+  const nb::object present = container.isOptional ? toPython(Arg(container.isPresent), env) : nb::none();
+  return nb::module_::import_("metatrace._records")
+      .attr("Container")(toText(name(container.dtype)), container.isSequence, present, toTuple(container.runs, run));
 }
 
 }  // namespace
@@ -110,6 +122,7 @@ nb::object toPython(const Arg& arg, const ShapeEnv& env) {
   case Arg::Kind::Layout: return toText(name(arg.layout()));
   case Arg::Kind::MemoryFormat: return toText(name(arg.memoryFormat()));
   case Arg::Kind::List: return toTuple(arg.list(), [&](const Arg& item) { return toPython(item, env); });
+  case Arg::Kind::Container: return containerToPython(arg.container(), env);
   default: return toPython(arg.scalar(), env);
   }
 }
@@ -145,7 +158,7 @@ void bindTensor(nb::module_& module) {
       .def("__hash__", [](Self self) { return std::hash<const void*>()(&self.meta()); })
       .def("__copy__", [](nb::handle self) { return nb::borrow<AnyObject>(self); })
       .def("__deepcopy__", [](nb::handle self, nb::handle) { return nb::borrow<AnyObject>(self); })
-      .def("__repr__", describe);
+      .def("__repr__", describeTensor);
 }
 
 }  // namespace metatrace::python

@@ -110,6 +110,7 @@ private:
 
   static std::string show(std::monostate) { return "None"; }
   static std::string show(Complex) { return "complex"; }
+  static std::string show(const SharedContainer& container) { return toString(*container); }
   static std::string show(const SymScalar& value) { return toString(value); }
 
   std::string show(const MetaTensor& tensor) const {

@@ -17,7 +17,7 @@ Point pointIn(Random& random) {
   return {random.between(1, 9), random.between(0, 9), random.between(-9, 9), random.between(0, 12)};
 }
 
-Bindings bindingsOf(const Point& point) {
+Bindings cornerBindings(const Point& point) {
   Bindings bindings;
   for (size_t i = 0; i < kSymbolCount; ++i) bindings[kSymbolNames[i]] = point[i];
   return bindings;
@@ -72,7 +72,7 @@ TEST_CASE("a bound over data is never below the value") {
     if (!bound || !isDefinedThroughout(tree, point)) continue;
     found += env.dependsOnData(asInt(*formula)) ? 1 : 0;
     REQUIRE(!env.dependsOnData(*bound));
-    REQUIRE(evaluate(*bound, bindingsOf(point)) >= static_cast<int64_t>(valueAt(tree, point)->integer));
+    REQUIRE(evaluate(*bound, cornerBindings(point)) >= static_cast<int64_t>(valueAt(tree, point)->integer));
   }
   CHECK(found > 0);
 }
@@ -101,7 +101,7 @@ TEST_CASE("a maximum is the largest of its values") {
       for (const SymInt term : terms) value += random.oneIn(2) ? term * random.between(-2, 9) : 0;
     const SymInt largest = maximum(values);
     for (int trial = 0; trial < 20; ++trial) {
-      const Bindings at = bindingsOf(pointIn(random));
+      const Bindings at = cornerBindings(pointIn(random));
       int64_t expected = INT64_MIN;
       for (const SymInt value : values) expected = std::max(expected, evaluate(value, at));
       REQUIRE(evaluate(largest, at) == expected);

@@ -39,6 +39,7 @@ ExitStatus runExplain(const ModelOptions& options, const std::string& subject);
 ExitStatus runBuffers(const ModelOptions& options, const CountingOptions& counting, int64_t alignment);
 ExitStatus runGuards(const ModelOptions& options, const std::string& name);
 ExitStatus runOps(const ModelOptions& options, bool hasModel);
+ExitStatus runAnnotate(const std::string& model, const std::string& output);
 ExitStatus runCall();
 
 std::vector<InputSizes> inputSizesOf(const ModelOptions& options);

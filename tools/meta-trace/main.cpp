@@ -15,6 +15,7 @@ constexpr const char* kFooter = R"(Examples:
   meta-trace fit llama.pt2 --budget 24GiB --input input_ids=batch,4096
   meta-trace explain llama.pt2 linear_3
   meta-trace ops llama.pt2
+  meta-trace annotate llama.onnx -o shaped.onnx
   meta-trace call < calls.jsonl
 
 Exit status: 0 done, 1 the answer is no (a shape error, a mismatch, nothing fits), 2 bad usage or an unreadable file.)";
@@ -63,13 +64,18 @@ constexpr const char* kOpsFooter = R"(Examples:
 
 Exits with 1 if a node of the model cannot be inferred.)";
 
+constexpr const char* kAnnotateFooter = R"(Example:
+  meta-trace annotate llama.onnx -o shaped.onnx
+
+The output may be the model itself. It is replaced in one step.)";
+
 constexpr const char* kCallFooter = R"(Example:
   echo '{"op": "aten.t.default", "args": [{"tensor": {"dtype": "float32", "sizes": ["n", 3]}}]}' | meta-trace call)";
 
 CLI::App* addModelCommand(CLI::App& app, const char* name, const char* purpose, const char* footer,
                           ModelOptions& options, const std::vector<std::string>& formats = {"text", "json"}) {
   CLI::App* command = app.add_subcommand(name, purpose)->footer(footer);
-  command->add_option("model", options.path, "A .pt2 file from torch.export.save, or a graph from graph.save")
+  command->add_option("model", options.path, "A .pt2 file, an ONNX model, or a graph from graph.save")
       ->required()
       ->type_name("FILE");
   command
@@ -135,6 +141,11 @@ int run(int argc, char** argv) {
       addModelCommand(app, "ops", "List the operators that are covered, or those of a model", kOpsFooter, options);
   CLI::Option* opsModel = ops->get_option("model")->required(false);
   ops->get_option("--input")->needs(opsModel);
+  std::string output;
+  CLI::App* annotate =
+      app.add_subcommand("annotate", "Write the inferred shapes into an ONNX model")->footer(kAnnotateFooter);
+  annotate->add_option("model", options.path, "An ONNX model")->required()->type_name("FILE");
+  annotate->add_option("-o,--output", output, "Where the model goes with its shapes")->required()->type_name("FILE");
   CLI::App* call =
       app.add_subcommand("call", "Answer operator calls, one JSON line each, from standard input")->footer(kCallFooter);
 
@@ -152,6 +163,7 @@ int run(int argc, char** argv) {
   if (buffers->parsed()) return runBuffers(options, counting, alignment);
   if (guards->parsed()) return runGuards(options, function);
   if (ops->parsed()) return runOps(options, !opsModel->empty());
+  if (annotate->parsed()) return runAnnotate(options.path, output);
   if (call->parsed()) return runCall();
   std::cerr << app.help();
   return BadUsage;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -9,5 +10,9 @@ namespace metatrace {
 /// An existing file keeps its permissions, and a symbolic link to one is followed.
 /// Throws InputError, with the system's reason.
 void writeFileAtomically(const std::string& path, std::string_view bytes);
+
+using ByteSink = std::function<void(std::string_view)>;
+/// The same for content that `produce` hands over in parts. If that throws, the file stays as it was.
+void writeFileAtomically(const std::string& path, const std::function<void(const ByteSink&)>& produce);
 
 }  // namespace metatrace

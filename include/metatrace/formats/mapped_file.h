@@ -16,6 +16,8 @@ public:
   ~MappedFile();
 
   std::string_view bytes() const;
+  /// Gives back the memory of the parts that were looked at. They are read again if need be.
+  void dropPages() const;
 
 private:
   struct State;

@@ -61,8 +61,17 @@ struct TensorRecord {
   Device device;
 };
 
+/// An ONNX input that is no plain tensor of known rank: a sequence, an optional, or a tensor without a shape.
+struct TypeRecord {
+  DType dtype;
+  /// Of each item, with `Container::kVaries` for one that is left open. Absent if the rank is too.
+  std::optional<Dims> sizes = std::nullopt;
+  bool isSequence = false;
+  bool isOptional = false;
+};
+
 /// What a frontend states about a value, in the symbols of `Graph::env`.
-using Record = std::variant<TensorRecord, SymScalar>;
+using Record = std::variant<TensorRecord, SymScalar, TypeRecord>;
 
 struct Input {
   enum class Kind : uint8_t { User, Parameter, Buffer, Constant, Gradient, OptimizerState };
@@ -77,6 +86,8 @@ struct Input {
   int64_t storageBytes = 0;
   /// Numbers in row-major order, for a small tensor whose elements are part of the program. Otherwise empty.
   std::span<const Arg> elements = {};
+  /// It is contiguous, fills a storage of its own, and has several elements in a byte if they are narrower.
+  bool isPacked = false;
 };
 
 struct Value {

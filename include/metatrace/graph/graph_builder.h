@@ -28,6 +28,9 @@ public:
   /// A value of the open block.
   std::optional<ValueId> find(std::string_view name) const;
 
+  /// That of a rule, or of an operator with subgraphs. Null if the operator is not known.
+  const Schema* findSchema(std::string_view op) const;
+
   /// Looks the operator up and binds the arguments to its schema. Throws InputError if they do not fit it. An operator
   /// that is not known, or that is given an argument which its schema lacks, gives a node without a rule.
   /// The location's text must be in `graph().arena`, so that nodes can share it.

@@ -24,11 +24,17 @@ struct Inferred {
   Status status = Status::NotReached;
   /// For a value that is not exact, an index into `Inference::gaps`.
   uint32_t gap = kNoId;
+  /// For an unknown value, if it is a tensor of which only the rank and the sizes are unknown.
+  std::optional<DType> unrankedDType = std::nullopt;
 
   bool isKnown() const { return status == Status::Exact || status == Status::Recorded; }
   /// Null unless it is a known tensor.
   const MetaTensor* tensor() const { return std::get_if<MetaTensor>(&result); }
   std::optional<SymScalar> scalar() const;
+  /// Null unless it is a known sequence or optional.
+  const Container* container() const;
+  /// That of a tensor or a container, or null.
+  const Storage* storage() const;
 };
 
 /// A node that could not be inferred although its operands are known.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "metatrace/tensor/meta_tensor.h"
+#include "metatrace/tensor/container.h"
 
 namespace metatrace {
 
@@ -10,7 +10,14 @@ struct Complex {
 };
 
 /// One result of an operator. The first alternative is None.
-using Result = std::variant<std::monostate, MetaTensor, SymInt, SymBool, SymFloat, Complex>;
+using Result = std::variant<std::monostate, MetaTensor, SymInt, SymBool, SymFloat, Complex, SharedContainer>;
+
+/// A rule can tell its result's dtype, but not even its rank.
+class UnknownRank : public Unsupported {
+public:
+  UnknownRank(DType dtype, const std::string& why) : Unsupported(why), dtype(dtype) {}
+  DType dtype;
+};
 
 /// One argument of an operator. It owns nothing: tensors, strings and lists must outlive it.
 class Arg {
@@ -31,10 +38,12 @@ public:
     /// The number of a value or of a subgraph. A graph resolves these, so a rule never sees one.
     Value,
     Graph,
+    Container,
   };
 
   Arg() : tensor_(nullptr) {}
   explicit Arg(const MetaTensor* tensor) : kind_(Kind::Tensor), tensor_(tensor) {}
+  explicit Arg(const Container* container) : kind_(Kind::Container), container_(container) {}
   explicit Arg(SymInt value) : kind_(Kind::Int), int_(value) {}
   explicit Arg(SymBool value) : kind_(Kind::Bool), bool_(value) {}
   explicit Arg(SymFloat value) : kind_(Kind::Float), float_(value) {}
@@ -54,6 +63,7 @@ public:
     if (const auto* integer = std::get_if<SymInt>(&result)) return Arg(*integer);
     if (const auto* truth = std::get_if<SymBool>(&result)) return Arg(*truth);
     if (const auto* real = std::get_if<SymFloat>(&result)) return Arg(*real);
+    if (const auto* container = std::get_if<SharedContainer>(&result)) return Arg(container->get());
     return std::holds_alternative<Complex>(result) ? Arg(std::get<Complex>(result)) : Arg();
   }
   static Arg ofList(std::span<const Arg> items) {
@@ -75,6 +85,7 @@ public:
   /// Each throws InputError for an argument of another kind. As in Python, a boolean serves as an integer and either
   /// as a float, and an integer serves as a condition.
   const MetaTensor& tensor() const { return *expect(Kind::Tensor).tensor_; }
+  const Container& container() const { return *expect(Kind::Container).container_; }
   SymInt symInt() const { return kind_ == Kind::Bool ? asInt(bool_) : expect(Kind::Int).int_; }
   SymBool symBool() const { return kind_ == Kind::Int ? int_ != 0 : expect(Kind::Bool).bool_; }
   SymFloat symFloat() const {
@@ -111,6 +122,7 @@ private:
   Kind kind_ = Kind::None;
   union {
     const MetaTensor* tensor_;
+    const Container* container_;
     SymInt int_;
     SymBool bool_;
     SymFloat float_;

@@ -161,6 +161,7 @@ private:
   void append(MetaTensor tensor);
   void append(const SymScalar& value);
   void append(Complex value);
+  void append(SharedContainer container);
   const MetaTensor& wrapNumber(const Arg& number);
   void requireUnproved(SymBool condition, fmt::string_view message, fmt::format_args args);
   [[noreturn]] static void throwShapeError(fmt::string_view message, fmt::format_args args);

@@ -44,6 +44,7 @@ public:
   /// Always a string, even for a constant.
   void condition(SymBool value);
   void tensor(const MetaTensor& tensor);
+  void container(const Container& container);
   /// Leaves the object open for more fields.
   void openTensor(const TensorMeta& meta, Device device, std::optional<int64_t> storage);
   /// Anything but a reference to a graph's value or subgraph.

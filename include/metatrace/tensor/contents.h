@@ -20,6 +20,24 @@ std::optional<std::vector<SymScalar>> elementsOf(const MetaTensor& tensor);
 /// tensor is too large, or a conversion cannot be followed exactly.
 void setElements(const MetaTensor& tensor, std::span<const SymScalar> elements);
 
+/// A contiguous tensor that fills its storage, as every ONNX tensor does, may carry this many.
+constexpr int64_t kMostStoredElements = 1024;
+
+/// Those of the whole storage, in its order. Empty if they are not known.
+std::span<const SymScalar> storedElements(const MetaTensor& tensor);
+/// For a tensor that fills its storage. They are of its dtype already.
+void storeElements(const MetaTensor& tensor, std::vector<SymScalar> elements);
+
+/// The least and the greatest of some integer elements. Both occur, unless there is no element.
+struct ElementBounds {
+  SymInt least;
+  SymInt greatest;
+};
+
+/// Of n entries, entry i is about the storage's positions i, i + n, i + 2n, ... Empty if nothing is known.
+std::span<const ElementBounds> storedBounds(const MetaTensor& tensor);
+void storeBounds(const MetaTensor& tensor, std::vector<ElementBounds> bounds);
+
 /// An answer that depends on a tensor's data. Asking the same question of the same unmodified elements finds it again.
 enum class DataQuestion : uint8_t { Item, NonzeroCount, UniqueCount, ConsecutiveUniqueCount, Sum, Maximum };
 std::optional<SymScalar> recallAnswer(const MetaTensor& tensor, DataQuestion question);

@@ -7,7 +7,7 @@
 
 namespace metatrace {
 
-/// Every PyTorch dtype, in the order of its `ScalarType`.
+/// Every PyTorch dtype, in the order of its `ScalarType`, and then those that only ONNX has.
 enum class DType : uint8_t {
   UInt8,
   Int8,
@@ -55,6 +55,10 @@ enum class DType : uint8_t {
   Int7,
   Float8E8M0FNU,
   Float4E2M1FNx2,
+  Float4E2M1FN,
+  Float6E2M3FN,
+  Float6E3M2FN,
+  String,
 };
 
 /// PyTorch's name without `torch.`.
@@ -64,6 +68,8 @@ std::optional<DType> parseDType(std::string_view name);
 
 /// Bytes per element. Sub-byte types take one byte, as in PyTorch.
 int64_t itemSize(DType dtype);
+/// Bits per element where narrow ones are packed, as in ONNX. The text of a string is not counted, so it has none.
+int64_t packedBits(DType dtype);
 
 bool isFloating(DType dtype);
 bool isComplex(DType dtype);

@@ -104,6 +104,8 @@ inline bool MetaTensor::hasCanonicalStrides() const { return state_->hasCanonica
 
 /// Bytes from the start of the storage to the end of the last element, or 0 if there is no element.
 SymInt extentInBytes(const TensorMeta& meta);
+/// The bytes of that many elements, several to a byte where they are narrower.
+SymInt packedBytes(SymInt count, DType dtype);
 
 /// `[s0, 3]`.
 std::string toString(const Dims& dims);

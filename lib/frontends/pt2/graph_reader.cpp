@@ -1,6 +1,6 @@
 #include "pt2/graph_reader.h"
 
-#include "pt2/locations.h"
+#include "locations.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/SmallVector.h>

@@ -19,6 +19,7 @@ public:
       : env_(env), predicate_(predicate), operands_(std::move(operands)) {}
 
   Inferred merge(const Inferred& a, const Inferred& b);
+  SymInt mergeSizes(SymInt a, SymInt b);
 
 private:
   struct MergedStorage {
@@ -26,7 +27,6 @@ private:
     std::shared_ptr<Storage> merged;
   };
 
-  SymInt mergeSizes(SymInt a, SymInt b);
   bool isOperand(const Storage* storage) const;
   std::shared_ptr<Storage> mergeStorages(const std::shared_ptr<Storage>& a, const std::shared_ptr<Storage>& b);
   MetaTensor mergeTensors(const MetaTensor& a, const MetaTensor& b);

@@ -1,5 +1,7 @@
 #include "control/control.h"
 
+#include "control/onnx/subgraphs.h"
+
 namespace metatrace {
 
 std::span<const ControlOperator> controlOperators() {
@@ -47,6 +49,23 @@ std::span<const ControlOperator> controlOperators() {
               "Tensor? grad_logsumexp, Any fw_graph, Any joint_graph, Any?[] block_mask, Any scale, "
               "Any kernel_options, Any[] score_mod_other_buffers=[], Any[] mask_mod_other_buffers=[]) -> Any[]"),
        Fixed, runFlexAttentionBackward},
+      {"onnx.If.1",
+       schema("(Tensor cond, *, Any then_branch, Any else_branch, Any[] then_branch_captures, "
+              "Any[] else_branch_captures) -> Any[]"),
+       Fixed, onnx::runIf},
+      {"onnx.Loop.1",
+       schema("(Tensor? M=None, Tensor? cond=None, Any[] v_initial=[], *, Any body, Any[] body_captures) -> Any[]"),
+       Fixed, onnx::runLoop},
+      {"onnx.Scan.8",
+       schema("(Tensor? sequence_lens, Tensor[] inputs, *, Any body, Any[] body_captures, int num_scan_inputs, "
+              "int[] directions=[]) -> Any[]"),
+       Fixed, onnx::runBatchedScan},
+      {"onnx.Scan.9",
+       schema("(Tensor[] inputs, *, Any body, Any[] body_captures, int num_scan_inputs, int[] scan_input_axes=[], "
+              "int[] scan_output_axes=[], int[] scan_input_directions=[], int[] scan_output_directions=[]) -> Any[]"),
+       Fixed, onnx::runScan},
+      {"onnx.SequenceMap.17", schema("(Any[] inputs, *, Any body, Any[] body_captures) -> Any[]"), Fixed,
+       onnx::runSequenceMap},
   };
   return operators;
 }

@@ -161,7 +161,21 @@ private:
     graph_.layoutChoices.push_back({condition(json, "condition"), origin(json)});
   }
 
+  TypeRecord typeRecord(std::string_view dtype, Object json) {
+    allowOnly(json, {"item", "sizes", "sequence", "optional"}, "a type");
+    TypeRecord type{named(parseDType, dtype, "dtype"), std::nullopt, flag(json, "sequence"), flag(json, "optional")};
+    if (const auto sizes = optionalField<Array>(json, "sizes")) {
+      type.sizes.emplace();
+      for (const Element item : *sizes)
+        type.sizes->push_back(item.is_int64() && item.get_int64().value_unsafe() == Container::kVaries
+                                  ? SymInt(Container::kVaries)
+                                  : size(item, "a size"));
+    }
+    return type;
+  }
+
   Record record(Object json) {
+    if (const auto dtype = optionalField<std::string_view>(json, "item")) return typeRecord(*dtype, json);
     if (const auto scalar = optionalField<Element>(json, "scalar")) {
       allowOnly(json, {"scalar"}, "a scalar");
       return argument(*scalar).scalar();
@@ -187,12 +201,13 @@ private:
   }
 
   void input(Object json) {
-    allowOnly(json, {"value", "kind", "target", "storage", "nbytes", "elements"}, "it");
+    allowOnly(json, {"value", "kind", "target", "storage", "nbytes", "elements", "packed"}, "it");
     Input input{.value = indexBelow(graph_.values.size(), field<Element>(json, "value"), "value"),
                 .kind = named(parseInputKind, field<std::string_view>(json, "kind"), "kind of input"),
                 .target = keep(optionalText(json, "target")),
                 .storage = optionalIndex(kNumberLimit, json, "storage"),
-                .storageBytes = optionalField<int64_t>(json, "nbytes").value_or(0)};
+                .storageBytes = optionalField<int64_t>(json, "nbytes").value_or(0),
+                .isPacked = flag(json, "packed")};
     if (input.storageBytes < 0) throw InputError("nbytes cannot be negative");
     if (const auto elements = optionalField<Array>(json, "elements")) input.elements = arguments(*elements);
     // Making the tensor checks its counts of elements and bytes for overflow.

@@ -39,6 +39,11 @@ void identify(const Record& record, std::string& key) {
   appendBytes(key, record.index());
   if (const auto* scalar = std::get_if<SymScalar>(&record))
     return std::visit([&](auto value) { appendBytes(key, scalar->index(), value); }, *scalar);
+  if (const auto* type = std::get_if<TypeRecord>(&record)) {
+    appendBytes(key, type->dtype, type->isSequence, type->isOptional, type->sizes.has_value());
+    for (const SymInt size : type->sizes.value_or(Dims())) appendBytes(key, size);
+    return;
+  }
   const auto& [meta, device] = std::get<TensorRecord>(record);
   appendBytes(key, device.type, device.index, meta.dtype, meta.offset, meta.hasExactUnitStrides, meta.isConj,
               meta.isNeg, meta.requiresGrad, meta.isWrappedNumber);
@@ -55,6 +60,10 @@ void addFormulas(std::span<const Arg> args, std::vector<SymScalar>& formulas) {
 
 void addFormulas(const Record& record, std::vector<SymScalar>& formulas) {
   if (const auto* scalar = std::get_if<SymScalar>(&record)) return formulas.push_back(*scalar);
+  if (const auto* type = std::get_if<TypeRecord>(&record)) {
+    if (type->sizes) formulas.insert(formulas.end(), type->sizes->begin(), type->sizes->end());
+    return;
+  }
   const TensorMeta& meta = std::get<TensorRecord>(record).meta;
   formulas.insert(formulas.end(), meta.sizes.begin(), meta.sizes.end());
   formulas.insert(formulas.end(), meta.strides.begin(), meta.strides.end());

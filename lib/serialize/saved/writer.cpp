@@ -5,6 +5,7 @@
 #include "saved/format.h"
 #include "saved/tables.h"
 
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/Sequence.h>
 
 namespace metatrace {
@@ -19,7 +20,7 @@ public:
         records_(recordTable(graph)) {}
 
   void write(std::span<const InputSizes> sizes) {
-    json_.raw(R"({"format":)").string(kFormat).raw(R"(,"version":)").integer(kVersion);
+    json_.raw(R"({"format":)").string(kFormat).raw(R"(,"version":)").integer(versionNeeded());
     flag("has_lifetimes", graph_.hasLifetimes);
     section("sizes", sizes.empty() ? graph_.defaultSizes : sizes, &Writer::inputSizes);
     section("warnings", graph_.warnings, &Writer::text);
@@ -40,6 +41,13 @@ public:
 
 private:
   using Definition = std::variant<const Symbol*, Printer::Definition>;
+
+  /// The oldest that holds the graph, so that earlier releases read what they can.
+  int64_t versionNeeded() const {
+    auto isType = [](const Record* record) { return std::holds_alternative<TypeRecord>(*record); };
+    auto isPacked = [](const Input& input) { return input.isPacked; };
+    return llvm::any_of(records_.distinct, isType) || llvm::any_of(graph_.inputs, isPacked) ? 2 : 1;
+  }
 
   /// A list with an item on each line.
   template <class Items, class Write>
@@ -133,7 +141,13 @@ private:
 
   void record(const Record* record) {
     const auto* tensor = std::get_if<TensorRecord>(record);
-    if (!tensor) {
+    if (const auto* type = std::get_if<TypeRecord>(record)) {
+      json_.raw(R"({"item":)").string(name(type->dtype));
+      if (type->sizes)
+        key("sizes").raw("[").join(*type->sizes, [this](SymInt size) { values_.formula(size); }).raw("]");
+      flag("sequence", type->isSequence);
+      flag("optional", type->isOptional);
+    } else if (!tensor) {
       json_.raw(R"({"scalar":)");
       values_.argument(Arg::ofScalar(std::get<SymScalar>(*record)));
     } else {
@@ -162,6 +176,7 @@ private:
     number("storage", input.storage);
     if (input.storageBytes > 0) key("nbytes").integer(input.storageBytes);
     if (!input.elements.empty()) arguments("elements", input.elements);
+    flag("packed", input.isPacked);
     json_.raw("}");
   }
 

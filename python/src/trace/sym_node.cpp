@@ -12,7 +12,7 @@
 namespace metatrace::python {
 namespace {
 
-using Self = const SymNode&;
+using NodeRef = const SymNode&;
 
 /// PyTorch's name for a method, and Python's for the function.
 struct Method {
@@ -57,11 +57,13 @@ SymNode compute(const PythonFunction& function, std::span<const SymNode* const> 
 
 void bindArithmetic(nb::class_<SymNode>& node) {
   for (const auto& [name, function] : kUnary)
-    node.def(name, [found = findPythonFunction(function)](Self a) { return compute(*found, {{&a}}); });
+    node.def(name, [found = findPythonFunction(function)](NodeRef a) { return compute(*found, {{&a}}); });
   for (const auto& [name, function] : kBinary)
-    node.def(name, [found = findPythonFunction(function)](Self a, Self b) { return compute(*found, {{&a, &b}}); });
+    node.def(name, [found = findPythonFunction(function)](NodeRef a, NodeRef b) {
+      return compute(*found, {{&a, &b}});
+    });
   for (const auto& [name, function] : kDivisions)
-    node.def(name, [found = findPythonFunction(function)](Self a, Self b) {
+    node.def(name, [found = findPythonFunction(function)](NodeRef a, NodeRef b) {
       if (!b.recording->require(asBool(b.value))) {
         PyErr_SetString(PyExc_ZeroDivisionError, "division by zero");
         throw nb::python_error();
@@ -69,11 +71,11 @@ void bindArithmetic(nb::class_<SymNode>& node) {
       return compute(*found, {{&a, &b}});
     });
   node.def("sym_ite",
-           [](Self a, Self b, Self c) {
+           [](NodeRef a, NodeRef b, NodeRef c) {
              return compute(*findPythonFunction("ite"), {{&a, &b, &c}});
            })
       .def("sym_sum",
-           [](Self self, const std::vector<const SymNode*>& terms) {
+           [](NodeRef self, const std::vector<const SymNode*>& terms) {
              const SymNode zero{self.recording, SymInt(0)};
              std::vector<const SymNode*> operands{&zero, &zero};
              operands.insert(operands.end(), terms.begin(), terms.end());
@@ -81,19 +83,19 @@ void bindArithmetic(nb::class_<SymNode>& node) {
            })
       .def(
           "round",
-          [](Self a, std::optional<int> digits) {
+          [](NodeRef a, std::optional<int> digits) {
             if (!digits) return compute(*findPythonFunction("round"), {{&a}});
             const nb::object rounded = nb::float_(a.recording->freeze(asFloat(a.value))).attr("__round__")(*digits);
             return SymNode{a.recording, SymFloat(nb::cast<double>(rounded))};
           },
           nb::arg("ndigits").none() = nb::none())
-      .def("is_integer", [](Self a) {
+      .def("is_integer", [](NodeRef a) {
         return SymNode{a.recording, toFloat(floor(asFloat(a.value))) == asFloat(a.value)};
       });
 }
 
 /// Python's `if` gives no file, and PyTorch's C++ gives its own.
-bool guardBool(Self self, std::string_view file, int /*line*/) {
+bool guardBool(NodeRef self, std::string_view file, int /*line*/) {
   Recording& recording = *self.recording;
   const SymBool condition = asBool(self.value);
   const bool picksOperators =
@@ -102,7 +104,7 @@ bool guardBool(Self self, std::string_view file, int /*line*/) {
 }
 
 /// PyTorch asks this way where the `general` branch is right at every size, and the other one is a short cut.
-bool guardOr(Self self, std::string_view file, bool general) {
+bool guardOr(NodeRef self, std::string_view file, bool general) {
   const SymBool condition = asBool(self.value);
   auto isIn = [&](std::string_view name) { return file.find(name) != std::string_view::npos; };
   // Either attention kernel is right at every size.
@@ -113,7 +115,7 @@ bool guardOr(Self self, std::string_view file, bool general) {
   return truth == Truth::Unknown ? general : truth == Truth::True;
 }
 
-std::optional<int64_t> exampleOf(Self self) {
+std::optional<int64_t> exampleOf(NodeRef self) {
   const auto* integer = std::get_if<SymInt>(&self.value);
   if (!integer || self.recording->env().dependsOnData(*integer)) return std::nullopt;
   return self.recording->env().example(*integer);
@@ -121,24 +123,24 @@ std::optional<int64_t> exampleOf(Self self) {
 
 void bindQuestions(nb::class_<SymNode>& node) {
   using File = std::string_view;
-  node.def("bool_", [](Self self) { return guardBool(self, "", 0); })
+  node.def("bool_", [](NodeRef self) { return guardBool(self, "", 0); })
       .def("guard_bool", guardBool)
       .def("guard_size_oblivious", guardBool)
-      .def("guard_or_false", [](Self self, File file, int) { return guardOr(self, file, false); })
-      .def("guard_or_true", [](Self self, File file, int) { return guardOr(self, file, true); })
+      .def("guard_or_false", [](NodeRef self, File file, int) { return guardOr(self, file, false); })
+      .def("guard_or_true", [](NodeRef self, File file, int) { return guardOr(self, file, true); })
       .def("statically_known_true",
-           [](Self self, File, int) { return self.recording->env().proves(asBool(self.value)); })
-      .def("expect_true", [](Self self, File, int) { return self.recording->require(asBool(self.value)); })
-      .def("expect_size", [](Self self, File, int) { return self.recording->require(asInt(self.value) >= 0); })
-      .def("int_", [](Self self) { return self.recording->freeze(asInt(self.value)); })
-      .def("guard_int", [](Self self, File, int) { return self.recording->freeze(asInt(self.value)); })
-      .def("guard_float", [](Self self, File, int) { return self.recording->freeze(asFloat(self.value)); })
+           [](NodeRef self, File, int) { return self.recording->env().proves(asBool(self.value)); })
+      .def("expect_true", [](NodeRef self, File, int) { return self.recording->require(asBool(self.value)); })
+      .def("expect_size", [](NodeRef self, File, int) { return self.recording->require(asInt(self.value) >= 0); })
+      .def("int_", [](NodeRef self) { return self.recording->freeze(asInt(self.value)); })
+      .def("guard_int", [](NodeRef self, File, int) { return self.recording->freeze(asInt(self.value)); })
+      .def("guard_float", [](NodeRef self, File, int) { return self.recording->freeze(asFloat(self.value)); })
       .def("maybe_as_int",
-           [](Self self) {
+           [](NodeRef self) {
              const auto* integer = std::get_if<SymInt>(&self.value);
              return integer ? integer->constant() : std::nullopt;
            })
-      .def("has_hint", [](Self self) { return exampleOf(self).has_value(); })
+      .def("has_hint", [](NodeRef self) { return exampleOf(self).has_value(); })
       .def_prop_ro("hint", exampleOf);
 }
 
@@ -148,29 +150,29 @@ void bindSymNode(nb::module_& module) {
   nb::class_<SymNode> node(module, "SymNode");
   bindArithmetic(node);
   bindQuestions(node);
-  node.def("is_int", [](Self self) { return std::holds_alternative<SymInt>(self.value); })
-      .def("is_bool", [](Self self) { return std::holds_alternative<SymBool>(self.value); })
-      .def("is_float", [](Self self) { return std::holds_alternative<SymFloat>(self.value); })
+  node.def("is_int", [](NodeRef self) { return std::holds_alternative<SymInt>(self.value); })
+      .def("is_bool", [](NodeRef self) { return std::holds_alternative<SymBool>(self.value); })
+      .def("is_float", [](NodeRef self) { return std::holds_alternative<SymFloat>(self.value); })
       .def("wrap_int",
-           [](Self self, int64_t value) {
+           [](NodeRef self, int64_t value) {
              return SymNode{self.recording, SymInt(value)};
            })
       .def("wrap_bool",
-           [](Self self, bool value) {
+           [](NodeRef self, bool value) {
              return SymNode{self.recording, SymBool(value)};
            })
       .def("wrap_float",
-           [](Self self, double value) {
+           [](NodeRef self, double value) {
              return SymNode{self.recording, SymFloat(value)};
            })
-      .def("clone", [](Self self) { return self; })
-      .def("is_symbolic", [](Self) { return true; });
-  for (const char* name : {"is_nested_int", "is_constant"}) node.def(name, [](Self) { return false; });
+      .def("clone", [](NodeRef self) { return self; })
+      .def("is_symbolic", [](NodeRef) { return true; });
+  for (const char* name : {"is_nested_int", "is_constant"}) node.def(name, [](NodeRef) { return false; });
   for (const char* name : {"__repr__", "_graph_repr", "str"})
-    node.def(name, [](Self self) { return toString(self.value); });
+    node.def(name, [](NodeRef self) { return toString(self.value); });
   // There is no SymPy expression, so what PyTorch would prove with one stays unknown.
   for (const char* name : {"expr", "shape_env", "constant", "_hint"})
-    node.def_prop_ro(name, [](Self) { return nb::none(); });
+    node.def_prop_ro(name, [](NodeRef) { return nb::none(); });
 }
 
 }  // namespace metatrace::python

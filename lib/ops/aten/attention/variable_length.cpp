@@ -46,7 +46,7 @@ void flashBackward(OpCall& op) {
   op.returns(op.newLike(query), op.newLike(op.tensor("key")), op.newLike(op.tensor("value")));
 }
 
-void efficient(OpCall& op) {
+void efficientJoined(OpCall& op) {
   const MetaTensor& query = checkedQuery(op);
   if (!op.isNone("cu_seqlens_q")) op.unsupported("the longest key that it reports for joined sequences is not known");
   const SymInt rows = op.flag("compute_log_sumexp") ? 32 * ceilDiv(query.size(1), 32) : 0;
@@ -57,7 +57,7 @@ void efficient(OpCall& op) {
              op.tensor("key").size(1));
 }
 
-void efficientBackward(OpCall& op) {
+void efficientJoinedBackward(OpCall& op) {
   checkedQuery(op);
   if (op.flag("shared_storage_dqdkdv") || op.flag("bias_requires_grad"))
     op.unsupported("the layout of a shared or a bias's gradient is not known");
@@ -87,7 +87,7 @@ void registerVariableLengthRules(RuleTable& rules) {
             "SymInt? max_seqlen_q, SymInt? max_seqlen_k, float dropout_p, int custom_mask_type, "
             "bool compute_log_sumexp=False, *, float? scale=None, Tensor? seqlen_k=None, int? window_size=None) -> "
             "(Tensor, Tensor, Tensor, Tensor, SymInt, SymInt)",
-            efficient);
+            efficientJoined);
   rules.add(
       "aten._efficient_attention_backward.default",
       "(Tensor grad_out_, Tensor query, Tensor key, Tensor value, Tensor? bias, Tensor out, Tensor? cu_seqlens_q, "
@@ -95,7 +95,7 @@ void registerVariableLengthRules(RuleTable& rules) {
       "Tensor philox_seed, Tensor philox_offset, int custom_mask_type, bool bias_requires_grad, *, "
       "float? scale=None, int? num_splits_key=None, int? window_size=None, bool shared_storage_dqdkdv=False) -> "
       "(Tensor, Tensor, Tensor, Tensor)",
-      efficientBackward);
+      efficientJoinedBackward);
 }
 
 }  // namespace metatrace::aten

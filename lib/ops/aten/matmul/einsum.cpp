@@ -1,9 +1,9 @@
 // `einsum`. Eager gives every operand every axis, then combines them in pairs: by `bmm` where the pair has an axis to
 // sum, and by `mul` otherwise. The result keeps the layout of the last step, so this follows the same steps.
 
-#include "aten/matmul/equation.h"
 #include "aten/matmul/matmul.h"
 #include "broadcast.h"
+#include "equation.h"
 
 #include <llvm/ADT/STLExtras.h>
 

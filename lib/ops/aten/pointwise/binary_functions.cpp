@@ -9,7 +9,7 @@
 namespace metatrace::aten {
 namespace {
 
-constexpr Law kRealFunction{kFloating, Yields::Inexact};
+constexpr Law kRealBinary{kFloating, Yields::Inexact};
 
 void requireSameDTypes(OpCall& op, DType) { requireOneDType(op, {&op.tensor(0), &op.tensor(1)}); }
 
@@ -42,14 +42,14 @@ void addSpecial(RuleTable& rules, std::string_view function, std::string_view fi
   const std::string name = std::string("special_").append(function);
   auto add = [&](const std::string& overload, const std::string& out, const char* firstType, const char* secondType) {
     const std::string schema = fmt::format("({} {}, {} {}) -> Tensor", firstType, first, secondType, second);
-    rules.add(ruleName(name, overload), schema, binaryRule(kRealFunction)).out(out, kCasts);
+    rules.add(ruleName(name, overload), schema, binaryRule(kRealBinary)).out(out, kCasts);
   };
   add("default", "out", "Tensor", "Tensor");
   add(std::string(first) + "_scalar", std::string(first) + "_scalar_out", "Scalar", "Tensor");
   add(std::string(second) + "_scalar", std::string(second) + "_scalar_out", "Tensor", "Scalar");
 }
 
-void registerSpecialRules(RuleTable& rules) {
+void registerSpecialBinaryRules(RuleTable& rules) {
   for (const char* name : {"xlog1py", "xlogy", "zeta"}) addSpecial(rules, name, "self", "other");
   for (const char* name :
        {"chebyshev_polynomial_t", "chebyshev_polynomial_u", "chebyshev_polynomial_v", "chebyshev_polynomial_w",
@@ -67,15 +67,15 @@ void registerBinaryFunctionRules(RuleTable& rules) {
   const struct {
     std::string_view name;
     Law law;
-  } functions[] = {{"atan2", kRealFunction}, {"arctan2", kRealFunction}, {"hypot", {kFloating}},
-                   {"igamma", {kFloating}},  {"igammac", {kFloating}},   {"nextafter", {kFloating}},
-                   {"gcd", {kInteger}},      {"lcm", {kInteger}}};
+  } functions[] = {{"atan2", kRealBinary},  {"arctan2", kRealBinary}, {"hypot", {kFloating}},
+                   {"igamma", {kFloating}}, {"igammac", {kFloating}}, {"nextafter", {kFloating}},
+                   {"gcd", {kInteger}},     {"lcm", {kInteger}}};
   for (const auto& [name, law] : functions)
     rules.add(ruleName(name), kOfTensors, binaryRule(law)).inPlace(kCasts).out("out", kCasts);
   for (const char* name : {"logaddexp", "logaddexp2"})
     rules.add(ruleName(name), kOfTensors, binaryRule({kInexact})).out("out", kCasts);
 
-  const RuleFunction realFunction = binaryRule(kRealFunction);
+  const RuleFunction realFunction = binaryRule(kRealBinary);
   rules.add("aten.copysign.Tensor", kOfTensors, realFunction).inPlace(kCasts).out("out", kCasts);
   rules.add("aten.copysign.Scalar", kOfTensorAndScalar, realFunction).inPlace(kCasts).out("Scalar_out", kCasts);
   rules.add("aten.xlogy.Tensor", kOfTensors, realFunction).inPlace(kCasts).out("OutTensor", kCasts);
@@ -90,7 +90,7 @@ void registerBinaryFunctionRules(RuleTable& rules) {
   rules.add("aten.ldexp.Tensor", kOfTensors, ldexp).inPlace(kCasts, "aten.ldexp_.default").out("out", kCasts);
   rules.add("aten.complex.default", "(Tensor real, Tensor imag) -> Tensor", complexFromParts).out();
   rules.add("aten.polar.default", "(Tensor abs, Tensor angle) -> Tensor", complexFromParts).out();
-  registerSpecialRules(rules);
+  registerSpecialBinaryRules(rules);
 }
 
 }  // namespace metatrace::aten

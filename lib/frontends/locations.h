@@ -1,17 +1,23 @@
 #pragma once
 
-// A node's module path and source line, from its `nn_module_stack` and `stack_trace`.
+// A node's module path and source line, from what PyTorch's exporters record.
 
 #include <string>
 #include <string_view>
 
-namespace metatrace::pt2 {
+namespace metatrace {
 
 /// The path of the innermost module in `key,path,class;key,path,class`.
 std::string_view innermostModule(std::string_view moduleStack);
+
+/// The same in an ONNX node's scopes, `['', 'layers', 'layers.0', 'add_3']`, of which the last is the node.
+std::string_view innermostScope(std::string_view scopes);
+
+/// `/encoder/layer.0/output/Add`, a name of the TorchScript exporter, gives `encoder.layer.0.output`.
+std::string moduleInNodeName(std::string_view name);
 
 /// `file:line` of the innermost frame of a Python traceback that is the model's code rather than PyTorch's own.
 /// Where all are PyTorch's, the innermost that is not export's own. Empty if there is none.
 std::string innermostSource(std::string_view stackTrace);
 
-}  // namespace metatrace::pt2
+}  // namespace metatrace

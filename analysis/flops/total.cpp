@@ -1,10 +1,9 @@
 // Adds up the operators' FLOPs, through branches and loops.
 
+#include "flops/counter.h"
 #include "metatrace/analysis/memory.h"
 #include "metatrace/symbolic/extremes.h"
 #include "metatrace/tensor/format.h"
-#include "operator_flops.h"
-#include "walk.h"
 
 #include <set>
 
@@ -12,6 +11,29 @@ namespace metatrace {
 namespace {
 
 using namespace analysis;
+
+/// Without those of its subgraphs.
+SymInt flopsOf(const Inference& inference, const Node& node) {
+  const Counter onnx = findOnnxCounter(node.op);
+  const Counter counter = onnx ? onnx : findTorchCounter(node.op);
+  const bool isBuiltin = counter && node.schema && (node.control || RuleTable::builtin().find(node.op));
+  return isBuiltin ? counter(Call(inference, node)) : 0;
+}
+
+/// Absent unless a tensor's size says how often the loop runs, and every iteration has the same sizes.
+std::optional<SymInt> iterationsOf(const Inference& inference, const Node& node) {
+  const Call call(inference, node);
+  if (node.op == "onnx.Scan.9") {
+    const std::span<const Arg> inputs = call.arg("inputs").list();
+    const std::span<const Arg> axes = call.arg("scan_input_axes").list();
+    const MetaTensor* first = tensorOf(inference, inputs[inputs.size() - call.integer(call.arg("num_scan_inputs"))]);
+    return first ? std::optional(first->size(axes.empty() ? 0 : call.integer(axes[0]))) : std::nullopt;
+  }
+  const Arg& sequences = call.arg("xs");
+  const bool isCounted = !sequences.isNone() && stemOf(node.op) != "associative_scan" && !sequences.list().empty();
+  const MetaTensor* first = isCounted ? tensorOf(inference, sequences.list().front()) : nullptr;
+  return first ? std::optional(first->size(0)) : std::nullopt;
+}
 
 class FlopWalk {
 public:
@@ -56,11 +78,9 @@ private:
   }
 
   SymInt ofLoop(const Node& node, SymInt once) {
-    const std::optional<size_t> sequences = node.schema->find("xs");
-    const bool isCounted = sequences && stemOf(node.op) != "associative_scan" && !node.args[*sequences].list().empty();
-    if (const MetaTensor* first = isCounted ? tensorOf(inference_, node.args[*sequences].list().front()) : nullptr)
-      return once * first->size(0);
-    if (!once.isSameAs(0)) omitted_.insert(fmt::format("the FLOPs of every iteration of {} but one", node.op));
+    if (once.isSameAs(0)) return 0;
+    if (const std::optional<SymInt> iterations = iterationsOf(inference_, node)) return once * *iterations;
+    omitted_.insert(fmt::format("the FLOPs of every iteration of {} but one", node.op));
     return once;
   }
 
@@ -72,10 +92,10 @@ private:
       omitted_.insert(fmt::format("the FLOPs of {}, since {}", node.op, error.what()));
     }
     if (!node.control) return own;
-    const bool isBranch = stemOf(node.op) == "cond";
     SymInt inside = 0;
-    forEachSubgraph(node.args,
-                    [&](BlockId block) { inside = isBranch ? max(inside, ofBlock(block)) : inside + ofBlock(block); });
+    forEachSubgraph(node.args, [&](BlockId block) {
+      inside = isBranch(node) ? max(inside, ofBlock(block)) : inside + ofBlock(block);
+    });
     return own + (isLoop(node) ? ofLoop(node, inside) : inside);
   }
 

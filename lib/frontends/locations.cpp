@@ -1,8 +1,8 @@
-#include "pt2/locations.h"
+#include "locations.h"
 
 #include <llvm/ADT/StringExtras.h>
 
-namespace metatrace::pt2 {
+namespace metatrace {
 namespace {
 
 bool isPyTorchFile(llvm::StringRef file) {
@@ -18,6 +18,18 @@ std::string_view innermostModule(std::string_view moduleStack) {
   const llvm::StringRef path = keyAndPath.rsplit(',').second;
   // Nodes that export adds by itself carry this in place of a module.
   return path == "_empty_nn_module_stack_from_metadata_hook" ? std::string_view() : std::string_view(path);
+}
+
+std::string_view innermostScope(std::string_view scopes) {
+  const auto [outer, node] = llvm::StringRef(scopes).rsplit("', '");
+  return node.empty() ? "" : outer.rsplit('\'').second;
+}
+
+std::string moduleInNodeName(std::string_view name) {
+  if (!name.starts_with('/')) return "";
+  std::string path(llvm::StringRef(name).rsplit('/').first.ltrim('/'));
+  std::replace(path.begin(), path.end(), '/', '.');
+  return path;
 }
 
 std::string innermostSource(std::string_view stackTrace) {
@@ -37,4 +49,4 @@ std::string innermostSource(std::string_view stackTrace) {
   return fallback;
 }
 
-}  // namespace metatrace::pt2
+}  // namespace metatrace

@@ -2,7 +2,7 @@
 
 #include "metatrace/ops/op_call.h"
 
-namespace metatrace::aten {
+namespace metatrace {
 
 /// An `einsum` equation, resolved against its operands' ranks. Each label, and each dimension under an ellipsis, is
 /// an axis. The result's axes come first, and those that are summed follow.
@@ -16,4 +16,4 @@ struct Equation {
 /// Refuses an equation that is malformed, or does not suit the operands' number and ranks.
 Equation parseEquation(OpCall& op, std::string_view text, const TensorList& operands);
 
-}  // namespace metatrace::aten
+}  // namespace metatrace

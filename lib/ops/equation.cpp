@@ -1,4 +1,4 @@
-#include "aten/matmul/equation.h"
+#include "equation.h"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/SmallVector.h>
@@ -6,7 +6,7 @@
 
 #include <array>
 
-namespace metatrace::aten {
+namespace metatrace {
 namespace {
 
 /// It sorts before every letter, which is the ellipsis's place among the axes that an equation leaves implicit.
@@ -85,4 +85,4 @@ Equation parseEquation(OpCall& op, std::string_view text, const TensorList& oper
   return equation;
 }
 
-}  // namespace metatrace::aten
+}  // namespace metatrace

@@ -1,55 +1,11 @@
-// What each operator costs. A multiplication with its addition is two operations. A composite operator costs what the
-// matrix products that eager makes of it do.
+// PyTorch's operators. A composite one costs what the matrix products that eager makes of it do.
 
-#include "operator_flops.h"
-
-#include "walk.h"
+#include "flops/counter.h"
 
 #include <llvm/ADT/STLExtras.h>
-#include <llvm/ADT/StringMap.h>
 
 namespace metatrace::analysis {
 namespace {
-
-class Call {
-public:
-  Call(const Inference& inference, const Node& node) : inference_(inference), node_(node) {}
-
-  const Arg& arg(std::string_view name) const {
-    const std::optional<size_t> position = node_.schema->find(name);
-    return position ? node_.args[*position] : none_;
-  }
-  const MetaTensor& tensor(size_t position) const { return known(node_.args[position]); }
-  const MetaTensor& tensor(std::string_view name) const { return known(arg(name)); }
-  const MetaTensor& result() const { return known(node_.outputs.empty() ? none_ : node_.outputs.front()); }
-  std::vector<const MetaTensor*> tensors(const Arg& list) const {
-    std::vector<const MetaTensor*> items;
-    for (const Arg& item : list.list()) items.push_back(&known(item));
-    return items;
-  }
-  bool flag(const Arg& given) const { return !given.isNone() && integer(given) != 0; }
-  int64_t integer(const Arg& given) const {
-    const std::optional<SymScalar> scalar =
-        given.kind() == Arg::Kind::Value ? inference_.values[given.value()].scalar() : given.scalar();
-    if (const std::optional<int64_t> constant = scalar ? asInt(*scalar).constant() : std::nullopt) return *constant;
-    throw Unsupported("an option is a formula");
-  }
-  const Node& node() const { return node_; }
-
-private:
-  const MetaTensor& known(const Arg& given) const {
-    if (const MetaTensor* tensor = tensorOf(inference_, given)) return *tensor;
-    throw Unsupported("an operand or a result is not known");
-  }
-
-  const Inference& inference_;
-  const Node& node_;
-  Arg none_;
-};
-
-SymInt productOf(const Dims& sizes, size_t first, size_t dropped = 0) {
-  return product(std::span<const SymInt>(sizes).subspan(first, sizes.size() - first - dropped));
-}
 
 /// Each element of the result sums over the last dimension of the operand at that position.
 template <size_t kFirst>
@@ -86,65 +42,6 @@ SymInt tensordot(const Call& call) {
 SymInt inner(const Call& call) {
   return call.tensor(0).rank() == 0 || call.tensor(1).rank() == 0 || call.result().rank() == 0 ? 0
                                                                                                : matrixProduct<0>(call);
-}
-
-/// The sizes other than 1, by label. The dimensions under an ellipsis are -1, -2, ... from the right.
-using Axes = std::map<int, SymInt>;
-
-Axes axesOf(llvm::StringRef labels, const MetaTensor& tensor) {
-  const auto [before, after] = labels.split("...");
-  const int64_t afterStart = tensor.rank() - std::ssize(after);
-  Axes axes;
-  for (int64_t dim = 0; dim < tensor.rank(); ++dim) {
-    const int64_t label = dim < std::ssize(before) ? before[dim]
-                          : dim >= afterStart      ? after[dim - afterStart]
-                                                   : dim - afterStart;
-    if (!tensor.size(dim).isSameAs(1)) axes[static_cast<int>(label)] = tensor.size(dim);
-  }
-  return axes;
-}
-
-/// Operands are combined in pairs. A pair with a label to sum over in both is a batched matrix product.
-SymInt einsum(const Call& call) {
-  std::string equation(call.arg("equation").string());
-  std::erase(equation, ' ');
-  auto [operands, output] = llvm::StringRef(equation).split("->");
-  const bool isImplicit = operands.size() == equation.size();
-  auto isKept = [&, all = operands, output = output](int label) {
-    if (label < 0) return isImplicit || output.contains("...");
-    return isImplicit ? all.count(static_cast<char>(label)) == 1 : output.contains(static_cast<char>(label));
-  };
-  std::vector<Axes> pending;
-  for (const MetaTensor* tensor : call.tensors(call.arg("tensors"))) {
-    pending.push_back(axesOf(operands.split(',').first, *tensor));
-    operands = operands.split(',').second;
-  }
-
-  const Arg& path = call.arg("path");
-  SymInt total = 0;
-  for (size_t step = 0; pending.size() > 1; step += 2) {
-    const int64_t i = path.isNone() ? 0 : call.integer(path.list()[step]);
-    const int64_t j = path.isNone() ? 1 : call.integer(path.list()[step + 1]);
-    const Axes a = pending[i];
-    const Axes b = pending[j];
-    pending.erase(pending.begin() + std::max(i, j));
-    pending.erase(pending.begin() + std::min(i, j));
-    Axes all = a;
-    all.insert(b.begin(), b.end());
-    Axes kept;
-    SymInt work = 2;
-    bool contracts = false;
-    for (const auto& [label, size] : all) {
-      auto hasIt = [label = label](const Axes& axes) { return axes.contains(label); };
-      const bool stays = isKept(label) || llvm::any_of(pending, hasIt);
-      if (stays) kept[label] = size;
-      if (stays || (hasIt(a) && hasIt(b))) work *= size;
-      contracts |= !stays && hasIt(a) && hasIt(b);
-    }
-    if (contracts) total += work;
-    pending.insert(path.isNone() ? pending.begin() : pending.end(), kept);
-  }
-  return total;
 }
 
 /// The whole kernel is applied once at each place of `image`, which may lack its batch.
@@ -195,9 +92,7 @@ SymInt fusedLayer(const Call& call) {
          4 * call.tensor(0).numel() * call.tensor(0).size(-2);
 }
 
-using Counter = SymInt (*)(const Call&);
-
-llvm::StringMap<Counter> makeCounters() {
+llvm::StringMap<Counter> torchCounters() {
   const std::pair<Counter, llvm::StringRef> rows[] = {
       {matrixProduct<0>, "mm bmm _int_mm _scaled_mm _scaled_mm_v2 _weight_int8pack_mm _weight_int4pack_mm "
                          "_weight_int4pack_mm_for_cpu grouped_mm_fallback"},
@@ -210,7 +105,7 @@ llvm::StringMap<Counter> makeCounters() {
       {manyProducts, "_foreach_mm"},
       {tensordot, "tensordot"},
       {inner, "inner"},
-      {einsum, "einsum"},
+      {[](const Call& call) { return einsumFlops(call, call.arg("tensors")); }, "einsum"},
       {convolution, "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution _convolution "
                     "_convolution_mode cudnn_convolution cudnn_convolution_transpose cudnn_convolution_relu "
                     "cudnn_convolution_add_relu deform_conv2d"},
@@ -230,20 +125,14 @@ llvm::StringMap<Counter> makeCounters() {
       {[](const Call&) -> SymInt { throw Unsupported("its order of products is not modelled"); },
        "linalg_multi_dot chain_matmul linalg_matrix_power matrix_power cdist bilinear _trilinear conv_tbc"},
   };
-  llvm::StringMap<Counter> counters;
-  for (auto [counter, names] : rows)
-    for (; !names.empty(); names = names.split(' ').second) counters[names.split(' ').first] = counter;
-  return counters;
+  return countersByName(rows);
 }
 
 }  // namespace
 
-SymInt flopsOf(const Inference& inference, const Node& node) {
-  static const llvm::StringMap<Counter> counters = makeCounters();
-
-  const Counter counter = counters.lookup(stemOf(node.op));
-  const bool isBuiltin = counter && node.schema && (node.control || RuleTable::builtin().find(node.op));
-  return isBuiltin ? counter(Call(inference, node)) : 0;
+Counter findTorchCounter(std::string_view op) {
+  static const llvm::StringMap<Counter> counters = torchCounters();
+  return counters.lookup(stemOf(op));
 }
 
 }  // namespace metatrace::analysis

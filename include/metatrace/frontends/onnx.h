@@ -1,0 +1,36 @@
+#pragma once
+
+#include "metatrace/formats/atomic_file.h"
+#include "metatrace/formats/mapped_file.h"
+#include "metatrace/graph/propagate.h"
+
+namespace metatrace {
+
+/// An ONNX model, in a file or in memory. Its weights are never read.
+class OnnxModel {
+public:
+  /// Both throw InputError if the model is missing or damaged, or uses an operator set that is not known yet.
+  /// The message starts with the path.
+  static OnnxModel load(const std::string& path, const RuleTable& rules = RuleTable::builtin());
+  /// The bytes must outlive it. External data is taken to be absent.
+  static OnnxModel read(std::string_view bytes, const RuleTable& rules = RuleTable::builtin());
+
+  const std::shared_ptr<const Graph>& graph() const { return graph_; }
+
+  /// Hands over the model, in parts, with the exact values of the top-level graph in its `value_info`. Everything else
+  /// keeps its meaning. `inference` is of `graph()`, with no size fixed or named.
+  void annotate(const Inference& inference, const ByteSink& sink) const;
+  /// Replaces the file in one step. Returns a warning for each thing that the copy lacks in its place.
+  std::vector<std::string> annotate(const Inference& inference, const std::string& path) const;
+
+private:
+  OnnxModel() = default;
+
+  std::string path_;
+  std::shared_ptr<const MappedFile> file_;
+  std::string_view bytes_;
+  std::shared_ptr<const Graph> graph_;
+  bool hasExternalData_ = false;
+};
+
+}  // namespace metatrace

@@ -1,0 +1,65 @@
+#include "onnx/operators.h"
+
+#include <fmt/core.h>
+#include <llvm/ADT/STLExtras.h>
+
+namespace metatrace::onnx {
+namespace {
+
+/// Rules of later sets of other domains are not looked for.
+constexpr int64_t kHighestVersion = 1000;
+
+uint32_t versionOf(Bytes domain, const std::vector<OperatorSet>& sets) {
+  std::optional<int64_t> version;
+  for (const OperatorSet& set : sets)
+    if (set.domain == domain) version = set.version;
+  if (domain == "onnx" && !version) throw InputError("the ONNX model does not say which operator set it uses");
+  if (domain == "onnx" && *version > kNewestOperatorSet)
+    throw InputError(
+        fmt::format("it uses ONNX operator set {}, and this release knows only up to {}, so upgrade meta-trace",
+                    *version, kNewestOperatorSet));
+  return std::clamp<int64_t>(version.value_or(1), 0, kHighestVersion);
+}
+
+}  // namespace
+
+Operators::Found Operators::find(Bytes domain, Bytes type, int64_t version) const {
+  const std::string stem = fmt::format("{}.{}", domain, type);
+  for (; version >= 0; --version) {
+    const std::string name = version == 0 ? stem : fmt::format("{}.{}", stem, version);
+    const Schema* schema = builder_.findSchema(name);
+    // PyTorch's operators have no meaning in ONNX, whatever a domain is called.
+    if (!schema || (version == 0 && (RuleTable::builtin().find(name) || !rules_.find(name)))) continue;
+    const size_t results = schema->returns().ends_with("[]") ? 0 : llvm::count(schema->returns(), ',') + 1;
+    return {builder_.graph().arena.save(name), schema, results, schema->find("outputs").has_value()};
+  }
+  return {builder_.graph().arena.save(stem)};
+}
+
+void Operators::addNode(const NodeMessage& node, const std::vector<OperatorSet>& sets, Args inputs,
+                        const NamedArgs& attributes, Args outputs, Location location) {
+  const uint32_t version = versionOf(node.domain, sets);
+  const auto [entry, isNew] = found_.try_emplace({node.domain, node.type, version});
+  if (isNew) entry->second = find(node.domain, node.type, version);
+  const Found& found = entry->second;
+
+  while (!inputs.empty() && inputs.back().isNone()) inputs.pop_back();
+  NamedArgs args;
+  std::span<const Arg> rest = inputs;
+  for (const Parameter& parameter : found.schema ? found.schema->parameters() : std::span<const Parameter>()) {
+    if (parameter.isKeywordOnly || rest.empty()) break;
+    args.push_back({{}, parameter.isList ? Arg::ofList(builder_.graph().arena.save(rest)) : rest.front()});
+    rest = rest.subspan(parameter.isList ? rest.size() : 1);
+  }
+  for (const Arg& input : rest) args.push_back({{}, input});
+  args.append(attributes);
+  if (found.countsOutputs) {
+    args.push_back({"outputs", Arg(SymInt(outputs.size()))});
+  } else if (found.results > 0) {
+    while (outputs.size() > found.results && outputs.back().isNone()) outputs.pop_back();
+    outputs.resize(std::max(outputs.size(), found.results));
+  }
+  builder_.addNode(found.name, args, outputs, location, node.name);
+}
+
+}  // namespace metatrace::onnx

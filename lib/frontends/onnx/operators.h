@@ -1,0 +1,43 @@
+#pragma once
+
+// Finding the rule of a node's operator, and fitting the node to it.
+
+#include "metatrace/graph/graph_builder.h"
+#include "onnx/messages.h"
+
+#include <llvm/ADT/DenseMap.h>
+#include <llvm/ADT/StringRef.h>
+
+namespace metatrace::onnx {
+
+/// Of the default domain.
+constexpr int64_t kNewestOperatorSet = 29;
+
+using NamedArgs = llvm::SmallVector<NamedArg, 8>;
+using Args = llvm::SmallVector<Arg, 4>;
+
+class Operators {
+public:
+  Operators(GraphBuilder& builder, const RuleTable& rules) : builder_(builder), rules_(rules) {}
+
+  /// Takes the newest rule that is no newer than the operator set. Throws InputError if the node does not fit it.
+  void addNode(const NodeMessage& node, const std::vector<OperatorSet>& sets, Args inputs, const NamedArgs& attributes,
+               Args outputs, Location location);
+
+private:
+  struct Found {
+    std::string_view name;
+    /// Null without a rule.
+    const Schema* schema = nullptr;
+    size_t results = 0;
+    bool countsOutputs = false;
+  };
+
+  Found find(Bytes domain, Bytes type, int64_t version) const;
+
+  GraphBuilder& builder_;
+  const RuleTable& rules_;
+  llvm::DenseMap<std::tuple<llvm::StringRef, llvm::StringRef, uint32_t>, Found> found_;
+};
+
+}  // namespace metatrace::onnx

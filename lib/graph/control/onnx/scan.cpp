@@ -1,0 +1,137 @@
+// `Scan` and `SequenceMap`, which run their bodies on the items of their operands.
+
+#include "control/branching.h"
+#include "control/onnx/subgraphs.h"
+#include "metatrace/tensor/format.h"
+#include "metatrace/tensor/strides.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+namespace metatrace::onnx {
+namespace {
+
+const Arg& argumentNamed(const Node& node, std::string_view name) { return node.args[*node.schema->find(name)]; }
+
+Values knownInputs(Interpreter& interpreter, const Node& node) {
+  interpreter.known(argumentNamed(node, "inputs"));
+  return interpreter.operands(argumentNamed(node, "inputs").list());
+}
+
+const MetaTensor& tensorIn(const Inferred& value) {
+  if (!value.tensor()) throw ShapeError("it takes and makes tensors only");
+  return *value.tensor();
+}
+
+int64_t listedAxis(std::span<const Arg> axes, size_t index, int64_t rank) {
+  const int64_t axis = index < axes.size() ? axes[index].symInt().constant().value_or(rank) : 0;
+  if (axis < -rank || axis >= rank)
+    throw ShapeError(fmt::format("axis {} is out of range for {} dimensions", axis, rank));
+  return axis < 0 ? axis + rank : axis;
+}
+
+/// Takes the axis out of the value. Its size must be `length`, if there is one yet.
+void takeAxis(ShapeEnv& env, Inferred& value, int64_t axis, std::optional<SymInt>& length) {
+  Dims sizes = tensorIn(value).sizes();
+  if (!env.tryRequire(sizes[axis] == length.value_or(sizes[axis]), "what it scans has one length"))
+    throw ShapeError(fmt::format("the lengths to scan differ: {} and {}", *length, sizes[axis]));
+  length = length.value_or(sizes[axis]);
+  sizes.eraseAt(axis);
+  value = exact(packedTensor(env, sizes, value.tensor()->dtype()));
+}
+
+void addAxis(ShapeEnv& env, Inferred& value, int64_t axis, SymInt length) {
+  Dims sizes = tensorIn(value).sizes();
+  sizes.insertAt(axis, length);
+  value = exact(packedTensor(env, sizes, value.tensor()->dtype()));
+}
+
+/// Every iteration takes and makes the same sizes, or the runtime fails.
+Values scan(Interpreter& interpreter, const Node& node, Values values, std::span<const Arg> inputAxes,
+            std::span<const Arg> outputAxes) {
+  ShapeEnv& env = interpreter.env();
+  const int64_t scanned = argumentNamed(node, "num_scan_inputs").symInt().constant().value_or(0);
+  if (scanned < 1 || scanned > std::ssize(values)) throw ShapeError("num_scan_inputs is out of range");
+  const size_t states = values.size() - scanned;
+  std::optional<SymInt> length;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const MetaTensor tensor = tensorIn(values[i]);
+    values[i] = exact(packedTensor(env, tensor.sizes(), tensor.dtype()));  // Its elements are the first iteration's.
+    if (i >= states) takeAxis(env, values[i], listedAxis(inputAxes, i - states, tensor.rank()), length);
+  }
+  if (!env.decide(*length >= 1, "there is something to scan"))
+    throw Unsupported("its body never runs, so what it stacks has no sizes");
+
+  Values results = Body(interpreter, node).run(values);
+  if (results.size() < states) throw InputError("a scan's body returns fewer values than it carries");
+  for (size_t i = 0; i < results.size(); ++i) {
+    const MetaTensor made = tensorIn(results[i]);
+    if (i >= states)
+      addAxis(env, results[i], listedAxis(outputAxes, i - states, made.rank() + 1), *length);
+    else if (env.tryRequire(areEqual(made.sizes(), values[i].tensor()->sizes()), "a state keeps its sizes"))
+      results[i] = exact(packedTensor(env, values[i].tensor()->sizes(), made.dtype()));
+    else
+      throw ShapeError(fmt::format("its body turns the state {} into {}", *values[i].tensor(), made));
+  }
+  return results;
+}
+
+}  // namespace
+
+Values runScan(Interpreter& interpreter, const Node& node) {
+  return scan(interpreter, node, knownInputs(interpreter, node), argumentNamed(node, "scan_input_axes").list(),
+              argumentNamed(node, "scan_output_axes").list());
+}
+
+Values runBatchedScan(Interpreter& interpreter, const Node& node) {
+  Values values = knownInputs(interpreter, node);
+  std::optional<SymInt> batch;
+  for (Inferred& value : values) takeAxis(interpreter.env(), value, listedAxis({}, 0, tensorIn(value).rank()), batch);
+  Values results = scan(interpreter, node, std::move(values), {}, {});
+  for (Inferred& result : results) addAxis(interpreter.env(), result, 0, *batch);
+  return results;
+}
+
+Values runSequenceMap(Interpreter& interpreter, const Node& node) {
+  ShapeEnv& env = interpreter.env();
+  const Values inputs = knownInputs(interpreter, node);
+  if (inputs.empty() || !inputs[0].container()) throw ShapeError("it needs a sequence");
+  const SymInt length = inputs[0].container()->length();
+  for (const Inferred& input : inputs)
+    if (input.container() && !env.tryRequire(input.container()->length() == length, "the sequences have one length"))
+      throw ShapeError(fmt::format("the sequences' lengths differ: {} and {}", length, input.container()->length()));
+
+  Body body(interpreter, node);
+  std::vector<Container> made;
+  auto mapItems = [&](SymInt index, SymInt count) {
+    Values items = inputs;
+    const Inferred position = scalarTensor(env, index, DType::Int64);
+    for (Inferred& item : items)
+      if (item.container())
+        item = exact(callBuiltin(env, "onnx.SequenceAt.11", {Arg(item.container()), Arg(position.tensor())}));
+    const Values results = body.run(std::move(items));
+    made.resize(results.size());
+    for (size_t i = 0; i < results.size(); ++i) {
+      Dims sizes = tensorIn(results[i]).sizes();
+      for (SymInt& size : sizes) size = body.isLocal(size) ? Container::kVaries : size;
+      made[i].dtype = results[i].tensor()->dtype();
+      made[i].runs.push_back({count, sizes});
+    }
+    return true;
+  };
+  if (length.isInline() && body.mayUnroll(length.inlineValue())) {
+    for (int64_t index = 0; index < length.inlineValue(); ++index) mapItems(index, 1);
+    body.noteUnrolled();
+  } else {
+    const SymInt index = env.newUnbacked({.min = 0}, "the loop's iteration");
+    suppose(env, length >= 1, "the loop's body", [&] {
+      env.assume(index < length, "the sequence's length");
+      return mapItems(index, length);
+    });
+  }
+  if (made.empty()) throw Unsupported("its body never runs, so its results have no dtype");
+  Values results;
+  for (Container& container : made) results.push_back(exact(shareContainer(env, std::move(container))));
+  return results;
+}
+
+}  // namespace metatrace::onnx

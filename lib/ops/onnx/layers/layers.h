@@ -1,0 +1,19 @@
+#pragma once
+
+// The laws of layers that standard operators and those of ONNX Runtime share.
+
+#include "onnx/values.h"
+
+namespace metatrace::onnx {
+
+/// Those of `numpy.matmul`.
+Dims matmulSizes(OpCall& op, const Dims& a, const Dims& b);
+/// Reads the attributes `transA` and `transB`. The bias may be null.
+Dims gemmSizes(OpCall& op, const MetaTensor& a, const MetaTensor& b, const MetaTensor* bias);
+
+/// These read `auto_pad`, `dilations`, `kernel_shape`, `pads`, `strides`, and `group` or `ceil_mode`. The input is
+/// `[batch, channels, *spatial]`.
+Dims convolutionSizes(OpCall& op, const Dims& input, const Dims& weight, const MetaTensor* bias);
+Dims poolSizes(OpCall& op, const Dims& input);
+
+}  // namespace metatrace::onnx

@@ -1,0 +1,43 @@
+// Writing shapes into ONNX models, for `metatrace.onnx`.
+
+#include "metatrace/frontends/onnx.h"
+
+#include "inference.h"
+#include "metatrace/graph/record_check.h"
+#include "metatrace/render/dump.h"
+#include "rules.h"
+
+#include <fmt/core.h>
+
+namespace metatrace::python {
+namespace {
+
+std::string_view viewOf(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+/// Writes to the file `output`, or else returns the bytes. The warnings come with them.
+nb::typed<nb::tuple, nb::bytes, TupleOf<nb::str>> annotateOnnx(const nb::bytes& model, bool isPath,
+                                                               const nb::bytes& output, bool isStrict) {
+  const std::shared_ptr<const RuleTable> rules = registeredRules();
+  const OnnxModel source = isPath ? OnnxModel::load(std::string(viewOf(model)), tableOf(rules))
+                                  : OnnxModel::read(viewOf(model), tableOf(rules));
+  const Inference inference = infer(source.graph(), rules).inference;
+  if (isStrict)
+    for (const RecordDifference& wrong : compareWithRecords(inference))
+      throw ShapeError(fmt::format("{}: the model declares {} {}, but running it gives {}",
+                                   source.graph()->values[wrong.value].name, wrong.field, wrong.recorded,
+                                   wrong.inferred));
+  std::vector<std::string> warnings = caveats(inference);
+  std::string bytes;
+  if (output.size() == 0)
+    source.annotate(inference, [&](std::string_view part) { bytes += part; });
+  else
+    for (std::string& warning : source.annotate(inference, std::string(viewOf(output))))
+      warnings.push_back(std::move(warning));
+  return nb::make_tuple(nb::bytes(bytes.data(), bytes.size()), toTuple(warnings, toText));
+}
+
+}  // namespace
+
+void bindOnnx(nb::module_& module) { module.def("annotate_onnx", annotateOnnx); }
+
+}  // namespace metatrace::python
