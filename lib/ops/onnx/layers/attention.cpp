@@ -21,8 +21,15 @@ AttentionHeads attentionHeadsOf(OpCall& op, std::string_view name, std::string_v
   return {x.size(0), count, x.size(1), sizePerHead(op, x.size(2), count)};
 }
 
-/// The runtime's kernel is stricter than the standard, which it follows only where it has no kernel.
-enum class AttentionLaw : uint8_t { Kernel, Standard };
+/// The runtime's kernel is stricter than the standard, which it follows only where it has no kernel. From version 24
+/// on, the standard pads a short mask.
+enum class AttentionLaw : uint8_t { Kernel, Standard, PaddedMask };
+
+/// For the versions that have a kernel.
+AttentionLaw kernelLawOr(OpCall& op, AttentionLaw otherwise) {
+  const DType dtype = op.tensor("Q").dtype();
+  return dtype == DType::Float32 || dtype == DType::Float16 ? AttentionLaw::Kernel : otherwise;
+}
 
 void checkAttentionMask(OpCall& op, const MetaTensor& mask, Dims scores, AttentionLaw law) {
   const int64_t leastRank = law == AttentionLaw::Kernel ? 2 : 1;
@@ -30,8 +37,8 @@ void checkAttentionMask(OpCall& op, const MetaTensor& mask, Dims scores, Attenti
   if (law == AttentionLaw::Kernel) {
     op.requireEqual(mask.size(-2), scores[2], "the query lengths of attn_mask and Q");
     op.requireEqual(mask.size(-1), scores[3], "the length of attn_mask and that of all keys");
-  } else {
-    scores[3] = mask.size(-1);  // it is padded to fit
+  } else if (law == AttentionLaw::PaddedMask) {
+    scores[3] = mask.size(-1);
   }
   op.require(broadcastsTo(mask.sizes(), scores), "attn_mask {} does not broadcast to {}", mask.sizes(), scores);
 }
@@ -104,20 +111,24 @@ void tensorScatter(OpCall& op) {
 
 void registerAttentionRules(RuleTable& rules) {
   const std::string_view attention =
-      "(Tensor Q, Tensor K, Tensor V, Tensor? attn_mask=None, Tensor? past_key=None, Tensor? past_value=None, "
-      "Tensor? nonpad_kv_seqlen=None, *, int is_causal=0, int? kv_num_heads=None, int? q_num_heads=None, "
-      "int qk_matmul_output_mode=0, float? scale=None, float softcap=0.0, int? softmax_precision=None, "
-      "int left_window_size=-1, int right_window_size=-1) -> (Tensor, Tensor, Tensor, Tensor)";
-  rules.add("onnx.Attention.23", attention, [](OpCall& op) { standardAttention(op, AttentionLaw::Kernel); });
-  rules.add("onnx.Attention.25", attention, [](OpCall& op) { standardAttention(op, AttentionLaw::Standard); });
+      "(Tensor Q, Tensor K, Tensor V, Tensor? attn_mask=None, Tensor? past_key=None, "
+      "Tensor? past_value=None, Tensor? nonpad_kv_seqlen=None, *, int is_causal=0, int? kv_num_heads=None, "
+      "int? q_num_heads=None, int qk_matmul_output_mode=0, float? scale=None, float softcap=0.0, "
+      "int? softmax_precision=None, int left_window_size=-1, "
+      "int right_window_size=-1) -> (Tensor, Tensor, Tensor, Tensor)";
+  rules.add("onnx.Attention.23", attention,
+            [](OpCall& op) { standardAttention(op, kernelLawOr(op, AttentionLaw::Standard)); });
+  rules.add("onnx.Attention.24", attention,
+            [](OpCall& op) { standardAttention(op, kernelLawOr(op, AttentionLaw::PaddedMask)); });
+  rules.add("onnx.Attention.25", attention, [](OpCall& op) { standardAttention(op, AttentionLaw::PaddedMask); });
   rules.add("onnx.RotaryEmbedding.23",
             "(Tensor X, Tensor cos_cache, Tensor sin_cache, Tensor? position_ids=None, *, int interleaved=0, "
             "int? num_heads=None, int rotary_embedding_dim=0) -> Tensor",
             standardRotaryEmbedding);
-  rules.add(
-      "onnx.TensorScatter.24",
-      "(Tensor past_cache, Tensor update, Tensor? write_indices=None, *, int axis=-2, str mode=\"linear\") -> Tensor",
-      tensorScatter);
+  rules.add("onnx.TensorScatter.24",
+            "(Tensor past_cache, Tensor update, Tensor? write_indices=None, *, int axis=-2, "
+            "str mode=\"linear\") -> Tensor",
+            tensorScatter);
   registerRecurrentRules(rules);
 }
 

@@ -19,6 +19,17 @@ void requireLinearAttentionGate(OpCall& op, std::string_view name, SymInt width,
              given);
 }
 
+/// The standard pairs heads in fewer ways than the runtime's own operator does.
+void standardLinearAttention(OpCall& op) {
+  const int64_t queryHeads = positiveAttribute(op, "q_num_heads");
+  const int64_t keyHeads = positiveAttribute(op, "kv_num_heads");
+  if (op.flag("v_num_heads") ? queryHeads != keyHeads : queryHeads % keyHeads != 0)
+    op.fail("{} query heads cannot be paired with {} key heads", queryHeads, keyHeads);
+  op.requireEqual(sizePerHead(op, operandOfRank(op, "query", 3).size(2), queryHeads),
+                  sizePerHead(op, operandOfRank(op, "key", 3).size(2), keyHeads), "the head sizes of query and key");
+  linearAttention(op);
+}
+
 }  // namespace
 
 void recurrentLayer(OpCall& op, RecurrentCell cell, bool hasSwappedWeights) {
@@ -112,15 +123,14 @@ void registerRecurrentRules(RuleTable& rules) {
   add("onnx.GRU.7", RecurrentCell::Gru, "", ", int linear_before_reset=0) -> (Tensor, Tensor)");
   add("onnx.LSTM.7", RecurrentCell::Lstm, ", Tensor? initial_c=None, Tensor? P=None",
       ", int input_forget=0) -> (Tensor, Tensor, Tensor)");
-  rules.add(
-      "onnx.LinearAttention.27",
-      "(Tensor query, Tensor key, Tensor value, Tensor? past_state=None, Tensor? decay=None, Tensor? beta=None, *, "
-      "int chunk_size=64, int kv_num_heads, int q_num_heads, float scale=0.0, str update_rule=\"gated_delta\", "
-      "int v_num_heads=0) -> (Tensor, Tensor, Tensor)",
-      linearAttention);
+  rules.add("onnx.LinearAttention.27",
+            "(Tensor query, Tensor key, Tensor value, Tensor? past_state=None, Tensor? decay=None, "
+            "Tensor? beta=None, *, int chunk_size=64, int kv_num_heads, int q_num_heads, float scale=0.0, "
+            "str update_rule=\"gated_delta\", int v_num_heads=0) -> (Tensor, Tensor, Tensor)",
+            standardLinearAttention);
   rules.add("onnx.CausalConvWithState.27",
-            "(Tensor input, Tensor weight, Tensor? bias=None, Tensor? past_state=None, *, str activation=\"none\", "
-            "int dilation=1) -> (Tensor, Tensor)",
+            "(Tensor input, Tensor weight, Tensor? bias=None, Tensor? past_state=None, *, "
+            "str activation=\"none\", int dilation=1) -> (Tensor, Tensor)",
             causalConvWithState);
 }
 
