@@ -87,6 +87,7 @@ void mixtureOfExperts(OpCall& op) {
   // Older models have their weights transposed, and quantized ones pack the last dimension.
   op.require((down.size(1) == x.size(-1)) | (up.size(1) == x.size(-1)), "the experts do not take a width of {}",
              x.size(-1));
+  requireOperandSizes(op, "fc2_experts_bias", {experts, x.size(-1)});
   likeInput(op);
 }
 
@@ -102,14 +103,14 @@ void registerFusedRules(RuleTable& rules) {
   addRules(rules, "BiasSoftmax", "(Tensor data, Tensor bias, *, int axis=1, int is_inner_broadcast) -> Tensor",
            likeInput);
   addRules(rules, "BiasDropout",
-           "(Tensor data, Tensor bias, Tensor? residual=None, Tensor? ratio=None, Tensor? training_mode=None, *, "
-           "int? seed=None) -> (Tensor, Tensor)",
+           "(Tensor data, Tensor bias, Tensor? residual=None, Tensor? ratio=None, Tensor? training_mode=None, "
+           "*, int? seed=None) -> (Tensor, Tensor)",
            biasDropout);
 
   const std::string product = "*, float alpha=1.0, int transA=0, int transB=0";
   const std::string batched = product + ", int transBatchA=0, int transBatchB=0";
-  const std::string activation =
-      ", str? activation=None, float? activation_alpha=None, float? activation_beta=None, float? activation_gamma=None";
+  const std::string activation = ", str? activation=None, float? activation_alpha=None, float? activation_beta=None, "
+                                 "float? activation_gamma=None";
   addRules(rules, "TransposeMatMul", "(Tensor A, Tensor B, " + product + ") -> Tensor", fusedMatMul);
   addRules(rules, "FusedMatMul", "(Tensor A, Tensor B, " + batched + ") -> Tensor", fusedMatMul);
   addRules(rules, "FusedMatMulActivation",
@@ -136,20 +137,19 @@ void registerFusedRules(RuleTable& rules) {
            "Tensor? fc3_experts_bias=None, " +
                routing + ") -> Tensor",
            mixtureOfExperts);
-  addRules(
-      rules, "QMoE",
-      "(Tensor input, Tensor router_probs, Tensor fc1_experts_weights, Tensor? fc1_scales, Tensor? fc1_experts_bias, "
-      "Tensor fc2_experts_weights, Tensor? fc2_scales=None, Tensor? fc2_experts_bias=None, "
-      "Tensor? fc3_experts_weights=None, Tensor? fc3_scales=None, Tensor? fc3_experts_bias=None, "
-      "Tensor? fc1_zero_points=None, Tensor? fc2_zero_points=None, Tensor? fc3_zero_points=None, "
-      "Tensor? router_weights=None, Tensor? fc1_global_scale=None, Tensor? fc2_global_scale=None, "
-      "Tensor? fc1_act_scale=None, Tensor? fc2_act_scale=None, Tensor? fc1_act_block_scale=None, "
-      "Tensor? fc2_act_block_scale=None, " +
-          routing +
-          ", int accuracy_level=0, int? block_size=None, int expert_weight_bits=4, int? fc1_expert_weight_bits=None, "
-          "int? fc2_expert_weight_bits=None, int? fc3_expert_weight_bits=None, str quant_type=\"int\", "
-          "int weights_prepacked=-1) -> Tensor",
-      mixtureOfExperts);
+  addRules(rules, "QMoE",
+           "(Tensor input, Tensor router_probs, Tensor fc1_experts_weights, Tensor? fc1_scales, "
+           "Tensor? fc1_experts_bias, Tensor fc2_experts_weights, Tensor? fc2_scales=None, "
+           "Tensor? fc2_experts_bias=None, Tensor? fc3_experts_weights=None, Tensor? fc3_scales=None, "
+           "Tensor? fc3_experts_bias=None, Tensor? fc1_zero_points=None, Tensor? fc2_zero_points=None, "
+           "Tensor? fc3_zero_points=None, Tensor? router_weights=None, Tensor? fc1_global_scale=None, "
+           "Tensor? fc2_global_scale=None, Tensor? fc1_act_scale=None, Tensor? fc2_act_scale=None, "
+           "Tensor? fc1_act_block_scale=None, Tensor? fc2_act_block_scale=None, " +
+               routing +
+               ", int accuracy_level=0, int? block_size=None, int expert_weight_bits=4, "
+               "int? fc1_expert_weight_bits=None, int? fc2_expert_weight_bits=None, "
+               "int? fc3_expert_weight_bits=None, str quant_type=\"int\", int weights_prepacked=-1) -> Tensor",
+           mixtureOfExperts);
 }
 
 }  // namespace metatrace::onnx::microsoft

@@ -30,10 +30,12 @@ void requireKeysAndValues(OpCall& op, Dims tokens, const GroupedHeads& heads) {
 void requireRotaryCache(OpCall& op, SymInt total, SymInt headSize) {
   requireBothOrNeither(op, "cos_cache", "sin_cache");
   if (op.isNone("cos_cache")) return;
+  op.require(mod(headSize, 16) == 0, "the size of a rotated head must be a multiple of 16, not {}", headSize);
   for (const char* name : {"cos_cache", "sin_cache"}) {
     const MetaTensor& table = operandOfRank(op, name, 2);
     op.require(total <= table.size(0), "the total length is {}, but {} has {} positions", total, name, table.size(0));
     op.require(2 * table.size(1) <= headSize, "{} is too wide for heads of size {}", name, headSize);
+    op.require(mod(table.size(1), 8) == 0, "the width of {} must be a multiple of 8, not {}", name, table.size(1));
   }
 }
 
@@ -125,17 +127,17 @@ void registerGroupedQueryRules(RuleTable& rules) {
       "*, int num_heads, int kv_num_heads, float? scale=None, int do_rotary=0, int rotary_interleaved=0, ";
   const std::string decoder = common + "float softcap=0.0, int local_window_size=-1, float? qk_norm_epsilon=None, "
                                        "str k_quant_type=\"NONE\", str v_quant_type=\"NONE\", ";
-  addRules(
-      rules, "GroupQueryAttention",
-      inputs +
-          "Tensor? past_key, Tensor? past_value, Tensor seqlens_k, Tensor total_sequence_length, "
-          "Tensor? cos_cache=None, Tensor? sin_cache=None, Tensor? position_ids=None, Tensor? attention_bias=None, "
-          "Tensor? head_sink=None, Tensor? k_scale=None, Tensor? v_scale=None, Tensor? q_norm_weight=None, "
-          "Tensor? k_norm_weight=None, Tensor? query_seqlens=None, " +
-          decoder +
-          "int causal=1, int kv_cache_bit_width=0, int qk_output=0, int sliding_window_cache=0, int smooth_softmax=-1, "
-          "float? k_norm_epsilon=None, float? q_norm_epsilon=None) -> (Tensor, Tensor, Tensor, Tensor)",
-      groupQueryAttention);
+  addRules(rules, "GroupQueryAttention",
+           inputs +
+               "Tensor? past_key, Tensor? past_value, Tensor seqlens_k, Tensor total_sequence_length, "
+               "Tensor? cos_cache=None, Tensor? sin_cache=None, Tensor? position_ids=None, "
+               "Tensor? attention_bias=None, Tensor? head_sink=None, Tensor? k_scale=None, Tensor? v_scale=None, "
+               "Tensor? q_norm_weight=None, Tensor? k_norm_weight=None, Tensor? query_seqlens=None, " +
+               decoder +
+               "int causal=1, int kv_cache_bit_width=0, int qk_output=0, int sliding_window_cache=0, "
+               "int smooth_softmax=-1, float? k_norm_epsilon=None, "
+               "float? q_norm_epsilon=None) -> (Tensor, Tensor, Tensor, Tensor)",
+           groupQueryAttention);
   addRules(rules, "SparseAttention",
            inputs +
                "Tensor past_key, Tensor past_value, Tensor block_row_indices, Tensor block_col_indices, "
@@ -147,8 +149,8 @@ void registerGroupedQueryRules(RuleTable& rules) {
            inputs +
                "Tensor key_cache, Tensor? value_cache, Tensor cumulative_sequence_length, Tensor past_seqlens, "
                "Tensor block_table, Tensor? cos_cache=None, Tensor? sin_cache=None, Tensor? slot_mapping=None, "
-               "Tensor? head_sink=None, Tensor? q_norm_weight=None, Tensor? k_norm_weight=None, Tensor? k_scale=None, "
-               "Tensor? v_scale=None, Tensor? attention_metadata=None, " +
+               "Tensor? head_sink=None, Tensor? q_norm_weight=None, Tensor? k_norm_weight=None, "
+               "Tensor? k_scale=None, Tensor? v_scale=None, Tensor? attention_metadata=None, " +
                decoder +
                "int is_causal=1, int rotary_offset=0, int v_head_size=0, str kv_cache_layout=\"SEPARATE\", "
                "str? k_cache_dtype=None, str? v_cache_dtype=None) -> (Tensor, Tensor, Tensor)",

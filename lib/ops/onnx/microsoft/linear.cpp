@@ -16,6 +16,7 @@ void extendedCausalConv(OpCall& op) {
 void linearAttentionGate(OpCall& op) {
   const MetaTensor& a = op.tensor("a");
   if (a.rank() == 0) op.fail("a must have a dimension for the heads");
+  op.require(a.size(-1) > 0, "there are no heads");
   for (const char* name : {"dt_bias", "decay_scale"}) requireOperandCount(op, name, a.size(-1));
   requireOperandSizes(op, "b", a.sizes());
   op.returns(newSameSizes(op, a), op.isNone("b") ? MetaTensor() : newSameSizes(op, a));
@@ -33,6 +34,10 @@ void gatedDeltaNet(OpCall& op) {
       isPacked ? operandOfRank(op, "initial_state", 4) : operandOfRank(op, "value", query.rank());
   const SymInt heads = values.size(isPacked ? 1 : -2);
   const SymInt valueSize = values.size(isPacked ? 2 : -1);
+  if (!isPacked) {
+    op.require((heads > 0) & (query.size(-2) > 0), "there are no heads");
+    op.require(mod(heads, query.size(-2)) == 0, "{} value heads cannot share {} query heads", heads, query.size(-2));
+  }
   Dims output = sizesBetween(query.sizes(), 0, tokenRank);
   output.push_back(heads);
   requireOperandSizes(op, "beta", output);
@@ -56,29 +61,27 @@ void gatedDeltaNet(OpCall& op) {
 }  // namespace
 
 void registerLinearAttentionRules(RuleTable& rules) {
-  addRules(
-      rules, "LinearAttention",
-      "(Tensor query, Tensor key, Tensor value, Tensor? past_state=None, Tensor? decay=None, Tensor? beta=None, *, "
-      "int chunk_size=64, int kv_num_heads, int q_num_heads, float scale=0.0, int state_window=0, "
-      "str update_rule=\"gated_delta\") -> (Tensor, Tensor)",
-      linearAttention);
+  addRules(rules, "LinearAttention",
+           "(Tensor query, Tensor key, Tensor value, Tensor? past_state=None, Tensor? decay=None, "
+           "Tensor? beta=None, *, int chunk_size=64, int kv_num_heads, int q_num_heads, float scale=0.0, "
+           "int state_window=0, str update_rule=\"gated_delta\") -> (Tensor, Tensor)",
+           linearAttention);
   addRules(rules, "LinearAttentionGate",
            "(Tensor a, Tensor dt_bias, Tensor decay_scale, Tensor? b=None) -> (Tensor, Tensor)", linearAttentionGate);
   addRules(rules, "CausalConvWithState",
-           "(Tensor input, Tensor weight, Tensor? bias=None, Tensor? past_state=None, *, str activation=\"none\", "
-           "int channels_last=0, int dilation=1, int input_channel_offset=0, int input_channels=0, int ndim=1, "
-           "int state_channels_last=-1, int state_length=0, int state_update_capacity=0, int state_window=0) -> "
-           "(Tensor, Tensor, Tensor)",
+           "(Tensor input, Tensor weight, Tensor? bias=None, Tensor? past_state=None, *, "
+           "str activation=\"none\", int channels_last=0, int dilation=1, int input_channel_offset=0, "
+           "int input_channels=0, int ndim=1, int state_channels_last=-1, int state_length=0, "
+           "int state_update_capacity=0, int state_window=0) -> (Tensor, Tensor, Tensor)",
            extendedCausalConv);
-  addRules(
-      rules, "GatedDeltaNet",
-      "(Tensor query, Tensor? key=None, Tensor? value=None, Tensor? cu_seqlens=None, Tensor? decay=None, Tensor? "
-      "beta=None, "
-      "Tensor? initial_state=None, Tensor? a_log=None, Tensor? dt_bias=None, Tensor? capture_count=None, "
-      "Tensor? state_update_active=None, *, str? beta_activation=None, int chunk_size=64, str? gate_activation=None, "
-      "float? gate_lower_bound=None, int qk_l2_norm=0, float scale=0.0, int state_update_capacity=0, "
-      "str update_rule=\"gated_delta\") -> (Tensor, Tensor, Tensor)",
-      gatedDeltaNet);
+  addRules(rules, "GatedDeltaNet",
+           "(Tensor query, Tensor? key=None, Tensor? value=None, Tensor? cu_seqlens=None, Tensor? decay=None, "
+           "Tensor? beta=None, Tensor? initial_state=None, Tensor? a_log=None, Tensor? dt_bias=None, "
+           "Tensor? capture_count=None, Tensor? state_update_active=None, *, str? beta_activation=None, "
+           "int chunk_size=64, str? gate_activation=None, float? gate_lower_bound=None, int qk_l2_norm=0, "
+           "float scale=0.0, int state_update_capacity=0, "
+           "str update_rule=\"gated_delta\") -> (Tensor, Tensor, Tensor)",
+           gatedDeltaNet);
 }
 
 }  // namespace metatrace::onnx::microsoft

@@ -57,6 +57,8 @@ void projectingAttention(OpCall& op) {
   const SymInt headSize = projectedHeadSize(op, x.size(2), heads);
   const SymInt cached = op.isNone("past") ? 0 : operandOfRank(op, "past", 5).size(3);
   requireOperandSizes(op, "past", {2, x.size(0), heads, cached, headSize});
+  if (const Dims widths = op.symInts("qkv_hidden_sizes"); !widths.empty() && !op.isNone("past"))
+    op.requireEqual(widths[1], widths[2], "the widths of the keys and the values in one cache");
   const bool isShared = !op.isNone("past") && op.flag("past_present_share_buffer");
   const Dims scores = {x.size(0), heads, x.size(1), keysAfterAppending(op, cached, x.size(1), isShared)};
   requirePaddingMask(op, "mask_index", scores, /*isLenient=*/true);
@@ -120,7 +122,9 @@ void multiHeadAttention(OpCall& op, bool isDecoder) {
                           scores};
   const int64_t outputs = op.integer("outputs");
   if (outputs > std::ssize(results)) op.fail("it has at most {} outputs, not {}", std::size(results), outputs);
-  for (int64_t i = 0; i < outputs; ++i) op.returns(newTensor(op, results[i], query.dtype()));
+  const int64_t written = isDecoder && !op.flag("output_qk") ? 3 : 4;
+  for (int64_t i = 0; i < outputs; ++i)
+    op.returns(i < written ? newTensor(op, results[i], query.dtype()) : MetaTensor());
 }
 
 void returnPackedTokens(OpCall& op, int64_t heads, SymInt valueSize) {
@@ -172,25 +176,25 @@ void registerMultiHeadRules(RuleTable& rules) {
            "Tensor? attention_bias=None, Tensor? past_sequence_length=None, " +
                projecting + ", int[]? qkv_hidden_sizes=None, int? rotary_embedding_dim=None) -> (Tensor, Tensor)",
            projectingAttention);
-  addRules(
-      rules, "QAttention",
-      "(Tensor input, Tensor weight, Tensor bias, Tensor input_scale, Tensor weight_scale, Tensor? mask_index=None, "
-      "Tensor? input_zero_point=None, Tensor? weight_zero_point=None, Tensor? past=None, " +
-          projecting + ") -> (Tensor, Tensor)",
-      projectingAttention);
+  addRules(rules, "QAttention",
+           "(Tensor input, Tensor weight, Tensor bias, Tensor input_scale, Tensor weight_scale, "
+           "Tensor? mask_index=None, Tensor? input_zero_point=None, Tensor? weight_zero_point=None, "
+           "Tensor? past=None, " +
+               projecting + ") -> (Tensor, Tensor)",
+           projectingAttention);
   addRules(rules, "MultiHeadAttention",
-           "(Tensor query, Tensor? key=None, Tensor? value=None, Tensor? bias=None, Tensor? key_padding_mask=None, "
-           "Tensor? attention_bias=None, Tensor? past_key=None, Tensor? past_value=None, "
-           "Tensor? past_sequence_length=None, Tensor? cache_indirection=None, " +
+           "(Tensor query, Tensor? key=None, Tensor? value=None, Tensor? bias=None, "
+           "Tensor? key_padding_mask=None, Tensor? attention_bias=None, Tensor? past_key=None, "
+           "Tensor? past_value=None, Tensor? past_sequence_length=None, Tensor? cache_indirection=None, " +
                common + ", int unidirectional=0, int outputs) -> Tensor[]",
            [](OpCall& op) { multiHeadAttention(op, /*isDecoder=*/false); });
-  addRules(
-      rules, "DecoderMaskedMultiHeadAttention",
-      "(Tensor query, Tensor? key=None, Tensor? value=None, Tensor? mask_index=None, Tensor? attention_bias=None, "
-      "Tensor? past_key=None, Tensor? past_value=None, Tensor? past_sequence_length=None, Tensor? beam_width=None, "
-      "Tensor? cache_indirection=None, Tensor? bias=None, " +
-          common + ", int output_qk=0, int past_present_share_buffer=0, int outputs) -> Tensor[]",
-      [](OpCall& op) { multiHeadAttention(op, /*isDecoder=*/true); });
+  addRules(rules, "DecoderMaskedMultiHeadAttention",
+           "(Tensor query, Tensor? key=None, Tensor? value=None, Tensor? mask_index=None, "
+           "Tensor? attention_bias=None, Tensor? past_key=None, Tensor? past_value=None, "
+           "Tensor? past_sequence_length=None, Tensor? beam_width=None, Tensor? cache_indirection=None, "
+           "Tensor? bias=None, " +
+               common + ", int output_qk=0, int past_present_share_buffer=0, int outputs) -> Tensor[]",
+           [](OpCall& op) { multiHeadAttention(op, /*isDecoder=*/true); });
 
   const std::string packed =
       "Tensor token_offset, Tensor cumulative_sequence_length, Tensor? attention_bias=None, " + common;

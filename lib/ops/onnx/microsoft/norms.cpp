@@ -25,6 +25,7 @@ void skipLayerNorm(OpCall& op) {
   const MetaTensor& x = operandOfRank(op, "input", op.tensor("input").rank() == 2 ? 2 : 3);
   const MetaTensor& skip = operandOfRank(op, "skip", op.tensor("skip").rank() == 2 ? 2 : x.rank());
   for (const int dim : {-2, -1}) op.requireEqual(x.size(dim), skip.size(dim), "the sizes of input and skip");
+  op.require(x.size(-1) > 0, "there is nothing to normalize");
   // The runtime cycles through a batch of any size.
   if (skip.rank() == 3 && !op.proves(skip.size(0) == x.size(0)))
     op.require(unless(op, x.numel() == 0, skip.size(0) > 0), "skip is empty");
@@ -104,17 +105,18 @@ void registerNormRules(RuleTable& rules) {
            skipLayerNorm);
   addRules(rules, "EmbedLayerNormalization",
            "(Tensor input_ids, Tensor? segment_ids, Tensor word_embedding, Tensor position_embedding, "
-           "Tensor? segment_embedding, Tensor gamma, Tensor beta, Tensor? mask=None, Tensor? position_ids=None, *, "
-           "float? epsilon=None, int? mask_index_type=None) -> (Tensor, Tensor, Tensor)",
+           "Tensor? segment_embedding, Tensor gamma, Tensor beta, Tensor? mask=None, Tensor? position_ids=None, "
+           "*, float? epsilon=None, int? mask_index_type=None) -> (Tensor, Tensor, Tensor)",
            embedLayerNorm);
-  addRules(
-      rules, "QEmbedLayerNormalization",
-      "(Tensor input_ids, Tensor? segment_ids, Tensor word_embedding_quant, Tensor position_embedding_quant, "
-      "Tensor? segment_embedding, Tensor gamma_quant, Tensor beta_quant, Tensor? mask, Tensor word_embedding_scale, "
-      "Tensor position_embedding_scale, Tensor? segment_embedding_scale, Tensor gamma_scale, Tensor beta_scale, "
-      "Tensor word_embedding_zero_point, Tensor position_embedding_zero_point, Tensor? segment_embedding_zero_point, "
-      "Tensor gamma_zero_point, Tensor beta_zero_point, *, float? epsilon=None) -> (Tensor, Tensor)",
-      embedLayerNorm);
+  addRules(rules, "QEmbedLayerNormalization",
+           "(Tensor input_ids, Tensor? segment_ids, Tensor word_embedding_quant, "
+           "Tensor position_embedding_quant, Tensor? segment_embedding, Tensor gamma_quant, Tensor beta_quant, "
+           "Tensor? mask, Tensor word_embedding_scale, Tensor position_embedding_scale, "
+           "Tensor? segment_embedding_scale, Tensor gamma_scale, Tensor beta_scale, "
+           "Tensor word_embedding_zero_point, Tensor position_embedding_zero_point, "
+           "Tensor? segment_embedding_zero_point, Tensor gamma_zero_point, Tensor beta_zero_point, *, "
+           "float? epsilon=None) -> (Tensor, Tensor)",
+           embedLayerNorm);
   const std::string groups = "*, int activation, int channels_last=1, float? epsilon=None, int groups) -> ";
   addRules(rules, "GroupNorm", "(Tensor X, Tensor gamma, Tensor beta, " + groups + "Tensor", groupNorm);
   addRules(rules, "SkipGroupNorm",

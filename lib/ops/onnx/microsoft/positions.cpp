@@ -70,8 +70,8 @@ void registerPositionRules(RuleTable& rules) {
   addRules(rules, "GemmaRotaryEmbedding",
            "(Tensor emb, Tensor q, Tensor q_rot, Tensor k, Tensor k_rot) -> (Tensor, Tensor)", gemmaRotaryEmbedding);
   addRules(rules, "RelativePositionBias",
-           "(Tensor bias_table, Tensor query_length, Tensor key_length, *, int is_bidirectional=0, int max_distance) "
-           "-> Tensor",
+           "(Tensor bias_table, Tensor query_length, Tensor key_length, *, int is_bidirectional=0, "
+           "int max_distance) -> Tensor",
            relativePositionBias);
   addRules(rules, "GatedRelativePositionBias",
            "(Tensor query_layer, Tensor query_bias, Tensor rel_pos, Tensor weight, Tensor bias, Tensor eco_a, "

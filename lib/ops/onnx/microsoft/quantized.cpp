@@ -102,20 +102,18 @@ void registerQuantizedRules(RuleTable& rules) {
            quantizeLinear);
   addRules(rules, "DequantizeLinear", "(Tensor x, Tensor x_scale, Tensor? x_zero_point=None, *, int axis=1) -> Tensor",
            dequantizeLinear);
-  addRules(
-      rules, "QGemm",
-      "(Tensor A, Tensor a_scale, Tensor a_zero_point, Tensor B, Tensor b_scale, Tensor b_zero_point, Tensor? C=None, "
-      "Tensor? y_scale=None, Tensor? y_zero_point=None, *, float alpha=1.0, int transA=0, int transB=0) -> Tensor",
-      quantizedGemm);
+  addRules(rules, "QGemm",
+           "(Tensor A, Tensor a_scale, Tensor a_zero_point, Tensor B, Tensor b_scale, Tensor b_zero_point, "
+           "Tensor? C=None, Tensor? y_scale=None, Tensor? y_zero_point=None, *, float alpha=1.0, int transA=0, "
+           "int transB=0) -> Tensor",
+           quantizedGemm);
   addRules(rules, "QLinearAdd QLinearMul",
-           "(Tensor A, Tensor A_scale, Tensor? A_zero_point, Tensor B, Tensor B_scale, Tensor? B_zero_point, Tensor "
-           "C_scale, "
-           "Tensor? C_zero_point=None) -> Tensor",
+           "(Tensor A, Tensor A_scale, Tensor? A_zero_point, Tensor B, Tensor B_scale, Tensor? B_zero_point, "
+           "Tensor C_scale, Tensor? C_zero_point=None) -> Tensor",
            quantizedArithmetic);
   addRules(rules, "QLinearWhere",
-           "(Tensor condition, Tensor X, Tensor x_scale, Tensor x_zero_point, Tensor Y, Tensor y_scale, Tensor "
-           "y_zero_point, "
-           "Tensor z_scale, Tensor z_zero_point) -> Tensor",
+           "(Tensor condition, Tensor X, Tensor x_scale, Tensor x_zero_point, Tensor Y, Tensor y_scale, "
+           "Tensor y_zero_point, Tensor z_scale, Tensor z_zero_point) -> Tensor",
            quantizedWhere);
   addRules(rules, "QLinearConcat", "(Tensor Y_scale, Tensor Y_zero_point, Tensor[] inputs, *, int axis) -> Tensor",
            quantizedConcat);
@@ -132,13 +130,12 @@ void registerQuantizedRules(RuleTable& rules) {
            [](OpCall& op) { quantizedPool(op, op.flag("channels_last")); });
   addRules(rules, "NhwcMaxPool", fmt::format("(Tensor x, *, {}, int ceil_mode=0) -> Tensor", kWindowAttributes),
            [](OpCall& op) { quantizedPool(op, /*isChannelsLast=*/true); });
-  addRules(
-      rules, "QLinearConv",
-      fmt::format(
-          "(Tensor x, Tensor x_scale, Tensor x_zero_point, Tensor w, Tensor w_scale, Tensor w_zero_point, "
-          "Tensor y_scale, Tensor y_zero_point, Tensor? B=None, *, {}, int channels_last=0, int group=1) -> Tensor",
-          kWindowAttributes),
-      quantizedConv);
+  addRules(rules, "QLinearConv",
+           fmt::format("(Tensor x, Tensor x_scale, Tensor x_zero_point, Tensor w, Tensor w_scale, Tensor w_zero_point, "
+                       "Tensor y_scale, Tensor y_zero_point, Tensor? B=None, *, {}, int channels_last=0, "
+                       "int group=1) -> Tensor",
+                       kWindowAttributes),
+           quantizedConv);
 }
 
 }  // namespace metatrace::onnx::microsoft

@@ -11,6 +11,7 @@ void matMulNBits(OpCall& op) {
   const SymInt inner = op.symInt("K");
   const SymInt columns = op.symInt("N");
   const SymInt blockSize = positiveAttribute(op, "block_size");
+  if (!op.flag("weight_prepacked")) requireRank(op, op.tensor("B"), 3, "B");
   // Empty weights stand for zeros, and prepacked ones have a layout of their own.
   if (!op.flag("weight_prepacked") && !op.decide(op.tensor("B").numel() == 0, "whether the weights are left out")) {
     const SymInt blocks = ceilDiv(inner, blockSize);
@@ -62,32 +63,31 @@ void gatherBlockQuantized(OpCall& op) {
 }  // namespace
 
 void registerWeightOnlyRules(RuleTable& rules) {
-  addRules(
-      rules, "MatMulNBits",
-      "(Tensor A, Tensor B, Tensor scales, Tensor? zero_points=None, Tensor? g_idx=None, Tensor? bias=None, *, int K, "
-      "int N, int accuracy_level=0, int bits=4, int block_size, int weight_prepacked=0) -> Tensor",
-      matMulNBits);
+  addRules(rules, "MatMulNBits",
+           "(Tensor A, Tensor B, Tensor scales, Tensor? zero_points=None, Tensor? g_idx=None, "
+           "Tensor? bias=None, *, int K, int N, int accuracy_level=0, int bits=4, int block_size, "
+           "int weight_prepacked=0) -> Tensor",
+           matMulNBits);
   addRules(rules, "MatMulBnb4",
-           "(Tensor A, Tensor B, Tensor absmax, *, int K, int N, int block_size, int quant_type, int training_mode=0, "
-           "int transB=1) -> Tensor",
+           "(Tensor A, Tensor B, Tensor absmax, *, int K, int N, int block_size, int quant_type, "
+           "int training_mode=0, int transB=1) -> Tensor",
            matMulBnb4);
   addRules(rules, "GatherBlockQuantized",
-           "(Tensor data, Tensor indices, Tensor scales, Tensor? zero_points=None, *, int bits=4, int block_size=128, "
-           "int gather_axis=0, int quantize_axis=1) -> Tensor",
+           "(Tensor data, Tensor indices, Tensor scales, Tensor? zero_points=None, *, int bits=4, "
+           "int block_size=128, int gather_axis=0, int quantize_axis=1) -> Tensor",
            gatherBlockQuantized);
   addRules(rules, "MatMulIntegerToFloat",
-           "(Tensor A, Tensor B, Tensor a_scale, Tensor b_scale, Tensor? a_zero_point=None, Tensor? b_zero_point=None, "
-           "Tensor? bias=None) -> Tensor",
+           "(Tensor A, Tensor B, Tensor a_scale, Tensor b_scale, Tensor? a_zero_point=None, "
+           "Tensor? b_zero_point=None, Tensor? bias=None) -> Tensor",
            matMulIntegerToFloat);
   addRules(rules, "DynamicQuantizeMatMul",
            "(Tensor A, Tensor B, Tensor b_scale, Tensor? b_zero_point=None, Tensor? bias=None) -> Tensor",
            matMulIntegerToFloat);
   addRules(rules, "DynamicQuantizeLSTM",
-           fmt::format(
-               "(Tensor X, Tensor W, Tensor R, Tensor? B, Tensor? sequence_lens, Tensor? initial_h, Tensor? initial_c, "
-               "Tensor? P, Tensor W_scale, Tensor W_zero_point, Tensor R_scale, Tensor R_zero_point, *, {}, "
-               "int input_forget=0) -> (Tensor, Tensor, Tensor)",
-               kRecurrentAttributes),
+           fmt::format("(Tensor X, Tensor W, Tensor R, Tensor? B, Tensor? sequence_lens, Tensor? initial_h, "
+                       "Tensor? initial_c, Tensor? P, Tensor W_scale, Tensor W_zero_point, Tensor R_scale, "
+                       "Tensor R_zero_point, *, {}, int input_forget=0) -> (Tensor, Tensor, Tensor)",
+                       kRecurrentAttributes),
            [](OpCall& op) { recurrentLayer(op, RecurrentCell::Lstm, /*hasSwappedWeights=*/true); });
 }
 
