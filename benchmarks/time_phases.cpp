@@ -1,7 +1,7 @@
 // Prints the CPU seconds of each phase of `dump --format json` on one model, as JSON. Each phase runs once, in a new
 // process, so no cache is warm and page faults count.
 
-#include "metatrace/frontends/pt2.h"
+#include "metatrace/frontends/model.h"
 #include "metatrace/render/dump.h"
 
 #include <fmt/core.h>
@@ -19,11 +19,11 @@ static double lap() {
 
 int main(int argc, char** argv) try {
   using namespace metatrace;
-  if (argc != 2) throw InputError("usage: time_phases MODEL.pt2");
+  if (argc != 2) throw InputError("usage: time_phases MODEL");
   const double start = lap();
   const RuleTable& rules = RuleTable::builtin();
   const double table = lap();
-  const std::shared_ptr<const Graph> graph = loadPt2(argv[1], rules);
+  const std::shared_ptr<const Graph> graph = loadModel(argv[1], rules);
   const double load = lap();
   const Inference inference = propagate(graph);
   const double propagation = lap();

@@ -97,6 +97,7 @@ SymFloat floatOperation(Kind kind, SymFloat a, SymFloat b) {
   if (kind == Kind::FloatDivide && b.constant() == 0.0) throw ShapeError("a size is divided by zero");
   if (kind == Kind::FloatMultiply && a.constant() == 1.0) return b;
   if ((kind == Kind::FloatMultiply || kind == Kind::FloatDivide) && b.constant() == 1.0) return a;
+  if (kind == Kind::FloatSubtract && b.isSameAs(0.0)) return a;
   if (kind == Kind::Float32 && a.node()->kind == Kind::Float32) return a;
   if (kind == Kind::Sqrt || kind == Kind::Float32) return SymFloat(context->intern(kind, 0, operandOf(a)));
   return SymFloat(context->intern(kind, 0, {operandOf(a), operandOf(b)}));

@@ -17,8 +17,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Scales and regions have a number or two for each dimension. Longer vectors of such dtypes are weights.
-constexpr int64_t kMostScales = 16;
+/// Enough for scales, regions and short tables. Longer vectors of such dtypes are taken for weights.
+constexpr int64_t kMostScales = 64;
 
 void checkSizes(const Constant& constant) {
   int64_t bits = packedBits(constant.dtype.value_or(DType::UInt8));

@@ -55,7 +55,9 @@ const SymScalar& elementAt(const MetaTensor& tensor, const Ints& position) {
     const int64_t size = tensor.size(dim).inlineValue();
     index = index * size + (size == 1 ? 0 : position[position.size() - tensor.rank() + dim]);
   }
-  return storedElements(tensor)[index];
+  const Elements elements = storedElements(tensor);
+  if (index < 0 || index >= std::ssize(elements)) throw Unsupported("the tensor has no such element");
+  return elements[index];
 }
 
 void pickElements(OpCall& op, const MetaTensor& source, const MetaTensor& result,

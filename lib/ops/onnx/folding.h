@@ -16,7 +16,7 @@ std::optional<SymScalar> convertElement(OpCall& op, const SymScalar& value, DTyp
 void fillElements(OpCall& op, const MetaTensor& result,
                   llvm::function_ref<std::optional<SymScalar>(const Ints& position)> compute);
 
-/// The element at a position of a result to which the tensor is broadcast. Its elements must be known.
+/// The element at a position of a result to which the tensor is broadcast. Throws Unsupported if it is not known.
 const SymScalar& elementAt(const MetaTensor& tensor, const Ints& position);
 
 /// For a result whose elements are picked from one operand. `from` turns a position into the operand's.

@@ -54,7 +54,9 @@ void resize(OpCall& op) {
       keepAspectRatio(op, axes, wanted, sizes);
     } else {
       for (size_t i = 0; i < axes.size(); ++i) {
-        op.require((sizes[axes[i]] >= 1) | (wanted[i] == 0), "an empty dimension cannot become {} long", wanted[i]);
+        const SymInt size = sizes[axes[i]];
+        op.require(unless(op, wanted[i] == 0, size >= 1), "an empty dimension cannot become {} long", wanted[i]);
+        op.require(unless(op, size == 0, wanted[i] >= 1), "a size of {} cannot become {}", size, wanted[i]);
         sizes[axes[i]] = wanted[i];
       }
     }
@@ -98,6 +100,7 @@ void affineGrid(OpCall& op) {
   op.require(sizes.size() == 4 || sizes.size() == 5, "the size has {} numbers, not 4 or 5", sizes.size());
   const int64_t spatial = std::ssize(sizes) - 2;
   op.requireEqual(op.tensor(0).sizes(), {sizes[0], spatial, spatial + 1}, "theta's sizes and those needed");
+  for (const SymInt size : sizesBetween(sizes, 2, sizes.size())) op.require(size >= 1, "the grid would be empty");
   sizes[0] = op.tensor(0).size(0);
   sizes.eraseAt(1);
   sizes.push_back(spatial);

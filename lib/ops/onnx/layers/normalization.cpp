@@ -27,7 +27,8 @@ Dims checkTrailingScale(OpCall& op) {
   Dims sizes = op.tensor(0).sizes();
   const int64_t axis = axisIn(op, op.integer("axis"), std::ssize(sizes));
   const SymInt count = product(sizesBetween(sizes, axis, sizes.size()));
-  for (const MetaTensor* parameter : {&op.tensor(1), op.optionalTensor(2)})
+  op.require(count >= 1, "there is nothing to normalise in {}", sizes);
+  for (const MetaTensor* parameter : {&op.tensor(1), op.isNone("B") ? nullptr : &op.tensor("B")})
     if (parameter)
       op.require(broadcastsTo(parameter->sizes(), sizes) | (parameter->numel() == count),
                  "a parameter of {} does not suit {}", parameter->sizes(), sizes);
@@ -74,11 +75,8 @@ void registerNormalizationRules(RuleTable& rules) {
   rules.add("onnx.RMSNormalization.23",
             "(Tensor X, Tensor scale, *, int axis=-1, float epsilon=1e-05, int stash_type=1) -> Tensor",
             [](OpCall& op) {
-              const MetaTensor& input = op.tensor(0);
-              axisIn(op, op.integer("axis"), input.rank());
-              op.require(broadcastsTo(op.tensor(1).sizes(), input.sizes()), "a scale of {} does not suit {}",
-                         op.tensor(1).sizes(), input.sizes());
-              op.returns(newSameSizes(op, input, op.tensor(1).dtype()));
+              checkTrailingScale(op);
+              op.returns(newSameSizes(op, op.tensor(0), op.tensor(1).dtype()));
             });
   constexpr std::string_view kGroups =
       "(Tensor X, Tensor scale, Tensor bias, *, int num_groups, float epsilon=1e-05, int stash_type=1) -> Tensor";

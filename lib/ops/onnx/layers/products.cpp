@@ -12,6 +12,29 @@ MetaTensor newProduct(OpCall& op, const MetaTensor& a, const MetaTensor& b, DTyp
   return newTensor(op, matmulSizes(op, a.sizes(), b.sizes()), dtype);
 }
 
+void requireGemmBias(OpCall& op, const MetaTensor* bias, const Dims& sizes) {
+  if (bias)
+    op.require(broadcastsTo(bias->sizes(), sizes), "a bias of {} does not broadcast to {}", bias->sizes(), sizes);
+}
+
+void gemm(OpCall& op) {
+  requireSameDType(op, op.tensor(0), op.tensor(1));
+  op.returns(newTensor(op, gemmSizes(op, op.tensor(0), op.tensor(1), op.optionalTensor(2)), op.tensor(0).dtype()));
+}
+
+void gemmOfAnyRank(OpCall& op) {
+  requireSameDType(op, op.tensor(0), op.tensor(1));
+  requireRank(op, op.tensor(1), 2, "B");
+  auto transposedIf = [&](ArgKey flag, Dims sizes) {
+    if (op.flag(flag) && sizes.size() >= 2) std::swap(sizes.back(), sizes[sizes.size() - 2]);
+    return sizes;
+  };
+  const Dims sizes =
+      matmulSizes(op, transposedIf("transA", op.tensor(0).sizes()), transposedIf("transB", op.tensor(1).sizes()));
+  requireGemmBias(op, op.optionalTensor(2), sizes);
+  op.returns(newTensor(op, sizes, op.tensor(0).dtype()));
+}
+
 void einsum(OpCall& op) {
   const TensorList operands = op.tensors(0);
   op.require(!operands.empty(), "it has no operand");
@@ -69,8 +92,7 @@ Dims gemmSizes(OpCall& op, const MetaTensor& a, const MetaTensor& b, const MetaT
   const int columns = op.flag("transB") ? 0 : 1;
   op.requireEqual(left[1 - rows], b.size(1 - columns), "inner sizes");
   Dims sizes{left[rows], b.size(columns)};
-  if (bias)
-    op.require(broadcastsTo(bias->sizes(), sizes), "a bias of {} does not broadcast to {}", bias->sizes(), sizes);
+  requireGemmBias(op, bias, sizes);
   return sizes;
 }
 
@@ -86,14 +108,10 @@ void registerProductRules(RuleTable& rules) {
             "(Tensor a, Tensor a_scale, Tensor a_zero_point, Tensor b, Tensor b_scale, Tensor b_zero_point, "
             "Tensor y_scale, Tensor y_zero_point) -> Tensor",
             [](OpCall& op) { op.returns(newProduct(op, op.tensor(0), op.tensor(3), op.tensor(7).dtype())); });
-  rules.add("onnx.Gemm.7",
-            "(Tensor A, Tensor B, Tensor? C=None, *, float alpha=1.0, float beta=1.0, int transA=0, int transB=0) -> "
-            "Tensor",
-            [](OpCall& op) {
-              requireSameDType(op, op.tensor(0), op.tensor(1));
-              op.returns(
-                  newTensor(op, gemmSizes(op, op.tensor(0), op.tensor(1), op.optionalTensor(2)), op.tensor(0).dtype()));
-            });
+  constexpr std::string_view kGemm =
+      "(Tensor A, Tensor B, Tensor? C=None, *, float alpha=1.0, float beta=1.0, int transA=0, int transB=0) -> Tensor";
+  rules.add("onnx.Gemm.7", kGemm, gemm);
+  rules.add("onnx.Gemm.29", kGemm, gemmOfAnyRank);
   rules.add("onnx.Einsum.12", "(Tensor[] inputs, *, str equation) -> Tensor", einsum);
   rules.add("onnx.Det.11", "(Tensor X) -> Tensor", determinant);
   rules.add("onnx.GroupedMatMul.29",

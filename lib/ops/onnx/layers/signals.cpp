@@ -20,8 +20,9 @@ void fourierTransform(OpCall& op) {
     op.require(axes->size() == 1, "it takes one axis");
     SymInt& size = sizes[axisIn(op, (*axes)[0], input.rank())];
     size = !op.isNone("dft_length") ? integerOf(op, "dft_length") : givesReal ? 2 * (size - 1) : size;
-    op.require(size >= 1, "a transform cannot be {} long", size);
+    if (!op.isNone("dft_length")) op.require(size >= 1, "a transform cannot be {} long", size);
     if (isOneSided && !givesReal) size = floorDiv(size, 2) + 1;
+    op.require(unless(op, product(sizes) == 0, input.size((*axes)[0]) >= 1), "the signal is empty");
   } else if (isOneSided || !op.isNone("dft_length")) {
     sizes = dataSizes(op, input.rank() - 1, "a size beside an axis which depends on data");
     sizes.push_back(0);
@@ -55,6 +56,7 @@ void windowFunction(OpCall& op) {
 void normalizeStrings(OpCall& op) {
   Dims sizes = op.tensor(0).sizes();
   op.require(sizes.size() == 1 || sizes.size() == 2, "it needs a row of strings, not {}", op.tensor(0));
+  op.require(op.tensor(0).numel() >= 1, "there is no string");
   // If every string is dropped, one empty string is left.
   if (!op.isNone("stopwords") && !op.arg("stopwords").list().empty())
     sizes.back() = dataSize(op, "the number of strings that are no stop words", max(sizes.back(), SymInt(1)));
@@ -65,6 +67,7 @@ void countNgrams(OpCall& op) {
   Dims sizes = op.tensor(0).sizes();
   const Ints places = op.integers("ngram_indexes");
   op.require((sizes.size() == 1 || sizes.size() == 2) && !places.empty(), "it needs rows of tokens, and an n-gram");
+  if (sizes.size() == 2) op.require(sizes[0] >= 1, "there is no row");
   sizes.back() = SymInt(*std::max_element(places.begin(), places.end())) + 1;
   op.returns(newTensor(op, sizes, DType::Float32));
 }

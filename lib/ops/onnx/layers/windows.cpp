@@ -64,8 +64,13 @@ void requireBias(OpCall& op, const MetaTensor* bias, SymInt channels) {
   if (bias) op.requireEqual(bias->sizes(), {channels}, "the bias's sizes and the channels");
 }
 
-SymInt pooledSize(OpCall& op, SymInt size, const Window& window) {
-  if (padsToSame(op)) return ceilDiv(size, window.stride);
+SymInt pooledSize(OpCall& op, SymInt size, Window window) {
+  if (padsToSame(op) && window.span().isSameAs(window.kernel)) return ceilDiv(size, window.stride);
+  if (padsToSame(op)) {  // The runtime pads as if there were no dilation.
+    const SymInt total = (ceilDiv(size, window.stride) - 1) * window.stride + window.kernel - size;
+    window.before = divideTowardZero(op, paddingMode(op) == "SAME_LOWER" ? total + 1 : total, 2);
+    window.after = total - window.before;
+  }
   const SymInt room = size + window.before + window.after - window.span();
   if (op.flag("ceil_mode")) {
     // A last window that would start in the padding after the input is dropped.
@@ -101,12 +106,26 @@ void convolveTransposed(OpCall& op) {
     sizes.push_back(!wanted.empty()  ? wanted[wanted.size() - windows.size() + dim]
                     : padsToSame(op) ? min(full, size * window.stride)
                                      : full - window.before - window.after);
-    op.require((size >= 1) & (sizes.back() >= 1), "a size of {} would become {}", size, sizes.back());
+    op.require(sizes.back() >= 1, "a size of {} would become {}", size, sizes.back());
+    op.require(sizes.back() < full + window.stride, "a size of {} cannot become {}", size, sizes.back());
   }
   op.returns(newTensor(op, sizes, input.dtype()));
 }
 
 MetaTensor newPooled(OpCall& op) { return newTensor(op, poolSizes(op, op.tensor(0).sizes()), op.tensor(0).dtype()); }
+
+/// For a dilated kernel with `SAME` padding, the standard's own test cases and the runtime give different sizes,
+/// so neither is claimed.
+void averagePool(OpCall& op) {
+  const MetaTensor& input = op.tensor(0);
+  Dims sizes = poolSizes(op, input.sizes());
+  const std::vector<Window> windows = windowsOf(op, op.symInts("kernel_shape"));
+  for (size_t dim = 0; dim < windows.size() && padsToSame(op); ++dim)
+    if (const SymInt standard = ceilDiv(input.sizes()[dim + 2], windows[dim].stride);
+        !op.proves(sizes[dim + 2] == standard))
+      sizes[dim + 2] = dataSize(op, "a size on which the standard and ONNX Runtime disagree", standard);
+  op.returns(newTensor(op, sizes, input.dtype()));
+}
 
 void requireNonemptyImage(OpCall& op, const Dims& sizes) {
   op.require(sizes.size() >= 3, "it needs a batch, channels and more dimensions, not {}", sizes);
@@ -130,7 +149,10 @@ void unpool(OpCall& op) {
   for (size_t dim = 0; dim < windows.size(); ++dim)
     sizes[dim + 2] =
         (sizes[dim + 2] - 1) * windows[dim].stride + windows[dim].kernel - windows[dim].before - windows[dim].after;
-  op.returns(newTensor(op, op.isNone(2) ? sizes : shapeArgument(op, 2, input.dtype()), input.dtype()));
+  for (const SymInt size : sizesBetween(sizes, 2, sizes.size())) op.require(size >= 1, "the result would be empty");
+  const Dims wanted = op.isNone(2) ? sizes : shapeArgument(op, 2, input.dtype());
+  op.require(product(wanted) >= product(sizes), "{} does not fit in {}", sizes, wanted);
+  op.returns(newTensor(op, wanted, input.dtype()));
 }
 
 void columnsToImage(OpCall& op) {
@@ -205,9 +227,9 @@ void registerWindowRules(RuleTable& rules) {
             convolveTransposed);
 
   const std::string pooling = "int[] kernel_shape, int ceil_mode=0";
-  auto pool = [](OpCall& op) { op.returns(newPooled(op)); };
-  rules.add("onnx.AveragePool.7", withWindow("Tensor X", pooling + ", int count_include_pad=0"), pool);
-  rules.add("onnx.LpPool.2", withWindow("Tensor X", pooling + ", int p=2"), pool);
+  rules.add("onnx.AveragePool.7", withWindow("Tensor X", pooling + ", int count_include_pad=0"), averagePool);
+  rules.add("onnx.LpPool.2", withWindow("Tensor X", pooling + ", int p=2"),
+            [](OpCall& op) { op.returns(newPooled(op)); });
   rules.add("onnx.MaxPool.1", withWindow("Tensor X", pooling + ", int storage_order=0", "(Tensor, Tensor)"),
             [](OpCall& op) {
               const MetaTensor values = newPooled(op);

@@ -38,11 +38,10 @@ void constantOfShape(OpCall& op) {
   op.returns(result);
 }
 
-/// The runtime subtracts in the tensors' dtype, and divides as doubles.
+/// The runtime computes in doubles, whatever the tensors' dtype.
 SymInt floatSteps(OpCall& op, SymFloat start, SymFloat limit, SymFloat delta) {
-  const SymFloat span = op.tensor(0).dtype() == DType::Float32 ? f32(limit - start) : limit - start;
   op.require(delta != 0.0, "the step is 0");
-  return max(ceil(span / delta), SymInt(0));
+  return max(ceil((limit - start) / delta), SymInt(0));
 }
 
 void range(OpCall& op) {

@@ -23,9 +23,30 @@ SymInt sizeOrCopy(OpCall& op, SymInt wanted, const MetaTensor& input, int64_t di
   return op.decide(wanted != 0, "a size of 0 would copy the input's") ? wanted : own;
 }
 
+/// Where data may give a 0 and copying a size for it would not fit, the size is simply what was asked for.
+void ruleOutCopies(OpCall& op, const Dims& wanted, Dims& sizes) {
+  for (size_t dim = 0; dim < std::min(sizes.size(), op.tensor(0).sizes().size()); ++dim) {
+    if (sizes[dim].isSameAs(wanted[dim]) || !op.env().dependsOnData(wanted[dim]) || holdsRawData(op.env(), wanted[dim]))
+      continue;
+    Dims copied = sizes;
+    copied[dim] = op.tensor(0).sizes()[dim];
+    if (op.proves(wanted[dim] == 0)) continue;
+    if (const FactScope scope(op.env(), wanted[dim] == 0); !op.proves(product(copied) != op.tensor(0).numel()))
+      continue;
+    op.require(wanted[dim] != 0, "a 0 at position {} of the shape would copy a size that does not fit", dim);
+    sizes[dim] = wanted[dim];
+  }
+}
+
+SymInt productWithoutZeros(Dims sizes) {
+  for (SymInt& size : sizes) size = max(size, SymInt(1));
+  return product(sizes);
+}
+
 void reshape(OpCall& op) {
   const MetaTensor& input = op.tensor(0);
-  Dims sizes = shapeArgument(op, 1, input.dtype());
+  const Dims wanted = shapeArgument(op, 1, input.dtype());
+  Dims sizes = wanted;
   const bool allowsZero = op.flag("allowzero");
   std::optional<size_t> open;
   SymInt known = 1;
@@ -43,12 +64,19 @@ void reshape(OpCall& op) {
     }
     known *= size;
   }
-  if (open) {
+  if (open && allowsZero && known.isSameAs(0) && input.numel().isSameAs(0)) {
+    // The standard forbids this. The runtime leaves out the zeros on both sides.
+    sizes[*open] = 1;
+    const SymInt have = productWithoutZeros(input.sizes());
+    op.require(mod(have, productWithoutZeros(sizes)) == 0, "{} cannot be reshaped to {}", input.sizes(), sizes);
+    sizes[*open] = floorDiv(have, productWithoutZeros(sizes));
+  } else if (open) {
     op.require(known != 0, "-1 has no one meaning beside a size of 0");
     op.require(mod(input.numel(), known) == 0, "{} elements cannot be split into parts of {}", input.numel(), known);
     sizes[*open] = floorDiv(input.numel(), known);
   } else {
-    op.require(known == input.numel(), "{} cannot be reshaped to {}", input.sizes(), sizes);
+    ruleOutCopies(op, wanted, sizes);
+    op.require(product(sizes) == input.numel(), "{} cannot be reshaped to {}", input.sizes(), sizes);
   }
   op.returns(reshaped(op, input, sizes));
 }
@@ -171,8 +199,8 @@ void concat(OpCall& op) {
   const TensorList parts = op.tensors(0);
   op.require(!parts.empty(), "it has no operand");
   const int64_t axis = axisIn(op, op.integer("axis"), parts[0]->rank());
-  // The runtime does not look at the other sizes of a part that is empty along the axis.
-  auto counts = [&](const MetaTensor* part) { return part->rank() <= axis || !part->size(axis).isSameAs(0); };
+  // The runtime does not look at the other sizes of an empty part, but takes the first one's if all are empty.
+  auto counts = [&](const MetaTensor* part) { return !part->numel().isSameAs(0); };
   const auto* const first = llvm::find_if(parts, counts);
   Dims sizes = (first == parts.end() ? parts[0] : *first)->sizes();
   Dims lengths;
@@ -184,6 +212,10 @@ void concat(OpCall& op) {
   for (const MetaTensor* part : parts)
     for (int64_t dim = 0; dim < part->rank() && counts(part); ++dim)
       if (dim != axis) sizes[dim] = op.requireEqual(sizes[dim], part->size(dim), "sizes beside the axis");
+  if (first != parts.begin() && first != parts.end()) {
+    sizes[axis] = lengths[0];
+    op.require(areEqual(sizes, parts[0]->sizes()) | ((*first)->numel() >= 1), "empty parts differ in their sizes");
+  }
   sizes[axis] = sum(lengths);
   const MetaTensor result = newTensor(op, sizes, parts[0]->dtype());
   joinElements(op, parts, axis, result);

@@ -55,10 +55,27 @@ std::optional<std::pair<Runs, Runs>> cutRuns(OpCall& op, const Runs& runs, SymIn
   return std::nullopt;
 }
 
+/// Where sizes alone say which of a few runs the position falls in, a formula chooses among them.
+Container::Run chooseRun(OpCall& op, const Runs& runs, SymInt position) {
+  constexpr size_t kMostChoices = 8;
+  Container::Run chosen = blend(op, runs);
+  if (!chosen.sizes || runs.size() > kMostChoices || op.env().dependsOnData(position)) return chosen;
+  for (size_t dim = 0; dim < chosen.sizes->size(); ++dim) {
+    if (llvm::any_of(runs, [&](const auto& run) { return (*run.sizes)[dim].isSameAs(Container::kVaries); })) continue;
+    SymInt size = (*runs.front().sizes)[dim];
+    SymInt start = 0;
+    for (const Container::Run& run : runs)
+      size = select(position >= std::exchange(start, start + run.count), (*run.sizes)[dim], size);
+    (*chosen.sizes)[dim] = size;
+  }
+  return chosen;
+}
+
 void sequenceAt(OpCall& op) {
   const Container& sequence = sequenceArgument(op);
-  const auto parts = cutRuns(op, sequence.runs, positionIn(op, sequence, 0), 0);
-  op.returns(itemOf(op, parts ? parts->second.front() : blend(op, sequence.runs), sequence.dtype));
+  const SymInt position = positionIn(op, sequence, 0);
+  const auto parts = cutRuns(op, sequence.runs, position, 0);
+  op.returns(itemOf(op, parts ? parts->second.front() : chooseRun(op, sequence.runs, position), sequence.dtype));
 }
 
 void sequenceInsert(OpCall& op) {

@@ -88,9 +88,9 @@ Dims splitLengths(OpCall& op, SymInt size, int64_t count) {
     return Dims(count, floorDiv(size, count));
   }
   op.require(op.integer("num_outputs") == count, "num_outputs is not the number of outputs");
-  op.require(size >= count, "a size of {} cannot be split into {}", size, count);
   lengths = Dims(count, ceilDiv(size, count));
   lengths.back() = size - (count - 1) * lengths.front();
+  op.require(lengths.back() >= 0, "a size of {} cannot be split into {}", size, count);
   return lengths;
 }
 
@@ -112,6 +112,8 @@ void split(OpCall& op) {
 
 /// Any mode but `constant` reads what is left once negative pads have cut the input.
 void requirePadSource(OpCall& op, std::string_view mode, SymInt size, SymInt before, SymInt after) {
+  if (op.tensor(0).numel().isSameAs(0))
+    return op.require(SymBool(mode != "wrap") & ((size >= 1) | (before + after <= 0)), "there is nothing to pad with");
   const SymInt left = size + min(before, SymInt(0)) + min(after, SymInt(0));
   const SymBool addsNothing = (before <= 0) & (after <= 0);
   if (mode != "reflect") return op.require(addsNothing | (left >= 1), "there is nothing to pad with");
