@@ -22,6 +22,7 @@ int main(int argc, char** argv) try {
   if (argc != 2) throw InputError("usage: time_phases MODEL");
   const double start = lap();
   const RuleTable& rules = RuleTable::builtin();
+  rules.find(std::string_view(argv[1]).ends_with(".onnx") ? "onnx.Add.7" : "aten.add.Tensor");  // That makes the rules.
   const double table = lap();
   const std::shared_ptr<const Graph> graph = loadModel(argv[1], rules);
   const double load = lap();

@@ -21,8 +21,9 @@ std::string_view innermostModule(std::string_view moduleStack) {
 }
 
 std::string_view innermostScope(std::string_view scopes) {
-  const auto [outer, node] = llvm::StringRef(scopes).rsplit("', '");
-  return node.empty() ? "" : outer.rsplit('\'').second;
+  auto beforeLastQuote = [](llvm::StringRef text) { return text.take_front(text.rfind('\'')); };
+  llvm::StringRef outer = beforeLastQuote(beforeLastQuote(scopes));
+  return outer.consume_back("', ") ? outer.substr(outer.rfind('\'') + 1) : "";
 }
 
 std::string moduleInNodeName(std::string_view name) {

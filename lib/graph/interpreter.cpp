@@ -40,7 +40,13 @@ Result Interpreter::instantiate(const Record& record) {
     return MetaTensor::strided(env(), instantiate(tensor->meta), tensor->device);
   const auto* type = std::get_if<TypeRecord>(&record);
   if (!type) return resultOf(substitution()(std::get<SymScalar>(record)));
-  if (!type->isSequence && !type->isOptional) throw Unsupported("the record gives no rank");
+  if (!type->isSequence && !type->isOptional) {
+    if (!type->sizes) throw Unsupported("the record gives no rank");
+    Dims sizes;
+    for (const SymInt size : *type->sizes)
+      sizes.push_back(size.isSameAs(Container::kVaries) ? env().newUnbacked({.min = 0}, "a size that the model leaves open") : substitution()(size));
+    return MetaTensor::contiguous(env(), sizes, type->dtype);
+  }
 
   Container container{type->dtype, type->isSequence, type->isOptional};
   if (type->isOptional) container.isPresent = env().newUnbacked({0, 1}, "whether an optional input is present") == 1;

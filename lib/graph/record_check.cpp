@@ -3,7 +3,7 @@
 #include "interpreter.h"
 #include "metatrace/tensor/strides.h"
 
-#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/DenseSet.h>
 
 namespace metatrace {
 namespace {
@@ -15,7 +15,7 @@ public:
     // Any other symbol that the inference uses kept its identity, and is found by that.
     for (const Symbol& symbol : inference.graph->env.symbols())
       if (!substitution_.isBound(symbol.value) && (symbol.isUnbacked || !env_.findSymbol(symbol.name)))
-        unmatched_.push_back(symbol.value);
+        unmatched_.insert(symbol.value.node());
   }
 
   std::optional<RecordDifference> compare(ValueId id) {
@@ -26,6 +26,8 @@ public:
     try {
       const auto* tensor = std::get_if<TensorRecord>(record);
       if (tensor && value.tensor()) return compareTensors(*tensor, *value.tensor());
+      const auto* type = std::get_if<TypeRecord>(record);
+      if (type && value.tensor()) return compareWithType(*type, *value.tensor());
       const auto* scalar = std::get_if<SymScalar>(record);
       if (scalar && value.scalar()) return compareScalars(*scalar, *value.scalar());
     } catch (const Error&) {
@@ -39,7 +41,7 @@ private:
   std::optional<SymScalar> translate(const SymScalar& recorded) {
     if (!unmatched_.empty())
       for (const SymInt symbol : freeSymbols(recorded))
-        if (llvm::any_of(unmatched_, [&](SymInt other) { return other.isSameAs(symbol); })) return std::nullopt;
+        if (unmatched_.contains(symbol.node())) return std::nullopt;
     return substitution_(recorded);
   }
 
@@ -69,6 +71,16 @@ private:
     return difference("value", recorded, inferred);
   }
 
+  std::optional<RecordDifference> compareWithType(const TypeRecord& record, const MetaTensor& inferred) {
+    if (record.dtype != inferred.dtype()) return difference("dtype", record.dtype, inferred.dtype());
+    if (!record.sizes) return std::nullopt;
+    if (std::ssize(*record.sizes) != inferred.rank()) return difference("rank", SymInt(record.sizes->size()), SymInt(inferred.rank()));
+    Dims sizes = translate(*record.sizes, inferred.sizes());
+    for (int64_t dim = 0; dim < inferred.rank(); ++dim)
+      if (sizes[dim].isSameAs(Container::kVaries)) sizes[dim] = inferred.size(dim);
+    return differs(areEqual(sizes, inferred.sizes())) ? std::optional(difference("sizes", sizes, inferred.sizes())) : std::nullopt;
+  }
+
   std::optional<RecordDifference> compareTensors(const TensorRecord& record, const MetaTensor& inferred) {
     if (record.meta.dtype != inferred.dtype()) return difference("dtype", record.meta.dtype, inferred.dtype());
     if (record.device.type != inferred.device().type) return difference("device", record.device, inferred.device());
@@ -88,7 +100,7 @@ private:
   const Inference& inference_;
   ShapeEnv env_;
   Substitution substitution_;
-  std::vector<SymInt> unmatched_;
+  llvm::DenseSet<const detail::Node*> unmatched_;
   ValueId id_ = kNoId;
 };
 

@@ -12,11 +12,32 @@
 #include <deque>
 
 namespace metatrace {
+namespace {
+
+/// Made on first use, so that a model pays only for its own kind. Graphs point to rules until the process ends.
+template <void (*registerAll)(RuleTable&)>
+const RuleTable& sharedRules() {
+  static const RuleTable& table = *[] {
+    auto* rules = new RuleTable;
+    registerAll(*rules);
+    return rules;
+  }();
+  return table;
+}
+
+const RuleTable& builtinsFor(std::string_view name) {
+  const bool isOnnx = name.starts_with("onnx.") || name.starts_with("com.microsoft.");
+  return isOnnx ? sharedRules<onnx::registerAllRules>() : sharedRules<aten::registerAllRules>();
+}
+
+}  // namespace
 
 struct RuleTable::State {
   ArgArena arena;
   std::deque<Rule> rules;
+  /// Null hides a built-in rule.
   llvm::DenseMap<llvm::StringRef, const Rule*> byName;
+  bool hasBuiltins = false;
 };
 
 RuleTable::RuleTable() : state_(std::make_unique<State>()) {}
@@ -26,14 +47,12 @@ RuleTable::~RuleTable() = default;
 
 RuleTable RuleTable::withBuiltins() {
   RuleTable rules;
-  aten::registerAllRules(rules);
-  onnx::registerAllRules(rules);
+  rules.state_->hasBuiltins = true;
   return rules;
 }
 
 const RuleTable& RuleTable::builtin() {
-  static const auto& rules = *new RuleTable(withBuiltins());  // Graphs point to rules until the process ends.
-  return rules;
+  static const auto& rules = *new RuleTable(withBuiltins());  return rules;
 }
 
 RuleTable::Entry RuleTable::add(std::string_view name, std::string_view schema, RuleFunction function) {
@@ -46,13 +65,21 @@ RuleTable::Entry RuleTable::add(std::string_view name, std::string_view schema, 
   return {*this, rule};
 }
 
-void RuleTable::remove(std::string_view name) { state_->byName.erase(name); }
+void RuleTable::remove(std::string_view name) { state_->byName[state_->arena.save(name)] = nullptr; }
 
-const Rule* RuleTable::find(std::string_view name) const { return state_->byName.lookup(name); }
+const Rule* RuleTable::find(std::string_view name) const {
+  if (const auto own = state_->byName.find(name); own != state_->byName.end()) return own->second;
+  return state_->hasBuiltins ? builtinsFor(name).find(name) : nullptr;
+}
 
 std::vector<const Rule*> RuleTable::all() const {
   std::vector<const Rule*> rules;
-  for (const auto& [name, rule] : state_->byName) rules.push_back(rule);
+  for (const auto& [name, rule] : state_->byName)
+    if (rule) rules.push_back(rule);
+  if (state_->hasBuiltins)
+    for (const RuleTable* shared : {&sharedRules<aten::registerAllRules>(), &sharedRules<onnx::registerAllRules>()})
+      for (const auto& [name, rule] : shared->state_->byName)
+        if (!state_->byName.count(name)) rules.push_back(rule);
   ranges::sort(rules, {}, &Rule::name);
   return rules;
 }

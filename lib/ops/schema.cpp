@@ -22,8 +22,10 @@ StringRef takeUntil(StringRef& text, char separator) {
   int depth = 0;
   char quote = 0;
   size_t end = 0;
-  for (; end < text.size() && (depth > 0 || quote != 0 || text[end] != separator); ++end) {
+  for (; end < text.size(); ++end) {
     const char c = text[end];
+    if (c > ']') continue;  // Most are small letters.
+    if (c == separator && depth <= 0 && quote == 0) break;
     if (quote != 0)
       quote = c == quote ? '\0' : quote;
     else if (c == '"' || c == '\'')

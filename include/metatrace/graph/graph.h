@@ -61,7 +61,7 @@ struct TensorRecord {
   Device device;
 };
 
-/// An ONNX input that is no plain tensor of known rank: a sequence, an optional, or a tensor without a shape.
+/// An ONNX value that is no plain tensor of known sizes: a sequence, an optional, or a tensor whose shape is left open.
 struct TypeRecord {
   DType dtype;
   /// Of each item, with `Container::kVaries` for one that is left open. Absent if the rank is too.

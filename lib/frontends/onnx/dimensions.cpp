@@ -158,7 +158,9 @@ std::optional<Record> Dimensions::ofInput(Bytes input) {
 
 std::optional<Record> Dimensions::ofResult(const TypeMessage& type) {
   const std::optional<DType> dtype = dtypeOfOnnxNumber(type.elementType);
-  if (!dtype || !type.dimensions || type.isSequence || type.isOptional) return std::nullopt;
+  if (!dtype || type.isSequence || type.isOptional) return std::nullopt;
+  if (!type.dimensions) return TypeRecord{*dtype};
+  if (type.dimensions->size() > kHighestRank) throw InputError("a tensor cannot have more than 64 dimensions");
   constexpr std::string_view kMeaning = "a size that the model declares and does not explain";
   Dims sizes;
   for (const Bytes bytes : *type.dimensions) {
@@ -166,8 +168,8 @@ std::optional<Record> Dimensions::ofResult(const TypeMessage& type) {
     if (const std::optional<int64_t> value = literalIn(dimension)) {
       sizes.push_back(*value);
     } else if (isPlaceholder(dimension.name)) {
-      sizes.push_back(graph_.env.newUnbacked({.min = 0}, kMeaning));
-    } else if (const auto known = byText_.find(dimension.name); known != byText_.end()) {
+      sizes.push_back(Container::kVaries);
+ } else if (const auto known = byText_.find(dimension.name); known != byText_.end()) {
       sizes.push_back(known->second);
     } else {
       const std::optional<SymInt> size =
@@ -175,8 +177,9 @@ std::optional<Record> Dimensions::ofResult(const TypeMessage& type) {
       sizes.push_back(byText_[dimension.name] = size ? *size : graph_.env.newUnbacked({.min = 0}, kMeaning));
     }
   }
+  if (llvm::any_of(sizes, [](SymInt size) { return size.isSameAs(Container::kVaries); })) return TypeRecord{*dtype, sizes};
   try {
-    return contiguousRecord(*dtype, sizes);
+ return contiguousRecord(*dtype, sizes);
   } catch (const ShapeError&) {
     return std::nullopt;  // Its strides overflow.
   }

@@ -24,8 +24,8 @@ public:
 
   /// Absent for a type that is not followed, such as a map.
   std::optional<Record> ofInput(Bytes input);
-  /// What the model claims of another value. A size that the inputs do not explain is unbacked. Absent unless it is a
-  /// tensor with a rank.
+  /// What the model claims of another value. A name that the inputs do not explain is unbacked. Absent unless it is a
+  /// tensor.
   std::optional<Record> ofResult(const TypeMessage& type);
 
 private:

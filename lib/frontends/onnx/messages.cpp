@@ -15,9 +15,10 @@ OperatorSet decodeOperatorSet(Bytes bytes) {
 }
 
 void decodeMetadata(Bytes entry, NodeMessage& node) {
-  const Bytes key = bytesIn(entry, 1);
-  if (key == "pkg.torch.onnx.name_scopes") node.scopes = bytesIn(entry, 2);
-  if (key == "pkg.torch.onnx.stack_trace") node.stackTrace = bytesIn(entry, 2);
+  Fields field(entry);
+  if (!field.next() || field.number() != 1) return;
+  if (field.bytes() == "pkg.torch.onnx.name_scopes" && field.next()) node.scopes = field.bytes();
+  else if (field.bytes() == "pkg.torch.onnx.stack_trace" && field.next()) node.stackTrace = field.bytes();
 }
 
 }  // namespace
@@ -145,6 +146,8 @@ DimensionMessage decodeDimension(Bytes bytes) {
 
 Bytes nameOfValue(Bytes bytes) { return bytesIn(bytes, 1); }
 
-TypeMessage typeOfValue(Bytes bytes) { return decodeType(bytesIn(bytes, 2)); }
+Bytes bytesOfType(Bytes bytes) { return bytesIn(bytes, 2); }
+
+TypeMessage typeOfValue(Bytes bytes) { return decodeType(bytesOfType(bytes)); }
 
 }  // namespace metatrace::onnx

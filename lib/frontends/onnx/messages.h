@@ -119,6 +119,7 @@ DimensionMessage decodeDimension(Bytes bytes);
 
 /// Of a `ValueInfoProto`.
 Bytes nameOfValue(Bytes bytes);
+Bytes bytesOfType(Bytes bytes);
 TypeMessage typeOfValue(Bytes bytes);
 
 }  // namespace metatrace::onnx

@@ -25,8 +25,9 @@ uint32_t versionOf(Bytes domain, const std::vector<OperatorSet>& sets) {
 
 Operators::Found Operators::find(Bytes domain, Bytes type, int64_t version) const {
   const std::string stem = fmt::format("{}.{}", domain, type);
-  for (; version >= 0; --version) {
-    const std::string name = version == 0 ? stem : fmt::format("{}.{}", stem, version);
+  for (std::string name = stem; version >= 0; --version) {
+    name.resize(stem.size());
+    if (version > 0) (name += '.') += std::to_string(version);
     const Schema* schema = builder_.findSchema(name);
     // PyTorch's operators have no meaning in ONNX, whatever a domain is called.
     if (!schema || (version == 0 && (RuleTable::builtin().find(name) || !rules_.find(name)))) continue;
@@ -39,9 +40,12 @@ Operators::Found Operators::find(Bytes domain, Bytes type, int64_t version) cons
 void Operators::addNode(const NodeMessage& node, const std::vector<OperatorSet>& sets, Args inputs,
                         const NamedArgs& attributes, Args outputs, Location location) {
   const uint32_t version = versionOf(node.domain, sets);
-  const auto [entry, isNew] = found_.try_emplace({node.domain, node.type, version});
-  if (isNew) entry->second = find(node.domain, node.type, version);
-  const Found& found = entry->second;
+  Found& found = found_[node.type];
+  if (found.domain != node.domain || found.version != version) {
+    found = find(node.domain, node.type, version);
+    found.domain = node.domain;
+    found.version = version;
+  }
 
   while (!inputs.empty() && inputs.back().isNone()) inputs.pop_back();
   NamedArgs args;

@@ -31,13 +31,17 @@ private:
     const Schema* schema = nullptr;
     size_t results = 0;
     bool countsOutputs = false;
+    /// What was asked for.
+    Bytes domain = {};
+    uint32_t version = 0;
   };
 
   Found find(Bytes domain, Bytes type, int64_t version) const;
 
   GraphBuilder& builder_;
   const RuleTable& rules_;
-  llvm::DenseMap<std::tuple<llvm::StringRef, llvm::StringRef, uint32_t>, Found> found_;
+  /// The last one of each type.
+  llvm::DenseMap<llvm::StringRef, Found> found_;
 };
 
 }  // namespace metatrace::onnx

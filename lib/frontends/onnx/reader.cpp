@@ -48,6 +48,8 @@ public:
     Scope scope{.operatorSets = &model_.operatorSets};
     scope.names.reserve(top.nodes.size() + top.initializers.size() + top.inputs.size());
     graph_.nodes.reserve(top.nodes.size());
+    graph_.values.reserve(top.nodes.size() + top.initializers.size() + top.inputs.size());
+    graph_.records.reserve(top.initializers.size() + top.inputs.size());
     addInitializers(top, scope);
     const std::vector<Bytes> inputs = inputsWithoutDefault(top, scope);
     Dimensions dimensions(graph_, inputs);
@@ -89,8 +91,13 @@ private:
   void addRecord(Bytes info, const Scope& scope, Dimensions& dimensions) {
     const auto found = scope.names.find(nameOfValue(info));
     if (found == scope.names.end() || graph_.values[found->second.value].record != kNoId) return;
-    if (std::optional<Record> record = dimensions.ofResult(typeOfValue(info)))
-      graph_.values[found->second.value].record = builder_.addRecord(std::move(*record));
+    const Bytes bytes = bytesOfType(info);
+    auto& id = graph_.values[found->second.value].record;
+    if (const auto known = recordsByType_.find(bytes); known != recordsByType_.end()) {
+      id = known->second;
+    } else if (std::optional<Record> record = dimensions.ofResult(decodeType(bytes))) {
+      recordsByType_[bytes] = id = builder_.addRecord(std::move(*record));
+    }
   }
 
   Binding addConstant(const Constant& constant, Bytes name, Input::Kind kind, bool isMadeUp) {
@@ -200,13 +207,14 @@ private:
 
   Location locate(const NodeMessage& node, const Scope& scope) {
     Location location = scope.call ? scope.call->location : Location();
-    const std::string inName = node.scopes.empty() ? moduleInNodeName(node.name) : "";
+    const std::string inName = node.scopes.empty() ? moduleInNodeName(node.name) : std::string();
     if (const Bytes module = node.scopes.empty() ? inName : innermostScope(node.scopes); !module.empty())
       location.module = lastModule_ = module == lastModule_ ? lastModule_ : graph_.arena.save(module);
     if (node.stackTrace.empty()) return location;
-    const auto [entry, isNew] = sources_.try_emplace(node.stackTrace);
-    if (isNew) entry->second = graph_.arena.save(innermostSource(node.stackTrace));
-    location.source = entry->second;
+    // Traces are long and repeat from layer to layer, so each is looked up by its length and its end.
+    auto& [trace, source] = sources_[{node.stackTrace.size(), llvm::StringRef(node.stackTrace).take_back(64)}];
+    if (std::exchange(trace, node.stackTrace) != node.stackTrace) source = graph_.arena.save(innermostSource(trace));
+    location.source = source;
     return location;
   }
 
@@ -269,8 +277,9 @@ private:
   bool sortsNodes_;
   std::map<std::array<Bytes, 3>, FunctionMessage> functions_;
   size_t callDepth_ = 0, inlinedNodes_ = 0;
+  llvm::DenseMap<llvm::StringRef, uint32_t> recordsByType_;
   std::string_view lastModule_;
-  llvm::DenseMap<llvm::StringRef, std::string_view> sources_;
+  llvm::DenseMap<std::pair<size_t, llvm::StringRef>, std::pair<Bytes, std::string_view>> sources_;
 };
 
 }  // namespace

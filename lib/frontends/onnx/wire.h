@@ -17,8 +17,8 @@ using WireType = protozero::pbf_wire_type;
 
 [[noreturn]] inline void throwDamaged() { throw InputError("the ONNX model is cut short or damaged"); }
 
-inline uint64_t takeVarint(std::string_view& bytes) {
-  try {
+inline uint64_t takeLongVarint(std::string_view& bytes) {
+ try {
     const char* next = bytes.data();
     const uint64_t value = protozero::decode_varint(&next, next + bytes.size());
     bytes.remove_prefix(next - bytes.data());
@@ -28,12 +28,21 @@ inline uint64_t takeVarint(std::string_view& bytes) {
   }
 }
 
+/// Most keys and lengths take one byte or two.
+[[gnu::always_inline]] inline uint64_t takeVarint(std::string_view& bytes) {
+  if (bytes.size() < 2 || (bytes[0] & bytes[1] & 0x80) != 0) return takeLongVarint(bytes);
+  const bool isShort = (bytes[0] & 0x80) == 0;
+  const uint64_t value = isShort ? bytes[0] : (bytes[0] & 0x7F) | bytes[1] << 7;
+  bytes.remove_prefix(isShort ? 1 : 2);
+  return value;
+}
+
 /// Steps through the fields of a message. Each method throws InputError if the bytes do not fit it.
 class Fields {
 public:
   explicit Fields(std::string_view message) : rest_(message) {}
 
-  bool next() {
+  [[gnu::always_inline]] bool next() {
     if (rest_.empty()) return false;
     start_ = rest_.data();
     const uint64_t key = takeVarint(rest_);
@@ -74,9 +83,9 @@ public:
   }
 
 private:
-  void take(uint64_t length) {
+  [[gnu::always_inline]] void take(uint64_t length) {
     if (length > rest_.size()) throwDamaged();
-    payload_ = rest_.substr(0, length);
+    payload_ = {rest_.data(), length};
     rest_.remove_prefix(length);
   }
 

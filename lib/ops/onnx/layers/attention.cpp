@@ -25,10 +25,12 @@ AttentionHeads attentionHeadsOf(OpCall& op, std::string_view name, std::string_v
 /// on, the standard pads a short mask.
 enum class AttentionLaw : uint8_t { Kernel, Standard, PaddedMask };
 
-/// For the versions that have a kernel.
+/// For the versions that have a kernel. That has no padding of masks, which the standard's own cases use along with
+/// `nonpad_kv_seqlen`, so those follow the standard.
 AttentionLaw kernelLawOr(OpCall& op, AttentionLaw otherwise) {
   const DType dtype = op.tensor("Q").dtype();
-  return dtype == DType::Float32 || dtype == DType::Float16 ? AttentionLaw::Kernel : otherwise;
+  const bool hasKernel = dtype == DType::Float32 || dtype == DType::Float16;
+  return hasKernel && (op.isNone("nonpad_kv_seqlen") || op.isNone("attn_mask")) ? AttentionLaw::Kernel : otherwise;
 }
 
 void checkAttentionMask(OpCall& op, const MetaTensor& mask, Dims scores, AttentionLaw law) {
