@@ -4,16 +4,19 @@ import argparse
 import json
 import logging
 import re
+import runpy
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 import onnx
+import onnxruntime
 
 import metatrace
 
@@ -53,22 +56,22 @@ def count_resolved(model: onnx.ModelProto, shapes: Shapes) -> int:
 
 def peer_named(name: str) -> Callable[[Path], Callable[[], onnx.ModelProto]]:
     """Gives a function that loads and infers, whose result is a function that gives the model."""
-    import onnx_ir
-    from onnx_shape_inference import infer_symbolic_shapes
-    from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
+    if name == "onnx-shape-inference":
+        import onnx_ir
+        from onnx_shape_inference import infer_symbolic_shapes
 
-    def infer(path: Path) -> Callable[[], onnx.ModelProto]:
-        if name == "onnx-shape-inference":
-            inferred = infer_symbolic_shapes(onnx_ir.load(path))
-            return lambda: onnx_ir.to_proto(inferred)
-        model = onnx.load(path, load_external_data=False)
-        if name == "onnx":
-            model = onnx.shape_inference.infer_shapes(model, data_prop=True)
-        else:
-            model = SymbolicShapeInference.infer_shapes(model, auto_merge=True)
+        return lambda path: partial(onnx_ir.to_proto, infer_symbolic_shapes(onnx_ir.load(path)))
+    infer = partial(onnx.shape_inference.infer_shapes, data_prop=True)
+    if name == "onnxruntime":
+        # Importing it through its package would import PyTorch.
+        script = runpy.run_path(str(Path(onnxruntime.__file__).parent / "tools/symbolic_shape_infer.py"))
+        infer = partial(script["SymbolicShapeInference"].infer_shapes, auto_merge=True)
+
+    def run(path: Path) -> Callable[[], onnx.ModelProto]:
+        model = infer(onnx.load(path, load_external_data=False))
         return lambda: model
 
-    return infer
+    return run
 
 
 def timed(infer: Callable[[Path], Result], path: Path) -> tuple[Result, float]:
@@ -126,7 +129,9 @@ def row_for(source: Path, options: argparse.Namespace, scratch: Path) -> str:
         cells += [f"{runs[0][0]:,}", f"{statistics.median(theirs / own for _, own, theirs in runs):,.1f}"]
     values = sum(bool(name) for node in model.graph.node for name in node.output)
     resolved = resolved_by_us(model, metatrace.load(path))
-    return f"| {source.stem} | {values:,} | {resolved:,} | {1e3 * statistics.median(ours):.1f} ms | {' | '.join(cells)} |"
+    return (
+        f"| {source.stem} | {values:,} | {resolved:,} | {1e3 * statistics.median(ours):.1f} ms | {' | '.join(cells)} |"
+    )
 
 
 def main() -> None:

@@ -80,7 +80,9 @@ SymInt mixtureOfExperts(const Call& call) {
 
 llvm::StringMap<Counter> standardCounters() {
   const std::pair<Counter, llvm::StringRef> rows[] = {
-      {matrixProduct, "MatMul MatMulInteger QLinearMatMul Gemm GroupedMatMul"},
+      {[](const Call& call) { return call.tensor(1).rank() == 1 ? 0 : matrixProduct(call); },
+       "MatMul"},  // as in PyTorch
+      {matrixProduct, "MatMulInteger QLinearMatMul Gemm GroupedMatMul"},
       {[](const Call& call) { return einsumFlops(call, call.arg("inputs")); }, "Einsum"},
       {convolution<1>, "Conv ConvInteger DeformConv CausalConvWithState"},
       {convolution<3>, "QLinearConv"},

@@ -10,20 +10,24 @@ bool isPyTorchFile(llvm::StringRef file) {
          file.startswith("<");
 }
 
+/// Nodes that export adds by itself carry this in place of a module.
+std::string_view realModule(std::string_view path) {
+  return path == "_empty_nn_module_stack_from_metadata_hook" ? "" : path;
+}
+
 }  // namespace
 
 std::string_view innermostModule(std::string_view moduleStack) {
   const llvm::StringRef stack = moduleStack;
   const llvm::StringRef keyAndPath = stack.substr(stack.rfind(';') + 1).rsplit(',').first;
   const llvm::StringRef path = keyAndPath.rsplit(',').second;
-  // Nodes that export adds by itself carry this in place of a module.
-  return path == "_empty_nn_module_stack_from_metadata_hook" ? std::string_view() : std::string_view(path);
+  return realModule(path);
 }
 
 std::string_view innermostScope(std::string_view scopes) {
   auto beforeLastQuote = [](llvm::StringRef text) { return text.take_front(text.rfind('\'')); };
   llvm::StringRef outer = beforeLastQuote(beforeLastQuote(scopes));
-  return outer.consume_back("', ") ? outer.substr(outer.rfind('\'') + 1) : "";
+  return outer.consume_back("', ") ? realModule(outer.substr(outer.rfind('\'') + 1)) : "";
 }
 
 std::string moduleInNodeName(std::string_view name) {

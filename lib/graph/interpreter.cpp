@@ -44,7 +44,9 @@ Result Interpreter::instantiate(const Record& record) {
     if (!type->sizes) throw Unsupported("the record gives no rank");
     Dims sizes;
     for (const SymInt size : *type->sizes)
-      sizes.push_back(size.isSameAs(Container::kVaries) ? env().newUnbacked({.min = 0}, "a size that the model leaves open") : substitution()(size));
+      sizes.push_back(size.isSameAs(Container::kVaries)
+                          ? env().newUnbacked({.min = 0}, "a size that the model leaves open")
+                          : substitution()(size));
     return MetaTensor::contiguous(env(), sizes, type->dtype);
   }
 

@@ -74,11 +74,13 @@ private:
   std::optional<RecordDifference> compareWithType(const TypeRecord& record, const MetaTensor& inferred) {
     if (record.dtype != inferred.dtype()) return difference("dtype", record.dtype, inferred.dtype());
     if (!record.sizes) return std::nullopt;
-    if (std::ssize(*record.sizes) != inferred.rank()) return difference("rank", SymInt(record.sizes->size()), SymInt(inferred.rank()));
+    if (std::ssize(*record.sizes) != inferred.rank())
+      return difference("rank", SymInt(record.sizes->size()), SymInt(inferred.rank()));
     Dims sizes = translate(*record.sizes, inferred.sizes());
     for (int64_t dim = 0; dim < inferred.rank(); ++dim)
       if (sizes[dim].isSameAs(Container::kVaries)) sizes[dim] = inferred.size(dim);
-    return differs(areEqual(sizes, inferred.sizes())) ? std::optional(difference("sizes", sizes, inferred.sizes())) : std::nullopt;
+    return differs(areEqual(sizes, inferred.sizes())) ? std::optional(difference("sizes", sizes, inferred.sizes()))
+                                                      : std::nullopt;
   }
 
   std::optional<RecordDifference> compareTensors(const TensorRecord& record, const MetaTensor& inferred) {

@@ -52,7 +52,8 @@ RuleTable RuleTable::withBuiltins() {
 }
 
 const RuleTable& RuleTable::builtin() {
-  static const auto& rules = *new RuleTable(withBuiltins());  return rules;
+  static const auto& rules = *new RuleTable(withBuiltins());
+  return rules;
 }
 
 RuleTable::Entry RuleTable::add(std::string_view name, std::string_view schema, RuleFunction function) {

@@ -31,7 +31,7 @@ def infer_shapes(
 ) -> ModelProto:
     """Returns a copy of the model with the inferred shapes in `graph.value_info`. External data is not loaded.
 
-    Types and data are always followed, so `check_type` and `data_prop` change nothing. A declared shape that is wrong
+    Types and data are always followed, so `check_type` and `data_prop` change nothing. A `value_info` that is wrong
     is replaced, or with `strict_mode` raises ShapeError, as does a model that can run at no size.
     """
     from onnx import ModelProto

@@ -169,7 +169,7 @@ std::optional<Record> Dimensions::ofResult(const TypeMessage& type) {
       sizes.push_back(*value);
     } else if (isPlaceholder(dimension.name)) {
       sizes.push_back(Container::kVaries);
- } else if (const auto known = byText_.find(dimension.name); known != byText_.end()) {
+    } else if (const auto known = byText_.find(dimension.name); known != byText_.end()) {
       sizes.push_back(known->second);
     } else {
       const std::optional<SymInt> size =
@@ -177,9 +177,10 @@ std::optional<Record> Dimensions::ofResult(const TypeMessage& type) {
       sizes.push_back(byText_[dimension.name] = size ? *size : graph_.env.newUnbacked({.min = 0}, kMeaning));
     }
   }
-  if (llvm::any_of(sizes, [](SymInt size) { return size.isSameAs(Container::kVaries); })) return TypeRecord{*dtype, sizes};
+  if (llvm::any_of(sizes, [](SymInt size) { return size.isSameAs(Container::kVaries); }))
+    return TypeRecord{*dtype, sizes};
   try {
- return contiguousRecord(*dtype, sizes);
+    return contiguousRecord(*dtype, sizes);
   } catch (const ShapeError&) {
     return std::nullopt;  // Its strides overflow.
   }

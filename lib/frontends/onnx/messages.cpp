@@ -17,8 +17,10 @@ OperatorSet decodeOperatorSet(Bytes bytes) {
 void decodeMetadata(Bytes entry, NodeMessage& node) {
   Fields field(entry);
   if (!field.next() || field.number() != 1) return;
-  if (field.bytes() == "pkg.torch.onnx.name_scopes" && field.next()) node.scopes = field.bytes();
-  else if (field.bytes() == "pkg.torch.onnx.stack_trace" && field.next()) node.stackTrace = field.bytes();
+  if (field.bytes() == "pkg.torch.onnx.name_scopes" && field.next())
+    node.scopes = field.bytes();
+  else if (field.bytes() == "pkg.torch.onnx.stack_trace" && field.next())
+    node.stackTrace = field.bytes();
 }
 
 }  // namespace

@@ -105,6 +105,8 @@ private:
     Input& input = graph_.inputs.back();
     input.kind = kind;
     input.target = graph_.values[binding.value].name;
+    if (const std::string module = moduleInNodeName(name); !module.empty())
+      input.target = graph_.arena.save(fmt::format("{}.{}", module, name.substr(name.rfind('/') + 1)));
     input.elements = constant.elements;
     if (constant.dtype)
       graph_.values[binding.value].record = builder_.addRecord(contiguousRecord(*constant.dtype, constant.sizes));

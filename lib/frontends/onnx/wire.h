@@ -18,7 +18,7 @@ using WireType = protozero::pbf_wire_type;
 [[noreturn]] inline void throwDamaged() { throw InputError("the ONNX model is cut short or damaged"); }
 
 inline uint64_t takeLongVarint(std::string_view& bytes) {
- try {
+  try {
     const char* next = bytes.data();
     const uint64_t value = protozero::decode_varint(&next, next + bytes.size());
     bytes.remove_prefix(next - bytes.data());

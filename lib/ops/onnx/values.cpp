@@ -80,6 +80,12 @@ std::optional<Elements> knownElements(const MetaTensor& tensor) {
   return !elements.empty() && tensor.numel().isSameAs(elements.size()) ? std::optional(elements) : std::nullopt;
 }
 
+SymBool hasNoElement(const Dims& sizes) {
+  SymBool isEmpty = false;
+  for (const SymInt size : sizes) isEmpty |= size == 0;
+  return isEmpty;
+}
+
 bool isSmall(const Dims& sizes) {
   int64_t count = 1;
   for (const SymInt size : sizes)

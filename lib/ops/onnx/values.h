@@ -24,6 +24,8 @@ Dims dataSizes(OpCall& op, int64_t count, std::string_view meaning);
 
 /// The elements in row-major order, if they are known. Those of an empty tensor are.
 std::optional<Elements> knownElements(const MetaTensor& tensor);
+/// Said size by size, which gives shorter guards than the product does.
+SymBool hasNoElement(const Dims& sizes);
 /// Whether a tensor of these sizes can carry its elements.
 bool isSmall(const Dims& sizes);
 /// The bounds of all the elements, if they are known.

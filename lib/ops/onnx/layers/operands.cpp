@@ -31,7 +31,7 @@ void requireOperandWithin(OpCall& op, std::string_view name, SymInt least, SymIn
   const MetaTensor* operand = operandNamed(op, name);
   const std::optional<ElementBounds> bounds = operand ? boundsOf(*operand) : std::nullopt;
   if (!bounds) return;
-  const SymBool isEmpty = operand->numel() == 0;
+  const SymBool isEmpty = hasNoElement(operand->sizes());
   op.require(unless(op, isEmpty, bounds->least >= least), "{} holds {}, below {}", name, bounds->least, least);
   op.require(unless(op, isEmpty, bounds->greatest <= greatest), "{} holds {}, above {}", name, bounds->greatest,
              greatest);

@@ -22,7 +22,7 @@ void fourierTransform(OpCall& op) {
     size = !op.isNone("dft_length") ? integerOf(op, "dft_length") : givesReal ? 2 * (size - 1) : size;
     if (!op.isNone("dft_length")) op.require(size >= 1, "a transform cannot be {} long", size);
     if (isOneSided && !givesReal) size = floorDiv(size, 2) + 1;
-    op.require(unless(op, product(sizes) == 0, input.size((*axes)[0]) >= 1), "the signal is empty");
+    op.require(unless(op, hasNoElement(sizes), input.size((*axes)[0]) >= 1), "the signal is empty");
   } else if (isOneSided || !op.isNone("dft_length")) {
     sizes = dataSizes(op, input.rank() - 1, "a size beside an axis which depends on data");
     sizes.push_back(0);

@@ -107,7 +107,7 @@ RuleFunction division(Fold fold) {
   return [rule = arithmetic(fold)](OpCall& op) {
     if (isInteger(op.tensor(1).dtype()))
       for (const SymScalar& divisor : knownElements(op.tensor(1)).value_or(Elements()))
-        op.require(unless(op, op.tensor(0).numel() == 0, asInt(divisor) != 0), "it divides by zero");
+        op.require(unless(op, hasNoElement(op.tensor(0).sizes()), asInt(divisor) != 0), "it divides by zero");
     rule(op);
   };
 }

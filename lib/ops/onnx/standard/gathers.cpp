@@ -23,7 +23,7 @@ void requireWithin(OpCall& op, ElementBounds bounds, SymInt size, SymBool isEmpt
 void requireIndicesWithin(OpCall& op, const MetaTensor& indices, SymInt size) {
   requireIndexDType(op, indices);
   if (const std::optional<ElementBounds> bounds = boundsOf(indices))
-    requireWithin(op, *bounds, size, indices.numel() == 0);
+    requireWithin(op, *bounds, size, hasNoElement(indices.sizes()));
 }
 
 /// From the start, if it is a number that is in range.
@@ -123,7 +123,7 @@ Dims sizesAtCoordinates(OpCall& op, int64_t batchRank) {
   const std::span<const ElementBounds> columns = storedBounds(indices);
   const Elements elements = storedElements(indices);
   for (int64_t i = 0; i < depth && std::ssize(columns) == depth; ++i)
-    requireWithin(op, columns[i], data.size(batchRank + i), indices.numel() == 0);
+    requireWithin(op, columns[i], data.size(batchRank + i), hasNoElement(indices.sizes()));
   for (size_t i = 0; i < elements.size(); ++i)
     requireWithin(op, {asInt(elements[i]), asInt(elements[i])}, data.size(batchRank + i % depth), false);
 

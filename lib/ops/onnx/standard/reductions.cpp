@@ -62,7 +62,7 @@ void placeOfExtreme(OpCall& op) {
   Dims sizes = op.tensor(0).sizes();
   const int64_t axis = axisIn(op, op.integer("axis"), std::ssize(sizes));
   const SymInt length = std::exchange(sizes[axis], 1);
-  op.require(unless(op, product(sizes) == 0, length >= 1), "there is no element to choose from");
+  op.require(unless(op, hasNoElement(sizes), length >= 1), "there is no element to choose from");
   if (!op.flag("keepdims")) sizes.eraseAt(axis);
   op.returns(newTensor(op, sizes, DType::Int64));
 }

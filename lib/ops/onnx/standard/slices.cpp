@@ -16,13 +16,12 @@ std::optional<Ints> listedAxes(OpCall& op, int64_t count) {
   return axes ? std::optional(axesIn(op, *axes, op.tensor(0).rank())) : std::nullopt;
 }
 
-/// A bound of a slice, counted from the start and clamped.
-SymInt clampedBound(OpCall& op, SymInt bound, SymInt size, SymInt least, SymInt greatest) {
+/// A bound of a slice, counted from the start. It may lie beyond either end.
+SymInt placeOf(OpCall& op, SymInt bound, SymInt size) {
   constexpr int64_t kEndless = int64_t{1} << 62;
-  if ((bound >= kEndless).isTrue()) return greatest;
-  if ((bound <= -kEndless).isTrue()) return min(least, greatest);
-  const SymInt place = op.proves(bound >= 0) ? bound : select(bound < 0, bound + size, bound);
-  return min(max(place, least), greatest);
+  if ((bound >= kEndless).isTrue()) return size;
+  if ((bound <= -kEndless).isTrue()) return -1;
+  return op.proves(bound >= 0) ? bound : select(bound < 0, bound + size, bound);
 }
 
 struct Cut {
@@ -34,12 +33,13 @@ Cut cutOf(OpCall& op, SymInt size, SymInt start, SymInt end, SymInt step) {
   op.require(step != 0, "the step is 0");
   if (holdsRawData(op.env(), step)) return {start, dataSize(op, "the length of a slice", size)};
   const bool isForward = op.decide(step > 0, "the direction of a slice");
-  const SymInt last = isForward ? size : size - 1;
-  const SymInt first = clampedBound(op, start, size, 0, last);
+  // Clamping a bound on its other side too would change no count, and would nest formulas from slice to slice.
+  const SymInt from = max(placeOf(op, start, size), SymInt(0));
+  const SymInt first = isForward ? from : min(from, size - 1);
   // The runtime takes the greatest 32-bit and 64-bit integers to mean "to the end", in either direction.
   const bool isOpen = end.isSameAs(INT32_MAX) || end.isSameAs(INT64_MAX);
-  const SymInt stop = isOpen ? (isForward ? size : -1) : clampedBound(op, end, size, isForward ? 0 : -1, last);
-  const SymInt span = max(isForward ? stop - first : first - stop, SymInt(0));
+  const SymInt stop = isOpen ? (isForward ? size : -1) : placeOf(op, end, size);
+  const SymInt span = max(isForward ? min(stop, size) - first : first - max(stop, SymInt(-1)), SymInt(0));
   const SymInt count = ((step >= INT32_MAX) | (step <= -INT32_MAX)).isTrue() ? min(span, SymInt(1))
                                                                              : ceilDiv(span, isForward ? step : -step);
   return {first, holdsRawData(op.env(), count) ? dataSize(op, "the length of a slice", size) : count};

@@ -1,0 +1,172 @@
+"""The forms in which a model can be stored."""
+
+import random
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from graphs import build
+from onnx import helper, numpy_helper
+from runtime import Observer, Point
+from texts import model_of, saved, sizes_of
+
+RESHAPE = "g (float[n, 6] x) => (y) { y = Reshape(x, to) }"
+PEAK_OF_CHILD = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
+
+
+def reshaping():
+    model = model_of(RESHAPE)
+    model.graph.initializer.append(numpy_helper.from_array(np.array([-1, 2, 3]), "to"))
+    return model
+
+
+def with_external_data(folder):
+    return saved(folder, reshaping(), save_as_external_data=True, location="weights.bin", size_threshold=0)
+
+
+def with_dims(*shapes):
+    inputs = [helper.make_tensor_value_info(f"x{i}", 1, shape) for i, shape in enumerate(shapes)]
+    return helper.make_model(helper.make_graph([], "g", inputs, inputs))
+
+
+def test_a_constant_is_read_from_external_data(cli, tmp_path):
+    assert sizes_of(cli.dump(with_external_data(tmp_path)), "y") == ["n", 2, 3]
+
+
+def test_without_its_external_data_a_shape_is_not_guessed(cli, tmp_path):
+    path = with_external_data(tmp_path)
+    (tmp_path / "weights.bin").unlink()
+    dump = cli.dump(path)
+    assert sizes_of(dump, "to") == [3]
+    assert all(size.startswith("u") for size in sizes_of(dump, "y"))
+    assert "weights.bin is not read" in dump["warnings"][0]
+
+
+@pytest.mark.parametrize("how", ["relative", "absolute", "link"])
+def test_external_data_outside_the_folder_is_not_read(cli, tmp_path, how):
+    model = onnx.load(with_external_data(tmp_path), load_external_data=False)
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "inner/link.bin").symlink_to(tmp_path / "weights.bin")
+    locations = {"relative": "../weights.bin", "absolute": str(tmp_path / "weights.bin"), "link": "link.bin"}
+    model.graph.initializer[0].external_data[0].value = locations[how]
+    (tmp_path / "inner/model.onnx").write_bytes(model.SerializeToString())
+    dump = cli.dump(tmp_path / "inner/model.onnx")
+    assert 2 not in sizes_of(dump, "y")
+    assert "outside the model's folder" in dump["warnings"][0]
+
+
+@pytest.mark.parametrize("indices", [[0, 2], [[0], [2]]])
+def test_a_sparse_initializer(cli, tmp_path, indices):
+    model = model_of("g (float[n, 5, 6] x) => (y) { y = Reshape(x, to) }")
+    values = numpy_helper.from_array(np.array([-1, 3]), "to")
+    model.graph.sparse_initializer.append(
+        helper.make_sparse_tensor(values, numpy_helper.from_array(np.array(indices)), [3])
+    )
+    assert sizes_of(cli.dump(saved(tmp_path, model)), "y") == ["2*n", 5, 3]
+
+
+def test_an_input_with_an_initializer_is_a_weight_and_a_warning_says_so(cli, tmp_path):
+    model = reshaping()
+    model.graph.input.append(helper.make_tensor_value_info("to", onnx.TensorProto.INT64, [3]))
+    dump = cli.dump(saved(tmp_path, model))
+    assert (dump["inputs"], sizes_of(dump, "y")) == (["x"], ["n", 2, 3])
+    assert "taken to keep it" in dump["warnings"][0]
+
+
+def test_local_functions_with_nested_calls_and_default_attributes(cli, tmp_path):
+    header = '<domain: "local", opset_import: ["" : 21, "local" : 1]>'
+    model = model_of(f"""
+        g (float[a, b] x) => (z) {{ y = local.Twice(x)  t = local.Four<along = 1>(y)  z = local.Twice(t) }}
+        {header} Twice <along: int = 0> (x) => (y) {{ y = Concat<axis: int = @along>(x, x) }}
+        {header} Four <along> (x) => (z) {{
+            y = local.Twice<along: int = @along>(x)  z = local.Twice<along: int = @along>(y) }}""")
+    dump = cli.dump(saved(tmp_path, model))
+    assert sizes_of(dump, "z") == ["4*a", "4*b"]
+    assert Point(dump, Observer(model)({"x": np.zeros((2, 3), np.float32)})).faults() == []
+
+
+def test_a_function_that_calls_itself_is_refused(cli, tmp_path):
+    model = 'g (float[a] x) => (y) { y = local.F(x) } <domain: "local"> F (x) => (y) { y = local.F(x) }'
+    assert "calls itself" in cli.run("dump", saved(tmp_path, model), status=2).stderr
+
+
+def test_nodes_out_of_order_are_sorted_and_a_cycle_is_refused(cli, tmp_path):
+    unsorted = "g (float[a] x) => (z) { z = Concat<axis = 0>(y, y)  y = Relu(%s) }"
+    assert sizes_of(cli.dump(saved(tmp_path, unsorted % "x")), "z") == ["2*a"]
+    cli.run("dump", saved(tmp_path, unsorted % "z"), status=2)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "expected"),
+    [
+        ([["past + 1"], ["past"]], [["past + 1"], ["past"]]),
+        ([["2*n", 3]], [["2*n", 3]]),
+        ([[-1, None, "?", "?"]], [["x0_dim0", "x0_dim1", "x0_dim2", "x0_dim3"]]),
+        ([["batch size", "a-b"], ["batch size"]], [["batch_20size_", "a_2db_"], ["batch_20size_"]]),
+        ([["u0", "if", "n_", "7"]], [["u0_", "if_", "n___", 7]]),
+    ],
+)
+def test_the_ways_to_declare_a_size(cli, tmp_path, shapes, expected):
+    dump = cli.dump(saved(tmp_path, with_dims(*shapes)))
+    assert [sizes_of(dump, name) for name in dump["inputs"]] == expected
+
+
+def test_an_input_without_a_shape_is_unknown_until_one_is_given(cli, tmp_path):
+    path = saved(tmp_path, "g (float[] x) => (y) { y = Transpose(x) }")
+    values = cli.dump(path)["values"]
+    assert values["x"]["tensor"]["sizes"] is None and "unknown" in values["y"]
+    assert sizes_of(cli.dump(path, "--input", "x=n,3"), "y") == [3, "n"]
+
+
+def test_an_operator_without_a_rule_takes_its_declared_type_or_is_unknown(cli, tmp_path):
+    model = """g (float[n] x) => (z) <float[n, ?] y> {
+        y, w = local.Mystery(x)  z = Transpose(y)  v = Relu(w) }"""
+    dump = cli.dump(saved(tmp_path, model))
+    assert dump["values"]["y"]["recorded"] and sizes_of(dump, "z") == ["u0", "n"]
+    assert "no rule for local.Mystery" in dump["values"]["v"]["unknown"]
+    assert dump["missing_operators"] == {"local.Mystery": 1}
+
+
+def test_a_newer_operator_set_is_refused_by_its_number(cli, tmp_path):
+    path = saved(tmp_path, model_of("g (float[n] x) => (y) { y = Relu(x) }", opset=99))
+    assert "operator set 99" in cli.run("dump", path, status=2).stderr
+
+
+def test_changed_bytes_give_an_answer_or_one_error(cli, tmp_path):
+    loop = "Loop(Size(x), True, y, body=lambda i=i64, go=truth, z=f: (go, Pad(z, [0, 1, 0, 0])))"
+    clean = build(f"(x := f[a, b], y := Reshape(Slice(x, [1], [-1]), [0, -1]), {loop})").SerializeToString()
+    generator = random.Random(0)
+    for _ in range(150):
+        data = bytearray(clean[: generator.choice([None, None, generator.randrange(len(clean))])])
+        for _ in range(generator.randint(1, 3) if data else 0):
+            data[generator.randrange(len(data))] = generator.choice([0, 1, 7, 127, 255, generator.randrange(256)])
+        (tmp_path / "changed.onnx").write_bytes(data)
+        done = cli.run("dump", tmp_path / "changed.onnx", status=None, errors="replace")
+        assert done.returncode == 0 or (done.returncode in (1, 2) and "error" in done.stderr), bytes(data)
+
+
+def header(number, length):
+    encoded = bytearray([number << 3 | 2])
+    while length >= 0x80:
+        encoded.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*encoded, length])
+
+
+def test_weights_of_5_gib_inside_the_file_stay_on_disk(cli, tmp_path):
+    """The weight is a hole in the file, and the nodes come after it."""
+    model, hole = model_of("g (float[n, 5] x) => (y) { y = MatMul(x, w) }"), 5 << 30
+    graph = model.graph.SerializeToString()
+    model.ClearField("graph")
+    weight = onnx.TensorProto(name="w", dims=[5, 1 << 28], data_type=1).SerializeToString() + header(9, hole)
+    weight = header(5, len(weight) + hole) + weight
+    with (tmp_path / "large.onnx").open("wb") as file:
+        file.write(model.SerializeToString() + header(7, len(weight) + hole + len(graph)) + weight)
+        file.seek(hole, 1)
+        file.write(graph)
+    assert sizes_of(cli.dump(file.name), "y") == ["n", 1 << 28]
+    command = [sys.executable, "-S", "-c", PEAK_OF_CHILD, cli.path, "dump", file.name]
+    kilobytes = int(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1])
+    assert kilobytes < (100_000 if "release" in str(cli.path) else 500_000)
