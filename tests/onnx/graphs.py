@@ -1,7 +1,7 @@
 """Builds ONNX models from Python expressions such as `Reshape(f[a, b, 4], [0, -1]) @ 13`.
 
-A capitalised name is an operator, and `ms.Name` one of `com.microsoft`. `f[a, 3]` is a new float input, and there is one
-such name for each dtype. Any other name is a size. Numbers and lists are constants, and `f.of(...)` one of that dtype.
+A capitalised name is an operator, and `ms.Name` one of `com.microsoft`. `f[a, 3]` is a new float input, and each dtype
+has such a name. Any other name is a size. Numbers and lists are constants, and `f.of(...)` is one of that dtype.
 A function as an attribute is a subgraph, whose parameters' defaults give their dtypes. `outputs=2` gives a list, and
 `@ 13` the operator set.
 """

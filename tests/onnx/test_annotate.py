@@ -12,7 +12,8 @@ import metatrace
 
 MODEL = """
     g (float["batch size", n] x, float[m, n] w) => (float[?, ?] z) <float[7, n] y> {
-        y = Concat<axis = 0>(x, w)  same = Relu(x)  picked = NonZero(y)  parts = SplitToSequence(w)  z = Transpose(y) }"""
+        y = Concat<axis = 0>(x, w)  same = Relu(x)  picked = NonZero(y)
+        parts = SplitToSequence(w)  z = Transpose(y) }"""
 
 
 def test_only_the_value_infos_change(cli, tmp_path):

@@ -73,7 +73,8 @@ def test_a_relation_between_inputs_is_reported_and_explained(cli, tmp_path):
     assert cli.dump(path)["guards"] == ["n % 2 == 0", "4*n < m"]
     assert "onnx.Reshape.5 (node pair)" in cli.run("explain", path).stdout
     done = cli.run("check", path, "--input", "x=3,4", "--input", "mask=99", "--format", "json", status=1)
-    assert json.loads(done.stdout)["failing_node"] == "pair"
+    assert "(node pair)" in done.stderr
+    assert [sizes["x"] for sizes in json.loads(done.stdout)["nearest"]] == [[2, 4], [4, 4]]
 
 
 def test_two_sizes_that_meet_in_a_broadcast_are_not_merged(cli, tmp_path):
