@@ -50,7 +50,8 @@ void run(const Graph& graph, std::span<const InputSizes> sizes, Inference& infer
       if (!holds(*precondition, interpreter)) throw NodeError(describeFailure(graph, inference, *precondition));
     }
     if (position == nodes.size()) break;
-    const ModeScope modes({.isGradEnabled = graph.nodes[nodes[position]].isGradEnabled});
+    const ModeScope modes(
+        {.isGradEnabled = graph.nodes[nodes[position]].isGradEnabled, .guardsRanks = currentModes().guardsRanks});
     interpreter.run(nodes[position]);
   }
   inference.env.setCurrentNode(Origin::kNoNode);

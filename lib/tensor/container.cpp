@@ -28,7 +28,8 @@ SharedContainer shareContainer(ShapeEnv& env, Container container) {
     else
       runs.push_back(std::move(run));
   }
-  container.runs = std::move(runs);
+  constexpr size_t kMostRuns = 1024;
+  container.runs = runs.size() > kMostRuns ? std::vector{blendRuns(env, runs)} : std::move(runs);
   if (!areBytesKnown) bytes = env.newUnbacked({.min = 0}, "the bytes of items whose sizes are not known");
   container.storage = std::make_shared<Storage>(env, Device(), select(container.isPresent, bytes, 0));
   return std::make_shared<const Container>(std::move(container));
@@ -40,6 +41,12 @@ std::optional<Dims> commonSizes(const ShapeEnv& env, const Container::Run& a, co
   for (size_t dim = 0; dim < sizes.size(); ++dim)
     if (!env.proves(sizes[dim] == (*b.sizes)[dim])) sizes[dim] = Container::kVaries;
   return sizes;
+}
+
+Container::Run blendRuns(const ShapeEnv& env, std::span<const Container::Run> runs) {
+  Container::Run all{0, runs.empty() ? std::nullopt : runs.front().sizes};
+  for (const Container::Run& run : runs) all = {all.count + run.count, commonSizes(env, all, run)};
+  return all;
 }
 
 std::string toString(const Container& container) {

@@ -20,20 +20,15 @@ nb::typed<nb::tuple, nb::bytes, TupleOf<nb::str>> annotateOnnx(const nb::bytes& 
   const std::shared_ptr<const RuleTable> rules = registeredRules();
   const OnnxModel source = isPath ? OnnxModel::load(std::string(viewOf(model)), tableOf(rules))
                                   : OnnxModel::read(viewOf(model), tableOf(rules));
-  const Inference inference = infer(source.graph(), rules).inference;
   if (isStrict)
-    for (const RecordDifference& wrong : compareWithRecords(inference))
+    for (const RecordDifference& wrong : compareWithRecords(propagate(source.graph())))
       throw ShapeError(fmt::format("{}: the model declares {} {}, but running it gives {}",
                                    source.graph()->values[wrong.value].name, wrong.field, wrong.recorded,
                                    wrong.inferred));
-  std::vector<std::string> warnings = caveats(inference);
   std::string bytes;
-  if (output.size() == 0)
-    source.annotate(inference, [&](std::string_view part) { bytes += part; });
-  else
-    for (std::string& warning : source.annotate(inference, std::string(viewOf(output))))
-      warnings.push_back(std::move(warning));
-  return nb::make_tuple(nb::bytes(bytes.data(), bytes.size()), toTuple(warnings, toText));
+  const Inference inference = output.size() == 0 ? source.annotate([&](std::string_view part) { bytes += part; })
+                                                 : source.annotate(std::string(viewOf(output)));
+  return nb::make_tuple(nb::bytes(bytes.data(), bytes.size()), toTuple(caveats(inference), toText));
 }
 
 }  // namespace

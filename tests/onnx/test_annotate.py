@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from runtime import open_session
 from texts import declared, model_of, saved
@@ -99,3 +100,20 @@ def test_the_errors_of_infer_shapes(tmp_path):
         metatrace.onnx.infer_shapes(onnx.ModelProto())
     with pytest.raises(TypeError):
         metatrace.onnx.infer_shapes(onnx.GraphProto())
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "t = Squeeze(x)",
+        """one = Constant<value_ints = [1]>()  rows = Shape<end = 1>(x)  lone = Equal(rows, one)
+        t = If(lone)<then_branch = a () => (p) { p = Squeeze(x) }, else_branch = b () => (q) { q = Relu(x) }>""",
+    ],
+)
+def test_no_rank_is_written_that_holds_only_under_a_guard(step):
+    """With its optimisations on, the runtime folds what a file declares."""
+    model = model_of(f"g (float[n, 3] x) => (int64[?] y) {{ other = Neg(x)  {step}  s = Shape(t)  y = Shape(s) }}")
+    annotated = metatrace.onnx.infer_shapes(model)
+    session = onnxruntime.InferenceSession(annotated.SerializeToString())
+    assert [session.run(None, {"x": np.ones((n, 3), np.float32)})[0][0] for n in (1, 2)] == [1, 2]
+    assert annotated.graph.value_info[0].name == "other"

@@ -103,7 +103,7 @@ def test_nodes_out_of_order_are_sorted_and_a_cycle_is_refused(cli, tmp_path):
     [
         ([["past + 1"], ["past"]], [["past + 1"], ["past"]]),
         ([["2*n", 3]], [["2*n", 3]]),
-        ([[-1, None, "?", "?"]], [["x0_dim0", "x0_dim1", "x0_dim2", "x0_dim3"]]),
+        ([[-1, None, "*", "-2"]], [["x0_dim0", "x0_dim1", "x0_dim2", "x0_dim3"]]),
         ([["batch size", "a-b"], ["batch size"]], [["batch_20size_", "a_2db_"], ["batch_20size_"]]),
         ([["u0", "if", "n_", "7"]], [["u0_", "if_", "n___", 7]]),
     ],
@@ -170,3 +170,42 @@ def test_weights_of_5_gib_inside_the_file_stay_on_disk(cli, tmp_path):
     command = [sys.executable, "-S", "-c", PEAK_OF_CHILD, cli.path, "dump", file.name]
     kilobytes = int(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1])
     assert kilobytes < (100_000 if "release" in str(cli.path) else 500_000)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        # A default for an input whose size is open.
+        "g (float[n] x) => (y) <float[2] x = {3, 4}> { y = Concat<axis = 0>(x, x) }",
+        # Two initializers of one name.
+        "g (float[n] x) => (y) <int64[1] by = {2}, int64[1] by = {3}> { y = Tile(x, by) }",
+        # A function that has the name of a kernel.
+        """g (float[n] x) => (y) { y = com.microsoft.Gelu(x) }
+        <domain: "com.microsoft", opset_import: ["" : 21]> Gelu (p) => (r) { r = Concat<axis = 0>(p, p) }""",
+    ],
+)
+def test_what_the_standard_leaves_open_is_as_in_the_runtime(cli, tmp_path, text):
+    seen = Observer(model_of(text))({"x": np.zeros(5, np.float32)})
+    assert Point(cli.dump(saved(tmp_path, text)), seen).faults() == []
+
+
+@pytest.mark.parametrize(
+    ("expression", "reason"),
+    [
+        ("ReduceSum(f[a, b], [0], keepdims=2)", "must be 0 or 1"),
+        ("ReduceSum(f[a, b], i64[2], keepdims=0)", "axes that are data repeat"),
+        ("GatherND(f[a, b], i64[c, d])", "the rank hangs on d"),
+        ("Reshape(f[a], i64[n])", "the rank hangs on n"),
+    ],
+)
+def test_what_cannot_be_known_has_a_reason(cli, tmp_path, expression, reason):
+    dump = cli.dump(saved(tmp_path, build(expression)))
+    assert reason in dump["values"][dump["outputs"][0]]["unknown"]
+
+
+def test_what_a_branch_learns_of_a_tensor_stays_in_the_branch(cli, tmp_path):
+    branches = "then_branch=lambda: Size(ConstantOfShape(t)), else_branch=lambda: 0"
+    spread = "Range(ReduceMin(t, keepdims=0), ReduceMax(t, keepdims=0), 1)"
+    model = build(f"(t := i64[n], If(Equal(Size(t), 1), {branches}), {spread})")
+    seen = Observer(model)({"in0": np.array([1, 5, 3])})
+    assert Point(cli.dump(saved(tmp_path, model)), seen).faults() == []

@@ -18,10 +18,10 @@ public:
   const std::shared_ptr<const Graph>& graph() const { return graph_; }
 
   /// Hands over the model, in parts, with the exact values of the top-level graph in its `value_info`. Everything else
-  /// keeps its meaning. `inference` is of `graph()`, with no size fixed or named.
-  void annotate(const Inference& inference, const ByteSink& sink) const;
-  /// Replaces the file in one step. Returns a warning for each thing that the copy lacks in its place.
-  std::vector<std::string> annotate(const Inference& inference, const std::string& path) const;
+  /// keeps its meaning. Returns what was inferred, and throws as `propagate` does.
+  Inference annotate(const ByteSink& sink) const;
+  /// Replaces the file in one step. A warning says if the copy lacks external data in its place.
+  Inference annotate(const std::string& path) const;
 
 private:
   OnnxModel() = default;

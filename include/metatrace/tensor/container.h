@@ -30,11 +30,14 @@ struct Container {
 
 using SharedContainer = std::shared_ptr<const Container>;
 
-/// Joins runs that are alike, drops empty ones, and gives the container a storage.
+/// Joins runs that are alike, drops empty ones, blends more than 1,024, and gives the container a storage.
 SharedContainer shareContainer(ShapeEnv& env, Container container);
 
 /// The sizes that cover the items of both runs.
 std::optional<Dims> commonSizes(const ShapeEnv& env, const Container::Run& a, const Container::Run& b);
+
+/// One run that covers them all.
+Container::Run blendRuns(const ShapeEnv& env, std::span<const Container::Run> runs);
 
 /// `sequence(2 x float32[s0, 3], u0 x float32[?, 3])`, or `optional(float32[4])`.
 std::string toString(const Container& container);

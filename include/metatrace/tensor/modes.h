@@ -10,6 +10,8 @@ struct Modes {
   /// The lower-precision type, while autocast is on for that device.
   std::optional<DType> cpuAutocast = std::nullopt;
   std::optional<DType> cudaAutocast = std::nullopt;
+  /// Where sizes decide the rank of an ONNX value, a guard picks the usual case. Otherwise the rank is unknown.
+  bool guardsRanks = true;
 };
 
 const Modes& currentModes();

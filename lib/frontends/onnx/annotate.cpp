@@ -2,6 +2,7 @@
 
 #include "metatrace/frontends/onnx.h"
 #include "metatrace/symbolic/substitution.h"
+#include "metatrace/tensor/modes.h"
 #include "metatrace/tensor/onnx_dtype.h"
 #include "onnx/dimensions.h"
 #include "onnx/reader.h"
@@ -38,9 +39,7 @@ public:
     if (const MetaTensor* tensor = value.tensor()) return tensorType(tensor->dtype(), tensor->sizes());
     const Container* container = value.container();
     if (!container) return "";
-    Container::Run all = container->runs.empty() ? Container::Run() : container->runs.front();
-    for (const Container::Run& run : container->runs) all.sizes = commonSizes(env, all, run);
-    std::string type = tensorType(container->dtype, all.sizes);
+    std::string type = tensorType(container->dtype, blendRuns(env, container->runs).sizes);
     if (container->isSequence) type = bytesField(4, bytesField(1, type));
     return container->isOptional ? bytesField(9, bytesField(1, type)) : type;
   }
@@ -139,10 +138,10 @@ OnnxModel OnnxModel::read(std::string_view bytes, const RuleTable& rules) {
   return model;
 }
 
-void OnnxModel::annotate(const Inference& inference, const ByteSink& sink) const {
-  auto isOfInputs = [&](const auto& binding) { return !graph_->env.asSymbol(binding.first)->isUnbacked; };
-  if (inference.graph != graph_ || llvm::any_of(inference.bindings, isOfInputs))
-    throw InputError("a model is annotated with an inference of its own graph, at no particular sizes");
+Inference OnnxModel::annotate(const ByteSink& sink) const {
+  // A file has no place for guards, and a runtime folds the ranks that it declares.
+  const ModeScope modes({.guardsRanks = false});
+  Inference inference = propagate(graph_);
   constexpr size_t kPart = size_t{8} << 20;
   onnx::PageBudget pages(file_.get());
   auto copy = [&](std::string_view bytes) {
@@ -163,17 +162,21 @@ void OnnxModel::annotate(const Inference& inference, const ByteSink& sink) const
     sink(onnx::fieldHeader(onnx::kGraphOfModel, length));
     llvm::for_each(parts, copy);
   }
+  return inference;
 }
 
-std::vector<std::string> OnnxModel::annotate(const Inference& inference, const std::string& path) const {
+Inference OnnxModel::annotate(const std::string& path) const {
+  std::optional<Inference> inference;
   try {
-    writeFileAtomically(path, [&](const ByteSink& sink) { annotate(inference, sink); });
+    writeFileAtomically(path, [&](const ByteSink& sink) { inference = annotate(sink); });
   } catch (const InputError& error) {
     throw InputError(path + ": " + error.what());
   }
   auto folderOf = [](const std::string& file) { return std::filesystem::absolute(file).parent_path(); };
-  if (!hasExternalData_ || std::filesystem::equivalent(folderOf(path), folderOf(path_))) return {};
-  return {fmt::format("{} needs the model's external data beside it, which was not copied", path)};
+  if (hasExternalData_ && !std::filesystem::equivalent(folderOf(path), folderOf(path_)))
+    inference->warnings.push_back(
+        fmt::format("{} needs the model's external data beside it, which was not copied", path));
+  return std::move(*inference);
 }
 
 }  // namespace metatrace

@@ -19,8 +19,12 @@ bool isWord(Bytes text) {
   return llvm::all_of(text, [](char c) { return llvm::isAlnum(c) || c == '_'; });
 }
 
+bool isNegative(llvm::StringRef text) { return text.consume_front("-") && llvm::all_of(text, llvm::isDigit); }
+
 /// Tools write these for a size that they do not know, so two of them are not one size.
-bool isPlaceholder(Bytes text) { return text.empty() || text == "?" || text == "None" || text == "-1"; }
+bool isPlaceholder(Bytes text) {
+  return text.empty() || text == "?" || text == "*" || text == "None" || isNegative(text);
+}
 
 std::optional<int64_t> literalIn(const DimensionMessage& dimension) {
   int64_t value = dimension.value;

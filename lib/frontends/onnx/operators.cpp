@@ -37,8 +37,7 @@ Operators::Found Operators::find(Bytes domain, Bytes type, int64_t version) cons
   return {builder_.graph().arena.save(stem)};
 }
 
-void Operators::addNode(const NodeMessage& node, const std::vector<OperatorSet>& sets, Args inputs,
-                        const NamedArgs& attributes, Args outputs, Location location) {
+const Operators::Found& Operators::lookUp(const NodeMessage& node, const std::vector<OperatorSet>& sets) {
   const uint32_t version = versionOf(node.domain, sets);
   Found& found = found_[node.type];
   if (found.domain != node.domain || found.version != version) {
@@ -46,7 +45,12 @@ void Operators::addNode(const NodeMessage& node, const std::vector<OperatorSet>&
     found.domain = node.domain;
     found.version = version;
   }
+  return found;
+}
 
+void Operators::addNode(const NodeMessage& node, const std::vector<OperatorSet>& sets, Args inputs,
+                        const NamedArgs& attributes, Args outputs, Location location) {
+  const Found& found = lookUp(node, sets);
   while (!inputs.empty() && inputs.back().isNone()) inputs.pop_back();
   NamedArgs args;
   std::span<const Arg> rest = inputs;

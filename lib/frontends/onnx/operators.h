@@ -20,6 +20,7 @@ class Operators {
 public:
   Operators(GraphBuilder& builder, const RuleTable& rules) : builder_(builder), rules_(rules) {}
 
+  bool hasRule(const NodeMessage& node, const std::vector<OperatorSet>& sets) { return lookUp(node, sets).schema; }
   /// Takes the newest rule that is no newer than the operator set. Throws InputError if the node does not fit it.
   void addNode(const NodeMessage& node, const std::vector<OperatorSet>& sets, Args inputs, const NamedArgs& attributes,
                Args outputs, Location location);
@@ -36,6 +37,7 @@ private:
     uint32_t version = 0;
   };
 
+  const Found& lookUp(const NodeMessage& node, const std::vector<OperatorSet>& sets);
   Found find(Bytes domain, Bytes type, int64_t version) const;
 
   GraphBuilder& builder_;

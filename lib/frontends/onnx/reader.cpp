@@ -50,7 +50,7 @@ public:
     graph_.nodes.reserve(top.nodes.size());
     graph_.values.reserve(top.nodes.size() + top.initializers.size() + top.inputs.size());
     graph_.records.reserve(top.initializers.size() + top.inputs.size());
-    addInitializers(top, scope);
+    addInitializers(top, scope, inputsOfOpenSize(top));
     const std::vector<Bytes> inputs = inputsWithoutDefault(top, scope);
     Dimensions dimensions(graph_, inputs);
     for (const Bytes input : inputs) {
@@ -71,7 +71,16 @@ public:
 private:
   using Attribute = Scope::Call::Attribute;
 
-  /// An input that has an initializer is taken at that, as it is when the caller leaves it out.
+  /// They are meant to be given, even if they have a default. Before IR version 4, none could be.
+  llvm::DenseSet<llvm::StringRef> inputsOfOpenSize(const GraphMessage& top) const {
+    llvm::DenseSet<llvm::StringRef> names;
+    for (const Bytes input : top.inputs)
+      for (const Bytes dimension : typeOfValue(input).dimensions.value_or(ByteList()))
+        if (model_.irVersion >= 4 && decodeDimension(dimension).value < 0) names.insert(nameOfValue(input));
+    return names;
+  }
+
+  /// Any other input that has an initializer is taken at that, as it is when the caller leaves it out.
   std::vector<Bytes> inputsWithoutDefault(const GraphMessage& top, const Scope& scope) {
     std::vector<Bytes> inputs;
     std::optional<Bytes> shaping;
@@ -107,12 +116,15 @@ private:
     input.target = graph_.values[binding.value].name;
     if (const std::string module = moduleInNodeName(name); !module.empty())
       input.target = graph_.arena.save(fmt::format("{}.{}", module, name.substr(name.rfind('/') + 1)));
-    input.elements = constant.elements;
-    if (constant.dtype)
-      graph_.values[binding.value].record = builder_.addRecord(contiguousRecord(*constant.dtype, constant.sizes));
-    else
-      graph_.warnings.push_back(fmt::format("the data type of {} is not known", name));
+    describeWeight(input, constant);
     return binding;
+  }
+
+  void describeWeight(Input& input, const Constant& constant) {
+    Value& value = graph_.values[input.value];
+    input.elements = constant.elements;
+    value.record = constant.dtype ? builder_.addRecord(contiguousRecord(*constant.dtype, constant.sizes)) : kNoId;
+    if (!constant.dtype) graph_.warnings.push_back(fmt::format("the data type of {} is not known", value.name));
   }
 
   void defineConstant(const Constant& constant, Bytes name, Input::Kind kind, Scope& scope) {
@@ -120,11 +132,16 @@ private:
     scope.bind(name, addConstant(constant, scope.prefix + std::string(name), kind, isMadeUp));
   }
 
-  void addInitializers(const GraphMessage& graph, Scope& scope) {
+  /// In a subgraph, the operator always gives an input, which hides its default. So do the `hidden` inputs.
+  void addInitializers(const GraphMessage& graph, Scope& scope, const llvm::DenseSet<llvm::StringRef>& hidden = {}) {
     auto add = [&](const Constant& constant, Bytes bytes) {
-      // In a subgraph, the operator always gives an input, which hides its default.
-      if (blocks_.isAtTop() || !scope.names.count(constant.name))
+      const auto earlier = scope.names.find(constant.name);
+      if (earlier == scope.names.end() && !hidden.contains(constant.name))
         defineConstant(constant, constant.name, Input::Kind::Parameter, scope);
+      else if (earlier != scope.names.end() && earlier->second.depth == 0)  // The runtime takes the last of a name.
+        describeWeight(*llvm::partition_point(graph_.inputs,
+                                              [&](const Input& each) { return each.value < earlier->second.value; }),
+                       constant);
       pages_.pass(bytes);
     };
     for (const Bytes bytes : graph.initializers) add(constants_.dense(bytes), bytes);
@@ -140,10 +157,10 @@ private:
     return outputs;
   }
 
-  void addSubgraph(Bytes name, Bytes bytes, const Scope& outer, NamedArgs& args) {
+  void addSubgraph(Bytes name, Bytes bytes, const Scope& outer, const Scope& user, NamedArgs& args) {
     const GraphMessage graph = decodeGraph(bytes, pages_);
     const BlockId block = blocks_.begin();
-    Scope scope{&outer, outer.operatorSets, outer.call};
+    Scope scope{&outer, outer.operatorSets, outer.call, &user == &outer ? nullptr : &user};
     llvm::DenseSet<llvm::StringRef> defaults;
     if (model_.irVersion < 4)
       for (const Bytes tensor : graph.initializers) defaults.insert(nameOfTensor(tensor));
@@ -172,12 +189,13 @@ private:
     return attributes;
   }
 
-  void addAttribute(const AttributeMessage& attribute, const Scope& scope, Bytes owner, NamedArgs& args) {
+  void addAttribute(const Attribute& given, const Scope& scope, Bytes owner, NamedArgs& args) {
+    const auto& [attribute, home] = given;
     using Type = AttributeMessage::Type;
     const Bytes part = attribute.parts.empty() ? "" : attribute.parts.back();
     Args items;
     switch (attribute.type) {
-    case Type::Graph: return addSubgraph(attribute.name, part, scope, args);
+    case Type::Graph: return addSubgraph(attribute.name, part, *home, scope, args);
     case Type::Float:
       return args.push_back({attribute.name, Arg(SymFloat(attribute.reals.empty() ? 0 : attribute.reals.back()))});
     case Type::Int:
@@ -249,8 +267,9 @@ private:
     pages_.pass(bytes);
     if (callDepth_ > 0 && ++inlinedNodes_ > kMostInlinedNodes)
       throw InputError("its functions expand to more than 1,000,000 nodes");
-    if (!functions_.empty())
-      if (const auto function = functions_.find({node.domain, node.type, node.overload}); function != functions_.end())
+    if (!functions_.empty())  // The runtime too prefers its own kernel to a function of that name.
+      if (const auto function = functions_.find({node.domain, node.type, node.overload});
+          function != functions_.end() && !operators_.hasRule(node, *scope.operatorSets))
         return inlineCall(node, function->second, scope);
 
     const auto attributes = attributesOf(node, scope);
@@ -262,8 +281,8 @@ private:
     Args inputs, outputs;
     NamedArgs args;
     for (const Bytes name : node.inputs) inputs.push_back(name.empty() ? Arg() : blocks_.use(scope.find(name)));
-    for (const auto& [attribute, home] : attributes)
-      addAttribute(attribute, *home, node.outputs.empty() ? node.type : node.outputs[0], args);
+    for (const Attribute& attribute : attributes)
+      addAttribute(attribute, scope, node.outputs.empty() ? node.type : node.outputs[0], args);
     for (const Bytes name : node.outputs)
       outputs.push_back(name.empty() ? Arg() : Arg::ofValue(blocks_.addValue(scope, name).value));
     operators_.addNode(node, *scope.operatorSets, std::move(inputs), args, std::move(outputs), locate(node, scope));

@@ -6,8 +6,11 @@
 namespace metatrace::onnx {
 
 Binding Scope::find(Bytes name) const {
-  for (const Scope* scope = this; scope; scope = scope->outer)
+  for (const Scope* scope = this; scope; scope = scope->outer) {
     if (const auto found = scope->names.find(name); found != scope->names.end()) return found->second;
+    for (const Scope* user = scope->user; user; user = user->outer)
+      if (const auto found = user->names.find(name); found != user->names.end()) return found->second;
+  }
   throw UndefinedName(fmt::format("the value {} is used, but nothing defines it", name));
 }
 

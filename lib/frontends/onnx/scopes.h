@@ -25,6 +25,8 @@ struct Scope {
   const Scope* outer = nullptr;
   const std::vector<OperatorSet>* operatorSets = nullptr;
   const Call* call = nullptr;
+  /// For a subgraph that is an attribute of a call: the function that uses it, whose names hide those of `outer`.
+  const Scope* user = nullptr;
   /// Goes before the names of an inlined function's values.
   std::string prefix = {};
   llvm::DenseMap<llvm::StringRef, Binding> names = llvm::DenseMap<llvm::StringRef, Binding>();

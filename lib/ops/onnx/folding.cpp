@@ -5,6 +5,14 @@
 namespace metatrace::onnx {
 namespace {
 
+/// Enough for the pads of a tensor of any rank. More would be slow, and are no shape.
+constexpr int64_t kMostFormulas = 2 * kHighestRank;
+
+bool isFormula(const SymScalar& value) {
+  const auto* real = std::get_if<SymFloat>(&value);
+  return real ? !real->constant() : !asInt(value).isConstant();
+}
+
 std::optional<SymScalar> convertToInteger(OpCall& op, SymInt value, DType dtype) {
   if (dtype == DType::Int64) return value;
   const bool isSigned = name(dtype).starts_with("int");
@@ -13,7 +21,7 @@ std::optional<SymScalar> convertToInteger(OpCall& op, SymInt value, DType dtype)
   const SymBool fits = (value >= (isSigned ? -greatest - 1 : 0)) & (value <= greatest);
   if (op.proves(fits)) return value;
   if (bits < 32 || value.isConstant() || holdsRawData(op.env(), value)) return std::nullopt;
-  return op.decide(fits, "the number fits its dtype") ? std::optional(value) : std::nullopt;
+  return prefer(op, fits, "the number fits its dtype") ? std::optional(value) : std::nullopt;
 }
 
 }  // namespace
@@ -38,7 +46,7 @@ void fillElements(OpCall& op, const MetaTensor& result,
     try {
       std::optional<SymScalar> element = compute(position);
       if (element) element = convertElement(op, *element, result.dtype());
-      if (!element) return;
+      if (!element || (result.numel().inlineValue() > kMostFormulas && isFormula(*element))) return;
       elements.push_back(*element);
     } catch (const Error&) {
       return;  // It overflows or is not finite, which is no error at run time.

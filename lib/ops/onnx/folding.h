@@ -12,6 +12,11 @@ namespace metatrace::onnx {
 /// 32-bit integer gets a guard that it fits.
 std::optional<SymScalar> convertElement(OpCall& op, const SymScalar& value, DType dtype);
 
+/// The runtime computes integer powers, sums and products in doubles, so a number that those cannot hold is not known.
+inline std::optional<SymScalar> unlessRounded(SymInt value) {
+  return (abs(value) > int64_t{1} << 53).isTrue() ? std::nullopt : std::optional<SymScalar>(value);
+}
+
 /// Gives `result` the elements that `compute` makes of its position, unless it is large or one of them is absent.
 void fillElements(OpCall& op, const MetaTensor& result,
                   llvm::function_ref<std::optional<SymScalar>(const Ints& position)> compute);

@@ -63,7 +63,8 @@ void likeInput(OpCall& op) { op.returns(newSameSizes(op, op.tensor(0))); }
 
 SymInt dataSize(OpCall& op, std::string_view meaning, std::optional<SymInt> atMost) {
   if (atMost && op.proves(*atMost == 0)) return 0;
-  const SymInt size = op.env().newUnbacked({0, atMost ? op.env().range(*atMost).max : std::nullopt}, meaning);
+  // A symbol's range holds everywhere, so it must not rest on what a branch supposes.
+  const SymInt size = op.env().newUnbacked({0, atMost ? atMost->constant() : std::nullopt}, meaning);
   if (atMost) op.env().assume(size <= *atMost, meaning);
   return size;
 }
@@ -141,7 +142,7 @@ Dims integersOf(OpCall& op, const MetaTensor& tensor) {
     elements.push_back(tensor.dtype() == DType::Bool ? SymScalar(datum != 0) : SymScalar(datum));
     integers.push_back(asInt(elements.back()));
   }
-  storeElements(tensor, std::move(elements));
+  if (tensor.numel().isConstant()) storeElements(tensor, std::move(elements));  // Else only a branch fixes the count.
   return integers;
 }
 
@@ -149,6 +150,19 @@ Dims integersOf(OpCall& op, ArgKey key) {
   const Arg& given = op.arg(key);
   if (given.isTensor()) return integersOf(op, given.tensor());
   return given.isNumber() ? Dims{given.symInt()} : op.symInts(key);
+}
+
+Dims integersOf(OpCall& op, ArgKey key, int64_t count) {
+  if (op.arg(key).isTensor() && !op.tensor(key).numel().isConstant()) {
+    const MetaTensor& list = op.tensor(key);
+    op.require(list.numel() == count, "it needs {} integers, not {}", count, list);
+    const MetaTensor settled = newTensor(op, {count}, list.dtype());
+    keepBounds(list, settled);
+    return integersOf(op, settled);
+  }
+  Dims integers = integersOf(op, key);
+  op.require(std::ssize(integers) == count, "it needs {} integers, not {}", count, integers.size());
+  return integers;
 }
 
 Dims shapeArgument(OpCall& op, ArgKey key, DType result) {
@@ -171,17 +185,16 @@ SymInt integerOf(OpCall& op, ArgKey key) {
       return known ? trunc(asFloat(known->front())) : op.env().newUnbacked({}, "an element that depends on data");
     }
   }
-  const Dims integers = integersOf(op, key);
-  op.require(integers.size() == 1, "it needs one integer, not {}", integers);
-  return integers[0];
+  return integersOf(op, key, 1)[0];
 }
 
 std::optional<Ints> constantsOf(OpCall& op, ArgKey key) {
   if (op.arg(key).isTensor() && !knownElements(op.tensor(key))) return std::nullopt;
   Ints constants;
   for (const SymInt value : integersOf(op, key)) {
-    if (op.env().dependsOnData(value)) return std::nullopt;
-    constants.push_back(op.specialize(value));
+    const std::optional<int64_t> constant = op.env().simplify(value).constant();
+    if (!constant) return std::nullopt;
+    constants.push_back(*constant);
   }
   return constants;
 }
@@ -224,6 +237,20 @@ DType dtypeAttribute(OpCall& op, ArgKey key, std::optional<DType> otherwise) {
   if (number == 0 && otherwise) return *otherwise;
   if (const std::optional<DType> dtype = dtypeOfOnnxNumber(number)) return *dtype;
   op.unsupported(fmt::format("the data type {} is not known", number));
+}
+
+bool switchOf(OpCall& op, ArgKey key) {
+  const int64_t value = op.optionalInteger(key).value_or(0);
+  if (value != 0 && value != 1) op.unsupported(fmt::format("an attribute that must be 0 or 1 is {}", value));
+  return value == 1;
+}
+
+int64_t countOfDataAxes(OpCall& op) {
+  const DType dtype = op.tensor(0).dtype();
+  const int64_t count = std::ssize(shapeArgument(op, "axes", dtype));
+  if (count > 1) throw UnknownRank(dtype, "the rank hangs on whether axes that are data repeat");
+  op.require(count <= op.tensor(0).rank(), "there are more axes than dimensions");
+  return count;
 }
 
 SymBool unless(OpCall& op, SymBool excuse, SymBool condition) {

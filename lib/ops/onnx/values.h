@@ -38,11 +38,13 @@ void keepBounds(const MetaTensor& source, const MetaTensor& result);
 Dims integersOf(OpCall& op, const MetaTensor& tensor);
 /// The same for an argument that is an input in one version of an operator and an attribute in another. None is empty.
 Dims integersOf(OpCall& op, ArgKey key);
+/// For a list that must have that length, which the tensor's sizes need not show.
+Dims integersOf(OpCall& op, ArgKey key, int64_t count);
 /// For a list on whose length the result's rank hangs. Throws UnknownRank, with `result`, if that is not fixed.
 Dims shapeArgument(OpCall& op, ArgKey key, DType result);
 /// For an argument that has one element.
 SymInt integerOf(OpCall& op, ArgKey key);
-/// Plain integers, such as axes, frozen with a guard if need be. Absent if they depend on data.
+/// Plain integers, such as axes. Absent unless each is a known number.
 std::optional<Ints> constantsOf(OpCall& op, ArgKey key);
 /// Absent unless each is known.
 std::optional<std::vector<SymFloat>> floatsOf(OpCall& op, ArgKey key);
@@ -58,6 +60,13 @@ void requireRank(OpCall& op, const MetaTensor& tensor, int64_t rank, std::string
 void requireSameDType(OpCall& op, const MetaTensor& a, const MetaTensor& b);
 /// The dtype that an integer attribute names, as `TensorProto.DataType` numbers them. None and 0 give `otherwise`.
 DType dtypeAttribute(OpCall& op, ArgKey key, std::optional<DType> otherwise = std::nullopt);
+
+/// The usual side of a choice: true, with a guard if need be, unless it is disproved.
+inline bool prefer(OpCall& op, SymBool usual, std::string_view reason) { return op.env().tryRequire(usual, reason); }
+/// An attribute that is 0, 1 or absent. Throws Unsupported for another number, which kernels read in different ways.
+bool switchOf(OpCall& op, ArgKey key);
+/// How many dimensions the argument `axes` removes, where data says which. Throws UnknownRank if some may repeat.
+int64_t countOfDataAxes(OpCall& op);
 
 /// `excuse or condition`, or the condition alone if that is the same.
 SymBool unless(OpCall& op, SymBool excuse, SymBool condition);

@@ -4,6 +4,7 @@
 #include "control/onnx/subgraphs.h"
 #include "metatrace/tensor/contents.h"
 #include "metatrace/tensor/format.h"
+#include "metatrace/tensor/modes.h"
 
 #include <llvm/ADT/STLExtras.h>
 
@@ -36,11 +37,19 @@ MetaTensor mergeTensors(ShapeEnv& env, SymBool condition, const MetaTensor& a, c
 SharedContainer mergeContainers(ShapeEnv& env, SymBool condition, Container a, const Container& b) {
   a.isPresent = (condition & a.isPresent) | ((!condition) & b.isPresent);
   const SymInt length = a.length();
+  // Each merge would double the runs, so more than a few are blended.
+  constexpr size_t kMostMerged = 8;
+  auto isSame = [](const Container::Run& x, const Container::Run& y) {
+    return x.count.isSameAs(y.count) && x.sizes && y.sizes && areEqual(*x.sizes, *y.sizes).isTrue();
+  };
+  if (std::equal(a.runs.begin(), a.runs.end(), b.runs.begin(), b.runs.end(), isSame))
+    return shareContainer(env, std::move(a));
+  const bool areMany = a.runs.size() + b.runs.size() > kMostMerged;
   for (Container::Run& run : a.runs) run.count = select(condition, run.count, 0);
   for (const Container::Run& run : b.runs) a.runs.push_back({select(condition, 0, run.count), run.sizes});
   const SharedContainer merged = shareContainer(env, a);
-  if (merged->runs.size() != 1) return merged;
-  a.runs = {{select(condition, length, b.length()), merged->runs[0].sizes}};
+  if (merged->runs.size() != 1 && !areMany) return merged;
+  a.runs = {{select(condition, length, b.length()), blendRuns(env, merged->runs).sizes}};
   return shareContainer(env, std::move(a));
 }
 
@@ -56,7 +65,8 @@ Inferred mergeResults(Interpreter& interpreter, const Node& node, SymBool condit
   } else if (!a.tensor() || !b.tensor() || a.tensor()->dtype() != b.tensor()->dtype()) {
     merged = interpreter.unknownResult(node, "its branches return values of different types");
   } else if (differInRank(a, b)) {
-    merged = interpreter.unknownResult(node, fmt::format("data picks between {} and {}", *a.tensor(), *b.tensor()));
+    merged =
+        interpreter.unknownResult(node, fmt::format("its condition picks between {} and {}", *a.tensor(), *b.tensor()));
     merged.unrankedDType = a.tensor()->dtype();
   } else {
     merged.result = mergeTensors(interpreter.env(), condition, *a.tensor(), *b.tensor());
@@ -86,7 +96,7 @@ Values runIf(Interpreter& interpreter, const Node& node) {
   if (first.size() != second.size()) throw InputError("the branches of an If return different numbers of values");
 
   // No formula follows a change of rank, so where sizes alone decide, a guard picks the general case.
-  for (size_t i = 0; i < first.size() && !env.dependsOnData(condition); ++i)
+  for (size_t i = 0; i < first.size() && currentModes().guardsRanks && !env.dependsOnData(condition); ++i)
     if (differInRank(first[i], second[i])) return env.decide(condition, "the branches differ in rank") ? first : second;
   for (size_t i = 0; i < first.size(); ++i) first[i] = mergeResults(interpreter, node, condition, first[i], second[i]);
   return first;

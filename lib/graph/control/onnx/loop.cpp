@@ -66,7 +66,7 @@ public:
     Values state;
     for (const Carried& each : carried) state.push_back(each.after(count));
     // Only the runtime's own inference says what an empty stack holds.
-    return results(std::move(state), items->empty() || env_.decide(count >= 1, "the loop runs") ? *items : Values(),
+    return results(std::move(state), items->empty() || env_.tryRequire(count >= 1, "the loop runs") ? *items : Values(),
                    count);
   }
 

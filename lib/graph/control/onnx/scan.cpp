@@ -58,7 +58,7 @@ Values scan(Interpreter& interpreter, const Node& node, Values values, std::span
     values[i] = exact(packedTensor(env, tensor.sizes(), tensor.dtype()));  // Its elements are the first iteration's.
     if (i >= states) takeAxis(env, values[i], listedAxis(inputAxes, i - states, tensor.rank()), length);
   }
-  if (!env.decide(*length >= 1, "there is something to scan"))
+  if (!env.tryRequire(*length >= 1, "there is something to scan"))
     throw Unsupported("its body never runs, so what it stacks has no sizes");
 
   Values results = Body(interpreter, node).run(values);

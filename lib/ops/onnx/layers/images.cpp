@@ -1,7 +1,7 @@
 // Resampling images, and regions of them.
 
 #include "onnx/families.h"
-#include "onnx/values.h"
+#include "onnx/layers/layers.h"
 
 #include <cmath>
 
@@ -19,7 +19,7 @@ SymInt scaledSize(OpCall& op, SymInt size, SymFloat scale) {
     const double scaled = value * static_cast<double>(denominator);
     if (scaled != std::floor(scaled)) continue;
     const auto numerator = static_cast<int64_t>(scaled);
-    if (op.decide(size * (numerator / (numerator & -numerator)) <= kExactInFloat32, "float32 holds the scaled size"))
+    if (prefer(op, size * (numerator / (numerator & -numerator)) <= kExactInFloat32, "float32 holds the scaled size"))
       return floorDiv(size * numerator, denominator);
   }
   return floor(f32(f32(toFloat(size)) * scale));
@@ -35,7 +35,10 @@ void keepAspectRatio(OpCall& op, const Ints& axes, const Dims& wanted, Dims& siz
     const SymFloat own = f32(f32(toFloat(wanted[i])) / f32(toFloat(sizes[axes[i]])));
     scale = !scale ? own : policy == "not_larger" ? min(*scale, own) : max(*scale, own);
   }
-  for (const int64_t axis : axes) sizes[axis] = floor(f32(*scale * f32(toFloat(sizes[axis]))) + 0.5);
+  const Ints given = op.integers("axes");
+  const bool isDisputed = std::any_of(given.begin(), given.end(), [](int64_t axis) { return axis < 0; });
+  for (const int64_t axis : axes)
+    sizes[axis] = isDisputed ? dataSize(op, kDisputedSize) : floor(f32(*scale * f32(toFloat(sizes[axis]))) + 0.5);
 }
 
 void resize(OpCall& op) {
@@ -48,8 +51,7 @@ void resize(OpCall& op) {
 
   Dims sizes = input.sizes();
   if (isGiven(op.arg("sizes"))) {
-    const Dims wanted = integersOf(op, "sizes");
-    op.require(wanted.size() == axes.size(), "there are {} sizes for {} axes", wanted.size(), axes.size());
+    const Dims wanted = integersOf(op, "sizes", std::ssize(axes));
     if (op.string("keep_aspect_ratio_policy") != "stretch") {
       keepAspectRatio(op, axes, wanted, sizes);
     } else {

@@ -6,6 +6,8 @@
 
 namespace metatrace::onnx {
 
+inline constexpr std::string_view kDisputedSize = "a size on which the standard and ONNX Runtime disagree";
+
 /// Those of `numpy.matmul`.
 Dims matmulSizes(OpCall& op, const Dims& a, const Dims& b);
 /// Reads the attributes `transA` and `transB`. The bias may be null.

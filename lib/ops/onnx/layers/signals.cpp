@@ -12,8 +12,8 @@ void fourierTransform(OpCall& op) {
   const MetaTensor& input = op.tensor(0);
   op.require(input.rank() >= 2, "it needs a signal and its parts, not {}", input);
   op.require((input.size(-1) == 1) | (input.size(-1) == 2), "a number has 1 or 2 parts, not {}", input.size(-1));
-  const bool isOneSided = op.flag("onesided");
-  const bool givesReal = isOneSided && op.flag("inverse");
+  const bool isOneSided = switchOf(op, "onesided");
+  const bool givesReal = isOneSided && switchOf(op, "inverse");
   const std::optional<Ints> axes = op.isNone("axis") ? Ints{-2} : constantsOf(op, "axis");
   Dims sizes = input.sizes();
   if (axes) {
@@ -44,8 +44,7 @@ void shortTimeTransform(OpCall& op) {
   const SymInt step = integerOf(op, "frame_step");
   op.require((step >= 1) & (length >= 1), "the step or the length of a frame is below 1");
   op.require(length <= signal.size(1), "a frame of {} does not fit in a signal of {}", length, signal.size(1));
-  const bool isReal = signal.rank() == 2 || op.decide(signal.size(2) == 1, "whether the signal is real");
-  const SymInt bins = op.flag("onesided") && isReal ? floorDiv(length, 2) + 1 : length;
+  const SymInt bins = switchOf(op, "onesided") ? floorDiv(length, 2) + 1 : length;
   op.returns(newTensor(op, {signal.size(0), floorDiv(signal.size(1) - length, step) + 1, bins, 2}, signal.dtype()));
 }
 

@@ -72,13 +72,13 @@ SymInt pooledSize(OpCall& op, SymInt size, Window window) {
     window.after = total - window.before;
   }
   const SymInt room = size + window.before + window.after - window.span();
-  if (op.flag("ceil_mode")) {
+  if (switchOf(op, "ceil_mode")) {
     // A last window that would start in the padding after the input is dropped.
     const SymInt count = ceilDiv(room, window.stride) + 1;
     return select((count - 1) * window.stride >= size + window.before, count - 1, count);
   }
   // Where the kernel does not fit, the runtime rounds towards zero, and so may still give one window.
-  const bool fits = op.decide(room >= 0, "the kernel fits in the padded input");
+  const bool fits = prefer(op, room >= 0, "the kernel fits in the padded input");
   return (fits ? floorDiv(room, window.stride) : ceilDiv(room, window.stride)) + 1;
 }
 
@@ -123,7 +123,7 @@ void averagePool(OpCall& op) {
   for (size_t dim = 0; dim < windows.size() && padsToSame(op); ++dim)
     if (const SymInt standard = ceilDiv(input.sizes()[dim + 2], windows[dim].stride);
         !op.proves(sizes[dim + 2] == standard))
-      sizes[dim + 2] = dataSize(op, "a size on which the standard and ONNX Runtime disagree", standard);
+      sizes[dim + 2] = dataSize(op, kDisputedSize, standard);
   op.returns(newTensor(op, sizes, input.dtype()));
 }
 

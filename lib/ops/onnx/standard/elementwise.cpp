@@ -46,7 +46,8 @@ Folded foldDivision(OpCall& op, const SymScalar& a, const SymScalar& b) {
 
 Folded foldRemainder(OpCall& op, const SymScalar& a, const SymScalar& b) {
   if (isReal(a)) return std::nullopt;
-  return op.flag("fmod") ? asInt(a) - asInt(b) * divideTowardZero(op, asInt(a), asInt(b)) : mod(asInt(a), asInt(b));
+  return switchOf(op, "fmod") ? asInt(a) - asInt(b) * divideTowardZero(op, asInt(a), asInt(b))
+                              : mod(asInt(a), asInt(b));
 }
 
 /// Only where the runtime's `pow` is known to round as the formula does.
@@ -57,8 +58,7 @@ Folded foldPower(OpCall&, const SymScalar& a, const SymScalar& b) {
   if (isReal(a)) return exponent == 2 ? Folded(asFloat(a) * asFloat(a)) : std::nullopt;
   if (!(exponent >= 0 && exponent < 64) || exponent != static_cast<int>(exponent)) return std::nullopt;
   const SymInt power = pow(asInt(a), static_cast<int64_t>(exponent));
-  const bool isExact = exponent <= 3 || (abs(power) < int64_t{1} << 53).isTrue();  // Others go through a double.
-  return isExact ? Folded(power) : std::nullopt;
+  return exponent <= 3 || power.isConstant() ? unlessRounded(power) : std::nullopt;
 }
 
 MetaTensor newBroadcast(OpCall& op, const MetaTensor& a, const MetaTensor& b, DType dtype) {

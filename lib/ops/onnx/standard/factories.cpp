@@ -81,8 +81,19 @@ void oneHot(OpCall& op) {
   const SymInt depth = integerOf(op, "depth");
   op.require(depth >= 1, "the depth is {}", depth);
   op.require(op.tensor(2).numel() == 2, "it needs two values, not {}", op.tensor(2));
-  sizes.insertAt(axisIn(op, op.integer("axis"), std::ssize(sizes) + 1), depth);
-  op.returns(newTensor(op, sizes, op.tensor(2).dtype()));
+  const int64_t axis = axisIn(op, op.integer("axis"), std::ssize(sizes) + 1);
+  sizes.insertAt(axis, depth);
+  const MetaTensor result = newTensor(op, sizes, op.tensor(2).dtype());
+  // PyTorch's `repeat_interleave` makes the repeats of a `Tile` this way.
+  if (isInteger(op.tensor(0).dtype()) && knownElements(op.tensor(0)) && knownElements(op.tensor(2)))
+    fillElements(op, result, [&](Ints at) -> std::optional<SymScalar> {
+      const int64_t place = at[axis];
+      at.eraseAt(axis);
+      const SymInt index = asInt(elementAt(op.tensor(0), at));
+      if (!index.isConstant()) return std::nullopt;
+      return storedElements(op.tensor(2))[index.isSameAs(place) || index.isSameAs(place - depth) ? 1 : 0];
+    });
+  op.returns(result);
 }
 
 }  // namespace

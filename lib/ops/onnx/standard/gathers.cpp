@@ -116,7 +116,9 @@ Dims sizesAtCoordinates(OpCall& op, int64_t batchRank) {
   const MetaTensor& indices = op.tensor(1);
   requireIndexDType(op, indices);
   op.require(batchRank >= 0 && batchRank < indices.rank(), "{} cannot have {} batch dimensions", indices, batchRank);
-  const int64_t depth = op.specialize(indices.size(-1), "the number of coordinates");
+  const std::optional<int64_t> coordinates = op.env().simplify(indices.size(-1)).constant();
+  if (!coordinates) throw UnknownRank(data.dtype(), fmt::format("the rank hangs on {}", indices.size(-1)));
+  const int64_t depth = *coordinates;
   op.require(depth <= data.rank() - batchRank, "{} cannot take {} coordinates", data, depth);
   for (int64_t dim = 0; dim < batchRank; ++dim) op.requireEqual(data.size(dim), indices.size(dim), "batch sizes");
 
@@ -143,9 +145,13 @@ SymInt countNonzero(OpCall& op, const MetaTensor& tensor) {
     if (op.proves((bounds->least > 0) | (bounds->greatest < 0))) return tensor.numel();
     if (op.proves((bounds->least == 0) & (bounds->greatest == 0))) return 0;
   }
+  constexpr std::string_view kMeaning = "the number of nonzero elements";
   const MetaTensor& whole = tensor.base() ? tensor.base() : tensor;
-  if (const std::optional<SymScalar> known = recallAnswer(whole, DataQuestion::NonzeroCount)) return asInt(*known);
-  const SymInt count = dataSize(op, "the number of nonzero elements", tensor.numel());
+  if (const std::optional<SymScalar> known = recallAnswer(whole, DataQuestion::NonzeroCount)) {
+    op.env().assume(asInt(*known) <= tensor.numel(), kMeaning);  // It may have been assumed in another branch alone.
+    return asInt(*known);
+  }
+  const SymInt count = dataSize(op, kMeaning, tensor.numel());
   // A proof may hold only in the branch that is running.
   if (!count.isConstant()) rememberAnswer(whole, DataQuestion::NonzeroCount, count);
   return count;
@@ -205,7 +211,9 @@ void registerGatherRules(RuleTable& rules) {
           scatterElements);
   rules.add("onnx.ScatterND.11", "(Tensor data, Tensor indices, Tensor updates, *, str reduction=\"none\") -> Tensor",
             [](OpCall& op) {
-              op.requireEqual(op.tensor(2).sizes(), sizesAtCoordinates(op, 0), "the updates' sizes and those indexed");
+              if (op.tensor(1).rank() == 0 || op.tensor(1).size(-1).isConstant())
+                op.requireEqual(op.tensor(2).sizes(), sizesAtCoordinates(op, 0),
+                                "the updates' sizes and those indexed");
               scattered(op);
             });
   rules.add("onnx.NonZero.9", "(Tensor X) -> Tensor", nonzero);

@@ -10,7 +10,8 @@ namespace {
 
 enum class Total : uint8_t { Other, Sum, Product, Least, Greatest };
 
-SymInt accumulate(Total total, SymInt a, SymInt b) {
+template <class Number>
+Number accumulate(Total total, Number a, Number b) {
   return total == Total::Sum ? a + b : total == Total::Product ? a * b : total == Total::Least ? min(a, b) : max(a, b);
 }
 
@@ -20,25 +21,33 @@ std::optional<SymScalar> totalOf(OpCall& op, const MetaTensor& input, Total tota
     if (elements->empty() && total >= Total::Least) return std::nullopt;
     SymInt value = elements->empty() ? SymInt(total == Total::Product ? 1 : 0) : asInt(elements->front());
     for (size_t i = 1; i < elements->size(); ++i) value = accumulate(total, value, asInt((*elements)[i]));
-    return value;
+    return total < Total::Least ? unlessRounded(value) : value;
   }
   const std::optional<ElementBounds> bounds = boundsOf(input);
   if (bounds && total == Total::Sum && bounds->least.isSameAs(bounds->greatest)) return bounds->least * input.numel();
-  if (!bounds || total < Total::Least || !op.decide(input.numel() >= 1, "there is an element to reduce"))
+  if (!bounds || total < Total::Least || !prefer(op, input.numel() >= 1, "there is an element to reduce"))
     return std::nullopt;
   return total == Total::Least ? bounds->least : bounds->greatest;
 }
 
+/// Only where the order of the steps cannot change the rounding.
+std::optional<SymScalar> totalOfFloats(const MetaTensor& input, Total total) {
+  const Elements elements = knownElements(input).value_or(Elements());
+  if (elements.empty() || (total < Total::Least && elements.size() > 2)) return std::nullopt;
+  SymFloat value = asFloat(elements.front());
+  for (const SymScalar& element : elements.subspan(1)) value = accumulate(total, value, asFloat(element));
+  return value;
+}
+
 void reduce(OpCall& op, Total total) {
   const MetaTensor& input = op.tensor(0);
-  const bool keepsRank = op.flag("keepdims");
+  const bool keepsRank = switchOf(op, "keepdims");
   const std::optional<Ints> given = constantsOf(op, "axes");
   if (!given) {
-    const int64_t rank = input.rank() - (keepsRank ? 0 : std::ssize(shapeArgument(op, "axes", input.dtype())));
-    op.require(rank >= 0, "there are more axes than dimensions");
+    const int64_t rank = input.rank() - (keepsRank ? 0 : countOfDataAxes(op));
     return op.returns(newTensor(op, dataSizes(op, rank, "a size beside axes which depend on data"), input.dtype()));
   }
-  if (given->empty() && op.flag("noop_with_empty_axes")) return likeInput(op);
+  if (given->empty() && switchOf(op, "noop_with_empty_axes")) return likeInput(op);
   Ints axes;
   for (const int64_t axis : *given) axes.push_back(axisIn(op, axis, input.rank()));
   Dims sizes;
@@ -46,8 +55,10 @@ void reduce(OpCall& op, Total total) {
     if (const bool isReduced = axes.empty() || llvm::is_contained(axes, dim); keepsRank || !isReduced)
       sizes.push_back(isReduced ? 1 : input.size(dim));
   const MetaTensor result = newTensor(op, sizes, input.dtype());
-  if (total != Total::Other && isIntegerOrBool(input.dtype()) && result.numel().isSameAs(1))
-    fillElements(op, result, [&](const Ints&) { return totalOf(op, input, total); });
+  if (total != Total::Other && result.numel().isSameAs(1))
+    fillElements(op, result, [&](const Ints&) {
+      return isIntegerOrBool(input.dtype()) ? totalOf(op, input, total) : totalOfFloats(input, total);
+    });
   op.returns(result);
 }
 
@@ -63,7 +74,7 @@ void placeOfExtreme(OpCall& op) {
   const int64_t axis = axisIn(op, op.integer("axis"), std::ssize(sizes));
   const SymInt length = std::exchange(sizes[axis], 1);
   op.require(unless(op, hasNoElement(sizes), length >= 1), "there is no element to choose from");
-  if (!op.flag("keepdims")) sizes.eraseAt(axis);
+  if (!switchOf(op, "keepdims")) sizes.eraseAt(axis);
   op.returns(newTensor(op, sizes, DType::Int64));
 }
 
@@ -86,11 +97,11 @@ void cumulative(OpCall& op, Total total) {
   const MetaTensor& input = op.tensor(0);
   for (const int64_t axis : constantsOf(op, "axis").value_or(Ints())) axisIn(op, axis, input.rank());
   const MetaTensor result = newSameSizes(op, input);
-  if (input.rank() == 1 && isInteger(input.dtype()) && knownElements(input) && !op.flag("reverse")) {
+  if (input.rank() == 1 && isInteger(input.dtype()) && knownElements(input) && !switchOf(op, "reverse")) {
     SymInt running = total == Total::Sum ? 0 : 1;
     fillElements(op, result, [&](const Ints& at) {
       const SymInt before = std::exchange(running, accumulate(total, running, asInt(elementAt(input, at))));
-      return op.flag("exclusive") ? before : running;
+      return switchOf(op, "exclusive") ? before : running;
     });
   }
   op.returns(result);

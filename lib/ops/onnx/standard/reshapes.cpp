@@ -1,6 +1,7 @@
 // Operators that keep or repeat every element, and change where it stands.
 
 #include "broadcast.h"
+#include "metatrace/tensor/modes.h"
 #include "onnx/families.h"
 #include "onnx/folding.h"
 
@@ -20,7 +21,7 @@ SymInt sizeOrCopy(OpCall& op, SymInt wanted, const MetaTensor& input, int64_t di
   if (op.proves(wanted == 0)) return own;
   if (const FactScope scope(op.env(), wanted == 0); op.proves(own == 0)) return wanted;
   if (op.env().dependsOnData(wanted)) return select(wanted == 0, own, wanted);
-  return op.decide(wanted != 0, "a size of 0 would copy the input's") ? wanted : own;
+  return prefer(op, wanted != 0, "a size of 0 would copy the input's") ? wanted : own;
 }
 
 /// Where data may give a 0 and copying a size for it would not fit, the size is simply what was asked for.
@@ -47,14 +48,14 @@ void reshape(OpCall& op) {
   const MetaTensor& input = op.tensor(0);
   const Dims wanted = shapeArgument(op, 1, input.dtype());
   Dims sizes = wanted;
-  const bool allowsZero = op.flag("allowzero");
+  const bool allowsZero = switchOf(op, "allowzero");
   std::optional<size_t> open;
   SymInt known = 1;
   for (size_t dim = 0; dim < sizes.size(); ++dim) {
     SymInt& size = sizes[dim];
     if (holdsRawData(op.env(), size) && !op.proves(size >= 1)) {
       size = dataSize(op, "a size of a shape that depends on data");  // The element itself may be 0 or -1.
-    } else if (!op.decide(size >= 0, "a size of -1 would be inferred")) {
+    } else if (!prefer(op, size >= 0, "a size of -1 would be inferred")) {
       op.require(size == -1, "the shape has the negative size {}", size);
       op.require(!open, "the shape has -1 twice");
       open = dim;
@@ -92,8 +93,7 @@ void squeeze(OpCall& op) {
   const MetaTensor& input = op.tensor(0);
   const std::optional<Ints> given = constantsOf(op, "axes");
   if (!given) {
-    const int64_t rank = input.rank() - std::ssize(shapeArgument(op, "axes", input.dtype()));
-    op.require(rank >= 0, "there are more axes than dimensions");
+    const int64_t rank = input.rank() - countOfDataAxes(op);
     return op.returns(reshaped(op, input, dataSizes(op, rank, "a size that is left by axes which depend on data")));
   }
   Ints axes;
@@ -101,11 +101,12 @@ void squeeze(OpCall& op) {
   Dims sizes;
   for (int64_t dim = 0; dim < input.rank(); ++dim) {
     const SymBool isOne = input.size(dim) == 1;
-    if (axes.empty() && op.env().dependsOnData(isOne) && op.env().prove(isOne) == Truth::Unknown)
+    const bool mayGuard = currentModes().guardsRanks && !op.env().dependsOnData(isOne);
+    if (axes.empty() && !mayGuard && op.env().prove(isOne) == Truth::Unknown)
       throw UnknownRank(input.dtype(), fmt::format("the rank hangs on whether {} is 1", input.size(dim)));
     if (llvm::is_contained(axes, dim))
       op.require(isOne, "dimension {} has size {}, not 1", dim, input.size(dim));
-    else if (!axes.empty() || !op.decide(isOne, "whether a dimension is squeezed"))
+    else if (!axes.empty() || prefer(op, !isOne, "a size of 1 would be squeezed"))
       sizes.push_back(input.size(dim));
   }
   op.returns(reshaped(op, input, sizes));
@@ -153,8 +154,8 @@ void expand(OpCall& op) {
 
 void tile(OpCall& op) {
   const MetaTensor& input = op.tensor(0);
-  op.require(op.tensor(1).numel() == input.rank(), "{} cannot be repeated by {}", input, op.tensor(1));
-  Dims sizes = integersOf(op, 1);
+  requireRank(op, op.tensor(1), 1, "the repeats");
+  Dims sizes = integersOf(op, 1, input.rank());
   for (int64_t dim = 0; dim < input.rank(); ++dim) {
     op.require(sizes[dim] >= 0, "it cannot repeat {} times", sizes[dim]);
     sizes[dim] *= input.size(dim);

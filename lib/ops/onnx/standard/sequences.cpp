@@ -20,13 +20,6 @@ void returnSequence(OpCall& op, DType dtype, Runs runs) {
   op.returns(shareContainer(op.env(), {.dtype = dtype, .runs = std::move(runs)}));
 }
 
-/// One run that covers them all.
-Container::Run blend(OpCall& op, const Runs& runs) {
-  Container::Run all{0, runs.empty() ? std::nullopt : runs.front().sizes};
-  for (const Container::Run& run : runs) all = {all.count + run.count, commonSizes(op.env(), all, run)};
-  return all;
-}
-
 MetaTensor itemOf(OpCall& op, const Container::Run& run, DType dtype) {
   if (!run.sizes) throw UnknownRank(dtype, "the items' rank is not known, or not the same for all");
   Dims sizes = *run.sizes;
@@ -58,7 +51,7 @@ std::optional<std::pair<Runs, Runs>> cutRuns(OpCall& op, const Runs& runs, SymIn
 /// Where sizes alone say which of a few runs the position falls in, a formula chooses among them.
 Container::Run chooseRun(OpCall& op, const Runs& runs, SymInt position) {
   constexpr size_t kMostChoices = 8;
-  Container::Run chosen = blend(op, runs);
+  Container::Run chosen = blendRuns(op.env(), runs);
   if (!chosen.sizes || runs.size() > kMostChoices || op.env().dependsOnData(position)) return chosen;
   for (size_t dim = 0; dim < chosen.sizes->size(); ++dim) {
     if (llvm::any_of(runs, [&](const auto& run) { return (*run.sizes)[dim].isSameAs(Container::kVaries); })) continue;
@@ -88,13 +81,13 @@ void sequenceInsert(OpCall& op) {
   Runs runs = parts ? parts->first : sequence.runs;
   runs.push_back({1, tensor.sizes()});
   if (parts) llvm::append_range(runs, parts->second);
-  returnSequence(op, sequence.dtype, parts || appends ? runs : Runs{blend(op, runs)});
+  returnSequence(op, sequence.dtype, parts || appends ? runs : Runs{blendRuns(op.env(), runs)});
 }
 
 void sequenceErase(OpCall& op) {
   const Container& sequence = sequenceArgument(op);
   auto parts = cutRuns(op, sequence.runs, positionIn(op, sequence, 0), 0);
-  if (!parts) parts = {{}, {blend(op, sequence.runs)}};
+  if (!parts) parts = {{}, {blendRuns(op.env(), sequence.runs)}};
   parts->second.front().count -= 1;
   llvm::append_range(parts->first, parts->second);
   returnSequence(op, sequence.dtype, parts->first);
@@ -116,11 +109,13 @@ void splitToSequence(OpCall& op) {
   const int64_t axis = axisIn(op, op.integer("axis"), input.rank());
   const SymInt size = input.size(axis);
   const MetaTensor* split = op.optionalTensor("split");
+  // The standard ignores `keepdims` beside any split, and the runtime only beside a list.
+  const bool dropsAxis = (!split || split->rank() == 0) && !switchOf(op, "keepdims");
   Runs runs;
   auto add = [&](SymInt count, SymInt length) {
     Dims sizes = input.sizes();
     sizes[axis] = holdsRawData(op.env(), length) ? Container::kVaries : length;
-    if (!split && !op.flag("keepdims")) sizes.eraseAt(axis);
+    if (dropsAxis) sizes.eraseAt(axis);
     runs.push_back({count, sizes});
   };
   if (!split) {
@@ -128,6 +123,7 @@ void splitToSequence(OpCall& op) {
   } else if (split->rank() == 0) {
     const SymInt length = integerOf(op, "split");
     op.require(length >= 1, "parts cannot be {} long", length);
+    if (dropsAxis) op.require(min(length, size) <= 1, "parts that are {} long cannot lose their axis", length);
     if (holdsRawData(op.env(), length)) {
       add(dataSize(op, "the number of parts", size), length);
     } else {
@@ -151,9 +147,9 @@ void splitToSequence(OpCall& op) {
 void concatFromSequence(OpCall& op) {
   const Container& sequence = sequenceArgument(op);
   op.require(sequence.length() >= 1, "the sequence is empty");
-  const std::optional<Dims> common = blend(op, sequence.runs).sizes;
+  const std::optional<Dims> common = blendRuns(op.env(), sequence.runs).sizes;
   if (!common) throw UnknownRank(sequence.dtype, "the items' rank is not known, or not the same for all");
-  const bool stacks = op.flag("new_axis");
+  const bool stacks = switchOf(op, "new_axis");
   const int64_t axis = axisIn(op, op.integer("axis"), std::ssize(*common) + (stacks ? 1 : 0));
   Dims sizes(common->size(), Container::kVaries);
   std::optional<SymInt> length = 0;
@@ -203,7 +199,7 @@ void optionalGetElement(OpCall& op) {
   if (op.arg(0).isTensor()) return op.returns(op.tensor(0));
   Container content = op.arg(0).container();
   op.require(content.isPresent, "the optional is empty");
-  if (!content.isSequence) return op.returns(itemOf(op, blend(op, content.runs), content.dtype));
+  if (!content.isSequence) return op.returns(itemOf(op, blendRuns(op.env(), content.runs), content.dtype));
   returnSequence(op, content.dtype, std::move(content.runs));
 }
 

@@ -32,7 +32,7 @@ struct Cut {
 Cut cutOf(OpCall& op, SymInt size, SymInt start, SymInt end, SymInt step) {
   op.require(step != 0, "the step is 0");
   if (holdsRawData(op.env(), step)) return {start, dataSize(op, "the length of a slice", size)};
-  const bool isForward = op.decide(step > 0, "the direction of a slice");
+  const bool isForward = prefer(op, step > 0, "the direction of a slice");
   // Clamping a bound on its other side too would change no count, and would nest formulas from slice to slice.
   const SymInt from = max(placeOf(op, start, size), SymInt(0));
   const SymInt first = isForward ? from : min(from, size - 1);
@@ -45,19 +45,30 @@ Cut cutOf(OpCall& op, SymInt size, SymInt start, SymInt end, SymInt step) {
   return {first, holdsRawData(op.env(), count) ? dataSize(op, "the length of a slice", size) : count};
 }
 
+/// From whichever list has a fixed length.
+std::optional<int64_t> slicedAxisCount(OpCall& op) {
+  for (const Arg* list : {&op.arg("axes"), &op.arg("starts"), &op.arg("ends")}) {
+    if (list->isNone()) continue;
+    const SymInt count = list->isTensor() ? list->tensor().numel() : SymInt(list->list().size());
+    if (!count.isConstant()) continue;
+    op.require(count <= op.tensor(0).rank(), "{} cannot be sliced along {} axes", op.tensor(0), count);
+    return count.constant();
+  }
+  return std::nullopt;
+}
+
 void slice(OpCall& op) {
   const MetaTensor& input = op.tensor(0);
-  const Dims starts = integersOf(op, "starts");
-  const Dims ends = integersOf(op, "ends");
-  const Dims steps = op.isNone("steps") ? Dims(starts.size(), 1) : integersOf(op, "steps");
-  const std::optional<Ints> axes = listedAxes(op, std::ssize(starts));
+  const std::optional<int64_t> count = slicedAxisCount(op);
+  const std::optional<Ints> axes = count ? listedAxes(op, *count) : std::nullopt;
   Dims sizes = input.sizes();
   if (!axes) {
     for (SymInt& size : sizes) size = dataSize(op, "the length of a slice", size);
     return op.returns(newTensor(op, sizes, input.dtype()));
   }
-  op.require(ends.size() == starts.size() && steps.size() == starts.size() && axes->size() == starts.size(),
-             "starts, ends, axes and steps differ in number");
+  const Dims starts = integersOf(op, "starts", *count);
+  const Dims ends = integersOf(op, "ends", *count);
+  const Dims steps = op.isNone("steps") ? Dims(*count, 1) : integersOf(op, "steps", *count);
   op.require(input.rank() >= 1, "a scalar cannot be sliced");
   Dims firsts;
   bool isFixed = true;
@@ -129,8 +140,7 @@ void pad(OpCall& op) {
              "'{}' is no mode", mode);
   const std::optional<Ints> axes = listedAxes(op, input.rank());
   if (!axes) return op.returns(newTensor(op, dataSizes(op, input.rank(), "a padded size"), input.dtype()));
-  const Dims pads = integersOf(op, "pads");
-  op.require(pads.size() == 2 * axes->size(), "{} axes need twice as many pads, not {}", axes->size(), pads.size());
+  const Dims pads = integersOf(op, "pads", 2 * std::ssize(*axes));
   Dims sizes = input.sizes();
   for (size_t i = 0; i < axes->size(); ++i) {
     SymInt& size = sizes[(*axes)[i]];
@@ -153,8 +163,7 @@ void pad(OpCall& op) {
 void centerCropPad(OpCall& op) {
   Dims sizes = op.tensor(0).sizes();
   const Ints axes = *listedAxes(op, std::ssize(sizes));
-  const Dims wanted = integersOf(op, "shape");
-  op.require(wanted.size() == axes.size(), "there are {} sizes for {} axes", wanted.size(), axes.size());
+  const Dims wanted = integersOf(op, "shape", std::ssize(axes));
   for (size_t i = 0; i < axes.size(); ++i) sizes[axes[i]] = wanted[i];
   op.returns(newTensor(op, sizes, op.tensor(0).dtype()));
 }
