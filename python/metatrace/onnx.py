@@ -37,11 +37,13 @@ def infer_shapes(
     from onnx import ModelProto
 
     if isinstance(model, str | os.PathLike):
-        return ModelProto.FromString(_annotate(os.fsencode(model), True, b"", strict_mode))
-    if not isinstance(model, bytes | ModelProto):
+        source, is_path = os.fsencode(model), True
+    elif isinstance(model, bytes | ModelProto):
+        source, is_path = model if isinstance(model, bytes) else model.SerializeToString(), False
+    else:
         raise TypeError(f"the model must be a ModelProto, its bytes or a path, not {type(model).__name__}")
-    data = model if isinstance(model, bytes) else model.SerializeToString()
-    return ModelProto.FromString(_annotate(data, False, b"", strict_mode))
+    annotated: ModelProto = ModelProto.FromString(_annotate(source, is_path, b"", strict_mode))
+    return annotated
 
 
 def infer_shapes_path(

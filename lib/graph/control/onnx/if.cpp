@@ -47,7 +47,7 @@ SharedContainer mergeContainers(ShapeEnv& env, SymBool condition, Container a, c
   const bool areMany = a.runs.size() + b.runs.size() > kMostMerged;
   for (Container::Run& run : a.runs) run.count = select(condition, run.count, 0);
   for (const Container::Run& run : b.runs) a.runs.push_back({select(condition, 0, run.count), run.sizes});
-  const SharedContainer merged = shareContainer(env, a);
+  SharedContainer merged = shareContainer(env, a);
   if (merged->runs.size() != 1 && !areMany) return merged;
   a.runs = {{select(condition, length, b.length()), blendRuns(env, merged->runs).sizes}};
   return shareContainer(env, std::move(a));
