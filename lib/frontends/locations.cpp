@@ -2,6 +2,8 @@
 
 #include <llvm/ADT/StringExtras.h>
 
+#include <cstring>
+
 namespace metatrace {
 namespace {
 
@@ -25,9 +27,13 @@ std::string_view innermostModule(std::string_view moduleStack) {
 }
 
 std::string_view innermostScope(std::string_view scopes) {
-  auto beforeLastQuote = [](llvm::StringRef text) { return text.take_front(text.rfind('\'')); };
+  auto lastQuote = [](llvm::StringRef text) {
+    const auto* found = static_cast<const char*>(text.empty() ? nullptr : memrchr(text.data(), '\'', text.size()));
+    return found ? static_cast<size_t>(found - text.data()) : llvm::StringRef::npos;
+  };
+  auto beforeLastQuote = [&](llvm::StringRef text) { return text.take_front(lastQuote(text)); };
   llvm::StringRef outer = beforeLastQuote(beforeLastQuote(scopes));
-  return outer.consume_back("', ") ? realModule(outer.substr(outer.rfind('\'') + 1)) : "";
+  return outer.consume_back("', ") ? realModule(outer.substr(lastQuote(outer) + 1)) : "";
 }
 
 std::string moduleInNodeName(std::string_view name) {

@@ -13,7 +13,11 @@ from runtime import Observer, Point
 from texts import model_of, saved, sizes_of
 
 RESHAPE = "g (float[n, 6] x) => (y) { y = Reshape(x, to) }"
-PEAK_OF_CHILD = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
+USAGE_OF_CHILD = """
+import os, sys
+_, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
+print(status, usage.ru_maxrss)
+"""
 
 
 def reshaping():
@@ -155,6 +159,12 @@ def header(number, length):
     return bytes([*encoded, length])
 
 
+def assert_light(cli, *arguments):
+    command = [sys.executable, "-S", "-c", USAGE_OF_CHILD, cli.path, *arguments]
+    status, kilobytes = map(int, subprocess.run(command, capture_output=True, check=True).stdout.split()[-2:])
+    assert status == 0 and kilobytes < (100_000 if "release" in str(cli.path) else 250_000)
+
+
 def test_weights_of_5_gib_inside_the_file_stay_on_disk(cli, tmp_path):
     """The weight is a hole in the file, and the nodes come after it."""
     model, hole = model_of("g (float[n, 5] x) => (y) { y = MatMul(x, w) }"), 5 << 30
@@ -167,9 +177,24 @@ def test_weights_of_5_gib_inside_the_file_stay_on_disk(cli, tmp_path):
         file.seek(hole, 1)
         file.write(graph)
     assert sizes_of(cli.dump(file.name), "y") == ["n", 1 << 28]
-    command = [sys.executable, "-S", "-c", PEAK_OF_CHILD, cli.path, "dump", file.name]
-    kilobytes = int(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1])
-    assert kilobytes < (100_000 if "release" in str(cli.path) else 500_000)
+    assert_light(cli, "dump", file.name)
+
+
+@pytest.mark.parametrize("are_nodes", [False, True])
+def test_many_weights_inside_the_file_stay_on_disk(cli, tmp_path, are_nodes):
+    """The system may map megabytes around each header that is read."""
+    model, count = model_of("g (float[n, 256] x0) => () {}"), 1200
+    for i in range(count):
+        weight = numpy_helper.from_array(np.ones((256, 256), np.float32), f"w{i}")
+        if are_nodes:
+            model.graph.node.append(helper.make_node("Constant", [], [weight.name], value=weight))
+        else:
+            model.graph.initializer.append(weight)
+    model.graph.node.extend(helper.make_node("MatMul", [f"x{i}", f"w{i}"], [f"x{i + 1}"]) for i in range(count))
+    path = saved(tmp_path, model)
+    assert_light(cli, "annotate", path, "-o", path)
+    assert_light(cli, "dump", path)
+    path.unlink()
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ llvm::MapVector<llvm::StringRef, std::string> inferredInfos(const Inference& inf
     for (const Bytes name : decodeNode(node).outputs)
       if (const auto found = values.find(name); found != values.end())
         if (const std::string type = types.typeOf(inference.values[found->second], inference.env); !type.empty())
-          infos[name] = bytesField(1, name) + bytesField(2, type);
+          infos[found->first] = bytesField(1, name) + bytesField(2, type);
     pages.pass(node);
   }
   // An entry that is replaced keeps its documentation and metadata.

@@ -129,7 +129,7 @@ private:
 
   void defineConstant(const Constant& constant, Bytes name, Input::Kind kind, Scope& scope) {
     const bool isMadeUp = !blocks_.isAtTop() || !scope.prefix.empty();
-    scope.bind(name, addConstant(constant, scope.prefix + std::string(name), kind, isMadeUp));
+    blocks_.bind(scope, name, addConstant(constant, scope.prefix + std::string(name), kind, isMadeUp));
   }
 
   /// In a subgraph, the operator always gives an input, which hides its default. So do the `hidden` inputs.

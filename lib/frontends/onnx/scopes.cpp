@@ -50,11 +50,15 @@ ValueId Blocks::newValue(Bytes name, Open* madeUpIn) {
   return value;
 }
 
+void Blocks::bind(Scope& scope, Bytes name, Binding binding) {
+  scope.bind(llvm::StringRef(graph_.values[binding.value].name).take_back(name.size()), binding);
+}
+
 Binding Blocks::addValue(Scope& scope, Bytes name) {
   const ValueId value =
       scope.prefix.empty() ? newValue(name, nullptr) : newValue(scope.prefix + std::string(name), &open_.back());
   const Binding binding{value, static_cast<uint32_t>(open_.size() - 1)};
-  scope.bind(name, binding);
+  bind(scope, name, binding);
   return binding;
 }
 

@@ -59,6 +59,9 @@ public:
   /// An input of the top block, whichever is open. If it has no name of the file's there, `isMadeUp` is set.
   Binding addWeight(Bytes name, bool isMadeUp);
 
+  /// For a new value whose name ends in `name`. The scope keeps the graph's copy of that, since looking at the file's
+  /// would map the weights around it.
+  void bind(Scope& scope, Bytes name, Binding binding);
   /// As the innermost block refers to it.
   Arg use(Binding binding);
   bool isAtTop() const { return open_.size() == 1; }
