@@ -3,6 +3,8 @@
 import contextlib
 import doctest
 import gc
+import subprocess
+import sys
 import warnings
 import weakref
 
@@ -269,18 +271,26 @@ def test_c10_a_reused_address_revives_nothing(convert):
     assert len({fake.storage for fake in fakes}) == 500
 
 
-def test_c10_a_million_conversions_leave_memory_flat(convert):
-    def resident_pages_after(count):
-        for _ in range(count):
-            convert(torch.empty(1))
-        gc.collect()
-        with open("/proc/self/statm") as file:
-            return int(file.read().split()[1])
+MILLION_CONVERSIONS = """
+import gc, metatrace, torch
+convert = metatrace.MetaConverter()
+for count in (10_000, 1_000_000):
+    for _ in range(count):
+        convert(torch.empty(1))
+    gc.collect()
+    with open("/proc/self/statm") as file:
+        print(file.read().split()[1])
+print(convert.hits)
+"""
 
-    settled = resident_pages_after(10_000)
+
+def test_c10_a_million_conversions_leave_memory_flat():
+    """In a process of its own, since what other tests left on the heap moves the count of resident pages."""
+    done = subprocess.run([sys.executable, "-c", MILLION_CONVERSIONS], capture_output=True, check=True)
+    settled, pages, hits = map(int, done.stdout.split())
     # A leak of two bytes a tensor would be 490 pages.
-    assert resident_pages_after(1_000_000) - settled < 256
-    assert convert.hits == 1_010_000
+    assert pages - settled < 256
+    assert hits == 1_010_000
 
 
 @pytest.mark.parametrize("layout", ["sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc"])
