@@ -2,7 +2,6 @@
 
 import contextlib
 import doctest
-import gc
 import subprocess
 import sys
 import warnings
