@@ -21,13 +21,20 @@ find_library(Terminfo_LIBRARIES libtinfo.a)
 file(GLOB llvm_prefixes /usr/lib/llvm-*)
 metatrace_find_package(LLVM llvm-dev CONFIG HINTS ${llvm_prefixes})
 
-# Neither of these ships a CMake package on Debian.
-foreach(name deflate minizip)
+# Not all of these ship a CMake package on Debian.
+foreach(name deflate zstd)
   find_library(${name}_LIBRARY NAMES lib${name}.a ${name})
   if(NOT ${name}_LIBRARY)
     list(APPEND missing_packages lib${name}-dev)
   endif()
 endforeach()
+
+# For SHA-256, which it computes with the processor's own instructions.
+find_library(crypto_LIBRARY NAMES libcrypto.a crypto)
+if(NOT crypto_LIBRARY)
+  list(APPEND missing_packages libssl-dev)
+endif()
+find_package(Threads REQUIRED)
 
 find_path(protozero_INCLUDE_DIR protozero/varint.hpp)
 if(NOT protozero_INCLUDE_DIR)
@@ -50,8 +57,3 @@ add_library(metatrace_llvm INTERFACE)
 target_include_directories(metatrace_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(metatrace_llvm INTERFACE LLVMSupport)
 target_link_options(metatrace_llvm INTERFACE LINKER:--exclude-libs,libLLVMSupport.a:libLLVMDemangle.a)
-
-# As a target of its own, minizip is linked before the zlib that it needs, whatever else asks for zlib.
-add_library(metatrace_zip UNKNOWN IMPORTED)
-set_target_properties(metatrace_zip PROPERTIES IMPORTED_LOCATION ${minizip_LIBRARY})
-target_link_libraries(metatrace_zip INTERFACE ${deflate_LIBRARY} ZLIB::ZLIB)

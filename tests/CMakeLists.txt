@@ -24,6 +24,9 @@ metatrace_test(graph metatrace::graph)
 metatrace_test(analysis metatrace::render)
 metatrace_test(convert metatrace::convert)
 metatrace_test(serialize metatrace::frontends metatrace::render)
+metatrace_test(formats metatrace::formats)
+metatrace_test(checkpoint metatrace::checkpoint)
+target_include_directories(checkpoint_test PRIVATE ${PROJECT_SOURCE_DIR}/lib/checkpoint)
 
 # The example in docs/tracer.md.
 add_executable(trace_attention ${PROJECT_SOURCE_DIR}/examples/trace_attention.cpp)

@@ -1,12 +1,23 @@
 // The whole room, in a build that has no CUDA Toolkit.
 
+#include "metatrace/cuda/copy_stream.h"
 #include "metatrace/cuda/pointer.h"
 #include "metatrace/symbolic/errors.h"
 
 namespace metatrace::cuda {
 
-std::optional<Allocation> findAllocation(const void* /*pointer*/) {
-  throw Unsupported("metatrace was built without the CUDA Toolkit");
-}
+[[noreturn]] static void refuse() { throw Unsupported("metatrace was built without the CUDA Toolkit"); }
+
+bool isBuiltIn() { return false; }
+
+std::optional<Allocation> findAllocation(const void*) { refuse(); }
+
+struct CopyStream::State {};
+CopyStream::CopyStream(int) { refuse(); }
+CopyStream::~CopyStream() = default;
+std::shared_ptr<char> CopyStream::pinned(size_t) { refuse(); }
+void CopyStream::follow(uintptr_t) { refuse(); }
+CopyStream::Wait CopyStream::toHost(void*, const void*, size_t) { refuse(); }
+CopyStream::Wait CopyStream::toDevice(void*, const void*, size_t) { refuse(); }
 
 }  // namespace metatrace::cuda

@@ -1,65 +1,97 @@
+// The records are those of PKWARE's APPNOTE, sections 4.3 and 4.5.3. No library of Debian 12 serves: its minizip
+// misreads sizes and offsets from 4 GiB on, and libzip does not tell where a member's data lies.
+
 #include "metatrace/formats/zip.h"
 
 #include "metatrace/symbolic/errors.h"
 
 #include <libdeflate.h>
-#include <minizip/unzip.h>
+#include <llvm/Support/Endian.h>
 
-#include <cstring>
+#include <utility>
 
 namespace metatrace {
-
-/// Lets minizip read from memory.
-struct ZipArchive::Stream {
-  std::string_view bytes;
-  uint64_t position = 0;
-  bool ranPastEnd = false;
-  std::unique_ptr<void, int (*)(unzFile)> file{nullptr, unzClose};
-};
-
 namespace {
-
-using Stream = ZipArchive::Stream;
 
 constexpr uint64_t kLargestInflated = uint64_t{1} << 32;
 /// Deflate cannot shrink data further, so a larger claim is refused before memory is set aside for it.
 constexpr uint64_t kBestDeflateRatio = 1032;
-constexpr size_t kLongestName = UINT16_MAX;
+constexpr uint64_t kLargestDirectory = uint64_t{1} << 30;
+constexpr uint16_t kStored = 0;
+constexpr uint16_t kDeflated = 8;
 
-uLong readBytes(void* opaque, void*, void* target, uLong count) {
-  Stream& stream = *static_cast<Stream*>(opaque);
-  const std::string_view part = stream.bytes.substr(std::min<uint64_t>(stream.position, stream.bytes.size()), count);
-  std::memcpy(target, part.data(), part.size());
-  stream.position += part.size();
-  stream.ranPastEnd |= part.size() < count;
-  return part.size();
+[[noreturn]] void refuseDirectory() { throw InputError("the zip's directory is damaged"); }
+
+std::string subjectOf(const ZipArchive::Member& member) { return "the zip member " + member.name; }
+
+/// Takes a record's fields in turn.
+struct Fields {
+  std::string_view take(size_t count) {
+    if (count > rest.size()) refuseDirectory();
+    return std::exchange(rest, rest.substr(count)).substr(0, count);
+  }
+  template <class T>
+  T number() {
+    return llvm::support::endian::read<T, llvm::support::little, 1>(take(sizeof(T)).data());
+  }
+  Fields& skip(size_t count) {
+    take(count);
+    return *this;
+  }
+  Fields& expect(std::string_view signature) {
+    if (take(signature.size()) != signature) refuseDirectory();
+    return *this;
+  }
+
+  std::string_view rest;
+};
+
+/// A comment may follow it.
+uint64_t findEndRecord(ByteSource& source) {
+  constexpr uint64_t kEndRecordBytes = 22;
+  for (const uint64_t comment : {0, UINT16_MAX}) {
+    const uint64_t start = source.size() - std::min(source.size(), kEndRecordBytes + comment);
+    const std::string end = source.readUpTo(start, UINT64_MAX);
+    if (const size_t found = end.rfind("PK\5\6"); found != std::string::npos && end.size() - found >= kEndRecordBytes)
+      return start + found;
+  }
+  throw InputError("the zip has no directory at its end, so the file is probably cut short");
 }
 
-long seek(void* opaque, void*, ZPOS64_T offset, int origin) {
-  Stream& stream = *static_cast<Stream*>(opaque);
-  if (origin == ZLIB_FILEFUNC_SEEK_CUR) offset += stream.position;
-  if (origin == ZLIB_FILEFUNC_SEEK_END) offset += stream.bytes.size();
-  stream.position = offset;
-  return offset <= stream.bytes.size() ? 0 : -1;
+std::string readDirectory(ByteSource& source) {
+  constexpr uint64_t kLocatorBytes = 20;
+  const uint64_t end = findEndRecord(source);
+  const std::string locator = source.readUpTo(end - std::min(end, kLocatorBytes), kLocatorBytes);
+  const bool isZip64 = locator.starts_with("PK\6\7");
+  const std::string record = source.readUpTo(isZip64 ? Fields{locator}.skip(8).number<uint64_t>() : end, 56);
+  Fields fields{record};
+  isZip64 ? fields.expect("PK\6\6").skip(36) : fields.skip(12);
+  const uint64_t size = isZip64 ? fields.number<uint64_t>() : fields.number<uint32_t>();
+  const uint64_t start = isZip64 ? fields.number<uint64_t>() : fields.number<uint32_t>();
+  if (start > end || size > end - start || size > kLargestDirectory) refuseDirectory();
+  return source.readUpTo(start, size);
 }
 
-unzFile open(Stream& stream) {
-  zlib_filefunc64_def functions{};
-  functions.opaque = &stream;
-  functions.zopen64_file = [](void* opaque, const void*, int) { return opaque; };
-  functions.zread_file = readBytes;
-  functions.zseek64_file = seek;
-  functions.ztell64_file = [](void* opaque, void*) -> ZPOS64_T { return static_cast<Stream*>(opaque)->position; };
-  functions.zclose_file = [](void*, void*) { return 0; };
-  functions.zerror_file = [](void* opaque, void*) { return static_cast<Stream*>(opaque)->ranPastEnd ? 1 : 0; };
-  return unzOpen2_64("", &functions);
-}
-
-/// Where there are ZIP64 records, minizip does not look at the one that ends the file.
-bool hasWholeEndRecord(std::string_view bytes) {
-  constexpr size_t kEndRecordBytes = 22;
-  const size_t start = bytes.rfind("PK\x05\x06");
-  return start != std::string_view::npos && bytes.size() - start >= kEndRecordBytes;
+ZipArchive::Member readMember(Fields& fields) {
+  ZipArchive::Member member{};
+  member.flags = fields.expect("PK\1\2").skip(4).number<uint16_t>();
+  member.method = fields.number<uint16_t>();
+  member.crc = fields.skip(4).number<uint32_t>();
+  member.packedSize = fields.number<uint32_t>();
+  member.size = fields.number<uint32_t>();
+  const auto nameLength = fields.number<uint16_t>();
+  const auto extraLength = fields.number<uint16_t>();
+  const auto commentLength = fields.number<uint16_t>();
+  member.header = fields.skip(8).number<uint32_t>();
+  member.name = fields.take(nameLength);
+  for (Fields extra{fields.take(extraLength)}; extra.rest.size() >= 4;) {
+    const bool isZip64 = extra.number<uint16_t>() == 1;
+    Fields block{extra.take(extra.number<uint16_t>())};
+    for (uint64_t* field : {&member.size, &member.packedSize, &member.header})
+      if (isZip64 && *field == UINT32_MAX) *field = block.number<uint64_t>();
+  }
+  fields.skip(commentLength);
+  return member;
 }
 
 bool inflate(std::string_view packed, char* target, size_t size) {
@@ -72,23 +104,12 @@ bool inflate(std::string_view packed, char* target, size_t size) {
 
 }  // namespace
 
-ZipArchive::ZipArchive(std::string_view bytes) : bytes_(bytes), stream_(new Stream{bytes}) {
-  stream_->file.reset(open(*stream_));
-  unzFile file = stream_->file.get();
-  if (!file || !hasWholeEndRecord(bytes))
-    throw InputError("the zip has no directory at its end, so the file is probably cut short");
+ZipArchive::ZipArchive(std::string_view bytes) : ZipArchive(sourceOf(bytes)) { bytes_ = bytes; }
 
-  std::string name(kLongestName, '\0');
-  for (int status = unzGoToFirstFile(file); status != UNZ_END_OF_LIST_OF_FILE; status = unzGoToNextFile(file)) {
-    unz_file_info64 info;
-    if (status != UNZ_OK ||
-        unzGetCurrentFileInfo64(file, &info, name.data(), name.size(), nullptr, 0, nullptr, 0) != UNZ_OK)
-      throw InputError("the zip's directory is damaged");
-    members_.push_back({name.substr(0, info.size_filename), info.uncompressed_size, unzGetOffset64(file)});
-  }
+ZipArchive::ZipArchive(Source source) : source_(std::move(source)) {
+  const std::string directory = readDirectory(*source_);
+  for (Fields fields{directory}; !fields.rest.empty();) members_.push_back(readMember(fields));
 }
-
-ZipArchive::~ZipArchive() = default;
 
 const ZipArchive::Member* ZipArchive::find(std::string_view name) const {
   for (const Member& member : members_)
@@ -96,36 +117,47 @@ const ZipArchive::Member* ZipArchive::find(std::string_view name) const {
   return nullptr;
 }
 
-std::string_view ZipArchive::read(const Member& member, std::string& buffer, size_t padding) {
-  auto refuse = [&](const char* problem) { return InputError("the zip member " + member.name + " " + problem); };
-  unzFile file = stream_->file.get();
-  unz_file_info64 info;
-  if (unzSetOffset64(file, member.entry) != UNZ_OK ||
-      unzGetCurrentFileInfo64(file, &info, nullptr, 0, nullptr, 0, nullptr, 0) != UNZ_OK)
-    throw refuse("is damaged");
-  if ((info.flag & 1) != 0) throw refuse("is encrypted");
-  const bool isStored = info.compression_method == 0;
-  if (!isStored && info.compression_method != Z_DEFLATED) throw refuse("is compressed by a method other than deflate");
-  if (unzOpenCurrentFile2(file, nullptr, nullptr, /*raw=*/1) != UNZ_OK) throw refuse("is damaged");
-  const uint64_t start = unzGetCurrentFileZStreamPos64(file);
-  unzCloseCurrentFile(file);
-  if (start > bytes_.size() || info.compressed_size > bytes_.size() - start)
-    throw refuse("runs past the end of the file");
+uint64_t ZipArchive::locate(const Member& member) const {
+  constexpr size_t kHeaderBytes = 30;
+  auto refuse = [&](const char* problem) { return InputError(subjectOf(member) + problem); };
+  if ((member.flags & 1) != 0) throw refuse(" is encrypted");
+  if (member.method != kStored && member.method != kDeflated)
+    throw refuse(" is compressed by a method other than deflate");
+  const std::string header = source_->readUpTo(member.header, kHeaderBytes + member.name.size());
+  if (header.size() < kHeaderBytes || !header.starts_with("PK\3\4") || header.substr(kHeaderBytes) != member.name)
+    throw refuse(" is damaged");
+  Fields lengths = Fields{header}.skip(26);
+  const uint64_t nameEnd = member.header + kHeaderBytes + lengths.number<uint16_t>();
+  const uint64_t start = nameEnd + lengths.number<uint16_t>();
+  if (start > source_->size() || member.packedSize > source_->size() - start)
+    throw refuse(" runs past the end of the file");
+  if (member.method == kStored ? member.packedSize != member.size : member.size / kBestDeflateRatio > member.packedSize)
+    throw refuse(" is damaged");
+  return start;
+}
 
-  std::string_view contents = bytes_.substr(start, info.compressed_size);
-  if (isStored ? contents.size() != member.size : member.size / kBestDeflateRatio > contents.size())
-    throw refuse("is damaged");
-  if (!isStored) {
-    if (member.size > kLargestInflated) throw refuse("inflates to more than 4 GiB");
+std::string_view ZipArchive::read(const Member& member, std::string& buffer, size_t padding) const {
+  const uint64_t start = locate(member);
+  const std::string copy = bytes_.empty() ? source_->readUpTo(start, member.packedSize) : "";
+  std::string_view contents = bytes_.empty() ? copy : bytes_.substr(start, member.packedSize);
+  if (member.method == kDeflated) {
+    if (member.size > kLargestInflated) throw InputError(subjectOf(member) + " inflates to more than 4 GiB");
     buffer.resize(member.size + padding);
-    if (!inflate(contents, buffer.data(), member.size)) throw refuse("is damaged");
+    if (!inflate(contents, buffer.data(), member.size)) throw InputError(subjectOf(member) + " is damaged");
     contents = {buffer.data(), member.size};
-  } else if (bytes_.size() - start - contents.size() < padding) {
+  } else if (bytes_.empty() || bytes_.size() - start - contents.size() < padding) {
     buffer.assign(contents).append(padding, '\0');
     contents = {buffer.data(), member.size};
   }
-  if (libdeflate_crc32(0, contents.data(), contents.size()) != info.crc) throw refuse("fails its CRC check");
+  if (libdeflate_crc32(0, contents.data(), contents.size()) != member.crc)
+    throw InputError(subjectOf(member) + " fails its CRC check");
   return contents;
+}
+
+std::shared_ptr<CheckedBytes> ZipArchive::open(const Member& member) const {
+  const Source packed = windowOf(source_, locate(member), member.packedSize);
+  return std::make_shared<CheckedBytes>(member.method == kStored ? packed : inflated(packed, member.size),
+                                        member.crc == 0 ? std::nullopt : std::optional(member.crc), subjectOf(member));
 }
 
 }  // namespace metatrace

@@ -57,6 +57,8 @@ public:
   Traced addInput(std::string_view name, const TensorRecord& record, const InputOptions& options) {
     if (record.meta.sizes.size() != record.meta.strides.size()) throw InputError("sizes and strides differ in number");
     Input input{kNoId, options.kind, {}, options.storage, options.storageBytes, arena().save(options.elements)};
+    input.isPersistent = options.isPersistent;
+    input.otherTargets = options.otherTargets;
     if (options.kind != Input::Kind::User) input.target = arena().save(options.target.empty() ? name : options.target);
     return addInput(name, input, inputTensors_.make(env(), input, record.meta, record.device));
   }

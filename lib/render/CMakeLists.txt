@@ -1,4 +1,4 @@
-metatrace_room(render USES analysis serialize)
+metatrace_room(render USES analysis serialize checkpoint)
 
 # The files of the HTML page become string constants.
 set(page_files "#pragma once\n#include <string_view>\nnamespace metatrace::page {\n")

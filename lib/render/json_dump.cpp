@@ -1,6 +1,7 @@
 #include "metatrace/serialize/value_writer.h"
 #include "phrases.h"
 #include "selection.h"
+#include "weights_report.h"
 
 #include <algorithm>
 #include <utility>
@@ -24,7 +25,7 @@ public:
     writeTail();
   }
 
-  void writeCheck(std::span<const RecordDifference> differences) {
+  void writeCheck(const CheckReport& report) {
     writeHead();
     std::vector<ValueId> shown = userInputs();
     forEachValue(graph_.top().outputs, [&](ValueId value) {
@@ -45,7 +46,8 @@ public:
           .string(difference.inferred)
           .raw("}");
     };
-    json_.raw(",\n\"differences\":[").join(differences, write, ",\n").raw("]");
+    json_.raw(",\n\"differences\":[").join(report.differences, write, ",\n").raw("]");
+    if (report.weights) writeWeights(json_.raw(",\n\"weights\":"), *report.weights);
     writeTail();
   }
 
@@ -230,8 +232,8 @@ void dumpJson(const Inference& inference, const DumpOptions& options, const Sink
   JsonDump(inference, sink).writeDump(selectNodes(*inference.graph, options));
 }
 
-void reportCheckJson(const Inference& inference, std::span<const RecordDifference> differences, const Sink& sink) {
-  JsonDump(inference, sink).writeCheck(differences);
+void reportCheckJson(const Inference& inference, const CheckReport& report, const Sink& sink) {
+  JsonDump(inference, sink).writeCheck(report);
 }
 
 }  // namespace metatrace

@@ -21,6 +21,10 @@ std::string readableFlops(int64_t flops) {
   return scaled(flops, 1000, {"FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP", "PFLOP", "EFLOP"});
 }
 
+std::string counted(uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 std::string placeOf(const Location& location) {
   return fmt::format("{}{}{}{}", location.module.empty() ? "" : " in ", location.module,
                      location.source.empty() ? "" : " at ", location.source);

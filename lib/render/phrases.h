@@ -13,6 +13,9 @@ std::string readableBytes(int64_t bytes);
 /// `2.31 TFLOP`.
 std::string readableFlops(int64_t flops);
 
+/// `1 file`, `2 files`.
+std::string counted(uint64_t count, std::string_view noun);
+
 inline std::string_view labelOf(const Node& node) { return node.name.empty() ? node.op : node.name; }
 /// ` in layers.0 at model.py:88`, with as much as is known.
 std::string placeOf(const Location& location);

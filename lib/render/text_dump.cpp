@@ -2,6 +2,7 @@
 #include "metatrace/tensor/format.h"
 #include "phrases.h"
 #include "selection.h"
+#include "weights_report.h"
 
 namespace metatrace {
 namespace {
@@ -215,8 +216,9 @@ void dumpText(const Inference& inference, const DumpOptions& options, const Sink
   finishText(TextDump(inference).dump(selectNodes(*inference.graph, options)), sink);
 }
 
-void reportCheckText(const Inference& inference, std::span<const RecordDifference> differences, const Sink& sink) {
-  finishText(TextDump(inference).check(differences), sink);
+void reportCheckText(const Inference& inference, const CheckReport& report, const Sink& sink) {
+  finishText(TextDump(inference).check(report.differences), sink);
+  if (report.weights) sink("\n" + weightsText(*report.weights));
 }
 
 }  // namespace metatrace

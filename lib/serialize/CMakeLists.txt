@@ -1,1 +1,1 @@
-metatrace_room(serialize USES graph formats PRIVATE simdjson::simdjson)
+metatrace_room(serialize USES graph formats PRIVATE metatrace_json)

@@ -1,5 +1,8 @@
 """Everything about a tensor program except its numbers. Importing this package imports neither PyTorch nor NumPy."""
 
+import importlib as _importlib
+import typing as _typing
+
 from . import onnx as onnx
 from ._convert import MetaConverter as MetaConverter
 from ._convert import Refusal as Refusal
@@ -36,6 +39,17 @@ from ._reports import FitReport as FitReport
 from ._reports import MemoryReport as MemoryReport
 from ._rules import register_rule as register_rule
 from ._trace import trace as trace
+
+if _typing.TYPE_CHECKING:
+    from . import checkpoint as checkpoint
+
+
+def __getattr__(name: str) -> _typing.Any:
+    """`metatrace.checkpoint` imports PyTorch, so it is loaded on first use."""
+    if name == "checkpoint":
+        return _importlib.import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 # A traceback then shows the name by which to catch each.
 Error.__module__ = InputError.__module__ = ShapeError.__module__ = Unsupported.__module__ = __name__

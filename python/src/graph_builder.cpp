@@ -155,6 +155,7 @@ void bindGraphBuilder(nb::module_& module) {
           },
           "name"_a, "record"_a.none())
       .def("describe_weight", describeWeight, "kind"_a, "target"_a, "storage"_a.none(), "storage_bytes"_a)
+      .def("mark_transient", [](BuilderRef self) { self.graph().inputs.back().isPersistent = false; })
       .def(
           "add_value",
           [](BuilderRef self, std::string_view name, Index record) {

@@ -14,6 +14,8 @@ void bindOnnx(nanobind::module_& module);
 void bindRules(nanobind::module_& module);
 void bindRecorder(nanobind::module_& module);
 void bindGraphBuilder(nanobind::module_& module);
+void bindCheckpointReader(nanobind::module_& module);
+void bindCheckpointWriter(nanobind::module_& module);
 
 }  // namespace metatrace::python
 
@@ -32,4 +34,6 @@ NB_MODULE(_core, module) {
   bindRules(module);
   bindRecorder(module);
   bindGraphBuilder(module);
+  bindCheckpointReader(module);
+  bindCheckpointWriter(module);
 }

@@ -34,6 +34,8 @@ inline nb::str toText(std::string_view text) {
   return nb::steal<nb::str>(result);
 }
 
+inline std::string_view viewOf(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
 /// A tuple of `convert(item)` for each item.
 template <class Items, class Convert>
 nb::tuple toTuple(const Items& items, const Convert& convert) {

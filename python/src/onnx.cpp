@@ -12,8 +12,6 @@
 namespace metatrace::python {
 namespace {
 
-std::string_view viewOf(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-
 /// Writes to the file `output`, or else returns the bytes. The warnings come with them.
 nb::typed<nb::tuple, nb::bytes, TupleOf<nb::str>> annotateOnnx(const nb::bytes& model, bool isPath,
                                                                const nb::bytes& output, bool isStrict) {

@@ -13,11 +13,12 @@ MAY_USE = {
     "graph": {"symbolic", "tensor", "ops"},
     "cuda": {"symbolic"},
     "convert": {"symbolic", "tensor", "cuda"},
-    "formats": {"symbolic"},
+    "formats": {"symbolic", "tensor"},
+    "checkpoint": {"symbolic", "tensor", "cuda", "convert", "formats"},
     "frontends": {"symbolic", "tensor", "ops", "graph", "formats", "serialize"},
     "serialize": {"symbolic", "tensor", "ops", "graph", "formats"},
     "analysis": {"symbolic", "tensor", "ops", "graph"},
-    "render": {"symbolic", "tensor", "ops", "graph", "serialize", "analysis"},
+    "render": {"symbolic", "tensor", "ops", "graph", "serialize", "analysis", "checkpoint"},
 }
 
 

@@ -2,27 +2,18 @@
 
 #include "metatrace/cuda/pointer.h"
 
-#include <cuda_runtime_api.h>
 #include <dlfcn.h>
-#include <doctest/doctest.h>
 
 #include <chrono>
 #include <semaphore>
 #include <thread>
 #include <vector>
 
+#include "gpu.h"
 #include "metatrace/symbolic/errors.h"
 
 using namespace metatrace;
 using namespace metatrace::cuda;
-
-static int deviceCount() {
-  int count = 0;
-  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
-}
-
-#define GPU_TEST_CASE(name) TEST_CASE(name* doctest::skip(deviceCount() == 0))  // NOLINT(bugprone-macro-parentheses)
-#define CUDA(call) REQUIRE((call) == cudaSuccess)
 
 constexpr size_t bytes = size_t{4} << 20;
 

@@ -140,8 +140,8 @@ std::string everyReport(const GraphPointer& graph, const Sizes& sizes, const std
     dumpText(inference, {module}, sink);
     dumpJson(inference, {module}, sink);
     const std::vector<RecordDifference> differences = compareWithRecords(inference);
-    reportCheckText(inference, differences, sink);
-    reportCheckJson(inference, differences, sink);
+    reportCheckText(inference, {differences}, sink);
+    reportCheckJson(inference, {differences}, sink);
   } catch (const ShapeError& error) {
     text += error.what();
   }

@@ -3,6 +3,7 @@
 // One function for each command. Each returns the exit status, and lets the library's errors through.
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +13,10 @@ namespace metatrace {
 struct Inference;
 struct InputSizes;
 struct MemoryOptions;
+
+namespace checkpoint {
+class Checkpoint;
+}
 
 namespace cli {
 
@@ -31,8 +36,28 @@ struct CountingOptions {
   std::string device;
 };
 
+/// What the commands under `checkpoint` have, each some of it.
+struct CheckpointOptions {
+  std::string path;
+  std::string otherPath;
+  std::string format = "text";
+  bool digests = false;
+  bool isFlat = false;
+  size_t depth = 0;
+  bool isMetadataOnly = false;
+  std::string ranks = "1";
+  std::string target;
+  std::vector<std::string> only;
+  std::vector<std::string> exclude;
+  std::string stripPrefix;
+  std::string dtype;
+  std::string shardSize;
+  bool isTensorsOnly = false;
+  bool overwrites = false;
+};
+
 ExitStatus runDump(const ModelOptions& options, const std::string& module);
-ExitStatus runCheck(const ModelOptions& options);
+ExitStatus runCheck(const ModelOptions& options, const std::optional<std::string>& weights);
 ExitStatus runMemory(const ModelOptions& options, const CountingOptions& counting, size_t largest);
 ExitStatus runFit(const ModelOptions& options, const CountingOptions& counting, const std::string& budget);
 ExitStatus runExplain(const ModelOptions& options, const std::string& subject);
@@ -41,6 +66,11 @@ ExitStatus runGuards(const ModelOptions& options, const std::string& name);
 ExitStatus runOps(const ModelOptions& options, bool hasModel);
 ExitStatus runAnnotate(const std::string& model, const std::string& output);
 ExitStatus runCall();
+ExitStatus runCheckpointList(const CheckpointOptions& options);
+ExitStatus runCheckpointDiff(const CheckpointOptions& options);
+ExitStatus runCheckpointVerify(const CheckpointOptions& options);
+ExitStatus runCheckpointPlan(const CheckpointOptions& options);
+ExitStatus runCheckpointConvert(const CheckpointOptions& options);
 
 std::vector<InputSizes> inputSizesOf(const ModelOptions& options);
 MemoryOptions memoryOptionsOf(const CountingOptions& counting);
@@ -48,6 +78,8 @@ MemoryOptions memoryOptionsOf(const CountingOptions& counting);
 Inference warned(Inference inference);
 /// Loads and propagates the model, with those warnings.
 Inference inferModel(const ModelOptions& options);
+/// With its warnings on standard error.
+checkpoint::Checkpoint openCheckpoint(const std::string& path);
 
 /// Throws InputError if standard output cannot take it.
 void writeOutput(std::string_view text);

@@ -1,6 +1,7 @@
 // Arguments and exit statuses. This is the only file that includes CLI11, which is slow to compile.
 
 #include "commands.h"
+#include "help.h"
 #include "metatrace/symbolic/errors.h"
 
 #include <CLI/CLI.hpp>
@@ -8,69 +9,9 @@
 namespace metatrace::cli {
 namespace {
 
-constexpr const char* kFooter = R"(Examples:
-  meta-trace dump llama.pt2 --input input_ids=batch,seq
-  meta-trace check llama.pt2 --input input_ids=8,2048
-  meta-trace memory llama.pt2 --input input_ids=8,2048
-  meta-trace fit llama.pt2 --budget 24GiB --input input_ids=batch,4096
-  meta-trace explain llama.pt2 linear_3
-  meta-trace ops llama.pt2
-  meta-trace annotate llama.onnx -o shaped.onnx
-  meta-trace call < calls.jsonl
-
-Exit status: 0 done, 1 the answer is no (a shape error, a mismatch, nothing fits), 2 bad usage or an unreadable file.)";
-
-constexpr const char* kDumpFooter = R"(Examples:
-  meta-trace dump llama.pt2                                  every value, in the file's symbols
-  meta-trace dump llama.pt2 --input input_ids=batch,seq      the same, with names of your own
-  meta-trace dump llama.pt2 --input input_ids=1,seq          batch 1, with exact strides for it
-  meta-trace dump llama.pt2 --module layers.0.mlp            one module
-  meta-trace dump llama.pt2 --format json > llama.json
-  meta-trace dump llama.pt2 --format html > llama.html       a page to explore, with a memory timeline)";
-
-constexpr const char* kCheckFooter = R"(Examples:
-  meta-trace check llama.pt2 --input input_ids=8,2048        does it run at these sizes?
-  meta-trace check llama.pt2                                 where is the file's own record wrong?
-
-Exits with 1 on a shape error, for which it gives the nearest legal sizes, or if
-the file's record differs from what is inferred.)";
-
-constexpr const char* kMemoryFooter = R"(Examples:
-  meta-trace memory llama.pt2 --input input_ids=batch,seq    formulas
-  meta-trace memory llama.pt2 --input input_ids=8,2048       figures, and what fills the peak)";
-
-constexpr const char* kFitFooter = R"(Examples:
-  meta-trace fit llama.pt2 --budget 24GiB --input input_ids=batch,4096    the largest batch
-  meta-trace fit llama.pt2 --budget 24GiB --input input_ids=batch,seq     the largest seq for each batch
-
-Exits with 1 if nothing fits.)";
-
-constexpr const char* kExplainFooter = R"(Examples:
-  meta-trace explain llama.pt2 linear_3                      where this value's sizes come from
-  meta-trace explain llama.pt2 seq --input input_ids=_,seq   what bounds or freezes this size
-  meta-trace explain llama.pt2 'seq % 8 == 0'                which operator needs this guard
-  meta-trace explain llama.pt2                               every symbol and guard)";
-
-constexpr const char* kBuffersFooter = R"(Examples:
-  meta-trace buffers llama.pt2                               alias sets and live ranges
-  meta-trace buffers llama.pt2 --input input_ids=8,2048      also an offset for each in one arena)";
-
-constexpr const char* kGuardsFooter = R"(Example:
-  meta-trace guards llama.pt2 --name llama_takes > llama_guards.c)";
-
-constexpr const char* kOpsFooter = R"(Examples:
-  meta-trace ops                                             every operator that has a rule, with its schema
-  meta-trace ops llama.pt2                                   the model's operators, and which are missing
-
-Exits with 1 if a node of the model cannot be inferred.)";
-
-constexpr const char* kAnnotateFooter = R"(Example:
-  meta-trace annotate llama.onnx -o shaped.onnx
-
-The output may be the model itself. It is replaced in one step.)";
-
-constexpr const char* kCallFooter = R"(Example:
-  echo '{"op": "aten.t.default", "args": [{"tensor": {"dtype": "float32", "sizes": ["n", 3]}}]}' | meta-trace call)";
+void addFormat(CLI::App* command, std::string& format, const std::vector<std::string>& formats) {
+  command->add_option("--format", format, "How to print")->check(CLI::IsMember(formats))->capture_default_str();
+}
 
 CLI::App* addModelCommand(CLI::App& app, const char* name, const char* purpose, const char* footer,
                           ModelOptions& options, const std::vector<std::string>& formats = {"text", "json"}) {
@@ -83,10 +24,7 @@ CLI::App* addModelCommand(CLI::App& app, const char* name, const char* purpose, 
                    "Fix or name an input's sizes: each is a number, a name, or _ to leave it. May be repeated")
       ->type_name("NAME=SIZES")
       ->allow_extra_args(false);
-  if (!formats.empty())
-    command->add_option("--format", options.format, "How to print")
-        ->check(CLI::IsMember(formats))
-        ->capture_default_str();
+  if (!formats.empty()) addFormat(command, options.format, formats);
   return command;
 }
 
@@ -95,6 +33,67 @@ CLI::App* withCounting(CLI::App* command, CountingOptions& counting) {
   command->add_flag("--cuda-rounding", counting.roundsAsCuda, "Round each storage as CUDA's caching allocator does");
   command->add_option("--device", counting.device, "Count only the tensors there")->type_name("DEVICE");
   return command;
+}
+
+using CheckpointCommands = std::vector<std::pair<CLI::App*, ExitStatus (*)(const CheckpointOptions&)>>;
+
+CheckpointCommands addCheckpointCommands(CLI::App& app, CheckpointOptions& options) {
+  CLI::App* group = app.add_subcommand("checkpoint", "List, compare, verify, plan or convert checkpoints");
+  group->footer(kCheckpointFooter)->require_subcommand(1);
+  auto add = [&](const char* name, const char* purpose, const char* footer, const char* other = nullptr) {
+    CLI::App* command = group->add_subcommand(name, purpose)->footer(footer);
+    command->add_option("checkpoint", options.path, "A file, a folder, its .metadata or its index")
+        ->required()
+        ->type_name("PATH");
+    if (other) command->add_option(other, options.otherPath, "A file or a folder")->required()->type_name("PATH");
+    return command;
+  };
+  auto addRanks = [&](CLI::App* command) {
+    return command
+        ->add_option("--ranks", options.ranks, "A number, or a mesh: RANKS[:DIMENSION or :replicate] for each axis")
+        ->type_name("MESH");
+  };
+
+  CLI::App* list = add("list", "Print the keys, dtypes and sizes, without reading tensor data", kListFooter);
+  list->add_flag("--sha256", options.digests, "Also read each tensor, and print its digest");
+  CLI::Option* flat = list->add_flag("--flat", options.isFlat, "One line for each key, instead of a tree");
+  list->add_option("--depth", options.depth, "How many levels of the tree to show")
+      ->check(CLI::Range(1, 1000).description(""))
+      ->excludes(flat);
+  CLI::App* diff = add("diff", "Compare the keys, dtypes, sizes and data of two checkpoints", kDiffFooter, "other");
+  diff->add_flag("--metadata-only", options.isMetadataOnly, "Read no data");
+  CLI::App* verify = add("verify", "Check that a checkpoint is whole", kVerifyFooter);
+  CLI::App* plan = add("plan", "Print what each rank of a new mesh would read", kPlanFooter);
+  addRanks(plan)->required();
+  for (CLI::App* command : {list, diff, verify, plan}) addFormat(command, options.format, {"text", "json"});
+
+  CLI::App* convert = add("convert", "Write a checkpoint in another format or sharding", kConvertFooter, "destination");
+  convert->add_option("--to", options.target, "The format")
+      ->required()
+      ->check(CLI::IsMember({"dcp", "torch", "safetensors"}));
+  addRanks(convert);
+  convert
+      ->add_option("--only", options.only,
+                   "Keep only this key, those under it, or those that match it. May be repeated")
+      ->type_name("PATTERN")
+      ->allow_extra_args(false);
+  convert->add_option("--exclude", options.exclude, "Leave such keys out. May be repeated")
+      ->type_name("PATTERN")
+      ->allow_extra_args(false);
+  convert->add_option("--strip-prefix", options.stripPrefix, "Take this off the keys that start with it")
+      ->type_name("PREFIX");
+  convert->add_option("--dtype", options.dtype, "Cast every floating tensor, such as to bfloat16")->type_name("DTYPE");
+  convert
+      ->add_option("--shard-size", options.shardSize,
+                   "Write a folder of shards of at most this size, such as 5GB, with an index")
+      ->type_name("BYTES");
+  convert->add_flag("--tensors-only", options.isTensorsOnly, "Drop what the format cannot hold");
+  convert->add_flag("--overwrite", options.overwrites, "Replace a checkpoint that is there");
+  return {{list, runCheckpointList},
+          {diff, runCheckpointDiff},
+          {verify, runCheckpointVerify},
+          {plan, runCheckpointPlan},
+          {convert, runCheckpointConvert}};
 }
 
 int run(int argc, char** argv) {
@@ -109,6 +108,9 @@ int run(int argc, char** argv) {
   dump->add_option("--module", module, "Only the nodes of this module and those inside it")->type_name("PATH");
   CLI::App* check =
       addModelCommand(app, "check", "Check a model at given sizes, and against its own record", kCheckFooter, options);
+  std::optional<std::string> weights;
+  check->add_option("--weights", weights, "Also list the missing, unexpected and mismatched keys of this checkpoint")
+      ->type_name("CHECKPOINT");
   CountingOptions counting;
   size_t largest = 10;
   CLI::App* memory =
@@ -146,6 +148,8 @@ int run(int argc, char** argv) {
       app.add_subcommand("annotate", "Write the inferred shapes into an ONNX model")->footer(kAnnotateFooter);
   annotate->add_option("model", options.path, "An ONNX model")->required()->type_name("FILE");
   annotate->add_option("-o,--output", output, "Where the model goes with its shapes")->required()->type_name("FILE");
+  CheckpointOptions checkpoint;
+  const CheckpointCommands checkpointCommands = addCheckpointCommands(app, checkpoint);
   CLI::App* call =
       app.add_subcommand("call", "Answer operator calls, one JSON line each, from standard input")->footer(kCallFooter);
 
@@ -156,7 +160,7 @@ int run(int argc, char** argv) {
     throw InputError(std::string(error.what()) + " (see meta-trace --help)");
   }
   if (dump->parsed()) return runDump(options, module);
-  if (check->parsed()) return runCheck(options);
+  if (check->parsed()) return runCheck(options, weights);
   if (memory->parsed()) return runMemory(options, counting, largest);
   if (fit->parsed()) return runFit(options, counting, budget);
   if (explain->parsed()) return runExplain(options, subject);
@@ -164,6 +168,8 @@ int run(int argc, char** argv) {
   if (guards->parsed()) return runGuards(options, function);
   if (ops->parsed()) return runOps(options, !opsModel->empty());
   if (annotate->parsed()) return runAnnotate(options.path, output);
+  for (const auto& [command, runCommand] : checkpointCommands)
+    if (command->parsed()) return runCommand(checkpoint);
   if (call->parsed()) return runCall();
   std::cerr << app.help();
   return BadUsage;

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <functional>
-#include <string>
-#include <string_view>
+#include "metatrace/formats/byte_source.h"
 
 namespace metatrace {
 
@@ -11,8 +9,7 @@ namespace metatrace {
 /// Throws InputError, with the system's reason.
 void writeFileAtomically(const std::string& path, std::string_view bytes);
 
-using ByteSink = std::function<void(std::string_view)>;
 /// The same for content that `produce` hands over in parts. If that throws, the file stays as it was.
-void writeFileAtomically(const std::string& path, const std::function<void(const ByteSink&)>& produce);
+void writeFileAtomically(const std::string& path, const ByteProducer& produce);
 
 }  // namespace metatrace

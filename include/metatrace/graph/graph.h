@@ -88,6 +88,10 @@ struct Input {
   std::span<const Arg> elements = {};
   /// It is contiguous, fills a storage of its own, and has several elements in a byte if they are narrower.
   bool isPacked = false;
+  /// False for a buffer that its module leaves out of its saved state.
+  bool isPersistent = true;
+  /// A tied weight's other paths, where the frontend makes one input of them all.
+  std::vector<std::string> otherTargets = {};
 };
 
 struct Value {

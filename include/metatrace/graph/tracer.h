@@ -62,6 +62,8 @@ struct InputOptions {
   uint32_t storage = kNoId;
   int64_t storageBytes = 0;
   std::span<const Arg> elements = {};
+  bool isPersistent = true;
+  std::vector<std::string> otherTargets = {};
 };
 
 /// Builds a graph from ordinary calls, and infers each result at once, so that a frontend can look at sizes as it goes.

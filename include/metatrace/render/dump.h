@@ -1,5 +1,6 @@
 #pragma once
 
+#include "metatrace/analysis/weights.h"
 #include "metatrace/graph/record_check.h"
 #include "metatrace/serialize/json_writer.h"
 
@@ -20,9 +21,14 @@ void dumpMlir(const Inference& inference, const DumpOptions& options, const Sink
 /// One offline page. It holds the whole graph, and opens with a search for the module.
 void dumpHtml(const Inference& inference, const DumpOptions& options, const Sink& sink);
 
-/// The inputs, outputs and guards, and where the frontend's records differ.
-void reportCheckText(const Inference& inference, std::span<const RecordDifference> differences, const Sink& sink);
-void reportCheckJson(const Inference& inference, std::span<const RecordDifference> differences, const Sink& sink);
+struct CheckReport {
+  std::vector<RecordDifference> differences;
+  std::optional<WeightsCheck> weights = std::nullopt;
+};
+
+/// The inputs, outputs and guards, where the frontend's records differ, and how a checkpoint fits.
+void reportCheckText(const Inference& inference, const CheckReport& report, const Sink& sink);
+void reportCheckJson(const Inference& inference, const CheckReport& report, const Sink& sink);
 
 /// A sentence for each thing that limits the answer: the warnings, and the operators that could not be inferred.
 std::vector<std::string> caveats(const Inference& inference);

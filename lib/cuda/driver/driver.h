@@ -6,10 +6,27 @@
 
 /// Every driver function that this room calls. To use another, add it here and to tests/cuda/double/.
 #define METATRACE_DRIVER_FUNCTIONS(X)                                                                                  \
+  X(cuCtxPopCurrent)                                                                                                   \
+  X(cuCtxPushCurrent)                                                                                                  \
+  X(cuDeviceGet)                                                                                                       \
+  X(cuDevicePrimaryCtxRelease)                                                                                         \
+  X(cuDevicePrimaryCtxRetain)                                                                                          \
+  X(cuEventCreate)                                                                                                     \
+  X(cuEventDestroy)                                                                                                    \
+  X(cuEventRecord)                                                                                                     \
+  X(cuEventSynchronize)                                                                                                \
   X(cuGetErrorName)                                                                                                    \
   X(cuGetErrorString)                                                                                                  \
   X(cuInit)                                                                                                            \
-  X(cuPointerGetAttributes)
+  X(cuMemcpyDtoHAsync)                                                                                                 \
+  X(cuMemcpyHtoDAsync)                                                                                                 \
+  X(cuMemFreeHost)                                                                                                     \
+  X(cuMemHostAlloc)                                                                                                    \
+  X(cuPointerGetAttributes)                                                                                            \
+  X(cuStreamCreate)                                                                                                    \
+  X(cuStreamDestroy)                                                                                                   \
+  X(cuStreamSynchronize)                                                                                               \
+  X(cuStreamWaitEvent)
 
 namespace metatrace::cuda {
 

@@ -100,6 +100,8 @@ private:
                                           : Input::Kind::Constant;
       if (const std::optional<Json> target = optionalField(details, std::string(kind) + "_name"))
         input->target = graph.arena.save(target->get_string().value());
+      if (const std::optional<Json> isPersistent = optionalField(details, "persistent"))
+        input->isPersistent = isPersistent->get_bool().value();
       if (kind != "token" && kind != "custom_obj" && !graph.recordOf(input->value))
         throw InputError(fmt::format("the input {} has no recorded sizes", graph.values[input->value].name));
       ++input;

@@ -201,13 +201,18 @@ private:
   }
 
   void input(Object json) {
-    allowOnly(json, {"value", "kind", "target", "storage", "nbytes", "elements", "packed"}, "it");
+    allowOnly(json,
+              {"value", "kind", "target", "storage", "nbytes", "elements", "packed", "transient", "other_targets"},
+              "it");
     Input input{.value = indexBelow(graph_.values.size(), field<Element>(json, "value"), "value"),
                 .kind = named(parseInputKind, field<std::string_view>(json, "kind"), "kind of input"),
                 .target = keep(optionalText(json, "target")),
                 .storage = optionalIndex(kNumberLimit, json, "storage"),
                 .storageBytes = optionalField<int64_t>(json, "nbytes").value_or(0),
-                .isPacked = flag(json, "packed")};
+                .isPacked = flag(json, "packed"),
+                .isPersistent = !flag(json, "transient")};
+    if (const auto targets = optionalField<Array>(json, "other_targets"))
+      for (const Element target : *targets) input.otherTargets.emplace_back(as<std::string_view>(target, "a target"));
     if (input.storageBytes < 0) throw InputError("nbytes cannot be negative");
     if (const auto elements = optionalField<Array>(json, "elements")) input.elements = arguments(*elements);
     // Making the tensor checks its counts of elements and bytes for overflow.

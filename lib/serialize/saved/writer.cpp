@@ -44,6 +44,8 @@ private:
 
   /// The oldest that holds the graph, so that earlier releases read what they can.
   int64_t versionNeeded() const {
+    auto isSavedOtherwise = [](const Input& input) { return !input.isPersistent || !input.otherTargets.empty(); };
+    if (llvm::any_of(graph_.inputs, isSavedOtherwise)) return 3;
     auto isType = [](const Record* record) { return std::holds_alternative<TypeRecord>(*record); };
     auto isPacked = [](const Input& input) { return input.isPacked; };
     return llvm::any_of(records_.distinct, isType) || llvm::any_of(graph_.inputs, isPacked) ? 2 : 1;
@@ -177,6 +179,12 @@ private:
     if (input.storageBytes > 0) key("nbytes").integer(input.storageBytes);
     if (!input.elements.empty()) arguments("elements", input.elements);
     flag("packed", input.isPacked);
+    flag("transient", !input.isPersistent);
+    if (!input.otherTargets.empty())
+      key("other_targets")
+          .raw("[")
+          .join(input.otherTargets, [this](const std::string& target) { json_.string(target); })
+          .raw("]");
     json_.raw("}");
   }
 

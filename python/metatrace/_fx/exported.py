@@ -28,6 +28,8 @@ def read_exported(program: ExportedProgram) -> Graph:
         else:
             kind = kind if kind in ("parameter", "buffer") else "constant"
             reader.add_stored(node, value, kind, spec.target or "", stored.get(spec.target))
+            if kind == "buffer" and not spec.persistent:
+                reader.builder.mark_transient()
     for spec in signature.output_specs:
         reader.builder.add_output_role(spec.kind.name.lower(), spec.target or "")
     require_derived_ranges(program, reader.sizes)

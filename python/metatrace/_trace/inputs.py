@@ -87,6 +87,8 @@ class Inputs:
         *,
         is_moved: bool = True,
         elements: Sequence[Any] = (),
+        is_persistent: bool = True,
+        other_targets: Sequence[str] = (),
     ) -> Proxy:
         """Declares an input, and its gradient if it has one. `is_moved` says whether `device` applies to it."""
         _check_plain(real, target or f"a {kind} of the program")
@@ -108,6 +110,8 @@ class Inputs:
             self._storages.setdefault(private.storage_identity(real), len(self._storages)),
             real.untyped_storage().nbytes() if sizes is None else 0,
             list(elements),
+            is_persistent,
+            other_targets,
         )
         self._kept.append((real, None if kind == "gradient" else value))
         with torch.inference_mode(real.is_inference()):

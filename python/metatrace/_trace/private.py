@@ -78,6 +78,10 @@ def gradient_hooks(tensor: Any) -> tuple[list[Any], list[Any]]:
     return list(before.values()), list(after.values())
 
 
+def is_persistent(module: torch.nn.Module, buffer: str) -> bool:
+    return buffer not in module._non_persistent_buffers_set
+
+
 def parameter_slots(module: torch.nn.Module) -> dict[str, Any]:
     return module._parameters  # type: ignore[no-any-return]
 

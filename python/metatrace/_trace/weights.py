@@ -18,10 +18,14 @@ class Weights:
         self.paths: dict[torch.nn.Module, str] = {}
         self._inputs = inputs
         self._targets: dict[int, str] = {}
+        self._all_targets: dict[int, list[str]] = {}
         self._optimizers: set[torch.optim.Optimizer] = set()
 
     def add_module(self, root: torch.nn.Module, prefix: str) -> None:
         modules = [(path, module) for path, module in root.named_modules(prefix=prefix) if module not in self.paths]
+        for named in root.named_parameters, root.named_buffers:
+            for target, tensor in named(prefix=prefix, remove_duplicate=False):
+                self._all_targets.setdefault(id(tensor), []).append(target)
         for path, module in modules:
             self.paths[module] = path
             slots = private.parameter_slots(module)
@@ -30,10 +34,11 @@ class Weights:
                 if self._add(parameter, "parameter", path, name) and type(parameter) is torch.nn.Parameter:
                     slots[name] = self._inputs.proxy(parameter)
             for name, buffer in module.named_buffers(recurse=False):
-                self._add(buffer, "buffer", path, name)
+                self._add(buffer, "buffer", path, name, is_persistent=private.is_persistent(module, name))
         for path, module in modules:
             for name, attribute in vars(module).items():
                 self._add(attribute, "constant", path, name, is_moved=False)
+        self._all_targets.clear()
 
     def add_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
         if optimizer in self._optimizers:
@@ -61,8 +66,9 @@ class Weights:
     def _is_new(self, tensor: Any) -> bool:
         return isinstance(tensor, torch.Tensor) and type(tensor) is not Proxy and id(tensor) not in self._inputs.proxies
 
-    def _add(self, tensor: Any, kind: str, path: str, name: str, is_moved: bool = True) -> bool:
+    def _add(self, tensor: Any, kind: str, path: str, name: str, **options: Any) -> bool:
         if self._is_new(tensor):
             target = f"{path}.{name}".lstrip(".")
-            self._targets[id(self._inputs.add(tensor, kind, target, is_moved=is_moved))] = target
+            others = [other for other in self._all_targets.pop(id(tensor), ()) if other != target]
+            self._targets[id(self._inputs.add(tensor, kind, target, other_targets=others, **options))] = target
         return tensor is not None

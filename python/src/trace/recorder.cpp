@@ -130,7 +130,8 @@ Results callUninferred(Recording& self, std::string_view op, const Arguments& ar
 AnyObject addInput(Recording& self, std::string_view stem, std::string_view kind, std::string_view target,
                    const Arguments& sizes, const std::vector<int64_t>& strides, int64_t offset, const Literal& dtype,
                    const Literal& device, bool isConj, bool isNeg, bool requiresGrad, std::optional<uint32_t> storage,
-                   int64_t storageBytes, const Results& elements) {
+                   int64_t storageBytes, const Results& elements, bool isPersistent,
+                   const std::vector<std::string>& otherTargets) {
   const std::string name = self.tracer().unusedName(stem);
   TensorMeta meta{
       .dtype = dtype.arg.dtype(), .offset = offset, .isConj = isConj, .isNeg = isNeg, .requiresGrad = requiresGrad};
@@ -138,7 +139,8 @@ AnyObject addInput(Recording& self, std::string_view stem, std::string_view kind
   meta.strides = declareStrides(self, name, meta.sizes, strides);
   std::vector<Arg> known;
   for (const nb::handle element : elements) known.push_back(Arg::ofScalar(toScalar(self, element)));
-  const InputOptions options{parseInputKind(kind).value(), target, storage.value_or(kNoId), storageBytes, known};
+  const InputOptions options{
+      parseInputKind(kind).value(), target, storage.value_or(kNoId), storageBytes, known, isPersistent, otherTargets};
   return toPython(self, self.tracer().input(name, {meta, device.arg.device()}, options));
 }
 
@@ -187,7 +189,8 @@ void bindRecorder(nb::module_& module) {
           },
           "min"_a, "max"_a.none(), "meaning"_a)
       .def("add_input", addInput, "stem"_a, "kind"_a, "target"_a, "sizes"_a, "strides"_a, "offset"_a, "dtype"_a,
-           "device"_a, "conj"_a, "neg"_a, "requires_grad"_a, "storage"_a.none(), "storage_bytes"_a, "elements"_a)
+           "device"_a, "conj"_a, "neg"_a, "requires_grad"_a, "storage"_a.none(), "storage_bytes"_a, "elements"_a,
+           "persistent"_a, "other_targets"_a)
       .def("add_integer_input",
            [](Self self, std::string_view stem, const AnyObject& value) {
              self.tracer().integerInput(self.tracer().unusedName(stem), asInt(toScalar(self, value)));

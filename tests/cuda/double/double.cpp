@@ -1,31 +1,6 @@
-// The driver's functions are exported as cuda.h declares them, so the compiler checks their types.
-#pragma GCC visibility push(default)
-#include <cuda.h>
-#pragma GCC visibility pop
-
-#include <map>
-#include <mutex>
-#include <string>
-
-#include "double.h"
+#include "state.h"
 
 namespace {
-
-/// The defaults are what the driver answers for a pointer that it doesn't know.
-struct Block {
-  CUdeviceptr start = 0;
-  size_t bytes = 0;
-  int device = CU_DEVICE_INVALID;
-  unsigned type = 0;
-  bool managed = false;
-  unsigned long long id = 0;
-};
-
-struct State {
-  std::map<CUdeviceptr, Block> blocks;
-  std::map<std::string, CUresult> failures;
-  std::string calls;
-};
 
 struct ErrorText {
   CUresult error;
@@ -41,31 +16,13 @@ constexpr ErrorText errorTexts[] = {
     {CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH", "versions differ"},
 };
 
-std::mutex mutex;
-State state;
-bool started = false;
 unsigned long long lastId = 0;
-
-/// Logs a call, and runs `body` unless the function has been told to fail.
-template <class Body>
-CUresult call(const char* function, Body body) {
-  std::lock_guard lock(mutex);
-  state.calls.append(function).append(" ");
-  auto failure = state.failures.find(function);
-  return failure == state.failures.end() ? body() : failure->second;
-}
 
 CUresult describe(CUresult error, const char* ErrorText::*field, const char** text) {
   *text = nullptr;
   for (const ErrorText& known : errorTexts)
     if (known.error == error) *text = known.*field;
   return *text ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-}
-
-Block blockAt(CUdeviceptr pointer) {
-  for (const auto& [start, block] : state.blocks)
-    if (start <= pointer && pointer - start < block.bytes) return block;
-  return {};
 }
 
 template <class T>
@@ -98,6 +55,11 @@ unsigned long long doubleAllocate(const void* start, size_t bytes, int device, C
   auto address = reinterpret_cast<CUdeviceptr>(start);
   state.blocks[address] = {address, bytes, device, type, managed, ++lastId};
   return lastId;
+}
+
+void doubleBack(const void* start, void* contents) {
+  std::lock_guard lock(mutex);
+  state.blocks.at(reinterpret_cast<CUdeviceptr>(start)).contents = static_cast<char*>(contents);
 }
 
 void doubleFree(const void* start) {

@@ -14,6 +14,14 @@ void doubleReset();
 /// Declares an allocation, and returns its buffer id. Its addresses are never read.
 unsigned long long doubleAllocate(const void* start, size_t bytes, int device, CUmemorytype type, bool managed);
 void doubleFree(const void* start);
+/// Says where copies find and leave the bytes of an allocation.
+void doubleBack(const void* start, void* contents);
+
+/// Queues work on a stream, of which null is the default one. As every copy does, it runs only when something waits for
+/// it, which is as late as the driver may run it.
+void doubleEnqueue(CUstream stream, void (*work)(void*), void* argument);
+/// Contexts that are retained or current in this thread, streams, events and pinned buffers.
+size_t doubleLiveObjects();
 
 /// Makes every later call of the named driver function return `error`.
 void doubleFail(const char* function, CUresult error);

@@ -1,0 +1,114 @@
+#include "metatrace/analysis/weights.h"
+
+#include <llvm/ADT/DenseSet.h>
+#include <llvm/ADT/StringMap.h>
+
+#include <map>
+#include <set>
+
+namespace metatrace {
+namespace {
+
+using Prefixes = std::pair<llvm::StringRef, llvm::StringRef>;
+
+struct ModelWeight {
+  llvm::StringRef key;
+  const MetaTensor* tensor;
+};
+
+/// Weights that are slices of one flat storage are not tied, so the place in it counts too.
+using Elements = std::tuple<const Storage*, std::optional<int64_t>, std::optional<int64_t>>;
+
+Elements elementsOf(const MetaTensor& tensor) {
+  return {tensor.storage().get(), tensor.offset().constant(), tensor.numel().constant()};
+}
+
+/// Visits the key without its first 0 to 4 parts, with what was taken off.
+template <class Visit>
+void forEachTail(llvm::StringRef key, const Visit& visit) {
+  constexpr int kMostPrefixParts = 4;
+  size_t start = 0;
+  for (int parts = 0; parts <= kMostPrefixParts; ++parts) {
+    visit(key.take_front(start), key.drop_front(start));
+    if ((start = key.find('.', start) + 1) == 0) return;
+  }
+}
+
+/// Those of the model and of the checkpoint, under which most keys agree.
+Prefixes findPrefixes(std::span<const ModelWeight> weights, std::span<const SavedWeight> saved) {
+  // A tail such as `weight` follows any number of prefixes, and tells nothing.
+  constexpr size_t kMostPrefixes = 16;
+  llvm::StringMap<std::vector<llvm::StringRef>> prefixesOfTail;
+  for (const SavedWeight& item : saved)
+    forEachTail(item.key,
+                [&](llvm::StringRef prefix, llvm::StringRef tail) { prefixesOfTail[tail].push_back(prefix); });
+  for (auto& entry : prefixesOfTail)
+    if (entry.second.size() > kMostPrefixes)
+      std::erase_if(entry.second, [](llvm::StringRef prefix) { return !prefix.empty(); });
+
+  std::map<Prefixes, size_t> votes{{{}, 0}};
+  for (const ModelWeight& weight : weights)
+    forEachTail(weight.key, [&](llvm::StringRef own, llvm::StringRef tail) {
+      for (const llvm::StringRef other : prefixesOfTail.lookup(tail)) ++votes[{own, other}];
+    });
+  auto rank = [](const auto& vote) {
+    return std::pair(vote.second, -static_cast<int64_t>(vote.first.first.size() + vote.first.second.size()));
+  };
+  const auto& [best, count] = *std::ranges::max_element(votes, {}, rank);
+  return 2 * count > weights.size() ? best : Prefixes();
+}
+
+std::string_view differingField(const MetaTensor& own, const MetaTensor& saved) {
+  if (!saved) return "kind";
+  auto agree = [](SymInt size, SymInt other) { return !size.isConstant() || size.constant() == other.constant(); };
+  if (!std::ranges::equal(own.sizes(), saved.sizes(), agree)) return "sizes";
+  return own.dtype() == saved.dtype() ? "" : "dtype";
+}
+
+}  // namespace
+
+WeightsCheck checkWeights(const Inference& inference, std::span<const SavedWeight> saved) {
+  std::vector<ModelWeight> weights;
+  for (const Input& input : inference.graph->inputs) {
+    const MetaTensor* tensor = inference.values[input.value].tensor();
+    const bool isWeight = input.kind == Input::Kind::Parameter || input.kind == Input::Kind::Buffer;
+    if (!isWeight || !input.isPersistent || !tensor || input.target.empty()) continue;
+    weights.push_back({input.target, tensor});
+    for (const std::string& target : input.otherTargets) weights.push_back({target, tensor});
+  }
+  const auto [ownPrefix, savedPrefix] = findPrefixes(weights, saved);
+  WeightsCheck check{ownPrefix.str(), savedPrefix.str()};
+
+  llvm::StringMap<const SavedWeight*> items;
+  for (const SavedWeight& item : saved)
+    if (llvm::StringRef key = item.key; key.consume_front(savedPrefix)) items[key] = &item;
+  check.ignored = saved.size() - items.size();
+
+  llvm::DenseSet<const SavedWeight*> used;
+  std::set<Elements> loaded;
+  std::vector<ModelWeight> absent;
+  for (const ModelWeight& weight : weights) {
+    llvm::StringRef key = weight.key;
+    const SavedWeight* item = key.consume_front(ownPrefix) ? items.lookup(key) : nullptr;
+    if (!item) {
+      absent.push_back(weight);
+      continue;
+    }
+    used.insert(item);
+    loaded.insert(elementsOf(*weight.tensor));
+    if (const std::string_view field = differingField(*weight.tensor, item->tensor); field.empty())
+      ++check.matched;
+    else
+      check.mismatched.push_back({weight.key.str(), std::string(field), toString(*weight.tensor),
+                                  item->tensor ? toString(item->tensor) : "no tensor"});
+  }
+  for (const ModelWeight& weight : absent)
+    (loaded.contains(elementsOf(*weight.tensor)) ? check.tied : check.missing).push_back(weight.key.str());
+  for (const SavedWeight& item : saved) {
+    if (used.contains(&item) || !llvm::StringRef(item.key).startswith(savedPrefix)) continue;
+    item.tensor ? check.unexpected.push_back(item.key) : void(++check.ignored);
+  }
+  return check;
+}
+
+}  // namespace metatrace

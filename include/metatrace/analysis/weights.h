@@ -1,0 +1,44 @@
+#pragma once
+
+#include "metatrace/graph/propagate.h"
+
+namespace metatrace {
+
+/// An item of a checkpoint.
+struct SavedWeight {
+  std::string key;
+  /// Null for a value that is no tensor.
+  MetaTensor tensor = {};
+};
+
+struct WeightMismatch {
+  /// The model's.
+  std::string key;
+  /// `sizes`, or else `dtype`, which loading would convert; or `kind`, where the checkpoint has no tensor.
+  std::string field;
+  /// `float32[8, 4]`.
+  std::string model;
+  std::string checkpoint;
+};
+
+struct WeightsCheck {
+  /// The keys are compared without these. Each is empty or ends in a dot.
+  std::string modelPrefix = {};
+  std::string checkpointPrefix = {};
+  size_t matched = 0;
+  std::vector<std::string> missing = {};
+  std::vector<std::string> unexpected = {};
+  std::vector<WeightMismatch> mismatched = {};
+  /// Weights that are absent but are the same memory as one that is there.
+  std::vector<std::string> tied = {};
+  /// How many items lie outside the checkpoint's prefix, such as an optimizer's, or are values that no graph holds.
+  size_t ignored = 0;
+
+  bool fits() const { return missing.empty() && unexpected.empty() && mismatched.empty(); }
+};
+
+/// Compares the parameters and persistent buffers of a model with a checkpoint. Where most keys agree only without a
+/// prefix such as `module.`, on either side, that is taken off.
+WeightsCheck checkWeights(const Inference& inference, std::span<const SavedWeight> saved);
+
+}  // namespace metatrace

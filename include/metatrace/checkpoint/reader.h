@@ -1,0 +1,70 @@
+#pragma once
+
+#include "metatrace/checkpoint/planner.h"
+#include "metatrace/convert/meta_converter.h"
+
+namespace metatrace::checkpoint {
+
+enum class Format : uint8_t { Dcp, Torch, Safetensors };
+
+/// `dcp`, `torch` or `safetensors`.
+std::string_view name(Format format);
+std::optional<Format> parseFormat(std::string_view name);
+
+struct OpenOptions {
+  /// Where each rank saved on its own, takes only what this one saved.
+  std::optional<int64_t> rank = std::nullopt;
+  /// A read of part of a chunk then reads all of it.
+  bool checksCrc = true;
+};
+
+struct ReadOptions {
+  /// 0 is one for each core, up to 8. The caller is one of them.
+  int threads = 0;
+  /// For `load`: skips keys that were not saved.
+  bool isPartial = false;
+};
+
+struct Contents;
+
+/// A distributed checkpoint, or a `torch.save` or safetensors file, single or sharded. Nothing in it is ever run.
+/// Copies share one open checkpoint, and any thread may use it. What is damaged throws InputError, which names the file
+/// and the key.
+class Checkpoint {
+public:
+  /// `path` is a file, a folder, its `.metadata` or its index. No tensor data is read.
+  explicit Checkpoint(const std::string& path, const OpenOptions& options = {});
+
+  Format format() const;
+  const Metadata& metadata() const;
+  const LoadPlanner& planner() const;
+  /// What limits the answers, a sentence each.
+  const std::vector<std::string>& warnings() const;
+
+  /// The tensor's twin. Twins share a storage exactly where the saved tensors do. `entry` is one of its tensors.
+  Conversion metaTensor(const Entry& entry, MetaConverter& converter) const;
+  /// Why a tensor's elements cannot be read, such as "it is sparse". Empty if they can.
+  std::string whyNoData(const Entry& entry) const;
+
+  /// A bytes item, or the archive of one chunk of a distributed checkpoint's tensor.
+  Bytes readBytes(const Entry& entry, size_t chunk = 0) const;
+  /// Hands over a part of a tensor in row-major order and in the given dtype, a few megabytes at a time. A CRC may fail
+  /// only after the last piece.
+  void stream(const Entry& entry, const Box& box, DType dtype, const std::function<void(std::string_view)>& sink) const;
+
+  /// Fills `target(i)`, if there is one, with tensor item `i`, converting the dtype, and then calls `done(i)`. Workers
+  /// call both. Throws ShapeError if a target's sizes are not the item's lengths.
+  void read(std::span<const ReadItem> items, const std::function<std::optional<TensorData>(size_t)>& target,
+            const std::function<void(size_t)>& done = nullptr, const ReadOptions& options = {}) const;
+  /// Plans and reads. A shard without memory is given some on the host, and a saved bytes item replaces what stands in
+  /// its place. If planning throws, the state is as it was.
+  void load(State& state, const ReadOptions& options = {}) const;
+
+  /// For this room's own use.
+  const Contents& contents() const { return *contents_; }
+
+private:
+  std::shared_ptr<const Contents> contents_;
+};
+
+}  // namespace metatrace::checkpoint

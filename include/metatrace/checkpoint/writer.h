@@ -1,0 +1,67 @@
+#pragma once
+
+#include "metatrace/checkpoint/planner.h"
+
+#include <future>
+
+namespace metatrace::checkpoint {
+
+struct WriterOptions {
+  /// Otherwise there is one file for each thread.
+  bool isFilePerItem = false;
+  bool syncs = true;
+  /// The caller is one of them.
+  int threads = 1;
+  /// How many bytes each thread may be copying from a GPU while it writes. With 0 it copies and writes in turn.
+  int64_t copyAhead = 10'000'000;
+  bool overwrites = true;
+  /// Makes each item a zstd stream.
+  bool compresses = false;
+  /// Otherwise each rank commits metadata of its own.
+  bool isCoordinated = true;
+};
+
+struct WriteResult {
+  ItemId id;
+  std::string file;
+  uint64_t offset = 0;
+  uint64_t length = 0;
+  bool isZstd = false;
+};
+
+/// Hands a chunk's elements to a sink, in row-major order.
+using ElementStream = std::function<void(const std::function<void(std::string_view)>&)>;
+/// For a tensor, Bytes are an archive that `torch.save` made of the chunk.
+using ItemData = std::variant<Bytes, TensorData, ElementStream>;
+
+/// Writes a distributed checkpoint that PyTorch 2.0 and later can read. Every rank calls `prepare` and `write`, and
+/// then one calls `commit` with the results of all. Whenever that is cut short, the folder holds the old checkpoint or
+/// the new one, whole. Failures throw InputError.
+class FileSystemWriter {
+public:
+  explicit FileSystemWriter(std::string folder, const WriterOptions& options = {});
+
+  /// Makes the folder. Returns whether there is a checkpoint that this one will replace, which deserves a warning.
+  bool prepare(int64_t rank = 0) const;
+  /// Writes new files, and changes none. Workers call `dataOf` once for each item's position. If one of them fails, all
+  /// of this call's files are removed.
+  std::vector<WriteResult> write(int64_t rank, std::span<const WriteItem> items,
+                                 const std::function<ItemData(size_t)>& dataOf) const;
+  std::vector<WriteResult> write(int64_t rank, std::span<const WriteItem> items, const State& state) const;
+  /// Replaces the metadata in one step, and then removes the files of earlier saves. Every chunk needs a result.
+  /// `rank` is the caller's. If it fails before that step, the results' files are removed.
+  void commit(Metadata metadata, std::span<const WriteResult> results, int64_t rank = 0) const;
+  /// Removes the files of a save that will not be committed.
+  void discard(std::span<const WriteResult> results) const;
+
+private:
+  std::string folder_;
+  WriterOptions options_;
+};
+
+/// All the steps, for one process. Returns whether a checkpoint was replaced.
+bool save(const State& state, const std::string& folder, const WriterOptions& options = {});
+/// The same on another thread, from a copy on the host that is complete when this returns.
+std::future<bool> saveAsync(State state, const std::string& folder, const WriterOptions& options = {});
+
+}  // namespace metatrace::checkpoint

@@ -1,0 +1,45 @@
+#pragma once
+
+// Each function throws InputError, with the system's reason.
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace metatrace {
+
+/// A new file that is written from start to end. Unless `finish` succeeds, it is removed again.
+class OutputFile {
+public:
+  /// Null if the name is taken. With `sync`, the disk is kept busy meanwhile, and `finish` waits for it.
+  static std::unique_ptr<OutputFile> create(const std::string& path, bool sync);
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  ~OutputFile();
+
+  const std::string& path() const { return path_; }
+  uint64_t size() const { return written_ + buffer_.size(); }
+  void write(std::string_view bytes);
+  void finish();
+  /// Finishes, and takes the place of `target` in one step.
+  void finishAs(const std::string& target);
+
+private:
+  OutputFile(std::string path, int descriptor, bool sync);
+  void writeThrough(std::string_view bytes);
+  void close();
+
+  std::string path_;
+  int descriptor_;
+  bool sync_;
+  bool isFinished_ = false;
+  std::string buffer_;
+  uint64_t written_ = 0;
+  uint64_t sentToDisk_ = 0;
+};
+
+/// Waits until the names in a folder would survive a power cut.
+void syncFolder(const std::string& path);
+
+}  // namespace metatrace

@@ -1,0 +1,35 @@
+#pragma once
+
+// The answers about checkpoints, as text for people and as the JSON of `docs/formats.md`.
+
+#include "metatrace/checkpoint/convert.h"
+#include "metatrace/serialize/json_writer.h"
+
+namespace metatrace {
+
+struct TreeOptions {
+  /// One line for each key, in the checkpoint's order.
+  bool isFlat = false;
+  /// How many levels of the tree to open. 0 opens all.
+  size_t depth = 0;
+};
+
+/// Three or more numbered siblings that are alike, such as layers, are shown once.
+void reportListingText(const checkpoint::Listing& listing, const TreeOptions& options, const Sink& sink);
+void reportListingJson(const checkpoint::Listing& listing, bool hasDigests, const Sink& sink);
+
+void reportDiffText(const checkpoint::Diff& diff, const Sink& sink);
+void reportDiffJson(const checkpoint::Diff& diff, const Sink& sink);
+
+void reportVerificationText(const checkpoint::Verification& verification, const Sink& sink);
+void reportVerificationJson(const checkpoint::Verification& verification, const Sink& sink);
+
+void reportReadsText(std::span<const checkpoint::RankReads> ranks, const Sink& sink);
+void reportReadsJson(std::span<const checkpoint::RankReads> ranks, const Sink& sink);
+
+void reportConvertedText(const checkpoint::Converted& converted, std::string_view destination, const Sink& sink);
+
+/// `42%  1.50 GiB of 3.57 GiB`.
+std::string progressText(int64_t done, int64_t total);
+
+}  // namespace metatrace

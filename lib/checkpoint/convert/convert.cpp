@@ -1,0 +1,165 @@
+// Where a conversion's files go, so that a failure at any point leaves the destination as it was.
+
+#include "convert/outputs.h"
+#include "file_names.h"
+#include "metatrace/formats/atomic_file.h"
+#include "metatrace/formats/output_file.h"
+#include "subject.h"
+
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/ScopeExit.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+namespace metatrace::checkpoint {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Also a link that leads nowhere.
+bool isTaken(const fs::path& path) {
+  std::error_code error;
+  return fs::exists(fs::symlink_status(path, error));
+}
+
+void checkMayReplace(const std::string& path, const ConversionOptions& options) {
+  if (!options.overwrites) throw InputError(path + ": it is there already; --overwrite replaces it");
+}
+
+/// The names by which Hugging Face's loader knows a model's weights.
+ShardName usualName(Format format) {
+  return format == Format::Torch ? ShardName{"pytorch_model", 0, 0, ".bin"} : ShardName{"model", 0, 0, ".safetensors"};
+}
+
+void writeOneFile(ConversionJob& job, std::span<const Output> outputs, const std::string& path, const ByteSink& out) {
+  const ByteSink named = [&](std::string_view bytes) { aboutFile(path, [&] { out(bytes); }); };
+  if (job.options.format == Format::Torch)
+    writeTorch(job, outputs, job.options.shardBytes.has_value(), job.counting(named));
+  else
+    writeSafetensors(job, outputs, job.counting(named));
+  ++job.result.files;
+}
+
+std::vector<std::span<const Output>> shardsOf(std::span<const Output> outputs, int64_t limit) {
+  std::vector<std::span<const Output>> shards;
+  while (!outputs.empty() || shards.empty()) {
+    size_t count = 0;
+    for (int64_t room = limit; count < outputs.size() && (count == 0 || outputs[count].entry.bytes() <= room); ++count)
+      room -= outputs[count].entry.bytes();
+    shards.push_back(outputs.first(count));
+    outputs = outputs.subspan(count);
+  }
+  return shards;
+}
+
+/// As for a distributed checkpoint: shards of fresh names, then the index in one step, and then the old shards go.
+void writeShards(ConversionJob& job, const std::string& folder) {
+  const ShardName usual = usualName(job.options.format);
+  const std::string single = usual.stem + usual.extension;
+  const std::string index = single + ".index.json";
+  const std::vector<std::string> names = aboutFile(folder, [&] { return namesIn(folder); });
+  if (llvm::is_contained(names, single))
+    throw InputError(
+        fmt::format("{}{}: loaders would take it instead of the shards, so remove it first", folder, single));
+  std::vector<std::string> old;
+  for (const std::string& name : names)
+    if (const auto shard = ShardName::parse(name);
+        shard && shard->stem == usual.stem && name.ends_with(usual.extension))
+      old.push_back(name);
+  if (llvm::is_contained(names, index) || !old.empty())
+    checkMayReplace(folder + (old.empty() ? index : old[0]), job.options);
+
+  const std::vector<std::span<const Output>> shards = shardsOf(job.outputs, job.options.shardBytes.value_or(0));
+  ShardName name{usual.stem, 0, std::ssize(shards), usual.extension};
+  auto isUsed = [&](const std::string& other) {
+    return other.ends_with(fmt::format("{:05}{}", name.count, name.extension));
+  };
+  for (int generation = 1; llvm::any_of(old, isUsed); ++generation)
+    name.extension = fmt::format(".{}{}", generation, usual.extension);
+
+  std::vector<std::string> written;
+  auto removal = llvm::make_scope_exit([&] {
+    for (const std::string& path : written) ::unlink(path.c_str());
+  });
+  WeightMap weights;
+  for (const std::span<const Output> shard : shards) {
+    ++name.number;
+    const std::string path = folder + name.text();
+    aboutFile(path, [&] {
+      const std::unique_ptr<OutputFile> file = OutputFile::create(path, true);
+      if (!file) throw InputError("another program is writing it");
+      writeOneFile(job, shard, path, [&](std::string_view bytes) { file->write(bytes); });
+      file->finish();
+    });
+    written.push_back(path);
+    for (const Output& output : shard) weights.emplace_back(output.entry.key, name.text());
+  }
+  aboutFile(folder + index, [&] {
+    syncFolder(folder);
+    const std::string temporary = folder + "." + index + ".tmp";
+    ::unlink(temporary.c_str());
+    const std::unique_ptr<OutputFile> file = OutputFile::create(temporary, true);
+    if (!file) throw InputError("another program is writing it");
+    file->write(indexText(weights, job.result.bytes));
+    file->finishAs(folder + index);
+    removal.release();
+    syncFolder(folder);
+  });
+  for (const std::string& stale : old) ::unlink((folder + stale).c_str());
+}
+
+void writeFolder(ConversionJob& job, const std::string& folder) {
+  if (job.options.format != Format::Dcp) return writeShards(job, folder);
+  for (const std::string& name : aboutFile(folder, [&] { return namesIn(folder); }))
+    if (name == kMetadataName || name.ends_with(".distcp")) checkMayReplace(folder + name, job.options);
+  writeDcp(job, folder);
+}
+
+/// It is filled under a hidden name, and appears whole.
+void writeNewFolder(ConversionJob& job, const fs::path& folder) {
+  std::error_code error;
+  auto check = [&] {
+    if (error) throw InputError(fmt::format("{}: it cannot be made: {}", folder.string(), error.message()));
+  };
+  if (folder.has_parent_path()) fs::create_directories(folder.parent_path(), error);
+  check();
+  fs::path hidden;
+  for (int attempt = 0; hidden.empty() || !fs::create_directory(hidden, error); ++attempt) {
+    check();
+    hidden = folder.parent_path() / fmt::format(".meta-trace-{}-{}.tmp", ::getpid(), attempt);
+  }
+  const auto removal = llvm::make_scope_exit([&] { fs::remove_all(hidden, error); });
+  writeFolder(job, hidden.string() + "/");
+  fs::rename(hidden, folder, error);
+  check();
+  aboutFile(folder.string(), [&] { syncFolder(folder.parent_path()); });
+}
+
+}  // namespace
+
+Converted convert(const Checkpoint& source, const std::string& destination, const ConversionOptions& options,
+                  const Progress& progress) {
+  if (destination.empty()) throw InputError("the destination has no name");
+  ConversionJob job{source, options, ByteTally(progress)};
+  chooseOutputs(job);
+
+  std::error_code error;
+  const bool isFolder = fs::is_directory(destination, error);
+  const fs::path path =
+      destination.ends_with('/') && !isFolder ? fs::path(destination).parent_path() : fs::path(destination);
+  if (options.format == Format::Dcp || options.shardBytes) {
+    if (!isFolder && isTaken(path)) throw InputError(destination + ": it is no folder, and this conversion writes one");
+    isFolder ? writeFolder(job, (path / "").string()) : writeNewFolder(job, path);
+    return std::move(job.result);
+  }
+  const ShardName usual = usualName(options.format);
+  const std::string file = isFolder || destination.ends_with('/') ? path / (usual.stem + usual.extension) : path;
+  if (isTaken(file)) checkMayReplace(file, options);
+  aboutFile(file, [&] {
+    writeFileAtomically(file, [&](const ByteSink& sink) { writeOneFile(job, job.outputs, file, sink); });
+  });
+  return std::move(job.result);
+}
+
+}  // namespace metatrace::checkpoint

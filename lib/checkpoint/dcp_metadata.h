@@ -1,0 +1,16 @@
+#pragma once
+
+// The pickle in `.metadata`.
+
+#include "metatrace/checkpoint/metadata.h"
+
+namespace metatrace::checkpoint {
+
+/// Throws InputError if it is anything else, a chunk is out of bounds, or a file is outside the folder. A chunk that
+/// has no place keeps `Place::kNoFile`.
+Metadata parseMetadata(std::string_view bytes);
+
+/// With the names of PyTorch 2.0, which later releases read too.
+std::string pickleMetadata(const Metadata& metadata);
+
+}  // namespace metatrace::checkpoint

@@ -1,0 +1,46 @@
+#pragma once
+
+// The names that checkpoints give their files.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace metatrace::checkpoint {
+
+constexpr const char* kMetadataName = ".metadata";
+
+/// Sorted, and without the `._` files that macOS adds. Throws InputError.
+std::vector<std::string> namesIn(const std::string& folder);
+
+/// Throws InputError if a name that a file gives for another could lead out of its folder.
+void checkInside(std::string_view name);
+
+/// `__3.metadata`.
+std::string rankMetadataName(int64_t rank);
+std::optional<int64_t> parseRankMetadataName(std::string_view name);
+
+/// `__3_0.distcp`.
+struct DataFileName {
+  int64_t rank;
+  int64_t number;
+
+  static std::optional<DataFileName> parse(std::string_view name);
+  std::string text() const;
+};
+
+/// `model-00002-of-00003.safetensors`.
+struct ShardName {
+  std::string stem;
+  int64_t number;
+  int64_t count;
+  /// All that follows the count.
+  std::string extension;
+
+  static std::optional<ShardName> parse(std::string_view name);
+  std::string text() const;
+};
+
+}  // namespace metatrace::checkpoint

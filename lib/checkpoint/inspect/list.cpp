@@ -1,0 +1,68 @@
+// OpenSSL's newer interface would link all of its algorithms in.
+#define OPENSSL_SUPPRESS_DEPRECATED
+
+#include "read/contents.h"
+#include "tally.h"
+
+#include <llvm/ADT/StringExtras.h>
+#include <openssl/sha.h>
+
+namespace metatrace::checkpoint {
+
+static std::string digestOf(const Checkpoint& checkpoint, const Entry& entry, const TensorInfo& info,
+                            ByteTally& tally) {
+  SHA256_CTX hasher;
+  SHA256_Init(&hasher);
+  checkpoint.stream(entry, Box::whole(info.sizes), info.dtype, [&](std::string_view bytes) {
+    SHA256_Update(&hasher, bytes.data(), bytes.size());
+    tally.add(std::ssize(bytes));
+  });
+  uint8_t digest[SHA256_DIGEST_LENGTH];
+  SHA256_Final(digest, &hasher);
+  return llvm::toHex(digest, /*LowerCase=*/true);
+}
+
+/// A listing of the metadata alone is still of use, so a value that cannot be read is only marked.
+static std::string shownValue(const Contents& contents, const Entry& entry) {
+  constexpr uint64_t kLargestShown = uint64_t{1} << 16;
+  if (const Held* held = contents.heldOf(entry)) return describe(held->value);
+  if (const uint64_t length = entry.chunks[0].place.length; length > kLargestShown)
+    return fmt::format("({} bytes)", length);
+  try {
+    return describe(TorchArchive(sourceOwning(contents.readBytes(entry).archive)).root());
+  } catch (const InputError&) {
+    return "(unreadable)";
+  }
+}
+
+Listing list(const Checkpoint& checkpoint, const ListOptions& options, const Progress& progress) {
+  const Contents& contents = checkpoint.contents();
+  Listing listing{contents.format, contents.metadata.files.size(), {}, contents.missingData()};
+  if (options.digests && !listing.warnings.empty()) throw InputError(listing.warnings[0]);
+  if (const size_t count = listing.warnings.size(); count > 3) {
+    listing.warnings.resize(2);
+    listing.warnings.push_back(fmt::format("{} more files or items are missing or short", count - 2));
+  }
+  ByteTally tally(progress);
+  for (const Entry& entry : contents.metadata.entries()) tally.expect(entry.bytes());
+
+  MetaConverter converter;
+  // Holding the storages keeps their addresses apart.
+  std::map<std::shared_ptr<Storage>, int64_t> numbers;
+  int64_t storages = 0;
+  for (const Entry& entry : contents.metadata.entries()) {
+    ListedItem& item = listing.items.emplace_back(ListedItem{&entry});
+    if (!entry.tensor) {
+      if (options.showsValues) item.note = shownValue(contents, entry);
+      continue;
+    }
+    const Conversion twin = checkpoint.metaTensor(entry, converter);
+    item.storage = twin ? numbers.try_emplace(twin.fake->storage(), storages).first->second : storages;
+    storages = std::max(storages, item.storage + 1);
+    item.note = checkpoint.whyNoData(entry);
+    if (options.digests && item.note.empty()) item.sha256 = digestOf(checkpoint, entry, *entry.tensor, tally);
+  }
+  return listing;
+}
+
+}  // namespace metatrace::checkpoint

@@ -1,0 +1,72 @@
+#include "read/contents.h"
+#include "subject.h"
+#include "tally.h"
+
+namespace metatrace::checkpoint {
+namespace {
+
+class Verifier {
+public:
+  Verifier(const Contents& contents, const Progress& progress) : contents_(contents), tally_(progress) {}
+
+  Verification run() && {
+    const Metadata& metadata = contents_.metadata;
+    result_ = {contents_.damage, metadata.entries().size(), metadata.files.size()};
+    result_.warnings = contents_.warnings;
+    for (const std::string& problem : contents_.missingData()) result_.problems.push_back(problem);
+    for (const Entry& entry : metadata.entries()) tally_.expect(entry.bytes());
+    for (const Entry& entry : metadata.entries()) {
+      // A shard that could not be read leaves gaps, which are no news.
+      if (entry.tensor && contents_.damage.empty())
+        attempt([&, whole = Box::whole(entry.tensor->sizes)] {
+          contents_.planner->forEachOverlap(entry, whole, [](size_t, const Box&) {});
+        });
+      for (size_t chunk = 0; chunk < entry.chunks.size(); ++chunk)
+        if (entry.chunks[chunk].box.volume() > 0 && contents_.isPresent(entry.chunks[chunk].place))
+          checkChunk(entry, chunk);
+    }
+    // Storages can also stand inside other values, and under tensors whose elements we cannot read.
+    for (size_t i = 0; i < contents_.archives.size() && result_.problems.empty(); ++i)
+      attempt([&] { aboutFile(contents_.folder + metadata.files[i], [&] { contents_.archives[i].checkStorages(); }); });
+    return std::move(result_);
+  }
+
+private:
+  void attempt(const std::function<void()>& work) {
+    try {
+      work();
+    } catch (const InputError& error) {
+      result_.problems.emplace_back(error.what());
+    }
+  }
+
+  void checkChunk(const Entry& entry, size_t chunk) {
+    attempt([&] {
+      contents_.aboutChunk(entry, chunk, [&] {
+        if (entry.tensor && contents_.whyNoData(entry).empty())
+          return checkStorage(contents_.openChunk(entry, chunk).storage);
+        if (!contents_.heldOf(entry)) TorchArchive(contents_.item(entry.chunks[chunk].place)).checkStorages();
+      });
+    });
+    if (entry.tensor) tally_.add(entry.chunks[chunk].box.volume() * itemSize(entry.tensor->dtype));
+  }
+
+  void checkStorage(const std::shared_ptr<CheckedBytes>& storage) {
+    if (!contents_.archives.empty() && !seen_.insert(storage.get()).second) return;
+    (storage->hasCrc() ? result_.bytesWithCrc : result_.bytesWithoutCrc) += static_cast<int64_t>(storage->size());
+    storage->finishCheck();
+  }
+
+  const Contents& contents_;
+  ByteTally tally_;
+  Verification result_;
+  std::set<const CheckedBytes*> seen_;
+};
+
+}  // namespace
+
+Verification verify(const std::string& path, const Progress& progress) {
+  return Verifier(*openContents(path, {}, /*toleratesDamage=*/true), progress).run();
+}
+
+}  // namespace metatrace::checkpoint

@@ -1,0 +1,71 @@
+#include "metatrace/checkpoint/state.h"
+#include "metatrace/tensor/format.h"
+
+#include <llvm/ADT/SmallVector.h>
+#include <llvm/ADT/StringRef.h>
+
+namespace metatrace::checkpoint {
+
+int64_t Mesh::ranks() const {
+  constexpr int64_t kMostRanks = 1'000'000;
+  int64_t count = 1;
+  for (const Axis& axis : axes) {
+    if (axis.ranks < 1 || axis.dim.value_or(0) < 0)
+      throw InputError("an axis of a mesh needs at least one rank, and a dimension that is not negative");
+    if (axis.ranks > kMostRanks / count) throw InputError("a mesh may have at most 1,000,000 ranks");
+    count *= axis.ranks;
+  }
+  return count;
+}
+
+std::optional<Box> Mesh::boxOf(const Ints& sizes, int64_t rank) const {
+  int64_t ranksInside = ranks();
+  if (rank < 0 || rank >= ranksInside) return std::nullopt;
+  Box box = Box::whole(sizes);
+  for (const Axis& axis : axes) {
+    ranksInside /= axis.ranks;
+    const int64_t dim = axis.dim.value_or(kHighestRank);
+    if (dim >= std::ssize(sizes)) continue;
+    const int64_t size = box.sizes[dim];
+    const int64_t piece = size / axis.ranks + (size % axis.ranks == 0 ? 0 : 1);
+    const auto start =
+        static_cast<int64_t>(std::min<__int128_t>(__int128_t{piece} * (rank / ranksInside % axis.ranks), size));
+    box.sizes[dim] = std::min(piece, size - start);
+    // An empty piece goes to the tensor's end, where no piece with elements can start.
+    box.offsets[dim] = box.sizes[dim] == 0 ? sizes[dim] : box.offsets[dim] + start;
+  }
+  return box;
+}
+
+Tensor Mesh::distribute(const Tensor& tensor, int64_t rank, bool listsOthers) const {
+  if (tensor.shards.size() != 1 || tensor.shards[0].box != Box::whole(tensor.info.sizes))
+    throw InputError("only a whole tensor can be distributed");
+  Tensor spread{tensor.info};
+  for (int64_t holder = listsOthers ? 0 : rank; holder < (listsOthers ? ranks() : rank + 1); ++holder) {
+    const std::optional<Box> box = boxOf(tensor.info.sizes, holder);
+    if (!box) continue;
+    const TensorData& data = tensor.shards[0].data;
+    spread.shards.push_back({*box, holder == rank && data.first ? data.narrowed(*box) : TensorData(), holder == rank});
+  }
+  return spread;
+}
+
+Mesh parseMesh(std::string_view text) {
+  Mesh mesh;
+  llvm::SmallVector<llvm::StringRef> parts;
+  llvm::StringRef(text).split(parts, ',');
+  for (const llvm::StringRef part : parts) {
+    const auto [ranks, split] = part.split(':');
+    Mesh::Axis& axis = mesh.axes.emplace_back();
+    int64_t dim = 0;
+    const bool replicates = split.trim() == "replicate";
+    if (ranks.trim().getAsInteger(10, axis.ranks) ||
+        (part.contains(':') && !replicates && split.trim().getAsInteger(10, dim)))
+      throw InputError(fmt::format("'{}' is no mesh, such as 8 or 2:replicate,4:1", text));
+    axis.dim = replicates ? std::nullopt : std::optional(dim);
+  }
+  mesh.ranks();
+  return mesh;
+}
+
+}  // namespace metatrace::checkpoint

@@ -1,0 +1,163 @@
+#include "read/contents.h"
+
+#include "data/elements.h"
+#include "metatrace/formats/zip.h"
+#include "metatrace/tensor/format.h"
+#include "plan/boxes.h"
+#include "subject.h"
+
+namespace metatrace::checkpoint {
+
+static std::string neverWritten(const Entry& entry, const Chunk& chunk) {
+  return fmt::format("{}: the metadata lists {}, but no file that holds it", entry.key,
+                     entry.tensor ? "the chunk " + toString(chunk.box) : "it");
+}
+
+std::string Contents::whyNoData(const Entry& entry) const {
+  if (const Held* known = heldOf(entry)) return known->saved ? std::string(known->saved->whyNoData) : "";
+  if (!entry.tensor) return "";
+  if (entry.tensor->layout != Layout::Strided) return fmt::format("its layout is {}", name(entry.tensor->layout));
+  return name(entry.tensor->dtype).starts_with('q') ? "it is quantized" : "";
+}
+
+std::vector<std::string> Contents::missingData() const {
+  std::vector<std::string> problems;
+  if (format != Format::Dcp) return problems;
+  std::map<uint32_t, uint64_t> ends;
+  for (const Entry& entry : metadata.entries())
+    for (const Chunk& chunk : entry.chunks) {
+      const Place& place = chunk.place;
+      if (place.file != Place::kNoFile)
+        ends[place.file] = std::max(ends[place.file], place.offset + place.length);
+      else if (chunk.box.volume() > 0)
+        problems.push_back(neverWritten(entry, chunk));
+    }
+  for (const auto& [index, end] : ends) {
+    try {
+      if (const uint64_t size = file(index)->size(); size < end)
+        throw InputError(fmt::format("it is cut short: it has {} bytes of {}", size, end));
+    } catch (const InputError& error) {
+      problems.push_back(fmt::format("{}{}: {}", folder, metadata.files[index], error.what()));
+    }
+  }
+  return problems;
+}
+
+bool Contents::isPresent(const Place& place) const {
+  try {
+    return format != Format::Dcp ||
+           (place.file != Place::kNoFile && file(place.file)->size() >= place.offset + place.length);
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+Source Contents::file(uint32_t index) const {
+  const std::lock_guard lock(mutex_);
+  Source& source = files_[index];
+  if (!source) source = pool.open(folder + metadata.files[index]);
+  return source;
+}
+
+Source Contents::item(const Place& place) const {
+  const Source window = windowOf(file(place.file), place.offset, place.length);
+  return place.isZstd ? unzstd(window) : window;
+}
+
+void Contents::aboutChunk(const Entry& entry, size_t chunk, const std::function<void()>& work) const {
+  const uint32_t index = entry.chunks[chunk].place.file;
+  if (index == Place::kNoFile) throw NamedError(neverWritten(entry, entry.chunks[chunk]));
+  aboutFile(folder + metadata.files[index], [&] { about(entry.key, work); });
+}
+
+/// In its safetensors mode, PyTorch gives every tensor of a file the offset at which one image of them all starts.
+StoredTensor Contents::tensorInImage(const Entry& entry, const Chunk& chunk) const {
+  const std::lock_guard lock(mutex_);
+  auto& image = images_[chunk.place.file];
+  if (const Source whole = file(chunk.place.file); image.empty()) {
+    const SafetensorsFile header =
+        readSafetensors(windowOf(whole, chunk.place.offset, whole->size() - chunk.place.offset));
+    for (const SafetensorsFile::Tensor& tensor : header.tensors) image[tensor.name] = tensor;
+  }
+  const auto found = image.find(entry.key);
+  if (found == image.end() || !isSame(found->second.offsets.value_or(chunk.box.offsets), chunk.box.offsets))
+    throw InputError(fmt::format("the file's safetensors header lacks its chunk {}", toString(chunk.box)));
+  return found->second.stored;
+}
+
+StoredTensor Contents::openChunk(const Entry& entry, size_t index) const {
+  constexpr int64_t kMostExpansion = int64_t{1} << 32;
+  if (const std::string why = whyNoData(entry); !why.empty()) throw InputError("its elements cannot be read: " + why);
+  const Chunk& chunk = entry.chunks[index];
+  StoredTensor stored;
+  if (const Held* known = heldOf(entry)) {
+    stored = known->chunks[index];
+  } else if (!chunk.place.isZstd && startsLikeSafetensors(file(chunk.place.file)->readUpTo(chunk.place.offset, 9))) {
+    stored = tensorInImage(entry, chunk);
+  } else {
+    const TorchArchive archive(item(chunk.place));
+    const std::optional<SavedTensor> saved = archive.tensor(archive.root());
+    if (!saved) throw InputError(fmt::format("{} is stored where a tensor should be", describe(archive.root())));
+    if (!saved->stored.storage) throw InputError(fmt::format("its elements cannot be read: {}", saved->whyNoData));
+    stored = saved->stored;
+  }
+  if (!isSame(stored.sizes, chunk.box.sizes))
+    throw InputError(fmt::format("its chunk {} is stored with the sizes {}", toString(chunk.box), stored.sizes));
+  if (contiguousBytes(stored.sizes, stored.dtype) - kMostExpansion > static_cast<int64_t>(stored.storage->size()))
+    throw InputError("it is expanded to more than 4 GiB beyond its storage");
+  const std::lock_guard lock(mutex_);
+  if (!options.checksCrc || checked_.contains(&chunk)) stored.storage->skipCheck();
+  return stored;
+}
+
+void Contents::finishChunk(const Entry& entry, size_t chunk, const StoredTensor& stored) const {
+  stored.storage->finishCheck();
+  const std::lock_guard lock(mutex_);
+  checked_.insert(&entry.chunks[chunk]);
+}
+
+Bytes Contents::readBytes(const Entry& entry, size_t chunk) const {
+  if (chunk >= entry.chunks.size() || (entry.tensor && format != Format::Dcp))
+    throw ShapeError(entry.key + ": it is not stored as an archive of its own");
+  Bytes bytes;
+  auto append = [&](std::string_view part) { bytes.archive += part; };
+  aboutChunk(entry, chunk, [&] {
+    if (const Held* known = heldOf(entry)) {
+      TorchWriter writer;
+      writer.adopt(*known->archive);
+      return writer.write(known->value, append);
+    }
+    item(entry.chunks[chunk].place)->stream(append);
+    // A planner of the user's own may have stored anything.
+    if (options.checksCrc && ZipArchive::hasSignature(bytes.archive))
+      TorchArchive(sourceOf(bytes.archive)).checkStorages();
+  });
+  return bytes;
+}
+
+TensorReader::TensorReader(const Contents& contents, const Entry& entry, const Box& region)
+    : contents_(contents), entry_(entry), region_(region) {
+  contents.planner->forEachOverlap(entry, region, [](size_t, const Box&) {});  // A gap fails before any output.
+}
+
+std::string_view TensorReader::read(const Box& part, DType dtype) {
+  const int64_t bytes = contiguousBytes(part.sizes, dtype);
+  if (!buffer_.first || buffer_.sizes[0] < bytes) buffer_ = TensorData::allocate(DType::UInt8, {bytes});
+  const TensorData target{buffer_.first, dtype, part.sizes, rowMajorStrides(part.sizes)};
+  contents_.planner->forEachOverlap(entry_, part, [&](size_t chunk, const Box& shared) {
+    contents_.aboutChunk(entry_, chunk, [&] {
+      const Box& box = entry_.chunks[chunk].box;
+      if (!open_.contains(chunk))
+        open_[chunk] = {contents_.openChunk(entry_, chunk), intersection(box, region_).volume()};
+      Open& open = open_[chunk];
+      readRegion(open.stored, relativeTo(shared, box.offsets).offsets,
+                 target.narrowed(relativeTo(shared, part.offsets)));
+      if ((open.elementsLeft -= shared.volume()) > 0) return;
+      contents_.finishChunk(entry_, chunk, open.stored);
+      open_.erase(chunk);
+    });
+  });
+  return {static_cast<const char*>(buffer_.first), static_cast<size_t>(bytes)};
+}
+
+}  // namespace metatrace::checkpoint

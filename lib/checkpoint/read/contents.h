@@ -1,0 +1,99 @@
+#pragma once
+
+#include "metatrace/checkpoint/reader.h"
+#include "metatrace/formats/safetensors.h"
+#include "metatrace/formats/torch_save.h"
+#include "plan/nest.h"
+
+#include <deque>
+#include <set>
+
+namespace metatrace::checkpoint {
+
+/// An entry of a `torch.save` or safetensors file, whose place is known as soon as the file is open.
+struct Held {
+  /// One for each of the entry's chunks.
+  std::vector<StoredTensor> chunks = {};
+  /// The rest is for `torch.save` alone.
+  const TorchArchive* archive = nullptr;
+  pickle::Value value = {};
+  std::optional<SavedTensor> saved = std::nullopt;
+};
+
+/// An open checkpoint. Once it is filled, any thread may use it.
+struct Contents {
+  Format format = Format::Dcp;
+  OpenOptions options;
+  /// Empty or with its slash.
+  std::string folder;
+  Metadata metadata;
+  std::unique_ptr<LoadPlanner> planner;
+  std::vector<std::string> warnings;
+  /// What was wrong with files that were skipped, if that was allowed.
+  std::vector<std::string> damage;
+
+  /// By entry. Empty for a distributed checkpoint.
+  std::vector<Held> held;
+  std::deque<TorchArchive> archives;
+  /// The dicts and lists of a single `torch.save` file, whose items are the entries.
+  std::optional<Nest> nest;
+  /// A safetensors file's `__metadata__`.
+  std::map<std::string, std::string> notes;
+  FilePool pool;
+
+  /// Null for a distributed checkpoint.
+  const Held* heldOf(const Entry& entry) const { return held.empty() ? nullptr : &held[metadata.indexOf(entry)]; }
+  std::string whyNoData(const Entry& entry) const;
+  /// A sentence for each data file that is missing or short, and each item that was never written.
+  std::vector<std::string> missingData() const;
+  /// False for the places that `missingData` speaks of.
+  bool isPresent(const Place& place) const;
+
+  /// Runs `work`, and names the chunk's file and key in its errors.
+  void aboutChunk(const Entry& entry, size_t chunk, const std::function<void()>& work) const;
+  /// These are called inside `aboutChunk`. `item` is for a distributed checkpoint.
+  Source item(const Place& place) const;
+  StoredTensor openChunk(const Entry& entry, size_t chunk) const;
+  void finishChunk(const Entry& entry, size_t chunk, const StoredTensor& stored) const;
+
+  Bytes readBytes(const Entry& entry, size_t chunk = 0) const;
+
+private:
+  Source file(uint32_t index) const;
+  StoredTensor tensorInImage(const Entry& entry, const Chunk& chunk) const;
+
+  mutable std::recursive_mutex mutex_;
+  mutable std::map<uint32_t, Source> files_;
+  mutable std::map<uint32_t, std::map<std::string, SafetensorsFile::Tensor>> images_;
+  /// The chunks whose CRC held, so that one which is read in several passes is summed in the first alone.
+  mutable std::set<const Chunk*> checked_;
+};
+
+/// With `toleratesDamage`, a file of a known format that cannot be read is noted and skipped.
+std::shared_ptr<const Contents> openContents(const std::string& path, const OpenOptions& options, bool toleratesDamage);
+
+/// Reads parts of one tensor, and keeps each chunk open until all that `region` needs of it has been read.
+class TensorReader {
+public:
+  /// How much of a tensor is held at a time where it is streamed.
+  static constexpr int64_t kSlabBytes = int64_t{1} << 24;
+
+  TensorReader(const Contents& contents, const Entry& entry, const Box& region);
+
+  /// Each part of the region is to be read once. The bytes are in row-major order, and last until the next call.
+  std::string_view read(const Box& part, DType dtype);
+
+private:
+  struct Open {
+    StoredTensor stored;
+    int64_t elementsLeft;
+  };
+
+  const Contents& contents_;
+  const Entry& entry_;
+  Box region_;
+  std::map<size_t, Open> open_;
+  TensorData buffer_;
+};
+
+}  // namespace metatrace::checkpoint

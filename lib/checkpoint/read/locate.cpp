@@ -1,0 +1,95 @@
+#include "read/locate.h"
+
+#include "file_names.h"
+
+#include <fmt/core.h>
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/StringExtras.h>
+
+#include <filesystem>
+#include <map>
+
+namespace metatrace::checkpoint {
+namespace {
+
+using Names = std::vector<std::string>;
+
+Names endingIn(const Names& names, std::initializer_list<std::string_view> endings) {
+  Names found;
+  llvm::copy_if(names, std::back_inserter(found), [&](llvm::StringRef name) {
+    return llvm::any_of(endings, [&](std::string_view ending) { return name.endswith_insensitive(ending); });
+  });
+  return found;
+}
+
+Names onlyOne(Names names) {
+  if (names.size() > 1)
+    throw InputError(
+        fmt::format("it holds several checkpoints, such as {} and {}, so name one of them", names[0], names[1]));
+  return names;
+}
+
+/// The first shard that is missing from each set of the form `model-00001-of-00003`.
+Names missingShards(const Names& names) {
+  std::map<std::string, std::pair<ShardName, std::vector<int64_t>>> sets;
+  for (const std::string& name : names) {
+    std::optional<ShardName> shard = ShardName::parse(name);
+    if (!shard || name.starts_with("shard-")) continue;  // A rank writes only the files in which it has slices.
+    const int64_t number = std::exchange(shard->number, 1);
+    sets.try_emplace(shard->text(), *shard, std::vector<int64_t>()).first->second.second.push_back(number);
+  }
+  Names missing;
+  for (auto& [key, set] : sets) {
+    auto& [shard, numbers] = set;
+    if (std::ssize(numbers) >= shard.count) continue;
+    llvm::sort(numbers);
+    for (const int64_t number : numbers) shard.number += number == shard.number ? 1 : 0;
+    missing.push_back(shard.text());
+  }
+  return missing;
+}
+
+/// The order is that of Hugging Face's loader, after a distributed checkpoint.
+void chooseIn(const Names& names, std::optional<int64_t> rank, Location& location) {
+  auto take = [&](Names found) { return !(location.names = std::move(found)).empty(); };
+  auto takeNamed = [&](const std::string& name) { return llvm::is_contained(names, name) && take({name}); };
+  auto takeWhole = [&](const std::string& name) {
+    if (llvm::is_contained(names, name) && llvm::is_contained(names, name + ".index.json"))
+      location.warnings.push_back(
+          fmt::format("{0}{1} is read, and {1}.index.json beside it is not", location.folder, name));
+    return takeNamed(name) || takeNamed(name + ".index.json");
+  };
+  if (takeNamed(kMetadataName)) return;
+
+  Names ranks;
+  llvm::copy_if(names, std::back_inserter(ranks),
+                [](const std::string& name) { return parseRankMetadataName(name).has_value(); });
+  std::ranges::sort(ranks, {}, [](const std::string& name) { return parseRankMetadataName(name); });
+  if (!ranks.empty() && rank) ranks = {rankMetadataName(*rank)};
+  if (take(ranks) || takeWhole("model.safetensors") || take(onlyOne(endingIn(names, {".safetensors.index.json"}))))
+    return;
+  if (take(endingIn(names, {".safetensors"}))) {
+    location.missing = missingShards(location.names);
+    return;
+  }
+  if (takeWhole("pytorch_model.bin") || take(onlyOne(endingIn(names, {".index.json"})))) return;
+  if (!endingIn(names, {".distcp"}).empty())
+    throw InputError(
+        "it has .distcp files but no .metadata, so the save never finished, or hidden files were not copied");
+  if (!take(onlyOne(endingIn(names, {".pt", ".pth", ".bin", ".ckpt"}))))
+    throw InputError("it is a folder with no checkpoint: there is no .metadata, index, .safetensors or .pt file");
+}
+
+}  // namespace
+
+Location locate(const std::string& path, std::optional<int64_t> rank) {
+  if (std::error_code error; !std::filesystem::is_directory(path, error)) {
+    const size_t start = path.rfind('/') + 1;
+    return {path.substr(0, start), {path.substr(start)}};
+  }
+  Location location{path.ends_with('/') ? path : path + "/", {}};
+  chooseIn(namesIn(path), rank, location);
+  return location;
+}
+
+}  // namespace metatrace::checkpoint

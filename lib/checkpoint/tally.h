@@ -1,0 +1,25 @@
+#pragma once
+
+#include "metatrace/checkpoint/inspect.h"
+
+namespace metatrace::checkpoint {
+
+/// Adds up the bytes that are done, for a Progress that may be null.
+class ByteTally {
+public:
+  explicit ByteTally(const Progress& progress) : progress_(progress) {}
+
+  void expect(int64_t bytes) { total_ += std::min(bytes, INT64_MAX - total_); }
+  void add(int64_t bytes) {
+    done_ += std::min(bytes, total_ - done_);
+    if (progress_) progress_(done_, total_);
+  }
+  int64_t total() const { return total_; }
+
+private:
+  const Progress& progress_;
+  int64_t done_ = 0;
+  int64_t total_ = 0;
+};
+
+}  // namespace metatrace::checkpoint

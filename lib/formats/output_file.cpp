@@ -1,0 +1,84 @@
+#include "metatrace/formats/output_file.h"
+
+#include "write_errors.h"
+
+#include <fcntl.h>
+#include <llvm/ADT/ScopeExit.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <utility>
+
+namespace metatrace {
+
+constexpr size_t kBufferedBytes = size_t{1} << 16;
+constexpr uint64_t kWritebackBytes = uint64_t{1} << 23;
+
+std::unique_ptr<OutputFile> OutputFile::create(const std::string& path, bool sync) {
+  const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, DEFFILEMODE);
+  if (descriptor >= 0) return std::unique_ptr<OutputFile>(new OutputFile(path, descriptor, sync));
+  if (errno == ENOENT) failToWrite("there is no folder " + std::filesystem::path(path).parent_path().string());
+  checkWritten(errno == EEXIST);
+  return nullptr;
+}
+
+OutputFile::OutputFile(std::string path, int descriptor, bool sync)
+    : path_(std::move(path)), descriptor_(descriptor), sync_(sync) {}
+
+OutputFile::~OutputFile() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+  if (!isFinished_) ::unlink(path_.c_str());
+}
+
+void OutputFile::write(std::string_view bytes) {
+  if (buffer_.size() + bytes.size() > kBufferedBytes) {
+    writeThrough(buffer_);
+    buffer_.clear();
+  }
+  if (bytes.size() > kBufferedBytes) return writeThrough(bytes);
+  buffer_ += bytes;
+}
+
+void OutputFile::writeThrough(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
+    checkWritten(count >= 0 || errno == EINTR);
+    if (count <= 0) continue;
+    bytes.remove_prefix(count);
+    written_ += count;
+  }
+  if (!sync_ || written_ - sentToDisk_ < kWritebackBytes) return;
+  // Only a hint, of whole pages. `fsync` reports any failure.
+  const uint64_t end = written_ - written_ % kWritebackBytes;
+  ::sync_file_range(descriptor_, static_cast<off_t>(sentToDisk_), static_cast<off_t>(end - sentToDisk_),
+                    SYNC_FILE_RANGE_WRITE);
+  sentToDisk_ = end;
+}
+
+void OutputFile::close() {
+  writeThrough(buffer_);
+  buffer_.clear();
+  if (sync_) checkWritten(::fsync(descriptor_) == 0);
+  checkWritten(::close(std::exchange(descriptor_, -1)) == 0);  // A network file system may report a full disk here.
+}
+
+void OutputFile::finish() {
+  close();
+  isFinished_ = true;
+}
+
+void OutputFile::finishAs(const std::string& target) {
+  close();
+  checkWritten(::rename(path_.c_str(), target.c_str()) == 0);
+  isFinished_ = true;
+}
+
+void syncFolder(const std::string& path) {
+  const int folder = ::open(path.empty() ? "." : path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (folder < 0) return checkWritten(errno == EACCES);  // One may be allowed to write there but not to read.
+  const auto closing = llvm::make_scope_exit([&] { ::close(folder); });
+  checkWritten(::fsync(folder) == 0 || errno == EINVAL);  // Some file systems cannot sync a folder.
+}
+
+}  // namespace metatrace

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+
+namespace metatrace::pickle {
+
+/// The names are those of Python's `pickletools`.
+enum class Opcode : uint8_t {
+  Mark = '(',
+  Stop = '.',
+  Pop = '0',
+  PopMark = '1',
+  Dup = '2',
+  BinBytes = 'B',
+  ShortBinBytes = 'C',
+  BinFloat = 'G',
+  BinInt = 'J',
+  BinInt1 = 'K',
+  BinInt2 = 'M',
+  None = 'N',
+  BinPersId = 'Q',
+  Reduce = 'R',
+  BinString = 'T',
+  ShortBinString = 'U',
+  BinUnicode = 'X',
+  EmptyList = ']',
+  Append = 'a',
+  Build = 'b',
+  Global = 'c',
+  Appends = 'e',
+  BinGet = 'h',
+  LongBinGet = 'j',
+  BinPut = 'q',
+  LongBinPut = 'r',
+  SetItem = 's',
+  Tuple = 't',
+  SetItems = 'u',
+  EmptyTuple = ')',
+  EmptyDict = '}',
+  Proto = 0x80,
+  NewObj,
+  Tuple1 = 0x85,
+  Tuple2,
+  Tuple3,
+  NewTrue,
+  NewFalse,
+  Long1,
+  Long4,
+  ShortBinUnicode,
+  BinUnicode8,
+  BinBytes8,
+  EmptySet,
+  AddItems,
+  FrozenSet,
+  NewObjEx,
+  StackGlobal,
+  Memoize,
+  Frame,
+  ByteArray8,
+};
+
+}  // namespace metatrace::pickle

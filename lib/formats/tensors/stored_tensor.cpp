@@ -1,0 +1,39 @@
+#include "metatrace/formats/stored_tensor.h"
+
+#include "metatrace/tensor/format.h"
+
+#include <llvm/Support/MathExtras.h>
+
+#include <algorithm>
+
+namespace metatrace {
+
+int64_t contiguousBytes(const Ints& sizes, DType dtype) {
+  if (sizes.size() > kHighestRank) throw InputError(fmt::format("it has more than {} dimensions", kHighestRank));
+  int64_t bytes = itemSize(dtype);
+  for (const int64_t size : sizes) {
+    if (size < 0) throw InputError(fmt::format("one of the sizes {} is negative", sizes));
+    if (llvm::MulOverflow(bytes, std::max<int64_t>(size, 1), bytes))
+      throw InputError(fmt::format("the sizes {} overflow 64 bits", sizes));
+  }
+  return std::ranges::count(sizes, 0) > 0 ? 0 : bytes;
+}
+
+Ints rowMajorStrides(const Ints& sizes) {
+  Ints strides(sizes.size(), 1);
+  for (size_t dim = sizes.size(); dim-- > 1;) strides[dim - 1] = strides[dim] * std::max<int64_t>(sizes[dim], 1);
+  return strides;
+}
+
+int64_t elementsSpanned(const Ints& sizes, const Ints& strides) {
+  if (sizes.size() != strides.size() || std::ranges::any_of(strides, [](int64_t stride) { return stride < 0; }))
+    throw InputError(fmt::format("the sizes {} cannot have the strides {}", sizes, strides));
+  if (std::ranges::count(sizes, 0) > 0) return 0;
+  int64_t span = 1;
+  for (size_t dim = 0; dim < sizes.size(); ++dim)
+    if (int64_t step = 0; llvm::MulOverflow(sizes[dim] - 1, strides[dim], step) || llvm::AddOverflow(span, step, span))
+      throw InputError(fmt::format("the strides {} overflow 64 bits", strides));
+  return span;
+}
+
+}  // namespace metatrace

@@ -1,0 +1,154 @@
+// The container of a torch.save file: its pickle, and where each storage lies.
+
+#include "metatrace/formats/torch_save.h"
+#include "metatrace/formats/zip.h"
+#include "tensors/storage_classes.h"
+
+#include <fmt/core.h>
+#include <llvm/ADT/StringMap.h>
+#include <llvm/Support/Endian.h>
+
+namespace metatrace {
+namespace {
+
+using pickle::Kind;
+using pickle::Value;
+
+/// 0x1950a86a20f9469cfc6c, as the opcode LONG1 holds it.
+constexpr std::string_view kLegacyMagic = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+
+std::optional<DType> dtypeOfStorageClass(Value type) {
+  const std::string_view module = type[0].text();
+  if (type.is(Kind::Global) && type[1].text().ends_with("UntypedStorage")) return std::nullopt;
+  for (const auto& [name, dtype] : kStorageClasses)
+    if ((module == "torch" || module == "torch.cuda") && type[1].text() == name) return dtype;
+  throw InputError(fmt::format("{} is no known class of storage", describe(type)));
+}
+
+/// The folder that holds `data.pkl`, with its slash.
+std::string folderOfPickle(const ZipArchive& zip) {
+  std::vector<std::string> folders;
+  for (const ZipArchive::Member& member : zip.members()) {
+    const llvm::StringRef name = member.name;
+    if (name.endswith("/constants.pkl")) throw InputError("it is a TorchScript file, not a checkpoint");
+    if (name.endswith("/archive_format")) throw InputError("it is a .pt2 file of torch.export, not a checkpoint");
+    if (name == "data.pkl" || name.endswith("/data.pkl")) folders.push_back(name.drop_back(8).str());
+  }
+  if (folders.size() != 1)
+    throw InputError(folders.empty() ? "it is a zip, but not from torch.save: it has no data.pkl"
+                                     : "the zip holds several files of torch.save, so unpack it");
+  return folders.front();
+}
+
+/// A pickle does not state its length, so ever more is read until it is whole.
+pickle::Loaded readPickleAt(ByteSource& source, uint64_t& offset, pickle::Arena& arena) {
+  for (uint64_t length = 4096;; length *= 4) {
+    const std::string bytes = source.readUpTo(offset, length);
+    try {
+      pickle::Arena trial;
+      length = pickle::read(bytes, trial).length;
+      offset += length;
+      return pickle::read(arena.keep(bytes.substr(0, length)), arena);
+    } catch (const pickle::CutShort&) {
+      if (bytes.size() < length || length > pickle::kLargestPickle / 4) throw;
+    }
+  }
+}
+
+}  // namespace
+
+bool TorchArchive::isLegacy(std::string_view start) {
+  return start.starts_with("\x80") && start.substr(0, 32).find(kLegacyMagic) != std::string_view::npos;
+}
+
+TorchArchive::TorchArchive(const Source& source) {
+  if (isLegacy(source->readUpTo(0, 32)))
+    readLegacy(source);
+  else
+    readZip(source);
+}
+
+uint64_t TorchArchive::declare(Value id) {
+  const std::optional<int64_t> count = id[4].integer();
+  if (id[0].text() != "storage" || !id[2].is(Kind::String) || !count)
+    throw InputError(fmt::format("{} names no storage", describe(id)));
+  if (!id[5].is(Kind::None)) throw InputError("it has views of storages, which PyTorch dropped in release 0.4");
+  const std::optional<DType> dtype = dtypeOfStorageClass(id[1]);
+  const Storage& storage = storages_.try_emplace(id[2].text(), nullptr, dtype, id[3].text()).first->second;
+  if (*count > 0 && storage.dtype != dtype)
+    throw InputError(fmt::format("the storage {} is given two element types", describe(id[2])));
+  return contiguousBytes({*count}, dtype.value_or(DType::UInt8));
+}
+
+void TorchArchive::readZip(const Source& source) {
+  ZipArchive zip(source);
+  const std::string folder = folderOfPickle(zip);
+  llvm::StringMap<const ZipArchive::Member*> members;
+  for (const ZipArchive::Member& member : zip.members()) members.try_emplace(member.name, &member);
+
+  if (const ZipArchive::Member* order = members.lookup(folder + "byteorder")) {
+    const std::string text = zip.open(*order)->readUpTo(0, 16);
+    if (text != "little" && text != "big") throw InputError("its byte order is neither little nor big");
+    isBigEndian_ = text == "big";
+  }
+  const ZipArchive::Member& pickled = *members.lookup(folder + "data.pkl");
+  if (pickled.size > pickle::kLargestPickle) throw InputError("its pickle is larger than 2 GiB");
+  const pickle::Loaded loaded = pickle::read(arena_.keep(zip.open(pickled)->readUpTo(0, pickled.size)), arena_);
+  root_ = loaded.root;
+  storageIds_ = loaded.persistentIds;
+
+  for (const Value id : storageIds_) {
+    const uint64_t bytes = declare(id);
+    const std::string name = fmt::format("{}data/{}", folder, id[2].text());
+    const ZipArchive::Member* member = members.lookup(name);
+    if (!member) throw InputError(fmt::format("the zip member {} is missing", name));
+    if (member->size != bytes)
+      throw InputError(fmt::format("the zip member {} has {} bytes, but its storage {}", name, member->size, bytes));
+    if (Storage& storage = storages_[id[2].text()]; !storage.bytes) storage.bytes = zip.open(*member);
+  }
+}
+
+void TorchArchive::readLegacy(const Source& source) {
+  uint64_t offset = 0;
+  auto next = [&] { return readPickleAt(*source, offset, arena_); };
+  next();
+  if (const Value version = next().root; version.integer() != 1001)
+    throw InputError(fmt::format("its version of the legacy format is {}, and only 1001 is known", describe(version)));
+  next();  // The saving machine's byte order does not matter: this format's data is always little-endian.
+  const pickle::Loaded loaded = next();
+  root_ = loaded.root;
+  storageIds_ = loaded.persistentIds;
+
+  std::map<std::string_view, uint64_t> sizes;
+  for (const Value id : storageIds_)
+    if (id[0].text() != "module") sizes.try_emplace(id[2].text(), declare(id));
+  const Value keys = next().root;
+  for (const Value key : keys.items()) {
+    const auto size = sizes.find(key.text());
+    if (size == sizes.end()) throw InputError(fmt::format("it lists the unknown storage {}", describe(key)));
+    Storage& storage = storages_[key.text()];
+    char count[sizeof(uint64_t)];
+    source->read(offset, count);
+    if (llvm::support::endian::read64le(count) != size->second / itemSize(storage.dtype.value_or(DType::UInt8)))
+      throw InputError(fmt::format("the storage {} does not have the length that the pickle gives", describe(key)));
+    storage.bytes =
+        std::make_shared<CheckedBytes>(windowOf(source, offset + sizeof(count), size->second), std::nullopt, "");
+    offset += sizeof(count) + size->second;
+    sizes.erase(size);
+  }
+  if (!sizes.empty()) throw InputError(fmt::format("the storage '{}' has no data", sizes.begin()->first));
+}
+
+TorchArchive::Storage TorchArchive::storage(Value reference) const {
+  const Value id = reference[0];
+  if (!reference.is(Kind::Persistent) || id[0].text() != "storage")
+    throw InputError(fmt::format("{} stands where a storage should", describe(reference)));
+  // Empty storages of different types may have one key.
+  return {storages_.at(id[2].text()).bytes, dtypeOfStorageClass(id[1]), id[3].text()};
+}
+
+void TorchArchive::checkStorages() const {
+  for (const auto& [key, storage] : storages_) storage.bytes->finishCheck();
+}
+
+}  // namespace metatrace

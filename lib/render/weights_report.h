@@ -1,0 +1,11 @@
+#pragma once
+
+#include "metatrace/analysis/weights.h"
+#include "metatrace/serialize/json_writer.h"
+
+namespace metatrace {
+
+std::string weightsText(const WeightsCheck& check);
+void writeWeights(JsonWriter& json, const WeightsCheck& check);
+
+}  // namespace metatrace

@@ -1,0 +1,89 @@
+// What `metatrace.checkpoint.FileSystemReader` calls. Only its callbacks hold the GIL.
+
+#include "metatrace/checkpoint/reader.h"
+
+#include "checkpoint/descriptions.h"
+
+#include <nanobind/stl/string_view.h>
+
+namespace metatrace::python {
+namespace {
+
+using namespace checkpoint;
+
+/// A key, the saved chunk's offsets and likely position, and the offsets and lengths within it.
+using WantedItem = std::tuple<std::string, Numbers, size_t, Numbers, Numbers>;
+
+const Entry& entryNamed(const Checkpoint& self, const std::string& key) {
+  if (const Entry* entry = self.metadata().find(key)) return *entry;
+  throw ShapeError(key + ": the checkpoint has no such key");
+}
+
+/// As the writer's `commit` takes them.
+std::vector<DescribedEntry> describeEntries(const Checkpoint& self) {
+  std::vector<DescribedEntry> entries;
+  for (const Entry& entry : self.metadata().entries()) {
+    auto& tensor = std::get<2>(entries.emplace_back(entry.key, entry.path, std::nullopt));
+    if (!entry.tensor) continue;
+    const TensorInfo& info = *entry.tensor;
+    auto& chunks =
+        std::get<6>(tensor.emplace(name(info.dtype), toNumbers(info.sizes), name(info.layout), name(info.memoryFormat),
+                                   info.requiresGrad, info.isPinned, std::vector<DescribedBox>()));
+    for (const Chunk& chunk : entry.chunks)
+      chunks.emplace_back(toNumbers(chunk.box.offsets), toNumbers(chunk.box.sizes));
+  }
+  return entries;
+}
+
+nb::bytes readArchive(const Checkpoint& self, const std::string& key, size_t chunk) {
+  const std::string archive = [&] {
+    const nb::gil_scoped_release released;
+    return self.readBytes(entryNamed(self, key), chunk).archive;
+  }();
+  return nb::bytes(archive.data(), archive.size());
+}
+
+void readItems(const Checkpoint& self, const std::vector<WantedItem>& wanted, const ItemCallback& target,
+               const ItemCallback& done, int threads) {
+  LoadPlan plan;
+  for (const auto& [key, chunk, hint, offsets, lengths] : wanted)
+    plan.push_back({{key, toInts(chunk), hint}, {}, toInts(offsets), {}, toInts(lengths)});
+  auto targetOf = [&](size_t position) -> std::optional<TensorData> {
+    const nb::gil_scoped_acquire acquired;
+    const nb::object described = target(position);
+    return described.is_none() ? std::nullopt : std::optional(toTensorData(described));
+  };
+  auto report = [&](size_t position) {
+    const nb::gil_scoped_acquire acquired;
+    done(position);
+  };
+  const nb::gil_scoped_release released;
+  self.read(plan, targetOf, report, {.threads = threads});
+}
+
+}  // namespace
+
+void bindCheckpointReader(nb::module_& module) {
+  using namespace nb::literals;
+  nb::class_<Checkpoint>(module, "CheckpointReader")
+      .def(
+          "__init__",
+          [](Checkpoint* self, const nb::bytes& path, std::optional<int64_t> rank, bool checksCrc) {
+            const std::string name(viewOf(path));
+            const nb::gil_scoped_release released;
+            new (self) Checkpoint(name, {rank, checksCrc});
+          },
+          "path"_a, "rank"_a.none(), "check_crc"_a)
+      .def_prop_ro("format", [](const Checkpoint& self) { return name(self.format()); })
+      .def_prop_ro("warnings", &Checkpoint::warnings)
+      .def("entries", describeEntries)
+      .def("check_covered",
+           [](const Checkpoint& self, const std::string& key, const Numbers& offsets, const Numbers& sizes) {
+             self.planner().forEachOverlap(entryNamed(self, key), {toInts(offsets), toInts(sizes)},
+                                           [](size_t, const Box&) {});
+           })
+      .def("read_archive", readArchive)
+      .def("read", readItems);
+}
+
+}  // namespace metatrace::python

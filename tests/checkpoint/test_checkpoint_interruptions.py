@@ -1,0 +1,114 @@
+"""F5 and F6: strace ends or fails a save at each of its system calls in turn."""
+
+import itertools
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+from states import facts, listing
+
+FORMS = {
+    "dcp": ["dcp", "--ranks", "2"],
+    "file": ["torch"],
+    "shards": ["safetensors", "--shard-size", "100kB"],
+}
+CHANGING = ["openat", "write", "fsync", "close", "rename", "unlink", "mkdir"]
+
+
+class Save:
+    """A conversion onto an older checkpoint, or onto nothing."""
+
+    def __init__(self, cli, folder, form, replaces):
+        self.cli, self.folder, self.flags, self.out = cli, folder, FORMS[form], folder / "work/out"
+        self.states = {name: {"a": torch.randn(20_000), "b": torch.randn(20_000)} for name in ("old", "new")}
+        for name, state in self.states.items():
+            torch.save(state, folder / name)
+        (folder / "before").mkdir()
+        if replaces:
+            cli.run("checkpoint", "convert", folder / "old", folder / "before/out", "--to", *self.flags)
+
+    def run(self, *options):
+        shutil.rmtree(self.out.parent, ignore_errors=True)
+        shutil.copytree(self.folder / "before", self.out.parent)
+        call = ["strace", "-y", "-o", self.folder / "log", *options, self.cli.path, "checkpoint", "convert"]
+        call += [self.folder / "new", self.out, "--overwrite", "--to", *self.flags]
+        return subprocess.run(call, capture_output=True, text=True)
+
+    def each_step(self, calls, fault):
+        """Runs once for each such call that names a file of the destination."""
+        assert self.run().returncode == 0
+        lines = (self.folder / "log").read_text().splitlines()
+        for call in calls:
+            for count, line in enumerate((line for line in lines if line.startswith(f"{call}(")), 1):
+                if str(self.out.parent) in line.partition(', "')[0] + (line if call != "write" else ""):
+                    yield self.run("-e", f"inject={call}:{fault}:when={count}")
+
+    def outcome(self):
+        if not self.out.exists():
+            return "nothing"
+        found = listing(self.cli, self.out, "--sha256")["tensors"]
+        digests = {key: (tensor["dtype"], tensor["sizes"], tensor["sha256"]) for key, tensor in found.items()}
+        return next(name for name, state in self.states.items() if facts(state) == digests)
+
+    def files(self, folder):
+        return sorted(path.relative_to(folder) for path in folder.rglob("*"))
+
+    def is_as_before(self):
+        return self.files(self.out.parent) == self.files(self.folder / "before")
+
+
+@pytest.fixture(params=itertools.product(FORMS, [True, False]), ids=lambda each: f"{each[0]}-{each[1]}")
+def save(request, cli, tmp_path):
+    return Save(cli, tmp_path, *request.param), "old" if request.param[1] else "nothing"
+
+
+def test_a_kill_at_any_step_leaves_the_old_checkpoint_or_the_new(save):
+    save, before = save
+    outcomes = []
+    for done in save.each_step(CHANGING, "signal=KILL"):
+        assert done.returncode == -9
+        outcomes.append(save.outcome())
+    assert set(outcomes) == {before, "new"}
+
+
+def test_a_full_disk_at_any_step_leaves_the_old_checkpoint_or_the_new(save):
+    save, before = save
+    refused = 0
+    for done in save.each_step(["openat", "write", "fsync", "rename", "mkdir"], "error=ENOSPC"):
+        if save.outcome() == before:
+            assert done.returncode == 2 and "No space left on device" in done.stderr and save.is_as_before()
+            refused += 1
+        else:
+            assert save.outcome() == "new"
+    assert refused >= 4
+
+
+def test_ctrl_c_leaves_no_file_behind(save):
+    save, before = save
+    done = next(save.each_step(["write"], "signal=INT"))
+    assert done.returncode == -2 and save.outcome() == before and save.is_as_before()
+
+
+def test_data_is_durable_before_the_commit_and_the_commit_before_anything_is_removed(cli, tmp_path):
+    save = Save(cli, tmp_path, "dcp", True)
+    save.run("-z", "-e", "trace=fsync,rename,unlink")
+    steps = re.findall(r'^(\w+)\(.*/([^/]+?)/?[">]\)', (tmp_path / "log").read_text(), re.MULTILINE)
+    assert [" ".join(step) for step in steps] == [
+        *["fsync __0_1.distcp", "fsync out", "fsync __1_1.distcp", "fsync out"],
+        *["fsync .metadata.tmp", "rename .metadata", "fsync out"],
+        *["unlink __0_0.distcp", "unlink __1_0.distcp"],
+    ]
+
+
+def test_a_killed_save_leaves_pytorch_its_checkpoint_and_the_next_save_cleans_up(cli, tmp_path):
+    save = Save(cli, tmp_path, "dcp", True)
+    assert save.run("-e", "inject=rename:signal=KILL").returncode == -9
+    loaded = {key: torch.empty(20_000) for key in "ab"}
+    dcp.load(loaded, checkpoint_id=save.out)
+    assert facts(loaded) == facts(save.states["old"])
+    cli.run("checkpoint", "convert", tmp_path / "new", save.out, "--to", "dcp", "--overwrite")
+    assert sorted(os.listdir(save.out)) == [".metadata", "__0_2.distcp"]

@@ -1,0 +1,60 @@
+#pragma once
+
+// What the parts of the double share.
+
+// The driver's functions are exported as cuda.h declares them, so the compiler checks their types.
+#pragma GCC visibility push(default)
+#include <cuda.h>
+#pragma GCC visibility pop
+
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "double.h"
+
+/// The defaults are what the driver answers for a pointer that it doesn't know.
+struct Block {
+  CUdeviceptr start = 0;
+  size_t bytes = 0;
+  int device = CU_DEVICE_INVALID;
+  unsigned type = 0;
+  bool managed = false;
+  unsigned long long id = 0;
+  char* contents = nullptr;
+};
+
+struct State {
+  std::map<CUdeviceptr, Block> blocks;
+  std::map<std::string, CUresult> failures;
+  std::string calls;
+};
+
+inline std::mutex mutex;
+inline State state;
+inline bool started = false;
+
+/// Logs a call, and runs `body` unless the function has been told to fail.
+template <class Body>
+CUresult call(std::string function, Body body) {
+  function = function.substr(0, function.find("_v2"));
+  std::lock_guard lock(mutex);
+  state.calls.append(function).append(" ");
+  auto failure = state.failures.find(function);
+  return failure == state.failures.end() ? body() : failure->second;
+}
+
+inline Block blockAt(CUdeviceptr pointer) {
+  for (const auto& [start, block] : state.blocks)
+    if (start <= pointer && pointer - start < block.bytes) return block;
+  return {};
+}
+
+/// The device of this thread's current context, or -1.
+int currentDevice();
+
+/// The same, for a function that needs a current context.
+template <class Body>
+CUresult callInContext(const char* function, Body body) {
+  return call(function, [&] { return currentDevice() < 0 ? CUDA_ERROR_INVALID_CONTEXT : body(); });
+}

@@ -1,0 +1,143 @@
+#include "commands.h"
+#include "metatrace/analysis/fit.h"
+#include "metatrace/render/checkpoints.h"
+
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+
+namespace metatrace::cli {
+namespace {
+
+using checkpoint::Checkpoint;
+
+void warn(std::span<const std::string> warnings) {
+  for (const std::string& warning : warnings) writeDiagnostic("meta-trace: warning: " + warning);
+}
+
+/// One line on standard error, if that is a terminal. It is wiped when the work ends.
+class ProgressLine {
+public:
+  ProgressLine() = default;
+  ProgressLine(const ProgressLine&) = delete;
+  ProgressLine& operator=(const ProgressLine&) = delete;
+  ~ProgressLine() {
+    if (shownAt_) std::fputs("\r\033[K", stderr);
+  }
+
+  void operator()(int64_t done, int64_t total) {
+    const auto now = std::chrono::steady_clock::now();
+    if (!isTerminal_ || (shownAt_ && now - *shownAt_ < std::chrono::milliseconds(100))) return;
+    shownAt_ = now;
+    std::fputs(("\r" + progressText(done, total) + "\033[K").c_str(), stderr);
+  }
+
+private:
+  bool isTerminal_ = ::isatty(STDERR_FILENO) != 0;
+  std::optional<std::chrono::steady_clock::time_point> shownAt_;
+};
+
+template <class Work>
+auto withProgress(const Work& work) {
+  ProgressLine line;
+  return work(std::ref(line));
+}
+
+volatile std::sig_atomic_t stopSignal = 0;
+
+/// Lets Ctrl-C and the like end a conversion by an exception, which removes its files. A second one ends it at once.
+void catchStopSignals() {
+  struct sigaction action = {};
+  action.sa_handler = [](int signal) { stopSignal = signal; };
+  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP})
+    if (std::signal(signal, SIG_IGN) != SIG_IGN) ::sigaction(signal, &action, nullptr);
+  std::signal(SIGXFSZ, SIG_IGN);  // The write then fails, as on a full disk.
+}
+
+struct Stopped {};
+
+checkpoint::ConversionOptions conversionOf(const CheckpointOptions& options) {
+  checkpoint::ConversionOptions conversion{
+      .format = checkpoint::parseFormat(options.target).value_or(checkpoint::Format::Dcp),
+      .mesh = checkpoint::parseMesh(options.ranks),
+      .only = options.only,
+      .exclude = options.exclude,
+      .stripPrefix = options.stripPrefix,
+      .dtype = parseDType(options.dtype),
+      .dropsWhatCannotBeHeld = options.isTensorsOnly,
+      .overwrites = options.overwrites};
+  if (!options.dtype.empty() && !conversion.dtype)
+    throw InputError("'" + options.dtype + "' is no dtype, such as bfloat16 or float32");
+  if (!options.shardSize.empty()) conversion.shardBytes = parseBytes(options.shardSize);
+  return conversion;
+}
+
+}  // namespace
+
+Checkpoint openCheckpoint(const std::string& path) {
+  Checkpoint opened(path);
+  warn(opened.warnings());
+  return opened;
+}
+
+ExitStatus runCheckpointList(const CheckpointOptions& options) {
+  const bool isJson = options.format == "json";
+  const Checkpoint opened = openCheckpoint(options.path);
+  const checkpoint::Listing listing = withProgress([&](auto progress) {
+    return list(opened, {options.digests, !isJson}, progress);
+  });
+  warn(listing.warnings);
+  if (isJson)
+    reportListingJson(listing, options.digests, writeOutput);
+  else
+    reportListingText(listing, {options.isFlat, options.depth}, writeOutput);
+  return Done;
+}
+
+ExitStatus runCheckpointDiff(const CheckpointOptions& options) {
+  const Checkpoint first = openCheckpoint(options.path);
+  const Checkpoint second = openCheckpoint(options.otherPath);
+  const checkpoint::Diff found =
+      withProgress([&](auto progress) { return diff(first, second, !options.isMetadataOnly, progress); });
+  (options.format == "json" ? reportDiffJson : reportDiffText)(found, writeOutput);
+  return found.isEmpty() ? Done : AnswerIsNo;
+}
+
+ExitStatus runCheckpointVerify(const CheckpointOptions& options) {
+  const checkpoint::Verification found =
+      withProgress([&](auto progress) { return checkpoint::verify(options.path, progress); });
+  warn(found.warnings);
+  (options.format == "json" ? reportVerificationJson : reportVerificationText)(found, writeOutput);
+  return found.problems.empty() ? Done : AnswerIsNo;
+}
+
+ExitStatus runCheckpointPlan(const CheckpointOptions& options) {
+  const checkpoint::Mesh mesh = checkpoint::parseMesh(options.ranks);
+  (options.format == "json" ? reportReadsJson : reportReadsText)(planReads(openCheckpoint(options.path), mesh),
+                                                                 writeOutput);
+  return Done;
+}
+
+ExitStatus runCheckpointConvert(const CheckpointOptions& options) {
+  const checkpoint::ConversionOptions conversion = conversionOf(options);
+  const Checkpoint source = openCheckpoint(options.path);
+  catchStopSignals();
+  try {
+    const checkpoint::Converted converted = withProgress([&](auto show) {
+      return convert(source, options.otherPath, conversion, [&](int64_t done, int64_t total) {
+        if (stopSignal != 0) throw Stopped();
+        show(done, total);
+      });
+    });
+    warn(converted.warnings);
+    reportConvertedText(converted, options.otherPath, writeOutput);
+    return Done;
+  } catch (const Stopped&) {
+    std::raise(stopSignal);
+    return BadUsage;
+  }
+}
+
+}  // namespace metatrace::cli
