@@ -2,8 +2,8 @@
 
 // The small pieces that the reports share. Users' text comes out as it is, unless a function says otherwise.
 
+#include "metatrace/formats/json_writer.h"
 #include "metatrace/graph/propagate.h"
-#include "metatrace/serialize/json_writer.h"
 #include "metatrace/symbolic/printer.h"
 
 namespace metatrace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "metatrace/analysis/weights.h"
-#include "metatrace/serialize/json_writer.h"
+#include "metatrace/formats/json_writer.h"
 
 namespace metatrace {
 

@@ -18,7 +18,7 @@ MAY_USE = {
     "frontends": {"symbolic", "tensor", "ops", "graph", "formats", "serialize"},
     "serialize": {"symbolic", "tensor", "ops", "graph", "formats"},
     "analysis": {"symbolic", "tensor", "ops", "graph"},
-    "render": {"symbolic", "tensor", "ops", "graph", "serialize", "analysis", "checkpoint"},
+    "render": {"symbolic", "tensor", "ops", "graph", "serialize", "analysis", "formats", "checkpoint"},
 }
 
 

@@ -3,7 +3,7 @@
 // The answers about checkpoints, as text for people and as the JSON of `docs/formats.md`.
 
 #include "metatrace/checkpoint/convert.h"
-#include "metatrace/serialize/json_writer.h"
+#include "metatrace/formats/json_writer.h"
 
 namespace metatrace {
 

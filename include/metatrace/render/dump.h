@@ -1,8 +1,8 @@
 #pragma once
 
 #include "metatrace/analysis/weights.h"
+#include "metatrace/formats/json_writer.h"
 #include "metatrace/graph/record_check.h"
-#include "metatrace/serialize/json_writer.h"
 
 namespace metatrace {
 

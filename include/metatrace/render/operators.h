@@ -1,7 +1,7 @@
 #pragma once
 
+#include "metatrace/formats/json_writer.h"
 #include "metatrace/graph/coverage.h"
-#include "metatrace/serialize/json_writer.h"
 
 namespace metatrace {
 

@@ -5,7 +5,7 @@
 #include "metatrace/analysis/buffers.h"
 #include "metatrace/analysis/explain.h"
 #include "metatrace/analysis/fit.h"
-#include "metatrace/serialize/json_writer.h"
+#include "metatrace/formats/json_writer.h"
 
 namespace metatrace {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "metatrace/formats/json_writer.h"
 #include "metatrace/ops/arg.h"
-#include "metatrace/serialize/json_writer.h"
 #include "metatrace/symbolic/printer.h"
 
 namespace metatrace {

@@ -69,7 +69,7 @@ std::optional<size_t> ChunkFinder::find(const Entry& entry, const Ints& offsets,
   if (sorted.empty()) {
     sorted.resize(chunks.size());
     std::iota(sorted.begin(), sorted.end(), 0);
-    std::ranges::stable_partition(sorted, [&](size_t chunk) { return chunks[chunk].box.volume() > 0; });
+    std::stable_partition(sorted.begin(), sorted.end(), [&](size_t chunk) { return chunks[chunk].box.volume() > 0; });
     std::ranges::stable_sort(sorted, IntsOrder(), offsetsOf);
   }
   const auto found = std::ranges::lower_bound(sorted, offsets, IntsOrder(), offsetsOf);

@@ -113,7 +113,8 @@ Metadata mergePlans(std::span<SavePlan> plans, const MergeOptions& options) {
     if (entry.tensor) checkTiling(entry, *entry.tensor, options.allowsGaps);
 
   // What only one rank can write is counted first, so that the rest evens the loads out.
-  std::ranges::stable_partition(merger.offers, [](const Offers& offers) { return offers.ranks.size() == 1; });
+  std::stable_partition(merger.offers.begin(), merger.offers.end(),
+                        [](const Offers& offers) { return offers.ranks.size() == 1; });
   std::vector<int64_t> loads(plans.size());
   std::vector<std::vector<WriteItem*>> kept(plans.size());
   for (const Offers& offers : merger.offers) {

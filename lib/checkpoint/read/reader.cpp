@@ -41,7 +41,8 @@ std::vector<ChunkReads> groupByChunk(const Metadata& metadata, std::span<const R
     if (const Box part{item.savedOffsets, item.lengths}; !liesIn(part, box.sizes))
       throw ShapeError(
           fmt::format("{}: {} does not lie in a chunk of the sizes {}", entry->key, toString(part), box.sizes));
-    groups.try_emplace({place.file, place.offset, entry, *chunk}, entry, *chunk).first->second.items.push_back(i);
+    groups.try_emplace({place.file, place.offset, entry, *chunk}, ChunkReads{entry, *chunk})
+        .first->second.items.push_back(i);
   }
   std::vector<ChunkReads> ordered;
   ordered.reserve(groups.size());

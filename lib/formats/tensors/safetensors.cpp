@@ -2,11 +2,11 @@
 
 #include "json_fields.h"
 #include "little_endian.h"
+#include "metatrace/formats/json_writer.h"
 #include "metatrace/tensor/format.h"
 
 #include <llvm/ADT/StringSet.h>
 #include <llvm/Support/Endian.h>
-#include <llvm/Support/JSON.h>
 
 namespace metatrace {
 namespace {
@@ -153,32 +153,27 @@ SafetensorsFile readSafetensors(const Source& source) {
 }
 
 std::string whyNotInSafetensors(std::string_view name, DType dtype, const Ints& sizes) {
-  if (name == kNotesKey || !llvm::json::isUTF8(name)) return "safetensors cannot have such a name";
+  if (name == kNotesKey || !simdjson::validate_utf8(name)) return "safetensors cannot have such a name";
   if (safetensorsName(dtype).empty()) return fmt::format("safetensors has no dtype {}", dtype);
   return dtype == DType::Float4E2M1FNx2 && sizes.empty() ? "safetensors has no scalars of 4-bit pairs" : "";
 }
 
 std::string safetensorsHeader(const SafetensorsFile& file) {
   std::string text;
-  llvm::raw_string_ostream stream(text);
-  llvm::json::OStream out(stream);
-  out.object([&] {
-    out.attributeObject(kNotesKey, [&] {
-      for (const auto& [key, note] : file.notes) out.attribute(key, note);
-    });
-    int64_t end = 0;
-    for (const SafetensorsFile::Tensor& tensor : file.tensors) {
-      const DType dtype = tensor.stored.dtype;
-      Ints sizes = tensor.stored.sizes;
-      const int64_t begin = std::exchange(end, end + contiguousBytes(sizes, dtype));
-      if (dtype == DType::Float4E2M1FNx2) sizes.back() *= 2;
-      out.attributeObject(tensor.name, [&] {
-        out.attribute("dtype", llvm::StringRef(safetensorsName(dtype)));
-        out.attribute("shape", llvm::json::Array(sizes));
-        out.attribute("data_offsets", llvm::json::Array{begin, end});
-      });
-    }
-  });
+  JsonWriter out([&](std::string_view block) { text += block; });
+  out.raw("{").string(kNotesKey).raw(":{");
+  out.join(file.notes, [&](const auto& note) { out.string(note.first).raw(":").string(note.second); }).raw("}");
+  int64_t end = 0;
+  for (const SafetensorsFile::Tensor& tensor : file.tensors) {
+    const DType dtype = tensor.stored.dtype;
+    Ints sizes = tensor.stored.sizes;
+    const int64_t begin = std::exchange(end, end + contiguousBytes(sizes, dtype));
+    if (dtype == DType::Float4E2M1FNx2) sizes.back() *= 2;
+    out.raw(",").string(tensor.name).raw(R"(:{"dtype":)").string(safetensorsName(dtype));
+    out.raw(R"(,"shape":[)").join(sizes, [&](int64_t size) { out.integer(size); });
+    out.raw(R"(],"data_offsets":[)").integer(begin).raw(",").integer(end).raw("]}");
+  }
+  out.raw("}").flush();
   text.append(-text.size() % kLengthBytes, ' ');
   if (text.size() > kLongestJson) throw InputError("the header would be longer than the format's limit of 100 MB");
   std::string header;
@@ -202,18 +197,15 @@ WeightMap readIndex(ByteSource& source) {
 
 std::string indexText(const WeightMap& weights, int64_t totalBytes) {
   std::string text;
-  llvm::raw_string_ostream stream(text);
-  llvm::json::OStream out(stream, /*IndentSize=*/2);
-  out.object([&] {
-    out.attributeObject("metadata", [&] { out.attribute("total_size", totalBytes); });
-    out.attributeObject("weight_map", [&] {
-      for (const auto& [name, file] : weights) {
-        if (!llvm::json::isUTF8(name)) throw InputError(name + ": an index cannot have a name that is not UTF-8");
-        out.attribute(name, file);
-      }
-    });
+  JsonWriter out([&](std::string_view block) { text += block; });
+  out.raw("{\n  \"metadata\": {\n    \"total_size\": ").integer(totalBytes).raw("\n  },\n  \"weight_map\": {");
+  out.join(weights, [&](const auto& weight) {
+    if (!simdjson::validate_utf8(weight.first))
+      throw InputError(weight.first + ": an index cannot have a name that is not UTF-8");
+    out.raw("\n    ").string(weight.first).raw(": ").string(weight.second);
   });
-  return text + "\n";
+  out.raw("\n  }\n}\n").flush();
+  return text;
 }
 
 }  // namespace metatrace

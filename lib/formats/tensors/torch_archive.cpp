@@ -74,7 +74,7 @@ uint64_t TorchArchive::declare(Value id) {
     throw InputError(fmt::format("{} names no storage", describe(id)));
   if (!id[5].is(Kind::None)) throw InputError("it has views of storages, which PyTorch dropped in release 0.4");
   const std::optional<DType> dtype = dtypeOfStorageClass(id[1]);
-  const Storage& storage = storages_.try_emplace(id[2].text(), nullptr, dtype, id[3].text()).first->second;
+  const Storage& storage = storages_.try_emplace(id[2].text(), Storage{nullptr, dtype, id[3].text()}).first->second;
   if (*count > 0 && storage.dtype != dtype)
     throw InputError(fmt::format("the storage {} is given two element types", describe(id[2])));
   return contiguousBytes({*count}, dtype.value_or(DType::UInt8));

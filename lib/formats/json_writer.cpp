@@ -1,6 +1,6 @@
-#include "metatrace/serialize/json_writer.h"
+#include "metatrace/formats/json_writer.h"
 
-#include "metatrace/serialize/utf8.h"
+#include "metatrace/formats/utf8.h"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "metatrace/serialize/utf8.h"
+#include "metatrace/formats/utf8.h"
 
 #include <llvm/Support/ConvertUTF.h>
 
