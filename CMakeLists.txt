@@ -3,6 +3,7 @@ project(metatrace VERSION 0.1.0 LANGUAGES C CXX)
 
 option(METATRACE_TESTS "Build the tests and benchmarks, which need doctest and Z3" OFF)
 option(METATRACE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(METATRACE_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
 option(METATRACE_UNITY "Compile each folder as one unit, which is faster from scratch and slower after one edit" ON)
 option(METATRACE_PYTHON "Build the Python module, which needs nanobind" OFF)
 

@@ -1,1 +1,1 @@
-metatrace_room(analysis USES graph)
+metatrace_room(analysis USES graph parallel)

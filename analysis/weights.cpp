@@ -1,9 +1,9 @@
 #include "metatrace/analysis/weights.h"
 
 #include <llvm/ADT/DenseSet.h>
+#include <llvm/ADT/MapVector.h>
 #include <llvm/ADT/StringMap.h>
 
-#include <map>
 #include <set>
 
 namespace metatrace {
@@ -34,8 +34,8 @@ void forEachTail(llvm::StringRef key, const Visit& visit) {
   }
 }
 
-/// Those of the model and of the checkpoint, under which most keys agree.
-Prefixes findPrefixes(std::span<const ModelWeight> weights, std::span<const SavedWeight> saved) {
+/// Those of the model and of the checkpoint under which most keys agree, and then any that do as well.
+std::vector<Prefixes> findPrefixes(std::span<const ModelWeight> weights, std::span<const SavedWeight> saved) {
   // A tail such as `weight` follows any number of prefixes, and tells nothing.
   constexpr size_t kMostPrefixes = 16;
   llvm::StringMap<std::vector<llvm::StringRef>> prefixesOfTail;
@@ -46,16 +46,21 @@ Prefixes findPrefixes(std::span<const ModelWeight> weights, std::span<const Save
     if (entry.second.size() > kMostPrefixes)
       std::erase_if(entry.second, [](llvm::StringRef prefix) { return !prefix.empty(); });
 
-  std::map<Prefixes, size_t> votes{{{}, 0}};
+  llvm::MapVector<Prefixes, size_t> votes;
+  votes[{}] = 0;
   for (const ModelWeight& weight : weights)
     forEachTail(weight.key, [&](llvm::StringRef own, llvm::StringRef tail) {
-      for (const llvm::StringRef other : prefixesOfTail.lookup(tail)) ++votes[{own, other}];
+      // Any two layers agree in their last parts, so one prefix stands for another only before a longer tail.
+      for (const llvm::StringRef other : prefixesOfTail.lookup(tail))
+        if (own.empty() || other.empty() || tail.contains('.')) ++votes[{own, other}];
     });
-  auto rank = [](const auto& vote) {
-    return std::pair(vote.second, -static_cast<int64_t>(vote.first.first.size() + vote.first.second.size()));
-  };
-  const auto& [best, count] = *std::ranges::max_element(votes, {}, rank);
-  return 2 * count > weights.size() ? best : Prefixes();
+  auto rank = [](const auto& vote) { return std::pair(vote.second, -static_cast<int64_t>(vote.first.first.size())); };
+  const auto best = *std::ranges::max_element(votes, {}, rank);
+  if (2 * best.second <= weights.size() || best.first == Prefixes()) return {{}};
+  std::vector<Prefixes> equals;
+  for (const auto& vote : votes)
+    if (rank(vote) == rank(best)) equals.push_back(vote.first);
+  return equals;
 }
 
 std::string_view differingField(const MetaTensor& own, const MetaTensor& saved) {
@@ -67,7 +72,8 @@ std::string_view differingField(const MetaTensor& own, const MetaTensor& saved) 
 
 }  // namespace
 
-WeightsCheck checkWeights(const Inference& inference, std::span<const SavedWeight> saved) {
+WeightsCheck checkWeights(const Inference& inference, std::span<const SavedWeight> saved,
+                          std::optional<std::string> prefix) {
   std::vector<ModelWeight> weights;
   for (const Input& input : inference.graph->inputs) {
     const MetaTensor* tensor = inference.values[input.value].tensor();
@@ -76,8 +82,12 @@ WeightsCheck checkWeights(const Inference& inference, std::span<const SavedWeigh
     weights.push_back({input.target, tensor});
     for (const std::string& target : input.otherTargets) weights.push_back({target, tensor});
   }
-  const auto [ownPrefix, savedPrefix] = findPrefixes(weights, saved);
+  if (prefix && !prefix->empty() && !prefix->ends_with('.')) *prefix += '.';
+  const std::vector<Prefixes> prefixes = prefix ? std::vector<Prefixes>{{"", *prefix}} : findPrefixes(weights, saved);
+  const auto [ownPrefix, savedPrefix] = prefixes[0];
   WeightsCheck check{ownPrefix.str(), savedPrefix.str()};
+  for (const Prefixes& other : llvm::drop_begin(prefixes))
+    if (other.first == ownPrefix) check.otherPrefixes.push_back(other.second.str());
 
   llvm::StringMap<const SavedWeight*> items;
   for (const SavedWeight& item : saved)

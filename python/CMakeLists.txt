@@ -21,6 +21,7 @@ target_link_libraries(metatrace_core PRIVATE
   metatrace::convert
   metatrace::frontends
   metatrace::render
+  metatrace::sharing
 )
 # The process may hold other copies of the libraries that are linked statically.
 target_link_options(metatrace_core PRIVATE LINKER:--exclude-libs,ALL)

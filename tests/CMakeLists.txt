@@ -25,8 +25,18 @@ metatrace_test(analysis metatrace::render)
 metatrace_test(convert metatrace::convert)
 metatrace_test(serialize metatrace::frontends metatrace::render)
 metatrace_test(formats metatrace::formats)
+metatrace_test(parallel metatrace::parallel)
+metatrace_test(sharing metatrace::sharing)
+target_include_directories(sharing_test PRIVATE ${PROJECT_SOURCE_DIR}/lib/sharing)
 metatrace_test(checkpoint metatrace::checkpoint)
 target_include_directories(checkpoint_test PRIVATE ${PROJECT_SOURCE_DIR}/lib/checkpoint)
+
+# What the preset `threads` builds and runs.
+add_custom_target(threaded)
+add_dependencies(threaded parallel_test sharing_test checkpoint_test analysis_test meta-trace)
+if(TARGET cuda_test)
+  add_dependencies(threaded cuda_test)
+endif()
 
 # The example in docs/tracer.md.
 add_executable(trace_attention ${PROJECT_SOURCE_DIR}/examples/trace_attention.cpp)

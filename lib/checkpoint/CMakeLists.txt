@@ -1,1 +1,1 @@
-metatrace_room(checkpoint USES formats convert cuda PRIVATE ${crypto_LIBRARY} Threads::Threads)
+metatrace_room(checkpoint USES formats convert cuda parallel PRIVATE ${crypto_LIBRARY} Threads::Threads)

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <random>
 
 namespace metatrace::checkpoint {
 
@@ -44,15 +45,28 @@ std::optional<int64_t> parseRankMetadataName(std::string_view name) {
                                                                                      : std::nullopt;
 }
 
-std::optional<DataFileName> DataFileName::parse(std::string_view name) {
-  llvm::StringRef text = name;
-  DataFileName parsed{};
-  const bool isOne = text.consume_front("__") && takeNumber(text, parsed.rank) && text.consume_front("_") &&
-                     takeNumber(text, parsed.number) && text == ".distcp";
-  return isOne ? std::optional(parsed) : std::nullopt;
+std::string randomTag() {
+  std::random_device random;
+  return fmt::format(".{:08x}{:08x}", random(), random());
 }
 
-std::string DataFileName::text() const { return fmt::format("__{}_{}.distcp", rank, number); }
+std::string_view targetOfTemporary(std::string_view name) {
+  return name.ends_with(".tmp") ? name.substr(0, name.find('.', name.find('.') + 1)) : "";
+}
+
+std::string dataFileName(int64_t rank, size_t number, std::string_view tag) {
+  return fmt::format("__{}_{}{}.distcp", rank, number, tag);
+}
+
+std::optional<int64_t> rankOfDataFile(std::string_view name) {
+  llvm::StringRef text = name;
+  int64_t rank = 0;
+  int64_t number = 0;
+  const bool isOne = text.consume_front("__") && takeNumber(text, rank) && text.consume_front("_") &&
+                     takeNumber(text, number) && text.consume_back(".distcp") &&
+                     text.ltrim(".0123456789abcdef").empty();
+  return isOne ? std::optional(rank) : std::nullopt;
+}
 
 std::optional<ShardName> ShardName::parse(std::string_view name) {
   auto [before, after] = llvm::StringRef(name).rsplit("-of-");

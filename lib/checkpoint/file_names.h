@@ -22,14 +22,14 @@ void checkInside(std::string_view name);
 std::string rankMetadataName(int64_t rank);
 std::optional<int64_t> parseRankMetadataName(std::string_view name);
 
-/// `__3_0.distcp`.
-struct DataFileName {
-  int64_t rank;
-  int64_t number;
+/// A dot and 16 hexadecimal digits.
+std::string randomTag();
+/// For `.metadata.TAG.tmp`, `.metadata`. Empty if the name is no temporary file's.
+std::string_view targetOfTemporary(std::string_view name);
 
-  static std::optional<DataFileName> parse(std::string_view name);
-  std::string text() const;
-};
+/// `__3_0.distcp`, with any tag before the extension.
+std::string dataFileName(int64_t rank, size_t number, std::string_view tag);
+std::optional<int64_t> rankOfDataFile(std::string_view name);
 
 /// `model-00002-of-00003.safetensors`.
 struct ShardName {

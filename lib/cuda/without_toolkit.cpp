@@ -1,6 +1,8 @@
 // The whole room, in a build that has no CUDA Toolkit.
 
 #include "metatrace/cuda/copy_stream.h"
+#include "metatrace/cuda/current.h"
+#include "metatrace/cuda/ipc.h"
 #include "metatrace/cuda/pointer.h"
 #include "metatrace/symbolic/errors.h"
 
@@ -11,6 +13,15 @@ namespace metatrace::cuda {
 bool isBuiltIn() { return false; }
 
 std::optional<Allocation> findAllocation(const void*) { refuse(); }
+
+std::shared_ptr<void> makeCurrent(int) { refuse(); }
+
+IpcPlace exportMemory(const void*, size_t) { refuse(); }
+std::shared_ptr<void> importMemory(const IpcPlace&, size_t) { refuse(); }
+std::shared_ptr<const IpcEvent> IpcEvent::record(int, uintptr_t) { refuse(); }
+std::shared_ptr<const IpcEvent> IpcEvent::open(int, const IpcHandle&) { refuse(); }
+void IpcEvent::delay(uintptr_t) const { refuse(); }
+void synchronize(int, uintptr_t) { refuse(); }
 
 struct CopyStream::State {};
 CopyStream::CopyStream(int) { refuse(); }

@@ -74,6 +74,16 @@ void OutputFile::finishAs(const std::string& target) {
   isFinished_ = true;
 }
 
+void makeFolder(const std::string& path, bool sync) {
+  std::error_code error;
+  if (path.empty() || std::filesystem::is_directory(path, error)) return;
+  const std::string parent = std::filesystem::path(path.substr(0, path.find_last_not_of('/') + 1)).parent_path();
+  makeFolder(parent, sync);
+  std::filesystem::create_directory(path, error);
+  if (error) throw InputError("the folder cannot be made: " + error.message());
+  if (sync) syncFolder(parent);
+}
+
 void syncFolder(const std::string& path) {
   const int folder = ::open(path.empty() ? "." : path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (folder < 0) return checkWritten(errno == EACCES);  // One may be allowed to write there but not to read.

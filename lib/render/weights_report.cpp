@@ -23,6 +23,8 @@ std::string weightsText(const WeightsCheck& check) {
       text += fmt::format(
           "The {}'s keys have the prefix '{}', and are compared without it. A loader must allow for it too.\n", side,
           printable(prefix));
+  for (const std::string& prefix : check.otherPrefixes)
+    text += fmt::format("As many keys agree under '{}', which is not compared; --prefix chooses.\n", printable(prefix));
   if (check.ignored > 0)
     text += fmt::format("Left aside as no weights of this model: {}.\n", counted(check.ignored, "other item"));
   if (check.fits())
@@ -40,6 +42,7 @@ void writeWeights(JsonWriter& json, const WeightsCheck& check) {
       .string(check.modelPrefix)
       .raw(R"(,"checkpoint_prefix":)")
       .string(check.checkpointPrefix);
+  writeStrings(json.raw(R"(,"other_prefixes":)"), check.otherPrefixes);
   writeStrings(json.raw(",\n\"missing\":"), check.missing);
   writeStrings(json.raw(",\n\"unexpected\":"), check.unexpected);
   writeStrings(json.raw(",\n\"tied\":"), check.tied);

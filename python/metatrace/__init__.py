@@ -24,6 +24,7 @@ from ._from_torch import Region as Region
 from ._from_torch import from_torch as from_torch
 from ._graph import Graph as Graph
 from ._graph import load as load
+from ._parallel import parallel_apply as parallel_apply
 from ._records import Container as Container
 from ._records import Node as Node
 from ._records import Origin as Origin
@@ -42,11 +43,12 @@ from ._trace import trace as trace
 
 if _typing.TYPE_CHECKING:
     from . import checkpoint as checkpoint
+    from . import sharing as sharing
 
 
 def __getattr__(name: str) -> _typing.Any:
-    """`metatrace.checkpoint` imports PyTorch, so it is loaded on first use."""
-    if name == "checkpoint":
+    """These import PyTorch and multiprocessing, so they are loaded on first use."""
+    if name in ("checkpoint", "sharing"):
         return _importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

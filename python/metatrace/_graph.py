@@ -196,7 +196,7 @@ class Graph:
         self._inference.save(os.fsencode(path))
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("a Graph cannot be pickled or copied: use save() and load(), or with_inputs()")
+        raise TypeError("a Graph cannot be pickled or copied: use save() and load(), with_inputs(), or sharing.send()")
 
     def __str__(self) -> str:
         return self._inference.to_text("", "")

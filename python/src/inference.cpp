@@ -24,7 +24,7 @@ InputSizes::Size toSize(nb::handle size) {
   throw nb::type_error("an input's size is an int, a name or None, not a formula");
 }
 
-std::string toPath(const nb::bytes& path) { return {path.c_str(), path.size()}; }
+std::string toPath(const nb::bytes& path) { return std::string(viewOf(path)); }
 
 PyInference load(const nb::bytes& path, const SizesObject& inputs) {
   std::vector<InputSizes> sizes = toInputSizes(inputs);
@@ -38,6 +38,17 @@ PyInference load(const nb::bytes& path, const SizesObject& inputs) {
 
 void save(const PyInference& self, const nb::bytes& path) {
   saveGraph(*self.inference.graph, toPath(path), self.sizes);
+}
+
+nb::bytes savedText(const PyInference& self) {
+  const std::string text = savedGraphText(*self.inference.graph, self.sizes);
+  return nb::bytes(text.data(), text.size());
+}
+
+PyInference readSavedText(const nb::bytes& text) {
+  std::shared_ptr<const RuleTable> rules = registeredRules();
+  std::shared_ptr<const Graph> graph = readSavedGraph(viewOf(text), tableOf(rules));
+  return infer(std::move(graph), std::move(rules));
 }
 
 PyInference withInputs(const PyInference& self, const SizesObject& inputs) {
@@ -76,7 +87,8 @@ void bindInference(nb::module_& module) {
   type.def("to_dot", dump<dumpDot>).def("to_mlir", dump<dumpMlir>).def("to_html", dump<dumpHtml>);
   bindGraphFields(type);
   bindReports(module, type);
-  module.def("load", load);
+  type.def("saved_text", savedText);
+  module.def("load", load).def("read_saved_text", readSavedText);
 }
 
 }  // namespace metatrace::python

@@ -16,6 +16,8 @@ void bindRecorder(nanobind::module_& module);
 void bindGraphBuilder(nanobind::module_& module);
 void bindCheckpointReader(nanobind::module_& module);
 void bindCheckpointWriter(nanobind::module_& module);
+void bindSharing(nanobind::module_& module);
+void bindParallel(nanobind::module_& module);
 
 }  // namespace metatrace::python
 
@@ -36,4 +38,6 @@ NB_MODULE(_core, module) {
   bindGraphBuilder(module);
   bindCheckpointReader(module);
   bindCheckpointWriter(module);
+  bindSharing(module);
+  bindParallel(module);
 }

@@ -1,11 +1,13 @@
 #include "dcp_metadata.h"
 #include "metatrace/checkpoint/inspect.h"
 #include "support/checkpoints.h"
+#include "support/seeds.h"
 #include "write/data_files.h"
 
 #include <doctest/doctest.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <latch>
 #include <thread>
 
@@ -94,7 +96,9 @@ TEST_CASE("F7: a commit that lacks an item is refused") {
   const Metadata metadata = mergePlans({&plan, 1});
   plan.pop_back();
   const FileSystemWriter writer(folder);
-  CHECK_THROWS_WITH(writer.commit(metadata, writer.write(0, plan, state)), Contains("large: no rank wrote [0:4, 0:5]"));
+  PendingSave pending = writer.prepare();
+  CHECK_THROWS_WITH(writer.commit(std::move(pending), metadata, writer.write(0, plan, state)),
+                    Contains("large: no rank wrote [0:4, 0:5]"));
   CHECK(folder.names() == ".metadata __0_0.distcp ");
   CHECK(elementsOf(dataAt(loadAll(folder), "small")) == Elements{0, 1});
 }
@@ -125,18 +129,18 @@ TEST_CASE("F5: without coordination, each rank has metadata of its own") {
     const Dict state = {{"w", parseMesh("2").distribute(Tensor::of(counting({4})), rank)}, {"rank", Bytes::of(rank)}};
     SavePlan plan = planSave(state);
     const Metadata metadata = mergePlans({&plan, 1}, {.allowsGaps = true});
-    writer.prepare(rank);
-    writer.commit(metadata, writer.write(rank, plan, state), rank);
+    PendingSave pending = writer.prepare(rank);
+    writer.commit(std::move(pending), metadata, writer.write(rank, plan, state));
   }
-  CHECK(folder.names() == "__0.metadata __0_0.distcp __1.metadata __1_1.distcp ");
+  CHECK(folder.names() == "__0.metadata __0_0.distcp __1.metadata __1_0.*.distcp ");
   const Checkpoint second(folder, {.rank = 1});
   CHECK(second.readBytes(*second.metadata().find("rank")).scalar() == Bytes::Scalar(int64_t{1}));
   CHECK(elementsOf(dataAt(loadAll(folder), "w")) == Elements{0, 1, 2, 3});
   CHECK(Checkpoint(folder).warnings().at(0).c_str() == Contains("the lowest rank's is read"));
 
   CHECK(save(sampleState(), folder));
-  CHECK(folder.names() == ".metadata __0_1.distcp ");
-  CHECK_THROWS_WITH(writer.prepare(), Contains("cannot replace safely"));
+  CHECK(folder.names() == ".metadata __0_0.*.distcp ");
+  CHECK_THROWS_WITH((void)writer.prepare(), Contains("cannot replace safely"));
 }
 
 TEST_CASE("F6: a save takes fresh names, and removes the old files and no others") {
@@ -145,23 +149,74 @@ TEST_CASE("F6: a save takes fresh names, and removes the old files and no others
   folder.write("__7_0.distcp", "left by a save that was killed");
   folder.write("notes.txt", "");
   save(sampleState(5), folder);
-  CHECK(folder.names() == ".metadata __0_2.distcp notes.txt ");
+  CHECK(folder.names() == ".metadata __0_0.*.distcp notes.txt ");
   CHECK(elementsOf(dataAt(loadAll(folder), "small")) == Elements{5, 6});
 }
 
-TEST_CASE("P7, F6: one plan serves two saves, of which the later wins however they overlap") {
-  for (const bool isInOrder : {true, false}) {
+TEST_CASE("F6: however saves overlap, the folder is whole, and holds the last that reported success") {
+  struct Save {
+    std::vector<Dict> states;
+    std::vector<SavePlan> plans;
+    Metadata metadata;
+    std::optional<PendingSave> pending;
+    std::vector<int64_t> ranksLeft;
+    std::vector<WriteResult> results;
+    bool isOver = false;
+  };
+  for (const uint64_t seed : seeds(200)) {
+    CAPTURE(seed);
+    Random random(seed);
     const Folder folder;
-    SavePlan plan = planSave(sampleState());
-    const Metadata metadata = mergePlans({&plan, 1});
-    const FileSystemWriter writer(folder);
-    const auto earlier = writer.write(0, plan, sampleState(1));
-    const auto later = writer.write(0, plan, sampleState(2));
-    if (isInOrder) writer.commit(metadata, earlier);
-    writer.commit(metadata, later);
-    if (!isInOrder) CHECK_THROWS_WITH(writer.commit(metadata, earlier), Contains("a later save"));
-    CHECK(elementsOf(dataAt(loadAll(folder), "small")) == Elements{2, 3});
+    const FileSystemWriter writer(folder, {.syncs = false});
+    save(Dict{{"w", Tensor::of(counting({6}, -1))}}, folder, {.syncs = false});
+    int32_t standing = -1;
+    std::array<Save, 3> saves;
+    int32_t lastBegun = -1;
+    while (!std::ranges::all_of(saves, &Save::isOver)) {
+      const auto number = static_cast<int32_t>(random.between(0, 2));
+      Save& one = saves[number];
+      if (one.isOver) continue;
+      if (!one.pending) {
+        const Mesh mesh{{{random.between(1, 3)}}};
+        for (int64_t rank = 0; rank < mesh.ranks(); ++rank) {
+          one.plans.push_back(
+              planSave(one.states.emplace_back(Dict{{"w", mesh.distribute(Tensor::of(counting({6}, number)), rank)}})));
+          one.ranksLeft.insert(one.ranksLeft.begin() + random.between(0, rank), rank);
+        }
+        one.metadata = mergePlans(one.plans);
+        one.pending.emplace(writer.prepare());
+        lastBegun = number;
+      } else if (!one.ranksLeft.empty()) {
+        const int64_t rank = one.ranksLeft.back();
+        one.ranksLeft.pop_back();
+        std::ranges::move(writer.write(rank, one.plans[rank], one.states[rank]), std::back_inserter(one.results));
+      } else {
+        one.isOver = true;
+        try {
+          writer.commit(std::move(*one.pending), one.metadata, one.results);
+          standing = number;
+        } catch (const InputError& error) {
+          CHECK(error.what() == Contains("a later save"));
+        }
+      }
+      REQUIRE(elementsOf(dataAt(loadAll(folder), "w")) == elementsOf(counting({6}, standing)));
+    }
+    CHECK(standing == lastBegun);
   }
+}
+
+TEST_CASE("P7, F1: one plan serves two saves, of which only one may finish if overwriting is off") {
+  const Folder folder;
+  SavePlan plan = planSave(sampleState());
+  const Metadata metadata = mergePlans({&plan, 1});
+  const FileSystemWriter writer(folder, {.overwrites = false});
+  PendingSave first = writer.prepare();
+  PendingSave second = writer.prepare();
+  writer.commit(std::move(first), metadata, writer.write(0, plan, sampleState(1)));
+  CHECK_THROWS_WITH(writer.commit(std::move(second), metadata, writer.write(0, plan, sampleState(2))),
+                    Contains("overwriting is off"));
+  CHECK(folder.names() == ".metadata __0_0.*.distcp ");
+  CHECK(elementsOf(dataAt(loadAll(folder), "small")) == Elements{1, 2});
 }
 
 TEST_CASE("F8: items are read file by file, checked against their targets, and then reported") {
@@ -171,11 +226,11 @@ TEST_CASE("F8: items are read file by file, checked against their targets, and t
   const LoadPlan plan = {{{"large", Ints{0, 0}, 9}, {}, {1, 2}, {}, {2, 2}}, {{"small", Ints{0}}, {}, {1}, {}, {1}}};
   const TensorData targets[] = {counting({2, 2}), counting({1})};
   std::vector<Elements> reported;
-  opened.read(
+  opened.readInTurn(
       plan, [&](size_t item) { return targets[item]; },
-      [&](size_t item) { reported.push_back(elementsOf(targets[item])); }, {.threads = 1});
+      [&](size_t item) { reported.push_back(elementsOf(targets[item])); });
   CHECK(reported == std::vector<Elements>{{1}, {7, 8, 12, 13}});
-  CHECK_THROWS_WITH_AS(opened.read(std::span(plan).first(1), [](size_t) { return counting({4}); }),
+  CHECK_THROWS_WITH_AS(opened.read(std::span(plan).first(1), std::vector{counting({4})}),
                        Contains("large: a part of the sizes [2, 2] cannot be read into one of [4]"), ShapeError);
 }
 

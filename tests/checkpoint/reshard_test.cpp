@@ -61,10 +61,11 @@ TEST_CASE("tensors come back from any mesh onto any other") {
                                            .syncs = false,
                                            .threads = random.pick({1, 3}),
                                            .compresses = random.oneIn(4)});
+    PendingSave pending = writer.prepare();
     std::vector<WriteResult> results;
     for (int64_t rank = 0; rank < before.ranks(); ++rank)
       std::ranges::move(writer.write(rank, plans[rank], stateOn(before, rank, tensors)), std::back_inserter(results));
-    writer.commit(metadata, results);
+    writer.commit(std::move(pending), metadata, results);
 
     std::string path = folder;
     if (random.oneIn(2)) {

@@ -1,5 +1,6 @@
 """`checkpoint list`, `diff` and `plan`, and `check --weights`."""
 
+import collections
 import json
 import re
 from pathlib import Path
@@ -59,6 +60,13 @@ def test_diff(cli, tmp_path):
     assert all(each["key"] == each["field"] for each in found["differences"]) and len(found["differences"]) == 5
     assert "data: 2 of 12 elements, by at most 2; first 1 at [1, 2] against 1.5" in cli.run(*diff, status=1).stdout
     assert answer(cli, *diff, "--metadata-only", status=1)["same"] == 3
+
+
+def test_diff_does_not_call_the_same_what_it_cannot_read(cli, tmp_path):
+    for name, size in ("a", 1.0), ("b", 1.0), ("c", 2.0):
+        torch.save({"w": (size * torch.eye(3)).to_sparse()}, tmp_path / name)
+    assert answer(cli, "checkpoint", "diff", tmp_path / "a", tmp_path / "b")["same"] == 1
+    assert answer(cli, "checkpoint", "diff", tmp_path / "a", tmp_path / "c", status=2)["not_compared"] == ["w"]
 
 
 def test_plan(cli, tmp_path):
@@ -130,6 +138,24 @@ def test_a_prefix_is_noticed(cli, tmp_path, model):
     found = answer(cli, "check", model, "--weights", tmp_path)["weights"]
     assert (found["checkpoint_prefix"], found["model_prefix"], found["ignored"]) == ("model.module._orig_mod.", "", 1)
     assert "the prefix 'model.module._orig_mod.'" in cli.run("check", model, "--weights", tmp_path).stdout
+
+
+def test_prefixes_that_do_equally_well_are_named(cli, tmp_path, model):
+    state = Tied().state_dict()
+    torch.save({"model": state, "ema": {key: value.half() for key, value in state.items()}}, tmp_path / "s")
+    found = answer(cli, "check", model, "--weights", tmp_path / "s")["weights"]
+    assert (found["checkpoint_prefix"], found["other_prefixes"]) == ("model.", ["ema."])
+    assert answer(cli, "check", model, "--weights", tmp_path / "s", "--prefix", "ema", status=1)["weights"][
+        "mismatched"
+    ]
+
+
+def test_another_layers_name_is_no_prefix(cli, tmp_path):
+    module = torch.nn.Sequential(collections.OrderedDict(fc=torch.nn.Linear(3, 3)))
+    metatrace.trace(module, (torch.ones(3),)).save(tmp_path / "model")
+    torch.save(torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Linear(3, 7)).state_dict(), tmp_path / "s")
+    found = answer(cli, "check", tmp_path / "model", "--weights", tmp_path / "s", status=1)["weights"]
+    assert found["missing"] == ["fc.weight", "fc.bias"]
 
 
 def test_a_version_3_graph_keeps_which_buffers_are_saved(cli, tmp_path):

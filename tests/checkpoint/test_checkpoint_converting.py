@@ -215,6 +215,57 @@ def test_the_notes_of_safetensors_are_kept(cli, tmp_path):
     assert safe_open(tmp_path / "out/model.safetensors", "pt").metadata() == {"by": "Zoë", "format": "pt"}
 
 
+def test_a_part_of_a_torch_file_keeps_its_containers(cli, tmp_path):
+    state = training_state() | {"fresh": {"state": {}, "lr": 1}, "ddp": {"module.a": 1, "b": 2}}
+    torch.save(state, tmp_path / "in")
+
+    def part(*flags):
+        convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--overwrite", *flags)
+        return torch.load(tmp_path / "out")
+
+    assert list(part("--only", "optim", "--strip-prefix", "optim")["state"]) == [0, 1, 2, 3]
+    assert part("--only", "model", "--strip-prefix", "model.")._metadata == state["model"]._metadata
+    assert part("--only", "fresh") == {"fresh": state["fresh"]} and "fresh" not in part("--exclude", "fresh")
+    assert part("--only", "ddp", "--only", "epoch", "--strip-prefix", "ddp.module") == {
+        "a": 1,
+        "epoch": 3,
+        "ddp": {"b": 2},
+    }
+
+
+def test_a_shard_holds_only_its_views_elements(cli, tmp_path):
+    state = dict(zip("abcd", torch.randn(4, 10_000), strict=True))
+    torch.save(state, tmp_path / "in")
+    convert(cli, tmp_path / "in", tmp_path / "out", *TARGETS["torch_shards"][0])
+    assert facts(TARGETS["torch_shards"][1](tmp_path / "out")) == facts(state)
+    assert max(file.stat().st_size for file in (tmp_path / "out").iterdir()) < 42_000
+
+
+def test_a_folder_with_another_checkpoint(cli, tmp_path):
+    source, out = tmp_path / "in", tmp_path / "out"
+    torch.save({"w": torch.ones(2)}, source)
+    convert(cli, source, out, "safetensors", "--shard-size", "1kB")
+    variant = out / "model-00001-of-00001.fp16.safetensors"
+    variant.touch()
+    convert(cli, source, out / "model.safetensors.index.json", "safetensors", "--shard-size", "1kB", "--overwrite")
+    files = sorted(out.iterdir())
+    assert variant in files and len(files) == 3
+    assert "--overwrite" in convert(cli, source, out, "safetensors", status=2).stderr
+    assert "--overwrite" in convert(cli, source, out, "dcp", status=2).stderr
+    assert "readers would take it instead" in convert(cli, source, out, "torch", "--overwrite", status=2).stderr
+    assert "name the folder" in convert(cli, source, files[-1], "safetensors", "--overwrite", status=2).stderr
+    assert sorted(out.iterdir()) == files
+    assert "now take .metadata" in convert(cli, source, out / ".metadata", "dcp", "--overwrite").stderr
+    convert(cli, source, f"{tmp_path}/new/", "torch")
+    assert os.listdir(tmp_path / "new") == ["pytorch_model.bin"]
+
+
+def test_a_cast_says_what_it_cannot_reach(cli, tmp_path):
+    torch.save({"module": torch.nn.Linear(2, 2), "epoch": 1}, tmp_path / "in")
+    warning = convert(cli, tmp_path / "in", tmp_path / "out", "dcp", "--dtype", "float16").stderr
+    assert warning.endswith("cast none of the tensors inside the object or tuple module\n")
+
+
 def test_progress_shows_on_a_terminal_alone(cli, tmp_path):
     torch.save({"w": torch.ones(1000)}, tmp_path / "in")
     assert convert(cli, tmp_path / "in", tmp_path / "quiet", "dcp").stderr == ""
@@ -226,16 +277,20 @@ def test_progress_shows_on_a_terminal_alone(cli, tmp_path):
     assert b"% " in shown and b"of 3.91 KiB" in shown and shown.endswith(b"\r\x1b[K")
 
 
-def test_a_tensor_larger_than_the_memory_is_streamed(cli, tmp_path):
+@pytest.mark.parametrize("is_in_tuple", [False, True])
+def test_a_tensor_larger_than_the_memory_is_streamed(cli, tmp_path, is_in_tuple):
+    if cli.path.parts[-3] != "release":
+        pytest.skip("a sanitizer takes memory of its own")
     tensor = torch.arange(80_000_000, dtype=torch.int32).view(8000, 10000).T
-    torch.save({"w": tensor}, tmp_path / "0")
+    torch.save({"w": (tensor,) if is_in_tuple else tensor}, tmp_path / "0")
     # A small process starts it, since a child is charged with its parent's peak.
     launcher = (
         "import os, sys; _, status, use = os.wait4(os.spawnv(1, sys.argv[1], sys.argv[1:]), 0); print(status, use[2])"
     )
-    for step, flags in enumerate([["dcp", "--ranks", "2:1"], ["safetensors"], ["torch"]]):
+    for step, flags in enumerate([["dcp", "--ranks", "2:1"], ["dcp" if is_in_tuple else "safetensors"], ["torch"]]):
         call = [cli.path, "checkpoint", "convert", str(step), str(step + 1), "--to", *flags]
         done = subprocess.run([sys.executable, "-c", launcher, *call], cwd=tmp_path, capture_output=True, text=True)
         status, kilobytes = done.stdout.split()[-2:]
         assert status == "0" and int(kilobytes) < 100_000
-    assert torch.equal(torch.load(tmp_path / "3", mmap=True)["w"], tensor)
+    loaded = torch.load(tmp_path / "3", mmap=True)["w"]
+    assert torch.equal(loaded[0] if is_in_tuple else loaded, tensor)

@@ -61,6 +61,12 @@ class Save:
         return self.files(self.out.parent) == self.files(self.folder / "before")
 
 
+@pytest.fixture(autouse=True)
+def no_leak_check(monkeypatch):
+    """LeakSanitizer cannot run under strace."""
+    monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0")
+
+
 @pytest.fixture(params=itertools.product(FORMS, [True, False]), ids=lambda each: f"{each[0]}-{each[1]}")
 def save(request, cli, tmp_path):
     return Save(cli, tmp_path, *request.param), "old" if request.param[1] else "nothing"
@@ -97,9 +103,9 @@ def test_data_is_durable_before_the_commit_and_the_commit_before_anything_is_rem
     save = Save(cli, tmp_path, "dcp", True)
     save.run("-z", "-e", "trace=fsync,rename,unlink")
     steps = re.findall(r'^(\w+)\(.*/([^/]+?)/?[">]\)', (tmp_path / "log").read_text(), re.MULTILINE)
-    assert [" ".join(step) for step in steps] == [
-        *["fsync __0_1.distcp", "fsync out", "fsync __1_1.distcp", "fsync out"],
-        *["fsync .metadata.tmp", "rename .metadata", "fsync out"],
+    assert [re.sub("[0-9a-f]{16}", "*", " ".join(step)) for step in steps] == [
+        *["fsync __0_0.*.distcp", "fsync out", "fsync __1_0.*.distcp", "fsync out"],
+        *["fsync .metadata.*.tmp", "rename .metadata", "fsync out"],
         *["unlink __0_0.distcp", "unlink __1_0.distcp"],
     ]
 
@@ -111,4 +117,4 @@ def test_a_killed_save_leaves_pytorch_its_checkpoint_and_the_next_save_cleans_up
     dcp.load(loaded, checkpoint_id=save.out)
     assert facts(loaded) == facts(save.states["old"])
     cli.run("checkpoint", "convert", tmp_path / "new", save.out, "--to", "dcp", "--overwrite")
-    assert sorted(os.listdir(save.out)) == [".metadata", "__0_2.distcp"]
+    assert len(os.listdir(save.out)) == 2 and save.outcome() == "new"

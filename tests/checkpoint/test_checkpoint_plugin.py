@@ -95,13 +95,39 @@ def test_a_load_counts_as_a_write_for_autograd(tmp_path):
         loss.backward()
 
 
+def test_destinations_that_share_memory_get_the_last_item(tmp_path):
+    save({"a": torch.zeros(4_000_000), "b": torch.ones(4_000_000), "c": torch.arange(4.0)}, tmp_path, sync_files=False)
+    tied = torch.empty(4_000_000)
+    for _ in range(4):
+        load({"a": tied.fill_(2), "b": tied}, tmp_path, thread_count=2)
+        assert tied.unique().tolist() == [1]
+    with fails("c: several elements of its destination"):
+        load({"c": torch.zeros(1).expand(4)}, tmp_path)
+
+
+def test_a_cached_plan_serves_the_next_save(tmp_path):  # P7
+    planner = dcp.DefaultSavePlanner(enable_plan_caching=True)
+    for step in range(3):
+        save({"w": torch.full((2,), step)}, tmp_path, planner)
+        assert load_dcp(tmp_path)["w"].tolist() == [step, step] and len(os.listdir(tmp_path)) == 2
+
+
+def test_bytes_of_a_planners_own_are_no_damage(cli, tmp_path):
+    class Raw(dcp.DefaultSavePlanner):
+        def transform_object(self, item, value):
+            return io.BytesIO(value)
+
+    save({"note": b"{}"}, tmp_path, Raw())
+    assert "note is no archive of torch.save" in cli.run("checkpoint", "verify", tmp_path).stderr
+
+
 def test_overwriting_warns_or_is_refused(tmp_path):  # F1
     save({"w": torch.zeros(2)}, tmp_path)
     with fails("overwriting is off"):
         save({"w": torch.ones(2)}, tmp_path, overwrite=False)
     with pytest.warns(UserWarning, match="will be replaced"):
         save({"w": torch.ones(2)}, tmp_path)
-    assert sorted(os.listdir(tmp_path)) == [".metadata", "__0_1.distcp"]
+    assert len(os.listdir(tmp_path)) == 2 and load_dcp(tmp_path)["w"].tolist() == [1, 1]
 
 
 def test_an_error_in_any_thread_commits_nothing(tmp_path):  # F7
@@ -129,7 +155,7 @@ def test_tensors_without_data_are_refused(tmp_path):
 
 def test_a_value_runs_no_code_unless_it_is_trusted(tmp_path):  # F9
     save({"args": argparse.Namespace(lr=1)}, tmp_path)
-    with fails("args: loading it could run code"):
+    with fails("args: it holds argparse.Namespace, so loading it could run code"):
         load({"args": None}, tmp_path)
     with torch.serialization.safe_globals([argparse.Namespace]):
         assert load({"args": None}, tmp_path)["args"].lr == 1

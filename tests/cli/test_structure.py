@@ -14,10 +14,12 @@ MAY_USE = {
     "cuda": {"symbolic"},
     "convert": {"symbolic", "tensor", "cuda"},
     "formats": {"symbolic", "tensor"},
-    "checkpoint": {"symbolic", "tensor", "cuda", "convert", "formats"},
+    "parallel": {"symbolic", "tensor", "cuda"},
+    "sharing": {"symbolic", "tensor", "cuda", "convert", "parallel", "formats"},
+    "checkpoint": {"symbolic", "tensor", "cuda", "convert", "parallel", "formats"},
     "frontends": {"symbolic", "tensor", "ops", "graph", "formats", "serialize"},
     "serialize": {"symbolic", "tensor", "ops", "graph", "formats"},
-    "analysis": {"symbolic", "tensor", "ops", "graph"},
+    "analysis": {"symbolic", "tensor", "ops", "graph", "parallel"},
     "render": {"symbolic", "tensor", "ops", "graph", "serialize", "analysis", "formats", "checkpoint"},
 }
 

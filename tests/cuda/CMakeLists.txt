@@ -13,18 +13,21 @@ if(NOT CUDAToolkit_FOUND)
 endif()
 
 # The double has the driver's name, so in a process that has loaded it, the room's own `dlopen` finds it.
-add_library(cuda_double SHARED double/double.cpp double/streams.cpp)
+add_library(cuda_double SHARED double/double.cpp double/streams.cpp double/ipc.cpp)
 set_target_properties(cuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 target_link_libraries(cuda_double PUBLIC CUDA::toolkit)
 # RPATH, unlike RUNPATH, wins over a real driver in LD_LIBRARY_PATH.
 target_link_options(cuda_double INTERFACE LINKER:--disable-new-dtags)
 
-metatrace_test(cuda metatrace::checkpoint cuda_double)
+metatrace_test(cuda metatrace::checkpoint metatrace::sharing cuda_double)
 target_include_directories(cuda_test PRIVATE ${PROJECT_SOURCE_DIR}/lib/cuda ${PROJECT_SOURCE_DIR}/lib/checkpoint)
 if(CUDA_cuda_driver_LIBRARY MATCHES "/stubs/")
   target_compile_definitions(cuda_test PRIVATE TOOLKIT_STUB="${CUDA_cuda_driver_LIBRARY}")
 endif()
 
 # On a real device. The static runtime needs no CUDA library there but the driver, and starts without one.
-metatrace_test(gpu metatrace::checkpoint CUDA::cudart_static)
+metatrace_test(gpu metatrace::checkpoint metatrace::sharing CUDA::cudart_static)
 set_tests_properties(gpu PROPERTIES SKIP_REGULAR_EXPRESSION "skipped: no GPU.*Status: SUCCESS")
+
+# Their files use the namespaces of rooms that have names in common.
+set_target_properties(cuda_test gpu_test PROPERTIES UNITY_BUILD OFF)

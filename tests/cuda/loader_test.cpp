@@ -1,7 +1,7 @@
 // Checkpoints of device tensors, against the double. The tensors' own addresses cannot be read.
 
+#include "calls.h"
 #include "data/device_copies.h"
-#include "double/double.h"
 #include "support/checkpoints.h"
 
 #include <doctest/doctest.h>
@@ -16,7 +16,7 @@ namespace {
 
 struct Gpu {
   Gpu() { doubleReset(); }
-  ~Gpu() { CHECK(doubleLiveObjects() == 0); }
+  ~Gpu() { CHECK(doubleLiveObjects() == liveBefore); }
 
   /// Counts up from `first`. Its contents are `hosts.back()`.
   TensorData tensor(const Ints& sizes, int32_t first = 0, int16_t device = 0) {
@@ -29,14 +29,8 @@ struct Gpu {
   }
 
   std::list<TensorData> hosts;
+  size_t liveBefore = doubleLiveObjects();
 };
-
-size_t callsOf(std::string_view function) {
-  size_t count = 0;
-  for (std::string_view calls = doubleCalls(); calls.find(function) != std::string_view::npos; ++count)
-    calls.remove_prefix(calls.find(function) + 1);
-  return count;
-}
 
 /// For each tensor in the order in which it comes: its position, and how many copies had been issued by then.
 std::string schedule(Gpu& gpu, std::initializer_list<int64_t> lengths, int64_t budget) {

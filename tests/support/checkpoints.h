@@ -25,11 +25,14 @@ public:
   operator const std::string&() const { return path_; }
   std::string operator/(const std::string& name) const { return path_ + "/" + name; }
 
-  /// Sorted, each followed by a space.
+  /// Sorted, each followed by a space, and with `*` for a random tag.
   std::string names() const {
-    std::set<std::string> sorted;
-    for (const auto& file : std::filesystem::directory_iterator(path_))
-      sorted.insert(file.path().filename().string() + " ");
+    std::multiset<std::string> sorted;
+    for (const auto& file : std::filesystem::directory_iterator(path_)) {
+      std::string name = file.path().filename();
+      if (const size_t dot = name.find('.'); name.rfind('.') - dot == 17) name.replace(dot + 1, 16, "*");
+      sorted.insert(name + " ");
+    }
     return std::accumulate(sorted.begin(), sorted.end(), std::string());
   }
   std::string read(const std::string& name) const {

@@ -4,8 +4,6 @@
 #include "metatrace/render/dump.h"
 #include "metatrace/render/reports.h"
 
-#include <cstdio>
-
 namespace metatrace::cli {
 
 /// Sparse and quantized tensors have no twins, but dtypes and sizes all the same.
@@ -26,20 +24,20 @@ static std::vector<SavedWeight> weightsIn(const checkpoint::Checkpoint& source) 
   return weights;
 }
 
-ExitStatus runCheck(const ModelOptions& options, const std::optional<std::string>& weights) {
+ExitStatus runCheck(const ModelOptions& options, const std::optional<std::string>& weights,
+                    const std::optional<std::string>& prefix) {
   const bool isJson = options.format == "json";
   const std::vector<InputSizes> sizes = inputSizesOf(options);
   const std::shared_ptr<const Graph> graph = loadModel(options.path);
   try {
     const Inference inference = warned(propagate(graph, sizes));
     CheckReport report{compareWithRecords(inference)};
-    if (weights) report.weights = checkWeights(inference, weightsIn(openCheckpoint(*weights)));
+    if (weights) report.weights = checkWeights(inference, weightsIn(openCheckpoint(*weights)), prefix);
     (isJson ? reportCheckJson : reportCheckText)(inference, report, writeOutput);
     return report.differences.empty() && (!report.weights || report.weights->fits()) ? Done : AnswerIsNo;
   } catch (const ShapeError& error) {
     const Diagnosis diagnosis = diagnose(graph, sizes);
-    reportDiagnosisText(error.what(), diagnosis,
-                        [](std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); });
+    reportDiagnosisText(error.what(), diagnosis, writeErrors);
     if (isJson) reportDiagnosisJson(error.what(), diagnosis, writeOutput);
     return AnswerIsNo;
   }

@@ -102,6 +102,8 @@ ExitStatus runCheckpointDiff(const CheckpointOptions& options) {
   const checkpoint::Diff found =
       withProgress([&](auto progress) { return diff(first, second, !options.isMetadataOnly, progress); });
   (options.format == "json" ? reportDiffJson : reportDiffText)(found, writeOutput);
+  if (found.isEmpty() && !found.notCompared.empty())
+    throw InputError("whether they are the same is unknown, because of " + found.notCompared[0]);
   return found.isEmpty() ? Done : AnswerIsNo;
 }
 

@@ -3,6 +3,7 @@
 // One function for each command. Each returns the exit status, and lets the library's errors through.
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -27,6 +28,8 @@ struct ModelOptions {
   std::string path;
   std::vector<std::string> inputs;
   std::string format = "text";
+  /// 0 is one for each core.
+  size_t jobs = 0;
 };
 
 /// What the commands about memory have.
@@ -57,9 +60,12 @@ struct CheckpointOptions {
 };
 
 ExitStatus runDump(const ModelOptions& options, const std::string& module);
-ExitStatus runCheck(const ModelOptions& options, const std::optional<std::string>& weights);
+ExitStatus runCheck(const ModelOptions& options, const std::optional<std::string>& weights,
+                    const std::optional<std::string>& prefix);
 ExitStatus runMemory(const ModelOptions& options, const CountingOptions& counting, size_t largest);
 ExitStatus runFit(const ModelOptions& options, const CountingOptions& counting, const std::string& budget);
+ExitStatus runSweep(const ModelOptions& options, const CountingOptions& counting, const std::vector<std::string>& grid,
+                    const std::optional<std::string>& file);
 ExitStatus runExplain(const ModelOptions& options, const std::string& subject);
 ExitStatus runBuffers(const ModelOptions& options, const CountingOptions& counting, int64_t alignment);
 ExitStatus runGuards(const ModelOptions& options, const std::string& name);
@@ -71,6 +77,12 @@ ExitStatus runCheckpointDiff(const CheckpointOptions& options);
 ExitStatus runCheckpointVerify(const CheckpointOptions& options);
 ExitStatus runCheckpointPlan(const CheckpointOptions& options);
 ExitStatus runCheckpointConvert(const CheckpointOptions& options);
+
+/// Runs a command on each model, on all cores, and returns the worst status. One model's failure stops no other.
+ExitStatus runOnEach(const std::vector<std::string>& paths, const ModelOptions& options,
+                     const std::function<ExitStatus(const ModelOptions&)>& command);
+/// Turns an exception into a message and a status.
+ExitStatus reportingErrors(const std::function<ExitStatus()>& work);
 
 std::vector<InputSizes> inputSizesOf(const ModelOptions& options);
 MemoryOptions memoryOptionsOf(const CountingOptions& counting);
@@ -85,6 +97,22 @@ checkpoint::Checkpoint openCheckpoint(const std::string& path);
 void writeOutput(std::string_view text);
 /// A line on standard error, with control characters escaped.
 void writeDiagnostic(std::string_view text);
+/// Text on standard error that is printable already.
+void writeErrors(std::string_view text);
+
+struct Captured {
+  std::string output;
+  std::string errors;
+};
+
+/// Keeps what this thread writes through those three while it lives.
+class CaptureScope {
+public:
+  explicit CaptureScope(Captured& captured);
+  CaptureScope(const CaptureScope&) = delete;
+  CaptureScope& operator=(const CaptureScope&) = delete;
+  ~CaptureScope();
+};
 
 }  // namespace cli
 }  // namespace metatrace

@@ -3,9 +3,6 @@
 #include "metatrace/frontends/model.h"
 #include "metatrace/render/dump.h"
 
-#include <cerrno>
-#include <cstdio>
-
 namespace metatrace::cli {
 
 std::vector<InputSizes> inputSizesOf(const ModelOptions& options) {
@@ -30,12 +27,5 @@ Inference inferModel(const ModelOptions& options) {
   const std::vector<InputSizes> sizes = inputSizesOf(options);
   return warned(propagate(loadModel(options.path), sizes));
 }
-
-void writeOutput(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
-    throw InputError(std::string("the output cannot be written: ") + std::strerror(errno));
-}
-
-void writeDiagnostic(std::string_view text) { std::fputs((printable(text) + "\n").c_str(), stderr); }
 
 }  // namespace metatrace::cli

@@ -9,6 +9,7 @@ constexpr const char* kFooter = R"(Examples:
   meta-trace check llama.pt2 --input input_ids=8,2048
   meta-trace memory llama.pt2 --input input_ids=8,2048
   meta-trace fit llama.pt2 --budget 24GiB --input input_ids=batch,4096
+  meta-trace sweep llama.pt2 --input input_ids=batch,seq --grid batch=1,8 --grid seq=128..4096:x2
   meta-trace explain llama.pt2 linear_3
   meta-trace ops llama.pt2
   meta-trace annotate llama.onnx -o shaped.onnx
@@ -29,6 +30,7 @@ constexpr const char* kCheckFooter = R"(Examples:
   meta-trace check llama.pt2 --input input_ids=8,2048        does it run at these sizes?
   meta-trace check llama.pt2                                 where is the file's own record wrong?
   meta-trace check llama.pt2 --weights step-1000             does this checkpoint fit it?
+  meta-trace check models/*.onnx                             each of them, on all cores
 
 Exits with 1 on a shape error, for which it gives the nearest legal sizes, if
 the file's record differs from what is inferred, or if the checkpoint does not fit.)";
@@ -42,6 +44,12 @@ constexpr const char* kFitFooter = R"(Examples:
   meta-trace fit llama.pt2 --budget 24GiB --input input_ids=batch,seq     the largest seq for each batch
 
 Exits with 1 if nothing fits.)";
+
+constexpr const char* kSweepFooter = R"(Examples:
+  meta-trace sweep llama.pt2 --input input_ids=batch,seq --grid batch=1,8 --grid seq=128..4096:x2
+  meta-trace sweep llama.pt2 --input input_ids=batch,seq --sizes requests.csv --format csv
+
+Every size that is still free needs values. Sizes that are not legal are rows like the others.)";
 
 constexpr const char* kExplainFooter = R"(Examples:
   meta-trace explain llama.pt2 linear_3                      where this value's sizes come from

@@ -28,6 +28,20 @@ CLI::App* addModelCommand(CLI::App& app, const char* name, const char* purpose, 
   return command;
 }
 
+CLI::App* withJobs(CLI::App* command, ModelOptions& options) {
+  command->add_option("-j,--jobs", options.jobs, "How many threads to use; by default one for each core")
+      ->check(CLI::Range(1, 1024).description(""));
+  return command;
+}
+
+CLI::App* withManyModels(CLI::App* command, std::vector<std::string>& paths, ModelOptions& options) {
+  command->remove_option(command->get_option("model"));
+  command->add_option("model", paths, "One or more .pt2 files, ONNX models, or graphs from graph.save")
+      ->required()
+      ->type_name("FILE");
+  return withJobs(command, options);
+}
+
 CLI::App* withCounting(CLI::App* command, CountingOptions& counting) {
   command->add_flag("--subgraphs", counting.countsSubgraphs, "Also count what lives only inside subgraphs");
   command->add_flag("--cuda-rounding", counting.roundsAsCuda, "Round each storage as CUDA's caching allocator does");
@@ -96,7 +110,7 @@ CheckpointCommands addCheckpointCommands(CLI::App& app, CheckpointOptions& optio
           {convert, runCheckpointConvert}};
 }
 
-int run(int argc, char** argv) {
+ExitStatus run(int argc, char** argv) {
   CLI::App app("Sizes, strides, dtypes and aliasing of a tensor program, as formulas, without running it.",
                "meta-trace");
   app.footer(kFooter)->require_subcommand(0, 1)->set_version_flag("--version", "meta-trace " METATRACE_VERSION);
@@ -108,14 +122,22 @@ int run(int argc, char** argv) {
   dump->add_option("--module", module, "Only the nodes of this module and those inside it")->type_name("PATH");
   CLI::App* check =
       addModelCommand(app, "check", "Check a model at given sizes, and against its own record", kCheckFooter, options);
+  std::vector<std::string> paths;
   std::optional<std::string> weights;
-  check->add_option("--weights", weights, "Also list the missing, unexpected and mismatched keys of this checkpoint")
+  withManyModels(check, paths, options)
+      ->add_option("--weights", weights, "Also list the missing, unexpected and mismatched keys of this checkpoint")
       ->type_name("CHECKPOINT");
+  std::optional<std::string> prefix;
+  check
+      ->add_option("--prefix", prefix,
+                   "The part of the checkpoint that holds the weights, instead of the one that is found")
+      ->type_name("PREFIX")
+      ->needs("--weights");
   CountingOptions counting;
   size_t largest = 10;
   CLI::App* memory =
       addModelCommand(app, "memory", "Weights, peak memory and FLOPs, and what fills the peak", kMemoryFooter, options);
-  withCounting(memory, counting)
+  withCounting(withManyModels(memory, paths, options), counting)
       ->add_option("--top", largest, "How many of the largest tensors to list")
       ->check(CLI::Range(0, 1 << 30).description(""))
       ->capture_default_str();
@@ -125,6 +147,17 @@ int run(int argc, char** argv) {
       ->add_option("--budget", budget, "The memory there is, such as 24GiB or 80GB")
       ->required()
       ->type_name("BYTES");
+  std::vector<std::string> grid;
+  std::optional<std::string> sizesFile;
+  CLI::App* sweep = addModelCommand(app, "sweep", "Legality, peak memory and FLOPs at many sizes", kSweepFooter,
+                                    options, {"text", "csv", "json"});
+  withCounting(withJobs(sweep, options), counting)
+      ->add_option("--grid", grid,
+                   "A size's values: numbers, or ranges such as 1..8, 128..4096:128 or 1..64:x2. May be repeated")
+      ->type_name("NAME=VALUES")
+      ->allow_extra_args(false);
+  sweep->add_option("--sizes", sizesFile, "A CSV file, or -, with a line of names and then a line for each point")
+      ->type_name("FILE");
   std::string subject;
   CLI::App* explain =
       addModelCommand(app, "explain", "Say where a value, a symbol or a guard comes from", kExplainFooter, options);
@@ -156,12 +189,15 @@ int run(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    if (error.get_exit_code() == 0) return app.exit(error);
+    if (error.get_exit_code() == 0) return static_cast<ExitStatus>(app.exit(error));
     throw InputError(std::string(error.what()) + " (see meta-trace --help)");
   }
   if (dump->parsed()) return runDump(options, module);
-  if (check->parsed()) return runCheck(options, weights);
-  if (memory->parsed()) return runMemory(options, counting, largest);
+  if (check->parsed())
+    return runOnEach(paths, options, [&](const ModelOptions& one) { return runCheck(one, weights, prefix); });
+  if (memory->parsed())
+    return runOnEach(paths, options, [&](const ModelOptions& one) { return runMemory(one, counting, largest); });
+  if (sweep->parsed()) return runSweep(options, counting, grid, sizesFile);
   if (fit->parsed()) return runFit(options, counting, budget);
   if (explain->parsed()) return runExplain(options, subject);
   if (buffers->parsed()) return runBuffers(options, counting, alignment);
@@ -179,17 +215,5 @@ int run(int argc, char** argv) {
 }  // namespace metatrace::cli
 
 int main(int argc, char** argv) {
-  using namespace metatrace::cli;
-  try {
-    return run(argc, argv);
-  } catch (const metatrace::ShapeError& error) {
-    std::istringstream lines(error.what());
-    for (std::string line; std::getline(lines, line);) writeDiagnostic(line);
-    return AnswerIsNo;
-  } catch (const std::bad_alloc&) {
-    writeDiagnostic("meta-trace: error: out of memory");
-  } catch (const std::exception& error) {
-    writeDiagnostic(std::string("meta-trace: error: ") + error.what());
-  }
-  return BadUsage;
+  return metatrace::cli::reportingErrors([&] { return metatrace::cli::run(argc, argv); });
 }

@@ -25,6 +25,8 @@ struct WeightsCheck {
   /// The keys are compared without these. Each is empty or ends in a dot.
   std::string modelPrefix = {};
   std::string checkpointPrefix = {};
+  /// The checkpoint's other prefixes under which as many keys agree, such as that of an average of the weights.
+  std::vector<std::string> otherPrefixes = {};
   size_t matched = 0;
   std::vector<std::string> missing = {};
   std::vector<std::string> unexpected = {};
@@ -38,7 +40,8 @@ struct WeightsCheck {
 };
 
 /// Compares the parameters and persistent buffers of a model with a checkpoint. Where most keys agree only without a
-/// prefix such as `module.`, on either side, that is taken off.
-WeightsCheck checkWeights(const Inference& inference, std::span<const SavedWeight> saved);
+/// prefix such as `module.`, on either side, that is taken off. `prefix` gives the checkpoint's instead.
+WeightsCheck checkWeights(const Inference& inference, std::span<const SavedWeight> saved,
+                          std::optional<std::string> prefix = std::nullopt);
 
 }  // namespace metatrace

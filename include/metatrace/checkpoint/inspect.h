@@ -52,7 +52,7 @@ struct Diff {
   std::vector<std::string> onlyInFirst = {};
   std::vector<std::string> onlyInSecond = {};
   std::vector<KeyDifference> differences = {};
-  /// Keys whose data cannot be read, so that only their dtypes and sizes are known to agree.
+  /// Tensors whose elements cannot be read, and that are not stored alike, so that they may or may not be equal.
   std::vector<std::string> notCompared = {};
   size_t same = 0;
   bool comparedData = false;

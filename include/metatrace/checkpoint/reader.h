@@ -52,10 +52,13 @@ public:
   /// only after the last piece.
   void stream(const Entry& entry, const Box& box, DType dtype, const std::function<void(std::string_view)>& sink) const;
 
-  /// Fills `target(i)`, if there is one, with tensor item `i`, converting the dtype, and then calls `done(i)`. Workers
-  /// call both. Throws ShapeError if a target's sizes are not the item's lengths.
-  void read(std::span<const ReadItem> items, const std::function<std::optional<TensorData>(size_t)>& target,
-            const std::function<void(size_t)>& done = nullptr, const ReadOptions& options = {}) const;
+  /// Fills each target with its tensor item, converting the dtype. Where the targets of two keys share memory, the
+  /// later item's stays. Throws ShapeError if a target's sizes are not the item's lengths.
+  void read(std::span<const ReadItem> items, std::span<const TensorData> targets,
+            const ReadOptions& options = {}) const;
+  /// The same on this thread, file by file: it asks for `target(i)`, fills that if there is one, and calls `done(i)`.
+  void readInTurn(std::span<const ReadItem> items, const std::function<std::optional<TensorData>(size_t)>& target,
+                  const std::function<void(size_t)>& done) const;
   /// Plans and reads. A shard without memory is given some on the host, and a saved bytes item replaces what stands in
   /// its place. If planning throws, the state is as it was.
   void load(State& state, const ReadOptions& options = {}) const;

@@ -29,28 +29,46 @@ struct WriteResult {
   bool isZstd = false;
 };
 
-/// Hands a chunk's elements to a sink, in row-major order.
+/// Hands a sink a chunk's elements in row-major order, or a bytes item's archive.
 using ElementStream = std::function<void(const std::function<void(std::string_view)>&)>;
 /// For a tensor, Bytes are an archive that `torch.save` made of the chunk.
 using ItemData = std::variant<Bytes, TensorData, ElementStream>;
 
-/// Writes a distributed checkpoint that PyTorch 2.0 and later can read. Every rank calls `prepare` and `write`, and
-/// then one calls `commit` with the results of all. Whenever that is cut short, the folder holds the old checkpoint or
-/// the new one, whole. Failures throw InputError.
+/// A save that has begun. Dropping it gives the save up.
+class PendingSave {
+public:
+  PendingSave(PendingSave&&) noexcept;
+  ~PendingSave();
+
+  /// There is a checkpoint that this one will replace, which deserves a warning.
+  bool replaces = false;
+
+private:
+  friend class FileSystemWriter;
+  struct State;
+
+  PendingSave();
+
+  std::unique_ptr<State> state_;
+};
+
+/// Writes a distributed checkpoint that PyTorch 2.0 and later can read. One rank calls `prepare`, then every rank calls
+/// `write`, and then the first calls `commit` with the results of all. Whenever that is cut short, the folder holds the
+/// old checkpoint or the new one, whole. Failures throw InputError.
 class FileSystemWriter {
 public:
   explicit FileSystemWriter(std::string folder, const WriterOptions& options = {});
 
-  /// Makes the folder. Returns whether there is a checkpoint that this one will replace, which deserves a warning.
-  bool prepare(int64_t rank = 0) const;
+  /// Makes the folder. `rank` counts only where each saves on its own, and so takes all three steps.
+  [[nodiscard]] PendingSave prepare(int64_t rank = 0) const;
   /// Writes new files, and changes none. Workers call `dataOf` once for each item's position. If one of them fails, all
   /// of this call's files are removed.
   std::vector<WriteResult> write(int64_t rank, std::span<const WriteItem> items,
                                  const std::function<ItemData(size_t)>& dataOf) const;
   std::vector<WriteResult> write(int64_t rank, std::span<const WriteItem> items, const State& state) const;
   /// Replaces the metadata in one step, and then removes the files of earlier saves. Every chunk needs a result.
-  /// `rank` is the caller's. If it fails before that step, the results' files are removed.
-  void commit(Metadata metadata, std::span<const WriteResult> results, int64_t rank = 0) const;
+  /// If it fails before that step, as it does if a later save has finished first, the results' files are removed.
+  void commit(PendingSave save, Metadata metadata, std::span<const WriteResult> results) const;
   /// Removes the files of a save that will not be committed.
   void discard(std::span<const WriteResult> results) const;
 

@@ -39,6 +39,8 @@ private:
   uint64_t sentToDisk_ = 0;
 };
 
+/// Makes the folder and those above it. With `sync`, each would survive a power cut.
+void makeFolder(const std::string& path, bool sync);
 /// Waits until the names in a folder would survive a power cut.
 void syncFolder(const std::string& path);
 

@@ -26,5 +26,7 @@ Ints rowMajorStrides(const Ints& sizes);
 /// The elements from the first of a tensor to its last, or 0 if it has none. Throws InputError if the strides do not
 /// match the sizes, one is negative, or the result would overflow.
 int64_t elementsSpanned(const Ints& sizes, const Ints& strides);
+/// Throws InputError unless such a tensor is well formed, and lies inside a storage of that many bytes.
+void checkFitsStorage(DType dtype, const Ints& sizes, const Ints& strides, int64_t offset, uint64_t storageBytes);
 
 }  // namespace metatrace

@@ -5,6 +5,7 @@
 #include "metatrace/analysis/buffers.h"
 #include "metatrace/analysis/explain.h"
 #include "metatrace/analysis/fit.h"
+#include "metatrace/analysis/sweep.h"
 #include "metatrace/formats/json_writer.h"
 
 namespace metatrace {
@@ -21,6 +22,10 @@ void reportMemoryJson(const Inference& inference, const MemoryReport& report, co
 
 void reportFitText(const Fit& fit, const Sink& sink);
 void reportFitJson(const Fit& fit, const Sink& sink);
+
+void reportSweepText(const Sweep& sweep, const Sink& sink);
+void reportSweepCsv(const Sweep& sweep, const Sink& sink);
+void reportSweepJson(const Sweep& sweep, const Sink& sink);
 
 struct BufferReport {
   Liveness liveness;

@@ -4,10 +4,12 @@
 #include "file_names.h"
 #include "metatrace/formats/atomic_file.h"
 #include "metatrace/formats/output_file.h"
+#include "read/locate.h"
 #include "subject.h"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/ScopeExit.h>
+#include <llvm/ADT/StringRef.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -30,6 +32,13 @@ void checkMayReplace(const std::string& path, const ConversionOptions& options) 
 /// The names by which Hugging Face's loader knows a model's weights.
 ShardName usualName(Format format) {
   return format == Format::Torch ? ShardName{"pytorch_model", 0, 0, ".bin"} : ShardName{"model", 0, 0, ".safetensors"};
+}
+
+/// The file by which what is written into a folder is opened.
+std::string mainName(const ConversionOptions& options) {
+  const ShardName usual = usualName(options.format);
+  return options.format == Format::Dcp ? kMetadataName
+                                       : usual.stem + usual.extension + (options.shardBytes ? ".index.json" : "");
 }
 
 void writeOneFile(ConversionJob& job, std::span<const Output> outputs, const std::string& path, const ByteSink& out) {
@@ -56,17 +65,17 @@ std::vector<std::span<const Output>> shardsOf(std::span<const Output> outputs, i
 /// As for a distributed checkpoint: shards of fresh names, then the index in one step, and then the old shards go.
 void writeShards(ConversionJob& job, const std::string& folder) {
   const ShardName usual = usualName(job.options.format);
-  const std::string single = usual.stem + usual.extension;
-  const std::string index = single + ".index.json";
+  const std::string index = mainName(job.options);
   const std::vector<std::string> names = aboutFile(folder, [&] { return namesIn(folder); });
-  if (llvm::is_contained(names, single))
-    throw InputError(
-        fmt::format("{}{}: loaders would take it instead of the shards, so remove it first", folder, single));
   std::vector<std::string> old;
-  for (const std::string& name : names)
-    if (const auto shard = ShardName::parse(name);
-        shard && shard->stem == usual.stem && name.ends_with(usual.extension))
+  for (const std::string& name : names) {
+    const std::optional<ShardName> shard = ShardName::parse(name);
+    // A variant such as `.fp16.safetensors` is another checkpoint.
+    if (llvm::StringRef extension = shard ? shard->extension.c_str() : ""; shard && shard->stem == usual.stem &&
+                                                                           extension.consume_back(usual.extension) &&
+                                                                           extension.ltrim(".0123456789").empty())
       old.push_back(name);
+  }
   if (llvm::is_contained(names, index) || !old.empty())
     checkMayReplace(folder + (old.empty() ? index : old[0]), job.options);
 
@@ -109,9 +118,32 @@ void writeShards(ConversionJob& job, const std::string& folder) {
   for (const std::string& stale : old) ::unlink((folder + stale).c_str());
 }
 
+void writeFile(ConversionJob& job, const std::string& file) {
+  if (isTaken(file)) checkMayReplace(file, job.options);
+  aboutFile(file, [&] {
+    writeFileAtomically(file, [&](const ByteSink& sink) { writeOneFile(job, job.outputs, file, sink); });
+  });
+}
+
+/// A folder may hold checkpoints of several forms, of which readers take one.
+void checkNeighbours(ConversionJob& job, const std::string& folder, std::vector<std::string> names) {
+  const std::string own = mainName(job.options);
+  const std::string before = usualChoice(names);
+  if (before.empty() || before == own) return;
+  if (!llvm::is_contained(names, own)) names.push_back(own);
+  if (usualChoice(names) != own)
+    throw InputError(fmt::format("{}{}: readers would take it instead of the new {}, so remove it or write elsewhere",
+                                 folder, before, own));
+  checkMayReplace(folder + before, job.options);
+  job.result.warnings.push_back(fmt::format("{}{} stays, but readers of the folder now take {}", folder, before, own));
+}
+
 void writeFolder(ConversionJob& job, const std::string& folder) {
-  if (job.options.format != Format::Dcp) return writeShards(job, folder);
-  for (const std::string& name : aboutFile(folder, [&] { return namesIn(folder); }))
+  const std::vector<std::string> names = aboutFile(folder, [&] { return namesIn(folder); });
+  checkNeighbours(job, folder, names);
+  if (job.options.shardBytes) return writeShards(job, folder);
+  if (job.options.format != Format::Dcp) return writeFile(job, folder + mainName(job.options));
+  for (const std::string& name : names)
     if (name == kMetadataName || name.ends_with(".distcp")) checkMayReplace(folder + name, job.options);
   writeDcp(job, folder);
 }
@@ -122,8 +154,7 @@ void writeNewFolder(ConversionJob& job, const fs::path& folder) {
   auto check = [&] {
     if (error) throw InputError(fmt::format("{}: it cannot be made: {}", folder.string(), error.message()));
   };
-  if (folder.has_parent_path()) fs::create_directories(folder.parent_path(), error);
-  check();
+  aboutFile(folder.string(), [&] { makeFolder(folder.parent_path(), true); });
   fs::path hidden;
   for (int attempt = 0; hidden.empty() || !fs::create_directory(hidden, error); ++attempt) {
     check();
@@ -144,21 +175,22 @@ Converted convert(const Checkpoint& source, const std::string& destination, cons
   ConversionJob job{source, options, ByteTally(progress)};
   chooseOutputs(job);
 
-  std::error_code error;
-  const bool isFolder = fs::is_directory(destination, error);
-  const fs::path path =
-      destination.ends_with('/') && !isFolder ? fs::path(destination).parent_path() : fs::path(destination);
-  if (options.format == Format::Dcp || options.shardBytes) {
-    if (!isFolder && isTaken(path)) throw InputError(destination + ": it is no folder, and this conversion writes one");
-    isFolder ? writeFolder(job, (path / "").string()) : writeNewFolder(job, path);
-    return std::move(job.result);
-  }
-  const ShardName usual = usualName(options.format);
-  const std::string file = isFolder || destination.ends_with('/') ? path / (usual.stem + usual.extension) : path;
-  if (isTaken(file)) checkMayReplace(file, options);
-  aboutFile(file, [&] {
-    writeFileAtomically(file, [&](const ByteSink& sink) { writeOneFile(job, job.outputs, file, sink); });
-  });
+  fs::path path = destination;
+  const std::string name = path.filename();
+  const bool namesMainFile = name == kMetadataName || name.ends_with(".index.json");
+  if (namesMainFile && name != mainName(options))
+    throw InputError(
+        fmt::format("{}: this conversion writes {} instead, so name the folder", destination, mainName(options)));
+  if (name.empty() || namesMainFile) path = path.has_parent_path() ? path.parent_path() : ".";
+
+  if (std::error_code error; fs::is_directory(path, error))
+    writeFolder(job, (path / "").string());
+  else if (options.format != Format::Dcp && !options.shardBytes && !name.empty())
+    writeFile(job, path);
+  else if (isTaken(path))
+    throw InputError(destination + ": it is no folder, and this conversion writes one");
+  else
+    writeNewFolder(job, path);
   return std::move(job.result);
 }
 

@@ -24,9 +24,7 @@ void checkOptions(const Metadata& metadata, const ConversionOptions& options) {
         throw InputError(fmt::format("no key matches '{}'", pattern));
 }
 
-/// A prefix is whole parts of a key, with or without its last dot.
-bool strip(Entry& entry, std::string prefix) {
-  if (!prefix.ends_with('.')) prefix += '.';
+bool strip(Entry& entry, const std::string& prefix) {
   if (!entry.key.starts_with(prefix)) return false;
   entry.key.erase(0, prefix.size());
   size_t left = prefix.size();
@@ -49,9 +47,22 @@ std::string whyNotHeld(const ConversionJob& job, const Output& output) {
   return format == Format::Safetensors ? whyNotInSafetensors(output.entry.key, tensor->dtype, tensor->sizes) : "";
 }
 
+bool holdsTensors(const ConversionJob& job, const Entry& entry) {
+  bool isFound = false;
+  write(job.source.contents().openValue(entry).value, [&](pickle::Value value) {
+    isFound |= value.is(pickle::Kind::Persistent);
+    return value;
+  });
+  return isFound;
+}
+
 std::string andMore(size_t count) { return count > 1 ? fmt::format(" and {} more", count - 1) : ""; }
 
 }  // namespace
+
+bool isChosen(const ConversionOptions& options, const std::string& key) {
+  return (options.only.empty() || matchesAny(options.only, key)) && !matchesAny(options.exclude, key);
+}
 
 ByteProducer ConversionJob::elementsOf(const Output& output, const Box& box) {
   return [this, &output, box](const ByteSink& sink) {
@@ -71,13 +82,13 @@ void chooseOutputs(ConversionJob& job) {
   checkOptions(job.source.metadata(), options);
   std::vector<std::string> unfit;
   std::vector<std::string> packed;
+  std::vector<std::string> holders;
   std::unordered_set<std::string> keys;
   bool isStripped = options.stripPrefix.empty();
   for (const Entry& entry : job.source.metadata().entries()) {
-    if ((!options.only.empty() && !matchesAny(options.only, entry.key)) || matchesAny(options.exclude, entry.key))
-      continue;
+    if (!isChosen(options, entry.key)) continue;
     Output output{&entry, {entry.key, entry.path, entry.tensor}};
-    if (!options.stripPrefix.empty()) isStripped |= strip(output.entry, options.stripPrefix);
+    if (!options.stripPrefix.empty()) isStripped |= strip(output.entry, wholeParts(options.stripPrefix));
     if (std::optional<TensorInfo>& tensor = output.entry.tensor; tensor && options.dtype && isFloating(tensor->dtype))
       canConvert(tensor->dtype, *options.dtype) ? void(tensor->dtype = *options.dtype) : packed.push_back(entry.key);
     if (const std::string why = whyNotHeld(job, output); !why.empty()) {
@@ -86,6 +97,7 @@ void chooseOutputs(ConversionJob& job) {
     }
     if (!keys.insert(output.entry.key).second)
       throw InputError("without the prefix, two items have the key " + output.entry.key);
+    if (options.dtype && !entry.tensor && holdsTensors(job, entry)) holders.push_back(entry.key);
     ++(entry.tensor ? job.result.tensors : job.result.values);
     job.tally.expect(output.entry.bytes());
     job.outputs.push_back(std::move(output));
@@ -98,6 +110,9 @@ void chooseOutputs(ConversionJob& job) {
                                  name(options.format), unfit[0], andMore(unfit.size())));
   if (job.outputs.empty() && !job.source.metadata().entries().empty()) throw InputError("no item is left to write");
   if (!unfit.empty()) job.result.warnings.push_back(fmt::format("dropped {}{}", unfit[0], andMore(unfit.size())));
+  if (!holders.empty())
+    job.result.warnings.push_back(
+        fmt::format("cast none of the tensors inside the object or tuple {}{}", holders[0], andMore(holders.size())));
   if (!packed.empty())
     job.result.warnings.push_back(
         fmt::format("kept the packed or exponent-only dtype of {}{}", packed[0], andMore(packed.size())));

@@ -27,6 +27,10 @@ struct ConversionJob {
   ByteSink counting(const ByteSink& sink);
 };
 
+bool isChosen(const ConversionOptions& options, const std::string& key);
+/// A prefix is whole parts of a key, so this gives it its last dot.
+inline std::string wholeParts(const std::string& prefix) { return prefix.ends_with('.') ? prefix : prefix + "."; }
+
 /// Fills `outputs`. Throws InputError if a pattern matches nothing, or the format cannot hold an item.
 void chooseOutputs(ConversionJob& job);
 

@@ -1,5 +1,5 @@
 #include "data/elements.h"
-#include "metatrace/formats/zip.h"
+#include "inspect/digest.h"
 #include "metatrace/tensor/format.h"
 #include "plan/boxes.h"
 #include "read/contents.h"
@@ -56,16 +56,15 @@ void compareRuns(std::string_view a, std::string_view b, const TensorInfo& info,
   }
 }
 
-/// The bytes of a value as we would write it, so that neither a zip's details nor a pickle's protocol count.
-std::pair<std::string, std::string> canonicalValue(const Checkpoint& checkpoint, const Entry& entry) {
-  const Bytes bytes = checkpoint.readBytes(entry);
-  if (!ZipArchive::hasSignature(bytes.archive)) return {bytes.archive, fmt::format("({} bytes)", bytes.archive.size())};
-  const TorchArchive archive(sourceOf(bytes.archive));
-  TorchWriter writer;
-  writer.adopt(archive);
-  std::string canonical;
-  writer.write(archive.root(), [&](std::string_view part) { canonical += part; });
-  return {canonical, describe(archive.root())};
+/// A digest of an item as it is pickled, and what Python would print.
+std::pair<std::string, std::string> canonicalValue(const Checkpoint& checkpoint, const Entry& entry, size_t chunk = 0) {
+  const Contents& contents = checkpoint.contents();
+  const SavedValue opened = contents.openValue(entry, chunk);
+  if (!opened.archive)
+    return {sha256Of([&](const ByteSink& sink) { contents.streamArchive(entry, chunk, sink); }),
+            "(bytes of a planner's own)"};
+  return {sha256Of([&](const ByteSink& sink) { contents.aboutChunk(entry, chunk, [&] { opened.write(sink); }); }),
+          describe(opened.value)};
 }
 
 struct Differ {
@@ -91,7 +90,11 @@ struct Differ {
 
   KeyDifference compareData(const Entry& a, const Entry& b, const TensorInfo& info) {
     if (!first.whyNoData(a).empty() || !second.whyNoData(b).empty()) {
-      result.notCompared.push_back(a.key);
+      // Tensors that are pickled alike are equal, but equal ones need not be pickled alike.
+      bool areAlike = !first.whyNoData(a).empty() && !second.whyNoData(b).empty() && a.chunks.size() == b.chunks.size();
+      for (size_t i = 0; areAlike && i < a.chunks.size(); ++i)
+        areAlike = a.chunks[i].box == b.chunks[i].box && canonicalValue(first, a, i) == canonicalValue(second, b, i);
+      if (!areAlike) result.notCompared.push_back(a.key);
       return {};
     }
     const Box whole = Box::whole(info.sizes);

@@ -1,35 +1,26 @@
-// OpenSSL's newer interface would link all of its algorithms in.
-#define OPENSSL_SUPPRESS_DEPRECATED
-
+#include "inspect/digest.h"
 #include "read/contents.h"
 #include "tally.h"
-
-#include <llvm/ADT/StringExtras.h>
-#include <openssl/sha.h>
 
 namespace metatrace::checkpoint {
 
 static std::string digestOf(const Checkpoint& checkpoint, const Entry& entry, const TensorInfo& info,
                             ByteTally& tally) {
-  SHA256_CTX hasher;
-  SHA256_Init(&hasher);
-  checkpoint.stream(entry, Box::whole(info.sizes), info.dtype, [&](std::string_view bytes) {
-    SHA256_Update(&hasher, bytes.data(), bytes.size());
-    tally.add(std::ssize(bytes));
+  return sha256Of([&](const ByteSink& sink) {
+    checkpoint.stream(entry, Box::whole(info.sizes), info.dtype, [&](std::string_view bytes) {
+      sink(bytes);
+      tally.add(std::ssize(bytes));
+    });
   });
-  uint8_t digest[SHA256_DIGEST_LENGTH];
-  SHA256_Final(digest, &hasher);
-  return llvm::toHex(digest, /*LowerCase=*/true);
 }
 
 /// A listing of the metadata alone is still of use, so a value that cannot be read is only marked.
 static std::string shownValue(const Contents& contents, const Entry& entry) {
-  constexpr uint64_t kLargestShown = uint64_t{1} << 16;
-  if (const Held* held = contents.heldOf(entry)) return describe(held->value);
-  if (const uint64_t length = entry.chunks[0].place.length; length > kLargestShown)
-    return fmt::format("({} bytes)", length);
+  constexpr uint64_t kLargestShown = uint64_t{1} << 20;
+  const uint64_t length = entry.chunks[0].place.length;
   try {
-    return describe(TorchArchive(sourceOwning(contents.readBytes(entry).archive)).root());
+    const SavedValue opened = length > kLargestShown ? SavedValue() : contents.openValue(entry);
+    return opened.archive ? describe(opened.value) : fmt::format("({} bytes)", length);
   } catch (const InputError&) {
     return "(unreadable)";
   }

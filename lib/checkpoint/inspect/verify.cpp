@@ -45,7 +45,12 @@ private:
       contents_.aboutChunk(entry, chunk, [&] {
         if (entry.tensor && contents_.whyNoData(entry).empty())
           return checkStorage(contents_.openChunk(entry, chunk).storage);
-        if (!contents_.heldOf(entry)) TorchArchive(contents_.item(entry.chunks[chunk].place)).checkStorages();
+        if (contents_.heldOf(entry)) return;
+        if (const SavedValue opened = contents_.openValue(entry, chunk); opened.archive)
+          return opened.archive->checkStorages();
+        result_.warnings.push_back(
+            entry.key +
+            " is no archive of torch.save, so it is not checked; a planner of the user's own may write such items");
       });
     });
     if (entry.tensor) tally_.add(entry.chunks[chunk].box.volume() * itemSize(entry.tensor->dtype));

@@ -116,23 +116,35 @@ void Contents::finishChunk(const Entry& entry, size_t chunk, const StoredTensor&
   checked_.insert(&entry.chunks[chunk]);
 }
 
-Bytes Contents::readBytes(const Entry& entry, size_t chunk) const {
-  if (chunk >= entry.chunks.size() || (entry.tensor && format != Format::Dcp))
+void SavedValue::write(const ByteSink& sink) const {
+  TorchWriter writer;
+  writer.adopt(*archive);
+  writer.write(value, sink);
+}
+
+SavedValue Contents::openValue(const Entry& entry, size_t chunk) const {
+  if (chunk >= entry.chunks.size() || format == Format::Safetensors)
     throw ShapeError(entry.key + ": it is not stored as an archive of its own");
-  Bytes bytes;
-  auto append = [&](std::string_view part) { bytes.archive += part; };
+  if (const Held* known = heldOf(entry)) return {{std::shared_ptr<void>(), known->archive}, known->value};
+  SavedValue opened;
   aboutChunk(entry, chunk, [&] {
-    if (const Held* known = heldOf(entry)) {
-      TorchWriter writer;
-      writer.adopt(*known->archive);
-      return writer.write(known->value, append);
-    }
-    item(entry.chunks[chunk].place)->stream(append);
-    // A planner of the user's own may have stored anything.
-    if (options.checksCrc && ZipArchive::hasSignature(bytes.archive))
-      TorchArchive(sourceOf(bytes.archive)).checkStorages();
+    const Source bytes = item(entry.chunks[chunk].place);
+    if (const std::string start = bytes->readUpTo(0, 32);
+        !ZipArchive::hasSignature(start) && !TorchArchive::isLegacy(start))
+      return;
+    opened.archive = std::make_shared<TorchArchive>(bytes);
+    opened.value = opened.archive->root();
   });
-  return bytes;
+  return opened;
+}
+
+void Contents::streamArchive(const Entry& entry, size_t chunk, const ByteSink& sink) const {
+  const SavedValue opened = openValue(entry, chunk);
+  aboutChunk(entry, chunk, [&] {
+    if (format == Format::Torch) return opened.write(sink);
+    if (opened.archive && options.checksCrc) opened.archive->checkStorages();
+    item(entry.chunks[chunk].place)->stream(sink);
+  });
 }
 
 TensorReader::TensorReader(const Contents& contents, const Entry& entry, const Box& region)

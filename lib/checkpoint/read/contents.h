@@ -20,6 +20,16 @@ struct Held {
   std::optional<SavedTensor> saved = std::nullopt;
 };
 
+/// An item as a pickled value.
+struct SavedValue {
+  /// Null if a planner stored bytes of its own.
+  std::shared_ptr<const TorchArchive> archive;
+  pickle::Value value = {};
+
+  /// As we would write it, so that neither a zip's details nor a pickle's protocol count.
+  void write(const ByteSink& sink) const;
+};
+
 /// An open checkpoint. Once it is filled, any thread may use it.
 struct Contents {
   Format format = Format::Dcp;
@@ -51,15 +61,18 @@ struct Contents {
 
   /// Runs `work`, and names the chunk's file and key in its errors.
   void aboutChunk(const Entry& entry, size_t chunk, const std::function<void()>& work) const;
-  /// These are called inside `aboutChunk`. `item` is for a distributed checkpoint.
-  Source item(const Place& place) const;
+  /// These are called inside `aboutChunk`.
   StoredTensor openChunk(const Entry& entry, size_t chunk) const;
   void finishChunk(const Entry& entry, size_t chunk, const StoredTensor& stored) const;
 
-  Bytes readBytes(const Entry& entry, size_t chunk = 0) const;
+  /// For a bytes item, a tensor of `torch.save`, or one chunk of a distributed checkpoint. Neither holds its storages
+  /// in memory.
+  SavedValue openValue(const Entry& entry, size_t chunk = 0) const;
+  void streamArchive(const Entry& entry, size_t chunk, const ByteSink& sink) const;
 
 private:
   Source file(uint32_t index) const;
+  Source item(const Place& place) const;
   StoredTensor tensorInImage(const Entry& entry, const Chunk& chunk) const;
 
   mutable std::recursive_mutex mutex_;

@@ -82,6 +82,17 @@ void chooseIn(const Names& names, std::optional<int64_t> rank, Location& locatio
 
 }  // namespace
 
+std::string usualChoice(const Names& names) {
+  Names usual = endingIn(names, {kMetadataName, ".safetensors", ".index.json", "pytorch_model.bin"});
+  Location location;
+  try {
+    chooseIn(usual, std::nullopt, location);
+  } catch (const InputError&) {
+    return "";
+  }
+  return location.names[0];
+}
+
 Location locate(const std::string& path, std::optional<int64_t> rank) {
   if (std::error_code error; !std::filesystem::is_directory(path, error)) {
     const size_t start = path.rfind('/') + 1;

@@ -15,6 +15,9 @@ struct Location {
   std::vector<std::string> missing = {};
 };
 
+/// The file by which a folder of these files would be opened, if that is one of the usual names. Otherwise empty.
+std::string usualChoice(const std::vector<std::string>& names);
+
 /// Throws InputError if a folder holds no checkpoint, or several of which none is the usual one.
 Location locate(const std::string& path, std::optional<int64_t> rank);
 

@@ -67,8 +67,10 @@ public:
     } else {
       openSingle(location.names[0]);
     }
-    if (hasRepeatedValues_)
-      contents_.warnings.emplace_back("each rank saved on its own; of what several saved, the lowest rank's is read");
+    if (!ranksChunks_.empty())
+      contents_.warnings.push_back(fmt::format("{} ranks saved on their own, and nothing says that they did so "
+                                               "together; of what several saved, the lowest rank's is read",
+                                               location.names.size()));
   }
 
 private:
@@ -212,7 +214,6 @@ private:
       for (Chunk chunk : offered.chunks) {
         if (chunk.place.file != Place::kNoFile) chunk.place.file += firstFile;
         const bool isRepeated = chunk.box.volume() > 0 && !ranksChunks_[offered.key].insert(chunk.box.offsets).second;
-        hasRepeatedValues_ |= isRepeated;
         if (!isRepeated) entry->chunks.push_back(chunk);
       }
     }
@@ -226,7 +227,6 @@ private:
   llvm::StringSet<> seen_;
   std::map<std::string, std::set<Ints, IntsOrder>> slices_;
   std::map<std::string, std::set<Ints, IntsOrder>> ranksChunks_;
-  bool hasRepeatedValues_ = false;
 };
 
 }  // namespace

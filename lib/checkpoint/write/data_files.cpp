@@ -64,9 +64,10 @@ void writeItems(OutputFile& file, std::span<const size_t> positions, std::span<c
   for (const size_t position : positions) {
     if (items[position].tensor) continue;
     const ItemData data = dataOf(position);
-    if (!std::holds_alternative<Bytes>(data))
+    if (std::holds_alternative<TensorData>(data))
       throw ShapeError(items[position].id.key + ": it was not planned as a tensor");
-    write(position, [&](const ByteSink& out) { out(std::get<Bytes>(data).archive); });
+    const Bytes* bytes = std::get_if<Bytes>(&data);
+    write(position, bytes ? [&](const ByteSink& out) { out(bytes->archive); } : std::get<ElementStream>(data));
   }
   while (const std::optional<TensorLoader::Loaded> loaded = loader.next()) {
     const auto other = others.extract(loaded->item);

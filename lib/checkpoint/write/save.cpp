@@ -12,8 +12,10 @@ bool save(const State& state, const std::string& folder, const WriterOptions& op
   const FileSystemWriter writer(folder, options);
   SavePlan plan = planSave(state);
   Metadata metadata = mergePlans({&plan, 1}, {.allowsGaps = !options.isCoordinated});
-  const bool replaces = writer.prepare();
-  writer.commit(std::move(metadata), writer.write(0, plan, state));
+  PendingSave pending = writer.prepare();
+  const bool replaces = pending.replaces;
+  const std::vector<WriteResult> results = writer.write(0, plan, state);
+  writer.commit(std::move(pending), std::move(metadata), results);
   return replaces;
 }
 

@@ -20,14 +20,18 @@ void Context::Scope::check(CUresult result, std::string_view what) const {
   driver().check(entered_ == CUDA_SUCCESS ? result : entered_, what);
 }
 
+Event ownEvent(const std::shared_ptr<Context>& context, CUevent event) {
+  return {event, [context](CUevent dead) {
+            const Context::Scope inside(*context);
+            driver().cuEventDestroy(dead);
+          }};
+}
+
 Event recordEvent(const std::shared_ptr<Context>& context, CUstream stream, unsigned flags) {
   const Context::Scope scope(*context);
   CUevent created = nullptr;
   scope.check(driver().cuEventCreate(&created, flags), "a CUDA event could not be made");
-  Event event(created, [context](CUevent dead) {
-    const Context::Scope inside(*context);
-    driver().cuEventDestroy(dead);
-  });
+  Event event = ownEvent(context, created);
   scope.check(driver().cuEventRecord(created, stream), "a CUDA event could not be recorded");
   return event;
 }

@@ -36,7 +36,9 @@ private:
 
 using Event = std::shared_ptr<CUevent_st>;
 
-/// An event that completes after the work that is now queued on `stream`. It keeps the context alive.
+/// It keeps the context alive, and destroys the event in it.
+Event ownEvent(const std::shared_ptr<Context>& context, CUevent event);
+/// An event that completes after the work that is now queued on `stream`.
 Event recordEvent(const std::shared_ptr<Context>& context, CUstream stream, unsigned flags = CU_EVENT_DISABLE_TIMING);
 
 }  // namespace metatrace::cuda

@@ -138,12 +138,7 @@ std::optional<SavedTensor> TorchArchive::tensor(Value value) const {
   }
 
   contiguousBytes(stored.sizes, stored.dtype);
-  if (!stored.storage) return tensor;
-  const int64_t span = elementsSpanned(stored.sizes, stored.strides);
-  const auto room = static_cast<int64_t>(stored.storage->size() / itemSize(stored.dtype));
-  if (stored.offset < 0 || (span > 0 && stored.offset > room - span))
-    throw InputError(fmt::format("sizes {} with strides {} at offset {} do not fit a storage of {} elements",
-                                 stored.sizes, stored.strides, stored.offset, room));
+  if (stored.storage) checkFitsStorage(stored.dtype, stored.sizes, stored.strides, stored.offset, stored.storage->size());
   return tensor;
 }
 

@@ -23,7 +23,7 @@ void reportDiffText(const checkpoint::Diff& diff, const Sink& sink) {
   }
   std::string text = section("only in the first", linesOf(diff.onlyInFirst)) +
                      section("only in the second", linesOf(diff.onlyInSecond)) + section("different", linesOf(lines)) +
-                     section("not compared, since their elements cannot be read", linesOf(diff.notCompared));
+                     section("not stored alike, and their elements cannot be read", linesOf(diff.notCompared));
   text += fmt::format("{} {} {}.", counted(diff.same, "item"), diff.same == 1 ? "is" : "are",
                       diff.comparedData ? "the same, bit for bit" : "the same in dtype and sizes; no data was read");
   finishText(text, sink);

@@ -3,6 +3,8 @@ has a stand-in: a CPU with an index of its own."""
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -13,12 +15,26 @@ from .._core import Literal
 _FIRST_INDEX = 64
 _CPU = torch.device("cpu")
 _targets: dict[torch.device, torch.device] = {}
+# The devices of the replicas that the trace is inside.
+_current: list[torch.device] = []
 
 
 def normalised(device: Any) -> torch.device:
     """`cpu` without an index, and an accelerator with one. A bare number is a CUDA device."""
     device = torch.device("cuda", device) if isinstance(device, int) else target_of(torch.device(device))
+    if device.index is None and _current and _current[-1].type == device.type:
+        device = _current[-1]
     return torch.device(device.type, None if device.type in ("cpu", "meta") else device.index or 0)
+
+
+@contextlib.contextmanager
+def current(device: torch.device) -> Iterator[None]:
+    """A bare `cuda` means this device meanwhile."""
+    _current.append(device)
+    try:
+        yield
+    finally:
+        _current.pop()
 
 
 def target_of(device: torch.device) -> torch.device:

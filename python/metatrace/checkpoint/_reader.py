@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import pickle
+import re
 import uuid
 import warnings
 from pathlib import Path
@@ -43,6 +44,9 @@ class FileSystemReader(StorageReader):
         self.thread_count = thread_count
         self.load_id = str(uuid.uuid4())
         self._opened: tuple[_core.CheckpointReader, dcp.Metadata] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_opened": None}
 
     @property
     def checkpoint_id(self) -> Path:
@@ -155,8 +159,14 @@ class _Reading:
         methods = "resolve_tensor", "commit_tensor", "lookup_tensor", "transform_tensor"
         if all(getattr(type(planner), name, None) is getattr(DefaultLoadPlanner, name) for name in methods):
             destinations = [planner.resolve_tensor(item).detach() for item in items]
+        saved = [(item.storage_index, item.storage_offsets, item.lengths) for item in items]
+        wanted = [(index.fqn, index.offset, index.index or 0, offsets, lengths) for index, offsets, lengths in saved]
         # Another planner may expect one item at a time, and a copy by PyTorch needs this thread's stream and modes.
-        is_direct = bool(destinations) and all(is_plain(tensor) and tensor.is_cpu for tensor in destinations)
+        if destinations and all(is_plain(tensor) and tensor.is_cpu for tensor in destinations):
+            targets = [describe(tensor, item.dest_index.fqn) for item, tensor in zip(items, destinations, strict=True)]
+            torch.autograd.graph.increment_version([tensor for tensor in destinations if not tensor.is_inference()])
+            self._reader.read(wanted, targets, threads or 0)
+            return
 
         def target(position: int) -> Description | None:
             item = items[position]
@@ -178,9 +188,7 @@ class _Reading:
                 torch.autograd.graph.increment_version(destination)
             planner.commit_tensor(items[position], destination)
 
-        saved = [(item.storage_index, item.storage_offsets, item.lengths) for item in items]
-        wanted = [(index.fqn, index.offset, index.index or 0, offsets, lengths) for index, offsets, lengths in saved]
-        self._reader.read(wanted, target, done, (threads or 0) if is_direct else 1)
+        self._reader.read_in_turn(wanted, target, done)
 
     def _load_with_pytorch(self, item: ReadItem) -> torch.Tensor:
         """For a tensor subclass, which may have been saved as one."""
@@ -197,7 +205,9 @@ class _Reading:
         try:
             return torch.load(archive, map_location=device, weights_only=self._weights_only)
         except pickle.UnpicklingError as error:
+            found = re.search(r"GLOBAL (\S+)", str(error))
+            held = found[1] if found else "what torch.load(weights_only=True) does not read"
             raise _core.InputError(
-                f"{key}: loading it could run code from the checkpoint. Allow its class with"
+                f"{key}: it holds {held}, so loading it could run code. Allow a class with"
                 " torch.serialization.add_safe_globals, or pass weights_only=False if you trust the checkpoint"
             ) from error

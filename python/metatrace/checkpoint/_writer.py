@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import io
 import os
+import threading
 import uuid
 import warnings
 from collections.abc import Mapping, Sequence
@@ -60,7 +61,11 @@ class FileSystemWriter(StorageWriter, BlockingAsyncStager):
         self._rank = 0
         self._is_coordinator = True
         self._is_coordinated = True
+        self._pending: dict[int, _core.PendingSave] = {}
         self._writer()  # Checks the arguments.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_pending": {}}
 
     @property
     def checkpoint_id(self) -> Path:
@@ -84,11 +89,13 @@ class FileSystemWriter(StorageWriter, BlockingAsyncStager):
         self._is_coordinated = kwargs.get("use_collectives", True)
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
-        if self._writer().prepare(self._rank) and self._is_coordinator:
-            warnings.warn(f"The checkpoint in {self.path} will be replaced once the new one is whole.", stacklevel=2)
         return plan
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
+        """The rank that calls this also calls `finish`, on the same thread."""
+        pending = self._pending[threading.get_ident()] = self._writer().prepare(self._rank)
+        if pending.replaces and self._is_coordinator:
+            warnings.warn(f"The checkpoint in {self.path} will be replaced once the new one is whole.", stacklevel=2)
         return plans
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> torch.futures.Future[list[WriteResult]]:
@@ -101,13 +108,18 @@ class FileSystemWriter(StorageWriter, BlockingAsyncStager):
             with torch.cuda.stream(caller) if has_gpu else contextlib.nullcontext():
                 return _data_of(planner.resolve_data(item), item.index.fqn)
 
-        places = self._writer().write(self._rank, [_planned(item) for item in plan.items], has_gpu, resolve)
+        try:
+            places = self._writer().write(self._rank, [_planned(item) for item in plan.items], has_gpu, resolve)
+        except BaseException:
+            self._pending.pop(threading.get_ident(), None)
+            raise
         done: torch.futures.Future[list[WriteResult]] = torch.futures.Future()
         pairs = zip(plan.items, places, strict=True)
         done.set_result([WriteResult(item.index, place[2], place) for item, place in pairs])
         return done
 
     def finish(self, metadata: Metadata, results: list[list[WriteResult]]) -> None:
+        pending = self._pending.pop(threading.get_ident())
         paths = _paths(metadata)
         entries = [(key, paths.get(key, ()), _described(entry)) for key, entry in metadata.state_dict_metadata.items()]
         written = [
@@ -115,7 +127,7 @@ class FileSystemWriter(StorageWriter, BlockingAsyncStager):
             for own in results
             for result in own
         ]
-        self._writer().commit(self._rank, entries, written)
+        self._writer().commit(pending, entries, written)
 
     def _writer(self) -> _core.CheckpointWriter:
         """It is made anew each time, so that this object can be pickled for a saving process."""

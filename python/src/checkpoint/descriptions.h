@@ -3,7 +3,7 @@
 // The tuples in which `metatrace.checkpoint` describes tensors and metadata.
 
 #include "metatrace/checkpoint/metadata.h"
-#include "objects.h"
+#include "real_tensors.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -13,24 +13,12 @@
 
 namespace metatrace::python {
 
-using Numbers = std::vector<int64_t>;
 /// Offsets and sizes.
 using DescribedBox = std::tuple<Numbers, Numbers>;
 /// The dtype, sizes, layout, memory format, requires-grad, pinning and chunks.
 using DescribedTensor =
     std::tuple<std::string, Numbers, std::string, std::string, bool, bool, std::vector<DescribedBox>>;
 using DescribedEntry = std::tuple<std::string, checkpoint::Path, std::optional<DescribedTensor>>;
-
-/// It is given an item's position.
-METATRACE_ANNOTATED(ItemCallback, "collections.abc.Callable[[int], typing.Any]");
-
-inline Ints toInts(const Numbers& numbers) { return std::span(numbers); }
-inline Numbers toNumbers(const Ints& numbers) { return {numbers.begin(), numbers.end()}; }
-
-inline DType dtypeNamed(const std::string& name) {
-  if (const std::optional<DType> dtype = parseDType(name)) return *dtype;
-  throw InputError(name + " is no known dtype");
-}
 
 /// The address, dtype, sizes, strides, conj and neg flags, the CUDA device or -1, and its stream.
 inline checkpoint::TensorData toTensorData(nb::handle described) {
@@ -40,7 +28,7 @@ inline checkpoint::TensorData toTensorData(nb::handle described) {
           dtypeNamed(dtype),
           toInts(sizes),
           toInts(strides),
-          device < 0 ? Device() : Device{DeviceType::Cuda, device},
+          cudaOrHost(device),
           isConj,
           isNeg,
           stream};

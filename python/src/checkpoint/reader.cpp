@@ -43,11 +43,23 @@ nb::bytes readArchive(const Checkpoint& self, const std::string& key, size_t chu
   return nb::bytes(archive.data(), archive.size());
 }
 
-void readItems(const Checkpoint& self, const std::vector<WantedItem>& wanted, const ItemCallback& target,
-               const ItemCallback& done, int threads) {
+LoadPlan planOf(const std::vector<WantedItem>& wanted) {
   LoadPlan plan;
   for (const auto& [key, chunk, hint, offsets, lengths] : wanted)
     plan.push_back({{key, toInts(chunk), hint}, {}, toInts(offsets), {}, toInts(lengths)});
+  return plan;
+}
+
+void readItems(const Checkpoint& self, const std::vector<WantedItem>& wanted,
+               const nb::typed<nb::list, AnyObject>& described, int threads) {
+  std::vector<TensorData> targets;
+  for (const nb::handle target : described) targets.push_back(toTensorData(target));
+  const nb::gil_scoped_release released;
+  self.read(planOf(wanted), targets, {.threads = threads});
+}
+
+void readItemsInTurn(const Checkpoint& self, const std::vector<WantedItem>& wanted, const ItemCallback& target,
+                     const ItemCallback& done) {
   auto targetOf = [&](size_t position) -> std::optional<TensorData> {
     const nb::gil_scoped_acquire acquired;
     const nb::object described = target(position);
@@ -58,7 +70,7 @@ void readItems(const Checkpoint& self, const std::vector<WantedItem>& wanted, co
     done(position);
   };
   const nb::gil_scoped_release released;
-  self.read(plan, targetOf, report, {.threads = threads});
+  self.readInTurn(planOf(wanted), targetOf, report);
 }
 
 }  // namespace
@@ -83,7 +95,8 @@ void bindCheckpointReader(nb::module_& module) {
                                            [](size_t, const Box&) {});
            })
       .def("read_archive", readArchive)
-      .def("read", readItems);
+      .def("read", readItems)
+      .def("read_in_turn", readItemsInTurn);
 }
 
 }  // namespace metatrace::python

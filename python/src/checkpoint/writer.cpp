@@ -68,7 +68,7 @@ std::vector<WrittenPlace> writeItems(const FileSystemWriter& writer, int64_t ran
   return places;
 }
 
-void commitItems(const FileSystemWriter& writer, int64_t rank, const std::vector<DescribedEntry>& entries,
+void commitItems(const FileSystemWriter& writer, PendingSave& save, const std::vector<DescribedEntry>& entries,
                  const std::vector<Written>& written) {
   Metadata metadata;
   for (const auto& [key, path, tensor] : entries) {
@@ -88,7 +88,7 @@ void commitItems(const FileSystemWriter& writer, int64_t rank, const std::vector
     const auto& [file, offset, length, isZstd] = place;
     results.push_back({{key, toInts(offsets), hint}, file, offset, length, isZstd});
   }
-  writer.commit(std::move(metadata), results, rank);
+  writer.commit(std::move(save), std::move(metadata), results);
 }
 
 }  // namespace
@@ -97,6 +97,7 @@ void bindCheckpointWriter(nb::module_& module) {
   using namespace nb::literals;
   using Unlocked = nb::call_guard<nb::gil_scoped_release>;
   module.def("has_cuda_toolkit", cuda::isBuiltIn);
+  nb::class_<PendingSave>(module, "PendingSave").def_ro("replaces", &PendingSave::replaces);
   nb::class_<FileSystemWriter>(module, "CheckpointWriter")
       .def(
           "__init__",

@@ -39,6 +39,7 @@ bool putAttribute(void* answer, CUpointer_attribute attribute, const Block& bloc
   case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: return put(answer, block.start);
   case CU_POINTER_ATTRIBUTE_RANGE_SIZE: return put(answer, block.bytes);
   case CU_POINTER_ATTRIBUTE_BUFFER_ID: return put(answer, block.id);
+  case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE: return put(answer, !block.isPooled && !block.managed);
   default: return false;
   }
 }
@@ -60,6 +61,17 @@ unsigned long long doubleAllocate(const void* start, size_t bytes, int device, C
 void doubleBack(const void* start, void* contents) {
   std::lock_guard lock(mutex);
   state.blocks.at(reinterpret_cast<CUdeviceptr>(start)).contents = static_cast<char*>(contents);
+}
+
+void doubleMarkPooled(const void* start) {
+  std::lock_guard lock(mutex);
+  state.blocks.at(reinterpret_cast<CUdeviceptr>(start)).isPooled = true;
+}
+
+void* doubleContents(const void* pointer) {
+  std::lock_guard lock(mutex);
+  const Block block = blockAt(reinterpret_cast<CUdeviceptr>(pointer));
+  return block.contents ? block.contents + (reinterpret_cast<CUdeviceptr>(pointer) - block.start) : nullptr;
 }
 
 void doubleFree(const void* start) {

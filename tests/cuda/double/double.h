@@ -16,6 +16,12 @@ unsigned long long doubleAllocate(const void* start, size_t bytes, int device, C
 void doubleFree(const void* start);
 /// Says where copies find and leave the bytes of an allocation.
 void doubleBack(const void* start, void* contents);
+/// Where those are for an address of the device, or null. They must be mapped at one address in all processes.
+void* doubleContents(const void* pointer);
+/// Makes an allocation one of a stream-ordered pool.
+void doubleMarkPooled(const void* start);
+/// The device of this thread's current context, or -1.
+int doubleCurrentDevice();
 
 /// Queues work on a stream, of which null is the default one. As every copy does, it runs only when something waits for
 /// it, which is as late as the driver may run it.

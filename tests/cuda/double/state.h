@@ -22,6 +22,9 @@ struct Block {
   bool managed = false;
   unsigned long long id = 0;
   char* contents = nullptr;
+  bool isPooled = false;
+  /// How often it was opened, if it is another process's.
+  int opened = 0;
 };
 
 struct State {
@@ -50,11 +53,8 @@ inline Block blockAt(CUdeviceptr pointer) {
   return {};
 }
 
-/// The device of this thread's current context, or -1.
-int currentDevice();
-
 /// The same, for a function that needs a current context.
 template <class Body>
 CUresult callInContext(const char* function, Body body) {
-  return call(function, [&] { return currentDevice() < 0 ? CUDA_ERROR_INVALID_CONTEXT : body(); });
+  return call(function, [&] { return doubleCurrentDevice() < 0 ? CUDA_ERROR_INVALID_CONTEXT : body(); });
 }

@@ -2,6 +2,8 @@
 
 #include "state.h"
 
+#include <unistd.h>
+
 #include <cstdlib>
 #include <cstring>
 #include <deque>
@@ -49,6 +51,7 @@ struct CUstream_st {
 };
 struct CUevent_st {
   Mark mark;
+  unsigned flags = 0;
 };
 
 namespace {
@@ -89,7 +92,7 @@ CUresult enqueueCopy(void* target, const void* source, size_t bytes, CUstream st
 
 }  // namespace
 
-int currentDevice() {
+int doubleCurrentDevice() {
   return current.empty() || current.back()->retained == 0 ? -1 : static_cast<int>(current.back() - contexts);
 }
 
@@ -156,8 +159,35 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
   });
 }
 
-CUresult cuEventCreate(CUevent* event, unsigned) {
-  return callInContext(__func__, [&] { return create(event, new CUevent_st); });
+CUresult cuEventCreate(CUevent* event, unsigned flags) {
+  return callInContext(__func__, [&] { return create(event, new CUevent_st{{}, flags}); });
+}
+
+/// The work before the event runs now, since no other process could run it.
+CUresult cuIpcGetEventHandle(CUipcEventHandle* handle, CUevent event) {
+  return callInContext(__func__, [&] {
+    static int exported = 0;
+    if (event->flags != (CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING)) return CUDA_ERROR_INVALID_VALUE;
+    event->mark.wait();
+    const int fields[] = {::getpid(), ++exported};
+    std::memcpy(&(*handle = {}), fields, sizeof(fields));
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuIpcOpenEventHandle(CUevent* event, CUipcEventHandle handle) {
+  return callInContext(__func__, [&] {
+    int process = 0;
+    std::memcpy(&process, &handle, sizeof(process));
+    return process == ::getpid() ? CUDA_ERROR_INVALID_CONTEXT : create(event, new CUevent_st);
+  });
+}
+
+CUresult cuCtxSynchronize() {
+  return callInContext(__func__, [&] {
+    defaultStream.queue->runUpTo(defaultStream.queue->queued);
+    return CUDA_SUCCESS;
+  });
 }
 
 CUresult cuEventDestroy(CUevent event) {

@@ -1,0 +1,89 @@
+#include "metatrace/analysis/sweep.h"
+
+#include "metatrace/parallel/apply.h"
+#include "search.h"
+
+#include <fmt/core.h>
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/StringExtras.h>
+
+#include <mutex>
+
+namespace metatrace {
+namespace {
+
+using namespace analysis;
+using Legality = SweepPoint::Legality;
+
+std::vector<Axis> axesFor(const Inference& inference, const std::vector<std::string>& names) {
+  std::vector<std::string> free;
+  for (const Axis& axis : freeAxes(inference)) free.push_back(axis.symbol);
+  std::vector<Axis> axes;
+  for (const std::string& name : names) {
+    if (!llvm::is_contained(free, name))
+      throw InputError(fmt::format("{} is no free size of the inputs, which have {}", name, free.empty() ? "none" : llvm::join(free, ", ")));
+    axes.push_back({name, 0, 0});
+  }
+  for (const std::string& name : free)
+    if (!llvm::is_contained(names, name)) throw InputError(fmt::format("the size {} is given no values", name));
+  return axes;
+}
+
+SweepPoint refusedBy(const Error& error) {
+  llvm::StringRef line = llvm::StringRef(error.what()).split('\n').first;
+  line.consume_front("error: ");
+  return {.legality = Legality::Illegal, .note = line.str()};
+}
+
+SweepPoint measure(const Inference& inference, const MemoryOptions& options) {
+  SweepPoint point;
+  if (!inference.gaps.empty()) return {.legality = Legality::Unknown, .note = inference.gaps[0].reason};
+  std::vector<std::string> notes;
+  if (!inference.graph->warnings.empty()) {
+    point.legality = Legality::Unknown;
+    notes.push_back(inference.graph->warnings[0]);
+  }
+  if (!inference.env.guards().empty()) notes.emplace_back("some guards depend on data");
+  try {
+    const Memory memory = estimateMemory(inference, options);
+    point.peakBytes = memory.peakBytes.constant();
+    if (!point.peakBytes || memory.isUpperBound) notes.emplace_back(point.peakBytes ? "the peak is an upper bound" : "the peak depends on data");
+    const Flops flops = countFlops(inference);
+    point.flops = flops.total.constant();
+    if (!point.flops || flops.isUpperBound) notes.emplace_back(point.flops ? "the FLOPs are an upper bound" : "the FLOPs depend on data");
+  } catch (const ShapeError& error) {
+    notes.emplace_back(error.what());  // A total can overflow where no tensor does.
+  }
+  std::vector<std::string> choices;
+  noteLayoutChoices(inference, {}, choices);
+  if (!choices.empty()) notes.push_back("not counted: " + choices[0]);
+  point.note = llvm::join(notes, "; ");
+  return point;
+}
+
+}  // namespace
+
+Sweep sweep(const Inference& inference, SizeTable sizes, const MemoryOptions& options, size_t threads) {
+  const std::vector<Axis> axes = axesFor(inference, sizes.names);
+  for (const std::vector<int64_t>& row : sizes.rows)
+    if (row.size() != axes.size()) throw InputError("a row does not have one value for each name");
+  Sweep result{std::move(sizes), {}};
+  result.points.resize(result.sizes.rows.size());
+  // The inference's environment serves one thread at a time. Each propagation makes its own.
+  std::mutex formulas;
+  parallel::forEachTask(result.points.size(), threads == 0 ? parallel::availableCores() : threads, [&](size_t row) {
+    std::unique_lock lock(formulas);
+    const std::vector<InputSizes> inputs = inputSizesAt(inference, boxAt(axes, result.sizes.rows[row]));
+    lock.unlock();
+    std::optional<Inference> fixed;
+    try {
+      fixed = propagate(inference.graph, inputs);
+    } catch (const Error& error) {
+      result.points[row] = refusedBy(error);
+    }
+    if (fixed) result.points[row] = measure(*fixed, options);
+  });
+  return result;
+}
+
+}  // namespace metatrace

@@ -1,0 +1,46 @@
+#pragma once
+
+// Legality, peak memory and FLOPs at many input sizes.
+
+#include "metatrace/analysis/memory.h"
+
+namespace metatrace {
+
+/// Values for named sizes, a row for each point.
+struct SizeTable {
+  static constexpr size_t kMostRows = 1'000'000;
+
+  std::vector<std::string> names = {};
+  std::vector<std::vector<int64_t>> rows = {{}};
+};
+
+/// One size's values: `batch=1,2,4`, where a value may be a range, `1..8`, with a step, `128..4096:128`, or with a
+/// factor, `1..64:x2`. Each of these three throws InputError.
+SizeTable parseGridAxis(std::string_view text);
+/// A line of names and then lines of numbers, parted by commas, semicolons, tabs or spaces. `# ` starts a comment.
+SizeTable parseSizeTable(std::string_view text);
+/// Each row of `outer` with each of `inner`.
+SizeTable crossed(const SizeTable& outer, const SizeTable& inner);
+
+struct SweepPoint {
+  enum class Legality : uint8_t { Legal, Illegal, Unknown };
+
+  Legality legality = Legality::Legal;
+  /// Absent if it is illegal, or depends on data without a bound.
+  std::optional<int64_t> peakBytes = std::nullopt;
+  std::optional<int64_t> flops = std::nullopt;
+  /// Why it is illegal or unknown, or what else limits the figures.
+  std::string note = {};
+};
+
+struct Sweep {
+  SizeTable sizes;
+  /// One for each row.
+  std::vector<SweepPoint> points;
+};
+
+/// Propagates afresh at each row, on that many threads, or with 0 on all cores. Throws InputError unless the names are
+/// exactly the free sizes of the inference's inputs.
+Sweep sweep(const Inference& inference, SizeTable sizes, const MemoryOptions& options = {}, size_t threads = 0);
+
+}  // namespace metatrace

@@ -1,0 +1,133 @@
+// A save never changes a file that the old metadata names. It writes files of fresh names, makes them durable, renames
+// its metadata into place, and only then removes files: those that were there when it began.
+//
+// Those may belong to a save that is still running. Each save therefore makes its temporary metadata file first, and a
+// commit removes the ones that it found before it does anything else. That save's rename then fails.
+
+#include "dcp_metadata.h"
+#include "file_names.h"
+#include "metatrace/checkpoint/writer.h"
+#include "metatrace/formats/output_file.h"
+#include "metatrace/tensor/format.h"
+#include "plan/boxes.h"
+#include "subject.h"
+
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/ScopeExit.h>
+#include <unistd.h>
+
+#include <map>
+#include <set>
+
+namespace metatrace::checkpoint {
+
+struct PendingSave::State {
+  /// The one whose files these are, where each rank saves on its own.
+  std::optional<int64_t> rank;
+  std::string target;
+  std::set<std::string> earlierFiles = {};
+  std::vector<std::string> earlierSaves = {};
+  std::unique_ptr<OutputFile> temporary = nullptr;
+};
+
+namespace {
+
+/// Whether a save for all ranks, or for that one, takes the place of this metadata file.
+bool isReplacedBy(std::optional<int64_t> rank, std::string_view name) {
+  return rank ? name == rankMetadataName(*rank) : name == kMetadataName || parseRankMetadataName(name);
+}
+
+bool checkMayReplace(const std::vector<std::string>& names, std::optional<int64_t> rank, bool overwrites) {
+  if (rank && llvm::is_contained(names, kMetadataName))
+    throw InputError("it holds a checkpoint of all ranks, which ranks that save on their own cannot replace safely");
+  const bool replaces = llvm::any_of(names, [&](const std::string& name) { return isReplacedBy(rank, name); });
+  if (replaces && !overwrites) throw InputError("it holds a checkpoint already, and overwriting is off");
+  return replaces;
+}
+
+void checkGone(const std::string& path) {
+  if (::unlink(path.c_str()) != 0 && errno != ENOENT) throw InputError(path + " of an earlier save cannot be removed");
+}
+
+void placeResults(Metadata& metadata, std::span<const WriteResult> results) {
+  for (Entry& entry : metadata.entries()) {
+    if (!entry.tensor) entry.chunks.resize(1);
+    for (Chunk& chunk : entry.chunks) chunk.place = {};
+  }
+  metadata.files.clear();
+  std::map<std::string_view, uint32_t> files;
+  ChunkFinder finder;
+  for (const WriteResult& result : results) {
+    Entry* entry = metadata.find(result.id.key);
+    const auto chunk = entry ? finder.find(*entry, result.id.offsets.value_or(Ints()), result.id.hint) : std::nullopt;
+    if (!chunk) throw InputError(result.id.key + ": it was written, but the metadata does not list it");
+    const auto [file, isNew] = files.try_emplace(result.file, files.size());
+    if (isNew) checkInside(metadata.files.emplace_back(result.file));
+    entry->chunks[*chunk].place = {file->second, result.isZstd, result.offset, result.length};
+  }
+  for (const Entry& entry : metadata.entries())
+    for (const Chunk& chunk : entry.chunks) {
+      if (entry.tensor && !liesIn(chunk.box, entry.tensor->sizes))
+        throw InputError(fmt::format("{}: the chunk {} does not lie in its sizes {}", entry.key, toString(chunk.box),
+                                     entry.tensor->sizes));
+      if (chunk.place.file == Place::kNoFile && chunk.box.volume() > 0)
+        throw InputError(fmt::format("{}: no rank wrote {}", entry.key, entry.tensor ? toString(chunk.box) : "it"));
+    }
+}
+
+}  // namespace
+
+PendingSave::PendingSave() = default;
+PendingSave::PendingSave(PendingSave&&) noexcept = default;
+PendingSave::~PendingSave() = default;
+
+PendingSave FileSystemWriter::prepare(int64_t rank) const {
+  PendingSave save;
+  const std::optional<int64_t> own = options_.isCoordinated ? std::nullopt : std::optional(rank);
+  save.state_.reset(new PendingSave::State{own, folder_ + (own ? rankMetadataName(rank) : kMetadataName)});
+  PendingSave::State& state = *save.state_;
+  aboutFile(folder_, [&] {
+    makeFolder(folder_, options_.syncs);
+    for (const std::string& name : namesIn(folder_))
+      if (const std::optional<int64_t> writer = rankOfDataFile(name); writer && (!own || writer == own))
+        state.earlierFiles.insert(name);
+    // Listed after the files, so that no save that owns one of those is missed.
+    const std::vector<std::string> names = namesIn(folder_);
+    for (const std::string& name : names)
+      if (isReplacedBy(own, targetOfTemporary(name))) state.earlierSaves.push_back(folder_ + name);
+    save.replaces = checkMayReplace(names, own, options_.overwrites);
+    while (!state.temporary) state.temporary = OutputFile::create(state.target + randomTag() + ".tmp", options_.syncs);
+  });
+  return save;
+}
+
+void FileSystemWriter::commit(PendingSave save, Metadata metadata, std::span<const WriteResult> results) const {
+  if (!save.state_) throw InputError("a save can be committed only once");
+  PendingSave::State& state = *save.state_;
+  auto removal = llvm::make_scope_exit([&] { discard(results); });
+  placeResults(metadata, results);
+  aboutFile(state.target, [&] {
+    if (::access(state.temporary->path().c_str(), F_OK) != 0)
+      throw InputError("it is not replaced, since a later save has finished first");
+    state.temporary->write(pickleMetadata(metadata));
+    for (const std::string& path : state.earlierSaves) checkGone(path);
+    const std::vector<std::string> names = namesIn(folder_);
+    checkMayReplace(names, state.rank, options_.overwrites);
+    state.temporary->finishAs(state.target);
+    removal.release();
+    if (options_.syncs) syncFolder(folder_);
+
+    // What cannot be removed is left for the next save.
+    for (const std::string& name : names)
+      if (!state.rank && parseRankMetadataName(name)) ::unlink((folder_ + name).c_str());
+    for (const std::string& name : metadata.files) state.earlierFiles.erase(name);
+    for (const std::string& name : state.earlierFiles) ::unlink((folder_ + name).c_str());
+  });
+}
+
+void FileSystemWriter::discard(std::span<const WriteResult> results) const {
+  for (const WriteResult& result : results)
+    if (rankOfDataFile(result.file)) ::unlink((folder_ + result.file).c_str());
+}
+
+}  // namespace metatrace::checkpoint

@@ -1,0 +1,1 @@
+metatrace_room(parallel USES tensor cuda PRIVATE Threads::Threads)

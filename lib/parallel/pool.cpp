@@ -1,0 +1,115 @@
+// Whoever takes a task and leaves others behind sees to it that one more thread is on its way. So all tasks run at once
+// if they wait for each other, and short ones are done by threads that are awake already.
+
+#include "pool.h"
+
+#include <pthread.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+namespace metatrace::parallel {
+namespace {
+
+struct Job {
+  const std::function<void(size_t)>& task;
+  size_t count;
+  size_t started = 0;
+  std::atomic<size_t> ended = 0;
+  std::condition_variable allEnded = {};
+};
+
+/// Sleeping and waking cost more than a short task, so it first gives way a few times and looks again.
+template <class IsReady>
+void waitUntil(std::condition_variable& signal, std::unique_lock<std::mutex>& lock, const IsReady& isReady) {
+  constexpr int kLooks = 40;
+  if (isReady()) return;
+  lock.unlock();
+  for (int look = 0; look < kLooks && !isReady(); ++look) std::this_thread::yield();
+  lock.lock();
+  signal.wait(lock, isReady);
+}
+
+class Pool {
+public:
+  void run(Job& job, Caller caller) {
+    std::unique_lock lock(mutex_);
+    jobs_.push_back(&job);
+    if (caller == Caller::Helps || !summon())
+      while (job.started < job.count) runNext(job, lock);
+    waitUntil(job.allEnded, lock, [&] { return job.ended == job.count; });
+  }
+
+private:
+  void runNext(Job& job, std::unique_lock<std::mutex>& lock) {
+    const size_t index = job.started++;
+    if (job.started == job.count) std::erase(jobs_, &job);
+    if (!jobs_.empty()) summon();
+    lock.unlock();
+    job.task(index);
+    lock.lock();
+    if (++job.ended == job.count) job.allEnded.notify_one();
+  }
+
+  /// False if the system has no thread left. The tasks then take turns on those that there are.
+  bool summon() {
+    if (isOneComing_) return true;
+    if (idle_ > 0) {
+      --idle_;
+      hasCall_ = true;
+      called_.notify_one();
+    } else {
+      try {
+        std::thread([this] { work(); }).detach();
+      } catch (const std::system_error&) {
+        return false;
+      }
+    }
+    return isOneComing_ = true;
+  }
+
+  [[noreturn]] void work() {
+    ::pthread_setname_np(::pthread_self(), "metatrace-pool");
+    std::unique_lock lock(mutex_);
+    while (true) {
+      isOneComing_ = false;
+      while (!jobs_.empty()) runNext(*jobs_.front(), lock);
+      ++idle_;
+      waitUntil(called_, lock, [&] { return hasCall_.load(); });
+      hasCall_ = false;
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable called_;
+  /// Those with tasks that have not started.
+  std::deque<Job*> jobs_;
+  size_t idle_ = 0;
+  bool isOneComing_ = false;
+  std::atomic<bool> hasCall_ = false;
+};
+
+/// It is never destroyed, since its threads outlive `main`. A forked child has none of them, and starts afresh.
+alignas(Pool) char poolMemory[sizeof(Pool)];
+
+Pool& pool() {
+  static Pool* const made = [] {
+    ::pthread_atfork(nullptr, nullptr, [] { new (poolMemory) Pool; });
+    return new (poolMemory) Pool;
+  }();
+  return *made;
+}
+
+}  // namespace
+
+void runTogether(size_t count, const std::function<void(size_t)>& task, Caller caller) {
+  if (count == 1) task(0);
+  if (count <= 1) return;
+  Job job{task, count};
+  pool().run(job, caller);
+}
+
+}  // namespace metatrace::parallel

@@ -1,0 +1,1 @@
+metatrace_room(sharing USES convert cuda parallel formats PRIVATE Threads::Threads)

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "host/kept_descriptor.h"
+#include "metatrace/sharing/storage.h"
+
+#include <atomic>
+
+namespace metatrace::sharing {
+
+/// Shared memory that is mapped in this process. It is open to its user alone.
+class Segment {
+public:
+  /// Zeros, after any `contents`. `bytes` is not 0.
+  static std::unique_ptr<Segment> create(size_t bytes, Transport transport, const void* contents);
+  /// Each throws InputError if that is no segment of this user.
+  static std::unique_ptr<Segment> map(int descriptor);
+  static std::unique_ptr<Segment> open(const std::string& name);
+  /// A descriptor's device and inode.
+  static std::string keyOf(int descriptor);
+
+  Segment(const Segment&) = delete;
+  Segment& operator=(const Segment&) = delete;
+  ~Segment();
+
+  void* data() const { return mapping_ + headerBytes(); }
+  size_t bytes() const { return mappedBytes_ - headerBytes(); }
+  /// A named segment's key is its name.
+  const std::string& key() const { return key_; }
+  bool isNamed() const { return key_.starts_with('/'); }
+
+  /// None for a named segment, or if a forked child has lost it. It can then reach only those who have the segment.
+  OwnedDescriptor descriptor() const;
+
+  /// These count a message that names it. The last of all references removes the name.
+  void addReference();
+  void dropReference();
+  /// Drops this process's own reference, once. A forked child has none.
+  void leave();
+
+private:
+  Segment(int descriptor, size_t mappedBytes, std::string key);
+  /// The count of a named segment lies before its data.
+  size_t headerBytes() const { return isNamed() ? kHeaderBytes : 0; }
+  std::atomic_ref<uint64_t> references() const { return std::atomic_ref(*reinterpret_cast<uint64_t*>(mapping_)); }
+
+  static constexpr size_t kHeaderBytes = 256;
+
+  std::string key_;
+  std::optional<KeptDescriptor> kept_;
+  size_t mappedBytes_;
+  char* mapping_ = nullptr;
+  std::atomic<pid_t> member_ = 0;
+};
+
+}  // namespace metatrace::sharing

@@ -1,0 +1,162 @@
+"""Tensors between the processes of one user, without copying their data. Importing this changes nothing elsewhere."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import select
+import socket
+import stat
+import sys
+from functools import cache
+from multiprocessing import util
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import ForkingPickler
+from queue import Empty
+from typing import Any, Literal, TypeVar
+
+from .. import _core
+from .._graph import Graph
+from ._pickling import from_items, stream_of, to_items
+
+__all__ = ["Queue", "install", "pack", "recv", "release_lent", "send", "share", "unpack"]
+
+T = TypeVar("T")
+Transport = Literal["descriptor", "named"]
+
+# How long an exiting process waits for the next of its queued messages to be taken.
+_PATIENCE_MS = 5000
+
+
+def send(channel: Any, value: object, *, transport: Transport = "descriptor") -> None:
+    """Sends anything that can be pickled. Its tensors, arrays and storages arrive on the same memory.
+
+    `channel` is a `multiprocessing` connection or queue, or a Unix socket. The first send moves a private CPU storage
+    into shared memory, with all its views. A private NumPy array cannot move, and is copied; see `share`.
+    """
+    if _is_socket(channel):
+        _core.send_message(channel.fileno(), to_items(value, _is_named(transport)), stream_of)
+    elif hasattr(channel, "send_bytes"):
+        channel.send_bytes(pack(value, transport=transport))
+    elif isinstance(channel, Queue):
+        channel.put(value, transport=transport)
+    else:
+        channel.put(pack(value, transport=transport))
+
+
+def recv(channel: Any, timeout: float | None = None) -> Any:
+    """The next value that was sent. As in all of `multiprocessing`, it is unpickled, so the sender must be trusted.
+
+    Raises EOFError if the other end is closed, InputError if the message is malformed, and after `timeout` seconds
+    TimeoutError, or `queue.Empty` for a queue.
+    """
+    if isinstance(channel, Queue):
+        return channel.get(timeout=timeout)
+    if not hasattr(channel, "fileno"):
+        return unpack(channel.get() if timeout is None else channel.get(timeout=timeout))
+    if timeout is not None and not _is_ready(channel, timeout):
+        raise TimeoutError(f"no message came in {timeout} seconds")
+    if not _is_socket(channel):
+        return unpack(channel.recv_bytes())
+    _tidy_at_exit(os.getpid())
+    return from_items(_core.receive_message(channel.fileno(), stream_of))
+
+
+def pack(value: object, *, transport: Transport = "descriptor") -> bytes:
+    """Bytes for any channel, to be unpacked once. With descriptors, this process must live until then."""
+    return _core.pack_message(to_items(value, _is_named(transport)), stream_of)
+
+
+def unpack(message: bytes) -> Any:
+    if not isinstance(message, bytes):
+        raise _core.InputError(f"the message is not one of metatrace's, but a {type(message).__name__}")
+    _tidy_at_exit(os.getpid())
+    return from_items(_core.unpack_message(message, stream_of))
+
+
+def share(value: T, *, transport: Transport = "descriptor") -> T:
+    """`value` as a receiver would get it. A NumPy array in it is then in shared memory, where all see a write."""
+    return unpack(pack(value, transport=transport))  # type: ignore[no-any-return]
+
+
+def release_lent() -> int:
+    """Lets go of the CUDA storages that their receivers have dropped, as each send does. Returns how many they hold.
+
+    A process that has sent CUDA tensors must not exit before that is 0.
+    """
+    return _core.collect_lent()
+
+
+class Queue:
+    """A queue on a Unix socket, so that a message can be received after its sender has exited.
+
+    `put` blocks while the socket is full, which it is after some hundred messages.
+    """
+
+    def __init__(self, context: Any = multiprocessing) -> None:
+        self._reader, self._writer = context.Pipe()
+        self._reading, self._writing = context.Lock(), context.Lock()
+
+    def put(self, value: object, *, transport: Transport = "descriptor") -> None:
+        items = to_items(value, _is_named(transport))
+        with self._writing:
+            _core.send_message(self._writer.fileno(), items, stream_of)
+
+    def get(self, timeout: float | None = None) -> Any:
+        """Raises `queue.Empty` after `timeout` seconds."""
+        if not self._reading.acquire(timeout=timeout):
+            raise Empty
+        try:
+            return recv(self._reader, timeout)
+        except TimeoutError:
+            raise Empty from None
+        finally:
+            self._reading.release()
+
+    def empty(self) -> bool:
+        return not _is_ready(self._reader, 0)
+
+    def close(self) -> None:
+        self._reader.close()
+        self._writer.close()
+
+
+def install() -> None:
+    """Makes every `multiprocessing` queue, pipe and pool of this process send tensors this way, in place of PyTorch's.
+
+    It covers PyTorch's tensors and parameters if PyTorch has been imported, meta tensors and graphs. Each is packed
+    alone, so meta tensors lose their aliasing.
+    """
+    classes: list[type] = [_core.MetaTensor, _core.FakeTensor, Graph]
+    if torch := sys.modules.get("torch"):
+        classes += [torch.Tensor, torch.nn.Parameter, torch.UntypedStorage, torch.TypedStorage]
+    for cls in classes:
+        ForkingPickler.register(cls, lambda value: (unpack, (pack(value),)))
+
+
+def _is_named(transport: str) -> bool:
+    if transport not in ("descriptor", "named"):
+        raise _core.InputError(f"the transport must be 'descriptor' or 'named', not {transport!r}")
+    _tidy_at_exit(os.getpid())
+    return transport == "named"
+
+
+def _is_socket(channel: Any) -> bool:
+    return isinstance(channel, Connection | socket.socket) and stat.S_ISSOCK(os.fstat(channel.fileno()).st_mode)
+
+
+def _is_ready(channel: Any, timeout: float) -> bool:
+    poller = select.poll()
+    poller.register(channel, select.POLLIN)
+    return bool(poller.poll(1000 * max(timeout, 0)))
+
+
+@cache
+def _tidy_at_exit(process: int) -> None:
+    """multiprocessing runs it at the main process's exit too. The priority puts it after a queue's last write."""
+    util.Finalize(None, _tidy, exitpriority=-10)
+
+
+def _tidy() -> None:
+    _core.wait_until_unpacked(_PATIENCE_MS)
+    _core.release_names()

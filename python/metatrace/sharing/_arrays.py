@@ -1,0 +1,63 @@
+"""NumPy arrays. One cannot be moved, since its views hold its address, so a private one is copied."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from .._core import InputError, SharedStorage
+
+if TYPE_CHECKING:
+    from ._pickling import Packer, Reduced
+
+# A copy keeps the alignment of its source, up to this.
+_ALIGNMENT = 64
+
+
+def array(number: int) -> Any:
+    """Stands for an array in the pickle. The unpickler puts another function in its place."""
+    raise InputError("a message can be read only by metatrace.sharing")
+
+
+def reduce(packer: Packer, source: Any) -> Reduced:
+    if source.dtype.hasobject or source.nbytes == 0:
+        return NotImplemented
+    packer.arrays.append(source)
+    return array, (len(packer.arrays) - 1,)
+
+
+def _bounds(source: Any) -> tuple[int, int]:
+    reaches = [(size - 1) * stride for size, stride in zip(source.shape, source.strides, strict=True)]
+    first = source.ctypes.data
+    return first + sum(min(reach, 0) for reach in reaches), first + sum(
+        max(reach, 0) for reach in reaches
+    ) + source.itemsize
+
+
+def place(packer: Packer) -> list[tuple[Any, ...]]:
+    """Adds the arrays' storages, and gives each array's item, offset and layout. Arrays that overlap get one copy."""
+    runs: list[list[Any]] = []
+    for (start, end), number in sorted((_bounds(source), number) for number, source in enumerate(packer.arrays)):
+        if not runs or start >= runs[-1][1]:
+            runs.append([start, end, []])
+        runs[-1][1] = max(runs[-1][1], end)
+        runs[-1][2].append(number)
+
+    places: list[tuple[Any, ...]] = [()] * len(packer.arrays)
+    for start, end, numbers in runs:
+        shared = SharedStorage.containing(start)
+        origin = shared.address if shared else start - start % _ALIGNMENT
+        shared = shared or SharedStorage.copy_of(start, end - start, start - origin, packer.is_named)
+        packer.add(("storage", shared, None))
+        for number in numbers:
+            source = packer.arrays[number]
+            layout = source.ctypes.data - origin, source.dtype, source.shape, source.strides, source.flags.writeable
+            places[number] = len(packer.items) - 1, *layout
+    return places
+
+
+def rebuild(shared: Any, offset: int, dtype: Any, shape: Any, strides: Any, is_writeable: bool) -> Any:
+    import numpy
+
+    made: Any = numpy.ndarray(shape, dtype, shared, offset, strides)
+    made.flags.writeable = is_writeable
+    return made

@@ -1,0 +1,153 @@
+"""`metatrace.parallel_apply`. R numbers are the statements on replicas."""
+
+import inspect
+import sys
+import threading
+import time
+import traceback
+from functools import partial
+
+import pytest
+import torch
+from torch._subclasses import FakeTensor, FakeTensorMode
+
+import metatrace
+from metatrace import parallel_apply
+
+
+def together(work, count=3):
+    """It ends only if all replicas run at once."""
+    begun = threading.Barrier(count)
+
+    def replica(number):
+        begun.wait(60)
+        return work(number)
+
+    return parallel_apply([replica] * count, range(count), devices=["cpu"] * count)
+
+
+def modes(_=None):
+    autocast = [(torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)) for kind in ("cpu", "cuda")]
+    return torch.is_grad_enabled(), torch.is_inference_mode_enabled(), autocast, torch.is_autocast_cache_enabled()
+
+
+def test_arguments_are_pytorchs_and_are_checked_first():  # R1
+    theirs = inspect.signature(torch.nn.parallel.parallel_apply).parameters
+    assert list(inspect.signature(parallel_apply).parameters) == list(theirs)
+    calls, x = [], torch.ones(2)
+    for wrong in {"inputs": [x]}, {"inputs": [x, x], "kwargs_tup": []}, {"inputs": [x, x], "devices": ["cpu"]}:
+        with pytest.raises(metatrace.InputError, match="there are 2 modules"):
+            parallel_apply([calls.append] * 2, **wrong)
+    assert not calls
+    found = parallel_apply([lambda *args, **kwargs: (args, kwargs)] * 3, [x, [x, 1], {"a": x}], [{}, {"k": 2}, {}])
+    assert found == [((x,), {}), ((x, 1), {"k": 2}), (({"a": x},), {})]
+
+
+def test_threads():  # R2
+    assert parallel_apply([], []) == []
+    assert together(lambda _: threading.get_native_id(), 1) == [threading.get_native_id()]
+    used = {thread for _ in range(40) for thread in together(lambda _: threading.get_native_id())}
+    assert 3 <= len(used) <= 20 and threading.get_native_id() not in used
+    assert together(lambda outer: together(lambda inner: outer * inner)[2]) == [0, 2, 4]
+
+
+def test_real_modules_give_their_results_and_gradients():
+    layers, inputs = [torch.nn.Linear(4, 2) for _ in range(3)], list(torch.randn(3, 5, 4))
+    outputs = parallel_apply(layers, inputs)
+    sum(output.sum() for output in outputs).backward()
+    for layer, x, output in zip(layers, inputs, outputs, strict=True):
+        assert torch.equal(output, layer(x)) and torch.allclose(layer.weight.grad[0], x.sum(0))
+
+
+@pytest.mark.skipif(torch.accelerator.is_available(), reason="the current accelerator comes first")
+def test_devices():  # R3
+    meta = torch.ones(1, device="meta")
+    inputs = [(1, [{"a": None, "b": meta}], torch.ones(1)), 1, 1, 1, metatrace.MetaTensor((1,), device="cuda:3"), 1]
+    with pytest.raises(TypeError) as raised:
+        parallel_apply([None] * 6, inputs, devices=[None, 1, "cuda:2", torch.device("cpu"), None, None])
+    failures = raised.value.failures
+    assert [str(error.device) for error in failures] == ["meta", "cuda:1", "cuda:2", "cpu", "cuda:3", "None"]
+    assert "the input holds no tensor" in str(failures[-1])
+
+
+@pytest.mark.parametrize(
+    "mode",
+    [torch.no_grad, torch.inference_mode, partial(torch.autocast, "cpu", torch.float16, cache_enabled=False)],
+    ids=["no_grad", "inference", "autocast"],
+)
+def test_modes_are_inherited_and_put_back(mode):  # R5
+    usual = modes()
+
+    def meddle(_):
+        found = modes()
+        torch.set_grad_enabled(not found[0])
+        torch.set_autocast_enabled("cpu", not torch.is_autocast_enabled("cpu"))
+        return found
+
+    with mode():
+        inside = modes()
+        for count in 1, 3:
+            assert together(meddle, count) == [inside] * count and modes() == inside != usual
+    assert together(modes) == [usual] * 3 and modes() == usual
+
+
+def test_a_worker_keeps_no_stale_cast_of_a_weight():
+    layer, x = torch.nn.Linear(2, 2, bias=False), torch.ones(2)
+    for value in 1.0, 2.0:
+        torch.nn.init.constant_(layer.weight, value)
+        with torch.autocast("cpu"):
+            assert [output.tolist() for output in together(lambda _: layer(x))] == [[2 * value] * 2] * 3
+
+
+def test_a_fake_mode_is_inherited():  # R5
+    with FakeTensorMode():
+        made = parallel_apply([lambda n: torch.ones(n)] * 2, [2, 3], devices=["cpu", "cpu"])
+    assert [(type(tensor), len(tensor)) for tensor in made] == [(FakeTensor, 2), (FakeTensor, 3)]
+
+
+def test_every_failure_is_reported():  # R6
+    ended = []
+
+    def work(replica):
+        if replica == 3:
+            sys.exit(4)
+        time.sleep(0.05)
+        if replica == 1:
+            raise ValueError("bad size")
+        ended.append(replica)
+
+    with pytest.raises(ValueError, match=r"^bad size \(in replica 1 on cpu\)") as raised:
+        together(work, 4)
+    error = raised.value
+    assert sorted(ended) == [0, 2] and (error.replica, error.device) == (1, torch.device("cpu"))
+    assert [(type(each), each.replica) for each in error.failures] == [(ValueError, 1), (SystemExit, 3)]
+    assert error.__notes__ == ["replica 3 on cpu failed too: SystemExit: 4"]
+    assert traceback.extract_tb(error.__traceback__)[-1].name == "work"
+    with pytest.raises(KeyError) as raised:
+        together(lambda _: {}["key"], 1)
+    assert (raised.value.args, raised.value.__notes__) == (("key",), ["in replica 0 on cpu"])
+
+
+def test_a_traced_step_shows_each_device():
+    layer = torch.nn.Linear(16, 4, bias=False)
+
+    def replica(x):
+        return torch.func.functional_call(layer, {"weight": layer.weight.to("cuda")}, x.to("cuda")).sum()
+
+    def step(x):
+        losses = parallel_apply([replica] * 2, [x[:2], x[2:]], devices=[0, 1])
+        sum(loss.to("cuda:0") for loss in losses).backward()
+
+    graph = metatrace.trace(step, (torch.ones(8, 16),), device="cuda:0")
+    products = [graph.values[node.outputs[0]] for node in graph.nodes if node.op == "aten.mm.default"][:2]
+    assert [(value.device, value.sizes) for value in products] == [("cuda:0", (2, 4)), ("cuda:1", (6, 4))]
+    # A copy of the weight, and six rows of the input and of the output.
+    assert graph.memory(device="cuda:1").peak_bytes == 4 * (4 * 16 + 6 * 16 + 6 * 4)
+
+
+def test_each_replica_can_be_a_trace_of_its_own():
+    layer = torch.nn.Linear(16, 4, device="meta")
+    inputs = [(layer, (torch.ones(rows, 16),)) for rows in (2, 6)]
+    graphs = parallel_apply([metatrace.trace] * 2, inputs, [{"device": "cuda:0"}, {"device": "cuda:1"}])
+    assert [repr(graph.values[graph.outputs[0]].device) for graph in graphs] == ["'cuda:0'", "'cuda:1'"]
+    assert [graph.memory().flops for graph in graphs] == [2 * 2 * 64, 2 * 6 * 64]

@@ -1,0 +1,22 @@
+#include "commands.h"
+#include "metatrace/formats/mapped_file.h"
+#include "metatrace/render/reports.h"
+
+namespace metatrace::cli {
+
+ExitStatus runSweep(const ModelOptions& options, const CountingOptions& counting, const std::vector<std::string>& grid, const std::optional<std::string>& file) {
+  if (grid.empty() && !file) throw InputError("a sweep needs --grid or --sizes");
+  const MemoryOptions memory = memoryOptionsOf(counting);
+  SizeTable sizes;
+  try {
+    if (file) sizes = parseSizeTable(MappedFile(*file == "-" ? "/dev/stdin" : *file).bytes());
+  } catch (const InputError& error) {
+    throw InputError(file.value_or("") + ": " + error.what());
+  }
+  for (const std::string& axis : grid) sizes = crossed(sizes, parseGridAxis(axis));
+  const Sweep found = sweep(inferModel(options), std::move(sizes), memory, options.jobs);
+  (options.format == "json" ? reportSweepJson : options.format == "csv" ? reportSweepCsv : reportSweepText)(found, writeOutput);
+  return Done;
+}
+
+}  // namespace metatrace::cli
