@@ -21,7 +21,8 @@ std::vector<Axis> axesFor(const Inference& inference, const std::vector<std::str
   std::vector<Axis> axes;
   for (const std::string& name : names) {
     if (!llvm::is_contained(free, name))
-      throw InputError(fmt::format("{} is no free size of the inputs, which have {}", name, free.empty() ? "none" : llvm::join(free, ", ")));
+      throw InputError(fmt::format("{} is no free size of the inputs, which have {}", name,
+                                   free.empty() ? "none" : llvm::join(free, ", ")));
     axes.push_back({name, 0, 0});
   }
   for (const std::string& name : free)
@@ -47,10 +48,12 @@ SweepPoint measure(const Inference& inference, const MemoryOptions& options) {
   try {
     const Memory memory = estimateMemory(inference, options);
     point.peakBytes = memory.peakBytes.constant();
-    if (!point.peakBytes || memory.isUpperBound) notes.emplace_back(point.peakBytes ? "the peak is an upper bound" : "the peak depends on data");
+    if (!point.peakBytes || memory.isUpperBound)
+      notes.emplace_back(point.peakBytes ? "the peak is an upper bound" : "the peak depends on data");
     const Flops flops = countFlops(inference);
     point.flops = flops.total.constant();
-    if (!point.flops || flops.isUpperBound) notes.emplace_back(point.flops ? "the FLOPs are an upper bound" : "the FLOPs depend on data");
+    if (!point.flops || flops.isUpperBound)
+      notes.emplace_back(point.flops ? "the FLOPs are an upper bound" : "the FLOPs depend on data");
   } catch (const ShapeError& error) {
     notes.emplace_back(error.what());  // A total can overflow where no tensor does.
   }

@@ -15,7 +15,8 @@ namespace {
 
 template <class Base>
 struct FailedReplicas : Base, ReplicaFailures {
-  FailedReplicas(const std::string& message, std::vector<ReplicaFailure> all) : Base(message), ReplicaFailures{std::move(all)} {}
+  FailedReplicas(const std::string& message, std::vector<ReplicaFailure> all)
+      : Base(message), ReplicaFailures{std::move(all)} {}
 };
 
 /// Also for what replicas inside a replica threw.
@@ -33,7 +34,8 @@ void detail::checkCounts(size_t functions, size_t inputs, size_t devices) {
                                  functions == inputs ? "devices" : "inputs"));
 }
 
-std::vector<ReplicaFailure> runReplicas(std::span<const std::optional<Device>> devices, const std::function<void(size_t)>& run, Caller caller) {
+std::vector<ReplicaFailure> runReplicas(std::span<const std::optional<Device>> devices,
+                                        const std::function<void(size_t)>& run, Caller caller) {
   const Modes modes = currentModes();
   const Placement placement = currentPlacement();
   std::vector<std::exception_ptr> errors(devices.size());
@@ -60,9 +62,9 @@ void throwFirst(std::vector<ReplicaFailure> failures) {
   try {
     std::rethrow_exception(first.error);
   } catch (const std::exception& error) {
-    const std::string message =
-        fmt::format("replica {}{}{}: {}", first.replica, first.device ? fmt::format(" on {}", *first.device) : "",
-                    failures.size() > 1 ? fmt::format(", the first of {} that failed", failures.size()) : "", error.what());
+    const std::string message = fmt::format(
+        "replica {}{}{}: {}", first.replica, first.device ? fmt::format(" on {}", *first.device) : "",
+        failures.size() > 1 ? fmt::format(", the first of {} that failed", failures.size()) : "", error.what());
     throwIfItIs<ShapeError>(error, message, failures);
     throwIfItIs<InputError>(error, message, failures);
     throwIfItIs<Unsupported>(error, message, failures);
@@ -92,9 +94,12 @@ void forEachTask(size_t count, size_t threads, const std::function<void(size_t)>
     }
     return {count, nullptr};
   };
-  const std::vector<Device> devices(std::clamp<size_t>(threads, 1, std::max<size_t>(count, 1)), currentPlacement().device.value_or(Device()));
-  const std::vector<Failure> ends = parallelApply(std::vector(devices.size(), std::ref(work)), devices, {devices.begin(), devices.end()});
-  if (const std::exception_ptr error = std::ranges::min(ends, {}, &Failure::first).second) std::rethrow_exception(error);
+  const std::vector<Device> devices(std::clamp<size_t>(threads, 1, std::max<size_t>(count, 1)),
+                                    currentPlacement().device.value_or(Device()));
+  const std::vector<Failure> ends =
+      parallelApply(std::vector(devices.size(), std::ref(work)), devices, {devices.begin(), devices.end()});
+  if (const std::exception_ptr error = std::ranges::min(ends, {}, &Failure::first).second)
+    std::rethrow_exception(error);
 }
 
 }  // namespace metatrace::parallel

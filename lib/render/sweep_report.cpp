@@ -12,7 +12,8 @@ static std::string_view legalityOf(const SweepPoint& point) {
 }
 
 /// The cells of each row, after those of the heading.
-static std::vector<std::vector<std::string>> sweepCells(const Sweep& sweep, const char* peakTitle, std::string (*showBytes)(int64_t),
+static std::vector<std::vector<std::string>> sweepCells(const Sweep& sweep, const char* peakTitle,
+                                                        std::string (*showBytes)(int64_t),
                                                         std::string (*showFlops)(int64_t)) {
   std::vector<std::vector<std::string>> rows = {sweep.sizes.names};
   rows[0].insert(rows[0].end(), {"legal", peakTitle, "flops", "note"});
@@ -27,7 +28,9 @@ static std::vector<std::vector<std::string>> sweepCells(const Sweep& sweep, cons
 }
 
 void reportSweepText(const Sweep& sweep, const Sink& sink) {
-  finishText(table(sweepCells(sweep, "peak", readableBytes, readableFlops), std::string(sweep.sizes.names.size(), '>') + "<>><"), sink);
+  finishText(table(sweepCells(sweep, "peak", readableBytes, readableFlops),
+                   std::string(sweep.sizes.names.size(), '>') + "<>><"),
+             sink);
 }
 
 /// A spreadsheet would run text that starts like a formula.

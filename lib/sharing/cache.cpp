@@ -9,7 +9,8 @@ std::shared_ptr<SharedStorage> SharedCache::find(const std::string& key) const {
   return found == entries_.end() ? nullptr : found->second.lock();
 }
 
-std::shared_ptr<SharedStorage> SharedCache::insert(const std::string& key, const std::shared_ptr<SharedStorage>& storage) {
+std::shared_ptr<SharedStorage> SharedCache::insert(const std::string& key,
+                                                   const std::shared_ptr<SharedStorage>& storage) {
   const std::lock_guard lock(processLock());
   WeakStorage& entry = entries_[key];
   if (std::shared_ptr<SharedStorage> living = entry.lock()) return living;

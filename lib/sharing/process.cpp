@@ -19,7 +19,9 @@ std::mutex& processLock() {
   return tablesMutex;
 }
 
-void failedTo(const char* what) { throw std::system_error(errno, std::generic_category(), std::string("failed to ") + what); }
+void failedTo(const char* what) {
+  throw std::system_error(errno, std::generic_category(), std::string("failed to ") + what);
+}
 
 std::string randomName() {
   uint8_t bytes[16];

@@ -51,7 +51,8 @@ std::shared_ptr<SharedStorage> SharedStorage::allocate(size_t nbytes, Transport 
   return nbytes == 0 ? adopt(nullptr, 0) : storageOn(Segment::create(nbytes, transport, nullptr));
 }
 
-std::shared_ptr<SharedStorage> SharedStorage::adopt(void* data, size_t nbytes, Device device, std::shared_ptr<void> owner) {
+std::shared_ptr<SharedStorage> SharedStorage::adopt(void* data, size_t nbytes, Device device,
+                                                    std::shared_ptr<void> owner) {
   if (!device.isCpu() && !device.isCuda()) throw InputError(fmt::format("a storage on {} cannot be shared", device));
   if (!data && nbytes > 0) throw InputError("a storage that is not empty needs an address");
   return std::make_shared<SharedStorage>(std::unique_ptr<State>(new State{data, nbytes, device, {}, std::move(owner)}));

@@ -26,7 +26,8 @@ void showJson(const std::vector<std::string>& paths, const std::vector<Outcome>&
 
 }  // namespace
 
-ExitStatus runOnEach(const std::vector<std::string>& paths, const ModelOptions& options, const std::function<ExitStatus(const ModelOptions&)>& command) {
+ExitStatus runOnEach(const std::vector<std::string>& paths, const ModelOptions& options,
+                     const std::function<ExitStatus(const ModelOptions&)>& command) {
   auto runOn = [&](const std::string& path) {
     ModelOptions own = options;
     own.path = path;

@@ -4,7 +4,8 @@
 
 namespace metatrace::cli {
 
-ExitStatus runSweep(const ModelOptions& options, const CountingOptions& counting, const std::vector<std::string>& grid, const std::optional<std::string>& file) {
+ExitStatus runSweep(const ModelOptions& options, const CountingOptions& counting, const std::vector<std::string>& grid,
+                    const std::optional<std::string>& file) {
   if (grid.empty() && !file) throw InputError("a sweep needs --grid or --sizes");
   const MemoryOptions memory = memoryOptionsOf(counting);
   SizeTable sizes;
@@ -15,7 +16,9 @@ ExitStatus runSweep(const ModelOptions& options, const CountingOptions& counting
   }
   for (const std::string& axis : grid) sizes = crossed(sizes, parseGridAxis(axis));
   const Sweep found = sweep(inferModel(options), std::move(sizes), memory, options.jobs);
-  (options.format == "json" ? reportSweepJson : options.format == "csv" ? reportSweepCsv : reportSweepText)(found, writeOutput);
+  (options.format == "json"  ? reportSweepJson
+   : options.format == "csv" ? reportSweepCsv
+                             : reportSweepText)(found, writeOutput);
   return Done;
 }
 

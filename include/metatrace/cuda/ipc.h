@@ -1,7 +1,7 @@
 #pragma once
 
-// Device memory and events for other processes, through CUDA's legacy IPC. The driver starts on first need. Each function
-// throws Unsupported, with the reason, if that cannot be done or the driver fails. Any thread may call them.
+// Device memory and events for other processes, through CUDA's legacy IPC. The driver starts on first need. Each
+// function throws Unsupported, with the reason, if that cannot be done or the driver fails. Any thread may call them.
 
 #include <array>
 #include <cstddef>

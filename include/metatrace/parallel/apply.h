@@ -19,8 +19,8 @@ struct ReplicaFailure {
 };
 
 /// What `parallelApply` throws can also be caught as this, if its first failure is an Error, ShapeError, InputError,
-/// Unsupported, `std::runtime_error` or `std::logic_error`. It keeps that type, and its message gains the replica and the
-/// device. An exception of another type is thrown as it is.
+/// Unsupported, `std::runtime_error` or `std::logic_error`. It keeps that type, and its message gains the replica and
+/// the device. An exception of another type is thrown as it is.
 struct ReplicaFailures {
   /// Every one, in order.
   std::vector<ReplicaFailure> failures;
@@ -32,7 +32,8 @@ enum class Caller : uint8_t { Helps, Waits };
 /// ended. A single replica runs on the caller, and so may others if it helps. Each has the caller's modes and streams,
 /// with its own device current; one that has none fails. Nothing synchronises a device.
 [[nodiscard]] std::vector<ReplicaFailure> runReplicas(std::span<const std::optional<Device>> devices,
-                                                      const std::function<void(size_t)>& run, Caller caller = Caller::Helps);
+                                                      const std::function<void(size_t)>& run,
+                                                      Caller caller = Caller::Helps);
 
 /// Does nothing if there are none.
 void throwFirst(std::vector<ReplicaFailure> failures);
@@ -40,14 +41,16 @@ void throwFirst(std::vector<ReplicaFailure> failures);
 /// The cores that this process may use.
 size_t availableCores();
 
-/// Shares tasks 0 to `count` out among at most `threads` replicas, in order. After a failure no task is started, and the
-/// error of the lowest task that failed is thrown as it is.
+/// Shares tasks 0 to `count` out among at most `threads` replicas, in order. After a failure no task is started, and
+/// the error of the lowest task that failed is thrown as it is.
 void forEachTask(size_t count, size_t threads, const std::function<void(size_t)>& task);
 
 namespace detail {
 
 template <class T>
-concept TupleLike = requires { std::tuple_size<T>::value; };
+concept TupleLike = requires {
+  std::tuple_size<T>::value;
+};
 
 template <class T>
 std::optional<Device> firstDevice(const T& input) {
@@ -77,14 +80,16 @@ void checkCounts(size_t functions, size_t inputs, size_t devices);
 }  // namespace detail
 
 /// Calls each function on its input, through `runReplicas`, and returns the results in order. A tuple is spread as
-/// arguments. A missing device is the caller's current one, or else that of the input's first tensor. Throws InputError,
-/// before anything runs, unless the lists are equally long or there are no devices.
+/// arguments. A missing device is the caller's current one, or else that of the input's first tensor. Throws
+/// InputError, before anything runs, unless the lists are equally long or there are no devices.
 template <class Function, class Input>
-auto parallelApply(const std::vector<Function>& functions, const std::vector<Input>& inputs, std::vector<std::optional<Device>> devices = {}) {
+auto parallelApply(const std::vector<Function>& functions, const std::vector<Input>& inputs,
+                   std::vector<std::optional<Device>> devices = {}) {
   detail::checkCounts(functions.size(), inputs.size(), devices.empty() ? inputs.size() : devices.size());
   devices.resize(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i)
-    if (!devices[i]) devices[i] = currentPlacement().device ? currentPlacement().device : detail::firstDevice(inputs[i]);
+    if (!devices[i])
+      devices[i] = currentPlacement().device ? currentPlacement().device : detail::firstDevice(inputs[i]);
 
   using Result = std::decay_t<decltype(detail::callOn(functions[0], inputs[0]))>;
   if constexpr (std::is_void_v<Result>) {

@@ -24,7 +24,8 @@ public:
   /// Zeros, in shared memory from the start.
   static std::shared_ptr<SharedStorage> allocate(size_t nbytes, Transport transport = Transport::Descriptor);
   /// Memory that `owner` keeps alive. On the host it is private until `share`. On a CUDA device it stays where it is.
-  static std::shared_ptr<SharedStorage> adopt(void* data, size_t nbytes, Device device = {}, std::shared_ptr<void> owner = nullptr);
+  static std::shared_ptr<SharedStorage> adopt(void* data, size_t nbytes, Device device = {},
+                                              std::shared_ptr<void> owner = nullptr);
   /// All of a file that others map too. The descriptor stays the caller's. Throws InputError if it is no such file.
   static std::shared_ptr<SharedStorage> map(int descriptor);
   /// The one in shared host memory that holds the address, or null.
@@ -61,7 +62,9 @@ public:
   /// Null if it has expired.
   std::shared_ptr<SharedStorage> lock() const { return weak_.lock(); }
   size_t hash() const { return std::hash<const void*>()(address_); }
-  bool operator==(const WeakStorage& other) const { return !weak_.owner_before(other.weak_) && !other.weak_.owner_before(weak_); }
+  bool operator==(const WeakStorage& other) const {
+    return !weak_.owner_before(other.weak_) && !other.weak_.owner_before(weak_);
+  }
 
 private:
   std::weak_ptr<SharedStorage> weak_;
@@ -73,8 +76,8 @@ class SharedCache {
 public:
   /// Null if there is no entry, or it has expired.
   std::shared_ptr<SharedStorage> find(const std::string& key) const;
-  /// Returns the living storage that has the key already, or else `storage`, which then gets it. Above the limit, the dead
-  /// are dropped, and the limit becomes twice the living, but at least 128.
+  /// Returns the living storage that has the key already, or else `storage`, which then gets it. Above the limit, the
+  /// dead are dropped, and the limit becomes twice the living, but at least 128.
   std::shared_ptr<SharedStorage> insert(const std::string& key, const std::shared_ptr<SharedStorage>& storage);
 
   /// Dead entries count.

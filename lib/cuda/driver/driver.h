@@ -8,7 +8,7 @@
 #define METATRACE_DRIVER_FUNCTIONS(X)                                                                                  \
   X(cuCtxPopCurrent)                                                                                                   \
   X(cuCtxPushCurrent)                                                                                                  \
-  X(cuCtxSynchronize) \
+  X(cuCtxSynchronize)                                                                                                  \
   X(cuDeviceGet)                                                                                                       \
   X(cuDevicePrimaryCtxRelease)                                                                                         \
   X(cuDevicePrimaryCtxRetain)                                                                                          \
@@ -19,15 +19,15 @@
   X(cuGetErrorName)                                                                                                    \
   X(cuGetErrorString)                                                                                                  \
   X(cuInit)                                                                                                            \
-  X(cuIpcCloseMemHandle) \
-  X(cuIpcGetEventHandle) \
-  X(cuIpcGetMemHandle) \
-  X(cuIpcOpenEventHandle) \
-  X(cuIpcOpenMemHandle) \
+  X(cuIpcCloseMemHandle)                                                                                               \
+  X(cuIpcGetEventHandle)                                                                                               \
+  X(cuIpcGetMemHandle)                                                                                                 \
+  X(cuIpcOpenEventHandle)                                                                                              \
+  X(cuIpcOpenMemHandle)                                                                                                \
   X(cuMemcpyDtoHAsync)                                                                                                 \
   X(cuMemcpyHtoDAsync)                                                                                                 \
   X(cuMemFreeHost)                                                                                                     \
-  X(cuMemGetAddressRange) \
+  X(cuMemGetAddressRange)                                                                                              \
   X(cuMemHostAlloc)                                                                                                    \
   X(cuPointerGetAttributes)                                                                                            \
   X(cuStreamCreate)                                                                                                    \

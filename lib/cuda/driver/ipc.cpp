@@ -37,8 +37,9 @@ private:
 struct OpenAllocation {
   OpenAllocation(int device, const IpcHandle& handle) : context(device) {
     const Context::Scope scope(context);
-    scope.check(driver().cuIpcOpenMemHandle(&start, std::bit_cast<CUipcMemHandle>(handle), CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
-                "another process's CUDA memory could not be opened, which needs that process to be alive");
+    scope.check(
+        driver().cuIpcOpenMemHandle(&start, std::bit_cast<CUipcMemHandle>(handle), CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
+        "another process's CUDA memory could not be opened, which needs that process to be alive");
     CUdeviceptr base = 0;
     driver().cuMemGetAddressRange(&base, &bytes, start);  // If it fails, nothing fits.
   }
@@ -64,8 +65,10 @@ HandleTable<const IpcEvent>& eventTable() {
 IpcPlace exportMemory(const void* pointer, size_t bytes) {
   const auto address = reinterpret_cast<CUdeviceptr>(pointer);
   const std::optional<Allocation> found = findAllocation(pointer);
-  if (!found || found->kind == MemoryKind::PinnedHost) throw Unsupported("CUDA knows of no device memory at the storage's address");
-  if (found->kind == MemoryKind::Managed) throw Unsupported("managed CUDA memory cannot be shared with another process");
+  if (!found || found->kind == MemoryKind::PinnedHost)
+    throw Unsupported("CUDA knows of no device memory at the storage's address");
+  if (found->kind == MemoryKind::Managed)
+    throw Unsupported("managed CUDA memory cannot be shared with another process");
 
   const Driver& cu = driver();
   unsigned isCapable = 0;
@@ -89,7 +92,8 @@ IpcPlace exportMemory(const void* pointer, size_t bytes) {
 
 std::shared_ptr<void> importMemory(const IpcPlace& place, size_t bytes) {
   static auto* table = new HandleTable<OpenAllocation>;
-  const auto open = table->findOrAdd(place.handle, [&] { return std::make_shared<OpenAllocation>(place.device, place.handle); });
+  const auto open =
+      table->findOrAdd(place.handle, [&] { return std::make_shared<OpenAllocation>(place.device, place.handle); });
   if (place.offset > open->bytes || bytes > open->bytes - place.offset)
     throw InputError("a storage does not fit the CUDA allocation that it names");
   // The exporter may use the memory again as soon as it hears that this is gone.
@@ -107,9 +111,11 @@ struct IpcEvent::State {
 
 std::shared_ptr<const IpcEvent> IpcEvent::record(int device, uintptr_t stream) {
   const auto context = std::make_shared<Context>(device);
-  const Event event = recordEvent(context, reinterpret_cast<CUstream>(stream), CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING);
+  const Event event =
+      recordEvent(context, reinterpret_cast<CUstream>(stream), CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING);
   CUipcEventHandle handle;
-  Context::Scope(*context).check(driver().cuIpcGetEventHandle(&handle, event.get()), "a CUDA event could not be exported");
+  Context::Scope(*context).check(driver().cuIpcGetEventHandle(&handle, event.get()),
+                                 "a CUDA event could not be exported");
   auto made = std::make_shared<IpcEvent>();
   made->device_ = device;
   made->handle_ = std::bit_cast<IpcHandle>(handle);
@@ -135,7 +141,8 @@ std::shared_ptr<const IpcEvent> IpcEvent::open(int device, const IpcHandle& hand
 
 void IpcEvent::delay(uintptr_t stream) const {
   const Context::Scope scope(*state_->context);
-  scope.check(driver().cuStreamWaitEvent(reinterpret_cast<CUstream>(stream), state_->event.get(), 0), "a CUDA stream could not wait for an event");
+  scope.check(driver().cuStreamWaitEvent(reinterpret_cast<CUstream>(stream), state_->event.get(), 0),
+              "a CUDA stream could not wait for an event");
 }
 
 void synchronize(int device, uintptr_t stream) {

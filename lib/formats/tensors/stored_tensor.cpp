@@ -41,7 +41,8 @@ void checkFitsStorage(DType dtype, const Ints& sizes, const Ints& strides, int64
   const int64_t span = elementsSpanned(sizes, strides);
   const auto room = static_cast<int64_t>(std::min<uint64_t>(storageBytes, INT64_MAX)) / itemSize(dtype);
   if (offset < 0 || (span > 0 && offset > room - span))
-    throw InputError(fmt::format("sizes {} with strides {} at offset {} do not fit a storage of {} elements", sizes, strides, offset, room));
+    throw InputError(fmt::format("sizes {} with strides {} at offset {} do not fit a storage of {} elements", sizes,
+                                 strides, offset, room));
 }
 
 }  // namespace metatrace

@@ -138,7 +138,8 @@ std::optional<SavedTensor> TorchArchive::tensor(Value value) const {
   }
 
   contiguousBytes(stored.sizes, stored.dtype);
-  if (stored.storage) checkFitsStorage(stored.dtype, stored.sizes, stored.strides, stored.offset, stored.storage->size());
+  if (stored.storage)
+    checkFitsStorage(stored.dtype, stored.sizes, stored.strides, stored.offset, stored.storage->size());
   return tensor;
 }
 

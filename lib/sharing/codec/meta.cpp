@@ -44,7 +44,8 @@ void MetaWriter::env(const ShapeEnv& env) {
   out_.count(env.symbols().size());
   for (const Symbol& symbol : env.symbols()) {
     out_.text(symbol.name);
-    for (const std::optional<int64_t> number : {symbol.range.min, symbol.range.max, symbol.example}) out_.optional(number);
+    for (const std::optional<int64_t> number : {symbol.range.min, symbol.range.max, symbol.example})
+      out_.optional(number);
     out_.text(symbol.origin.reason);
     out_.put(symbol.isUnbacked, symbol.isFloat);
   }
@@ -112,7 +113,11 @@ MetaTensor MetaReader::tensor() {
       return made;
     });
     if (!storage->env().isSameAs(names->env)) refuseMessage("a tensor and its storage have different symbols");
-    TensorMeta meta{.dtype = in_.dtype(), .isConj = in_.flag(), .isNeg = in_.flag(), .requiresGrad = in_.flag(), .isWrappedNumber = in_.flag()};
+    TensorMeta meta{.dtype = in_.dtype(),
+                    .isConj = in_.flag(),
+                    .isNeg = in_.flag(),
+                    .requiresGrad = in_.flag(),
+                    .isWrappedNumber = in_.flag()};
     const size_t rank = in_.count(kHighestRank);
     while (meta.sizes.size() < rank) meta.sizes.push_back(size());
     // An array of NumPy may run backwards.
@@ -145,10 +150,18 @@ void MetaWriter::fake(const FakeTensor& fake) {
 std::shared_ptr<const FakeTensor> MetaReader::fake() {
   return fakes_.mentioned(in_, [&] {
     auto made = std::make_shared<FakeTensor>(FakeTensor{tensor()});
-    made->traits = {in_.upTo(Layout::Jagged), in_.flag(), in_.flag(), in_.flag(), in_.flag(), in_.flag(), in_.flag(), in_.flag(),
-                    in_.upTo(ViewKind::Inference),
-                    {in_.get<int64_t>(), in_.get<int64_t>(), in_.flag(), in_.get<std::array<int64_t, 2>>(), in_.dtype()},
-                    in_.get<RaggedSize>()};
+    made->traits = {
+        in_.upTo(Layout::Jagged),
+        in_.flag(),
+        in_.flag(),
+        in_.flag(),
+        in_.flag(),
+        in_.flag(),
+        in_.flag(),
+        in_.flag(),
+        in_.upTo(ViewKind::Inference),
+        {in_.get<int64_t>(), in_.get<int64_t>(), in_.flag(), in_.get<std::array<int64_t, 2>>(), in_.dtype()},
+        in_.get<RaggedSize>()};
     made->isSharingInferred = in_.flag();
     if (in_.flag()) made->viewOf = fake();
     for (size_t count = in_.count(); count > 0; --count) made->inner.push_back({std::string(in_.text()), fake()});

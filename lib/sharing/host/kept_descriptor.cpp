@@ -10,8 +10,8 @@
 
 namespace metatrace::sharing {
 
-/// Use it under the process lock. Its thread makes bare system calls, since a sanitizer would take its numbers for those
-/// of the process's table.
+/// Use it under the process lock. Its thread makes bare system calls, since a sanitizer would take its numbers for
+/// those of the process's table.
 class Shelf {
 public:
   Shelf() {
@@ -28,7 +28,8 @@ public:
       constexpr unsigned kUnshare = 2;
       char path[64];
       const ssize_t length = ::readlink("/proc/thread-self", path, sizeof(path));
-      if (length > 0 && ::syscall(SYS_close_range, 0, ~0U, kUnshare) == 0) folder_ = fmt::format("/proc/{}/fd/", std::string_view(path, length));
+      if (length > 0 && ::syscall(SYS_close_range, 0, ~0U, kUnshare) == 0)
+        folder_ = fmt::format("/proc/{}/fd/", std::string_view(path, length));
     });
   }
 
@@ -101,14 +102,16 @@ KeptDescriptor::KeptDescriptor(int descriptor) {
 
 KeptDescriptor::~KeptDescriptor() {
   // The segment's memory is freed with its last descriptor, which is slow, so that one is closed outside the lock.
-  const OwnedDescriptor last(shelf_ && shelf_->isOurs() ? ::open(shelf_->pathOf(number_).c_str(), O_PATH | O_CLOEXEC) : -1);
+  const OwnedDescriptor last(shelf_ && shelf_->isOurs() ? ::open(shelf_->pathOf(number_).c_str(), O_PATH | O_CLOEXEC)
+                                                        : -1);
   const std::lock_guard lock(processLock());
   if (direct_) --directCount;
   if (shelf_ && shelf_->isOurs()) shelf_->remove(number_);
 }
 
 OwnedDescriptor KeptDescriptor::copy() const {
-  OwnedDescriptor copy(direct_ ? ::fcntl(direct_.get(), F_DUPFD_CLOEXEC, 0) : ::open(shelf_->pathOf(number_).c_str(), O_RDWR | O_CLOEXEC));
+  OwnedDescriptor copy(direct_ ? ::fcntl(direct_.get(), F_DUPFD_CLOEXEC, 0)
+                               : ::open(shelf_->pathOf(number_).c_str(), O_RDWR | O_CLOEXEC));
   if (!copy && (direct_ || shelf_->isOurs())) failedTo("open a shared segment for sending");
   return copy;
 }

@@ -30,7 +30,8 @@ static void fillSegment(int descriptor, size_t start, const char* contents, size
   }
 }
 
-Segment::Segment(int descriptor, size_t mappedBytes, std::string key) : key_(std::move(key)), mappedBytes_(mappedBytes) {
+Segment::Segment(int descriptor, size_t mappedBytes, std::string key)
+    : key_(std::move(key)), mappedBytes_(mappedBytes) {
   if (!isNamed()) kept_.emplace(descriptor);
   void* mapping = ::mmap(nullptr, mappedBytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
   if (mapping == MAP_FAILED) failedTo("map a shared segment");
@@ -73,15 +74,18 @@ std::string Segment::keyOf(int descriptor) {
 }
 
 std::unique_ptr<Segment> Segment::map(int descriptor) {
-  if ((::fcntl(descriptor, F_GETFL) & O_ACCMODE) != O_RDWR) throw InputError("a shared segment is not open for writing");
+  if ((::fcntl(descriptor, F_GETFL) & O_ACCMODE) != O_RDWR)
+    throw InputError("a shared segment is not open for writing");
   return std::unique_ptr<Segment>(new Segment(descriptor, statusOfSegment(descriptor).st_size, keyOf(descriptor)));
 }
 
 std::unique_ptr<Segment> Segment::open(const std::string& name) {
-  if (!name.starts_with(kNamePrefix) || name.find_first_not_of("0123456789abcdef", kNamePrefix.size()) != std::string::npos)
+  if (!name.starts_with(kNamePrefix) ||
+      name.find_first_not_of("0123456789abcdef", kNamePrefix.size()) != std::string::npos)
     throw InputError("the message names no segment of this library");
   const OwnedDescriptor file(::shm_open(name.c_str(), O_RDWR, 0));
-  if (!file && (errno == ENOENT || errno == ENAMETOOLONG)) throw InputError("a named segment is gone; a message can be received only once");
+  if (!file && (errno == ENOENT || errno == ENAMETOOLONG))
+    throw InputError("a named segment is gone; a message can be received only once");
   if (!file) failedTo("open a shared segment");
   const size_t total = statusOfSegment(file.get()).st_size;
   if (total <= kHeaderBytes) throw InputError("a named segment is too short to be one");

@@ -46,7 +46,8 @@ void sendAll(int socket, std::span<char> bytes, std::span<const OwnedDescriptor>
       rights.cmsg_len = CMSG_LEN(descriptors.size() * sizeof(int));
       rights.cmsg_level = SOL_SOCKET;
       rights.cmsg_type = SCM_RIGHTS;
-      for (size_t i = 0; i < descriptors.size(); ++i) reinterpret_cast<int*>(CMSG_DATA(&rights))[i] = descriptors[i].get();
+      for (size_t i = 0; i < descriptors.size(); ++i)
+        reinterpret_cast<int*>(CMSG_DATA(&rights))[i] = descriptors[i].get();
     }
     const ssize_t count = ::sendmsg(socket, &transfer.header, MSG_NOSIGNAL);
     if (count < 0) {
@@ -85,7 +86,8 @@ private:
       transfer.header.msg_controllen = sizeof(transfer.control);
       const ssize_t count = ::recvmsg(socket_, &transfer.header, MSG_CMSG_CLOEXEC);
       if (count == 0 || (count < 0 && errno == ECONNRESET))
-        throw EndOfStream(hasStarted_ ? "the connection was closed in the middle of a message" : "the connection was closed");
+        throw EndOfStream(hasStarted_ ? "the connection was closed in the middle of a message"
+                                      : "the connection was closed");
       if (count < 0) {
         waitToRetry(socket_, POLLIN, options_, "receive a message");
         continue;
@@ -104,8 +106,10 @@ private:
           descriptors.emplace_back(reinterpret_cast<const int*>(CMSG_DATA(part))[i]);
     if (failure_) return;
     try {
-      if ((header.msg_flags & MSG_CTRUNC) != 0) throw InputError("a message's descriptors were lost, since too many are open or came at once");
-      for (const OwnedDescriptor& descriptor : descriptors) frame_.storages.push_back(SharedStorage::map(descriptor.get()));
+      if ((header.msg_flags & MSG_CTRUNC) != 0)
+        throw InputError("a message's descriptors were lost, since too many are open or came at once");
+      for (const OwnedDescriptor& descriptor : descriptors)
+        frame_.storages.push_back(SharedStorage::map(descriptor.get()));
     } catch (...) {
       failure_ = std::current_exception();
     }
@@ -137,7 +141,8 @@ void writeFrame(int socket, std::string_view payload, const Storages& storages, 
   for (size_t next = 0; !rest.empty();) {
     std::vector<OwnedDescriptor> batch;
     for (; next < storages.size() && batch.size() < kBatch; ++next)
-      if (OwnedDescriptor descriptor = storages[next]->state().segment->descriptor()) batch.push_back(std::move(descriptor));
+      if (OwnedDescriptor descriptor = storages[next]->state().segment->descriptor())
+        batch.push_back(std::move(descriptor));
     const size_t length = next < storages.size() ? 1 : rest.size();
     sendAll(socket, rest.first(length), batch, options);
     rest = rest.subspan(length);

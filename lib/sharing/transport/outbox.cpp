@@ -92,7 +92,8 @@ Ticket deposit(Storages storages) {
     inherited.swap(box.waiting);
     const SocketAddress address(box.address = randomName());
     OwnedDescriptor listener = newSocket();
-    if (::bind(listener.get(), address.get(), address.length) != 0 || ::listen(listener.get(), SOMAXCONN) != 0) failedTo("listen on a socket");
+    if (::bind(listener.get(), address.get(), address.length) != 0 || ::listen(listener.get(), SOMAXCONN) != 0)
+      failedTo("listen on a socket");
     startThread("metatrace-send", [descriptor = listener.get()] { serve(descriptor); });
     box.listener = std::move(listener);
   }
@@ -124,7 +125,8 @@ size_t waitUntilUnpacked(std::chrono::milliseconds patience) {
     return box.open;
   };
   size_t count = left();
-  for (auto since = std::chrono::steady_clock::now(); count > 0 && std::chrono::steady_clock::now() - since < patience;) {
+  for (auto since = std::chrono::steady_clock::now();
+       count > 0 && std::chrono::steady_clock::now() - since < patience;) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
     if (const size_t before = std::exchange(count, left()); count < before) since = std::chrono::steady_clock::now();
   }

@@ -39,7 +39,7 @@ class _Caller:
     def __init__(self) -> None:
         modes = _get_current_dispatch_mode_stack()
         session = sys.modules.get("metatrace._trace.session")
-        self.is_traced = bool(session) and any(isinstance(mode, session.Session) for mode in modes)
+        self.is_traced = session is not None and any(isinstance(mode, session.Session) for mode in modes)
         self.is_fake = self.is_traced or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
         self.accelerator = None if self.is_fake else torch.accelerator.current_accelerator(check_available=True)
         self._is_grad_enabled = torch.is_grad_enabled()

@@ -131,7 +131,7 @@ def _view(
 
 def _tensor(fields: tuple[Any, ...]) -> torch.Tensor:
     shared, dtype, *rest, _ = fields
-    return _view(_storage_of(shared), _DTYPES[dtype], *rest)  # type: ignore[no-any-return]
+    return _view(_storage_of(shared), _DTYPES[dtype], *rest)
 
 
 class _MetaStorage:
