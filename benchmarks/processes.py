@@ -72,7 +72,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", nargs="?", type=Path, default=ROOT / "examples/tiny_transformer.pt2")
     parser.add_argument("--input", default="tokens=batch,seq")
-    parser.add_argument("--grid", nargs="+", default=["batch=1..60", "seq=1..100"])
+    parser.add_argument("--grid", nargs="+", default=["batch=1..300", "seq=1..100"])
     options = parser.parse_args()
     round_trips()
     subprocess.run([BIN / "time_replicas"], check=True)

@@ -37,6 +37,7 @@ void detail::checkCounts(size_t functions, size_t inputs, size_t devices) {
 std::vector<ReplicaFailure> runReplicas(std::span<const std::optional<Device>> devices,
                                         const std::function<void(size_t)>& run, Caller caller) {
   const Modes modes = currentModes();
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): a replica on this thread changes the original.
   const Placement placement = currentPlacement();
   std::vector<std::exception_ptr> errors(devices.size());
   auto runOne = [&](size_t replica) {

@@ -3,6 +3,7 @@
 #include "inference.h"
 
 #include "formulas.h"
+#include "gil.h"
 #include "metatrace/frontends/model.h"
 #include "metatrace/render/dump.h"
 #include "metatrace/serialize/saved_graph.h"
@@ -30,7 +31,7 @@ PyInference load(const nb::bytes& path, const SizesObject& inputs) {
   std::vector<InputSizes> sizes = toInputSizes(inputs);
   std::shared_ptr<const RuleTable> rules = registeredRules();
   std::shared_ptr<const Graph> graph = [&, file = toPath(path)] {
-    const nb::gil_scoped_release release;
+    const WithoutGil release;
     return loadModel(file, tableOf(rules));
   }();
   return infer(std::move(graph), std::move(rules), std::move(sizes));
@@ -75,7 +76,7 @@ std::vector<InputSizes> toInputSizes(const SizesObject& inputs) {
 
 PyInference infer(std::shared_ptr<const Graph> graph, std::shared_ptr<const RuleTable> rules,
                   std::vector<InputSizes> sizes) {
-  std::optional<nb::gil_scoped_release> release;
+  std::optional<WithoutGil> release;
   if (!rules) release.emplace();
   Inference inference = propagate(std::move(graph), sizes);
   return {std::move(rules), std::move(sizes), std::move(inference)};

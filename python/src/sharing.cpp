@@ -1,5 +1,6 @@
 // What `metatrace.sharing` calls. An item is a bound object, bytes, or a tuple that starts with its kind.
 
+#include "gil.h"
 #include "metatrace/sharing/message.h"
 #include "real_tensors.h"
 
@@ -25,7 +26,7 @@ struct PyStorage {
 struct PyOwner {
   void operator()(void* object) const {
     if (!nb::is_alive()) return;
-    const nb::gil_scoped_acquire acquired;
+    const WithGil acquired;
     Py_DECREF(static_cast<PyObject*>(object));
   }
 };
@@ -91,11 +92,11 @@ struct ItemToPython {
 
 Options optionsOf(const ItemCallback& streamOf) {
   auto stream = [&streamOf](int device) {
-    const nb::gil_scoped_acquire acquired;
-    return nb::cast<uintptr_t>(streamOf(device));
+    const WithGil acquired;
+    return nb::cast<uintptr_t>(callBack(streamOf, device));
   };
   auto checkSignals = [] {
-    const nb::gil_scoped_acquire acquired;
+    const WithGil acquired;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   };
   return {Transport::Descriptor, stream, checkSignals};
@@ -111,7 +112,7 @@ Message toMessage(const Items& items) {
 template <class Work>
 Items receiving(const Work& work) {
   const Message message = [&] {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     return work();
   }();
   nb::list items;
@@ -185,7 +186,7 @@ void bindSharing(nb::module_& module) {
     const Options options = optionsOf(streamOf);
     // An environment of formulas serves one thread at a time, so the GIL is kept until the message is encoded.
     Outgoing outgoing(toMessage(items), options);
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     std::move(outgoing).send(socket, options);
   });
   module.def("pack_message", [](const Items& items, const ItemCallback& streamOf) {
@@ -198,7 +199,7 @@ void bindSharing(nb::module_& module) {
   module.def("unpack_message", [](const nb::bytes& bytes, const ItemCallback& streamOf) {
     return receiving([&, view = viewOf(bytes)] { return unpack(view, optionsOf(streamOf)); });
   });
-  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+  using Unlocked = nb::call_guard<WithoutGil>;
   module.def(
       "wait_until_unpacked",
       [](int64_t milliseconds) { return waitUntilUnpacked(std::chrono::milliseconds(milliseconds)); }, Unlocked());

@@ -58,10 +58,12 @@ GPU_TEST_CASE("managed and pooled memory is refused") {
 }
 
 GPU_TEST_CASE("a replica's device is the runtime's current one") {
-  std::vector<int> indices;
-  std::vector<std::optional<Device>> devices;
-  for (int i = 0; i < 2 * deviceCount(); ++i)
-    devices.emplace_back(Device{DeviceType::Cuda, static_cast<int16_t>(indices.emplace_back(i % deviceCount()))});
+  std::vector<int> indices(size_t{2} * deviceCount());
+  std::vector<std::optional<Device>> devices(indices.size());
+  for (int i = 0; i < 2 * deviceCount(); ++i) {
+    indices[i] = i % deviceCount();
+    devices[i] = Device{DeviceType::Cuda, static_cast<int16_t>(indices[i])};
+  }
   auto current = [](int) {
     int device = -1;
     cudaGetDevice(&device);

@@ -1,6 +1,7 @@
 """`metatrace.parallel_apply`. R numbers are the statements on replicas."""
 
 import inspect
+import subprocess
 import sys
 import threading
 import time
@@ -151,3 +152,66 @@ def test_each_replica_can_be_a_trace_of_its_own():
     graphs = parallel_apply([metatrace.trace] * 2, inputs, [{"device": "cuda:0"}, {"device": "cuda:1"}])
     assert [repr(graph.values[graph.outputs[0]].device) for graph in graphs] == ["'cuda:0'", "'cuda:1'"]
     assert [graph.memory().flops for graph in graphs] == [2 * 2 * 64, 2 * 6 * 64]
+
+
+def test_a_worker_keeps_nothing_of_an_earlier_replica():  # R5
+    packed = []
+
+    def careless(_):
+        torch.set_default_device("meta")
+        torch.autograd.graph.saved_tensors_hooks(packed.append, id).__enter__()
+
+    def probe(_):
+        torch.ones(1, requires_grad=True).exp()
+        return torch.ones(1).device.type, torch.get_num_threads()
+
+    together(careless, 24)
+    before = torch.get_num_threads()
+    try:
+        for count in 1, 2:
+            torch.set_num_threads(count)
+            assert together(probe, 24) == [("cpu", count)] * 24
+    finally:
+        torch.set_num_threads(before)
+    assert not packed
+
+
+def test_a_bare_cuda_is_the_replicas_device():  # R4
+    found = []
+
+    def replica(x):
+        made = [x.cuda(), x.to("cuda"), torch.ones(1, device="cuda"), x.cuda(0)]
+        found.append([str(tensor.device) for tensor in made])
+
+    def step(x):
+        parallel_apply([replica] * 2, [x] * 2, devices=[0, 1])
+
+    metatrace.trace(step, (torch.empty(2),), device="cuda:0")
+    with FakeTensorMode():
+        step(torch.empty(2, device="cuda:0"))
+    assert found == [["cuda:0"] * 4, ["cuda:1"] * 3 + ["cuda:0"]] * 2
+
+
+def test_an_error_that_cannot_be_printed_hides_no_other():  # R6
+    class Unprintable(Exception):
+        def __str__(self):
+            raise OSError
+
+    def fail(error):
+        raise error
+
+    for errors in [ValueError("first"), Unprintable()], [Unprintable(), ValueError("second")]:
+        with pytest.raises(type(errors[0])) as caught:
+            parallel_apply([fail] * 2, errors, devices=["cpu"] * 2)
+        assert caught.value.failures == errors
+
+
+def test_a_daemon_thread_in_a_call_does_not_spoil_the_exit():
+    script = """if True:
+        import threading, time, torch, metatrace
+        def loop():
+            while True:
+                metatrace.parallel_apply([time.sleep] * 2, [0.001] * 2, devices=["cpu"] * 2)
+        threading.Thread(target=loop, daemon=True).start()
+        time.sleep(0.2)"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

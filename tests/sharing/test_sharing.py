@@ -344,7 +344,7 @@ tensor = torch.zeros(2)
 with multiprocessing.get_context("fork").Pool(1) as pool:
     assert pool.apply(torch.Tensor.add_, (tensor, 1)).data_ptr() == tensor.data_ptr()
     assert pool.apply(repr, (metatrace.MetaTensor((2,)),)) == "<MetaTensor float32[2]>"
-assert tensor.tolist() == [1, 1] and not tensor.is_shared()
+assert tensor.tolist() == [1, 1] and not torch.UntypedStorage.is_shared(tensor.untyped_storage())
 sharing.share(tensor := torch.ones(2), transport="named")
 """
     before = names()

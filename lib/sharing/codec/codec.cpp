@@ -257,9 +257,9 @@ private:
     std::shared_ptr<SharedStorage> found = knownStorages().find(key);
     if (!found && isNamed) found = storageOn(Segment::open(key));
     if (!found)
-      throw InputError(
-          "a storage's descriptor did not arrive: the message was received before, or went through a channel "
-          "other than a Unix socket, and its sender has exited");
+      throw InputError("a storage's descriptor did not arrive: the message was received before; or it went through a "
+                       "channel other than a Unix socket, and its sender has exited; or its sender is a forked child "
+                       "whose parent has dropped the storage");
     if (!found->isShared()) refuseMessage("a segment has the key of a CUDA storage");
     if (isNamed) found->state().segment->dropReference();
     return found;

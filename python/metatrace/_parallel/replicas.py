@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import threading
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -33,6 +35,25 @@ def _set_autocast(state: Autocast, is_caching: bool) -> None:
     torch.set_autocast_cache_enabled(is_caching)
 
 
+class _CurrentFakeDevice(torch.overrides.TorchFunctionMode):
+    """A bare `cuda` means the replica's device, which a `FakeTensorMode` cannot make current if it does not exist."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+
+    def _indexed(self, given: Any) -> Any:
+        is_bare = isinstance(given, str | torch.device) and str(given) == self._device.type
+        return self._device if is_bare else given
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = {name: self._indexed(value) if name == "device" else value for name, value in (kwargs or {}).items()}
+        if function in (torch.Tensor.to, torch.Tensor.cuda):
+            args = tuple(map(self._indexed, args))
+        if function is torch.Tensor.cuda and len(args) == 1 and kwargs.get("device") is None:
+            kwargs["device"] = self._indexed("cuda")
+        return function(*args, **kwargs)
+
+
 class _Caller:
     """The calling thread's modes and devices."""
 
@@ -46,6 +67,7 @@ class _Caller:
         self._is_inference = torch.is_inference_mode_enabled()
         self._autocast = _autocast_state(["cpu", "cuda", *([self.accelerator.type] if self.accelerator else [])])
         self._is_caching = torch.is_autocast_cache_enabled()
+        self._thread, self._thread_count = threading.get_ident(), torch.get_num_threads()
 
     def device_for(self, given: Any, arguments: Any) -> torch.device | None:
         kind = self.accelerator.type if self.accelerator else "cuda"
@@ -71,6 +93,12 @@ class _Caller:
                 from .._trace import devices
 
                 stack.enter_context(devices.current(devices.normalised(device)))
+            elif self.is_fake:
+                stack.enter_context(_CurrentFakeDevice(device))
+            elif threading.get_ident() != self._thread:
+                stack.callback(_clear_worker)
+                if torch.get_num_threads() != self._thread_count:
+                    torch.set_num_threads(self._thread_count)
             if stream is not None:
                 stack.enter_context(torch.accelerator.device_index(device.index))
                 stack.enter_context(stream)
@@ -82,6 +110,16 @@ class _Caller:
                 torch.autocast_increment_nesting()
                 stack.callback(_leave_autocast)
             yield
+
+
+def _clear_worker() -> None:
+    """Its next replica must find it as a new thread would be: with no default device, mode or hook."""
+    while torch._C._len_torch_function_stack():
+        torch._C._pop_torch_function_stack()
+    while torch._C._len_torch_dispatch_stack():
+        torch._C._pop_torch_dispatch_stack(None)
+    while torch._C._autograd._top_saved_tensors_default_hooks(True):
+        torch._C._autograd._pop_saved_tensors_default_hooks()
 
 
 def _leave_autocast() -> None:
@@ -98,12 +136,13 @@ def _first_of(failures: list[tuple[int, torch.device | None, BaseException]]) ->
         vars(error).update(replica=replica, device=device)
     first = errors[0]
     vars(first)["failures"] = errors
-    if first.args == (str(first),) and not isinstance(first, SystemExit):
+    is_plain = type(first).__str__ is BaseException.__str__ and not isinstance(first, SystemExit)
+    if is_plain and list(map(type, first.args)) == [str]:
         first.args = (f"{first} (in {places[0]})",)
     else:
         first.add_note(f"in {places[0]}")
     for place, error in zip(places[1:], errors[1:], strict=True):
-        first.add_note(f"{place} failed too: {type(error).__name__}: {error}")
+        first.add_note(f"{place} failed too: {traceback.format_exception_only(error)[0].strip()}")
     return first
 
 

@@ -107,8 +107,7 @@ def _to(mode: FunctionMode, tensor: Proxy, *args: Any, **kwargs: Any) -> Any:
 
 
 def _cuda(mode: FunctionMode, tensor: Proxy, device: Any = None, non_blocking: bool = False, **kwargs: Any) -> Any:
-    default = tensor.device if _device(tensor).type == "cuda" else "cuda"
-    return _to(mode, tensor, default if device is None else device, non_blocking=non_blocking, **kwargs)
+    return _to(mode, tensor, "cuda" if device is None else device, non_blocking=non_blocking, **kwargs)
 
 
 def _type(mode: FunctionMode, tensor: Proxy, dtype: Any = None, non_blocking: bool = False) -> Any:
@@ -120,7 +119,9 @@ def _type(mode: FunctionMode, tensor: Proxy, dtype: Any = None, non_blocking: bo
     name = dtype if isinstance(dtype, str) else f"{dtype.__module__}.{dtype.__name__}"
     kind = getattr(torch, name.rpartition(".")[2])
     dtype = torch.get_default_dtype() if kind is Tensor else kind.dtype
-    return _cuda(mode, tensor, dtype=dtype) if ".cuda." in name else tensor.to("cpu", dtype)
+    if ".cuda." not in name:
+        return tensor.to("cpu", dtype)
+    return tensor.to(dtype) if _device(tensor).type == "cuda" else _cuda(mode, tensor, dtype=dtype)
 
 
 # Layouts

@@ -11,6 +11,7 @@ import sys
 from functools import cache
 from multiprocessing import util
 from multiprocessing.connection import Connection
+from multiprocessing.queues import SimpleQueue
 from multiprocessing.reduction import ForkingPickler
 from queue import Empty
 from typing import Any, Literal, TypeVar
@@ -26,6 +27,8 @@ Transport = Literal["descriptor", "named"]
 
 # How long an exiting process waits for the next of its queued messages to be taken.
 _PATIENCE_MS = 5000
+# A longer wait does not fit the system's calls, and is taken for an endless one.
+_LONGEST_WAIT_S = 2**31 // 1000
 
 
 def send(channel: Any, value: object, *, transport: Transport = "descriptor") -> None:
@@ -33,6 +36,7 @@ def send(channel: Any, value: object, *, transport: Transport = "descriptor") ->
 
     `channel` is a `multiprocessing` connection or queue, or a Unix socket. The first send moves a private CPU storage
     into shared memory, with all its views. A private NumPy array cannot move, and is copied; see `share`.
+    As with `Connection.send`, one thread at a time may send on a connection or a socket; a queue takes any number.
     """
     if _is_socket(channel):
         _core.send_message(channel.fileno(), to_items(value, _is_named(transport)), stream_of)
@@ -48,8 +52,11 @@ def recv(channel: Any, timeout: float | None = None) -> Any:
     """The next value that was sent. As in all of `multiprocessing`, it is unpickled, so the sender must be trusted.
 
     Raises EOFError if the other end is closed, InputError if the message is malformed, and after `timeout` seconds
-    TimeoutError, or `queue.Empty` for a queue.
+    TimeoutError, or `queue.Empty` for a queue. A socket's own timeout is the default.
     """
+    timeout = _bounded(channel.gettimeout() if timeout is None and isinstance(channel, socket.socket) else timeout)
+    if timeout is not None and isinstance(channel, SimpleQueue):
+        raise _core.InputError("a SimpleQueue takes no timeout; use a sharing.Queue")
     if isinstance(channel, Queue):
         return channel.get(timeout=timeout)
     if not hasattr(channel, "fileno"):
@@ -104,7 +111,7 @@ class Queue:
 
     def get(self, timeout: float | None = None) -> Any:
         """Raises `queue.Empty` after `timeout` seconds."""
-        if not self._reading.acquire(timeout=timeout):
+        if not self._reading.acquire(timeout=_bounded(timeout)):
             raise Empty
         try:
             return recv(self._reader, timeout)
@@ -141,6 +148,10 @@ def _is_named(transport: str) -> bool:
     return transport == "named"
 
 
+def _bounded(timeout: float | None) -> float | None:
+    return None if timeout is None or timeout > _LONGEST_WAIT_S else timeout
+
+
 def _is_socket(channel: Any) -> bool:
     return isinstance(channel, Connection | socket.socket) and stat.S_ISSOCK(os.fstat(channel.fileno()).st_mode)
 
@@ -158,5 +169,8 @@ def _tidy_at_exit(process: int) -> None:
 
 
 def _tidy() -> None:
-    _core.wait_until_unpacked(_PATIENCE_MS)
+    target = getattr(multiprocessing.current_process(), "_target", None)
+    # A DataLoader ends a worker only when it wants nothing more of it.
+    if getattr(target, "__module__", None) != "torch.utils.data._utils.worker":
+        _core.wait_until_unpacked(_PATIENCE_MS)
     _core.release_names()

@@ -45,6 +45,11 @@ def place(packer: Packer) -> list[tuple[Any, ...]]:
     places: list[tuple[Any, ...]] = [()] * len(packer.arrays)
     for start, end, numbers in runs:
         shared = SharedStorage.containing(start)
+        if not shared and len(numbers) == 1 and (alone := packer.arrays[numbers[0]]).nbytes < end - start:
+            # What lies between its elements is not the receiver's to see.
+            packer.arrays[numbers[0]] = dense = alone.copy("K")
+            dense.flags.writeable = alone.flags.writeable
+            start, end = _bounds(dense)
         origin = shared.address if shared else start - start % _ALIGNMENT
         shared = shared or SharedStorage.copy_of(start, end - start, start - origin, packer.is_named)
         packer.add(("storage", shared, None))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import threading
 import weakref
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -40,10 +42,19 @@ class _Link(NamedTuple):
 
 # PyTorch's storages by the identity of ours.
 _storages: weakref.WeakValueDictionary[int, torch.UntypedStorage] = weakref.WeakValueDictionary()
+# Held from looking for a storage's link to making it, so that two threads do not each make one.
+_linking = threading.RLock()
+os.register_at_fork(before=_linking.acquire, after_in_parent=_linking.release, after_in_child=_linking.release)
+
+
+def _yes() -> bool:
+    return True
 
 
 def _link(storage: Any, shared: SharedStorage, earlier: Any = None) -> SharedStorage:
     storage._metatrace = _Link(storage.data_ptr(), shared, earlier)
+    # Otherwise PyTorch takes it for private, and `share_memory_` moves it away from the other processes.
+    storage.is_shared, storage.share_memory_ = _yes, weakref.ref(storage)
     _storages[shared.identity] = storage
     return shared
 
@@ -66,8 +77,12 @@ def _on(shared: SharedStorage) -> torch.UntypedStorage:
 
 def _shared(storage: Any, is_named: bool) -> tuple[SharedStorage, int]:
     """Moves it if it is private. The number says how many bytes into ours it starts."""
-    if shared := _linked(storage):
-        return shared, 0
+    with _linking:
+        shared = _linked(storage)
+        return (shared, 0) if shared else _share(storage, is_named)
+
+
+def _share(storage: Any, is_named: bool) -> tuple[SharedStorage, int]:
     address, nbytes, device = storage.data_ptr(), storage.nbytes(), storage.device
     if device.type == "cuda":
         return SharedStorage.on_device(address, nbytes, device.index, storage), 0
@@ -77,7 +92,7 @@ def _shared(storage: Any, is_named: bool) -> tuple[SharedStorage, int]:
         return SharedStorage.allocate(0, is_named), 0
     if shared := SharedStorage.containing(address):
         return shared, address - shared.address
-    if storage.is_shared():
+    if torch.UntypedStorage.is_shared(storage):
         # Other processes may have it already, so it must stay where it is.
         try:
             return _link(storage, SharedStorage.map(storage._get_shared_fd())), 0
@@ -92,12 +107,13 @@ def _shared(storage: Any, is_named: bool) -> tuple[SharedStorage, int]:
 
 
 def _storage_of(shared: SharedStorage) -> torch.UntypedStorage:
-    storage = _storages.get(shared.identity)
-    if storage is not None and _linked(storage):
+    with _linking:
+        storage = _storages.get(shared.identity)
+        if storage is not None and _linked(storage):
+            return storage
+        if (storage := shared.owner) is None:
+            _link(storage := _on(shared), shared)
         return storage
-    if (storage := shared.owner) is None:
-        _link(storage := _on(shared), shared)
-    return storage
 
 
 def _fields(tensor: torch.Tensor, is_named: bool) -> tuple[Any, ...]:
@@ -168,7 +184,9 @@ def reduce(packer: Packer, tensor: Any) -> Reduced:
         return packer.add(fake)
     if tensor.requires_grad and not tensor.is_leaf:
         raise InputError(_DETACH)
-    if type(tensor) not in _PLAIN or tensor.is_quantized or tensor.is_nested or tensor.is_mkldnn:
+    if tensor.is_mkldnn:
+        raise Unsupported("an MKL-DNN tensor has no storage to share; send what `to_dense()` gives")
+    if type(tensor) not in _PLAIN or tensor.is_quantized or tensor.is_nested:
         # PyTorch takes it apart into tensors and storages, which come here in turn.
         return tensor.__reduce_ex__(2)
     warn_if_has_hooks(tensor)
@@ -198,6 +216,12 @@ class _Added:
 
 
 def rebuild(kind: str, *fields: Any) -> Any:
+    """What was real arrives real, also inside a `FakeTensorMode`."""
+    with torch._C._DisableTorchDispatch():
+        return _rebuilt(kind, *fields)
+
+
+def _rebuilt(kind: str, *fields: Any) -> Any:
     if kind == "tensor":
         return _tensor(*fields)
     if kind == "storage":

@@ -1,6 +1,7 @@
 // What `metatrace.checkpoint.FileSystemReader` calls. Only its callbacks hold the GIL.
 
 #include "metatrace/checkpoint/reader.h"
+#include "gil.h"
 
 #include "checkpoint/descriptions.h"
 
@@ -37,7 +38,7 @@ std::vector<DescribedEntry> describeEntries(const Checkpoint& self) {
 
 nb::bytes readArchive(const Checkpoint& self, const std::string& key, size_t chunk) {
   const std::string archive = [&] {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     return self.readBytes(entryNamed(self, key), chunk).archive;
   }();
   return nb::bytes(archive.data(), archive.size());
@@ -54,22 +55,22 @@ void readItems(const Checkpoint& self, const std::vector<WantedItem>& wanted,
                const nb::typed<nb::list, AnyObject>& described, int threads) {
   std::vector<TensorData> targets;
   for (const nb::handle target : described) targets.push_back(toTensorData(target));
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   self.read(planOf(wanted), targets, {.threads = threads});
 }
 
 void readItemsInTurn(const Checkpoint& self, const std::vector<WantedItem>& wanted, const ItemCallback& target,
                      const ItemCallback& done) {
   auto targetOf = [&](size_t position) -> std::optional<TensorData> {
-    const nb::gil_scoped_acquire acquired;
-    const nb::object described = target(position);
+    const WithGil acquired;
+    const nb::object described = callBack(target, position);
     return described.is_none() ? std::nullopt : std::optional(toTensorData(described));
   };
   auto report = [&](size_t position) {
-    const nb::gil_scoped_acquire acquired;
-    done(position);
+    const WithGil acquired;
+    callBack(done, position);
   };
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   self.readInTurn(planOf(wanted), targetOf, report);
 }
 
@@ -82,7 +83,7 @@ void bindCheckpointReader(nb::module_& module) {
           "__init__",
           [](Checkpoint* self, const nb::bytes& path, std::optional<int64_t> rank, bool checksCrc) {
             const std::string name(viewOf(path));
-            const nb::gil_scoped_release released;
+            const WithoutGil released;
             new (self) Checkpoint(name, {rank, checksCrc});
           },
           "path"_a, "rank"_a.none(), "check_crc"_a)

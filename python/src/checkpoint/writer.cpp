@@ -1,6 +1,7 @@
 // What `metatrace.checkpoint.FileSystemWriter` calls. Only its callback holds the GIL.
 
 #include "metatrace/checkpoint/writer.h"
+#include "gil.h"
 
 #include "checkpoint/descriptions.h"
 #include "metatrace/cuda/copy_stream.h"
@@ -54,14 +55,14 @@ std::vector<WrittenPlace> writeItems(const FileSystemWriter& writer, int64_t ran
   }
   Keeper keeper;
   auto dataOf = [&](size_t position) -> ItemData {
-    const nb::gil_scoped_acquire acquired;
-    const nb::object resolved = resolve(position);
+    const WithGil acquired;
+    const nb::object resolved = callBack(resolve, position);
     if (nb::isinstance<nb::bytes>(resolved)) return Bytes{std::string(viewOf(nb::borrow<nb::bytes>(resolved)))};
     TensorData data = toTensorData(resolved[0]);
     data.owner = keeper.keep(resolved);
     return data;
   };
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   std::vector<WrittenPlace> places;
   for (const WriteResult& result : writer.write(rank, plan, dataOf))
     places.emplace_back(result.file, result.offset, result.length, result.isZstd);
@@ -95,7 +96,7 @@ void commitItems(const FileSystemWriter& writer, PendingSave& save, const std::v
 
 void bindCheckpointWriter(nb::module_& module) {
   using namespace nb::literals;
-  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+  using Unlocked = nb::call_guard<WithoutGil>;
   module.def("has_cuda_toolkit", cuda::isBuiltIn);
   nb::class_<PendingSave>(module, "PendingSave").def_ro("replaces", &PendingSave::replaces);
   nb::class_<FileSystemWriter>(module, "CheckpointWriter")
