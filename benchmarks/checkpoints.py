@@ -117,6 +117,8 @@ def files(folder: Path) -> None:
     def save(name: str, sync: bool) -> float:
         shutil.rmtree(folder / name, ignore_errors=True)
         os.sync()
+        # A virtual machine may have given its free memory back, and fetching it again can triple a writer's time.
+        torch.ones(4 * 10**9, dtype=torch.uint8)
         if name == "plain":
             return seconds(lambda: write_plain(sync))
         writer = sides[name].FileSystemWriter(folder / name, sync_files=sync)

@@ -13,6 +13,7 @@
 namespace metatrace {
 
 constexpr size_t kBufferedBytes = size_t{1} << 16;
+constexpr uint64_t kLeastReserved = uint64_t{1} << 20;
 constexpr uint64_t kWritebackBytes = uint64_t{1} << 23;
 
 std::unique_ptr<OutputFile> OutputFile::create(const std::string& path, bool sync) {
@@ -29,6 +30,12 @@ OutputFile::OutputFile(std::string path, int descriptor, bool sync)
 OutputFile::~OutputFile() {
   if (descriptor_ >= 0) ::close(descriptor_);
   if (!isFinished_) ::unlink(path_.c_str());
+}
+
+void OutputFile::reserve(uint64_t bytes) const {
+  // It saves the file system from reserving each block as it is written. `write` reports any failure.
+  if (bytes >= kLeastReserved)
+    ::fallocate(descriptor_, FALLOC_FL_KEEP_SIZE, static_cast<off_t>(size()), static_cast<off_t>(bytes));
 }
 
 void OutputFile::write(std::string_view bytes) {

@@ -16,7 +16,7 @@ using U32 = uint32_t;
 
 constexpr uint64_t kDataAlignment = 64;
 /// A piece is still in the processor's cache when it is written after being summed.
-constexpr size_t kSummedPiece = size_t{1} << 18;
+constexpr size_t kSummedPiece = size_t{1} << 20;
 constexpr U16 kVersion = 45;
 /// The CRC follows the data, and names are UTF-8.
 constexpr U16 kFlags = 0x0808;

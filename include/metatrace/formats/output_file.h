@@ -20,6 +20,8 @@ public:
 
   const std::string& path() const { return path_; }
   uint64_t size() const { return written_ + buffer_.size(); }
+  /// A hint that at least so many more bytes will come.
+  void reserve(uint64_t bytes) const;
   void write(std::string_view bytes);
   void finish();
   /// Finishes, and takes the place of `target` in one step.

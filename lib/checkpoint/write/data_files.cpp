@@ -77,6 +77,7 @@ void writeItems(OutputFile& file, std::span<const size_t> positions, std::span<c
     }
     const ByteProducer elements = other ? std::get<ElementStream>(other.mapped())
                                         : [&](const ByteSink& out) { streamElements(loaded->data, out); };
+    if (!other && !options.compresses) file.reserve(items[loaded->item].bytes());
     TorchWriter archive;
     const pickle::Value root = archive.contiguousTensor(loaded->data.dtype, items[loaded->item].chunkSizes, elements);
     write(loaded->item, [&](const ByteSink& out) { archive.write(root, out); });
