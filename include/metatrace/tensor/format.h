@@ -12,7 +12,10 @@ template <class T>
 struct ToStringFormatter {
   constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
   auto format(const T& value, fmt::format_context& context) const {
-    return fmt::format_to(context.out(), "{}", toString(value));
+    // Not `format_to`, whose symbol in a fmt 9 that GCC built has another name than Clang gives it.
+    auto out = context.out();
+    for (const char letter : toString(value)) *out++ = letter;
+    return out;
   }
 };
 
