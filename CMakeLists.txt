@@ -4,6 +4,7 @@ project(metatrace VERSION 0.1.0 LANGUAGES C CXX)
 option(METATRACE_TESTS "Build the tests and benchmarks, which need doctest and Z3" OFF)
 option(METATRACE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(METATRACE_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
+option(METATRACE_FUZZ "Build for libFuzzer, which needs Clang" OFF)
 option(METATRACE_UNITY "Compile each folder as one unit, which is faster from scratch and slower after one edit" ON)
 option(METATRACE_PYTHON "Build the Python module, which needs nanobind" OFF)
 
@@ -18,6 +19,14 @@ add_subdirectory(tools/meta-trace)
 
 if(METATRACE_PYTHON)
   add_subdirectory(python)
+endif()
+
+if(NOT SKBUILD)
+  include(cmake/Package.cmake)
+endif()
+
+if(METATRACE_TESTS OR METATRACE_FUZZ)
+  add_subdirectory(tests/fuzz)
 endif()
 
 if(METATRACE_TESTS)

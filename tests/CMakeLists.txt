@@ -41,3 +41,7 @@ endif()
 # The example in docs/tracer.md.
 add_executable(trace_attention ${PROJECT_SOURCE_DIR}/examples/trace_attention.cpp)
 target_link_libraries(trace_attention PRIVATE metatrace::graph)
+
+# tests/packaging builds it against an installed package. Here the linters see it.
+add_library(outside_example OBJECT ${PROJECT_SOURCE_DIR}/examples/outside/peak.cpp)
+target_link_libraries(outside_example PRIVATE metatrace::frontends metatrace::analysis)
