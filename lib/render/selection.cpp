@@ -1,5 +1,7 @@
 #include "selection.h"
 
+#include "phrases.h"
+
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -63,7 +65,7 @@ std::vector<std::string> caveats(const Inference& inference) {
   std::vector<std::string> sentences = inference.warnings;
   std::string operators;
   for (const auto& [op, count] : inference.missingOperators())
-    operators += fmt::format("{}{} ({} node{})", operators.empty() ? "" : ", ", op, count, count == 1 ? "" : "s");
+    operators += fmt::format("{}{} ({})", operators.empty() ? "" : ", ", op, counted(count, "node"));
   if (!operators.empty())
     sentences.push_back("these operators could not be inferred, so their results, and whatever follows from those, "
                         "rest on the file's record or are unknown: " +

@@ -126,6 +126,19 @@ int getBuffer(PyObject* self, Py_buffer* view, int flags) {
                            static_cast<Py_ssize_t>(storage.isShared() ? storage.nbytes() : 0), 0, flags);
 }
 
+/// The copy starts `padding` bytes into the storage.
+PyStorage sharedCopyOf(uintptr_t address, size_t nbytes, size_t padding, bool isNamed) {
+  void* source = reinterpret_cast<void*>(address);
+  if (padding == 0) {
+    const StoragePointer made = SharedStorage::adopt(source, nbytes);
+    made->share(transportOf(isNamed));
+    return {made};
+  }
+  const StoragePointer made = SharedStorage::allocate(padding + nbytes, transportOf(isNamed));
+  std::memcpy(static_cast<char*>(made->data()) + padding, source, nbytes);
+  return {made};
+}
+
 void bindSharedStorage(nb::module_& module) {
   using Self = const PyStorage&;
   static PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(getBuffer)}, {0, nullptr}};
@@ -134,16 +147,7 @@ void bindSharedStorage(nb::module_& module) {
       .def_static(
           "allocate",
           [](size_t nbytes, bool isNamed) { return PyStorage{SharedStorage::allocate(nbytes, transportOf(isNamed))}; })
-      .def_static("copy_of",
-                  [](uintptr_t address, size_t nbytes, size_t padding, bool isNamed) {
-                    const auto* source = reinterpret_cast<char*>(address);
-                    const StoragePointer made = padding == 0
-                                                    ? SharedStorage::adopt(const_cast<char*>(source), nbytes)
-                                                    : SharedStorage::allocate(padding + nbytes, transportOf(isNamed));
-                    padding == 0 ? made->share(transportOf(isNamed))
-                                 : void(std::memcpy(static_cast<char*>(made->data()) + padding, source, nbytes));
-                    return PyStorage{made};
-                  })
+      .def_static("copy_of", sharedCopyOf)
       .def_static("on_device",
                   [](uintptr_t address, size_t nbytes, int16_t device, const AnyObject& owner) {
                     const std::shared_ptr<void> held(owner.inc_ref().ptr(), PyOwner());

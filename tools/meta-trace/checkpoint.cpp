@@ -12,10 +12,6 @@ namespace {
 
 using checkpoint::Checkpoint;
 
-void warn(std::span<const std::string> warnings) {
-  for (const std::string& warning : warnings) writeDiagnostic("meta-trace: warning: " + warning);
-}
-
 /// One line on standard error, if that is a terminal. It is wiped when the work ends.
 class ProgressLine {
 public:

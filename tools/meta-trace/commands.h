@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -97,6 +98,8 @@ checkpoint::Checkpoint openCheckpoint(const std::string& path);
 void writeOutput(std::string_view text);
 /// A line on standard error, with control characters escaped.
 void writeDiagnostic(std::string_view text);
+/// Such a line for each.
+void warn(std::span<const std::string> warnings);
 /// Text on standard error that is printable already.
 void writeErrors(std::string_view text);
 
@@ -105,7 +108,7 @@ struct Captured {
   std::string errors;
 };
 
-/// Keeps what this thread writes through those three while it lives.
+/// Keeps what this thread writes through those while it lives.
 class CaptureScope {
 public:
   explicit CaptureScope(Captured& captured);

@@ -19,7 +19,7 @@ MemoryOptions memoryOptionsOf(const CountingOptions& counting) {
 }
 
 Inference warned(Inference inference) {
-  for (const std::string& caveat : caveats(inference)) writeDiagnostic("meta-trace: warning: " + caveat);
+  warn(caveats(inference));
   return inference;
 }
 

@@ -25,6 +25,10 @@ void writeErrors(std::string_view text) {
 
 void writeDiagnostic(std::string_view text) { writeErrors(printable(text) + "\n"); }
 
+void warn(std::span<const std::string> warnings) {
+  for (const std::string& warning : warnings) writeDiagnostic("meta-trace: warning: " + warning);
+}
+
 ExitStatus reportingErrors(const std::function<ExitStatus()>& work) {
   try {
     return work();

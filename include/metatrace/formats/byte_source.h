@@ -42,7 +42,6 @@ using Source = std::shared_ptr<ByteSource>;
 
 /// `bytes` must outlive it.
 Source sourceOf(std::string_view bytes);
-Source sourceOwning(std::string bytes);
 /// Offsets are relative to the window, and reads stop at its end.
 Source windowOf(Source source, uint64_t offset, uint64_t length);
 

@@ -22,14 +22,12 @@ void requireInside(const ByteSource& source, uint64_t offset, uint64_t length) {
 class MemorySource : public ByteSource {
 public:
   explicit MemorySource(std::string_view bytes) : ByteSource(bytes.size()), bytes_(bytes) {}
-  explicit MemorySource(std::string&& bytes) : ByteSource(bytes.size()), owned_(std::move(bytes)), bytes_(owned_) {}
 
 private:
   void readInside(uint64_t offset, std::span<char> target) override {
     bytes_.copy(target.data(), target.size(), offset);
   }
 
-  std::string owned_;
   std::string_view bytes_;
 };
 
@@ -69,8 +67,6 @@ void ByteSource::stream(const ByteSink& sink) {
 }
 
 Source sourceOf(std::string_view bytes) { return std::make_shared<MemorySource>(bytes); }
-
-Source sourceOwning(std::string bytes) { return std::make_shared<MemorySource>(std::move(bytes)); }
 
 Source windowOf(Source source, uint64_t offset, uint64_t length) {
   requireInside(*source, offset, length);

@@ -8,7 +8,6 @@ import pickle
 import re
 import uuid
 import warnings
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,10 +18,10 @@ from torch.distributed.checkpoint.planner_helpers import _create_chunk_list
 from torch.distributed.checkpoint.storage import StorageReader
 
 from .. import _core
-from ._shared import Description, PathLike, describe, is_local, is_plain, local_path
+from ._shared import AtLocalPath, Description, PathLike, describe, is_plain, local_path
 
 
-class FileSystemReader(StorageReader):
+class FileSystemReader(AtLocalPath, StorageReader):
     """Takes the arguments of PyTorch's `FileSystemReader`. It also reads `torch.save` and safetensors checkpoints.
 
     With `weights_only`, a value that is no tensor may hold only what `torch.load(weights_only=True)` allows, so that
@@ -48,17 +47,8 @@ class FileSystemReader(StorageReader):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_opened": None}
 
-    @property
-    def checkpoint_id(self) -> Path:
-        return self.path
-
-    @classmethod
-    def validate_checkpoint_id(cls, checkpoint_id: PathLike) -> bool:
-        return is_local(checkpoint_id)
-
     def reset(self, checkpoint_id: PathLike | None = None) -> None:
-        if checkpoint_id:
-            self.path = local_path(checkpoint_id)
+        super().reset(checkpoint_id)
         self.load_id = str(uuid.uuid4())
         self._opened = None
 

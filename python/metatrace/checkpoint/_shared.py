@@ -23,6 +23,24 @@ def local_path(path: PathLike) -> Path:
     return Path(path)
 
 
+class AtLocalPath:
+    """What PyTorch asks of both about their place."""
+
+    path: Path
+
+    @property
+    def checkpoint_id(self) -> Path:
+        return self.path
+
+    @classmethod
+    def validate_checkpoint_id(cls, checkpoint_id: PathLike) -> bool:
+        return is_local(checkpoint_id)
+
+    def reset(self, checkpoint_id: PathLike | None = None) -> None:
+        if checkpoint_id:
+            self.path = local_path(checkpoint_id)
+
+
 def name_of(constant: object) -> str:
     """`float32` for `torch.float32`."""
     return str(constant).removeprefix("torch.")

@@ -10,7 +10,6 @@ import threading
 import uuid
 import warnings
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,10 +19,10 @@ from torch.distributed.checkpoint.staging import BlockingAsyncStager
 from torch.distributed.checkpoint.storage import StorageWriter, WriteResult
 
 from .. import _core
-from ._shared import Description, PathLike, describe, is_local, is_plain, local_path, name_of
+from ._shared import AtLocalPath, Description, PathLike, describe, is_plain, local_path, name_of
 
 
-class FileSystemWriter(StorageWriter, BlockingAsyncStager):
+class FileSystemWriter(AtLocalPath, StorageWriter, BlockingAsyncStager):
     """Takes the arguments of PyTorch's `FileSystemWriter`, and writes what any PyTorch from 2.0 on can read.
 
     A save that fails or is killed leaves the checkpoint that was there, whole.
@@ -67,17 +66,8 @@ class FileSystemWriter(StorageWriter, BlockingAsyncStager):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_pending": {}}
 
-    @property
-    def checkpoint_id(self) -> Path:
-        return self.path
-
-    @classmethod
-    def validate_checkpoint_id(cls, checkpoint_id: PathLike) -> bool:
-        return is_local(checkpoint_id)
-
     def reset(self, checkpoint_id: PathLike | None = None) -> None:
-        if checkpoint_id:
-            self.path = local_path(checkpoint_id)
+        super().reset(checkpoint_id)
         self.save_id = str(uuid.uuid4())
 
     def storage_meta(self) -> StorageMeta:
