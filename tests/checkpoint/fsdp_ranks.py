@@ -1,5 +1,6 @@
 """One rank under torchrun: `save FOLDER` trains a step and saves it, and `load FOLDER` loads each save and compares."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -78,3 +79,5 @@ if __name__ == "__main__":
     dist.init_process_group("gloo")
     {"save": save, "load": load}[sys.argv[1]](Path(sys.argv[2]))
     dist.destroy_process_group()
+    # The device mesh keeps Gloo's threads, and one that still drops a tensor as Python finalises aborts the process.
+    os._exit(0)
