@@ -115,7 +115,7 @@ WeightsCheck checkWeights(const Inference& inference, std::span<const SavedWeigh
   for (const ModelWeight& weight : absent)
     (loaded.contains(elementsOf(*weight.tensor)) ? check.tied : check.missing).push_back(weight.key.str());
   for (const SavedWeight& item : saved) {
-    if (used.contains(&item) || !llvm::StringRef(item.key).startswith(savedPrefix)) continue;
+    if (used.contains(&item) || !item.key.starts_with(savedPrefix)) continue;
     item.tensor ? check.unexpected.push_back(item.key) : void(++check.ignored);
   }
   return check;

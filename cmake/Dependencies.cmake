@@ -56,4 +56,7 @@ find_package(CUDAToolkit 11.1 QUIET)
 add_library(metatrace_llvm INTERFACE)
 target_include_directories(metatrace_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(metatrace_llvm INTERFACE LLVMSupport)
+if(LLVM_VERSION_MAJOR GREATER 20)  # The successors of what these deprecate are not in LLVM 14.
+  target_compile_options(metatrace_llvm INTERFACE -Wno-deprecated-declarations)
+endif()
 target_link_options(metatrace_llvm INTERFACE LINKER:--exclude-libs,libLLVMSupport.a:libLLVMDemangle.a)

@@ -92,10 +92,12 @@ SymInt Context::declare(Symbol symbol, uint64_t identity) {
     throw InputError("'" + symbol.name + "' cannot name a size: use letters, digits and '_', and no Python keyword");
   if (symbol.range.min && symbol.range.max && *symbol.range.min > *symbol.range.max)
     throw InputError("the range of " + symbol.name + " is empty");
+  if (symbols.size() == ShapeEnv::kMostSymbols) throw Unsupported("there are more than 100,000 symbols");
   const auto index = static_cast<uint32_t>(symbols.size());
   if (!symbolByName.try_emplace(symbol.name, index).second)
     throw InputError("there is already a symbol named " + symbol.name);
 
+  revise();
   identities.push_back(identity != 0 ? identity : ++lastIdentity);
   symbolByIdentity[identities.back()] = index;
   symbols.push_back(std::move(symbol));
@@ -112,15 +114,22 @@ std::string Context::unusedName(char prefix) {
 Learned& Context::learnAbout(const Node* node) {
   if (!scopes_.empty()) undo_.emplace_back(node, node->learned);
   ++epoch;
+  revise();
   return node->learned;
 }
 
-void Context::enterScope() { scopes_.push_back({undo_.size(), relations.size(), epoch, exampleSatisfiesFacts}); }
+void Context::enterScope() {
+  scopes_.push_back({undo_.size(), relations.size(), symbols.size() + brokenByExample.size(), revision, epoch,
+                     exampleSatisfiesFacts});
+  revise();
+}
 
 void Context::leaveScope() {
   const ScopeMark mark = scopes_.back();
   scopes_.pop_back();
   exampleSatisfiesFacts = mark.exampleSatisfiesFacts;
+  revision = mark.revision;
+  if (symbols.size() + brokenByExample.size() != mark.lasting) revise();
   if (epoch == mark.epoch) return;  // Nothing was learned, so every proof stands.
   for (; undo_.size() > mark.undo; undo_.pop_back()) undo_.back().first->learned = undo_.back().second;
   relations.resize(mark.relations);

@@ -46,6 +46,8 @@ public:
 
   /// The node's facts, for changing. The change is undone when the current scope ends.
   Learned& learnAbout(const Node* node);
+  /// Gives `revision` a number that it never had.
+  void revise() { revision = ++lastRevision_; }
   void enterScope();
   void leaveScope();
 
@@ -63,6 +65,7 @@ public:
   /// Those of them that leave out the example, and that no later decision may follow.
   llvm::DenseSet<const Node*> brokenByExample;
   uint32_t currentNode = Origin::kNoNode;
+  uint64_t revision = 0;
 
   /// Advances whenever a fact comes or goes. A proof from before `firstValidEpoch` may rest on one that went.
   uint32_t epoch = 1;
@@ -85,6 +88,9 @@ private:
   };
   struct ScopeMark {
     size_t undo, relations;
+    /// How many things there were that outlast a scope.
+    size_t lasting;
+    uint64_t revision;
     uint32_t epoch;
     bool exampleSatisfiesFacts;
   };
@@ -100,6 +106,7 @@ private:
   llvm::BumpPtrAllocator arena_;
   std::vector<const Node*> table_;
   uint32_t nodeCount_ = 0;
+  uint64_t lastRevision_ = 0;
   std::vector<Memo> memos_;
   llvm::DenseMap<char, uint32_t> nextNumber_;
   std::vector<std::pair<const Node*, Learned>> undo_;

@@ -179,7 +179,7 @@ bool search(SymInt p, int relationsLeft) {
     if (Elimination(newest, *linear, relationsLeft).succeeds()) return true;
 
   if (relationsLeft == 0) return false;
-  const auto recent = llvm::makeArrayRef(context.relations).take_back(kMostRelationsTried);
+  const auto recent = llvm::ArrayRef<const Node*>(context.relations).take_back(kMostRelationsTried);
   return llvm::any_of(recent, [&](const Node* relation) { return followsFromRelation(p, relation, relationsLeft); });
 }
 

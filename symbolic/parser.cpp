@@ -84,7 +84,7 @@ private:
 
   /// A word counts only where it ends.
   bool isNext(std::string_view token) const {
-    if (rest_.empty() || rest_.front() != token[0] || !rest_.startswith(token)) return false;
+    if (rest_.empty() || rest_.front() != token[0] || !std::string_view(rest_).starts_with(token)) return false;
     return !isNameCharacter(token[0]) || rest_.size() == token.size() || !isNameCharacter(rest_[token.size()]);
   }
 
@@ -191,9 +191,9 @@ private:
     const llvm::StringRef start = rest_;
     do {
       rest_ = rest_.drop_while([](char c) { return isNameCharacter(c) || c == '.'; });
-      while (rest_.consume_front("()") || rest_.startswith("["))
-        if (rest_.startswith("[")) skipSubscript();
-    } while (rest_.startswith("."));
+      while (rest_.consume_front("()") || isNext("["))
+        if (isNext("[")) skipSubscript();
+    } while (isNext("."));
     llvm::StringRef name = start.drop_back(rest_.size());
     if (!accept("(")) return resolve_(name);
 

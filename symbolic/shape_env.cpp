@@ -76,14 +76,16 @@ void establish(Context& context, std::vector<Guard>& list, SymBool condition, co
   checkOwner(context, condition.node());
   forEachOpenPart(condition, [&](SymBool part) {
     list.push_back({part, origin});
+    context.revise();
     detail::learn(part);
   });
 }
 
 void recordLayoutGuard(Context& context, SymBool condition, uint32_t node, std::string_view reason) {
   forEachOpenPart(condition, [&](SymBool part) {
-    if (context.layoutConditions.insert(part.node()).second)
-      context.layoutGuards.push_back({part, {node, std::string(reason)}});
+    if (!context.layoutConditions.insert(part.node()).second) return;
+    context.layoutGuards.push_back({part, {node, std::string(reason)}});
+    context.revise();
   });
 }
 
@@ -174,7 +176,7 @@ bool ShapeEnv::decideSymbolicLayout(SymBool condition, std::string_view reason) 
 void ShapeEnv::limitLayout(SymBool condition, std::string_view reason) {
   if (condition.isConstant() || proves(condition)) return;
   forEachOpenPart(condition, [&](SymBool part) {
-    if (!likely(part)) context_->brokenByExample.insert(part.node());
+    if (!likely(part) && context_->brokenByExample.insert(part.node()).second) context_->revise();
   });
   recordLayoutGuard(*context_, condition, context_->currentNode, reason);
 }
@@ -267,6 +269,8 @@ std::vector<Guard> ShapeEnv::layoutGuards() const {
   for (const Guard* guard : needed) result.push_back(*guard);
   return result;
 }
+
+uint64_t ShapeEnv::revision() const { return context_->revision; }
 
 uint32_t ShapeEnv::setCurrentNode(uint32_t node) { return std::exchange(context_->currentNode, node); }
 

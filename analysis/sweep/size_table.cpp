@@ -73,7 +73,7 @@ SizeTable parseSizeTable(std::string_view text) {
   char separator = ' ';
   for (size_t number = 1; !rest.empty(); ++number) {
     const llvm::StringRef whole = rest.take_until([](char c) { return c == '\n' || c == '\r'; });
-    rest = rest.substr(whole.size() + (rest.substr(whole.size()).startswith("\r\n") ? 2 : 1));
+    rest = rest.substr(whole.size() + (rest.substr(whole.size(), 2) == "\r\n" ? 2 : 1));
     // A spreadsheet's `#N/A` is no comment.
     const llvm::StringRef line = whole.trim() == "#" ? "" : whole.split("# ").first;
     if (line.find_first_not_of(" \t,;\"") == llvm::StringRef::npos) continue;

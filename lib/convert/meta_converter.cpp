@@ -160,7 +160,7 @@ Conversion MetaConverter::operator()(const RealTensor& real, const ConvertOption
   }
 }
 
-Tally& MetaConverter::tally() { return state_->tally; }
+const Tally& MetaConverter::tally() const { return state_->tally; }
 
 MetaConverter::Entries MetaConverter::entries() const {
   return {state_->tensors.size(), state_->storages.size() + state_->overlaps.size()};

@@ -8,8 +8,8 @@ namespace metatrace {
 namespace {
 
 bool isPyTorchFile(llvm::StringRef file) {
-  return file.startswith("torch/") || file.contains("-packages/torch/") || file.contains("-packages\\torch\\") ||
-         file.startswith("<");
+  return file.contains("-packages/torch/") || file.contains("-packages\\torch\\") || file.consume_front("torch/") ||
+         file.consume_front("<");
 }
 
 /// Nodes that export adds by itself carry this in place of a module.

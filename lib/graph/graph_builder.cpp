@@ -149,6 +149,7 @@ const Schema* GraphBuilder::findSchema(std::string_view op) const {
 NodeId GraphBuilder::addNode(std::string_view op, std::span<const NamedArg> args, std::span<const Arg> outputs,
                              Location location, std::string_view name) {
   Graph& built = graph();
+  if (built.nodes.size() == kMostNodes) throw InputError("the graph has more than 2,000,000 nodes");
   Node node{.op = op, .name = name, .location = location, .outputs = built.arena.save(outputs)};
   const std::string_view usual = built.usualName(outputs);
   node.name = name.empty() || name == usual ? usual : built.arena.save(name);

@@ -223,7 +223,7 @@ InputSizes parseInputSizes(std::string_view text) {
     throw InputError(fmt::format("'{}' is not of the form NAME=SIZES, such as input_ids=batch,2048", text));
   InputSizes result{llvm::StringRef(text.substr(0, equals)).trim().str(), {}};
   llvm::StringRef list = llvm::StringRef(text.substr(equals + 1)).trim();
-  if ((list.startswith("[") && list.endswith("]")) || (list.startswith("(") && list.endswith(")")))
+  if (!list.empty() && ((list.front() == '[' && list.back() == ']') || (list.front() == '(' && list.back() == ')')))
     list = list.drop_front().drop_back().trim();
   while (!list.empty()) {
     const auto [item, rest] = list.split(',');

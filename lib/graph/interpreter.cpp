@@ -1,5 +1,6 @@
 #include "interpreter.h"
 
+#include "call_cache.h"
 #include "control/control.h"
 #include "diagnostics.h"
 
@@ -18,8 +19,8 @@ Result resultOf(const SymScalar& scalar) {
 
 }  // namespace
 
-Interpreter::Interpreter(const Graph& graph, Inference& inference)
-    : graph_(graph), inference_(inference), substitution_(std::in_place, inference.env) {}
+Interpreter::Interpreter(const Graph& graph, Inference& inference, CallCache* cache)
+    : graph_(graph), inference_(inference), cache_(cache), substitution_(std::in_place, inference.env) {}
 
 void Interpreter::bind(SymInt symbol, SymInt value) {
   substitution_->bind(symbol, value);
@@ -61,7 +62,8 @@ Result Interpreter::instantiate(const Record& record) {
 
 const MetaTensor& Interpreter::current(const MetaTensor& tensor) const {
   const MetaTensor* latest = &tensor;
-  for (auto found = changes_.find(&tensor.meta()); found != changes_.end(); found = changes_.find(&latest->meta()))
+  for (auto found = changes_.find(tensor.identity()); found != changes_.end();
+       found = changes_.find(latest->identity()))
     latest = &found->second.second;
   return *latest;
 }
@@ -78,7 +80,7 @@ void Interpreter::noteChanges(const Schema& schema) {
     if (after && (mayMove || after->sharesStorageWith(before)) && !after->isSameAs(before))
       changed.emplace_back(before, *after);
   }
-  for (const auto& change : changed) changes_[&change.first.meta()] = change;
+  for (const auto& change : changed) changes_[change.first.identity()] = change;
 }
 
 Arg Interpreter::resolve(const Arg& arg) {
@@ -137,7 +139,10 @@ void Interpreter::infer(const Node& node, std::vector<Inferred>& results) {
     for (const Arg& arg : node.args) args_.push_back(resolve(arg));
     if (missing_) return;
     results_.clear();
-    applyRule(*node.rule, env(), args_, results_);
+    if (cache_)
+      cache_->apply(*node.rule, env(), args_, results_);
+    else
+      applyRule(*node.rule, env(), args_, results_);
     noteChanges(*node.schema);
     for (Result& result : results_) results.push_back({std::move(result), Status::Exact});
   } catch (const UnknownOperand& operand) {

@@ -9,6 +9,8 @@
 
 namespace metatrace {
 
+class CallCache;
+
 /// A ShapeError that already names its node, so that enclosing nodes leave it alone.
 class NodeError : public ShapeError {
 public:
@@ -24,7 +26,7 @@ struct UnknownOperand : std::exception {
 class Interpreter {
 public:
   /// Fills in `inference`, which has a place for each value of the graph.
-  Interpreter(const Graph& graph, Inference& inference);
+  Interpreter(const Graph& graph, Inference& inference, CallCache* cache = nullptr);
 
   ShapeEnv& env() { return inference_.env; }
   const Graph& graph() const { return graph_; }
@@ -70,7 +72,7 @@ public:
 
   /// For each tensor whose metadata an operator changed in place: that tensor, which keeps the key alive, and what it
   /// became. A value shows the tensor as it was made, but a later use sees the change.
-  using Changes = llvm::DenseMap<const TensorMeta*, std::pair<MetaTensor, MetaTensor>>;
+  using Changes = llvm::DenseMap<const void*, std::pair<MetaTensor, MetaTensor>>;
   Changes& changes() { return changes_; }
 
 private:
@@ -87,6 +89,7 @@ private:
 
   const Graph& graph_;
   Inference& inference_;
+  CallCache* cache_;
   std::optional<Substitution> substitution_;
   Changes changes_;
   size_t fallBacks_ = 0;

@@ -1,5 +1,6 @@
 #include "metatrace/graph/propagate.h"
 
+#include "call_cache.h"
 #include "control/control.h"
 #include "diagnostics.h"
 #include "inputs.h"
@@ -39,7 +40,8 @@ void carryLayoutChoices(const Graph& graph, Interpreter& interpreter, Inference&
 }
 
 void run(const Graph& graph, std::span<const InputSizes> sizes, Inference& inference) {
-  Interpreter interpreter(graph, inference);
+  CallCache cache;
+  Interpreter interpreter(graph, inference, &cache);
   instantiateInputs(graph, sizes.empty() ? graph.defaultSizes : sizes, interpreter, inference);
 
   const std::vector<NodeId>& nodes = graph.top().nodes;

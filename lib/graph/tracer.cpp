@@ -272,10 +272,6 @@ Tracer::~Tracer() = default;
 
 ShapeEnv& Tracer::env() { return state_->env(); }
 
-Traced Tracer::input(std::string_view name, const TensorRecord& record, Input::Kind kind) {
-  return input(name, record, InputOptions{kind});
-}
-
 Traced Tracer::input(std::string_view name, const TensorRecord& record, const InputOptions& options) {
   return state_->addInput(name, record, options);
 }
@@ -285,13 +281,13 @@ Traced Tracer::integerInput(std::string_view name, SymInt value) { return state_
 std::string Tracer::unusedName(std::string_view stem) { return state_->unusedName(stem); }
 
 Traced Tracer::input(std::string_view name, const Dims& sizes, DType dtype, Device device) {
-  return input(name, {{dtype, sizes, contiguousStrides(sizes)}, device}, Input::Kind::User);
+  return input(name, {{dtype, sizes, contiguousStrides(sizes)}, device}, {Input::Kind::User});
 }
 
 Traced Tracer::weight(std::string_view name, const Dims& sizes, DType dtype, Device device) {
   const TensorMeta meta{
       .dtype = dtype, .sizes = sizes, .strides = contiguousStrides(sizes), .requiresGrad = isInexact(dtype)};
-  return input(name, {meta, device}, Input::Kind::Parameter);
+  return input(name, {meta, device}, {Input::Kind::Parameter});
 }
 
 void Tracer::setLocation(Location location) { state_->setLocation(location); }

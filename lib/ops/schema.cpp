@@ -70,7 +70,7 @@ void parseType(StringRef text, Parameter& parameter) {
 Arg parseDefault(StringRef text, Type type, ArgArena& arena) {
   if (text == "None") return {};
   if (text == "True" || text == "False") return Arg(SymBool(text == "True"));
-  if (text.startswith("\"") || text.startswith("'")) return Arg(std::string_view(text.drop_front().drop_back()));
+  if (text.find_first_of("\"'") == 0) return Arg(std::string_view(text.drop_front().drop_back()));
   if (text.consume_front("[") && text.consume_back("]")) {
     llvm::SmallVector<Arg, 4> items;
     while (!text.empty()) items.push_back(parseDefault(takeUntil(text, ','), type, arena));

@@ -89,10 +89,8 @@ void reportBuffersJson(const Inference& inference, const BufferReport& report, c
     json.raw("null");
   }
   json.raw(",\n\"is_complete\":").raw(jsonOf(inference.gaps.empty()));
-  json.raw(",\n\"layout_guards\":[").join(inference.layoutGuards(), [&](const Guard& guard) {
-    values.condition(guard.condition);
-  });
-  json.raw("],\n\"steps\":[").join(report.liveness.steps, [&](NodeId id) { json.string(labelOf(graph.nodes[id])); });
+  writeConditions(inference, json, values);
+  json.raw(",\n\"steps\":[").join(report.liveness.steps, [&](NodeId id) { json.string(labelOf(graph.nodes[id])); });
   auto write = [&](const Buffer& buffer) {
     json.raw(R"({"values":[)")
         .join(buffer.values, name)

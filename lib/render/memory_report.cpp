@@ -228,13 +228,6 @@ void reportMemoryJson(const Inference& inference, const MemoryReport& report, co
     json.raw(",\n").string(key).raw(":");
     values.formula(value);
   };
-  auto conditions = [&](std::string_view key, const std::vector<Guard>& guards) {
-    json.raw(",\n")
-        .string(key)
-        .raw(":[")
-        .join(guards, [&](const Guard& guard) { values.condition(guard.condition); })
-        .raw("]");
-  };
   json.raw(R"({"version":1)");
   formula("weight_bytes", report.memory.weightBytes);
   formula("peak_bytes", report.memory.peakBytes);
@@ -243,10 +236,7 @@ void reportMemoryJson(const Inference& inference, const MemoryReport& report, co
   json.raw(R"(,"flops_is_upper_bound":)").raw(jsonOf(report.flops.isUpperBound));
   json.raw(R"(,"is_complete":)").raw(jsonOf(report.memory.isComplete)).raw(",\n\"not_counted\":");
   writeStrings(json, omissions(report));
-  json.raw(",\n\"symbols\":");
-  values.symbols(inference.env);
-  conditions("guards", inference.env.conciseGuards());
-  conditions("layout_guards", inference.layoutGuards());
+  writeConditions(inference, json, values);
   json.raw(",\n\"peak\":");
   writeBreakdown(inference, report, json, values);
   json.raw(",\n\"definitions\":");

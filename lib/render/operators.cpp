@@ -1,6 +1,7 @@
 #include "metatrace/render/operators.h"
 
-#include "metatrace/render/dump.h"
+#include "metatrace/formats/json_writer.h"
+#include "metatrace/render/terminal.h"
 
 #include <fmt/core.h>
 

@@ -93,4 +93,12 @@ void writeStrings(JsonWriter& json, std::span<const std::string> texts) {
   json.raw("[").join(texts, [&](const std::string& text) { json.string(text); }).raw("]");
 }
 
+void writeConditions(const Inference& inference, JsonWriter& json, ValueWriter& values) {
+  auto write = [&](const Guard& guard) { values.condition(guard.condition); };
+  json.raw(",\n\"symbols\":");
+  values.symbols(inference.env);
+  json.raw(",\n\"guards\":[").join(inference.env.conciseGuards(), write);
+  json.raw("],\n\"layout_guards\":[").join(inference.layoutGuards(), write).raw("]");
+}
+
 }  // namespace metatrace

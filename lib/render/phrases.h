@@ -2,9 +2,9 @@
 
 // The small pieces that the reports share. Users' text comes out as it is, unless a function says otherwise.
 
-#include "metatrace/formats/json_writer.h"
 #include "metatrace/graph/propagate.h"
-#include "metatrace/symbolic/printer.h"
+#include "metatrace/render/terminal.h"
+#include "metatrace/serialize/value_writer.h"
 
 namespace metatrace {
 
@@ -37,6 +37,8 @@ void writeLocation(JsonWriter& json, const Location& location);
 /// An object with the node's `name`, `op`, `module` and `source`, or null for kNoId.
 void writeNode(JsonWriter& json, const Graph& graph, NodeId id);
 void writeStrings(JsonWriter& json, std::span<const std::string> texts);
+/// The fields `symbols`, `guards` and `layout_guards`, each after a comma.
+void writeConditions(const Inference& inference, JsonWriter& json, ValueWriter& values);
 inline std::string_view jsonOf(bool truth) { return truth ? "true" : "false"; }
 
 }  // namespace metatrace

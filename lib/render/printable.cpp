@@ -1,5 +1,5 @@
 #include "metatrace/formats/utf8.h"
-#include "metatrace/render/dump.h"
+#include "metatrace/render/terminal.h"
 
 #include <fmt/core.h>
 

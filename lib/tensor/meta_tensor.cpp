@@ -6,8 +6,7 @@
 
 namespace metatrace {
 
-MetaTensor::State::State(TensorMeta&& meta, std::shared_ptr<Storage>&& storage, MetaTensor&& base)
-    : meta(std::move(meta)), storage(std::move(storage)), base(std::move(base)) {
+MetaTensor::Description::Description(TensorMeta&& meta) : meta(std::move(meta)) {
   const TensorMeta& own = this->meta;
   if (own.sizes.size() != own.strides.size())
     throw ShapeError(fmt::format("{} sizes come with {} strides", own.sizes.size(), own.strides.size()));
@@ -18,14 +17,27 @@ MetaTensor::State::State(TensorMeta&& meta, std::shared_ptr<Storage>&& storage, 
   for (size_t dim = own.sizes.size(); dim-- > 0;) {
     hasCanonicalStrides &= own.strides[dim].isSameAs(numel);
     isEmpty |= own.sizes[dim].isSameAs(0);
-    if (own.strides[dim].isSameAs(0)) this->storage->noteZeroStride();
+    hasZeroStride |= own.strides[dim].isSameAs(0);
     numel *= strideFactor(own.sizes[dim]);
   }
   if (isEmpty) numel = 0;
 }
 
+MetaTensor::State::State(std::shared_ptr<const Description> description, std::shared_ptr<Storage>&& storage,
+                         MetaTensor&& base)
+    : description(std::move(description)), storage(std::move(storage)), base(std::move(base)) {
+  if (this->description->hasZeroStride) this->storage->noteZeroStride();
+}
+
 MetaTensor::MetaTensor(TensorMeta&& meta, std::shared_ptr<Storage> storage, MetaTensor base)
-    : state_(std::make_shared<State>(std::move(meta), std::move(storage), std::move(base))) {}
+    : state_(std::make_shared<State>(std::make_shared<Description>(std::move(meta)), std::move(storage),
+                                     std::move(base))) {}
+
+MetaTensor MetaTensor::onStorage(std::shared_ptr<Storage> storage, MetaTensor base) const {
+  MetaTensor twin;
+  twin.state_ = std::make_shared<State>(state_->description, std::move(storage), std::move(base));
+  return twin;
+}
 
 MetaTensor MetaTensor::contiguous(const ShapeEnv& env, const Dims& sizes, DType dtype, Device device) {
   return denseTensor(env, sizes, {contiguousStrides(sizes)}, dtype, device);

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 # A value is a MetaTensor, a number, a formula, a Container, None or an Unknown, and an argument is one of ten kinds.
 # Which one is plain from the graph and not to a type checker, so both are annotated `Any`.
@@ -27,7 +27,8 @@ class Unknown:
     reason: str
 
 
-class Container(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Container:
     """An ONNX sequence or optional. `present` is None unless it is optional.
 
     `items` has `(count, sizes)` for each run of like items. None is a size that varies, or sizes of unknown rank.
@@ -39,21 +40,24 @@ class Container(NamedTuple):
     items: tuple[tuple[Any, tuple[Any, ...] | None], ...]
 
 
-class Weight(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Weight:
     """An input that is not the user's: its kind, such as `parameter`, and its path in the module."""
 
     kind: str
     target: str
 
 
-class OutputRole(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class OutputRole:
     """What an output is for, such as `buffer_mutation`, and the weight or input that it updates."""
 
     kind: str
     target: str
 
 
-class Origin(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Origin:
     """Why a guard is there, and the node that caused it, if one did."""
 
     reason: str

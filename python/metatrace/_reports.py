@@ -1,10 +1,11 @@
-"""What the analyses answer. Each report prints as its command does, and has the fields of that command's JSON."""
+"""What the analyses answer. Each report prints as its command does, and `to_json` gives that command's JSON."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from ._core import SymInt
 
@@ -26,7 +27,8 @@ class Report:
     __repr__ = __str__
 
 
-class LiveTensor(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class LiveTensor:
     value: str
     bytes: int
     kind: str
@@ -34,7 +36,8 @@ class LiveTensor(NamedTuple):
     source: str
 
 
-class ModuleShare(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class ModuleShare:
     bytes: int
     flops: int
 
@@ -53,10 +56,11 @@ class MemoryReport(Report):
         self.sizes: Mapping[str, int] = peak["sizes"]
         self.by_kind: Mapping[str, int] = peak["by_kind"]
         self.by_module = {path: ModuleShare(**share) for path, share in peak["by_module"].items()}
-        self.largest = tuple(LiveTensor(*map(entry.get, LiveTensor._fields)) for entry in peak["largest"])
+        self.largest = tuple(LiveTensor(*map(entry.get, LiveTensor.__match_args__)) for entry in peak["largest"])
 
 
-class FitPoint(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class FitPoint:
     """`limit` says what stops the last size from growing: `budget`, `guards` or `none`."""
 
     sizes: Mapping[str, int]
@@ -77,12 +81,14 @@ class FitReport(Report):
         self.peak_is_upper_bound: bool = fields["peak_is_upper_bound"]
         self.is_complete: bool = fields["is_complete"]
         self.is_exhaustive: bool = fields["is_exhaustive"]
+        self.not_counted: tuple[str, ...] = tuple(fields["not_counted"])
 
     def __bool__(self) -> bool:
         return bool(self.points)
 
 
-class Buffer(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Buffer:
     """A storage: the values that alias it, and the steps from `first` to `last` in which it is live."""
 
     values: tuple[str, ...]
@@ -94,7 +100,8 @@ class Buffer(NamedTuple):
     offset: int | None
 
 
-class Plan(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Plan:
     arena_bytes: int
     peak_bytes: int
     waste_bytes: int
@@ -119,7 +126,8 @@ class BufferReport(Report):
         self.is_complete: bool = fields["is_complete"]
 
 
-class Cause(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Cause:
     """A node, with a parameter, a value and its type for each operand."""
 
     name: str
@@ -129,7 +137,8 @@ class Cause(NamedTuple):
     operands: tuple[tuple[str, str, str], ...]
 
 
-class Derivation(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Derivation:
     """Where a formula first appears. An input of the graph has no `node`, and an integer no `dim`."""
 
     formula: int | SymInt
@@ -138,7 +147,8 @@ class Derivation(NamedTuple):
     node: Cause | None
 
 
-class GuardCause(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class GuardCause:
     """`effect` is `freezes`, `bounds` or `restricts`."""
 
     condition: str

@@ -155,7 +155,7 @@ void bindTensor(nb::module_& module) {
       .def_prop_ro("requires_grad", [](Self self) { return self.requiresGrad(); })
       .def_prop_ro("env", [](Self self) { return envOf(self); })
       .def("__eq__", &MetaTensor::isSameAs, nb::is_operator(), nb::sig("def __eq__(self, other: object, /) -> bool"))
-      .def("__hash__", [](Self self) { return std::hash<const void*>()(&self.meta()); })
+      .def("__hash__", [](Self self) { return std::hash<const void*>()(self.identity()); })
       .def("__copy__", [](nb::handle self) { return nb::borrow<AnyObject>(self); })
       .def("__deepcopy__", [](nb::handle self, nb::handle) { return nb::borrow<AnyObject>(self); })
       .def("__repr__", describeTensor);

@@ -61,9 +61,10 @@ def test_the_kinds_of_a_training_step_survive_saving(tmp_path):
 def test_the_largest_tensors_name_their_module_and_line():
     model = nn.Sequential(nn.Linear(4, 1000), nn.ReLU(inplace=True), nn.Linear(1000, 2))
     report = metatrace.trace(lambda x: model(x).detach(), (torch.ones(500, 4),)).memory(top=1)
-    ((_, size, kind, module, source),) = report.largest
-    assert (size, kind, module) == (500 * 1000 * 4, "activations", "0") and "test_memory.py:" in source
-    assert report.by_module["2"] == ((2 * 1000 + 2 + 500 * 2) * 4, 2 * 500 * 1000 * 2)
+    (tensor,), share = report.largest, report.by_module["2"]
+    assert (tensor.bytes, tensor.kind, tensor.module) == (500 * 1000 * 4, "activations", "0")
+    assert "test_memory.py:" in tensor.source
+    assert (share.bytes, share.flops) == ((2 * 1000 + 2 + 500 * 2) * 4, 2 * 500 * 1000 * 2)
 
 
 def test_rounding_and_devices():

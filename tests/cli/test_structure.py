@@ -35,11 +35,17 @@ def test_public_headers_include_only_the_standard_library_and_fmt():
         assert name.startswith("metatrace/") or name == "fmt/core.h" or re.fullmatch(r"[a-z_]+", name), (path, name)
 
 
+def test_public_headers_include_no_internal_one():
+    for path, name in includes(ROOT / "include"):
+        assert not name.startswith("metatrace/") or (ROOT / "include" / name).exists(), (path, name)
+
+
 def test_dependencies_point_one_way():
     assert {folder.name for folder in (ROOT / "include/metatrace").iterdir()} == MAY_USE.keys()
     for room, allowed in MAY_USE.items():
         sources = ROOT / room if room in ("symbolic", "analysis") else ROOT / "lib" / room
-        for path, name in includes(sources) | includes(ROOT / "include/metatrace" / room):
+        folders = [sources, ROOT / "include/metatrace" / room, *ROOT.glob(f"lib/internal/metatrace/{room}")]
+        for path, name in set().union(*map(includes, folders)):
             assert not name.startswith("metatrace/") or name.split("/")[1] in allowed | {room}, (path, name)
 
 

@@ -243,7 +243,7 @@ def test_a_guard_that_cannot_be_read_is_a_warning_and_never_runs(capsys):
 
 def test_outputs_say_what_they_update():
     program = torch.export.export(nn.BatchNorm1d(3), (torch.zeros(2, 3),)).run_decompositions()
-    assert sorted(from_torch(program).output_roles) == [
+    assert sorted((role.kind, role.target) for role in from_torch(program).output_roles) == [
         *(("buffer_mutation", name) for name in ("num_batches_tracked", "running_mean", "running_var")),
         ("user_output", ""),
     ]

@@ -1,5 +1,6 @@
 """`load`, and a Graph's fields against what the program prints."""
 
+import dataclasses
 import gc
 import json
 import re
@@ -104,7 +105,10 @@ def test_every_field_is_the_dumps(cli, path):
     for field in "guards", "layout_guards", "facts":
         comparison.formulas(getattr(graph, field), dump[field])
     for field in "guard_origins", "layout_guard_origins", "output_roles":
-        rows = [{key: part for key, part in row._asdict().items() if part is not None} for row in getattr(graph, field)]
+        rows = [
+            {key: part for key, part in dataclasses.asdict(row).items() if part is not None}
+            for row in getattr(graph, field)
+        ]
         assert rows == dump[field]
     assert {name: (symbol.min, symbol.max) for name, symbol in graph.symbols.items()} == {
         name: (symbol.get("min"), symbol.get("max")) for name, symbol in dump["symbols"].items()

@@ -1,6 +1,7 @@
 #include "commands.h"
 #include "metatrace/analysis/fit.h"
 #include "metatrace/render/checkpoints.h"
+#include "metatrace/render/terminal.h"
 
 #include <unistd.h>
 

@@ -1,5 +1,5 @@
 #include "commands.h"
-#include "metatrace/render/dump.h"
+#include "metatrace/render/terminal.h"
 
 #include <cerrno>
 #include <cstdio>

@@ -57,8 +57,7 @@ public:
   /// leaf.
   Conversion operator()(const RealTensor& real, const ConvertOptions& options = {});
 
-  /// A frontend adds to it what it settles by itself, such as a tensor that it cannot describe.
-  Tally& tally();
+  const Tally& tally() const;
 
   /// What is remembered, dead entries included. A tensor's entry dies with the tensor or its fake, and a storage's with
   /// the last fake on it.

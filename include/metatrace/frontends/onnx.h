@@ -1,10 +1,11 @@
 #pragma once
 
-#include "metatrace/formats/atomic_file.h"
-#include "metatrace/formats/mapped_file.h"
+#include "metatrace/formats/sink.h"
 #include "metatrace/graph/propagate.h"
 
 namespace metatrace {
+
+class MappedFile;
 
 /// An ONNX model, in a file or in memory. Its weights are never read.
 class OnnxModel {
@@ -19,7 +20,7 @@ public:
 
   /// Hands over the model, in parts, with the exact values of the top-level graph in its `value_info`. Everything else
   /// keeps its meaning. Returns what was inferred, and throws as `propagate` does.
-  Inference annotate(const ByteSink& sink) const;
+  Inference annotate(const Sink& sink) const;
   /// Replaces the file in one step. A warning says if the copy lacks external data in its place.
   Inference annotate(const std::string& path) const;
 

@@ -169,6 +169,8 @@ struct Graph {
   std::vector<InputSizes> defaultSizes;
   /// Whether `Value::droppedAt` was recorded.
   bool hasLifetimes = false;
+  /// False if the frontend gave every value but a weight the offset 0, whatever it has.
+  bool recordsOffsets = true;
   ArgArena arena;
 
   const Block& top() const { return blocks[kTopBlock]; }

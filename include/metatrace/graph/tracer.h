@@ -83,7 +83,6 @@ public:
   /// Contiguous tensors. Inputs are declared outside any subgraph.
   Traced input(std::string_view name, const Dims& sizes, DType dtype = DType::Float32, Device device = {});
   Traced weight(std::string_view name, const Dims& sizes, DType dtype = DType::Float32, Device device = {});
-  Traced input(std::string_view name, const TensorRecord& record, Input::Kind kind);
   Traced input(std::string_view name, const TensorRecord& record, const InputOptions& options);
   /// An integer that the caller of the program passes.
   Traced integerInput(std::string_view name, SymInt value);

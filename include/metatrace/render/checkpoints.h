@@ -3,7 +3,7 @@
 // The answers about checkpoints, as text for people and as the JSON of `docs/formats.md`.
 
 #include "metatrace/checkpoint/convert.h"
-#include "metatrace/formats/json_writer.h"
+#include "metatrace/formats/sink.h"
 
 namespace metatrace {
 
@@ -28,8 +28,5 @@ void reportReadsText(std::span<const checkpoint::RankReads> ranks, const Sink& s
 void reportReadsJson(std::span<const checkpoint::RankReads> ranks, const Sink& sink);
 
 void reportConvertedText(const checkpoint::Converted& converted, std::string_view destination, const Sink& sink);
-
-/// `42%  1.50 GiB of 3.57 GiB`.
-std::string progressText(int64_t done, int64_t total);
 
 }  // namespace metatrace

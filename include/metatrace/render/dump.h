@@ -1,7 +1,7 @@
 #pragma once
 
 #include "metatrace/analysis/weights.h"
-#include "metatrace/formats/json_writer.h"
+#include "metatrace/formats/sink.h"
 #include "metatrace/graph/record_check.h"
 
 namespace metatrace {
@@ -32,8 +32,5 @@ void reportCheckJson(const Inference& inference, const CheckReport& report, cons
 
 /// A sentence for each thing that limits the answer: the warnings, and the operators that could not be inferred.
 std::vector<std::string> caveats(const Inference& inference);
-
-/// Escapes control characters and bytes that are not UTF-8, so that users' text cannot steer a terminal.
-std::string printable(std::string_view text);
 
 }  // namespace metatrace

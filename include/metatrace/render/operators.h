@@ -1,6 +1,6 @@
 #pragma once
 
-#include "metatrace/formats/json_writer.h"
+#include "metatrace/formats/sink.h"
 #include "metatrace/graph/coverage.h"
 
 namespace metatrace {

@@ -6,7 +6,7 @@
 #include "metatrace/analysis/explain.h"
 #include "metatrace/analysis/fit.h"
 #include "metatrace/analysis/sweep.h"
-#include "metatrace/formats/json_writer.h"
+#include "metatrace/formats/sink.h"
 
 namespace metatrace {
 

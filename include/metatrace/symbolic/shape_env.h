@@ -63,6 +63,9 @@ struct ShapeEnvOptions {
 /// every SymInt made from its symbols. Use it from one thread at a time, since even a proof may create nodes.
 class ShapeEnv {
 public:
+  /// Declaring one more throws Unsupported.
+  static constexpr size_t kMostSymbols = 100'000;
+
   explicit ShapeEnv(ShapeEnvOptions options = {});
 
   /// Declares a symbol. Throws InputError if the range is empty, or the name is taken or is not a usable identifier.
@@ -130,6 +133,9 @@ public:
   std::vector<Guard> conciseGuards() const;
   /// Without those that the ranges, the guards and the other layout guards imply.
   std::vector<Guard> layoutGuards() const;
+
+  /// Stands for the symbols, guards and facts as they are now: at equal revisions, every question has the same answer.
+  uint64_t revision() const;
 
   /// Sets the node that later guards and unbacked symbols are charged to, and returns the one before.
   uint32_t setCurrentNode(uint32_t node);

@@ -49,8 +49,13 @@ public:
   /// This tensor after its metadata was changed in place. It is a view only if this one is.
   MetaTensor changed(TensorMeta meta) const { return {std::move(meta), storage(), base()}; }
 
+  /// Another tensor with this one's metadata, which the two share.
+  MetaTensor onStorage(std::shared_ptr<Storage> storage, MetaTensor base = {}) const;
+
   explicit operator bool() const { return state_ != nullptr; }
   bool isSameAs(const MetaTensor& other) const { return state_ == other.state_; }
+  /// For hashing: equal exactly where `isSameAs` holds, while the tensors live.
+  const void* identity() const { return state_.get(); }
 
   const TensorMeta& meta() const;
   const std::shared_ptr<Storage>& storage() const;
@@ -75,6 +80,7 @@ public:
   bool sharesStorageWith(const MetaTensor& other) const { return storage() == other.storage(); }
 
 private:
+  struct Description;
   struct State;
 
   size_t index(int64_t dim) const {
@@ -86,21 +92,28 @@ private:
   std::shared_ptr<const State> state_;
 };
 
-struct MetaTensor::State {
-  State(TensorMeta&& meta, std::shared_ptr<Storage>&& storage, MetaTensor&& base);
+struct MetaTensor::Description {
+  explicit Description(TensorMeta&& meta);
 
   TensorMeta meta;
-  std::shared_ptr<Storage> storage;
-  MetaTensor base;
   SymInt numel = 1;
   bool hasCanonicalStrides = true;
+  bool hasZeroStride = false;
 };
 
-inline const TensorMeta& MetaTensor::meta() const { return state_->meta; }
+struct MetaTensor::State {
+  State(std::shared_ptr<const Description> description, std::shared_ptr<Storage>&& storage, MetaTensor&& base);
+
+  std::shared_ptr<const Description> description;
+  std::shared_ptr<Storage> storage;
+  MetaTensor base;
+};
+
+inline const TensorMeta& MetaTensor::meta() const { return state_->description->meta; }
 inline const std::shared_ptr<Storage>& MetaTensor::storage() const { return state_->storage; }
 inline const MetaTensor& MetaTensor::base() const { return state_->base; }
-inline SymInt MetaTensor::numel() const { return state_->numel; }
-inline bool MetaTensor::hasCanonicalStrides() const { return state_->hasCanonicalStrides; }
+inline SymInt MetaTensor::numel() const { return state_->description->numel; }
+inline bool MetaTensor::hasCanonicalStrides() const { return state_->description->hasCanonicalStrides; }
 
 /// Bytes from the start of the storage to the end of the last element, or 0 if there is no element.
 SymInt extentInBytes(const TensorMeta& meta);

@@ -1,5 +1,6 @@
 // Writing inferred shapes into a model. Only the top-level graph's `value_info` changes; the rest is copied as it is.
 
+#include "metatrace/formats/atomic_file.h"
 #include "metatrace/frontends/onnx.h"
 #include "metatrace/symbolic/substitution.h"
 #include "metatrace/tensor/modes.h"

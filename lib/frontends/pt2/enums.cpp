@@ -1,4 +1,4 @@
-#include "pt2/json.h"
+#include "pt2/enums.h"
 
 #include <cmath>
 

@@ -1,9 +1,11 @@
 #include "pt2/graph_reader.h"
 
 #include "locations.h"
+#include "pt2/enums.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/SmallVector.h>
+#include <llvm/ADT/StringExtras.h>
 
 namespace metatrace::pt2 {
 namespace {
@@ -37,6 +39,12 @@ std::string_view operatorOf(value json) {
   return name;
 }
 
+/// For an object of which nothing else is read.
+value only(value json, std::string_view key) {
+  object fields = json.get_object();
+  return at(fields, key);
+}
+
 /// Calls `visit(key, value)` for each field.
 template <class Visit>
 void forEachField(object json, const Visit& visit) {
@@ -64,14 +72,14 @@ private:
   /// Fields are asked for in the order that PyTorch writes them, which takes one pass. Any other order takes a few.
   GraphContents block(object json) {
     GraphContents contents;
-    for (const value input : json["inputs"].get_array())
+    for (const value input : at(json, "inputs").get_array())
       contents.inputs.push_back(argument(input, Naming::DefinesInput));
     // Outputs come before the nodes that define them, so they are kept as text.
-    const std::string_view outputs = json["outputs"].get_array().value().raw_json();
-    for (const object entry : json["nodes"].get_array()) node(entry);
+    const std::string_view outputs = at(json, "outputs").get_array().value().raw_json();
+    for (const object entry : at(json, "nodes").get_array()) node(entry);
     records_.resize(builder_.graph().values.size());
     for (const char* table : {"tensor_values", "sym_int_values", "sym_bool_values", "sym_float_values"})
-      if (auto entries = json[table]; entries.error() != simdjson::NO_SUCH_FIELD) recordTable(entries.get_object());
+      if (auto entries = at(json, table); entries.error() != simdjson::NO_SUCH_FIELD) recordTable(entries.get_object());
 
     simdjson::ondemand::parser parser;
     simdjson::ondemand::document list = parser.iterate(outputs, outputs.size() + simdjson::SIMDJSON_PADDING);
@@ -89,13 +97,13 @@ private:
   }
 
   void node(object json) {
-    const std::string_view op = operatorOf(json["target"]);
+    const std::string_view op = operatorOf(at(json, "target"));
     const Rule* rule = rules_.find(op);
     // Python's own functions name their parameters differently from one version to the next.
     const bool isPython = op.starts_with("_operator.") || op.starts_with("math.") || op.starts_with("torch.");
 
     llvm::SmallVector<NamedArg, 8> args;
-    for (const object input : json["inputs"].get_array()) {
+    for (const object input : at(json, "inputs").get_array()) {
       NamedArg& arg = args.emplace_back();
       bool isPositional = false;
       forEachField(input, [&](std::string_view key, value field) {
@@ -110,10 +118,11 @@ private:
     }
     if (!unreadable_.empty()) args.push_back({"unreadable", Arg(std::exchange(unreadable_, {}))});
     Args outputs;
-    for (const value output : json["outputs"].get_array()) flatten(argument(output, Naming::DefinesOutput), outputs);
+    for (const value output : at(json, "outputs").get_array())
+      flatten(argument(output, Naming::DefinesOutput), outputs);
 
     Location location;
-    forEachField(json["metadata"].get_object(), [&](std::string_view key, value field) {
+    forEachField(at(json, "metadata").get_object(), [&](std::string_view key, value field) {
       if (key == "stack_trace") location.source = remembered(sources_, field, innermostSource);
       if (key == "nn_module_stack") location.module = remembered(modules_, field, innermostModule);
     });
@@ -159,11 +168,13 @@ private:
   }
 
   static double real(value json) {
-    return json.type() == simdjson::ondemand::json_type::string ? floatOf(textOf(json)) : json.get_double().value();
+    // Before 2.7, PyTorch wrote `-Infinity` and `NaN` without quotes.
+    const llvm::StringRef token = llvm::StringRef(json.raw_json_token()).rtrim().trim('"');
+    return token.empty() || llvm::isDigit(token.back()) ? json.get_double().value() : floatOf(token);
   }
 
   Arg payload(std::string_view kind, value json, Naming naming, int depth) {
-    if (kind == "tensor" || kind == "custom_obj") return named(textOf(json["name"]), naming);
+    if (kind == "tensor" || kind == "custom_obj") return named(textOf(only(json, "name")), naming);
     if (kind == "int") return integer(json, naming);
     if (kind == "name") return named(textOf(json), naming);
     if (kind == "sym_int" || kind == "sym_bool" || kind == "sym_float" || kind == "optional_tensor")
@@ -178,7 +189,7 @@ private:
     if (kind == "memory_format") return Arg(memoryFormatOf(json.get_int64()));
     if (kind == "device") return device(json.get_object());
     if (kind == "complex") return complex(json.get_object());
-    if (kind == "graph" && naming == Naming::Uses) return subgraph(json["graph"].get_object());
+    if (kind == "graph" && naming == Naming::Uses) return subgraph(only(json, "graph").get_object());
     if (kind == "nested_tensors") return list("tensors", json, naming, depth);
     if (kind == "int_lists" || kind == "float_lists")
       return list(kind == "int_lists" ? "ints" : "floats", json, naming, depth);
@@ -213,8 +224,8 @@ private:
   }
 
   static Arg complex(object json) {
-    const double realPart = real(json["real"]);
-    return Arg(Complex{realPart, real(json["imag"])});
+    const double realPart = real(at(json, "real"));
+    return Arg(Complex{realPart, real(at(json, "imag"))});
   }
 
   /// As a list of `[key, value]`.

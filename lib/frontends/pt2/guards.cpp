@@ -102,13 +102,13 @@ private:
     std::string path;
     while (!text.empty()) {
       StringRef step;
-      if (text.startswith("['") || text.startswith("[\"")) {
+      if (text.take_front(2) == "['" || text.take_front(2) == "[\"") {
         std::tie(step, text) = text.drop_front(2).split(text[1] == '"' ? "\"]" : "']");
       } else if (text.consume_front("[")) {
         std::tie(step, text) = text.split(']');
       } else {
         step = text.drop_front().take_while([](char c) { return llvm::isAlnum(c) || c == '_'; });
-        if (text.drop_front(step.size() + 1).startswith("(")) break;
+        if (text.substr(step.size() + 1, 1) == "(") break;
         text = text.drop_front(step.size() + 1);
       }
       path += (path.empty() ? "" : std::string(1, kStep)) + step.str();

@@ -3,15 +3,17 @@
 // The graph itself is streamed with simdjson's On Demand parser. Its small parts are parsed whole, with the helpers
 // here. A missing field or a wrong type throws simdjson::simdjson_error, which `readProgram` turns into an InputError.
 
-#include "metatrace/tensor/meta_tensor.h"
+#include "metatrace/symbolic/errors.h"
 
 #include <simdjson.h>
+
+#include <optional>
 
 namespace metatrace::pt2 {
 
 using Json = simdjson::dom::element;
 
-/// `text` is followed by kJsonPadding readable bytes. The result lasts until the parser is used again.
+/// `text` is followed by SIMDJSON_PADDING readable bytes. The result lasts until the parser is used again.
 inline Json parseJson(simdjson::dom::parser& parser, std::string_view text) {
   return parser.parse(text.data(), text.size(), /*realloc_if_needed=*/false).value();
 }
@@ -29,13 +31,13 @@ inline simdjson::dom::key_value_pair unionOf(Json json) {
   return *object.begin();
 }
 
-/// These three take the schema's numbers, which are not c10's. Each throws Unsupported for one that is not known.
-DType dtypeOf(int64_t number);
-Layout layoutOf(int64_t number);
-MemoryFormat memoryFormatOf(int64_t number);
-Device deviceOf(std::string_view type, std::optional<int64_t> index);
-
-/// "Infinity", "-Infinity" or "NaN".
-double floatOf(std::string_view text);
+/// The field, looked for from where the object was left, and then from its start. simdjson's own `[]` does the same,
+/// but takes for granted that the text is well formed on its second pass.
+inline simdjson::simdjson_result<simdjson::ondemand::value> at(simdjson::ondemand::object& json, std::string_view key) {
+  auto field = json.find_field(key);
+  if (field.error() != simdjson::NO_SUCH_FIELD) return field;
+  json.reset().value();
+  return json.find_field(key);
+}
 
 }  // namespace metatrace::pt2

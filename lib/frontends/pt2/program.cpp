@@ -10,25 +10,30 @@
 namespace metatrace::pt2 {
 namespace {
 
-static_assert(kJsonPadding >= simdjson::SIMDJSON_PADDING);
-
 /// A higher minor version only adds fields, and is read.
 constexpr int64_t kSchemaMajor = 8;
+/// That of PyTorch 2.9. Earlier releases record every offset as 0.
+constexpr int64_t kFirstMinorWithOffsets = 14;
 
 using simdjson::ondemand::object;
 
-void checkVersion(object program) {
-  object version = program["schema_version"].get_object();
-  const int64_t major = version["major"];
-  if (major == kSchemaMajor) return;
-  throw InputError(fmt::format("its schema version is {}.{}, which is {} than the version {} that this release reads",
-                               major, version["minor"].get_int64().value(), major > kSchemaMajor ? "newer" : "older",
-                               kSchemaMajor));
+/// Returns the minor version.
+int64_t checkVersion(object program) {
+  object version = at(program, "schema_version").get_object();
+  const int64_t major = at(version, "major");
+  const int64_t minor = at(version, "minor");
+  if (major == kSchemaMajor) return minor;
+  const bool isNewer = major > kSchemaMajor;
+  throw InputError(fmt::format("its schema version is {}.{}, which is {} than the version {} that this release reads{}",
+                               major, minor, isNewer ? "newer" : "older", kSchemaMajor,
+                               isNewer ? "" : ", so export it again with PyTorch 2.6 or later"));
 }
 
 class ProgramReader {
 public:
-  ProgramReader(const ProgramFiles& files, const RuleTable& rules) : files_(files), rules_(rules), builder_(rules) {}
+  ProgramReader(const ZipArchive& zip, const ProgramFiles& files, const RuleTable& rules)
+      : zip_(zip), files_(files), rules_(rules), builder_(rules),
+        text_(zip.read(*files.model, buffer_, simdjson::SIMDJSON_PADDING)) {}
 
   std::shared_ptr<const Graph> read() {
     try {
@@ -42,14 +47,13 @@ public:
 
 private:
   simdjson::ondemand::document& open() {
-    const std::string_view text = files_.model;
-    return document_ = parser_.iterate(text, text.size() + kJsonPadding);
+    return document_ = parser_.iterate(text_, text_.size() + simdjson::SIMDJSON_PADDING);
   }
 
   Json parsed(std::string_view text) { return parseJson(parsers_.emplace_back(), text); }
 
   std::optional<Json> parsedField(object& json, std::string_view key) {
-    auto field = json[key];
+    auto field = at(json, key);
     if (field.error() == simdjson::NO_SUCH_FIELD) return std::nullopt;
     if (field.type().value() == simdjson::ondemand::json_type::null) return std::nullopt;
     if (field.type().value() == simdjson::ondemand::json_type::array)
@@ -59,22 +63,22 @@ private:
 
   std::shared_ptr<const Graph> readDocument(simdjson::ondemand::document& document) {
     object program = document.get_object();
-    object module = program["graph_module"].get_object();
-    GraphContents contents = readGraph(module["graph"].get_object(), builder_, rules_);
-    const Json signature = parsed(module["signature"].get_object().value().raw_json());
+    object module = at(program, "graph_module").get_object();
+    GraphContents contents = readGraph(at(module, "graph").get_object(), builder_, rules_);
+    const Json signature = parsed(at(module, "signature").get_object().value().raw_json());
     CallSignature call;
     if (const std::optional<Json> modules = parsedField(module, "module_call_graph");
         modules && modules->get_array().size() > 0)
       call.signature = optionalField(modules->at(0), "signature");
     call.namedTuples = parsedField(module, "treespec_namedtuple_fields");
 
-    RecordReader records(builder_, parsed(program["range_constraints"].get_object().value().raw_json()));
-    checkVersion(program);
+    RecordReader records(builder_, parsed(at(program, "range_constraints").get_object().value().raw_json()));
+    builder_.graph().recordsOffsets = checkVersion(program) >= kFirstMinorWithOffsets;
     contents.records.resize(builder_.graph().values.size());
     records.read(contents.records);
     records.addDerivedRanges();
     call.userInputs = classifyInputs(signature["input_specs"], contents.inputs);
-    tieWeights();
+    tieWeights(zip_, files_.weights, files_.constants, builder_);
     readOutputRoles(signature["output_specs"]);
     if (const std::optional<Json> guards = parsedField(program, "guards_code"))
       addGuards(*guards, call, builder_.graph());
@@ -109,37 +113,6 @@ private:
     return userInputs;
   }
 
-  /// Weights that the archive keeps in one member share a storage. Meta and empty tensors have no data, so all of them
-  /// are given one member, and that means nothing.
-  void tieWeights() {
-    Graph& graph = builder_.graph();
-    auto hasData = [&](const Input& input) {
-      const auto* record = std::get_if<TensorRecord>(graph.recordOf(input.value));
-      return input.kind != Input::Kind::User && record && !record->device.isMeta() &&
-             !product(record->meta.sizes).isSameAs(0);
-    };
-    if (std::none_of(graph.inputs.begin(), graph.inputs.end(), hasData)) return;
-    if (!files_.weightsConfig) graph.warnings.emplace_back("the file does not say which weights are tied, so none are");
-
-    llvm::StringMap<uint32_t> storageOfMember;
-    llvm::StringMap<std::string> memberOfTarget;
-    for (const auto& [config, folder] :
-         {std::pair(files_.weightsConfig, "data/weights/"), std::pair(files_.constantsConfig, "data/constants/")}) {
-      if (!config) continue;
-      for (const auto [target, payload] : parsed(*config)["config"].get_object()) {
-        bool isPickled = false;  // Then the member is larger than the data.
-        if (payload["use_pickle"].get(isPickled) != simdjson::SUCCESS || !isPickled)
-          memberOfTarget[target] = folder + std::string(payload["path_name"].get_string().value());
-      }
-    }
-    for (Input& input : graph.inputs) {
-      const auto member = memberOfTarget.find(input.target);
-      if (member == memberOfTarget.end() || !hasData(input)) continue;
-      input.storage = storageOfMember.try_emplace(member->second, storageOfMember.size()).first->second;
-      input.storageBytes = static_cast<int64_t>(std::min<uint64_t>(files_.sizeOfMember(member->second), INT64_MAX));
-    }
-  }
-
   void readOutputRoles(simdjson::dom::array specs) {
     Graph& graph = builder_.graph();
     for (const Json spec : specs) {
@@ -150,9 +123,12 @@ private:
     }
   }
 
+  const ZipArchive& zip_;
   const ProgramFiles& files_;
   const RuleTable& rules_;
   GraphBuilder builder_;
+  std::string buffer_;
+  std::string_view text_;
   simdjson::ondemand::parser parser_;
   simdjson::ondemand::document document_;
   std::deque<simdjson::dom::parser> parsers_;
@@ -160,9 +136,9 @@ private:
 
 }  // namespace
 
-std::shared_ptr<const Graph> readProgram(const ProgramFiles& files, const RuleTable& rules) {
+std::shared_ptr<const Graph> readProgram(const ZipArchive& zip, const ProgramFiles& files, const RuleTable& rules) {
   try {
-    return ProgramReader(files, rules).read();
+    return ProgramReader(zip, files, rules).read();
   } catch (const simdjson::simdjson_error& error) {
     const simdjson::error_code code = error.error();
     if (code == simdjson::MEMALLOC) throw std::bad_alloc();

@@ -3,6 +3,7 @@
 #include "metatrace/symbolic/parser.h"
 #include "metatrace/symbolic/substitution.h"
 #include "metatrace/tensor/format.h"
+#include "pt2/enums.h"
 #include "pt2/sympy.h"
 
 #include <llvm/ADT/STLExtras.h>

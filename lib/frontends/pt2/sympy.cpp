@@ -68,7 +68,7 @@ private:
   /// For `Symbol` and `Float`: the quoted first argument, and the text of the others.
   std::pair<StringRef, StringRef> quotedArguments() {
     const size_t close = rest_.find(')');
-    if (close == StringRef::npos || !rest_.startswith("'")) fail();
+    if (close == StringRef::npos || rest_.front() != '\'') fail();
     const StringRef inside = rest_.slice(1, close);
     rest_ = rest_.drop_front(close + 1);
     return inside.split('\'');

@@ -139,7 +139,7 @@ void Iteration::checkOutputs(const Values& inputs, const Values& outputs) const 
     if (!output.isKnown())
       throw Unsupported("a result of its body is unknown, because " + interpreter_.inference().whyUnknown(output));
   for (const Inferred& input : llvm::concat<const Inferred>(inputs, operands_))
-    if (input.tensor() && interpreter_.changes().count(&input.tensor()->meta()) != 0)
+    if (input.tensor() && interpreter_.changes().count(input.tensor()->identity()) != 0)
       throw Unsupported("its body changes the sizes or strides of an input in place");
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].result.index() != outputs[i].result.index()) throw Unsupported("its body changes a value's kind");

@@ -10,7 +10,7 @@ constexpr std::string_view kFormat = "meta-trace graph";
 
 /// A reader refuses a field that it does not know, so any new one needs a new version. Older versions stay readable:
 /// `tests/serialize/` keeps a file of each.
-constexpr int64_t kVersion = 3;
+constexpr int64_t kVersion = 4;
 
 /// Millions of nodes fit. Parsing takes several times a file's size in memory.
 constexpr size_t kMostBytes = size_t{1} << 30;

@@ -44,7 +44,7 @@ void checkHeader(Object document) {
 
 }  // namespace
 
-bool startsLikeSavedGraph(std::string_view bytes) { return withoutByteOrderMark(bytes).ltrim().startswith("{"); }
+bool startsLikeSavedGraph(std::string_view bytes) { return withoutByteOrderMark(bytes).ltrim().consume_front("{"); }
 
 std::shared_ptr<const Graph> readSavedGraph(std::string_view bytes, const RuleTable& rules) {
   const llvm::StringRef text = withoutByteOrderMark(bytes);

@@ -79,7 +79,7 @@ std::shared_ptr<MetaReader::Scope> MetaReader::scope() {
 
 void MetaWriter::tensor(const MetaTensor& tensor) {
   if (!tensor) throw InputError("a null tensor cannot be sent");
-  if (!tensors_.mention(&tensor.meta(), out_)) return;
+  if (!tensors_.mention(tensor.identity(), out_)) return;
   const Storage& storage = *tensor.storage();
   env(storage.env());
   if (storages_.mention(&storage, out_)) {

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ import torch
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from .. import _core
+from .._trace import is_trace
 
 Autocast = dict[str, tuple[bool, torch.dtype]]
 
@@ -59,8 +59,7 @@ class _Caller:
 
     def __init__(self) -> None:
         modes = _get_current_dispatch_mode_stack()
-        session = sys.modules.get("metatrace._trace.session")
-        self.is_traced = session is not None and any(isinstance(mode, session.Session) for mode in modes)
+        self.is_traced = any(map(is_trace, modes))
         self.is_fake = self.is_traced or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
         self.accelerator = None if self.is_fake else torch.accelerator.current_accelerator(check_available=True)
         self._is_grad_enabled = torch.is_grad_enabled()

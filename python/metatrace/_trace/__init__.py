@@ -15,6 +15,13 @@ from typing import Any
 from .._graph import Graph
 
 
+def is_trace(mode: object) -> bool:
+    """Whether a dispatch mode is that of a running `trace`."""
+    from .session import Session
+
+    return isinstance(mode, Session)
+
+
 def trace(
     module: Callable[..., Any],
     args: Sequence[Any],

@@ -31,7 +31,7 @@ AnyObject contextOf(const FakeTensor& fake) {
 
 /// A fake whose sharing is inferred may be moved, which gives it another `meta()`.
 size_t hashOf(const FakeTensor& fake) {
-  return std::hash<const void*>()(fake.isSharingInferred ? static_cast<const void*>(&fake) : &fake.meta());
+  return std::hash<const void*>()(fake.isSharingInferred ? &fake : fake.identity());
 }
 
 nb::str describe(const FakeTensor& fake) {

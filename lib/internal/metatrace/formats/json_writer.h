@@ -1,16 +1,13 @@
 #pragma once
 
+#include "metatrace/formats/sink.h"
+
 #include <charconv>
 #include <cstdint>
 #include <cstring>
-#include <functional>
-#include <string_view>
 #include <vector>
 
 namespace metatrace {
-
-/// Receives output a block at a time.
-using Sink = std::function<void(std::string_view)>;
 
 /// Buffers JSON text. The caller writes the punctuation, as literals, which is what makes it fast.
 class JsonWriter {

@@ -8,7 +8,9 @@ namespace metatrace {
 /// Names and locations are copied. Lists and strings inside arguments must already be in `graph().arena`.
 class GraphBuilder {
 public:
+  /// Going past either throws InputError.
   static constexpr size_t kDeepestSubgraph = 64;
+  static constexpr size_t kMostNodes = 2'000'000;
 
   explicit GraphBuilder(const RuleTable& rules = RuleTable::builtin(), ShapeEnv env = ShapeEnv());
   GraphBuilder(const GraphBuilder&) = delete;

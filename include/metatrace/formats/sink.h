@@ -1,0 +1,11 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+namespace metatrace {
+
+/// Receives output a block at a time.
+using Sink = std::function<void(std::string_view)>;
+
+}  // namespace metatrace
