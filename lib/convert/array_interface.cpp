@@ -1,27 +1,12 @@
 #include "metatrace/convert/array_interface.h"
 
 #include "byte_range.h"
-#include "metatrace/cuda/pointer.h"
 #include "metatrace/tensor/format.h"
 
 #include <bit>
 
 namespace metatrace {
 namespace {
-
-/// An allocation names only the device. It proves no sharing, since a caching allocator splits it among storages.
-Device deviceOfCudaPointer(uintptr_t pointer) {
-  constexpr Device kSomeDevice{DeviceType::Cuda};
-  if (pointer == 0) return kSomeDevice;
-  try {
-    const std::optional<cuda::Allocation> allocation = cuda::findAllocation(reinterpret_cast<const void*>(pointer));
-    if (!allocation) return kSomeDevice;
-    if (allocation->kind == cuda::MemoryKind::PinnedHost) return {DeviceType::Cpu};
-    return {DeviceType::Cuda, static_cast<int16_t>(allocation->device)};
-  } catch (const Unsupported&) {
-    return kSomeDevice;
-  }
-}
 
 Ints elementStrides(const ArrayInterface& array, const Ints& byteStrides) {
   if (byteStrides.size() != array.sizes.size())
@@ -65,7 +50,7 @@ RealTensor describeArray(const ArrayInterface& array, Device device) {
 
 RealTensor describeCudaArray(const ArrayInterface& array) {
   RealTensor real = describeArray(array);
-  real.device = deviceOfCudaPointer(array.pointer);
+  real.device = askCudaForDevice(real);
   return real;
 }
 

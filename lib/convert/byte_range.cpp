@@ -1,6 +1,7 @@
 #include "byte_range.h"
 
 #include "checks.h"
+#include "metatrace/cuda/pointer.h"
 #include "metatrace/tensor/format.h"
 
 #include <llvm/Support/MathExtras.h>
@@ -43,6 +44,21 @@ RealTensor describeMemory(uintptr_t first, DType dtype, Device device, Ints size
   real.offset = -lowest;
   real.storage = {.nbytes = static_cast<int64_t>(nbytes), .address = static_cast<uintptr_t>(first - below)};
   return real;
+}
+
+Device askCudaForDevice(const RealTensor& real) {
+  constexpr Device kSomeDevice{DeviceType::Cuda};
+  // An empty array's pointer may be anything before version 2 of the array interface.
+  const uintptr_t address = real.storage.nbytes == 0 ? 0 : real.storage.address.value_or(0);
+  if (address == 0) return kSomeDevice;
+  try {
+    const std::optional<cuda::Allocation> allocation = cuda::findAllocation(reinterpret_cast<const void*>(address));
+    if (!allocation) return kSomeDevice;
+    if (allocation->kind == cuda::MemoryKind::PinnedHost) return {DeviceType::Cpu};
+    return {DeviceType::Cuda, static_cast<int16_t>(allocation->device)};
+  } catch (const Unsupported&) {
+    return kSomeDevice;
+  }
 }
 
 }  // namespace metatrace

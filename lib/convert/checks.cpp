@@ -43,8 +43,12 @@ void checkTensor(const RealTensor& real, int& count) {
 
 }  // namespace
 
+void checkRank(size_t rank) {
+  if (rank > kHighestRank) throw Unsupported(fmt::format("it has more than {} dimensions", kHighestRank));
+}
+
 void checkSizes(const Ints& sizes) {
-  if (sizes.size() > kHighestRank) throw Unsupported(fmt::format("it has more than {} dimensions", kHighestRank));
+  checkRank(sizes.size());
   for (const int64_t size : sizes)
     if (size < 0) throw InputError(fmt::format("one of the sizes {} is negative", sizes));
 }

@@ -11,7 +11,9 @@ inline bool hasStorage(const RealTensor& real) {
   return real.traits.layout == Layout::Strided || real.traits.layout == Layout::Jagged;
 }
 
-/// Throws Unsupported if there are too many sizes, and InputError if one is negative.
+/// Throws Unsupported if it is too high.
+void checkRank(size_t rank);
+/// The same, and throws InputError if a size is negative.
 void checkSizes(const Ints& sizes);
 
 /// Throws Unsupported if the tensor or one that it links to must be refused, and InputError for what is malformed.

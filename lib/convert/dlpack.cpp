@@ -1,6 +1,7 @@
 #include "metatrace/convert/dlpack.h"
 
 #include "byte_range.h"
+#include "checks.h"
 
 #include <fmt/core.h>
 
@@ -47,6 +48,8 @@ struct Version1 {
 };
 
 constexpr uint64_t kReadOnlyFlag = 1, kCopiedFlag = 2, kPaddedFlag = 4;
+
+enum DeviceCode : int32_t { Cpu = 1, Cuda, CudaHost, Metal = 8, Rocm = 10, RocmHost, CudaManaged = 13, OneApi };
 
 enum Code : uint8_t {
   Signed,
@@ -100,7 +103,6 @@ DType dtypeOf(ElementType type) {
 }
 
 Device deviceOf(const Tensor& tensor) {
-  enum : int32_t { Cpu = 1, Cuda, CudaHost, Metal = 8, Rocm = 10, RocmHost, CudaManaged = 13, OneApi };
   auto indexed = [&](DeviceType type) {
     if (tensor.deviceId < 0 || tensor.deviceId > INT16_MAX)
       throw InputError(fmt::format("there is no device number {}", tensor.deviceId));
@@ -110,8 +112,8 @@ Device deviceOf(const Tensor& tensor) {
   case Cpu:
   case CudaHost:
   case RocmHost: return {DeviceType::Cpu};
-  case Cuda:
-  case CudaManaged: return indexed(DeviceType::Cuda);
+  case Cuda: return indexed(DeviceType::Cuda);
+  case CudaManaged: return {DeviceType::Cuda};  // DLPack gives it the number 0, whichever device it is on.
   case Metal: return indexed(DeviceType::Mps);
   case Rocm: return indexed(DeviceType::Hip);
   case OneApi: return indexed(DeviceType::Xpu);
@@ -120,8 +122,9 @@ Device deviceOf(const Tensor& tensor) {
 }
 
 RealTensor describe(const Tensor& tensor, std::shared_ptr<const void> owner) {
-  if (tensor.rank < 0 || tensor.rank > kHighestRank || (tensor.rank > 0 && !tensor.sizes))
+  if (tensor.rank < 0 || (tensor.rank > 0 && !tensor.sizes))
     throw InputError(fmt::format("the DLPack tensor does not give {} sizes, or that is no rank", tensor.rank));
+  checkRank(tensor.rank);
   uintptr_t first = 0;
   if (__builtin_add_overflow(reinterpret_cast<uintptr_t>(tensor.data), tensor.byteOffset, &first))
     throw InputError("the DLPack tensor's byte offset leads out of memory");
@@ -131,6 +134,7 @@ RealTensor describe(const Tensor& tensor, std::shared_ptr<const void> owner) {
                                    tensor.strides ? std::optional(listAt(tensor.strides)) : std::nullopt);
   // Metal's pointer is a handle, so adding to it gives no address that could be compared with another buffer's.
   if (real.device.type == DeviceType::Mps || !tensor.data) real.storage.address = 0;
+  if (tensor.deviceType == CudaManaged) real.device = askCudaForDevice(real);
   real.storage.owner = std::move(owner);
   return real;
 }

@@ -80,6 +80,12 @@ TEST_CASE("C15, C18: a DLPack tensor converts without a look at its data") {
   CHECK(!fake->base());
 }
 
+TEST_CASE("C15: the device number 0 that DLPack gives managed memory is not believed") {
+  Export source;
+  source.managed.dl_tensor.device[0] = 13;
+  CHECK(toString(describeDLPack(&source.managed).device) == "cuda");
+}
+
 TEST_CASE("C15: the legacy structure converts too") {
   Export source;
   DLManagedTensor legacy{source.managed.dl_tensor, &source.deletions,
@@ -98,6 +104,7 @@ TEST_CASE("a DLPack tensor that cannot be described is still deleted, once") {
     void (*change)(Managed&);
   } cases[] = {
       {false, [](Managed& m) { m.version[0] = 2; }},
+      {false, [](Managed& m) { m.dl_tensor.ndim = 65; }},
       {false, [](Managed& m) { m.dl_tensor.dtype.lanes = 4; }},
       {false, [](Managed& m) { m.dl_tensor.device[0] = 7; }},
       {false,
@@ -106,7 +113,6 @@ TEST_CASE("a DLPack tensor that cannot be described is still deleted, once") {
        }},
       {true, [](Managed& m) { m.dl_tensor.device[0] = 2, m.dl_tensor.device[1] = -1; }},
       {true, [](Managed& m) { m.dl_tensor.ndim = -1; }},
-      {true, [](Managed& m) { m.dl_tensor.ndim = 65; }},
       {true, [](Managed& m) { m.dl_tensor.shape = nullptr; }},
       {true, [](Managed& m) { m.dl_tensor.shape[0] = -2; }},
       {true, [](Managed& m) { m.dl_tensor.shape[0] = INT64_MAX; }},

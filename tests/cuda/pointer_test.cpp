@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "double/double.h"
+#include "metatrace/convert/array_interface.h"
 #include "metatrace/symbolic/errors.h"
 
 using namespace metatrace;
@@ -99,6 +100,13 @@ TEST_CASE_FIXTURE(Machine, "a query that fails is an error, never host memory") 
     std::string message = "the CUDA driver could not describe a pointer: " + c.reason;
     CHECK_THROWS_WITH_AS((void)findAllocation(memory), message.c_str(), Unsupported);
   }
+}
+
+TEST_CASE_FIXTURE(Machine, "an empty array's pointer names no device") {
+  allocateOn(2, 0, 64);
+  const auto pointer = reinterpret_cast<uintptr_t>(memory);
+  CHECK(toString(describeCudaArray({.pointer = pointer, .sizes = {1}}).device) == "cuda:2");
+  CHECK(toString(describeCudaArray({.pointer = pointer, .sizes = {0}}).device) == "cuda");
 }
 
 TEST_CASE_FIXTURE(Machine, "threads ask at once") {

@@ -24,7 +24,7 @@ DType parseTypeString(std::string_view text);
 RealTensor describeArray(const ArrayInterface& array, Device device = {});
 
 /// As `describeArray`, on the device that the CUDA driver names for the pointer. Pinned memory is on the CPU. Where the
-/// driver is missing or does not know the pointer, the device is `cuda` with no index.
+/// array is empty, or the driver is missing or does not know the pointer, the device is `cuda` with no index.
 RealTensor describeCudaArray(const ArrayInterface& array);
 
 /// Widens the storage of such a description to a whole buffer that the producer vouches for, so that its disjoint

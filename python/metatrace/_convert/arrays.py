@@ -8,8 +8,9 @@ from typing import Any
 
 from .._core import Description, InputError, Unsupported, describe_capsule, describe_interface
 
-# DLPack's CUDA, ROCm and CUDA managed memory, where a producer orders its streams unless it is given the stream -1.
-_DEVICES_WITH_STREAMS = (2, 10, 13)
+# DLPack's devices with streams (CUDA, ROCm and CUDA managed memory), and its number for the default stream of each.
+_DEFAULT_STREAMS = {2: 1, 10: 0, 13: 1}
+_NO_SYNCHRONISATION = -1
 _CUDA_INTERFACE = "__cuda_array_interface__"
 
 
@@ -46,16 +47,30 @@ def _declares(value: object, name: str) -> bool:
     return hasattr(type(value), name) or (type(value).__dictoffset__ != 0 and name in vars(value))
 
 
-def _export(array: Any) -> object:
+def _stream_for(array: Any) -> dict[str, int]:
     device, _ = array.__dlpack_device__()
-    stream = {"stream": -1} if device in _DEVICES_WITH_STREAMS else {}
+    if device not in _DEFAULT_STREAMS:
+        return {}
+    # JAX hands even -1 to the driver as a stream. So the default stream waits for its array; the host goes on.
+    is_jax = type(array).__module__.partition(".")[0] in ("jax", "jaxlib")
+    return {"stream": _DEFAULT_STREAMS[device] if is_jax else _NO_SYNCHRONISATION}
+
+
+def _export(array: Any) -> object:
+    stream: dict[str, int] = {}
     try:
+        stream = _stream_for(array)
         try:
             return array.__dlpack__(**stream, max_version=(1, 3), copy=False)
         except TypeError:  # The protocol's way to find a producer from before DLPack 1.0, which never copies.
             return array.__dlpack__(**stream)
     except BufferError as error:
         raise Unsupported(f"it cannot be exported: {error}") from error
+    except (RuntimeError, TypeError, ValueError) as error:
+        if not stream:
+            raise
+        # A producer need not take a stream, and no error is agreed for that. Without one it may synchronise.
+        raise Unsupported(f"it cannot be exported without waiting for its device: {error}") from error
 
 
 def _from_interface(array: object, interface: Any, *, is_cuda: bool) -> Description:

@@ -103,6 +103,7 @@ RealTensor describeCapsule(nb::handle array, nb::handle capsule) {
   else
     throw InputError(fmt::format("{}.__dlpack__ returned no unused DLPack capsule", nb::inst_name(array).c_str()));
   real.identity = identityOf(array);
+  if (!real.storage.owner) real.storage.owner = hold(array);  // Without a deleter, the export keeps nothing alive.
   return real;
 }
 
