@@ -16,6 +16,8 @@ std::optional<Allocation> findAllocation(const void*) { refuse(); }
 
 std::shared_ptr<void> makeCurrent(int) { refuse(); }
 
+DeviceUuid uuidOf(int) { refuse(); }
+int deviceWith(const DeviceUuid&) { refuse(); }
 IpcPlace exportMemory(const void*, size_t) { refuse(); }
 std::shared_ptr<void> importMemory(const IpcPlace&, size_t) { refuse(); }
 std::shared_ptr<const IpcEvent> IpcEvent::record(int, uintptr_t) { refuse(); }

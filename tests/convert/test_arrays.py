@@ -1,6 +1,7 @@
 """NumPy, DLPack and `__cuda_array_interface__`. C15, C16, ... are the guarantees in docs/converter.md."""
 
 import ctypes
+import inspect
 import mmap
 import subprocess
 import sys
@@ -47,6 +48,21 @@ class OnCuda:
     def __init__(self, **fields):
         defaults = {"version": 3, "typestr": "<f4", "shape": (2, 3), "data": (4096, False), "stream": 1}
         self.__cuda_array_interface__ = defaults | fields
+
+
+class Edited(Exporter):
+    """Sets a field of the legacy structure, at its offset in dlpack.h for 64 bits."""
+
+    def __init__(self, array, offset, value):
+        super().__init__(array)
+        self.offset, self.value = offset, value
+
+    def __dlpack__(self):
+        capsule = self.array.__dlpack__()
+        pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        managed = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+        type(self.value).from_address(managed + self.offset).value = self.value.value
+        return capsule
 
 
 def address(array):
@@ -135,6 +151,19 @@ def test_c15_dlpack_marks_and_refusals(convert):
     assert "it cannot be exported" in convert(Exporter(np.zeros(2, ">f4"))).reason
 
 
+def test_c2_dlpack_with_too_many_dimensions_is_refused(convert):
+    assert convert(Exporter(torch.zeros([1] * 64))).sizes == (1,) * 64
+    assert convert(Exporter(torch.zeros([1] * 65))) == Refusal("it has more than 64 dimensions")
+
+
+def test_c15_an_array_on_no_single_device_is_refused(convert):
+    class Sharded(Exporter):
+        def __dlpack_device__(self):
+            raise BufferError("it is sharded")
+
+    assert convert(Sharded(None)) == Refusal("it cannot be exported: it is sharded")
+
+
 @pytest.mark.parametrize("capsule", [None, "dltensor"])
 def test_c15_an_export_that_is_no_capsule_is_an_error(convert, capsule):
     source = Exporter(None)
@@ -200,6 +229,31 @@ def test_c17_the_memory_is_held_while_both_the_fake_and_the_converter_live():
         assert source() is None
 
 
+def test_c17_an_export_without_a_deleter_is_held_by_its_producer(convert):
+    source = Edited(np.zeros(4), 56, ctypes.c_void_p(None))
+    producer, fake = weakref.ref(source), convert(source)
+    del source
+    assert producer() is not None
+    del fake
+    assert producer() is None
+
+
+def test_c18_a_producer_that_takes_no_stream_is_refused_and_not_asked_to_wait(convert):
+    class Streamless(Exporter):
+        def __dlpack__(self, stream=None, **request):
+            raise RuntimeError("no streams" if stream else "broken")
+
+    assert convert(Streamless(None, device=(2, 0))).reason.endswith("without waiting for its device: no streams")
+    with pytest.raises(RuntimeError, match="broken"):
+        convert(Streamless(None))
+
+
+@pytest.mark.parametrize(("device", "default_stream"), [(2, 1), (10, 0)])
+def test_c18_jax_is_given_a_stream_that_exists(convert, device, default_stream):
+    source = type("ArrayImpl", (Exporter,), {"__module__": "jaxlib._jax"})(np.zeros(2), device=(device, 0))
+    assert convert(source) and source.request["stream"] == default_stream
+
+
 def test_c18_a_device_is_asked_for_no_copy_and_no_synchronisation(convert):
     new, old = Exporter(np.zeros(2), device=(2, 0)), OldExporter(np.zeros(2), device=(2, 0))
     assert convert(new) and convert(old)
@@ -216,10 +270,15 @@ def test_c18_memory_that_cannot_be_read_converts(convert):
     assert sizes == [(6,)] * 4
 
 
-def test_c18_the_driver_is_asked_only_where_a_pointer_is(bin_dir):
-    double = bin_dir.parent / "tests/cuda/libcuda.so.1"
-    if not double.exists() or b"libasan" in double.read_bytes():
+@pytest.fixture
+def double(bin_dir):
+    library = bin_dir.parent / "tests/cuda/double/libcuda.so.1"
+    if not library.exists() or b"libasan" in library.read_bytes():
         pytest.skip("the driver's double is not built, or is built with sanitizers")
+    return library
+
+
+def test_c18_the_driver_is_asked_only_where_a_pointer_is(double):
     code = """
 import ctypes, sys, types, metatrace
 driver = ctypes.CDLL(sys.argv[1])
@@ -234,3 +293,15 @@ print(*(fake.device for fake in fakes), fakes[0].storage is fakes[1].storage)
 print(*sorted(set(driver.doubleCalls().decode().split())))
 """
     assert run_python(code, double) == ["cuda:1 cuda:1 cpu False", "cuInit cuPointerGetAttributes"]
+
+
+def test_c15_managed_memory_is_on_the_device_that_the_driver_names(double):
+    code = f"""
+import ctypes, sys, metatrace, numpy
+{inspect.getsource(Exporter)}
+{inspect.getsource(Edited)}
+array, DEVICE, MANAGED = numpy.zeros(4), 2, 13
+ctypes.CDLL(sys.argv[1]).doubleAllocate(ctypes.c_void_p(array.ctypes.data), ctypes.c_size_t(32), 3, DEVICE, True)
+print(metatrace.MetaConverter()(Edited(array, 8, ctypes.c_int32(MANAGED))).device)
+"""
+    assert run_python(code, double) == ["cuda:3"]

@@ -6,6 +6,7 @@
 
 #include <doctest/doctest.h>
 
+#include <future>
 #include <list>
 
 using namespace metatrace;
@@ -73,7 +74,7 @@ TEST_CASE_FIXTURE(Gpu, "F4: a save sees the work that is queued on the caller's 
     const Folder folder;
     const TensorData late = tensor({3});
     doubleEnqueue(
-        nullptr, [](void* contents) { static_cast<int32_t*>(contents)[1] = 77; }, hosts.back().first);
+        0, nullptr, [](void* contents) { static_cast<int32_t*>(contents)[1] = 77; }, hosts.back().first);
     const Dict state = {{"late", Tensor::of(late)},
                         {"column", Tensor::of(tensor({3, 4}, 0, 1).narrowed({{0, 2}, {3, 1}}))},
                         {"empty", Tensor::of(tensor({0, 2}))},
@@ -84,6 +85,29 @@ TEST_CASE_FIXTURE(Gpu, "F4: a save sees the work that is queued on the caller's 
     CHECK(elementsOf(dataAt(loaded, "column")) == Elements{2, 6, 10});
     CHECK(elementsOf(dataAt(loaded, "host")) == Elements{5, 6});
   }
+}
+
+TEST_CASE_FIXTURE(Gpu, "F4: a thread that writes sees the work on another's per-thread default stream") {
+  const Folder folder;
+  TensorData late = tensor({2}, 0, 1);
+  late.stream = reinterpret_cast<uintptr_t>(CU_STREAM_PER_THREAD);
+  doubleEnqueue(
+      1, CU_STREAM_PER_THREAD, [](void* contents) { *static_cast<int32_t*>(contents) = 77; }, hosts.back().first);
+  std::async(std::launch::async, [&] { save(Dict{{"late", Tensor::of(late)}}, folder); }).get();
+  CHECK(elementsOf(dataAt(loadAll(folder), "late")) == Elements{77, 1});
+}
+
+TEST_CASE_FIXTURE(Gpu, "a tensor that names no device is on the one that the driver names, and never on a guess") {
+  const Folder folder;
+  TensorData late = tensor({2}, 0, 2);
+  late.device.index = -1;
+  doubleEnqueue(
+      2, nullptr, [](void* contents) { *static_cast<int32_t*>(contents) = 77; }, hosts.back().first);
+  const Dict state = {{"late", Tensor::of(late)}};
+  save(state, folder);
+  CHECK(elementsOf(dataAt(loadAll(folder), "late")) == Elements{77, 1});
+  doubleFree(late.first);
+  CHECK_THROWS_WITH_AS(save(state, folder), doctest::Contains("names no device"), Unsupported);
 }
 
 TEST_CASE_FIXTURE(Gpu, "F4: an asynchronous save has its copy before it returns") {

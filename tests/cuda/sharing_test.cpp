@@ -40,6 +40,15 @@ struct Lender {
 
 int32_t& firstOf(const Tensor& tensor) { return *static_cast<int32_t*>(doubleContents(intsOf(tensor))); }
 
+bool isRefused(int socket, std::string_view reason) {
+  try {
+    receive(socket);
+    return false;
+  } catch (const Unsupported& error) {
+    return std::string_view(error.what()).find(reason) != std::string_view::npos;
+  }
+}
+
 }  // namespace
 
 TEST_CASE_FIXTURE(Lender, "S11, S12: storages of one allocation share a handle, which is opened once, and come home") {
@@ -79,6 +88,51 @@ TEST_CASE_FIXTURE(Lender, "S11: a reused address is another storage, and an empt
   send(child.socket(), {part(0)});
   send(child.socket(), {vectorOn(SharedStorage::adopt(nullptr, 0, {DeviceType::Cuda, 1}))});
   CHECK(callsOf("cuIpcGetMemHandle") == 2);
+}
+
+TEST_CASE_FIXTURE(Lender, "S11: a storage arrives on its own device, whatever number the receiver has for that") {
+  Child child([](int socket) {
+    doubleHideDevices(2);
+    EXPECT(isRefused(socket, "not visible"));
+    doubleHideDevices(1);
+    const Tensor tensor = receiveTensor(socket);
+    EXPECT(toString(tensor.storage->device()) == "cuda:0");
+    const auto event = std::get<std::shared_ptr<const cuda::IpcEvent>>(receive(socket).at(0));
+    EXPECT(event->device() == 0);
+    send(socket, {tensor});
+    waitOn(socket);
+    collectLent();
+  });
+  const Tensor tensor = part(0);
+  send(child.socket(), {tensor});
+  send(child.socket(), {tensor});
+  send(child.socket(), {cuda::IpcEvent::record(1, 0)});
+  CHECK(receiveTensor(child.socket()).storage == tensor.storage);
+  signalTo(child.socket());
+}
+
+TEST_CASE_FIXTURE(Lender, "S11: the bytes of a handle that the driver leaves alone are zeros") {
+  for (const cuda::IpcHandle& handle : {cuda::exportMemory(start, 8).handle, cuda::IpcEvent::record(1, 0)->handle()})
+    CHECK(std::string(handle.data() + 32, 32) == std::string(32, '\0'));
+}
+
+TEST_CASE_FIXTURE(Lender, "S12: memory that was opened and cannot be measured is closed, and the driver is quoted") {
+  Child child([](int socket) {
+    doubleFail("cuMemGetAddressRange", CUDA_ERROR_DEINITIALIZED);
+    EXPECT(isRefused(socket, "shutting down") && callsOf("cuIpcCloseMemHandle") == 1);
+  });
+  send(child.socket(), {part(0)});
+}
+
+TEST_CASE_FIXTURE(Lender, "S13: a receiver's work on the memory ends before the sender has it back") {
+  Child child([&](int socket) {
+    const Tensor tensor = receiveTensor(socket);
+    doubleEnqueue(
+        1, CU_STREAM_PER_THREAD, [](void* first) { *static_cast<int32_t*>(first) = 5; }, contents);
+  });
+  send(child.socket(), {part(0)});
+  child.join();
+  CHECK(contents[0] == 5);
 }
 
 TEST_CASE_FIXTURE(Lender, "S13: the sender holds a storage until its receivers have dropped it, also through a third") {
@@ -123,7 +177,7 @@ TEST_CASE_FIXTURE(Lender, "S14: the receiver's stream waits for the sender's wri
     });
     contents[0] = 0;
     doubleEnqueue(
-        nullptr, [](void* first) { *static_cast<int32_t*>(first) = 7; }, contents);
+        1, nullptr, [](void* first) { *static_cast<int32_t*>(first) = 7; }, contents);
     if (!hasEvents) doubleFail("cuIpcGetEventHandle", CUDA_ERROR_NOT_SUPPORTED);
     send(child.socket(), {part(0)});
     CHECK(callsOf("cuStreamSynchronize") == (hasEvents ? 0 : 1));
@@ -148,13 +202,8 @@ TEST_CASE_FIXTURE(Lender, "S14: an event is sent alone, and outlives its imports
 
 TEST_CASE_FIXTURE(Lender, "S15, S16: memory without a handle is refused, and a forked child is told to spawn") {
   Child child([](int socket) {
-    doubleFail("cuDeviceGet", CUDA_ERROR_NOT_INITIALIZED);
-    try {
-      receive(socket);
-      EXPECT(false);
-    } catch (const Unsupported& error) {
-      EXPECT(std::string(error.what()).find("spawn it instead") != std::string::npos);
-    }
+    doubleFail("cuDeviceGetCount", CUDA_ERROR_NOT_INITIALIZED);
+    EXPECT(isRefused(socket, "spawn it instead"));
   });
   send(child.socket(), {part(0)});
   CHECK_THROWS_WITH_AS(send(child.socket(), {part(4000)}), Contains("past the end"), InputError);

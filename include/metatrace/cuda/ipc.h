@@ -12,6 +12,12 @@ namespace metatrace::cuda {
 
 using IpcHandle = std::array<char, 64>;
 
+/// A device's number means something only in one process, since CUDA_VISIBLE_DEVICES sets it. This is the same in all.
+using DeviceUuid = std::array<char, 16>;
+DeviceUuid uuidOf(int ordinal);
+/// Its number here. Refuses a device that this process cannot see.
+int deviceWith(const DeviceUuid& uuid);
+
 /// A handle names a whole allocation, of which a storage may be any part.
 struct IpcPlace {
   int device = 0;

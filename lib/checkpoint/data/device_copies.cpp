@@ -14,9 +14,14 @@ static size_t bytesSpanned(const TensorData& tensor) {
   return elementsSpanned(tensor.sizes, tensor.strides) * itemSize(tensor.dtype);
 }
 
+static int cudaDeviceOf(const TensorData& tensor) {
+  if (tensor.device.index >= 0) return tensor.device.index;
+  if (const std::optional<cuda::Allocation> found = cuda::findAllocation(tensor.first)) return found->device;
+  throw Unsupported("a CUDA tensor names no device, and CUDA knows of no memory at its address");
+}
+
 cuda::CopyStream& CopyStreams::after(const TensorData& tensor) {
-  int device = tensor.device.index;
-  if (device < 0) device = cuda::findAllocation(tensor.first).value_or(cuda::Allocation()).device;
+  const int device = cudaDeviceOf(tensor);
   cuda::CopyStream& stream = streams_.try_emplace(device, device).first->second;
   stream.follow(tensor.stream);
   return stream;

@@ -41,7 +41,9 @@ std::shared_ptr<char> CopyStream::pinned(size_t bytes) {
 
 void CopyStream::follow(uintptr_t stream) {
   const Context::Scope scope(*state_->context);
-  const Event event = recordEvent(state_->context, reinterpret_cast<CUstream>(stream));
+  // The per-thread handle would name this thread's stream, and not the writer's. The legacy one waits for all of those.
+  const auto given = reinterpret_cast<CUstream>(stream);
+  const Event event = recordEvent(state_->context, given == CU_STREAM_PER_THREAD ? CU_STREAM_LEGACY : given);
   scope.check(driver().cuStreamWaitEvent(state_->stream, event.get(), 0), "a CUDA stream could not follow another");
 }
 

@@ -10,6 +10,8 @@
   X(cuCtxPushCurrent)                                                                                                  \
   X(cuCtxSynchronize)                                                                                                  \
   X(cuDeviceGet)                                                                                                       \
+  X(cuDeviceGetCount)                                                                                                  \
+  X(cuDeviceGetUuid)                                                                                                   \
   X(cuDevicePrimaryCtxRelease)                                                                                         \
   X(cuDevicePrimaryCtxRetain)                                                                                          \
   X(cuEventCreate)                                                                                                     \

@@ -41,7 +41,11 @@ struct OpenAllocation {
         driver().cuIpcOpenMemHandle(&start, std::bit_cast<CUipcMemHandle>(handle), CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
         "another process's CUDA memory could not be opened, which needs that process to be alive");
     CUdeviceptr base = 0;
-    driver().cuMemGetAddressRange(&base, &bytes, start);  // If it fails, nothing fits.
+    size_t length = 0;
+    const CUresult measured = driver().cuMemGetAddressRange(&base, &length, start);
+    if (measured != CUDA_SUCCESS) driver().cuIpcCloseMemHandle(start);
+    scope.check(measured, "the size of another process's CUDA memory could not be found");
+    bytes = length - (start - base);
   }
   OpenAllocation(const OpenAllocation&) = delete;
   OpenAllocation& operator=(const OpenAllocation&) = delete;
@@ -61,6 +65,23 @@ HandleTable<const IpcEvent>& eventTable() {
 }
 
 }  // namespace
+
+DeviceUuid uuidOf(int ordinal) {
+  const Driver& cu = driver();
+  CUdevice device = 0;
+  CUuuid uuid = {};
+  cu.check(cu.cuDeviceGet(&device, ordinal), "a CUDA device could not be found");
+  cu.check(cu.cuDeviceGetUuid(&uuid, device), "a CUDA device could not be identified");
+  return std::bit_cast<DeviceUuid>(uuid);
+}
+
+int deviceWith(const DeviceUuid& uuid) {
+  int count = 0;
+  driver().check(driver().cuDeviceGetCount(&count), "the CUDA devices could not be counted");
+  for (int device = 0; device < count; ++device)
+    if (uuidOf(device) == uuid) return device;
+  throw Unsupported("the sender's CUDA device is not visible in this process; see CUDA_VISIBLE_DEVICES");
+}
 
 IpcPlace exportMemory(const void* pointer, size_t bytes) {
   const auto address = reinterpret_cast<CUdeviceptr>(pointer);
@@ -85,7 +106,7 @@ IpcPlace exportMemory(const void* pointer, size_t bytes) {
   size_t length = 0;
   scope.check(cu.cuMemGetAddressRange(&base, &length, address), "a CUDA allocation could not be found");
   if (bytes > length - (address - base)) throw InputError("the storage runs past the end of its CUDA allocation");
-  CUipcMemHandle handle;
+  CUipcMemHandle handle = {};  // All of it is compared and sent, and the driver does not promise to fill it.
   scope.check(cu.cuIpcGetMemHandle(&handle, base), "CUDA memory could not be exported");
   return {found->device, std::bit_cast<IpcHandle>(handle), address - base};
 }
@@ -113,7 +134,7 @@ std::shared_ptr<const IpcEvent> IpcEvent::record(int device, uintptr_t stream) {
   const auto context = std::make_shared<Context>(device);
   const Event event =
       recordEvent(context, reinterpret_cast<CUstream>(stream), CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING);
-  CUipcEventHandle handle;
+  CUipcEventHandle handle = {};
   Context::Scope(*context).check(driver().cuIpcGetEventHandle(&handle, event.get()),
                                  "a CUDA event could not be exported");
   auto made = std::make_shared<IpcEvent>();

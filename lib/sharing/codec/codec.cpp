@@ -83,7 +83,7 @@ private:
 
   void write(const std::shared_ptr<const cuda::IpcEvent>& event) {
     loan(present(event));
-    out_.put(event->device(), event->handle());
+    out_.put(cuda::uuidOf(event->device()), event->handle());
   }
 
   template <class T>
@@ -127,7 +127,7 @@ private:
     const cuda::IpcPlace place = origin ? *origin : cuda::exportMemory(shared->data(), shared->nbytes());
     out_.put(StorageKind::Cuda);
     loan(knownStorages().insert(keyOf(place, shared->nbytes()), shared));
-    out_.put(place.device, place.handle, place.offset);
+    out_.put(cuda::uuidOf(place.device), place.handle, place.offset);
     devices_.insert(place.device);
   }
 
@@ -233,9 +233,11 @@ private:
 
   std::shared_ptr<void> loan() { return in_.among(loans_); }
 
+  int cudaDevice() { return cuda::deviceWith(in_.get<cuda::DeviceUuid>()); }
+
   std::shared_ptr<const cuda::IpcEvent> event() {
     const std::shared_ptr<void> borrowed = loan();
-    const int device = in_.get<int>();
+    const int device = cudaDevice();
     return holding(borrowed, cuda::IpcEvent::open(device, in_.get<cuda::IpcHandle>()));
   }
 
@@ -267,7 +269,7 @@ private:
 
   std::shared_ptr<SharedStorage> cudaStorage(uint64_t bytes) {
     const std::shared_ptr<void> borrowed = loan();
-    const cuda::IpcPlace place{in_.get<int>(), in_.get<cuda::IpcHandle>(), in_.get<uint64_t>()};
+    const cuda::IpcPlace place{cudaDevice(), in_.get<cuda::IpcHandle>(), in_.get<uint64_t>()};
     if (std::shared_ptr<SharedStorage> known = knownStorages().find(keyOf(place, bytes))) return known;
     const std::shared_ptr<void> memory = holding(borrowed, cuda::importMemory(place, bytes));
     const auto made =

@@ -49,6 +49,7 @@ bool putAttribute(void* answer, CUpointer_attribute attribute, const Block& bloc
 void doubleReset() {
   std::lock_guard lock(mutex);
   state = {};
+  forgetDefaultStreams();
 }
 
 unsigned long long doubleAllocate(const void* start, size_t bytes, int device, CUmemorytype type, bool managed) {
@@ -66,6 +67,11 @@ void doubleBack(const void* start, void* contents) {
 void doubleMarkPooled(const void* start) {
   std::lock_guard lock(mutex);
   state.blocks.at(reinterpret_cast<CUdeviceptr>(start)).isPooled = true;
+}
+
+void doubleHideDevices(int count) {
+  std::lock_guard lock(mutex);
+  state.hiddenDevices = count;
 }
 
 void* doubleContents(const void* pointer) {
@@ -102,7 +108,6 @@ CUresult cuInit(unsigned flags) {
 
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** answers, CUdeviceptr pointer) {
   return call(__func__, [&] {
-    if (!started) return CUDA_ERROR_NOT_INITIALIZED;
     Block block = blockAt(pointer);
     for (unsigned i = 0; i < count; ++i)
       if (!putAttribute(answers[i], attributes[i], block)) return CUDA_ERROR_INVALID_VALUE;

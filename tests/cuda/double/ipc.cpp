@@ -1,4 +1,4 @@
-// Legacy IPC of memory. A handle holds all about its allocation, and an import has an address of its own.
+// Legacy IPC of memory. The start of a handle holds all about its allocation, and an import has an address of its own.
 
 #include "state.h"
 
@@ -37,7 +37,7 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle* handle, CUdeviceptr pointer) {
     exported.id = block.id;
     exported.bytes = block.bytes;
     exported.contents = block.contents;
-    std::memcpy(&(*handle = {}), &exported, sizeof(exported));
+    std::memcpy(handle, &exported, sizeof(exported));
     return CUDA_SUCCESS;
   });
 }

@@ -31,18 +31,22 @@ struct State {
   std::map<CUdeviceptr, Block> blocks;
   std::map<std::string, CUresult> failures;
   std::string calls;
+  int hiddenDevices = 0;
 };
 
 inline std::mutex mutex;
 inline State state;
 inline bool started = false;
 
-/// Logs a call, and runs `body` unless the function has been told to fail.
+void forgetDefaultStreams();
+
+/// Logs a call, and runs `body` unless the driver has not started or the function has been told to fail.
 template <class Body>
 CUresult call(std::string function, Body body) {
   function = function.substr(0, function.find("_v2"));
   std::lock_guard lock(mutex);
   state.calls.append(function).append(" ");
+  if (!started && function != "cuInit") return CUDA_ERROR_NOT_INITIALIZED;
   auto failure = state.failures.find(function);
   return failure == state.failures.end() ? body() : failure->second;
 }

@@ -10,6 +10,7 @@
 #include <functional>
 #include <memory>
 #include <set>
+#include <thread>
 #include <vector>
 
 namespace {
@@ -43,15 +44,25 @@ struct Mark {
 
 }  // namespace
 
+struct CUstream_st {
+  CUcontext context = nullptr;
+  /// Whether it and the legacy default stream wait for each other.
+  bool isBlocking = true;
+  std::shared_ptr<Queue> queue = std::make_shared<Queue>();
+
+  Mark end() const { return {queue, queue->queued}; }
+};
 struct CUctx_st {
   int retained = 0;
-};
-struct CUstream_st {
-  std::shared_ptr<Queue> queue = std::make_shared<Queue>();
+  CUstream_st legacy = {this};
+  std::map<std::thread::id, CUstream_st> perThread = {};
+  /// All but the legacy one.
+  std::set<CUstream> streams = {};
 };
 struct CUevent_st {
-  Mark mark;
+  CUcontext context = nullptr;
   unsigned flags = 0;
+  Mark mark = {};
 };
 
 namespace {
@@ -59,10 +70,29 @@ namespace {
 constexpr int kDevices = 4;
 CUctx_st contexts[kDevices];
 thread_local std::vector<CUcontext> current;
-CUstream_st defaultStream;
 std::set<const void*> live;
 
-const std::shared_ptr<Queue>& queueOf(CUstream stream) { return (stream ? stream : &defaultStream)->queue; }
+CUstream resolve(CUstream stream, CUcontext context = current.back()) {
+  if (!stream || stream == CU_STREAM_LEGACY) return &context->legacy;
+  if (stream != CU_STREAM_PER_THREAD) return stream;
+  CUstream own = &context->perThread.try_emplace(std::this_thread::get_id(), CUstream_st{context}).first->second;
+  context->streams.insert(own);
+  return own;
+}
+
+/// Returns the point after the task.
+Mark enqueue(
+    CUstream stream, std::function<void()> task = [] {}) {
+  auto follow = [&](CUstream other) { stream->queue->add([mark = other->end()] { mark.wait(); }); };
+  if (stream == &stream->context->legacy) {
+    for (CUstream other : stream->context->streams)
+      if (other->isBlocking) follow(other);
+  } else if (stream->isBlocking) {
+    follow(&stream->context->legacy);
+  }
+  stream->queue->add(std::move(task));
+  return stream->end();
+}
 
 template <class Object>
 CUresult create(Object** made, Object* object) {
@@ -86,7 +116,7 @@ char* contentsAt(CUdeviceptr pointer, size_t bytes) {
 
 CUresult enqueueCopy(void* target, const void* source, size_t bytes, CUstream stream) {
   if (!target || !source) return CUDA_ERROR_INVALID_VALUE;
-  queueOf(stream)->add([=] { std::memcpy(target, source, bytes); });
+  enqueue(resolve(stream), [=] { std::memcpy(target, source, bytes); });
   return CUDA_SUCCESS;
 }
 
@@ -96,9 +126,17 @@ int doubleCurrentDevice() {
   return current.empty() || current.back()->retained == 0 ? -1 : static_cast<int>(current.back() - contexts);
 }
 
-void doubleEnqueue(CUstream stream, void (*work)(void*), void* argument) {
+void forgetDefaultStreams() {
+  for (CUctx_st& context : contexts) {
+    context.legacy = {&context};
+    for (auto& [thread, stream] : context.perThread) context.streams.erase(&stream);
+    context.perThread.clear();
+  }
+}
+
+void doubleEnqueue(int device, CUstream stream, void (*work)(void*), void* argument) {
   std::lock_guard lock(mutex);
-  queueOf(stream)->add([=] { work(argument); });
+  enqueue(resolve(stream, &contexts[device]), [=] { work(argument); });
 }
 
 size_t doubleLiveObjects() {
@@ -110,7 +148,22 @@ size_t doubleLiveObjects() {
 
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
   return call(__func__, [&] {
-    return (*device = ordinal) >= 0 && ordinal < kDevices ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+    return (*device = ordinal) >= 0 && ordinal < kDevices - state.hiddenDevices ? CUDA_SUCCESS
+                                                                                : CUDA_ERROR_INVALID_DEVICE;
+  });
+}
+
+CUresult cuDeviceGetCount(int* count) {
+  return call(__func__, [&] {
+    *count = kDevices - state.hiddenDevices;
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+  return call(__func__, [&] {
+    std::memset(uuid, 'A' + state.hiddenDevices + device, sizeof(*uuid));
+    return CUDA_SUCCESS;
   });
 }
 
@@ -122,7 +175,11 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
-  return call(__func__, [&] { return contexts[device].retained-- > 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT; });
+  return call(__func__, [&] {
+    if (contexts[device].retained == 0) return CUDA_ERROR_INVALID_CONTEXT;
+    --contexts[device].retained;
+    return CUDA_SUCCESS;
+  });
 }
 
 CUresult cuCtxPushCurrent(CUcontext context) {
@@ -137,40 +194,50 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuStreamCreate(CUstream* stream, unsigned) {
-  return callInContext(__func__, [&] { return create(stream, new CUstream_st); });
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+  return callInContext(__func__, [&] {
+    create(stream, new CUstream_st{current.back(), flags != CU_STREAM_NON_BLOCKING});
+    current.back()->streams.insert(*stream);
+    return CUDA_SUCCESS;
+  });
 }
 
 CUresult cuStreamDestroy(CUstream stream) {
-  return callInContext(__func__, [&] { return destroy(stream); });
+  return callInContext(__func__, [&] {
+    for (CUctx_st& context : contexts) context.streams.erase(stream);
+    return destroy(stream);
+  });
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
   return callInContext(__func__, [&] {
-    queueOf(stream)->runUpTo(queueOf(stream)->queued);
+    enqueue(resolve(stream)).wait();
     return CUDA_SUCCESS;
   });
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
   return callInContext(__func__, [&] {
-    queueOf(stream)->add([mark = event->mark] { mark.wait(); });
+    enqueue(resolve(stream), [mark = event->mark] { mark.wait(); });
     return CUDA_SUCCESS;
   });
 }
 
 CUresult cuEventCreate(CUevent* event, unsigned flags) {
-  return callInContext(__func__, [&] { return create(event, new CUevent_st{{}, flags}); });
+  return callInContext(__func__, [&] {
+    if ((flags & CU_EVENT_INTERPROCESS) != 0 && (flags & CU_EVENT_DISABLE_TIMING) == 0) return CUDA_ERROR_INVALID_VALUE;
+    return create(event, new CUevent_st{current.back(), flags});
+  });
 }
 
 /// The work before the event runs now, since no other process could run it.
 CUresult cuIpcGetEventHandle(CUipcEventHandle* handle, CUevent event) {
   return callInContext(__func__, [&] {
     static int exported = 0;
-    if (event->flags != (CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING)) return CUDA_ERROR_INVALID_VALUE;
+    if ((event->flags & CU_EVENT_INTERPROCESS) == 0) return CUDA_ERROR_INVALID_VALUE;
     event->mark.wait();
     const int fields[] = {::getpid(), ++exported};
-    std::memcpy(&(*handle = {}), fields, sizeof(fields));
+    std::memcpy(handle, fields, sizeof(fields));
     return CUDA_SUCCESS;
   });
 }
@@ -179,13 +246,14 @@ CUresult cuIpcOpenEventHandle(CUevent* event, CUipcEventHandle handle) {
   return callInContext(__func__, [&] {
     int process = 0;
     std::memcpy(&process, &handle, sizeof(process));
-    return process == ::getpid() ? CUDA_ERROR_INVALID_CONTEXT : create(event, new CUevent_st);
+    return process == ::getpid() ? CUDA_ERROR_INVALID_CONTEXT : create(event, new CUevent_st{current.back()});
   });
 }
 
 CUresult cuCtxSynchronize() {
   return callInContext(__func__, [&] {
-    defaultStream.queue->runUpTo(defaultStream.queue->queued);
+    current.back()->legacy.end().wait();
+    for (CUstream stream : current.back()->streams) stream->end().wait();
     return CUDA_SUCCESS;
   });
 }
@@ -196,7 +264,8 @@ CUresult cuEventDestroy(CUevent event) {
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   return callInContext(__func__, [&] {
-    event->mark = {queueOf(stream), queueOf(stream)->queued};
+    if (resolve(stream)->context != event->context) return CUDA_ERROR_INVALID_HANDLE;
+    event->mark = enqueue(resolve(stream));
     return CUDA_SUCCESS;
   });
 }

@@ -30,6 +30,7 @@ public:
   std::shared_ptr<char> pinned(size_t bytes);
 
   /// Later copies wait for the work that is now queued on `stream`, a `cudaStream_t`. The host does not wait.
+  /// `cudaStreamPerThread` stands for every thread's.
   void follow(uintptr_t stream);
   [[nodiscard]] Wait toHost(void* host, const void* device, size_t bytes);
   [[nodiscard]] Wait toDevice(void* device, const void* host, size_t bytes);
