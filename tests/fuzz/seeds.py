@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import struct
 import sys
 import tempfile
 import zipfile
@@ -85,14 +86,33 @@ def call():
 
 
 def message():
-    """Without the signature and the two empty strings of the header."""
     rows = metatrace.ShapeEnv().new_symbol("n", example=4)
     for value in (
         metatrace.MetaTensor((rows + 1, rows // 2)),
         metatrace.MetaConverter()(torch.ones(4)[1:]),
         torch.ones(0),
     ):
-        yield metatrace.sharing.pack([value, b"text"])[len("metatrace") + 1 + 2 * 8 :]
+        yield metatrace.sharing.pack([value, b"text"])
+
+    # Storages are spelt out as lib/sharing/codec/ writes them, for the target's segment and the driver's double.
+    def numbers(*values):
+        return struct.pack(f"{len(values)}Q", *values)
+
+    header = metatrace.sharing.pack(None)[: len("metatrace") + 1 + 2 * 8]
+    segments_and_loans = numbers(1, 1) + b"a" + numbers(1, 0) + struct.pack("I", 3)
+    loan_and_device = numbers(0) + b"B" * 16
+    event = loan_and_device + b"\1".ljust(64, b"\0")
+    host = numbers(0, 64) + b"\1" + numbers(0)
+    cuda = numbers(0, 64) + b"\2" + loan_and_device + numbers(1, 1, 4096).ljust(64, b"\0") + numbers(512)
+    layout = b"\6" + numbers(2, 2, 3, 2, 3, 1, 4) + bytes(4)
+    for item, waits in (
+        (b"\0" + host + layout, numbers(0)),
+        (b"\0" + cuda + layout, numbers(1) + b"\1" + event),
+        (b"\1\1" + numbers(1, 5) + b"\0" + numbers(2) + host + layout + numbers(0) + layout, numbers(0)),
+        (b"\2" + host + b"\1\6", numbers(0)),
+        (b"\5" + event, numbers(0)),
+    ):
+        yield header + segments_and_loans + numbers(1) + item + waits
 
 
 SEEDS = {

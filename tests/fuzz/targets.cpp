@@ -1,6 +1,5 @@
 // A libFuzzer target for each parser. METATRACE_FUZZ names the one to run. Only the library's own errors may come out.
 
-#include "codec/codec.h"
 #include "metatrace/analysis/memory.h"
 #include "metatrace/checkpoint/inspect.h"
 #include "metatrace/formats/pickle.h"
@@ -9,7 +8,13 @@
 #include "metatrace/render/dump.h"
 #include "metatrace/serialize/call.h"
 #include "metatrace/symbolic/printer.h"
+#include "storage_state.h"
+#include "transport/header.h"
 #include "zip_writer.h"
+
+#ifdef HAS_CUDA_DOUBLE
+#include "../cuda/double/double.h"
+#endif
 
 #include <cstdio>
 #include <cstdlib>
@@ -81,8 +86,19 @@ void call(std::string_view line) {
   oracle.answer(line);
 }
 
-/// What follows the header, which would name a socket to connect to.
-void message(std::string_view bytes) { sharing::decode(bytes, {}); }
+/// The segment with the key `a` has arrived. Nothing else that the input names is opened: not the header's socket, and
+/// not a segment in /dev/shm.
+void message(std::string_view bytes) {
+  using namespace sharing;
+  static const auto arrived = knownStorages().insert("a", SharedStorage::allocate(64));
+  if (bytes.find(Segment::kNamePrefix) != std::string_view::npos) return;
+#ifdef HAS_CUDA_DOUBLE
+  doubleReset();
+#endif
+  WireReader in{bytes};
+  readHeader(in);
+  decode(in.rest, {});
+}
 
 }  // namespace
 }  // namespace metatrace

@@ -10,7 +10,6 @@
 
 namespace metatrace::sharing {
 
-constexpr std::string_view kNamePrefix = "/metatrace-";
 constexpr mode_t kOwnerOnly = S_IRUSR | S_IWUSR;
 
 static struct stat statusOfSegment(int descriptor) {

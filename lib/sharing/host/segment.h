@@ -10,6 +10,8 @@ namespace metatrace::sharing {
 /// Shared memory that is mapped in this process. It is open to its user alone.
 class Segment {
 public:
+  static constexpr std::string_view kNamePrefix = "/metatrace-";
+
   /// Zeros, after any `contents`. `bytes` is not 0.
   static std::unique_ptr<Segment> create(size_t bytes, Transport transport, const void* contents);
   /// Each throws InputError if that is no segment of this user.

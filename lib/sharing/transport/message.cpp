@@ -1,21 +1,10 @@
-#include "codec/wire.h"
 #include "transport/frames.h"
-#include "transport/outbox.h"
+#include "transport/header.h"
 
 namespace metatrace::sharing {
 
-/// The last byte is the version.
-constexpr std::string_view kSignature = "metatrace\1";
-
-static WireWriter headerFor(const Ticket& ticket) {
-  WireWriter header{std::string(kSignature)};
-  header.text(ticket.address);
-  header.text(ticket.number);
-  return header;
-}
-
 Outgoing::Outgoing(const Message& message, const Options& options) : parcel_(std::make_unique<Parcel>()) {
-  parcel_->bytes = headerFor({}).bytes;
+  parcel_->bytes = headerFor({});
   encode(message, options, *parcel_);
 }
 
@@ -40,18 +29,14 @@ Message receive(int socket, const Options& options) {
 std::string pack(const Message& message, const Options& options) {
   Parcel parcel;
   encode(message, options, parcel);
-  std::string bytes = headerFor(parcel.unnamed.empty() ? Ticket() : deposit(parcel.unnamed)).bytes + parcel.bytes;
+  std::string bytes = headerFor(parcel.unnamed.empty() ? Ticket() : deposit(parcel.unnamed)) + parcel.bytes;
   parcel.isSent = true;
   return bytes;
 }
 
 Message unpack(std::string_view bytes, const Options& options) {
-  if (!bytes.starts_with(kSignature))
-    throw InputError(bytes.starts_with(kSignature.substr(0, kSignature.size() - 1))
-                         ? "the message is from another release of metatrace"
-                         : "the message is not one of metatrace's");
-  WireReader in{bytes.substr(kSignature.size())};
-  const Storages arrived = withdraw({std::string(in.text()), std::string(in.text())}, options);
+  WireReader in{bytes};
+  const Storages arrived = withdraw(readHeader(in), options);
   return decode(in.rest, options);
 }
 
