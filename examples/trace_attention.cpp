@@ -17,14 +17,14 @@ static std::shared_ptr<const Graph> traceScores() {
   const Traced split = tracer.call("aten.view.default", {query, list({batch, seq, -1, 16})});
   const Traced heads = tracer.call("aten.transpose.int", {split, 1, 2});
   const Traced scores = tracer.call("aten.matmul.default", {heads, tracer.call("aten.mT.default", {heads})});
-  std::puts(toString(scores.tensor()).c_str());  // float32[batch, 4, seq, seq]
+  std::puts(toString(scores.tensor()).c_str());  // => float32[batch, 4, seq, seq]
   return tracer.finish({tracer.call("aten.softmax.int", {scores, -1, named("dtype", DType::Float64)})});
 }
 
 int main() try {
   const InputSizes sizes[] = {{"x", {8, "n", 64}}};
   const Inference inference = propagate(traceScores(), sizes);
-  std::puts(toString(*inference["softmax"].tensor()).c_str());  // float64[8, 4, n, n]
+  std::puts(toString(*inference["softmax"].tensor()).c_str());  // => float64[8, 4, n, n]
 } catch (const std::exception& error) {
   std::fputs(error.what(), stderr);
   return 1;

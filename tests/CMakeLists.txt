@@ -38,9 +38,17 @@ if(TARGET cuda_test)
   add_dependencies(threaded cuda_test)
 endif()
 
-# The example in docs/tracer.md.
-add_executable(trace_attention ${PROJECT_SOURCE_DIR}/examples/trace_attention.cpp)
-target_link_libraries(trace_attention PRIVATE metatrace::graph)
+# The manual quotes these, and tests/manual runs them.
+function(metatrace_example name)
+  add_executable(${name} ${PROJECT_SOURCE_DIR}/examples/${name}.cpp)
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE ${ARGN})
+endfunction()
+
+metatrace_example(analyze_model metatrace::frontends metatrace::analysis)
+metatrace_example(custom_rule metatrace::graph)
+metatrace_example(real_tensors metatrace::checkpoint metatrace::sharing)
+metatrace_example(trace_attention metatrace::graph)
 
 # tests/packaging builds it against an installed package. Here the linters see it.
 add_library(outside_example OBJECT ${PROJECT_SOURCE_DIR}/examples/outside/peak.cpp)
