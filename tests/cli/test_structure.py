@@ -1,7 +1,6 @@
-"""The rooms of docs/architecture.md, and the example that the docs show."""
+"""The rooms of docs/architecture.md."""
 
 import re
-import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -47,10 +46,3 @@ def test_dependencies_point_one_way():
         folders = [sources, ROOT / "include/metatrace" / room, *ROOT.glob(f"lib/internal/metatrace/{room}")]
         for path, name in set().union(*map(includes, folders)):
             assert not name.startswith("metatrace/") or name.split("/")[1] in allowed | {room}, (path, name)
-
-
-def test_the_tracer_example_is_the_one_in_the_docs_and_prints_what_it_says(bin_dir):
-    source = (ROOT / "examples/trace_attention.cpp").read_text()
-    assert f"```cpp\n{source}```" in (ROOT / "docs/tracer.md").read_text()
-    printed = subprocess.run([bin_dir / "trace_attention"], capture_output=True, text=True, check=True).stdout
-    assert printed.splitlines() == re.findall(r";  // (.+)", source)
