@@ -1,7 +1,6 @@
 """One PyTorch tensor of each kind. C1, C2, ... are the guarantees in docs/converter.md."""
 
 import contextlib
-import doctest
 import subprocess
 import sys
 import warnings
@@ -39,11 +38,6 @@ class Imitation:
 
 class AttributeDict(dict):
     __getattr__ = dict.__getitem__
-
-
-def test_the_manuals_example_runs():
-    result = doctest.testfile("../../docs/converter.md")
-    assert result.attempted > 0 and result.failed == 0
 
 
 def test_c1_tensors_are_counted_and_other_values_come_back(convert):

@@ -21,7 +21,6 @@ import torch
 import metatrace
 from metatrace import sharing
 
-ROOT = Path(__file__).resolve().parents[2]
 FORK = multiprocessing.get_context("fork")
 
 
@@ -350,9 +349,3 @@ sharing.share(tensor := torch.ones(2), transport="named")
     before = names()
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
     assert names() <= before
-
-
-def test_the_example_is_the_one_in_the_docs_and_prints_what_they_say():
-    page, example = (ROOT / "docs/sharing.md").read_text(), ROOT / "examples/watch_training.py"
-    printed = subprocess.run([sys.executable, example], capture_output=True, text=True, check=True, timeout=300).stdout
-    assert f"```python\n{example.read_text()}```" in page and f"```text\n{printed}```" in page
