@@ -20,7 +20,8 @@ static void readValues(const Inference& inference) {
 static void analyze(const Inference& inference) {
   fmt::print("{}\n", estimateMemory(inference).peakBytes);  // => 584*batch*seq + 15824
   const Fit fit = fitToBudget(inference, parseBytes("64MiB"));
-  fmt::print("{}\n", fit.points.back().sizes[1]);  // => 112
+  const std::vector<int64_t>& largest = fit.points.back().sizes;
+  fmt::print("batch {}, seq {}\n", largest[0], largest[1]);  // => batch 1024, seq 112
 }
 
 static void refuseSizes(const std::shared_ptr<const Graph>& graph) {
