@@ -9,7 +9,7 @@
 namespace metatrace {
 namespace {
 
-/// Operands and results are compared pairwise, and a long list seldom repeats.
+/// Of operands, and of results. They are compared pairwise, and a long list seldom repeats.
 constexpr size_t kMostTensors = 32;
 
 template <class Handle>
@@ -26,67 +26,131 @@ uint64_t packed(Parts... parts) {
   return word;
 }
 
+/// Never one of the two largest numbers, which DenseMap keeps for itself.
+uint64_t hashOf(std::span<const uint64_t> words) {
+  uint64_t hash = 0;
+  for (const uint64_t word : words) hash = (std::rotl(hash, 23) ^ word) * 0x9E3779B97F4A7C15U;
+  return hash >> 8;
+}
+
 }  // namespace
 
-size_t CallCache::KeyTraits::operator()(const Key& key) const {
-  uint64_t hash = 0;
-  for (const uint64_t word : key) hash = (std::rotl(hash, 23) ^ word) * 0x9E3779B97F4A7C15U;
-  return hash;
+uint32_t CallCache::kindOf(const MetaTensor& tensor) {
+  const TensorMeta& meta = tensor.meta();
+  if (const auto known = kindByAddress_.find(&meta); known != kindByAddress_.end()) return known->second.first;
+  std::vector<uint64_t> words{packed(meta.dtype),
+                              packed(meta.isConj, meta.isNeg, meta.requiresGrad, meta.isWrappedNumber),
+                              wordOf(meta.offset), wordOf(meta.hasExactUnitStrides)};
+  words.reserve(words.size() + 2 * meta.sizes.size());
+  for (const SymInt value : llvm::concat<const SymInt>(meta.sizes, meta.strides)) words.push_back(wordOf(value));
+  const uint32_t kind = kinds_.try_emplace(std::move(words), kinds_.size()).first->second;
+  kindByAddress_[&meta] = {kind, tensor};
+  return kind;
 }
 
-bool CallCache::KeyTraits::operator()(const Key& a, const Key& b) const {
-  return std::equal(a.begin(), a.end(), b.begin(), b.end());
-}
-
-bool CallCache::describe(const MetaTensor& tensor, Key& key) {
-  Storage& storage = *tensor.storage();
+bool CallCache::describe(const Inferred& value) {
+  const MetaTensor* tensor = value.tensor();
+  if (!tensor) {
+    const auto* integer = std::get_if<SymInt>(&value.result);
+    if (integer) key_.append({0, wordOf(*integer)});
+    return integer != nullptr;
+  }
+  Storage& storage = *tensor->storage();
   if (storage.contents() || slots_.size() == 2 * kMostTensors) return false;
   for (size_t slot = 0; slot < slots_.size(); slot += 2) {
-    if (!slots_[slot]->sharesStorageWith(tensor)) continue;
-    key.push_back(slot);
-    return slots_[slot]->isSameAs(tensor);
+    if (!slots_[slot]->sharesStorageWith(*tensor)) continue;
+    key_.append({1, slot});
+    return slots_[slot]->isSameAs(*tensor);
   }
-  const TensorMeta& meta = tensor.meta();
   const Device device = storage.device();
-  key.append({{slots_.size(), packed(static_cast<uint16_t>(tensor.rank()), meta.dtype, device.type, device.index),
-               packed(meta.isConj, meta.isNeg, meta.requiresGrad, meta.isWrappedNumber),
-               packed(storage.mayHideZeroStride(), static_cast<bool>(tensor.base())), storage.version(),
-               wordOf(storage.nbytes()), wordOf(meta.offset), wordOf(meta.hasExactUnitStrides)}});
-  for (const SymInt size : meta.sizes) key.push_back(wordOf(size));
-  for (const SymInt stride : meta.strides) key.push_back(wordOf(stride));
-  slots_.append({&tensor, &tensor.base()});
+  key_.push_back(packed(true, device.type, device.index, static_cast<bool>(tensor->base())));
+  key_.push_back(uint64_t{kindOf(*tensor)} << 32 | storage.version());
+  key_.push_back(wordOf(storage.nbytes()));
+  expanded_ |= uint64_t{storage.mayHideZeroStride()} << slots_.size();
+  slots_.push_back(tensor);
+  slots_.push_back(&tensor->base());
   return true;
 }
 
-bool CallCache::describe(const Arg& arg, Key& key) {
-  auto add = [&](auto... words) {
-    (key.push_back(words), ...);
-    return true;
-  };
-  add(packed(arg.kind()));
-  switch (arg.kind()) {
-  case Arg::Kind::None: return true;
-  case Arg::Kind::Tensor: return describe(arg.tensor(), key);
-  case Arg::Kind::Int: return add(wordOf(arg.symInt()));
-  case Arg::Kind::Bool: return add(wordOf(arg.symBool()));
-  case Arg::Kind::Float: return add(wordOf(arg.symFloat().node()), wordOf(arg.symFloat().constant().value_or(0)));
-  case Arg::Kind::DType: return add(packed(arg.dtype()));
-  case Arg::Kind::Device: return add(packed(arg.device().type, arg.device().index));
-  case Arg::Kind::Layout: return add(packed(arg.layout()));
-  case Arg::Kind::MemoryFormat: return add(packed(arg.memoryFormat()));
-  case Arg::Kind::String: return add(arg.string().size()) && llvm::all_of(arg.string(), add);
-  case Arg::Kind::List:
-    return add(arg.list().size()) && llvm::all_of(arg.list(), [&](const Arg& item) { return describe(item, key); });
-  default: return false;
+bool CallCache::describe(std::span<const Arg> args) {
+  for (const Arg& arg : args) {
+    auto add = [&](auto... parts) { key_.push_back(uint64_t{packed(arg.kind())} << 56 | packed(parts...)); };
+    auto addWord = [&](uint64_t word) {
+      add();
+      key_.push_back(word);
+    };
+    switch (arg.kind()) {
+    case Arg::Kind::Value:
+      add();
+      if (!describe(inference_.values[arg.value()])) return false;
+      break;
+    case Arg::Kind::List:
+      addWord(arg.list().size());
+      if (!describe(arg.list())) return false;
+      break;
+    case Arg::Kind::None: add(); break;
+    case Arg::Kind::Int: addWord(wordOf(arg.symInt())); break;
+    case Arg::Kind::Bool: addWord(wordOf(arg.symBool())); break;
+    case Arg::Kind::Float:
+      if (arg.symFloat().node()) return false;
+      addWord(wordOf(*arg.symFloat().constant()));
+      break;
+    case Arg::Kind::String:
+      addWord(arg.string().size());
+      llvm::append_range(key_, arg.string());
+      break;
+    case Arg::Kind::DType: add(arg.dtype()); break;
+    case Arg::Kind::Device: add(arg.device().type, arg.device().index); break;
+    case Arg::Kind::Layout: add(arg.layout()); break;
+    case Arg::Kind::MemoryFormat: add(arg.memoryFormat()); break;
+    default: return false;
+    }
   }
+  return true;
 }
 
-bool CallCache::describe(const Rule& rule, std::span<const Arg> args, Key& key) {
+bool CallCache::describe(const Node& node) {
   const Modes& modes = currentModes();
-  if (rule.writesData || modes.cpuAutocast || modes.cudaAutocast) return false;
+  if (!node.rule || node.control || node.rule->writesData || node.outputs.size() > kMostTensors) return false;
+  if (modes.cpuAutocast || modes.cudaAutocast) return false;
+  uint64_t named = 1;
+  for (const Arg& output : node.outputs) named = named << 1 | static_cast<uint64_t>(!output.isNone());
+  key_.assign({wordOf(node.rule), named << 24 | packed(modes.isGradEnabled, modes.guardsRanks)});
   slots_.clear();
-  key.append({{wordOf(&rule), packed(modes.isGradEnabled, modes.guardsRanks)}});
-  return llvm::all_of(args, [&](const Arg& arg) { return describe(arg, key); });
+  expanded_ = 0;
+  return describe(node.args);
+}
+
+bool CallCache::replay(const Node& node) {
+  if (const uint64_t revision = inference_.env.revision(); std::exchange(revision_, revision) != revision) forget();
+  isDescribed_ = describe(node);
+  if (!isDescribed_) return false;
+  key_.push_back(expanded_);
+  const auto found = recipes_.find(hashOf(key_));
+  if (found == recipes_.end() || found->second->key != key_) return false;
+  follow(*found->second, node);
+  return true;
+}
+
+void CallCache::follow(const Recipe& recipe, const Node& node) {
+  for (const Slot slot : recipe.expanded) slots_[slot]->storage()->noteZeroStride();
+  made_.clear();
+  made_.reserve(recipe.made.size());  // The slots point into it.
+  for (const Made& made : recipe.made) {
+    const auto* fresh = std::get_if<Storage>(&made.storage);
+    made_.push_back(
+        made.like.onStorage(fresh ? std::make_shared<Storage>(*fresh) : slots_[std::get<Slot>(made.storage)]->storage(),
+                            made.base == kNoSlot ? MetaTensor() : *slots_[made.base]));
+    slots_.push_back(&made_.back());
+  }
+  auto result = recipe.results.begin();
+  for (const Arg& output : node.outputs) {
+    if (output.isNone()) continue;
+    const auto* slot = std::get_if<Slot>(&*result);
+    inference_.values[output.value()] = {slot ? Result(*slots_[*slot]) : std::get<Result>(*result),
+                                         Inferred::Status::Exact};
+    ++result;
+  }
 }
 
 CallCache::Slot CallCache::slotFor(const MetaTensor& tensor, Recipe& recipe) {
@@ -104,53 +168,24 @@ CallCache::Slot CallCache::slotFor(const MetaTensor& tensor, Recipe& recipe) {
   return slots_.size() - 1;
 }
 
-std::optional<CallCache::Recipe> CallCache::recipeFor(std::span<const Result> results) {
-  if (results.size() > kMostTensors) return std::nullopt;
-  Recipe recipe;
-  for (const Result& result : results) {
-    const auto* tensor = std::get_if<MetaTensor>(&result);
-    if (std::holds_alternative<SharedContainer>(result) || (tensor && tensor->storage()->contents()))
-      return std::nullopt;
-    if (tensor)
-      recipe.results.emplace_back(slotFor(*tensor, recipe));
+void CallCache::remember(const Node& node) {
+  if (!std::exchange(isDescribed_, false) || inference_.env.revision() != revision_) return;
+  if (RuleTable::builtin().find(node.rule->name) != node.rule) return;
+  Recipe recipe{key_};
+  if (!describe(node) || !std::equal(key_.begin(), key_.end(), recipe.key.begin(), recipe.key.end() - 1)) return;
+  for (uint64_t bits = expanded_ & ~recipe.key.back(); bits != 0; bits &= bits - 1)
+    recipe.expanded.push_back(std::countr_zero(bits));
+  for (const Arg& output : node.outputs) {
+    if (output.isNone()) continue;
+    const Inferred& value = inference_.values[output.value()];
+    if (value.container() || (value.tensor() && value.tensor()->storage()->contents())) return;
+    if (value.tensor())
+      recipe.results.emplace_back(slotFor(*value.tensor(), recipe));
     else
-      recipe.results.emplace_back(result);
+      recipe.results.emplace_back(value.result);
   }
-  return recipe;
-}
-
-void CallCache::follow(const Recipe& recipe, std::vector<Result>& results) {
-  made_.clear();
-  made_.reserve(recipe.made.size());  // The slots point into it.
-  for (const Made& made : recipe.made) {
-    const auto* fresh = std::get_if<Storage>(&made.storage);
-    made_.push_back(
-        made.like.onStorage(fresh ? std::make_shared<Storage>(*fresh) : slots_[std::get<Slot>(made.storage)]->storage(),
-                            made.base == kNoSlot ? MetaTensor() : *slots_[made.base]));
-    slots_.push_back(&made_.back());
-  }
-  for (const auto& result : recipe.results) {
-    if (const auto* slot = std::get_if<Slot>(&result))
-      results.emplace_back(*slots_[*slot]);
-    else
-      results.push_back(std::get<Result>(result));
-  }
-}
-
-void CallCache::apply(const Rule& rule, ShapeEnv& env, std::span<const Arg> args, std::vector<Result>& results) {
-  if (revision_ != env.revision() && !recipes_.empty()) recipes_ = Recipes();  // `clear` would keep the buckets.
-  revision_ = env.revision();
-  Key key;
-  if (!describe(rule, args, key)) return applyRule(rule, env, args, results);
-  if (const auto found = recipes_.find(key); found != recipes_.end()) return follow(found->second, results);
-
-  const size_t first = results.size();
-  applyRule(rule, env, args, results);
-  Key after;
-  const bool changedNothing = env.revision() == revision_ && describe(rule, args, after) && KeyTraits()(key, after);
-  if (!changedNothing || RuleTable::builtin().find(rule.name) != &rule) return;
-  if (std::optional<Recipe> recipe = recipeFor(std::span(results).subspan(first)))
-    recipes_.emplace(std::move(key), std::move(*recipe));
+  const uint64_t hash = hashOf(recipe.key);
+  recipes_[hash] = std::make_unique<Recipe>(std::move(recipe));
 }
 
 }  // namespace metatrace

@@ -1,28 +1,33 @@
 #pragma once
 
-// A model's layers repeat, so most calls have been seen before, on other tensors of the same description.
+// A model's layers repeat, so most nodes make a call that an earlier one made, on other tensors of the same
+// description.
 
-#include "metatrace/ops/rule_table.h"
+#include "metatrace/graph/propagate.h"
 
+#include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/SmallVector.h>
 
-#include <unordered_map>
+#include <map>
 
 namespace metatrace {
 
-/// Stands in for `applyRule` in one environment. A call is keyed by all that a built-in rule can see of it, and is kept
-/// only if it changed neither the environment nor an operand. Everything is forgotten when the environment changes, so
-/// a repeat gets the very results that the rule would give.
+/// Fills in a node's results from those of a like node. A call is keyed by all that a built-in rule can see of it, and
+/// is kept only if it left the environment and its operands' data alone. Everything is forgotten when the environment
+/// changes, so a repeat gets the very results that the rule would give.
 class CallCache {
 public:
-  void apply(const Rule& rule, ShapeEnv& env, std::span<const Arg> args, std::vector<Result>& results);
+  explicit CallCache(Inference& inference) : inference_(inference) {}
+
+  /// False if the node must run. Its operands must be as their values show them, with no later change in place.
+  bool replay(const Node& node);
+  /// Directly after that node's rule has run.
+  void remember(const Node& node);
+  /// For when the graph's symbols come to mean something else.
+  void forget() { recipes_.clear(); }
 
 private:
-  using Key = InlineVector<uint64_t, 96>;
-  struct KeyTraits {
-    size_t operator()(const Key& key) const;
-    bool operator()(const Key& a, const Key& b) const;
-  };
+  using Key = llvm::SmallVector<uint64_t, 24>;
 
   /// A call's tensors are numbered: each distinct operand and then its base, and after them those that the call made.
   using Slot = uint32_t;
@@ -35,25 +40,39 @@ private:
     Slot base;
   };
   struct Recipe {
-    std::vector<Made> made;
-    std::vector<std::variant<Result, Slot>> results;
+    Key key;
+    /// The operands that the call expanded.
+    std::vector<Slot> expanded = {};
+    std::vector<Made> made = {};
+    /// One for each output that has a name.
+    std::vector<std::variant<Result, Slot>> results = {};
   };
-  using Recipes = std::unordered_map<Key, Recipe, KeyTraits, KeyTraits>;
 
-  /// Each returns false for a call that no key describes in full.
-  bool describe(const Rule& rule, std::span<const Arg> args, Key& key);
-  bool describe(const Arg& arg, Key& key);
-  bool describe(const MetaTensor& tensor, Key& key);
+  /// Each adds to `key_` and `slots_`, and returns false for a call that no key describes in full.
+  bool describe(const Node& node);
+  bool describe(std::span<const Arg> args);
+  bool describe(const Inferred& value);
+  /// Equal for tensors of the same metadata.
+  uint32_t kindOf(const MetaTensor& tensor);
 
-  std::optional<Recipe> recipeFor(std::span<const Result> results);
   Slot slotFor(const MetaTensor& tensor, Recipe& recipe);
-  void follow(const Recipe& recipe, std::vector<Result>& results);
+  void follow(const Recipe& recipe, const Node& node);
 
-  Recipes recipes_;
+  Inference& inference_;
+  /// By the hash of their keys.
+  llvm::DenseMap<uint64_t, std::unique_ptr<Recipe>> recipes_;
   uint64_t revision_ = 0;
-  // Scratch space for one call at a time.
+  std::map<std::vector<uint64_t>, uint32_t> kinds_;
+  /// Replayed tensors share their metadata, so most are found here. Each tensor keeps its key alive.
+  llvm::DenseMap<const TensorMeta*, std::pair<uint32_t, MetaTensor>> kindByAddress_;
+
+  // Of one call at a time.
+  Key key_;
+  bool isDescribed_ = false;
+  /// A bit for each operand that may hide a zero stride.
+  uint64_t expanded_ = 0;
   llvm::SmallVector<const MetaTensor*, 16> slots_;
-  std::vector<MetaTensor> made_;
+  llvm::SmallVector<MetaTensor, 4> made_;
 };
 
 }  // namespace metatrace

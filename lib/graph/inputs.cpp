@@ -118,8 +118,11 @@ private:
     if (range.min) isAllowed &= *size >= *range.min;
     if (range.max) isAllowed &= *size <= *range.max;
     if (!inference_.env.tryRequire(isAllowed, "the range of " + request.subject))
-      throw NodeError(fmt::format("error: {} cannot be {}: the model takes {}, with {}", request.subject, *size,
-                                  request.declared, toString(symbol.range, symbol.name)));
+      throw NodeError(
+          fmt::format("error: {} cannot be {}: the model takes {}", request.subject, *size,
+                      request.declared.isSameAs(symbol.value)
+                          ? toString(symbol.range, "size")
+                          : fmt::format("{}, with {}", request.declared, toString(symbol.range, symbol.name))));
     interpreter_.bind(affine->symbol, floorDiv(*size - affine->offset, affine->scale));
   }
 
@@ -199,12 +202,12 @@ Inferred unrankedInput(const Graph& graph, const Input& input, std::span<const I
 
 }  // namespace
 
-MetaTensor InputTensors::make(const ShapeEnv& env, const Input& input, TensorMeta meta, Device device) {
-  const SymInt nbytes = input.isPacked ? packedBytes(product(meta.sizes), meta.dtype) : extentInBytes(meta);
-  auto storage = std::make_shared<Storage>(env, device, nbytes);
+MetaTensor InputTensors::make(const Input& input, const MetaTensor& like) {
+  const SymInt nbytes = input.isPacked ? packedBytes(like.numel(), like.dtype()) : like.storage()->nbytes();
+  auto storage = std::make_shared<Storage>(like.storage()->env(), like.device(), nbytes);
   if (input.storage != kNoId) storage = shared_.try_emplace(input.storage, storage).first->second;
   storage->growTo(max(nbytes, input.storageBytes));
-  MetaTensor tensor(std::move(meta), std::move(storage));
+  MetaTensor tensor = like.onStorage(std::move(storage));
   if (input.elements.empty() || !tensor.numel().isSameAs(input.elements.size())) return tensor;
 
   std::vector<SymScalar> elements;
@@ -249,6 +252,7 @@ void instantiateInputs(const Graph& graph, std::span<const InputSizes> sizes, In
   binder.bind(std::move(requests));
 
   InputTensors tensors;
+  std::vector<MetaTensor> byRecord(graph.records.size());
   for (const Input& input : graph.inputs) {
     const Record* record = graph.recordOf(input.value);
     Inferred& value = inference.values[input.value];
@@ -272,7 +276,9 @@ void instantiateInputs(const Graph& graph, std::span<const InputSizes> sizes, In
       inference.warnings.push_back(fmt::format("the example for {} had gaps or an offset, and it is taken to have none",
                                                graph.values[input.value].name));
     }
-    value.result = tensors.make(inference.env, input, interpreter.instantiate(tensor->meta), tensor->device);
+    MetaTensor& like = byRecord[graph.values[input.value].record];
+    if (!like || input.kind == Input::Kind::User) like = std::get<MetaTensor>(interpreter.instantiate(*record));
+    value.result = tensors.make(input, like);
   }
 }
 

@@ -13,8 +13,8 @@ void instantiateInputs(const Graph& graph, std::span<const InputSizes> sizes, In
 /// Makes the tensors of a graph's inputs, on shared storages where the inputs say so.
 class InputTensors {
 public:
-  /// `meta` is in the symbols of `env`.
-  MetaTensor make(const ShapeEnv& env, const Input& input, TensorMeta meta, Device device);
+  /// One with the metadata of `like`, which is on a storage that is just large enough for it.
+  MetaTensor make(const Input& input, const MetaTensor& like);
 
 private:
   llvm::DenseMap<uint32_t, std::shared_ptr<Storage>> shared_;

@@ -25,6 +25,7 @@ Interpreter::Interpreter(const Graph& graph, Inference& inference, CallCache* ca
 void Interpreter::bind(SymInt symbol, SymInt value) {
   substitution_->bind(symbol, value);
   inference_.bindings.emplace_back(symbol, value);
+  if (cache_) cache_->forget();
 }
 
 TensorMeta Interpreter::instantiate(const TensorMeta& meta) {
@@ -139,10 +140,7 @@ void Interpreter::infer(const Node& node, std::vector<Inferred>& results) {
     for (const Arg& arg : node.args) args_.push_back(resolve(arg));
     if (missing_) return;
     results_.clear();
-    if (cache_)
-      cache_->apply(*node.rule, env(), args_, results_);
-    else
-      applyRule(*node.rule, env(), args_, results_);
+    applyRule(*node.rule, env(), args_, results_);
     noteChanges(*node.schema);
     for (Result& result : results_) results.push_back({std::move(result), Status::Exact});
   } catch (const UnknownOperand& operand) {
@@ -157,7 +155,29 @@ void Interpreter::infer(const Node& node, std::vector<Inferred>& results) {
   }
 }
 
+bool Interpreter::usesChangedTensor(const Node& node) const {
+  bool isChanged = false;
+  if (!changes_.empty())
+    forEachValue(node.args, [&](ValueId value) {
+      const MetaTensor* tensor = inference_.values[value].tensor();
+      isChanged |= tensor && changes_.count(tensor->identity()) != 0;
+    });
+  return isChanged;
+}
+
 void Interpreter::run(NodeId id) {
+  const Node& node = graph_.nodes[id];
+  if (!cache_ || node.control || usesChangedTensor(node)) {
+    runAfresh(id);
+  } else if (!cache_->replay(node)) {
+    const std::pair before(fallBacks_, changes_.size());
+    runAfresh(id);
+    if (before == std::pair(fallBacks_, changes_.size())) cache_->remember(node);
+  }
+  if (!graph_.dataBindings.empty()) bindData(node);
+}
+
+void Interpreter::runAfresh(NodeId id) {
   const Node& node = graph_.nodes[id];
   const uint32_t enclosing = env().setCurrentNode(id);
   try {
@@ -178,7 +198,6 @@ void Interpreter::run(NodeId id) {
     if (unranked && !node.outputs.empty() && !node.outputs[0].isNone())
       inference_.values[node.outputs[0].value()].unrankedDType = unranked->dtype;
   }
-  if (!graph_.dataBindings.empty()) bindData(node);
   env().setCurrentNode(enclosing);
 }
 
@@ -281,6 +300,7 @@ void Interpreter::rewind(const Node& node, size_t bindings) {
   forgetSubgraphs(node.args);
   if (inference_.bindings.size() == bindings) return;
   inference_.bindings.resize(bindings);
+  if (cache_) cache_->forget();
   substitution_.emplace(env());  // It remembers the formulas that it has rebuilt.
   for (const auto& [symbol, value] : inference_.bindings) substitution_->bind(symbol, value);
 }

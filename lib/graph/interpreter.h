@@ -77,6 +77,8 @@ public:
 
 private:
   const MetaTensor& current(const MetaTensor& tensor) const;
+  bool usesChangedTensor(const Node& node) const;
+  void runAfresh(NodeId id);
   void noteChanges(const Schema& schema);
   /// Sets `missing_` if a value is not known.
   Arg resolve(const Arg& arg);

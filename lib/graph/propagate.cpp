@@ -40,20 +40,22 @@ void carryLayoutChoices(const Graph& graph, Interpreter& interpreter, Inference&
 }
 
 void run(const Graph& graph, std::span<const InputSizes> sizes, Inference& inference) {
-  CallCache cache;
+  CallCache cache(inference);
   Interpreter interpreter(graph, inference, &cache);
   instantiateInputs(graph, sizes.empty() ? graph.defaultSizes : sizes, interpreter, inference);
 
   const std::vector<NodeId>& nodes = graph.top().nodes;
   auto precondition = graph.preconditions.begin();
+  std::optional<ModeScope> modes;
+  std::optional<bool> isGradEnabled;
   for (size_t position = 0; position <= nodes.size(); ++position) {
     for (; precondition != graph.preconditions.end() && precondition->position <= position; ++precondition) {
       inference.env.setCurrentNode(precondition->origin.node);
       if (!holds(*precondition, interpreter)) throw NodeError(describeFailure(graph, inference, *precondition));
     }
     if (position == nodes.size()) break;
-    const ModeScope modes(
-        {.isGradEnabled = graph.nodes[nodes[position]].isGradEnabled, .guardsRanks = currentModes().guardsRanks});
+    if (const bool wanted = graph.nodes[nodes[position]].isGradEnabled; std::exchange(isGradEnabled, wanted) != wanted)
+      modes.emplace(Modes{.isGradEnabled = wanted, .guardsRanks = currentModes().guardsRanks});
     interpreter.run(nodes[position]);
   }
   inference.env.setCurrentNode(Origin::kNoNode);

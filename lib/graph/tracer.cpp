@@ -60,7 +60,7 @@ public:
     input.isPersistent = options.isPersistent;
     input.otherTargets = options.otherTargets;
     if (options.kind != Input::Kind::User) input.target = arena().save(options.target.empty() ? name : options.target);
-    return addInput(name, input, inputTensors_.make(env(), input, record.meta, record.device));
+    return addInput(name, input, inputTensors_.make(input, MetaTensor::strided(env(), record.meta, record.device)));
   }
 
   Traced addInput(std::string_view name, Input input, Result result) {

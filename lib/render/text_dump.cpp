@@ -165,12 +165,16 @@ private:
 
   /// An argument that has a default is named, and left out if it equals that.
   std::string call(const Node& node) {
+    bool isByName = false;
     return printable(node.op) + "(" +
            commaSeparated(node.args,
                           [&](const Arg& arg) -> std::string {
                             const size_t position = &arg - node.args.data();
-                            if (!node.schema || !node.schema->parameters()[position].defaultValue) return argument(arg);
-                            if (isSameLiteral(arg, *node.schema->parameters()[position].defaultValue)) return "";
+                            if (!node.schema) return argument(arg);
+                            const std::optional<Arg>& usual = node.schema->parameters()[position].defaultValue;
+                            isByName |= usual.has_value();
+                            if (!isByName) return argument(arg);
+                            if (usual && isSameLiteral(arg, *usual)) return "";
                             return fmt::format("{}={}", node.argName(position), argument(arg));
                           }) +
            ")";
