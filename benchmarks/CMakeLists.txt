@@ -1,6 +1,15 @@
+add_executable(time_floor time_floor.cpp)
+target_link_libraries(time_floor PRIVATE metatrace::formats simdjson::simdjson)
 add_executable(time_phases time_phases.cpp)
 target_link_libraries(time_phases PRIVATE metatrace::frontends metatrace::render)
 add_executable(time_planning time_planning.cpp)
 target_link_libraries(time_planning PRIVATE metatrace::checkpoint)
 add_executable(time_replicas time_replicas.cpp)
 target_link_libraries(time_replicas PRIVATE metatrace::parallel)
+
+# All that tools/benchmark runs.
+add_custom_target(benchmarks)
+add_dependencies(benchmarks time_floor time_phases time_planning time_replicas meta-trace)
+if(METATRACE_PYTHON)
+  add_dependencies(benchmarks metatrace_python)
+endif()

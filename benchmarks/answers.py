@@ -1,6 +1,7 @@
-"""Times `memory` and `fit` beside `dump` on one model, and prints a table."""
+"""Times `memory` and `fit` beside `dump` on one language model, and prints a table."""
 
 import argparse
+import json
 import resource
 import statistics
 import subprocess
@@ -19,16 +20,17 @@ def cpu_seconds(*command: str | Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
-    parser.add_argument("--budget", required=True)
-    parser.add_argument("--input", required=True, help="sizes that leave one symbol free")
+    parser.add_argument("--budget", default="4TiB")
     parser.add_argument("--runs", type=int, default=21)
     parser.add_argument("--bin", type=Path, default=Path(__file__).resolve().parents[1] / "build/release/bin")
     options = parser.parse_args()
 
+    dump = subprocess.check_output([options.bin / "meta-trace", "dump", options.model, "--format", "json"])
+    sizes = f"{json.loads(dump)['inputs'][0]}=batch,4096"
     commands = {
         "`dump --format json`": ("dump", "--format", "json"),
         "`memory`": ("memory",),
-        "`fit`, one symbol": ("fit", "--budget", options.budget, "--input", options.input),
+        "`fit`, one symbol": ("fit", "--budget", options.budget, "--input", sizes),
         "`fit`, every symbol": ("fit", "--budget", options.budget),
     }
     rounds = [
@@ -36,7 +38,7 @@ def main() -> None:
         for _ in range(options.runs)
     ]
     medians = [statistics.median(column) for column in zip(*rounds, strict=True)]
-    print("| Command | Time | Ratio to `dump` |\n|---|--:|--:|")
+    print(f"| Command, on {options.model.stem} | Time | Ratio to `dump` |\n|---|--:|--:|")
     for label, seconds in zip(commands, medians, strict=True):
         print(f"| {label} | {1e3 * seconds:.0f} ms | {seconds / medians[0]:.2f} |")
 

@@ -88,18 +88,16 @@ def plan(folder: Path) -> None:
             "ten times the shards and ranks": lambda: ours(large, 3840),
         }
     )
-    (count,) = counts
-    print(f"100 tensors x 512 shards onto 384 ranks, {count} read items: PyTorch {times['theirs']:.2f} s")
-    for name in "ours", "command":
-        print(f"  {name}: {1000 * times[name]:.0f} ms, {times['theirs'] / times[name]:.1f} times faster")
+    assert len(counts) == 1, "the two plans differ"
+    report("Read metadata and plan: 100 tensors of 512 shards, onto 384 ranks", times)
+    report("The same through `checkpoint plan`", times | {"ours": times["command"]})
     for name in list(times)[3:]:
-        print(f"  {name}: {times[name] / times['ours']:.1f} times our time")
+        print(f"| With {name} | {times[name]:.2f} s | | | |")
 
 
 def report(title: str, times: dict[str, float]) -> None:
-    ours, theirs, plain = times["ours"], times["theirs"], times["plain"]
-    peers = f"PyTorch {theirs:.2f} s ({theirs / ours:.2f}x), plain {plain:.2f} s ({plain / ours:.2f}x)"
-    print(f"{title}: ours {ours:.2f} s, {peers}")
+    ours, theirs, plain = times["ours"], times["theirs"], f"{times['plain']:.2f} s" if "plain" in times else ""
+    print(f"| {title} | {ours:.2f} s | {theirs:.2f} s | {theirs / ours:.1f} | {plain} |")
 
 
 def files(folder: Path) -> None:
@@ -137,9 +135,9 @@ def files(folder: Path) -> None:
 
     names = "theirs", "ours", "plain"
     for sync in False, True:
-        report(f"save 2 GB, sync {sync}", medians({name: partial(save, name, sync) for name in names}))
-    report("load 2 GB", medians({name: partial(load, name) for name in names}))
-    report("load 2 GB, one thread", medians({name: partial(load, name, thread_count=1) for name in names}))
+        report("Save 2 GB" + sync * " and sync", medians({name: partial(save, name, sync) for name in names}))
+    report("Load 2 GB from the page cache", medians({name: partial(load, name) for name in names}))
+    report("The same on one thread", medians({name: partial(load, name, thread_count=1) for name in names}))
 
 
 def convert(folder: Path) -> None:
@@ -152,7 +150,7 @@ def convert(folder: Path) -> None:
         call: list[Any] = [BIN / "meta-trace", "checkpoint", "convert", source, folder / str(number), "--to", *flags]
         done = subprocess.run(["/usr/bin/time", "-f", "%M %e", *call], capture_output=True, text=True, check=True)
         kilobytes, took = done.stderr.split()
-        print(f"convert 4.3 GB to {' '.join(flags)}: {int(kilobytes) / 1000:.0f} MB, {took} s")
+        print(f"| Convert 4.3 GB `--to {' '.join(flags)}` | {took} s, in {int(kilobytes) / 1000:.0f} MB | | | |")
         shutil.rmtree(source) if source.is_dir() else source.unlink()
         source = folder / str(number)
     loaded = torch.load(source, mmap=True)
@@ -166,7 +164,7 @@ def main() -> None:
     parser.add_argument("--folder", help="where the files go")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    print(f"PyTorch {torch.__version__}")
+    print("| Task | Ours | PyTorch | Ratio | A plain write or read |\n|---|--:|--:|--:|--:|")
     for name in arguments.parts:
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
             parts[name](Path(folder))

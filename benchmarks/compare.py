@@ -1,8 +1,7 @@
-"""Times meta-trace beside PyTorch, on the given .pt2 files or on a generated transformer, and prints a table."""
+"""Times meta-trace beside PyTorch, and beside the floor, on the given .pt2 files, and prints two tables."""
 
 import argparse
 import json
-import runpy
 import statistics
 import subprocess
 import sys
@@ -30,6 +29,7 @@ class Ours:
 
     command: float
     megabytes: float
+    floor: float
     phases: dict[str, float]
 
 
@@ -38,33 +38,21 @@ def output_of(*command: str | Path) -> str:
 
 
 def time_ours(model: Path, programs: Path, runs: int, scratch: Path) -> Ours:
+    def usage(*command: str | Path) -> list[float]:
+        return [*map(float, output_of(sys.executable, "-I", "-S", "-c", MEASURE, scratch / "out", *command).split())]
+
     dump = (programs / "meta-trace", "dump", model, "--format", "json")
-    usages = [
-        output_of(sys.executable, "-I", "-S", "-c", MEASURE, scratch / "dump.json", *dump).split() for _ in range(runs)
-    ]
+    usages = [usage(*dump) + usage(programs / "time_floor", model)[:1] for _ in range(runs)]
     phases = [json.loads(output_of(programs / "time_phases", model)) for _ in range(runs)]
     if phases[0]["gaps"]:
         sys.exit(f"{model}: some operators have no rule, so the comparison would not be fair")
-    seconds, megabytes = (statistics.median(map(float, column)) for column in zip(*usages, strict=True))
-    return Ours(seconds, megabytes, {key: statistics.median(run[key] for run in phases) for key in phases[0]})
-
-
-def generate(layers: int, path: Path) -> Path:
-    import torch
-
-    example = runpy.run_path(str(HERE.parent / "examples" / "tiny_transformer.py"))
-    with torch.device("meta"):
-        model = example["Transformer"](
-            example["Config"](vocabulary=32000, width=4096, heads=32, kv_heads=8, layers=layers)
-        )
-    example["export"](model, path, "meta")
-    return path
+    seconds, megabytes, floor = map(statistics.median, zip(*usages, strict=True))
+    return Ours(seconds, megabytes, floor, {key: statistics.median(run[key] for run in phases) for key in phases[0]})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", type=Path)
-    parser.add_argument("--layers", type=int, default=32, help="of the model generated when none is given")
+    parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--runs", type=int, default=21, help="of meta-trace; PyTorch runs once")
     parser.add_argument("--bin", type=Path, default=HERE.parent / "build/release/bin")
     options = parser.parse_args()
@@ -73,10 +61,9 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|--:|--:|--:|--:|")
     profiles = []
     with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        for model in options.models or [generate(options.layers, scratch / "transformer.pt2")]:
+        for model in options.models:
             theirs = json.loads(output_of(sys.executable, HERE / "time_pytorch.py", model))
-            ours = time_ours(model, options.bin, options.runs, scratch)
+            ours = time_ours(model, options.bin, options.runs, Path(folder))
             whole, propagation = theirs["load"] + theirs["propagate"], ours.phases["propagate"]
             print(
                 f"| {model.stem} | {ours.phases['nodes']:,.0f} | {theirs['load']:.2f} s | {theirs['propagate']:.2f} s "
@@ -84,11 +71,11 @@ def main() -> None:
                 f"| {1e3 * propagation:.2f} ms | {theirs['propagate'] / propagation:,.0f} | {ours.megabytes:.0f} MB |",
                 flush=True,
             )
-            parts = (
-                f"{phase} {1e3 * ours.phases[phase]:.2f}" for phase in ("start", "rules", "load", "propagate", "render")
-            )
-            profiles.append(f"{model.stem}, in ms: {', '.join(parts)}")
-    print("", *profiles, sep="\n")
+            times = [*(ours.phases[phase] for phase in ("start", "rules", "load", "propagate", "render")), ours.floor]
+            cells = " | ".join(f"{1e3 * seconds:.1f}" for seconds in times)
+            profiles.append(f"| {model.stem} | {cells} | {ours.command / ours.floor:.1f} |")
+    print("\n| Milliseconds | Start | Rule table | Load | Propagate | Write JSON | Floor | Command over floor |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|", *profiles, sep="\n")
 
 
 if __name__ == "__main__":

@@ -59,7 +59,6 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7, help="after one that warms both sides up")
     options = parser.parse_args()
 
-    print(f"PyTorch {torch.__version__}\n")
     print("| Tensor | Sizes | PyTorch | Ours | Ratio |")
     print("|---|---|--:|--:|--:|")
     for is_symbolic in (False, True):

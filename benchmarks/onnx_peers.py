@@ -106,7 +106,7 @@ def resolved_by_us(model: onnx.ModelProto, graph: metatrace.Graph) -> int:
     return count_resolved(model, {name: [*map(spelled_out, value["tensor"]["sizes"])] for name, value in exact.items()})
 
 
-def row_for(source: Path, options: argparse.Namespace, scratch: Path) -> str:
+def row_for(name: str, source: Path, options: argparse.Namespace, scratch: Path) -> str:
     model, path = onnx.load(source, load_external_data=False), scratch / "model.onnx"
     del model.graph.value_info[:]
     for info in model.graph.output:
@@ -129,26 +129,24 @@ def row_for(source: Path, options: argparse.Namespace, scratch: Path) -> str:
         cells += [f"{runs[0][0]:,}", f"{statistics.median(theirs / own for _, own, theirs in runs):,.1f}"]
     values = sum(bool(name) for node in model.graph.node for name in node.output)
     resolved = resolved_by_us(model, metatrace.load(path))
-    return (
-        f"| {source.stem} | {values:,} | {resolved:,} | {1e3 * statistics.median(ours):.1f} ms | {' | '.join(cells)} |"
-    )
+    return f"| {name} | {values:,} | {resolved:,} | {1e3 * statistics.median(ours):.1f} ms | {' | '.join(cells)} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="+", type=Path)
-    parser.add_argument("--runs", type=int, default=5, help="processes for each other tool")
+    parser.add_argument("models", nargs="+", metavar="NAME=FILE")
+    parser.add_argument("--runs", type=int, default=3, help="processes for each other tool")
     parser.add_argument("--timeout", type=int, default=300, help="in seconds, for each other tool")
     parser.add_argument("--peer", choices=PEERS, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.peer:
-        run_peer(options.peer, options.models[0])
+        run_peer(options.peer, Path(options.models[0]))
         return
     print(f"| Model | Values | Ours | time | {' | '.join(f'{peer} | ratio' for peer in PEERS)} |")
     print("|---" + "|--:" * (3 + 2 * len(PEERS)) + "|")
-    for source in options.models:
+    for name, _, source in (model.partition("=") for model in options.models):
         with tempfile.TemporaryDirectory() as folder:
-            print(row_for(source, options, Path(folder)), flush=True)
+            print(row_for(name, Path(source), options, Path(folder)), flush=True)
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def round_trips() -> None:
             assert recv(ends[side]).data_ptr() == tensor.data_ptr()
         return (time.perf_counter() - start) / 200 * 1e6
 
-    print("| Tensor | PyTorch | Ours | Ratio |\n|---|--:|--:|--:|")
+    print("| Round trip of a shared tensor | PyTorch | Ours | Ratio |\n|---|--:|--:|--:|")
     for label, count in ("4 KiB", 2**10), ("4 MiB", 2**20), ("1 GiB", 2**28):
         tensors = {"theirs": torch.ones(count).share_memory_(), "ours": sharing.share(torch.ones(count))}
         rounds = [[microseconds(side, tensors[side]) for side in SIDES] for _ in range(7)]
@@ -65,7 +65,8 @@ def sweep(model: Path, sizes: str, grid: list[str]) -> None:
         return time.perf_counter() - start
 
     one, two = map(statistics.median, zip(*[(seconds(1), seconds(2)) for _ in range(7)], strict=True))
-    print(f"sweep of {model.name}: {one:.2f} s on one core, {two:.2f} s on two, {one / two:.2f} times faster")
+    print("\n| Sweep | One core | Two | Ratio |\n|---|--:|--:|--:|")
+    print(f"| {model.stem}, `{'` by `'.join(grid)}` | {one:.2f} s | {two:.2f} s | {one / two:.2f} |")
 
 
 def main() -> None:
@@ -75,6 +76,7 @@ def main() -> None:
     parser.add_argument("--grid", nargs="+", default=["batch=1..300", "seq=1..100"])
     options = parser.parse_args()
     round_trips()
+    print(flush=True)
     subprocess.run([BIN / "time_replicas"], check=True)
     sweep(options.model, options.input, options.grid)
 

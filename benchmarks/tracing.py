@@ -78,7 +78,6 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="after one that warms both sides up")
     options = parser.parse_args()
 
-    print(f"PyTorch {torch.__version__}, Transformers {transformers.__version__}\n")
     print("| Layers | PyTorch | Ours | Ratio |")
     print("|--:|--:|--:|--:|")
     ids = torch.zeros(4, 128, dtype=torch.long)
