@@ -24,12 +24,20 @@ std::unique_ptr<OutputFile> OutputFile::create(const std::string& path, bool syn
   return nullptr;
 }
 
+std::unique_ptr<OutputFile> OutputFile::createUnnamed(const std::string& folder) {
+  const int descriptor = ::open(folder.empty() ? "." : folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, DEFFILEMODE);
+  if (descriptor < 0) return nullptr;
+  std::unique_ptr<OutputFile> file(new OutputFile("/proc/self/fd/" + std::to_string(descriptor), descriptor, true));
+  file->isNamed_ = false;
+  return ::access(file->path_.c_str(), F_OK) == 0 ? std::move(file) : nullptr;
+}
+
 OutputFile::OutputFile(std::string path, int descriptor, bool sync)
     : path_(std::move(path)), descriptor_(descriptor), sync_(sync) {}
 
 OutputFile::~OutputFile() {
   if (descriptor_ >= 0) ::close(descriptor_);
-  if (!isFinished_) ::unlink(path_.c_str());
+  if (isNamed_ && !isFinished_) ::unlink(path_.c_str());
 }
 
 void OutputFile::reserve(uint64_t bytes) const {
@@ -63,10 +71,21 @@ void OutputFile::writeThrough(std::string_view bytes) {
   sentToDisk_ = end;
 }
 
-void OutputFile::close() {
+void OutputFile::flush() {
   writeThrough(buffer_);
   buffer_.clear();
-  if (sync_) checkWritten(::fsync(descriptor_) == 0);
+  if (std::exchange(sync_, false)) checkWritten(::fsync(descriptor_) == 0);
+}
+
+bool OutputFile::takeName(const std::string& path) {
+  isNamed_ = ::linkat(AT_FDCWD, path_.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
+  checkWritten(isNamed_ || errno == EEXIST);
+  if (isNamed_) path_ = path;
+  return isNamed_;
+}
+
+void OutputFile::close() {
+  flush();
   checkWritten(::close(std::exchange(descriptor_, -1)) == 0);  // A network file system may report a full disk here.
 }
 

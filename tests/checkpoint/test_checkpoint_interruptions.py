@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -16,7 +17,7 @@ FORMS = {
     "file": ["torch"],
     "shards": ["safetensors", "--shard-size", "100kB"],
 }
-CHANGING = ["openat", "write", "fsync", "close", "rename", "unlink", "mkdir"]
+CHANGING = ["openat", "write", "fsync", "close", "linkat", "rename", "unlink", "mkdir"]
 
 
 class Save:
@@ -84,7 +85,7 @@ def test_a_kill_at_any_step_leaves_the_old_checkpoint_or_the_new(save):
 def test_a_full_disk_at_any_step_leaves_the_old_checkpoint_or_the_new(save):
     save, before = save
     refused = 0
-    for done in save.each_step(["openat", "write", "fsync", "rename", "mkdir"], "error=ENOSPC"):
+    for done in save.each_step(["openat", "write", "fsync", "linkat", "rename", "mkdir"], "error=ENOSPC"):
         if save.outcome() == before:
             assert done.returncode == 2 and "No space left on device" in done.stderr and save.is_as_before()
             refused += 1
@@ -93,10 +94,11 @@ def test_a_full_disk_at_any_step_leaves_the_old_checkpoint_or_the_new(save):
     assert refused >= 4
 
 
-def test_ctrl_c_leaves_no_file_behind(save):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_and_the_like_leave_no_file_behind(save, stop):
     save, before = save
-    done = next(save.each_step(["write"], "signal=INT"))
-    assert done.returncode == -2 and save.outcome() == before and save.is_as_before()
+    done = next(save.each_step(["write"], f"signal={stop.name}"))
+    assert done.returncode == -stop and save.outcome() == before and save.is_as_before()
 
 
 def test_data_is_durable_before_the_commit_and_the_commit_before_anything_is_removed(cli, tmp_path):

@@ -6,6 +6,8 @@
 
 #include <CLI/CLI.hpp>
 
+#include <csignal>
+
 namespace metatrace::cli {
 namespace {
 
@@ -215,5 +217,6 @@ ExitStatus run(int argc, char** argv) {
 }  // namespace metatrace::cli
 
 int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A write past the limit on file sizes then fails, as on a full disk.
   return metatrace::cli::reportingErrors([&] { return metatrace::cli::run(argc, argv); });
 }

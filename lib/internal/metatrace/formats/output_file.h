@@ -14,6 +14,8 @@ class OutputFile {
 public:
   /// Null if the name is taken. With `sync`, the disk is kept busy meanwhile, and `finish` waits for it.
   static std::unique_ptr<OutputFile> create(const std::string& path, bool sync);
+  /// One with `sync` and no name yet, of which even a kill leaves nothing. Null if the folder cannot have such a file.
+  static std::unique_ptr<OutputFile> createUnnamed(const std::string& folder);
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();
@@ -23,6 +25,10 @@ public:
   /// A hint that at least so many more bytes will come.
   void reserve(uint64_t bytes) const;
   void write(std::string_view bytes);
+  /// The slow part of finishing, after the last write.
+  void flush();
+  /// For a file from `createUnnamed`. False if the name is taken.
+  bool takeName(const std::string& path);
   void finish();
   /// Finishes, and takes the place of `target` in one step.
   void finishAs(const std::string& target);
@@ -35,6 +41,7 @@ private:
   std::string path_;
   int descriptor_;
   bool sync_;
+  bool isNamed_ = true;
   bool isFinished_ = false;
   std::string buffer_;
   uint64_t written_ = 0;
