@@ -1,6 +1,7 @@
 #pragma once
 
 #include "metatrace/checkpoint/inspect.h"
+#include "metatrace/symbolic/errors.h"
 
 namespace metatrace::checkpoint {
 
@@ -9,7 +10,10 @@ class ByteTally {
 public:
   explicit ByteTally(const Progress& progress) : progress_(progress) {}
 
-  void expect(int64_t bytes) { total_ += std::min(bytes, INT64_MAX - total_); }
+  void expect(int64_t bytes) {
+    if (bytes > INT64_MAX - total_) throw InputError("the sizes of the tensors together overflow 64 bits");
+    total_ += bytes;
+  }
   void add(int64_t bytes) {
     done_ += std::min(bytes, total_ - done_);
     if (progress_) progress_(done_, total_);

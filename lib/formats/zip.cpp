@@ -3,11 +3,12 @@
 
 #include "metatrace/formats/zip.h"
 
+#include "little_endian.h"
 #include "metatrace/symbolic/errors.h"
 
 #include <libdeflate.h>
-#include <llvm/Support/Endian.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace metatrace {
@@ -20,9 +21,16 @@ constexpr uint64_t kLargestDirectory = uint64_t{1} << 30;
 constexpr uint16_t kStored = 0;
 constexpr uint16_t kDeflated = 8;
 
-[[noreturn]] void refuseDirectory() { throw InputError("the zip's directory is damaged"); }
+/// In a file that is cut short, the end record that is found may be that of a zip inside it.
+[[noreturn]] void refuseDirectory() { throw InputError("the zip's directory is damaged, or the file is cut short"); }
 
 std::string subjectOf(const ZipArchive::Member& member) { return "the zip member " + member.name; }
+
+std::string withSlashes(std::string_view name) {
+  std::string result(name);
+  std::ranges::replace(result, '\\', '/');
+  return result;
+}
 
 /// Takes a record's fields in turn.
 struct Fields {
@@ -32,7 +40,7 @@ struct Fields {
   }
   template <class T>
   T number() {
-    return llvm::support::endian::read<T, llvm::support::little, 1>(take(sizeof(T)).data());
+    return readLittleEndian<T>(take(sizeof(T)).data());
   }
   Fields& skip(size_t count) {
     take(count);
@@ -46,14 +54,16 @@ struct Fields {
   std::string_view rest;
 };
 
-/// A comment may follow it.
+/// A comment may follow it. That, and the record's own numbers, may hold its signature again.
 uint64_t findEndRecord(ByteSource& source) {
   constexpr uint64_t kEndRecordBytes = 22;
   for (const uint64_t comment : {0, UINT16_MAX}) {
     const uint64_t start = source.size() - std::min(source.size(), kEndRecordBytes + comment);
     const std::string end = source.readUpTo(start, UINT64_MAX);
-    if (const size_t found = end.rfind("PK\5\6"); found != std::string::npos && end.size() - found >= kEndRecordBytes)
-      return start + found;
+    for (size_t at = end.size(); at > 0 && (at = end.rfind("PK\5\6", at - 1)) != std::string::npos;)
+      if (const size_t after = at + kEndRecordBytes;
+          after <= end.size() && readLittleEndian<uint16_t>(&end[after - 2]) <= end.size() - after)
+        return start + at;
   }
   throw InputError("the zip has no directory at its end, so the file is probably cut short");
 }
@@ -83,7 +93,7 @@ ZipArchive::Member readMember(Fields& fields) {
   const auto extraLength = fields.number<uint16_t>();
   const auto commentLength = fields.number<uint16_t>();
   member.header = fields.skip(8).number<uint32_t>();
-  member.name = fields.take(nameLength);
+  member.name = withSlashes(fields.take(nameLength));
   for (Fields extra{fields.take(extraLength)}; extra.rest.size() >= 4;) {
     const bool isZip64 = extra.number<uint16_t>() == 1;
     Fields block{extra.take(extra.number<uint16_t>())};
@@ -112,9 +122,19 @@ ZipArchive::ZipArchive(Source source) : source_(std::move(source)) {
 }
 
 const ZipArchive::Member* ZipArchive::find(std::string_view name) const {
+  const Member* found = nullptr;
   for (const Member& member : members_)
-    if (member.name == name) return &member;
-  return nullptr;
+    if (member.name == name && std::exchange(found, &member)) throw InputError(subjectOf(member) + " is there twice");
+  return found;
+}
+
+std::string_view ZipArchive::describeProgram() const {
+  for (const Member& member : members_) {
+    const std::string_view file = std::string_view(member.name).substr(member.name.rfind('/') + 1);
+    if (file == "constants.pkl") return "a TorchScript file";
+    if (file == "archive_format" || file == "serialized_exported_program.json") return "a .pt2 file of torch.export";
+  }
+  return {};
 }
 
 uint64_t ZipArchive::locate(const Member& member) const {
@@ -124,7 +144,8 @@ uint64_t ZipArchive::locate(const Member& member) const {
   if (member.method != kStored && member.method != kDeflated)
     throw refuse(" is compressed by a method other than deflate");
   const std::string header = source_->readUpTo(member.header, kHeaderBytes + member.name.size());
-  if (header.size() < kHeaderBytes || !header.starts_with("PK\3\4") || header.substr(kHeaderBytes) != member.name)
+  if (header.size() < kHeaderBytes || !header.starts_with("PK\3\4") ||
+      withSlashes(header.substr(kHeaderBytes)) != member.name)
     throw refuse(" is damaged");
   Fields lengths = Fields{header}.skip(26);
   const uint64_t nameEnd = member.header + kHeaderBytes + lengths.number<uint16_t>();

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import pickle
+import struct
 import tarfile
 import zipfile
 
@@ -79,6 +80,33 @@ def test_a_zip_repacked_with_deflate(cli, tmp_path):  # F17
     torch.save(views(), tmp_path / "s")
     repack(tmp_path / "s", method=zipfile.ZIP_DEFLATED)
     assert_holds(cli, tmp_path / "s", views())
+
+
+@pytest.mark.parametrize("separator", ["/", "\\"])
+def test_a_zip_as_archivers_leave_it(cli, tmp_path, separator):
+    """With folders, macOS's entries, ZIP64 blocks, and a comment that holds the signature of the end record."""
+    state = {"w": torch.randn(3, 2)}
+    torch.save(state, tmp_path / "s")
+    with zipfile.ZipFile(tmp_path / "s") as source, zipfile.ZipFile(tmp_path / "t", "w") as target:
+        target.mkdir("modèle")
+        for name in reversed(source.namelist()):
+            with target.open(f"modèle/{name}".replace("/", separator), "w", force_zip64=True) as member:
+                member.write(source.read(name))
+            target.writestr("__MACOSX/modèle/{}/._{}".format(*name.rsplit("/", 1)), b"\0\5\x16\7")
+        target.comment = b"PK\5\6 starts the record that this follows, as does PK\5\6"
+    assert_holds(cli, tmp_path / "t", state)
+
+
+def test_a_zip_with_two_members_of_one_name(cli, tmp_path, tiny):
+    """PyTorch would read the first, and Python's zipfile the second."""
+    torch.save({"w": torch.ones(2)}, tmp_path / "s")
+    with zipfile.ZipFile(tmp_path / "s", "a") as archive:
+        archive.writestr("s/data/0", bytes(8))
+    assert "s/data/0 is there twice" in refusal(cli, tmp_path / "s")
+    (tmp_path / "t").write_bytes(tiny.read_bytes())
+    with zipfile.ZipFile(tmp_path / "t", "a") as archive:
+        archive.writestr(next(name for name in archive.namelist() if name.endswith("weights_config.json")), "{}")
+    assert "is there twice" in cli.run("dump", tmp_path / "t", status=2).stderr
 
 
 class Holes(io.FileIO):
@@ -181,6 +209,17 @@ def test_dictionaries_of_any_class_and_key(cli, tmp_path):
     assert_holds(cli, tmp_path / "bare", {"value": one})
 
 
+class Outer:
+    class Inner:
+        pass
+
+
+def test_a_nested_class_is_copied_from_a_later_protocol(cli, tmp_path):
+    torch.save({"inner": Outer.Inner()}, tmp_path / "s", pickle_protocol=4)
+    cli.run("checkpoint", "convert", tmp_path / "s", tmp_path / "t", "--to", "torch")
+    assert type(torch.load(tmp_path / "t", weights_only=False)["inner"]) is Outer.Inner
+
+
 class Runs:
     def __init__(self, marker):
         self.marker = marker
@@ -216,6 +255,59 @@ def test_what_would_grow_without_end_is_refused(cli, tmp_path):  # F9
     for state, message in cases:
         torch.save(state, tmp_path / "s")
         assert message in refusal(cli, tmp_path / "s")
+
+
+@pytest.mark.parametrize("opening, closing", [(b"}X\1\0\0\0k", b"s"), (b"]", b"a")], ids=["dicts", "lists"])
+def test_a_pickle_may_be_1000_deep(cli, tmp_path, opening, closing):
+    def nested(depth):
+        def wrapped(name, data):
+            return data[:2] + opening * depth + data[2:-1] + closing * depth + b"." if name == "s/data.pkl" else data
+
+        torch.save(torch.ones(2), tmp_path / "s")
+        repack(tmp_path / "s", wrapped)
+        return tmp_path / "s"
+
+    for target in "torch", "dcp":
+        cli.run("checkpoint", "convert", nested(1000), tmp_path / target, "--to", target)
+        cli.run("checkpoint", "diff", tmp_path / "s", tmp_path / target)
+    assert "more than 1000 deep" in refusal(cli, nested(1001))
+
+
+def test_json_may_be_1000_deep(cli, tmp_path, shards):
+    index = tmp_path / "model.safetensors.index.json"
+    rest = index.read_text()[1:]
+    index.write_text('{"metadata": ' + "[" * 999 + "0" + "]" * 999 + "," + rest)
+    assert_holds(cli, index, shards)
+    index.write_text('{"metadata": ' + "[" * 1024 + "0" + "]" * 1024 + "," + rest)
+    assert "more than 1,000 deep" in refusal(cli, index)
+
+
+@pytest.mark.parametrize(
+    "save", [torch.save, save_file, lambda state, path: dcp.save(state, checkpoint_id=path)], ids=["pt", "st", "dcp"]
+)
+def test_a_tensor_may_have_64_dimensions(cli, tmp_path, save):
+    for rank in 64, 65:
+        save({"w": torch.empty([1] * rank)}, tmp_path / str(rank))
+    assert listing(cli, tmp_path / "64", "--sha256")["tensors"]["w"]["sizes"] == [1] * 64
+    assert "more than 64 dimensions" in refusal(cli, tmp_path / "65")
+
+
+def test_a_total_that_overflows_is_refused(cli, tmp_path):
+    half = torch.empty(2**62, dtype=torch.uint8, device="meta")
+    torch.save({"a": half, "b": half[1:]}, tmp_path / "s")
+    assert listing(cli, tmp_path / "s")["tensors"]["b"]["sizes"] == [2**62 - 1]
+    torch.save({"a": half, "b": half}, tmp_path / "s")
+    assert "together overflow 64 bits" in refusal(cli, tmp_path / "s")
+
+
+@pytest.mark.parametrize(
+    "dtype, shape, message",
+    [("U8", [2**32, 2**31], "overflow 64 bits"), ("U8", [2**63], "overflows 64 bits"), ("F6_E2M3", [4], "6-bit")],
+)
+def test_safetensors_entries_that_are_refused(cli, tmp_path, dtype, shape, message):
+    header = json.dumps({"w": {"dtype": dtype, "shape": shape, "data_offsets": [0, 3]}}).encode()
+    (tmp_path / "s").write_bytes(struct.pack("<Q", len(header)) + header + bytes(3))
+    assert message in refusal(cli, tmp_path / "s")
 
 
 def test_safetensors(cli, tmp_path):  # F23
@@ -298,6 +390,45 @@ def tar_bytes():
 def test_other_files_are_named_for_what_they_are(cli, tmp_path, content, message):
     (tmp_path / "model.pt").write_bytes(content)
     assert message in refusal(cli, tmp_path / "model.pt")
+
+
+def torchscript_bytes(folder):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name in "data.pkl", "constants.pkl":
+            archive.writestr(folder + name, pickle.dumps((), 2))
+    return buffer.getvalue()
+
+
+STAND_INS = [
+    (b"version https://git-lfs.github.com/spec/v1\r\n", "Git LFS pointer"),
+    (b"\xef\xbb\xbf<!-- proxy -->\n<HTML>" + b"<p>Denied</p>" * 1000, "HTML page"),
+    (b'<?xml version="1.0"?>\n<Error><Code>AccessDenied</Code></Error>', "XML document"),
+]
+PROGRAMS = [(torchscript_bytes("model/"), "TorchScript"), (torchscript_bytes(""), "TorchScript")]
+
+
+@pytest.mark.parametrize("content, message", STAND_INS + PROGRAMS, ids=lambda each: each if type(each) is str else "")
+def test_a_shard_is_named_for_what_it_is(cli, tmp_path, shards, content, message):
+    shard = tmp_path / "model-00002-of-00003.safetensors"
+    shard.write_bytes(content)
+    assert message in refusal(cli, tmp_path).partition(shard.name)[2]
+    assert message in cli.run("checkpoint", "verify", tmp_path, status=1).stdout
+    assert message in cli.run("annotate", shard, "-o", tmp_path / "out", status=2).stderr
+
+
+@pytest.mark.parametrize("content, message", STAND_INS, ids=lambda each: each if type(each) is str else "")
+def test_a_ranks_data_file_is_named_for_what_it_is(cli, tmp_path, content, message):
+    dcp.save({"w": torch.ones(2)}, checkpoint_id=tmp_path)
+    (tmp_path / "__0_0.distcp").write_bytes(content)
+    assert message in refusal(cli, tmp_path).partition("__0_0.distcp")[2]
+    assert message in cli.run("checkpoint", "verify", tmp_path, status=1).stdout
+
+
+@pytest.mark.parametrize("length", [8, 128], ids=["like_onnx", "like_a_pickle"])
+def test_a_safetensors_file_is_no_model(cli, tmp_path, length):
+    (tmp_path / "s").write_bytes(struct.pack("<Q", length) + b"{}".ljust(length))
+    assert "it is a safetensors checkpoint" in cli.run("dump", tmp_path / "s", status=2).stderr
 
 
 def test_folders_that_are_ambiguous_or_unfinished(cli, tmp_path, tiny):

@@ -22,6 +22,8 @@ TEST_CASE("F12: opcodes that Python's pickler rarely writes") {
       {"K\1K\0020K\0032\x87."sv, "(1, 3, 3)"},
       {"K\1(K\2K\0031(0."sv, "1"},
       {"]q\5K\1ah\5\x86."sv, "([1], [1])"},
+      {"I-4294967296\nI01\nI1\n\x87."sv, "(-4294967296, True, 1)"},
+      {"(cm\nC\nK\1K\2o."sv, "m.C(1, 2)"},
       {"cm\nC\n)}\x92."sv, "copyreg.__newobj_ex__(...)"},
   };
   for (const auto& c : cases) {
@@ -33,7 +35,7 @@ TEST_CASE("F12: opcodes that Python's pickler rarely writes") {
 TEST_CASE("F9: a malformed pickle is refused") {
   for (const std::string_view bytes :
        {""sv, "."sv, "K\1"sv, "h\0."sv, "Nr\xff\xff\xff\x7f."sv, "NNa."sv, "}Nu."sv, "}(Nu."sv, "N(\x85."sv, "NNR."sv,
-        "NNb."sv, "NN\x93."sv, "X\xff\xff\xff\xff."sv, "cm"sv, "\x80\6N."sv, "I1\n."sv}) {
+        "NNb."sv, "NN\x93."sv, "X\xff\xff\xff\xff."sv, "cm"sv, "\x80\6N."sv, "Ix\n."sv, "(o."sv, "L1\n."sv}) {
     pickle::Arena arena;
     CHECK_THROWS_AS(pickle::read(bytes, arena), InputError);
   }

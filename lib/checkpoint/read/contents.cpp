@@ -1,6 +1,7 @@
 #include "read/contents.h"
 
 #include "data/elements.h"
+#include "metatrace/formats/mapped_file.h"
 #include "metatrace/formats/zip.h"
 #include "metatrace/tensor/format.h"
 #include "plan/boxes.h"
@@ -11,6 +12,12 @@ namespace metatrace::checkpoint {
 static std::string neverWritten(const Entry& entry, const Chunk& chunk) {
   return fmt::format("{}: the metadata lists {}, but no file that holds it", entry.key,
                      entry.tensor ? "the chunk " + toString(chunk.box) : "it");
+}
+
+/// For a data file that has failed. One that has not may well start with such text, as a bytes item.
+static void refuseStandIn(ByteSource& file) {
+  if (const std::string_view kind = describeStandIn(file.readUpTo(0, 512)); !kind.empty())
+    throw InputError(fmt::format("it is {}", kind));
 }
 
 std::string Contents::whyNoData(const Entry& entry) const {
@@ -34,8 +41,10 @@ std::vector<std::string> Contents::missingData() const {
     }
   for (const auto& [index, end] : ends) {
     try {
-      if (const uint64_t size = file(index)->size(); size < end)
+      if (const uint64_t size = file(index)->size(); size < end) {
+        refuseStandIn(*file(index));
         throw InputError(fmt::format("it is cut short: it has {} bytes of {}", size, end));
+      }
     } catch (const InputError& error) {
       problems.push_back(fmt::format("{}{}: {}", folder, metadata.files[index], error.what()));
     }
@@ -67,7 +76,18 @@ Source Contents::item(const Place& place) const {
 void Contents::aboutChunk(const Entry& entry, size_t chunk, const std::function<void()>& work) const {
   const uint32_t index = entry.chunks[chunk].place.file;
   if (index == Place::kNoFile) throw NamedError(neverWritten(entry, entry.chunks[chunk]));
-  aboutFile(folder + metadata.files[index], [&] { about(entry.key, work); });
+  aboutFile(folder + metadata.files[index], [&] {
+    about(entry.key, [&] {
+      try {
+        work();
+      } catch (const NamedError&) {
+        throw;
+      } catch (const InputError&) {
+        refuseStandIn(*file(index));
+        throw;
+      }
+    });
+  });
 }
 
 /// In its safetensors mode, PyTorch gives every tensor of a file the offset at which one image of them all starts.

@@ -17,7 +17,7 @@ using Names = std::vector<std::string>;
 Names endingIn(const Names& names, std::initializer_list<std::string_view> endings) {
   Names found;
   llvm::copy_if(names, std::back_inserter(found), [&](llvm::StringRef name) {
-    return llvm::any_of(endings, [&](std::string_view ending) { return name.endswith_insensitive(ending); });
+    return llvm::any_of(endings, [&](std::string_view ending) { return name.lower().ends_with(ending); });
   });
   return found;
 }

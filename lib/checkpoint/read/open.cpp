@@ -26,7 +26,7 @@ FileKind kindOfFile(ByteSource& source) {
   if (startsLikeIndex(start)) return FileKind::Index;
   if (start.size() > 262 && start.substr(257, 5) == "ustar")
     throw InputError("it is a tar file: unpack it, or if PyTorch 0.1 saved it, save it again with a later release");
-  const std::string_view kind = start.starts_with("GGUF") ? "a GGUF file" : describeForeignFile(start);
+  const std::string_view kind = describeForeignFile(start);
   throw InputError(kind.empty() ? "it is no checkpoint of torch.save, safetensors or torch.distributed.checkpoint"
                                 : fmt::format("it is no checkpoint: it is {}", kind));
 }

@@ -1,8 +1,10 @@
+#include "little_endian.h"
 #include "metatrace/formats/pickle.h"
 #include "pickle/opcodes.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/SmallVector.h>
+#include <llvm/ADT/StringRef.h>
 #include <llvm/Support/Endian.h>
 
 #include <bit>
@@ -33,6 +35,7 @@ private:
     case None: return push({});
     case NewTrue: return push(Value::ofBool(true));
     case NewFalse: return push(Value::ofBool(false));
+    case Int: return pushDecimal(takeLine());
     case BinInt: return push(arena_.integer(number<int32_t>()));
     case BinInt1: return push(arena_.integer(number<uint8_t>()));
     case BinInt2: return push(arena_.integer(number<uint16_t>()));
@@ -63,14 +66,15 @@ private:
     case SetItems: return extend(Kind::Dict, endMark());
     case AddItems: return extend(Kind::Set, endMark());
     case Global:
-      pushLine();
-      pushLine();
+      push(arena_.borrowed(Kind::String, takeLine()));
+      push(arena_.borrowed(Kind::String, takeLine()));
       return gather(Kind::Global, 2);
     case StackGlobal:
       gather(Kind::Global, 2);
       return require(top()[0].is(Kind::String) && top()[1].is(Kind::String), "a global's name is no string");
     case Reduce: return makeObject(Kind::Call);
     case NewObj: return makeObject(Kind::Instance);
+    case Obj: return makeOldStyleObject(endMark());
     case NewObjEx:
       gather(Kind::Tuple, 3);
       return push(arena_.object(Kind::Call, arena_.global("copyreg", "__newobj_ex__"), pop()));
@@ -84,7 +88,7 @@ private:
     case LongBinPut: return remember(number<uint32_t>());
     case BinGet: return recall(number<uint8_t>());
     case LongBinGet: return recall(number<uint32_t>());
-    default: fail(fmt::format("{:#04x} is no opcode of protocols 2 to 5", static_cast<int>(opcode)));
+    default: fail(fmt::format("{:#04x} is no known opcode of protocols 2 to 5", static_cast<int>(opcode)));
     }
   }
 
@@ -109,7 +113,7 @@ private:
   }
   template <class T>
   T number() {
-    return llvm::support::endian::read<T, llvm::support::little, 1>(take(sizeof(T)).data());
+    return readLittleEndian<T>(take(sizeof(T)).data());
   }
 
   void push(Value value) { stack_.push_back(value); }
@@ -133,9 +137,16 @@ private:
   void pushText(Kind kind) {
     push(arena_.borrowed(kind, take(number<Length>())));
   }
-  void pushLine() {
-    push(arena_.borrowed(Kind::String, take(rest_.find('\n'))));
+  std::string_view takeLine() {
+    const std::string_view line = take(rest_.find('\n'));
     take(1);
+    return line;
+  }
+  /// Python 2 writes an `int` of more than 32 bits so in any protocol.
+  void pushDecimal(llvm::StringRef digits) {
+    int64_t value = 0;
+    require(!digits.getAsInteger(10, value), "an integer has no digits, or too many");
+    push(digits == "00" || digits == "01" ? Value::ofBool(value == 1) : arena_.integer(value));
   }
   void pushLong(std::string_view bytes) {
     if (bytes.size() > sizeof(int64_t)) return push(arena_.borrowed(Kind::BigInt, bytes));
@@ -156,6 +167,12 @@ private:
     const Value arguments = pop();
     require(arguments.is(Kind::Tuple), "a call's arguments are no tuple");
     push(arena_.object(kind, pop(), arguments));
+  }
+  /// Python 2's, from a class and its arguments. Without any, `__init__` is not called.
+  void makeOldStyleObject(size_t count) {
+    require(count > 0, "an object has no class");
+    gather(Kind::Tuple, count - 1);
+    makeObject(count > 1 ? Kind::Call : Kind::Instance);
   }
   /// These types are written as protocol 2 writes them.
   void callBuiltin(std::string_view name) { push(arena_.call("__builtin__", name, {pop()})); }

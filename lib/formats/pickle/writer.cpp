@@ -4,12 +4,17 @@
 
 #include <fmt/core.h>
 #include <llvm/ADT/DenseMap.h>
+#include <llvm/ADT/SmallVector.h>
 #include <llvm/ADT/StringMap.h>
+#include <llvm/Support/SwapByteOrder.h>
 
 #include <bit>
 
 namespace metatrace::pickle {
 namespace {
+
+/// The calls that rebuild a tensor at the deepest level take a few more.
+constexpr int kDeepestWritten = kDeepestNesting + 16;
 
 /// Strings and globals are memoised by their text, so equal values give equal bytes wherever they came from.
 class Pickler {
@@ -65,6 +70,19 @@ private:
     globals_[lines] = memoise();
   }
 
+  /// Protocol 2 has no dotted names: `Outer.Inner` is `getattr(Outer, "Inner")`.
+  void nestedGlobal(std::string_view module, llvm::StringRef name) {
+    llvm::SmallVector<llvm::StringRef, 2> parts;
+    name.split(parts, '.');
+    for (size_t i = 1; i < parts.size(); ++i) global("__builtin__", "getattr");
+    global(module, parts[0]);
+    for (size_t i = 1; i < parts.size(); ++i) {
+      string(parts[i]);
+      emit(Opcode::Tuple2);
+      emit(Opcode::Reduce);
+    }
+  }
+
   /// Protocol 2 has no bytes: they are a string of the same code points, to be encoded.
   void rawBytes(std::string_view raw) {
     std::string text;
@@ -86,7 +104,7 @@ private:
   }
 
   void value(Value given, int depth) {
-    if (depth > kDeepestNesting) throw InputError(fmt::format("a value is nested more than {} deep", kDeepestNesting));
+    if (depth > kDeepestWritten) throw InputError(fmt::format("a value is nested more than {} deep", kDeepestNesting));
     if (given.is(Kind::None)) return emit(Opcode::None);
     if (given.is(Kind::Bool)) return emit(given.isTrue() ? Opcode::NewTrue : Opcode::NewFalse);
     if (const std::optional<int64_t> number = given.integer()) return integer(*number);
@@ -103,7 +121,7 @@ private:
     auto remember = [&] { objects_[identity] = memoise(); };
     switch (given.kind()) {
     case Kind::String: objects_[identity] = string(given.text()); return;
-    case Kind::Global: return global(given[0].text(), given[1].text());
+    case Kind::Global: return nestedGlobal(given[0].text(), given[1].text());
     case Kind::BigInt:
       given.text().size() <= UINT8_MAX ? emit(Opcode::Long1, static_cast<uint8_t>(given.text().size()))
                                        : emit(Opcode::Long4, static_cast<uint32_t>(given.text().size()));

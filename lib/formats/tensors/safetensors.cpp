@@ -54,15 +54,18 @@ std::string_view safetensorsName(DType dtype) {
 
 json::Object parseObject(simdjson::dom::parser& parser, std::string_view text, std::string_view what) {
   json::Element root;
-  if (const simdjson::error_code error = parser.parse(text.data(), text.size()).get(root))
-    throw InputError(fmt::format("{} is not valid JSON: {}", what, simdjson::error_message(error)));
+  const simdjson::error_code error = parser.parse(text.data(), text.size()).get(root);
+  if (error == simdjson::DEPTH_ERROR) throw InputError(fmt::format("{} is nested more than 1,000 deep", what));
+  if (error) throw InputError(fmt::format("{} is not valid JSON: {}", what, simdjson::error_message(error)));
   return json::as<json::Object>(root, what);
 }
 
 Ints integersOf(json::Object object, std::string_view key) {
   Ints numbers;
-  for (const json::Element item : json::field<json::Array>(object, key))
+  for (const json::Element item : json::field<json::Array>(object, key)) {
+    if (item.is_uint64() && !item.is_int64()) throw InputError(fmt::format("a number in {} overflows 64 bits", key));
     numbers.push_back(json::as<int64_t>(item, key));
+  }
   return numbers;
 }
 
@@ -74,7 +77,9 @@ struct Placed {
 
 Placed readEntry(std::string_view name, json::Element value) {
   const auto entry = json::as<json::Object>(value, "its entry");
-  const DType dtype = json::named(parseSafetensorsDType, json::field<std::string_view>(entry, "dtype"), "known dtype");
+  const auto dtypeName = json::field<std::string_view>(entry, "dtype");
+  if (dtypeName.starts_with("F6_")) throw InputError("6-bit elements, for which PyTorch has no dtype, are not read");
+  const DType dtype = json::named(parseSafetensorsDType, dtypeName, "known dtype");
   Ints sizes = integersOf(entry, "shape");
   if (dtype == DType::Float4E2M1FNx2) {
     if (sizes.empty() || sizes.back() % 2 != 0) throw InputError("its rows of 4-bit elements do not fill whole bytes");
@@ -97,7 +102,7 @@ void readShardOffsets(std::string_view text, SafetensorsFile& file) {
 }
 
 /// Without the byte order mark that some editors add, or leading spaces.
-llvm::StringRef jsonStart(llvm::StringRef text) {
+std::string_view jsonStart(llvm::StringRef text) {
   text.consume_front("\xEF\xBB\xBF");
   return text.ltrim();
 }
@@ -106,7 +111,7 @@ llvm::StringRef jsonStart(llvm::StringRef text) {
 
 bool startsLikeSafetensors(std::string_view start) {
   return start.size() > kLengthBytes && llvm::support::endian::read64le(start.data()) <= UINT32_MAX &&
-         jsonStart(start.substr(kLengthBytes)).startswith("{");
+         jsonStart(start.substr(kLengthBytes)).starts_with('{');
 }
 
 SafetensorsFile readSafetensors(const Source& source) {
@@ -181,7 +186,7 @@ std::string safetensorsHeader(const SafetensorsFile& file) {
   return header + text;
 }
 
-bool startsLikeIndex(std::string_view start) { return jsonStart(start).startswith("{"); }
+bool startsLikeIndex(std::string_view start) { return jsonStart(start).starts_with('{'); }
 
 WeightMap readIndex(ByteSource& source) {
   if (source.size() > kLongestJson) throw InputError("it is JSON of more than 100 MB, which is too long for an index");

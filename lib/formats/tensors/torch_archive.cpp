@@ -27,13 +27,12 @@ std::optional<DType> dtypeOfStorageClass(Value type) {
 
 /// The folder that holds `data.pkl`, with its slash.
 std::string folderOfPickle(const ZipArchive& zip) {
+  if (const std::string_view program = zip.describeProgram(); !program.empty())
+    throw InputError(fmt::format("it is {}, not a checkpoint", program));
   std::vector<std::string> folders;
-  for (const ZipArchive::Member& member : zip.members()) {
-    const llvm::StringRef name = member.name;
-    if (name.endswith("/constants.pkl")) throw InputError("it is a TorchScript file, not a checkpoint");
-    if (name.endswith("/archive_format")) throw InputError("it is a .pt2 file of torch.export, not a checkpoint");
-    if (name == "data.pkl" || name.endswith("/data.pkl")) folders.push_back(name.drop_back(8).str());
-  }
+  for (const ZipArchive::Member& member : zip.members())
+    if (const std::string& name = member.name; name == "data.pkl" || name.ends_with("/data.pkl"))
+      folders.push_back(name.substr(0, name.rfind('/') + 1));
   if (folders.size() != 1)
     throw InputError(folders.empty() ? "it is a zip, but not from torch.save: it has no data.pkl"
                                      : "the zip holds several files of torch.save, so unpack it");
@@ -82,9 +81,11 @@ uint64_t TorchArchive::declare(Value id) {
 
 void TorchArchive::readZip(const Source& source) {
   ZipArchive zip(source);
-  const std::string folder = folderOfPickle(zip);
   llvm::StringMap<const ZipArchive::Member*> members;
-  for (const ZipArchive::Member& member : zip.members()) members.try_emplace(member.name, &member);
+  for (const ZipArchive::Member& member : zip.members())
+    if (!members.try_emplace(member.name, &member).second && !member.name.ends_with('/'))
+      throw InputError(fmt::format("the zip member {} is there twice", member.name));
+  const std::string folder = folderOfPickle(zip);
 
   if (const ZipArchive::Member* order = members.lookup(folder + "byteorder")) {
     const std::string text = zip.open(*order)->readUpTo(0, 16);

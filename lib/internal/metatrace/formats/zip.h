@@ -8,6 +8,7 @@ namespace metatrace {
 class ZipArchive {
 public:
   struct Member {
+    /// With slashes, also where a tool of Windows wrote backslashes.
     std::string name;
     uint64_t size;
     uint64_t packedSize;
@@ -25,8 +26,10 @@ public:
   explicit ZipArchive(Source source);
 
   const std::vector<Member>& members() const { return members_; }
-  /// Null if there is none.
+  /// Null if there is none. Throws InputError if there are two, since readers differ in which they take.
   const Member* find(std::string_view name) const;
+  /// What PyTorch program this is, for an error message: "a TorchScript file". Empty if it is none.
+  std::string_view describeProgram() const;
 
   /// A member's contents, checked against its CRC, and followed by at least `padding` readable bytes. A stored member
   /// of a zip in memory is not copied. Any other is put in `buffer`. Throws InputError if it is damaged, or inflates
