@@ -10,7 +10,7 @@ import pytest
 from graphs import build
 from onnx import helper, numpy_helper
 from runtime import Observer, Point
-from texts import model_of, saved, sizes_of
+from texts import declared, model_of, saved, sizes_of
 
 RESHAPE = "g (float[n, 6] x) => (y) { y = Reshape(x, to) }"
 USAGE_OF_CHILD = """
@@ -59,6 +59,50 @@ def test_external_data_outside_the_folder_is_not_read(cli, tmp_path, how):
     dump = cli.dump(tmp_path / "inner/model.onnx")
     assert 2 not in sizes_of(dump, "y")
     assert "outside the model's folder" in dump["warnings"][0]
+
+
+@pytest.mark.parametrize("shared", [[], ["weights.bin"], ["model.onnx"], ["model.onnx", "weights.bin"]])
+def test_external_data_in_a_hubs_cache(cli, tmp_path, shared):
+    """A snapshot links to the model's blobs, and each of those may link to one that models share."""
+    with_external_data(tmp_path)
+    own, store = tmp_path / "hub/models--a--b", tmp_path / "hub/blobs"
+    for folder in own / "snapshots/main/onnx", own / "blobs", store:
+        folder.mkdir(parents=True)
+    if shared:
+        (store / ".huggingface-shared-blobs").write_text("1")
+    for name, blob in ("model.onnx", "aa11"), ("weights.bin", "bb22"):
+        (own / "snapshots/main/onnx" / name).symlink_to(f"../../../blobs/{blob}")
+        if name in shared:
+            (store / blob[:2]).mkdir()
+            (own / "blobs" / blob).symlink_to(f"../../blobs/{blob[:2]}/{blob}")
+        (tmp_path / name).rename((own / "blobs" / blob).resolve())
+    assert sizes_of(cli.dump(own / "snapshots/main/onnx/model.onnx"), "y") == ["n", 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("content", "kind"),
+    [("version https://git-lfs.github.com/spec/v1", "Git LFS"), ("<!DOCTYPE html><title>404</title>", "HTML")],
+)
+def test_what_a_failed_download_left_is_not_taken_for_data(cli, tmp_path, content, kind):
+    path = with_external_data(tmp_path)
+    (tmp_path / "weights.bin").write_text(content)
+    dump = cli.dump(path)
+    assert all(size.startswith("u") for size in sizes_of(dump, "y")) and kind in dump["warnings"][0]
+
+
+def test_external_data_of_another_length_is_refused(cli, tmp_path):
+    model = onnx.load(with_external_data(tmp_path), load_external_data=False)
+    next(entry for entry in model.graph.initializer[0].external_data if entry.key == "length").value = "16"
+    assert "takes 24 bytes" in cli.run("dump", saved(tmp_path, model), status=2).stderr
+
+
+@pytest.mark.parametrize("dtype", ["FLOAT", "DOUBLE", "FLOAT16", "INT8", "INT32", "INT64", "UINT32", "UINT64"])
+def test_elements_are_read_from_the_field_of_their_type_alone(cli, tmp_path, dtype):
+    model = model_of("g (float[n] x) => (y) { by = Cast<to = 7>(w)  y = Tile(x, by) }")
+    model.graph.initializer.append(helper.make_tensor("w", getattr(onnx.TensorProto, dtype), [1], [3]))
+    assert sizes_of(cli.dump(saved(tmp_path, model)), "y") == ["3*n"]
+    model.graph.initializer[0].data_type = onnx.TensorProto.FLOAT if dtype == "INT64" else onnx.TensorProto.INT64
+    assert "u" in sizes_of(cli.dump(saved(tmp_path, model)), "y")[0]
 
 
 @pytest.mark.parametrize("indices", [[0, 2], [[0], [2]]])
@@ -138,6 +182,29 @@ def test_a_newer_operator_set_is_refused_by_its_number(cli, tmp_path):
     assert "operator set 99" in cli.run("dump", path, status=2).stderr
 
 
+def test_a_newer_ir_version_is_read_with_a_warning(cli, tmp_path):
+    for version, count in (14, 0), (15, 1):
+        path = saved(tmp_path, model_of("g (float[n] x) => (y) { y = Relu(x) }", ir_version=version))
+        assert len(cli.dump(path)["warnings"]) == count
+
+
+def test_a_producers_name_does_not_make_it_an_ort_file(cli, tmp_path):
+    model = reshaping()
+    model.producer_name = "ORTModule"
+    assert sizes_of(cli.dump(saved(tmp_path, model)), "y") == ["n", 2, 3]
+    (tmp_path / "model.ort").write_bytes(b"\x14\0\0\0ORTM")
+    assert ".ort format" in cli.run("dump", tmp_path / "model.ort", status=2).stderr
+
+
+@pytest.mark.parametrize("fields", [{"i": 0}, {"ints": [2], "type": "INT"}, {"i": 0, "f": 2, "type": "INT"}])
+def test_an_attribute_must_have_the_type_that_it_states(cli, tmp_path, fields):
+    model = model_of("g (float[n, 6] x) => (y) { y = Flatten(x) }")
+    model.graph.node[0].attribute.add(name="axis", **fields)
+    with pytest.raises(onnx.checker.ValidationError):
+        onnx.checker.check_node(model.graph.node[0])
+    assert "axis has a value of another type" in cli.run("dump", saved(tmp_path, model), status=2).stderr
+
+
 def test_changed_bytes_give_an_answer_or_one_error(cli, tmp_path):
     loop = "Loop(Size(x), True, y, body=lambda i=i64, go=truth, z=f: (go, Pad(z, [0, 1, 0, 0])))"
     clean = build(f"(x := f[a, b], y := Reshape(Slice(x, [1], [-1]), [0, -1]), {loop})").SerializeToString()
@@ -157,6 +224,73 @@ def header(number, length):
         encoded.append(length & 0x7F | 0x80)
         length >>= 7
     return bytes([*encoded, length])
+
+
+def field(number, *parts):
+    return header(number, sum(map(len, parts))) + b"".join(parts)
+
+
+def with_graph(folder, *parts):
+    model = model_of("g () => () {}")
+    model.ClearField("graph")
+    (folder / "model.onnx").write_bytes(model.SerializeToString() + field(7, *parts))
+    return folder / "model.onnx"
+
+
+def test_a_message_in_parts_is_not_taken_for_its_last(cli, tmp_path):
+    types = [helper.make_tensor_type_proto(1, [size]) for size in (2, 6)]
+    whole = [each.SerializeToString() for each in types]
+    tensors = [each.tensor_type.SerializeToString() for each in types]
+    for parts in [field(2, each) for each in whole], [field(2, *whole)], [field(2, field(1, *tensors))]:
+        path = with_graph(tmp_path, field(11, field(1, b"x"), *parts))
+        assert declared(onnx.load(path).graph.input[0]) == [2, 6]
+        assert "such parts are not merged" in cli.run("dump", path, status=2).stderr
+
+
+@pytest.mark.parametrize("is_sorted", [True, False])
+def test_subgraphs_may_be_64_deep(cli, tmp_path, is_sorted):
+    """Protobuf itself would not go so deep."""
+
+    def nested(depth):
+        plain = model_of("g () => (y) { y = Relu(x) }").graph.SerializeToString()
+        graph = plain
+        for _ in range(depth):
+            branches = [
+                field(5, onnx.AttributeProto(name=name, type="GRAPH").SerializeToString(), field(6, body))
+                for name, body in (("then_branch", graph), ("else_branch", plain))
+            ]
+            node = field(1, helper.make_node("If", ["c"], ["y"]).SerializeToString(), *branches)
+            graph = node + field(12, field(1, b"y"))
+        top = model_of("g (float[n] x, bool d) => () { c = Not(d) }").graph.SerializeToString()
+        return with_graph(tmp_path, *((top, graph) if is_sorted else (graph, top)))
+
+    assert sizes_of(cli.dump(nested(64)), "y") == ["n"]
+    assert "more than 64 deep" in cli.run("dump", nested(65), status=2).stderr
+
+
+def test_functions_may_be_64_deep(cli, tmp_path):
+    def nested(depth):
+        bodies = [f"local.F{i + 1}" for i in range(depth - 1)] + ["Relu"]
+        functions = (f'<domain: "local"> F{i} (x) => (y) {{ y = {body}(x) }}' for i, body in enumerate(bodies))
+        return saved(tmp_path, "g (float[n] x) => (y) { y = local.F0(x) }" + " ".join(functions))
+
+    assert sizes_of(cli.dump(nested(64)), "y") == ["n"]
+    assert "more than 64 deep" in cli.run("dump", nested(65), status=2).stderr
+
+
+@pytest.mark.parametrize("is_weight", [False, True])
+def test_the_limits_of_a_declared_tensor(cli, tmp_path, is_weight):
+    def declaring(shape):
+        model = with_dims() if is_weight else with_dims(shape)
+        if is_weight:
+            model.graph.initializer.add(name="x0", data_type=1, dims=shape)
+        return saved(tmp_path, model)
+
+    for shape in [1] * 64, [2**28, 2**28]:
+        assert sizes_of(cli.dump(declaring(shape)), "x0") == shape
+    assert "more than 64 dimensions" in cli.run("dump", declaring([1] * 65), status=2).stderr
+    done = cli.run("dump", declaring([2**32, 2**32]), status=2 if is_weight else 1)
+    assert ("cannot have the sizes" if is_weight else "overflows 64 bits") in done.stderr
 
 
 def assert_light(cli, *arguments):

@@ -1,6 +1,7 @@
 // Writing inferred shapes into a model. Only the top-level graph's `value_info` changes; the rest is copied as it is.
 
 #include "metatrace/formats/atomic_file.h"
+#include "metatrace/formats/zip.h"
 #include "metatrace/frontends/onnx.h"
 #include "metatrace/symbolic/substitution.h"
 #include "metatrace/tensor/modes.h"
@@ -113,6 +114,12 @@ std::vector<Bytes> annotatedGraph(const Inference& inference, Bytes bytes, PageB
   return parts;
 }
 
+std::string_view describeOtherFile(Bytes bytes) {
+  if (!ZipArchive::hasSignature(bytes)) return describeForeignFile(bytes);
+  const std::string_view program = ZipArchive(bytes).describeProgram();
+  return program.empty() ? "a zip, such as a torch.save checkpoint" : program;
+}
+
 }  // namespace
 }  // namespace onnx
 
@@ -122,7 +129,7 @@ OnnxModel OnnxModel::load(const std::string& path, const RuleTable& rules) {
     model.path_ = path;
     model.file_ = std::make_shared<MappedFile>(path);
     model.bytes_ = model.file_->bytes();
-    if (const std::string_view kind = describeForeignFile(model.bytes_);
+    if (const std::string_view kind = onnx::describeOtherFile(model.bytes_);
         !kind.empty() || !onnx::startsLikeModel(model.bytes_))
       throw InputError(fmt::format("it is not an ONNX model{}{}", kind.empty() ? "" : ": it is ", kind));
     model.graph_ = onnx::readModel({model.bytes_, path, model.file_.get()}, rules, &model.hasExternalData_);

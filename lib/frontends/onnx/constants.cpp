@@ -69,12 +69,31 @@ bool isInside(const fs::path& file, const fs::path& folder) {
   return std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first == folder.end();
 }
 
+/// A hub's cache links each file of a model to a blob, in `CACHE/MODEL/blobs` or, if models share them, in
+/// `CACHE/blobs/XX`. Returns the folder inside which the other blobs of such a model are.
+fs::path folderOfBlobs(const fs::path& model) {
+  const fs::path own = fs::canonical(model).parent_path();
+  const fs::path cache = own.parent_path().parent_path();
+  return fs::exists(cache / "blobs/.huggingface-shared-blobs") ? cache : own;
+}
+
+/// The field that holds such elements where there is no `raw_data`.
+uint64_t fieldOfElements(DType dtype) {
+  switch (dtype) {
+  case DType::Float32: return 4;
+  case DType::Int64: return 7;
+  case DType::Float64: return 10;
+  case DType::UInt32:
+  case DType::UInt64: return 11;
+  default: return 5;
+  }
+}
+
 }  // namespace
 
 Bytes nameOfTensor(Bytes tensor) { return bytesIn(tensor, 8); }
 Bytes nameOfSparseTensor(Bytes tensor) { return nameOfTensor(bytesIn(tensor, 1)); }
 
-/// A hub's cache links each file of a model to one folder of blobs, so that folder counts as the model's too.
 std::unique_ptr<MappedFile> ConstantReader::open(const std::string& location) const {
   if (source_.path.empty()) throw InputError("the model is in no folder");
   try {
@@ -83,7 +102,7 @@ std::unique_ptr<MappedFile> ConstantReader::open(const std::string& location) co
     if (location.find('\0') != std::string::npos || !isInside(named, folder))
       throw InputError("it is outside the model's folder");
     const fs::path file = fs::canonical(named);
-    if (!isInside(file, folder) && !isInside(file, fs::canonical(source_.path).parent_path()))
+    if (!isInside(file, folder) && !isInside(file, folderOfBlobs(source_.path)))
       throw InputError("it is outside the model's folder");
     if (!fs::is_regular_file(file)) throw InputError("it is no regular file");
     return std::make_unique<MappedFile>(file);
@@ -94,20 +113,24 @@ std::unique_ptr<MappedFile> ConstantReader::open(const std::string& location) co
 
 std::optional<Bytes> ConstantReader::externalData(Bytes tensor, size_t length) {
   std::string location;
-  uint64_t offset = 0;
+  uint64_t offset = 0, statedLength = 0;
   for (Fields field(tensor); field.next();) {
     if (field.number() != 13) continue;
     const Bytes key = bytesIn(field.bytes(), 1);
-    if (key == "location") location = bytesIn(field.bytes(), 2);
-    if (key == "offset" && llvm::StringRef(bytesIn(field.bytes(), 2)).getAsInteger(10, offset)) throwDamaged();
+    const llvm::StringRef value = bytesIn(field.bytes(), 2);
+    if (key == "location") location = value;
+    if (key == "offset" && value.getAsInteger(10, offset)) throwDamaged();
+    if (key == "length" && value.getAsInteger(10, statedLength)) throwDamaged();
   }
+  if (statedLength != 0 && statedLength != length)
+    throw InputError(fmt::format("the tensor {} takes {} bytes, but the length of its external data is {}",
+                                 nameOfTensor(tensor), length, statedLength));
   const auto [entry, isNew] = files_.try_emplace(location);
   try {
     if (isNew) entry->second = open(location);
     if (!entry->second) return std::nullopt;
     const Bytes bytes = entry->second->bytes();
-    if (const Bytes kind = describeForeignFile(bytes); kind.starts_with("a Git LFS"))
-      throw InputError(fmt::format("it is {}", kind));
+    if (const Bytes kind = describeStandIn(bytes); !kind.empty()) throw InputError(fmt::format("it is {}", kind));
     if (offset > bytes.size() || length > bytes.size() - offset) throw InputError("it is too short");
     entry->second->dropPages();
     return bytes.substr(offset, length);
@@ -150,9 +173,13 @@ Constant ConstantReader::dense(Bytes tensor) {
     add(bits);
   }
   for (Fields field(raw ? "" : tensor); field.next();) {
-    if (field.number() == 4) field.forEachReal<uint32_t>(add);
-    if (field.number() == 10) field.forEachReal<uint64_t>(add);
-    if (field.number() == 5 || field.number() == 7 || field.number() == 11) field.forEachInteger(add);
+    if (field.number() != fieldOfElements(dtype)) continue;
+    if (dtype == DType::Float32)
+      field.forEachReal<uint32_t>(add);
+    else if (dtype == DType::Float64)
+      field.forEachReal<uint64_t>(add);
+    else
+      field.forEachInteger(add);
   }
   if (elements.empty() && raw.value_or("").empty()) return constant;  // Its data was stripped.
   if (std::ssize(elements) != count)
@@ -162,7 +189,7 @@ Constant ConstantReader::dense(Bytes tensor) {
 }
 
 Constant ConstantReader::sparse(Bytes tensor) {
-  const Constant values = dense(bytesIn(tensor, 1));
+  const Constant values = dense(messageIn(tensor, 1, "a sparse tensor's values"));
   Constant constant{values.name, values.dtype, {}};
   for (Fields field(tensor); field.next();)
     if (field.number() == 3) addSizes(field, constant);
@@ -171,7 +198,7 @@ Constant ConstantReader::sparse(Bytes tensor) {
   if (count == 0) return constant;
 
   // An index is a position in row-major order, or a row of coordinates.
-  const Constant indices = dense(bytesIn(tensor, 2));
+  const Constant indices = dense(messageIn(tensor, 2, "a sparse tensor's indices"));
   const size_t depth = indices.sizes.size() == 2 ? constant.sizes.size() : 1;
   if (!product(values.sizes).isSameAs(values.elements.size()) ||
       indices.elements.size() != depth * values.elements.size())

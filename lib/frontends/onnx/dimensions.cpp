@@ -54,7 +54,7 @@ std::string nameBehind(std::string_view symbol) {
   if (!rest.consume_back("_")) return rest.str();
   std::string name;
   while (!rest.empty()) {
-    const size_t length = rest.startswith("__") ? 2 : rest[0] == '_' && rest.size() >= 3 ? 3 : 1;
+    const size_t length = rest.take_front(2) == "__" ? 2 : rest[0] == '_' && rest.size() >= 3 ? 3 : 1;
     name += length == 3 ? static_cast<char>(llvm::hexFromNibbles(rest[1], rest[2])) : rest[0];
     rest = rest.drop_front(length);
   }

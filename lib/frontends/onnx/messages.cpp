@@ -2,6 +2,8 @@
 
 #include "onnx/wire.h"
 
+#include <fmt/core.h>
+
 namespace metatrace::onnx {
 namespace {
 
@@ -23,6 +25,25 @@ void decodeMetadata(Bytes entry, NodeMessage& node) {
     node.stackTrace = field.bytes();
 }
 
+/// The field in which an attribute of that type has its value, or 0 for a type whose value is not read.
+uint64_t fieldOfValue(AttributeMessage::Type type) {
+  using Type = AttributeMessage::Type;
+  if (type >= Type::Float && type <= Type::Strings) return static_cast<uint64_t>(type) + 1;
+  return type == Type::SparseTensor ? 22 : type == Type::TypeProto ? 14 : 0;
+}
+
+/// The number and the message of the one kind that a `TypeProto` has.
+std::pair<uint64_t, Bytes> kindOfType(Bytes bytes) {
+  constexpr uint64_t kDenotation = 6, kLastKind = 9;
+  std::pair<uint64_t, Bytes> kind;
+  for (Fields field(bytes); field.next();) {
+    if (field.number() == kDenotation || field.number() > kLastKind) continue;
+    if (kind.first != 0) throwRepeated("a type");
+    kind = {field.number(), field.bytes()};
+  }
+  return kind;
+}
+
 }  // namespace
 
 void PageBudget::pass(Bytes bytes) {
@@ -39,7 +60,7 @@ ModelMessage decodeModel(Bytes bytes) {
     if (field.number() == 8) model.operatorSets.push_back(decodeOperatorSet(field.bytes()));
     if (field.number() == 25) model.functions.push_back(field.bytes());
     if (field.number() != kGraphOfModel) continue;
-    if (model.graph.data()) throw InputError("the ONNX model has two graphs");
+    if (model.graph.data()) throwRepeated("its graph");
     model.graph = field.bytes();
   }
   if (!model.graph.data()) throw InputError("it starts like an ONNX model, but has no graph");
@@ -101,10 +122,12 @@ NodeMessage decodeNode(Bytes bytes) {
 }
 
 AttributeMessage decodeAttribute(Bytes bytes) {
+  using Type = AttributeMessage::Type;
   AttributeMessage attribute;
+  uint32_t fieldsWithValues = 0;
   for (Fields field(bytes); field.next();) {
     switch (field.number()) {
-    case 1: attribute.name = field.bytes(); break;
+    case 1: attribute.name = field.bytes(); continue;
     case 2:
     case 7: field.forEachReal<float>([&](float value) { attribute.reals.push_back(value); }); break;
     case 3:
@@ -115,21 +138,28 @@ AttributeMessage decodeAttribute(Bytes bytes) {
     case 9:
     case 14:
     case 22: attribute.parts.push_back(field.bytes()); break;
-    case 20: attribute.type = static_cast<AttributeMessage::Type>(field.integer()); break;
-    case 21: attribute.reference = field.bytes(); break;
-    default: break;
+    case 20: attribute.type = static_cast<Type>(field.integer()); continue;
+    case 21: attribute.reference = field.bytes(); continue;
+    default: continue;
     }
+    fieldsWithValues |= 1U << field.number();
   }
+  if ((fieldsWithValues & ~(1U << fieldOfValue(attribute.type))) != 0)
+    throw InputError(fmt::format("the attribute {} has a value of another type than it states", attribute.name));
+  if (attribute.parts.size() > 1 && attribute.type != Type::String && attribute.type != Type::Strings)
+    throwRepeated("an attribute's value");
   return attribute;
 }
 
 TypeMessage decodeType(Bytes bytes) {
   TypeMessage type;
-  if (const Bytes optional = bytesIn(bytes, 9); (type.isOptional = !optional.empty())) bytes = bytesIn(optional, 1);
-  if (const Bytes sequence = bytesIn(bytes, 4); (type.isSequence = !sequence.empty())) bytes = bytesIn(sequence, 1);
-  for (Fields field(bytesIn(bytes, 1)); field.next();) {
+  std::pair<uint64_t, Bytes> kind = kindOfType(bytes);
+  if ((type.isOptional = kind.first == 9)) kind = kindOfType(messageIn(kind.second, 1, "a type"));
+  if ((type.isSequence = kind.first == 4)) kind = kindOfType(messageIn(kind.second, 1, "a type"));
+  for (Fields field(kind.first == 1 ? kind.second : ""); field.next();) {
     if (field.number() == 1) type.elementType = field.integer();
     if (field.number() != 2) continue;
+    if (type.dimensions) throwRepeated("a shape");
     type.dimensions.emplace();
     for (Fields dimension(field.bytes()); dimension.next();)
       if (dimension.number() == 1) type.dimensions->push_back(dimension.bytes());
@@ -148,7 +178,7 @@ DimensionMessage decodeDimension(Bytes bytes) {
 
 Bytes nameOfValue(Bytes bytes) { return bytesIn(bytes, 1); }
 
-Bytes bytesOfType(Bytes bytes) { return bytesIn(bytes, 2); }
+Bytes bytesOfType(Bytes bytes) { return messageIn(bytes, 2, "a type"); }
 
 TypeMessage typeOfValue(Bytes bytes) { return decodeType(bytesOfType(bytes)); }
 

@@ -26,6 +26,7 @@ struct Scope::Call {
 
 namespace {
 
+constexpr int64_t kNewestIrVersion = 14;
 constexpr size_t kDeepestCall = 64;
 constexpr size_t kMostInlinedNodes = 1'000'000;
 
@@ -45,6 +46,9 @@ public:
 
   std::shared_ptr<const Graph> read(bool* hasExternalData) {
     const GraphMessage top = decodeGraph(model_.graph, pages_);
+    if (model_.irVersion > kNewestIrVersion)
+      graph_.warnings.push_back(fmt::format("its IR version is {}, and what ONNX has added since {} is passed over",
+                                            model_.irVersion, kNewestIrVersion));
     Scope scope{.operatorSets = &model_.operatorSets};
     scope.names.reserve(top.nodes.size() + top.initializers.size() + top.inputs.size());
     graph_.nodes.reserve(top.nodes.size());
@@ -239,7 +243,6 @@ private:
   }
 
   void inlineCall(const NodeMessage& node, const FunctionMessage& function, Scope& caller) {
-
     if (++callDepth_ > kDeepestCall)
       throw InputError(fmt::format("the function {} calls itself, or calls are nested more than 64 deep", node.type));
     if (node.inputs.size() > function.inputs.size() || node.outputs.size() > function.outputs.size())

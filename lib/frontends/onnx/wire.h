@@ -10,12 +10,18 @@
 
 #include <cstring>
 #include <string_view>
+#include <utility>
 
 namespace metatrace::onnx {
 
 using WireType = protozero::pbf_wire_type;
 
 [[noreturn]] inline void throwDamaged() { throw InputError("the ONNX model is cut short or damaged"); }
+
+/// Protobuf would merge the parts, but no serializer writes them.
+[[noreturn]] inline void throwRepeated(std::string_view what) {
+  throw InputError("the ONNX model gives " + std::string(what) + " twice, and such parts are not merged");
+}
 
 inline uint64_t takeLongVarint(std::string_view& bytes) {
   try {
@@ -96,11 +102,19 @@ private:
   WireType type_ = WireType::unknown;
 };
 
-/// The last field of that number, which is a string or a message. Empty if there is none.
+/// The last field of that number, which is a string. Empty if there is none.
 inline std::string_view bytesIn(std::string_view message, uint64_t number) {
   std::string_view found;
   for (Fields field(message); field.next();)
     if (field.number() == number) found = field.bytes();
+  return found;
+}
+
+/// The only field of that number, which is a message. Empty if there is none.
+inline std::string_view messageIn(std::string_view message, uint64_t number, std::string_view what) {
+  std::string_view found;
+  for (Fields field(message); field.next();)
+    if (field.number() == number && std::exchange(found, field.bytes()).data()) throwRepeated(what);
   return found;
 }
 
