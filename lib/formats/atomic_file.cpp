@@ -60,7 +60,7 @@ static std::optional<mode_t> permissionsToKeep(const fs::path& path) {
 }
 
 void writeFileAtomically(const std::string& path, std::string_view bytes) {
-  writeFileAtomically(path, [&](const ByteSink& write) { write(bytes); });
+  writeFileAtomically(path, [&](const Sink& write) { write(bytes); });
 }
 
 void writeFileAtomically(const std::string& path, const ByteProducer& produce) {

@@ -46,7 +46,7 @@ void ZipWriter::emit(std::string_view bytes) {
 }
 
 void ZipWriter::add(std::string_view name, std::string_view bytes) {
-  add(name, bytes.size(), [&](const ByteSink& sink) { sink(bytes); });
+  add(name, bytes.size(), [&](const Sink& sink) { sink(bytes); });
 }
 
 void ZipWriter::add(std::string_view name, uint64_t size, const ByteProducer& produce) {

@@ -7,7 +7,7 @@ namespace metatrace {
 /// Writes a zip as PyTorch does: in one pass, with stored members whose data is aligned to 64 bytes, and ZIP64.
 class ZipWriter {
 public:
-  explicit ZipWriter(const ByteSink& sink) : sink_(sink) {}
+  explicit ZipWriter(const Sink& sink) : sink_(sink) {}
 
   void add(std::string_view name, std::string_view bytes);
   /// Throws InputError unless `produce` gives exactly `size` bytes.
@@ -17,7 +17,7 @@ public:
 private:
   void emit(std::string_view bytes);
 
-  const ByteSink& sink_;
+  const Sink& sink_;
   uint64_t offset_ = 0;
   uint64_t members_ = 0;
   std::string directory_;

@@ -1,5 +1,6 @@
 #include "metatrace/frontends/model.h"
 
+#include "metatrace/formats/foreign_file.h"
 #include "metatrace/formats/mapped_file.h"
 #include "metatrace/formats/zip.h"
 #include "metatrace/frontends/pt2.h"

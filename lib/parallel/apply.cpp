@@ -44,7 +44,10 @@ std::vector<ReplicaFailure> runReplicas(std::span<const std::optional<Device>> d
     try {
       if (!devices[replica]) throw InputError("no device was given, none is current, and the input holds no tensor");
       const ModeScope inherited(modes);
-      const PlacementScope placed({devices[replica], placement.streams, placement.isFake});
+      const bool isCallers =
+          *devices[replica] == Device{DeviceType::Cuda} && placement.device && placement.device->isCuda();
+      const PlacementScope placed(
+          {isCallers ? placement.device : devices[replica], placement.streams, placement.isFake});
       run(replica);
     } catch (...) {
       errors[replica] = std::current_exception();

@@ -28,7 +28,8 @@ def refusal(cli, path):
         (b"notes", "not a .pt2 file"),
         ({"m/data.pkl": b""}, "torch.save checkpoint"),
         ({"m/data.pkl": b"", "m/constants.pkl": b""}, "TorchScript"),
-        ({"serialized_exported_program.json": b"{}"}, "2.7 or earlier"),
+        ({"data.pkl": b"", "constants.pkl": b""}, "TorchScript"),
+        ({"serialized_exported_program.json": b'{"schema_version": {"major": 7, "minor": 3}}'}, "2.6 or later"),
         ({"notes.txt": b""}, "it is a zip, but"),
         ({"m/models/model.json": b"[1]"}, "not an exported program"),
         ({"m/models/model.json": b'{"graph_module": '}, "not valid JSON"),
@@ -110,3 +111,12 @@ def test_damage_never_crashes(cli, tiny, tmp_path):
         text[rng.randrange(len(text))] = rng.choice(b'0189-"{}[],:\\x')
         statuses.add(cli.run("dump", write_zip(tmp_path / "m.pt2", members | {name: text}), status=None).returncode)
     assert {0, 2} <= statuses <= {0, 1, 2}
+
+
+@pytest.mark.parametrize("stray", ['"x": [}', '"x": {]', '"x": [1}, "y"', '"x": {"a": 1], 2: 3', '"x"'])
+@pytest.mark.parametrize("before", ["inputs", "nodes", "sym_int_values", "target", "metadata", "signature"])
+def test_a_field_that_is_looked_for_again_in_broken_json(cli, tiny, tmp_path, stray, before):
+    members = members_of(tiny)
+    name = next(name for name in members if name.endswith("models/model.json"))
+    text = json.dumps(json.loads(members[name]), sort_keys=True).replace(f'"{before}":', f'{stray}, "{before}":', 1)
+    assert cli.run("dump", write_zip(tmp_path / "m.pt2", members | {name: text}), status=None).returncode in (0, 2)

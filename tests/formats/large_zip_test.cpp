@@ -27,11 +27,11 @@ private:
 TEST_CASE("F18: sizes and offsets from 2^32 - 1 on") {
   constexpr int64_t kRow = 65537;  // 65,535 of these are 2^32 - 1.
   TorchWriter writer;
-  const pickle::Value large = writer.contiguousTensor(DType::UInt8, {65535, kRow}, [](const ByteSink& sink) {
+  const pickle::Value large = writer.contiguousTensor(DType::UInt8, {65535, kRow}, [](const Sink& sink) {
     const std::string zeros(kRow, '\0');
     for (int row = 0; row < 65535; ++row) sink(zeros);
   });
-  const pickle::Value after = writer.contiguousTensor(DType::UInt8, {3}, [](const ByteSink& sink) { sink("end"); });
+  const pickle::Value after = writer.contiguousTensor(DType::UInt8, {3}, [](const Sink& sink) { sink("end"); });
   uint64_t size = 0;
   std::map<uint64_t, std::string> parts;
   writer.write(writer.arena().tuple({large, after}), [&](std::string_view bytes) {

@@ -56,7 +56,7 @@ TEST_CASE("F9: depth and cycles cost no stack") {
 TEST_CASE("F9: a damaged torch.save file is read or refused, and never more") {
   TorchWriter writer;
   const pickle::Value tensor =
-      writer.contiguousTensor(DType::UInt16, {2, 3}, [](const ByteSink& sink) { sink("abcdefghijkl"); });
+      writer.contiguousTensor(DType::UInt16, {2, 3}, [](const Sink& sink) { sink("abcdefghijkl"); });
   std::string good;
   writer.write(tensor, [&](std::string_view part) { good += part; });
   // A CRC of 0 lets the damage through to the pickle.

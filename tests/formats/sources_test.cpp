@@ -50,7 +50,7 @@ TEST_CASE("F16: a zstd stream of any length is read in any order") {
     std::string plain(length, '\0');
     for (int64_t i = 0; i < length; i += 97) plain[i] = static_cast<char>(random.between(0, 255));
     std::string packed;
-    compressZstd([&](const ByteSink& sink) { sink(plain); }, [&](std::string_view part) { packed += part; });
+    compressZstd([&](const Sink& sink) { sink(plain); }, [&](std::string_view part) { packed += part; });
     const Source source = unzstd(sourceOf(packed));
     REQUIRE(source->size() == plain.size());
     for (int i = 0; i < 12; ++i) {

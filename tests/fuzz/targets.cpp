@@ -34,7 +34,7 @@ std::string saved(const char* name, std::string_view bytes) {
 /// Zero-separated parts as the members of a zip, so that a change is not stopped by a CRC.
 std::string zipped(std::string_view bytes, std::initializer_list<const char*> names) {
   std::string archive;
-  const ByteSink sink = [&](std::string_view piece) { archive += piece; };
+  const Sink sink = [&](std::string_view piece) { archive += piece; };
   ZipWriter zip(sink);
   for (const char* name : names) {
     const size_t end = std::min(bytes.find('\0'), bytes.size());

@@ -88,6 +88,12 @@ TEST_CASE("R3: a missing device is the caller's, or else that of the first tenso
   CHECK(parallelApply(functions, inputs) == std::vector<std::string>{"cuda:0", "cuda:0"});
 }
 
+TEST_CASE("a CUDA device without an index is the caller's") {
+  const PlacementScope current({kGpu1, {}, true});
+  const std::vector functions(1, [](int) { return currentName(); });
+  CHECK(parallelApply(functions, std::vector{0}, {Device{DeviceType::Cuda}}) == std::vector<std::string>{"cuda:1"});
+}
+
 TEST_CASE("R4, R5: replicas have the caller's streams and modes, and no thread keeps them") {
   auto state = [](size_t) {
     return std::tuple(currentModes().isGradEnabled, currentModes().cudaAutocast, currentPlacement().streamOf(1),

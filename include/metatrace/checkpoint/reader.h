@@ -2,6 +2,7 @@
 
 #include "metatrace/checkpoint/planner.h"
 #include "metatrace/convert/meta_converter.h"
+#include "metatrace/formats/sink.h"
 
 namespace metatrace::checkpoint {
 
@@ -50,7 +51,7 @@ public:
   Bytes readBytes(const Entry& entry, size_t chunk = 0) const;
   /// Hands over a part of a tensor in row-major order and in the given dtype, a few megabytes at a time. A CRC may fail
   /// only after the last piece.
-  void stream(const Entry& entry, const Box& box, DType dtype, const std::function<void(std::string_view)>& sink) const;
+  void stream(const Entry& entry, const Box& box, DType dtype, const Sink& sink) const;
 
   /// Fills each target with its tensor item, converting the dtype. Where the targets of two keys share memory, the
   /// later item's stays. Throws ShapeError if a target's sizes are not the item's lengths.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "metatrace/checkpoint/planner.h"
+#include "metatrace/formats/sink.h"
 
 #include <future>
 
@@ -29,10 +30,9 @@ struct WriteResult {
   bool isZstd = false;
 };
 
-/// Hands a sink a chunk's elements in row-major order, or a bytes item's archive.
-using ElementStream = std::function<void(const std::function<void(std::string_view)>&)>;
+/// A producer gives a chunk's elements in row-major order, or a bytes item's archive.
 /// For a tensor, Bytes are an archive that `torch.save` made of the chunk.
-using ItemData = std::variant<Bytes, TensorData, ElementStream>;
+using ItemData = std::variant<Bytes, TensorData, ByteProducer>;
 
 /// A save that has begun. Dropping it gives the save up.
 class PendingSave {

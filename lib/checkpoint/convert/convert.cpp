@@ -41,8 +41,8 @@ std::string mainName(const ConversionOptions& options) {
                                        : usual.stem + usual.extension + (options.shardBytes ? ".index.json" : "");
 }
 
-void writeOneFile(ConversionJob& job, std::span<const Output> outputs, const std::string& path, const ByteSink& out) {
-  const ByteSink named = [&](std::string_view bytes) { aboutFile(path, [&] { out(bytes); }); };
+void writeOneFile(ConversionJob& job, std::span<const Output> outputs, const std::string& path, const Sink& out) {
+  const Sink named = [&](std::string_view bytes) { aboutFile(path, [&] { out(bytes); }); };
   if (job.options.format == Format::Torch)
     writeTorch(job, outputs, job.options.shardBytes.has_value(), job.counting(named));
   else
@@ -120,9 +120,8 @@ void writeShards(ConversionJob& job, const std::string& folder) {
 
 void writeFile(ConversionJob& job, const std::string& file) {
   if (isTaken(file)) checkMayReplace(file, job.options);
-  aboutFile(file, [&] {
-    writeFileAtomically(file, [&](const ByteSink& sink) { writeOneFile(job, job.outputs, file, sink); });
-  });
+  aboutFile(file,
+            [&] { writeFileAtomically(file, [&](const Sink& sink) { writeOneFile(job, job.outputs, file, sink); }); });
 }
 
 /// A folder may hold checkpoints of several forms, of which readers take one.

@@ -5,7 +5,7 @@
 
 namespace metatrace::checkpoint {
 
-void writeSafetensors(ConversionJob& job, std::span<const Output> outputs, const ByteSink& sink) {
+void writeSafetensors(ConversionJob& job, std::span<const Output> outputs, const Sink& sink) {
   std::vector<std::pair<const Output*, TensorInfo>> tensors;
   for (const Output& output : outputs)
     if (output.entry.tensor) tensors.emplace_back(&output, *output.entry.tensor);
@@ -45,9 +45,8 @@ void writeDcp(ConversionJob& job, const std::string& folder) {
       const WriteItem& item = plans[rank][position];
       const Output& output = *outputs[item.id.key];
       if (!item.id.offsets)
-        return
-            [&](const ByteSink& sink) { job.source.contents().streamArchive(*output.source, 0, job.counting(sink)); };
-      return [&job, elements = job.elementsOf(output, {*item.id.offsets, item.chunkSizes})](const ByteSink& sink) {
+        return [&](const Sink& sink) { job.source.contents().streamArchive(*output.source, 0, job.counting(sink)); };
+      return [&job, elements = job.elementsOf(output, {*item.id.offsets, item.chunkSizes})](const Sink& sink) {
         elements(job.counting(sink));
       };
     };

@@ -65,12 +65,12 @@ bool isChosen(const ConversionOptions& options, const std::string& key) {
 }
 
 ByteProducer ConversionJob::elementsOf(const Output& output, const Box& box) {
-  return [this, &output, box](const ByteSink& sink) {
+  return [this, &output, box](const Sink& sink) {
     source.stream(*output.source, box, output.entry.tensor.value_or(TensorInfo()).dtype, sink);
   };
 }
 
-ByteSink ConversionJob::counting(const ByteSink& sink) {
+Sink ConversionJob::counting(const Sink& sink) {
   return [this, &sink](std::string_view bytes) {
     sink(bytes);
     tally.add(std::ssize(bytes));

@@ -24,7 +24,7 @@ struct ConversionJob {
   /// The elements of a part of a tensor, in its new dtype.
   ByteProducer elementsOf(const Output& output, const Box& box);
   /// Reports progress for what passes through to `sink`, which must outlive it.
-  ByteSink counting(const ByteSink& sink);
+  Sink counting(const Sink& sink);
 };
 
 bool isChosen(const ConversionOptions& options, const std::string& key);
@@ -34,9 +34,9 @@ inline std::string wholeParts(const std::string& prefix) { return prefix.ends_wi
 /// Fills `outputs`. Throws InputError if a pattern matches nothing, or the format cannot hold an item.
 void chooseOutputs(ConversionJob& job);
 
-void writeSafetensors(ConversionJob& job, std::span<const Output> outputs, const ByteSink& sink);
+void writeSafetensors(ConversionJob& job, std::span<const Output> outputs, const Sink& sink);
 /// A shard is a flat dict. Otherwise the values are nested as they were.
-void writeTorch(ConversionJob& job, std::span<const Output> outputs, bool isShard, const ByteSink& sink);
+void writeTorch(ConversionJob& job, std::span<const Output> outputs, bool isShard, const Sink& sink);
 void writeDcp(ConversionJob& job, const std::string& folder);
 
 }  // namespace metatrace::checkpoint

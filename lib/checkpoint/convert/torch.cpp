@@ -149,7 +149,7 @@ private:
     if (storage.is(Kind::None)) {
       const auto count = static_cast<int64_t>(stored.storage->size() / itemSize(stored.dtype));
       const StoredTensor all{stored.storage, stored.dtype, {count}, {1}, 0, false, false, stored.isBigEndian};
-      auto produce = [all, dtype](const ByteSink& sink) {
+      auto produce = [all, dtype](const Sink& sink) {
         std::string slab;
         forEachSlab(Box::whole(all.sizes), 1 << 18, [&](const Box& part) {
           slab.resize(part.volume() * itemSize(dtype));
@@ -174,7 +174,7 @@ private:
 
 }  // namespace
 
-void writeTorch(ConversionJob& job, std::span<const Output> outputs, bool isShard, const ByteSink& sink) {
+void writeTorch(ConversionJob& job, std::span<const Output> outputs, bool isShard, const Sink& sink) {
   TorchValues values(job, outputs);
   const Value root = isShard ? values.flat() : values.nested();
   // A storage that is copied as it stands names no file when it fails.

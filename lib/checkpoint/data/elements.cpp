@@ -193,7 +193,7 @@ bool isPlain(const TensorData& data) {
   return !data.isConj && !data.isNeg;
 }
 
-void streamElements(const TensorData& data, const ByteSink& sink) {
+void streamElements(const TensorData& data, const Sink& sink) {
   constexpr int64_t kSlabBytes = int64_t{1} << 20;
   const Box whole = Box::whole(data.sizes);
   const int64_t width = itemSize(data.dtype);

@@ -18,7 +18,7 @@ void copyElements(const TensorData& target, const TensorData& source);
 /// Whether the elements lie in row-major order with no gaps, and mean what their bits say.
 bool isPlain(const TensorData& data);
 /// Hands over the elements in row-major order.
-void streamElements(const TensorData& data, const ByteSink& sink);
+void streamElements(const TensorData& data, const Sink& sink);
 
 /// Fills `target` from the part of a stored tensor that starts at `offsets`.
 void readRegion(const StoredTensor& stored, const Ints& offsets, const TensorData& target);

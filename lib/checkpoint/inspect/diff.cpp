@@ -61,9 +61,9 @@ std::pair<std::string, std::string> canonicalValue(const Checkpoint& checkpoint,
   const Contents& contents = checkpoint.contents();
   const SavedValue opened = contents.openValue(entry, chunk);
   if (!opened.archive)
-    return {sha256Of([&](const ByteSink& sink) { contents.streamArchive(entry, chunk, sink); }),
+    return {sha256Of([&](const Sink& sink) { contents.streamArchive(entry, chunk, sink); }),
             "(bytes of a planner's own)"};
-  return {sha256Of([&](const ByteSink& sink) { contents.aboutChunk(entry, chunk, [&] { opened.write(sink); }); }),
+  return {sha256Of([&](const Sink& sink) { contents.aboutChunk(entry, chunk, [&] { opened.write(sink); }); }),
           describe(opened.value)};
 }
 

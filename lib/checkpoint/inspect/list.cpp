@@ -6,7 +6,7 @@ namespace metatrace::checkpoint {
 
 static std::string digestOf(const Checkpoint& checkpoint, const Entry& entry, const TensorInfo& info,
                             ByteTally& tally) {
-  return sha256Of([&](const ByteSink& sink) {
+  return sha256Of([&](const Sink& sink) {
     checkpoint.stream(entry, Box::whole(info.sizes), info.dtype, [&](std::string_view bytes) {
       sink(bytes);
       tally.add(std::ssize(bytes));

@@ -1,7 +1,7 @@
 #include "read/contents.h"
 
 #include "data/elements.h"
-#include "metatrace/formats/mapped_file.h"
+#include "metatrace/formats/foreign_file.h"
 #include "metatrace/formats/zip.h"
 #include "metatrace/tensor/format.h"
 #include "plan/boxes.h"
@@ -136,7 +136,7 @@ void Contents::finishChunk(const Entry& entry, size_t chunk, const StoredTensor&
   checked_.insert(&entry.chunks[chunk]);
 }
 
-void SavedValue::write(const ByteSink& sink) const {
+void SavedValue::write(const Sink& sink) const {
   TorchWriter writer;
   writer.adopt(*archive);
   writer.write(value, sink);
@@ -158,7 +158,7 @@ SavedValue Contents::openValue(const Entry& entry, size_t chunk) const {
   return opened;
 }
 
-void Contents::streamArchive(const Entry& entry, size_t chunk, const ByteSink& sink) const {
+void Contents::streamArchive(const Entry& entry, size_t chunk, const Sink& sink) const {
   const SavedValue opened = openValue(entry, chunk);
   aboutChunk(entry, chunk, [&] {
     if (format == Format::Torch) return opened.write(sink);

@@ -27,7 +27,7 @@ struct SavedValue {
   pickle::Value value = {};
 
   /// As we would write it, so that neither a zip's details nor a pickle's protocol count.
-  void write(const ByteSink& sink) const;
+  void write(const Sink& sink) const;
 };
 
 /// An open checkpoint. Once it is filled, any thread may use it.
@@ -68,7 +68,7 @@ struct Contents {
   /// For a bytes item, a tensor of `torch.save`, or one chunk of a distributed checkpoint. Neither holds its storages
   /// in memory.
   SavedValue openValue(const Entry& entry, size_t chunk = 0) const;
-  void streamArchive(const Entry& entry, size_t chunk, const ByteSink& sink) const;
+  void streamArchive(const Entry& entry, size_t chunk, const Sink& sink) const;
 
 private:
   Source file(uint32_t index) const;

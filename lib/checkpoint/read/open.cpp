@@ -2,6 +2,7 @@
 
 #include "dcp_metadata.h"
 #include "file_names.h"
+#include "metatrace/formats/foreign_file.h"
 #include "metatrace/formats/mapped_file.h"
 #include "metatrace/formats/zip.h"
 #include "metatrace/tensor/format.h"

@@ -55,7 +55,7 @@ Conversion Checkpoint::metaTensor(const Entry& entry, MetaConverter& converter) 
   return converter(real, {.name = entry.key});
 }
 
-void Checkpoint::stream(const Entry& entry, const Box& box, DType dtype, const ByteSink& sink) const {
+void Checkpoint::stream(const Entry& entry, const Box& box, DType dtype, const Sink& sink) const {
   TensorReader reader(*contents_, entry, box);
   forEachSlab(box, TensorReader::kSlabBytes / itemSize(dtype),
               [&](const Box& slab) { sink(reader.read(slab, dtype)); });

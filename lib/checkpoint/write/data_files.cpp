@@ -32,7 +32,7 @@ std::vector<std::vector<size_t>> splitIntoFiles(std::span<const WriteItem> items
 void writeItems(OutputFile& file, std::span<const size_t> positions, std::span<const WriteItem> items,
                 const std::function<ItemData(size_t)>& dataOf, const WriterOptions& options,
                 std::span<WriteResult> results) {
-  const ByteSink sink = [&](std::string_view bytes) { aboutFile(file.path(), [&] { file.write(bytes); }); };
+  const Sink sink = [&](std::string_view bytes) { aboutFile(file.path(), [&] { file.write(bytes); }); };
   auto write = [&](size_t position, const ByteProducer& produce) {
     const uint64_t start = file.size();
     about(items[position].id.key, [&] { options.compresses ? compressZstd(produce, sink) : produce(sink); });
@@ -67,20 +67,20 @@ void writeItems(OutputFile& file, std::span<const size_t> positions, std::span<c
     if (std::holds_alternative<TensorData>(data))
       throw ShapeError(items[position].id.key + ": it was not planned as a tensor");
     const Bytes* bytes = std::get_if<Bytes>(&data);
-    write(position, bytes ? [&](const ByteSink& out) { out(bytes->archive); } : std::get<ElementStream>(data));
+    write(position, bytes ? [&](const Sink& out) { out(bytes->archive); } : std::get<ByteProducer>(data));
   }
   while (const std::optional<TensorLoader::Loaded> loaded = loader.next()) {
     const auto other = others.extract(loaded->item);
     if (const Bytes* bytes = other ? std::get_if<Bytes>(&other.mapped()) : nullptr) {
-      write(loaded->item, [&](const ByteSink& out) { out(bytes->archive); });
+      write(loaded->item, [&](const Sink& out) { out(bytes->archive); });
       continue;
     }
-    const ByteProducer elements = other ? std::get<ElementStream>(other.mapped())
-                                        : [&](const ByteSink& out) { streamElements(loaded->data, out); };
+    const ByteProducer elements =
+        other ? std::get<ByteProducer>(other.mapped()) : [&](const Sink& out) { streamElements(loaded->data, out); };
     if (!other && !options.compresses) file.reserve(items[loaded->item].bytes());
     TorchWriter archive;
     const pickle::Value root = archive.contiguousTensor(loaded->data.dtype, items[loaded->item].chunkSizes, elements);
-    write(loaded->item, [&](const ByteSink& out) { archive.write(root, out); });
+    write(loaded->item, [&](const Sink& out) { archive.write(root, out); });
   }
 }
 

@@ -57,7 +57,7 @@ std::string ByteSource::readUpTo(uint64_t offset, uint64_t length) {
   return bytes;
 }
 
-void ByteSource::stream(const ByteSink& sink) {
+void ByteSource::stream(const Sink& sink) {
   std::string piece;
   for (uint64_t offset = 0; offset < size_; offset += piece.size()) {
     piece.resize(std::min(kPieceBytes, size_ - offset));

@@ -156,7 +156,7 @@ Source unzstd(Source packed) {
   return std::make_shared<DecodedSource<ZstdDecoder>>(std::move(packed), decoder.position(), std::move(kept));
 }
 
-void compressZstd(const ByteProducer& produce, const ByteSink& sink) {
+void compressZstd(const ByteProducer& produce, const Sink& sink) {
   const std::unique_ptr<ZSTD_CCtx, size_t (*)(ZSTD_CCtx*)> context(ZSTD_createCCtx(), ZSTD_freeCCtx);
   if (!context) throw std::bad_alloc();
   std::string block(ZSTD_CStreamOutSize(), '\0');

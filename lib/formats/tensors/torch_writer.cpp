@@ -56,7 +56,7 @@ void TorchWriter::adopt(const TorchArchive& origin) {
   for (const Value id : origin.storageIds()) origins_[id.identity()] = &origin;
 }
 
-void TorchWriter::write(Value root, const ByteSink& sink) {
+void TorchWriter::write(Value root, const Sink& sink) {
   size_t bigEndian = 0;
   std::map<const CheckedBytes*, Value> copies;
   const std::string pickled = pickle::write(root, [&](Value value) {
@@ -70,7 +70,7 @@ void TorchWriter::write(Value root, const ByteSink& sink) {
     bigEndian += origin->second->isBigEndian() ? 1 : 0;
     return copy = addStorage(value[0][1], value[0][4].integer().value_or(0), held.device,
                              {static_cast<int64_t>(held.bytes->size()),
-                              [bytes = held.bytes](const ByteSink& out) { bytes->stream(out); }});
+                              [bytes = held.bytes](const Sink& out) { bytes->stream(out); }});
   });
   const bool isBigEndian = bigEndian > 0;
   if (isBigEndian && bigEndian < storages_.size())

@@ -1,6 +1,7 @@
 // Writing inferred shapes into a model. Only the top-level graph's `value_info` changes; the rest is copied as it is.
 
 #include "metatrace/formats/atomic_file.h"
+#include "metatrace/formats/foreign_file.h"
 #include "metatrace/formats/zip.h"
 #include "metatrace/frontends/onnx.h"
 #include "metatrace/symbolic/substitution.h"
@@ -146,7 +147,7 @@ OnnxModel OnnxModel::read(std::string_view bytes, const RuleTable& rules) {
   return model;
 }
 
-Inference OnnxModel::annotate(const ByteSink& sink) const {
+Inference OnnxModel::annotate(const Sink& sink) const {
   // A file has no place for guards, and a runtime folds the ranks that it declares.
   const ModeScope modes({.guardsRanks = false});
   Inference inference = propagate(graph_);
@@ -176,7 +177,7 @@ Inference OnnxModel::annotate(const ByteSink& sink) const {
 Inference OnnxModel::annotate(const std::string& path) const {
   std::optional<Inference> inference;
   try {
-    writeFileAtomically(path, [&](const ByteSink& sink) { inference = annotate(sink); });
+    writeFileAtomically(path, [&](const Sink& sink) { inference = annotate(sink); });
   } catch (const InputError& error) {
     throw InputError(path + ": " + error.what());
   }

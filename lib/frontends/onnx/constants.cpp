@@ -1,5 +1,6 @@
 #include "onnx/constants.h"
 
+#include "metatrace/formats/foreign_file.h"
 #include "metatrace/tensor/contents.h"
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/onnx_dtype.h"

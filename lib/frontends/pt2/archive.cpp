@@ -14,12 +14,12 @@ using Member = ZipArchive::Member;
 
 [[noreturn]] void refuseForeignZip(const ZipArchive& zip) {
   auto has = [&](const char* suffix) {
-    return llvm::any_of(zip.members(), [&](const Member& member) { return member.name.ends_with(suffix); });
+    return llvm::any_of(zip.members(), [&](const Member& member) { return ("/" + member.name).ends_with(suffix); });
   };
-  if (has("/constants.pkl")) throw InputError("it is a TorchScript file, not a .pt2 file from torch.export.save");
-  if (has("/data.pkl")) throw InputError("it is a torch.save checkpoint, not a .pt2 file from torch.export.save");
   if (has("/archive_format")) throw InputError("this .pt2 archive holds no exported graph in models/");
-  throw InputError("it is a zip, but not a .pt2 file from torch.export.save");
+  std::string_view kind = zip.describeProgram();
+  if (kind.empty()) kind = has("/data.pkl") ? "a torch.save checkpoint" : "a zip";
+  throw InputError(fmt::format("it is {}, but not a .pt2 file from torch.export.save", kind));
 }
 
 /// The only model in `FOLDER/models/` has any name. PyTorch 2.7 and earlier have one, and no such folder.

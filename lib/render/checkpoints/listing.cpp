@@ -14,10 +14,6 @@ using checkpoint::ListedItem;
 using checkpoint::Listing;
 using Rows = std::vector<std::vector<std::string>>;
 
-std::string readableTotal(uint64_t bytes) {
-  return readableBytes(static_cast<int64_t>(std::min<uint64_t>(bytes, INT64_MAX)));
-}
-
 /// The keys that start with the same parts.
 struct KeyTree {
   /// Numbers in names are ordered by value.
@@ -27,7 +23,7 @@ struct KeyTree {
 
   const ListedItem* item = nullptr;
   std::map<llvm::StringRef, KeyTree, Order> children;
-  uint64_t bytes = 0;
+  int64_t bytes = 0;
   size_t items = 0;
 };
 
@@ -48,7 +44,7 @@ public:
       llvm::StringRef(item.entry->key).split(parts, '.', kMostLevels);
       KeyTree* node = &root;
       for (size_t level = 0;; node = &node->children[parts[level++]]) {
-        node->bytes = llvm::SaturatingAdd<uint64_t>(node->bytes, item.entry->bytes());
+        node->bytes += item.entry->bytes();
         ++node->items;
         if (level == parts.size()) break;
       }
@@ -59,10 +55,10 @@ public:
   }
 
 private:
-  std::string headline(uint64_t bytes) const {
+  std::string headline(int64_t bytes) const {
     const size_t tensors =
         std::ranges::count_if(listing_.items, [](const ListedItem& item) { return item.entry->tensor.has_value(); });
-    std::string text = fmt::format("{}, {}", counted(tensors, "tensor"), readableTotal(bytes));
+    std::string text = fmt::format("{}, {}", counted(tensors, "tensor"), readableBytes(bytes));
     if (firstOnStorage_.size() < tensors) text += fmt::format(", on {}", counted(firstOnStorage_.size(), "storage"));
     if (tensors < listing_.items.size())
       text += fmt::format(", and {}", counted(listing_.items.size() - tensors, "other value"));
@@ -90,7 +86,7 @@ private:
     if (node->children.empty()) return {rowOf(label, *node->item)};
     const bool isOpen = options_.depth == 0 || level + 1 < options_.depth;
     Rows rows = {
-        {label, isOpen ? "" : counted(node->items, "item"), node->bytes > 0 ? readableTotal(node->bytes) : ""}};
+        {label, isOpen ? "" : counted(node->items, "item"), node->bytes > 0 ? readableBytes(node->bytes) : ""}};
     if (!isOpen) return rows;
     if (node->item) rows[0] = rowOf(label, *node->item);
     for (std::vector<std::string>& row : rowsUnder(*node, level + 1))

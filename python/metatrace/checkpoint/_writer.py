@@ -90,12 +90,13 @@ class FileSystemWriter(AtLocalPath, StorageWriter, BlockingAsyncStager):
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> torch.futures.Future[list[WriteResult]]:
         has_gpu = torch.cuda.is_initialized()
-        # The current stream belongs to the thread, and a worker must see the caller's.
-        caller = torch.cuda.current_stream() if has_gpu else None
+        streams = _streams_in_use() if has_gpu else []
 
         def resolve(position: int) -> bytes | tuple[Description, torch.Tensor]:
             item = plan.items[position]
-            with torch.cuda.stream(caller) if has_gpu else contextlib.nullcontext():
+            with contextlib.ExitStack() as stack:
+                for stream in streams:
+                    stack.enter_context(torch.cuda.stream(stream))
                 return _data_of(planner.resolve_data(item), item.index.fqn)
 
         try:
@@ -131,6 +132,17 @@ class FileSystemWriter(AtLocalPath, StorageWriter, BlockingAsyncStager):
             compress=self._compress,
             coordinated=bool(self._is_coordinated),
         )
+
+
+def _streams_in_use() -> list[Any]:
+    """Current streams belong to a thread, and a worker must see the caller's. That of the current device is last.
+
+    Entering a stream makes a context on its device, so other devices' default streams are left out.
+    """
+    others = map(torch.cuda.current_stream, range(torch.cuda.device_count()))
+    return [stream for stream in others if stream != torch.cuda.default_stream(stream.device)] + [
+        torch.cuda.current_stream()
+    ]
 
 
 def _planned(item: WriteItem) -> tuple[str, tuple[str, Sequence[int], Sequence[int]] | None]:

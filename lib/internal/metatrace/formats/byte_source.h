@@ -3,6 +3,8 @@
 // Bytes that are copied out on request. Unlike a mapped file's, they take no memory once they have been read.
 // Every function throws InputError where it cannot give what is asked.
 
+#include "metatrace/formats/sink.h"
+
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -15,10 +17,6 @@
 
 namespace metatrace {
 
-using ByteSink = std::function<void(std::string_view)>;
-/// Hands some bytes to a sink, in parts.
-using ByteProducer = std::function<void(const ByteSink&)>;
-
 class ByteSource {
 public:
   explicit ByteSource(uint64_t size) : size_(size) {}
@@ -30,7 +28,7 @@ public:
   void read(uint64_t offset, std::span<char> target);
   /// Stops at the end.
   std::string readUpTo(uint64_t offset, uint64_t length);
-  void stream(const ByteSink& sink);
+  void stream(const Sink& sink);
 
 private:
   virtual void readInside(uint64_t offset, std::span<char> target) = 0;
@@ -49,7 +47,7 @@ Source windowOf(Source source, uint64_t offset, uint64_t length);
 Source inflated(Source packed, uint64_t size);
 Source unzstd(Source packed);
 /// Hands `sink` one zstd frame.
-void compressZstd(const ByteProducer& produce, const ByteSink& sink);
+void compressZstd(const ByteProducer& produce, const Sink& sink);
 
 /// Opens any number of regular files with a bounded number of descriptors. Any thread may use it, and its sources,
 /// which may outlive it.

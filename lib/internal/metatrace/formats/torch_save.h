@@ -79,7 +79,7 @@ public:
   /// Lets the values of that archive be written, with copies of their storages. It must outlive the call to `write`.
   void adopt(const TorchArchive& origin);
 
-  void write(pickle::Value root, const ByteSink& sink);
+  void write(pickle::Value root, const Sink& sink);
 
 private:
   struct Pending {
