@@ -60,6 +60,8 @@ const Node* Context::intern(Kind kind, int64_t value, llvm::ArrayRef<Operand> op
     dependsOnData |= operand.node->dependsOnData;
   }
   if (depth > kDeepestFormula) throw Unsupported("a formula is nested more than 1,000 deep");
+  if (operands.size() > kLongFormula && (longTerms_ += operands.size()) > kMostLongTerms)
+    throw Unsupported("the long formulas have more than 10,000,000 terms in all");
 
   auto* node = new (arena_.Allocate(sizeof(Node) + operands.size() * sizeof(Operand), alignof(Node))) Node;
   node->context = this;

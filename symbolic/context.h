@@ -19,11 +19,14 @@ enum class Operation : uint8_t { None, Add, Subtract, Multiply, FloorDiv, Mod, M
 class Context {
 public:
   static constexpr unsigned kDeepestFormula = 1000;
+  /// A chain of n sums has n*n/2 terms in all. Short formulas are not counted, so they can always be made.
+  static constexpr size_t kLongFormula = 100;
+  static constexpr size_t kMostLongTerms = 10'000'000;
 
   explicit Context(ShapeEnvOptions options) : options(options) {}
 
   /// The one node with this structure. Throws InputError if an operand belongs to another environment, and
-  /// Unsupported if the formula nests too deep.
+  /// Unsupported if the formula nests too deep, or there is no room for it.
   const Node* intern(Kind kind, int64_t value, llvm::ArrayRef<Operand> operands);
 
   /// `identity` is shared by the copies of a symbol in other environments; 0 makes a new one.
@@ -107,6 +110,7 @@ private:
   std::vector<const Node*> table_;
   uint32_t nodeCount_ = 0;
   uint64_t lastRevision_ = 0;
+  size_t longTerms_ = 0;
   std::vector<Memo> memos_;
   llvm::DenseMap<char, uint32_t> nextNumber_;
   std::vector<std::pair<const Node*, Learned>> undo_;

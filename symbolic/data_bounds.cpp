@@ -69,6 +69,8 @@ private:
   Bound fromRelation(const Node* symbol, const Node* condition) {
     if (!condition || !condition->dependsOnData || !isComparison(condition->kind) || condition->kind == Kind::NotEqual)
       return std::nullopt;
+    auto isSymbol = [&](const Operand& term) { return term.node == symbol; };
+    if (llvm::none_of(Polynomial(condition->intAt(0)).terms(), isSymbol)) return std::nullopt;
     const std::optional<Linear> linear = splitLinear(condition->intAt(0) - condition->value, symbol);
     const int64_t slope = linear ? linear->slope.constant().value_or(0) : 0;
     if (slope == 0 || condition->kind == (slope > 0 ? Kind::AtLeast : Kind::AtMost)) return std::nullopt;

@@ -160,6 +160,13 @@ bool followsFromRelation(SymInt p, const Node* relation, int relationsLeft) {
   return false;
 }
 
+bool mayHold(const Node* sum, const Node* symbol) {
+  auto mayBe = [&](const Operand& factor) { return factor.node == symbol || factor.node->kind != Kind::Symbol; };
+  return sum->id > symbol->id && llvm::any_of(sum->operands(), [&](const Operand& term) {
+           return llvm::any_of(Monomial(term.node).factors(), mayBe);
+         });
+}
+
 bool search(SymInt p, int relationsLeft) {
   const Interval interval = knownInterval(p);
   if (interval.lo >= 0) return true;
@@ -175,11 +182,15 @@ bool search(SymInt p, int relationsLeft) {
 
   const auto* const compound = llvm::find_if(atoms, [](const Node* atom) { return atom->kind != Kind::Symbol; });
   const Node* newest = compound != atoms.end() ? *compound : atoms.front();
-  if (const std::optional<Linear> linear = splitLinear(p, newest))
-    if (Elimination(newest, *linear, relationsLeft).succeeds()) return true;
+  const std::optional<Linear> linear = splitLinear(p, newest);
+  if (linear && Elimination(newest, *linear, relationsLeft).succeeds()) return true;
 
   if (relationsLeft == 0) return false;
   const auto recent = llvm::ArrayRef<const Node*>(context.relations).take_back(kMostRelationsTried);
+  // Eliminating a symbol that no relation holds loses nothing, and the relations were tried on what it left.
+  if (linear && compound == atoms.end() &&
+      llvm::none_of(recent, [&](const Node* relation) { return mayHold(relation, newest); }))
+    return false;
   return llvm::any_of(recent, [&](const Node* relation) { return followsFromRelation(p, relation, relationsLeft); });
 }
 

@@ -160,8 +160,9 @@ SymInt commonPart(llvm::ArrayRef<SymInt> values) {
     const Polynomial next(value);
     constant = std::min(constant, next.constant());
     for (Operand& term : terms) {
-      const auto* same = llvm::find_if(next.terms(), [&](const Operand& other) { return other.node == term.node; });
-      term.number = same == next.terms().end() ? 0 : std::min(term.number, same->number);
+      const auto* same =
+          llvm::partition_point(next.terms(), [&](const Operand& other) { return other.node->id < term.node->id; });
+      term.number = same == next.terms().end() || same->node != term.node ? 0 : std::min(term.number, same->number);
     }
   }
   SumBuilder common;
