@@ -44,12 +44,15 @@ public:
       }
     }
     for (Vector& row : rows_) row.resize(columns_.size());
+    for (size_t column = 0; column < columns_.size(); ++column)
+      if (llvm::any_of(rows_, [&](const Vector& row) { return row[column] != rows_[0][column]; }))
+        varying_.push_back(column);
   }
 
   /// Whether `c <= t*a + (1 - t)*b` in every column, for one t in [0, 1].
   bool isCovered(size_t c, size_t a, size_t b) const {
     Wide low = 0, lowScale = 1, high = 1, highScale = 1;
-    for (size_t column = 0; column < columns_.size(); ++column) {
+    for (const size_t column : varying_) {
       const Wide slope = Wide(rows_[a][column]) - rows_[b][column];
       const Wide needed = Wide(rows_[c][column]) - rows_[b][column];
       if (needed > std::max<Wide>(slope, 0)) return false;
@@ -116,6 +119,8 @@ private:
   std::map<Term, size_t> columns_{{{}, 0}};
   llvm::DenseMap<const Node*, Expansion> expansions_;
   std::vector<Vector> rows_;
+  /// The columns in which the rows differ.
+  Indices varying_;
 };
 
 /// Whether two of the others, which may be one, cover `c`.

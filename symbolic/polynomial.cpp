@@ -87,7 +87,14 @@ void SumBuilder::add(SymInt value, Wide scale) {
 }
 
 void SumBuilder::combine() {
-  if (!llvm::is_sorted(terms_, createdBefore)) std::sort(terms_.begin(), terms_.end(), createdBefore);
+  // Often a few terms are added to a long sum. Merging allocates, so a short one is sorted whole.
+  constexpr ptrdiff_t kLongSum = 32;
+  Operand* const rest = std::is_sorted_until(terms_.begin(), terms_.end(), createdBefore);
+  if (rest != terms_.end()) {
+    Operand* const unsorted = rest - terms_.begin() < kLongSum ? terms_.begin() : rest;
+    std::sort(unsorted, terms_.end(), createdBefore);
+    std::inplace_merge(terms_.begin(), unsorted, terms_.end(), createdBefore);
+  }
   size_t kept = 0;
   for (size_t i = 0; i < terms_.size();) {
     const Node* monomial = terms_[i].node;

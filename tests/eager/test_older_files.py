@@ -9,8 +9,6 @@ import torch
 from older.make import Model
 from truth import describe
 
-import metatrace
-
 FILES = {version: Path(__file__).parent / f"older/{version}.pt2" for version in ("2.6", "2.8", "2.9")}
 pytestmark = pytest.mark.parametrize("version", FILES)
 
@@ -55,10 +53,8 @@ def test_weights_and_outputs_are_eagers(cli, version, sizes):
     assert memory["weight_bytes"] == 4 * (20 * 8 + 8 * 8 * 3 + 8 + 24 + 8)
 
 
-def test_offsets_that_were_not_recorded_are_no_differences(cli, version, tmp_path):
-    cli.run("check", FILES[version])
-    metatrace.load(FILES[version]).save(tmp_path / "saved.json")
-    cli.run("check", tmp_path / "saved.json")
+def test_offsets_that_were_not_recorded_are_no_differences(cli, version):
+    assert "agrees with every inferred value" in cli.run("check", FILES[version]).stdout
 
 
 def test_a_repacked_file_reads_the_same(cli, version, tmp_path):

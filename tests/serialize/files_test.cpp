@@ -1,4 +1,5 @@
 #include "metatrace/frontends/model.h"
+#include "metatrace/graph/record_check.h"
 #include "metatrace/serialize/saved_graph.h"
 #include "serialize/graphs.h"
 
@@ -83,6 +84,16 @@ TEST_CASE_FIXTURE(Folder, "a write that fails halfway leaves the old file") {
   CHECK(creating == path + "/new: it cannot be written: File too large");
   CHECK(contentOf(path + "/old") == "old");
   CHECK(entries() == 1);
+}
+
+TEST_CASE("version 4 says that a frontend recorded no offsets") {
+  for (const char* path : {"tests/serialize/version-4.json", "tests/eager/older/2.6.pt2"}) {
+    const auto graph = readSavedGraph(savedGraphText(*loadModel(path)));
+    CHECK(!graph->recordsOffsets);
+    const Inference inference = propagate(graph);
+    CHECK(inference["b_shift"].tensor()->offset().isSameAs(12));
+    CHECK(compareWithRecords(inference).empty());
+  }
 }
 
 TEST_CASE("the writer writes what the stored file of its version holds") {
