@@ -14,7 +14,8 @@ int main(int argc, char** argv) try {
     if (!member.name.ends_with("models/model.json")) continue;
     std::string buffer;
     const std::string_view text = zip.read(member, buffer, simdjson::SIMDJSON_PADDING);
-    return simdjson::ondemand::parser().iterate(text, text.size() + simdjson::SIMDJSON_PADDING).error();
+    simdjson::ondemand::parser parser;
+    return parser.iterate(text, text.size() + simdjson::SIMDJSON_PADDING).error();
   }
   throw std::runtime_error("it has no models/model.json");
 } catch (const std::exception& error) {

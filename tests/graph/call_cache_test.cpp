@@ -15,10 +15,13 @@ struct Repeats {
   SymInt n = tracer.env().newSymbol("n", {.min = 1}, 6);
   Traced a = tracer.input("a", {n, 4});
   Traced b = tracer.input("b", {n, 4});
+  /// That of the formulas which `inferred` returns.
+  ShapeEnv env;
 
   /// The outputs, as `propagate` finds them.
   std::vector<Inferred> inferred(const std::vector<Traced>& outputs) {
     const Inference inference = propagate(tracer.finish(outputs));
+    env = inference.env;
     std::vector<Inferred> values;
     for (const Arg& output : inference.graph->top().outputs) values.push_back(inference.values[output.value()]);
     return values;
@@ -75,9 +78,11 @@ TEST_CASE_FIXTURE(Repeats, "like tensors keep their own elements") {
 }
 
 TEST_CASE_FIXTURE(Repeats, "a repeat tells operands that are one storage from operands that are two") {
-  auto same = [&](const Traced& x, const Traced& y) { return call("aten.is_set_to.default", {x, y}); };
-  const auto out = inferred({same(a, b), same(a, a), same(b, call("aten.alias.default", {b})), same(b, a)});
-  for (size_t i = 0; i < out.size(); ++i) CHECK(std::get<SymBool>(out[i].result).isTrue() == (i == 1 || i == 2));
+  auto second = [&](const Traced& x, const Traced& y) {
+    return tracer.callAll("aten.broadcast_tensors.default", {list({x, y})})[1];
+  };
+  const auto out = inferred({a, b, second(a, a), second(a, b), second(b, b), second(b, a)});
+  for (size_t i = 2; i < out.size(); ++i) CHECK(out[i].storage() == out[i == 3 || i == 4 ? 1 : 0].storage());
 }
 
 TEST_CASE_FIXTURE(Repeats, "a repeat follows the grad mode") {

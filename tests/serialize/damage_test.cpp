@@ -31,7 +31,7 @@ TEST_CASE("an error says what is wrong, and where") {
   const struct {
     std::string before, after, expected;
   } cases[] = {
-      {R"("version":1)", R"("version":4)", "of version 4, and this release reads only up to version 3"},
+      {R"("version":1)", R"("version":5)", "of version 5, and this release reads only up to version 4"},
       {R"("version":1)", R"("version":"1")", "it has no valid version"},
       {R"("format":)", R"("title":)", "not a graph that meta-trace saved"},
       {R"("modules":)", R"("module":)", "it cannot have the field 'module'"},
