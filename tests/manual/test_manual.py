@@ -40,7 +40,6 @@ EXEMPT = {
     "install.md": ("",),  # Set-up.
     "limits.md": ("",),  # Fuzzing.
     "performance.md": ("",),  # Benchmarks.
-    "pt2.md": ("",),  # Set-up.
 }
 
 
