@@ -96,6 +96,14 @@ def test_a_wheel_traces(environment, wheel):
     environment.check_trace()
 
 
+@pytest.mark.parametrize("modules", ["metatrace, triton._C.libtriton", "triton._C.libtriton, metatrace"])
+def test_a_wheel_works_beside_tritons_llvm(environment, wheel, modules):
+    pytest.importorskip("triton")
+    environment.install(wheel)
+    start_llvm = "triton._C.libtriton.llvm.init_targets(); triton._C.libtriton.ir.context()"
+    assert environment.run("python", "-c", f"import {modules}; {start_llvm}{TRACE}") == "(batch, 6)\n"
+
+
 def test_a_wheel_needs_no_other_package_and_only_the_libraries_of_any_linux(environment, wheel, tiny):
     environment.install(wheel)
     environment.borrowed.unlink()
