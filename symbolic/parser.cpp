@@ -109,7 +109,7 @@ private:
   }
 
   SymScalar expression(Precedence loosest) {
-    if (++depth_ > kDeepestNesting) fail("nesting more than 1,000 deep");
+    if (depth_++ > kDeepestNesting) fail("nesting more than 1,000 deep");
     SymScalar left = unary();
     std::optional<SymScalar> compared;  // The middle of a chain such as `1 <= s0 <= 9`.
     while (const BinaryOperator* op = acceptOperator(loosest)) {

@@ -40,7 +40,7 @@ def rows(count):
 def peak_of(cli, path, **sizes):
     report = json.loads(cli.run("memory", path, "--format=json").stdout)
     for name, formula in report["definitions"].items():
-        sizes[name] = sum(eval(term, sizes) for term in formula.split(" + "))
+        sizes[name] = eval(formula, sizes)
     return eval(report["peak_bytes"], sizes)
 
 

@@ -113,7 +113,7 @@ def test_every_field_is_the_dumps(cli, path):
     assert {name: (symbol.min, symbol.max) for name, symbol in graph.symbols.items()} == {
         name: (symbol.get("min"), symbol.get("max")) for name, symbol in dump["symbols"].items()
     }
-    assert {name: weight._asdict() for name, weight in graph.weights.items()} == dump["weights"]
+    assert {name: dataclasses.asdict(weight) for name, weight in graph.weights.items()} == dump["weights"]
     assert graph.recorded == {name for name, value in dump["values"].items() if "recorded" in value}
     assert (graph.missing_operators, [*graph.warnings]) == (dump["missing_operators"], dump["warnings"])
     assert (graph.has_lifetimes, graph.dropped_at) == (dump["has_lifetimes"], {})
