@@ -102,14 +102,14 @@ std::optional<Difference> compareOwnFields(const RealTensor& real, const FakeTen
   return std::move(check.first);
 }
 
-std::optional<Difference> compare(const RealTensor& real, const FakeTensor& fake, CompareOptions options) {
+std::optional<Difference> firstDifference(const RealTensor& real, const FakeTensor& fake, CompareOptions options) {
   FieldChecker check{compareOwnFields(real, fake, options)};
   check("has_grad", real.grad != nullptr, fake.grad != nullptr);
   check("inner", namesOf(real.inner), namesOf(fake.inner));
 
   auto descend = [&](const std::string& link, const auto& realLink, const auto& fakeLink) {
     if (check.first || !realLink) return;
-    check.first = compare(*realLink, *fakeLink, options);
+    check.first = firstDifference(*realLink, *fakeLink, options);
     if (check.first) check.first->field.insert(0, link + ".");
   };
   descend("_base", real.base, fake.viewOf);

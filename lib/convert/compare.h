@@ -4,7 +4,7 @@
 
 namespace metatrace {
 
-/// As `compare`, but without looking at bases, gradients and inner tensors.
+/// As `firstDifference`, but without looking at bases, gradients and inner tensors.
 std::optional<Difference> compareOwnFields(const RealTensor& real, const FakeTensor& fake, CompareOptions options = {});
 
 }  // namespace metatrace

@@ -57,7 +57,7 @@ std::shared_ptr<void> borrow(LoanCounter counter) {
           }};
 }
 
-size_t collectLent() {
+size_t releaseLent() {
   std::list<Loan> ended;
   const std::lock_guard lock(processLock());
   std::list<Loan>& loans = ledger().loans;

@@ -207,7 +207,7 @@ void bindSharing(nb::module_& module) {
   module.def(
       "wait_until_unpacked",
       [](int64_t milliseconds) { return waitUntilUnpacked(std::chrono::milliseconds(milliseconds)); }, Unlocked());
-  module.def("collect_lent", collectLent).def("release_names", releaseNames);
+  module.def("collect_lent", releaseLent).def("release_names", releaseNames);
 }
 
 }  // namespace metatrace::python

@@ -29,7 +29,7 @@ static void editMetadata(const Folder& folder, const std::function<void(Metadata
 }
 
 TEST_CASE("F1: the options, the folders and the names of the files") {
-  const WriterOptions usual;
+  const WriteOptions usual;
   CHECK(
       (!usual.isFilePerItem && usual.syncs && usual.threads == 1 && usual.copyAhead == 10'000'000 && usual.overwrites));
   const Folder folder;
@@ -39,7 +39,7 @@ TEST_CASE("F1: the options, the folders and the names of the files") {
                        Contains("holds a checkpoint already"), InputError);
   CHECK(elementsOf(dataAt(loadAll(folder / "a/b"), "small")) == Elements{0, 1});
 
-  for (const WriterOptions& options : {WriterOptions{.isFilePerItem = true}, WriterOptions{.threads = 3}}) {
+  for (const WriteOptions& options : {WriteOptions{.isFilePerItem = true}, WriteOptions{.threads = 3}}) {
     const Folder own;
     save(sampleState(), own, options);
     CHECK(own.names() == ".metadata __0_0.distcp __0_1.distcp __0_2.distcp ");

@@ -114,9 +114,9 @@ TEST_CASE("C3, C4: each field is kept, and a difference in it is named with both
       CAPTURE(c.field);
       const RealTensor real = changed(c.change);
       convert(converter, real);
-      CHECK(toString(compare(real, *plain).value()) == toString(Difference{c.field, c.real, c.fake}));
+      CHECK(toString(firstDifference(real, *plain).value()) == toString(Difference{c.field, c.real, c.fake}));
       const bool isGeometry = c.field == "sizes" || c.field == "strides" || c.field == "offset";
-      CHECK(compare(real, *plain, {.skipGeometry = true}).has_value() != isGeometry);
+      CHECK(firstDifference(real, *plain, {.skipGeometry = true}).has_value() != isGeometry);
     }
   }
 }
@@ -127,7 +127,7 @@ TEST_CASE("C4: the comparison goes through bases and gradients") {
   row->base->grad = dense({2, 3});
   const Fake fake = convert(converter, row);
   row->base->grad->fields.dtype = DType::Float16;
-  CHECK(toString(compare(describe(row), *fake).value()) ==
+  CHECK(toString(firstDifference(describe(row), *fake).value()) ==
         "_base.grad.dtype is float16 in the real tensor and float32 in the fake");
 }
 
@@ -147,7 +147,7 @@ TEST_CASE("C7: a view is rebuilt on its base's fake, whatever the modes, which s
   CHECK(base->storage()->version() == 1);
 
   row->fields.traits.viewKind = ViewKind::NoGrad;
-  CHECK(compare(describe(row), *fake).value().field == "view_kind");
+  CHECK(firstDifference(describe(row), *fake).value().field == "view_kind");
   row->fields.offset = -1;
   CHECK_THROWS_AS(converter(describe(row)), InputError);
   CHECK(!currentModes().isGradEnabled);
@@ -197,7 +197,7 @@ TEST_CASE("C11: sparse and MKL-DNN tensors stay out of the storage table") {
                 {"index_dtype", {2, 1, false, {2, 3}, DType::Int64}}};
   for (const auto& other : others) {
     blocks->fields.traits.sparse = other.traits;
-    CHECK(compare(describe(blocks), *sparse).value().field == other.field);
+    CHECK(firstDifference(describe(blocks), *sparse).value().field == other.field);
   }
 
   const Toy opaque = alias(blocks, {2, 3}, {1, 0});
@@ -251,7 +251,7 @@ TEST_CASE("C14: a wrapper converts through its inner tensors, and keeps its size
   CHECK(fake->context == wrapper.context);
   shard->fields.sizes[0] = 1;
   wrapper.inner[0].tensor = std::make_shared<RealTensor>(describe(shard));
-  CHECK(compare(wrapper, *fake).value().field == "local.sizes");
+  CHECK(firstDifference(wrapper, *fake).value().field == "local.sizes");
   CHECK(convert(converter, wrapper) != fake);
 }
 

@@ -33,7 +33,7 @@ RealTensor describe(const Toy& toy) {
 Fake convert(MetaConverter& converter, const RealTensor& real, const ConvertOptions& options) {
   const Conversion conversion = converter(real, options);
   if (!conversion) throw std::runtime_error("refused: " + conversion.refusal);
-  const std::optional<Difference> difference = compare(real, *conversion.fake);
+  const std::optional<Difference> difference = firstDifference(real, *conversion.fake);
   CHECK((difference ? toString(*difference) : "none") == "none");
   return conversion.fake;
 }

@@ -23,7 +23,7 @@ struct Lender {
     doubleBack(start, contents);
   }
   ~Lender() {
-    CHECK(collectLent() == 0);
+    CHECK(releaseLent() == 0);
     CHECK(doubleLiveObjects() == liveBefore);
     ::munmap(contents, kBytes);
   }
@@ -62,7 +62,7 @@ TEST_CASE_FIXTURE(Lender, "S11, S12: storages of one allocation share a handle, 
     send(socket, {*second});
     waitOn(socket);
     second.reset();
-    EXPECT(collectLent() == 0 && callsOf("cuIpcCloseMemHandle") == 0);
+    EXPECT(releaseLent() == 0 && callsOf("cuIpcCloseMemHandle") == 0);
     first.reset();
     EXPECT(callsOf("cuIpcCloseMemHandle") == 1);
   });
@@ -101,7 +101,7 @@ TEST_CASE_FIXTURE(Lender, "S11: a storage arrives on its own device, whatever nu
     EXPECT(event->device() == 0);
     send(socket, {tensor});
     waitOn(socket);
-    collectLent();
+    releaseLent();
   });
   const Tensor tensor = part(0);
   send(child.socket(), {tensor});
@@ -150,7 +150,7 @@ TEST_CASE_FIXTURE(Lender, "S13: the sender holds a storage until its receivers h
     }
     signalTo(socket);
     waitOn(socket);
-    EXPECT(collectLent() == 0);
+    EXPECT(releaseLent() == 0);
   });
   auto memory = std::make_shared<int>();
   const std::weak_ptr<int> isKept = memory;
@@ -160,17 +160,17 @@ TEST_CASE_FIXTURE(Lender, "S13: the sender holds a storage until its receivers h
     send(second.socket(), {tensor});
   }
   waitOn(second.socket());
-  CHECK((collectLent() == 1 && !isKept.expired()));  // The second send was a hit, and is over.
+  CHECK((releaseLent() == 1 && !isKept.expired()));  // The second send was a hit, and is over.
   signalTo(third.socket());
   third.join();
   signalTo(second.socket());
   second.join();
-  CHECK((collectLent() == 0 && isKept.expired()));
+  CHECK((releaseLent() == 0 && isKept.expired()));
 }
 
 TEST_CASE_FIXTURE(Lender, "S14: the receiver's stream waits for the sender's writes, by an event or else by the host") {
   for (const bool hasEvents : {true, false}) {
-    collectLent();
+    releaseLent();
     Child child([&](int socket) {
       doubleReset();
       EXPECT(firstOf(receiveTensor(socket)) == 7 && callsOf("cuStreamWaitEvent") == (hasEvents ? 1 : 0));
@@ -192,11 +192,11 @@ TEST_CASE_FIXTURE(Lender, "S14: an event is sent alone, and outlives its imports
     EXPECT(event->device() == 1 && callsOf("cuIpcOpenEventHandle") == 1 && callsOf("cuStreamWaitEvent") == 1);
     send(socket, {event});
     waitOn(socket);
-    collectLent();
+    releaseLent();
   });
   send(child.socket(), {cuda::IpcEvent::record(1, 0)});
   receive(child.socket());
-  CHECK((collectLent() == 1 && callsOf("cuEventDestroy") == 0 && callsOf("cuIpcOpenEventHandle") == 0));
+  CHECK((releaseLent() == 1 && callsOf("cuEventDestroy") == 0 && callsOf("cuIpcOpenEventHandle") == 0));
   signalTo(child.socket());
 }
 

@@ -23,7 +23,7 @@ TEST_CASE("the receiver" * doctest::skip()) {
   CUDA(cudaMemset(intsOf(tensor), 9, 4));
   send(STDIN_FILENO, {tensor});
   waitOn(STDIN_FILENO);
-  CHECK(collectLent() == 0);
+  CHECK(releaseLent() == 0);
 }
 
 GPU_TEST_CASE("another process sees queued writes, writes back, and returns the original") {
@@ -44,7 +44,7 @@ GPU_TEST_CASE("another process sees queued writes, writes back, and returns the 
   CHECK(fetch(memory + 4096) == 0x09090909);
   signalTo(child.socket());
   child.join();
-  CHECK(collectLent() == 0);
+  CHECK(releaseLent() == 0);
 }
 
 GPU_TEST_CASE("managed and pooled memory is refused") {

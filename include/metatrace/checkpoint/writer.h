@@ -7,7 +7,7 @@
 
 namespace metatrace::checkpoint {
 
-struct WriterOptions {
+struct WriteOptions {
   /// Otherwise there is one file for each thread.
   bool isFilePerItem = false;
   bool syncs = true;
@@ -57,7 +57,7 @@ private:
 /// old checkpoint or the new one, whole. Failures throw InputError.
 class FileSystemWriter {
 public:
-  explicit FileSystemWriter(std::string folder, const WriterOptions& options = {});
+  explicit FileSystemWriter(std::string folder, const WriteOptions& options = {});
 
   /// Makes the folder. `rank` counts only where each saves on its own, and so takes all three steps.
   [[nodiscard]] PendingSave prepare(int64_t rank = 0) const;
@@ -74,12 +74,12 @@ public:
 
 private:
   std::string folder_;
-  WriterOptions options_;
+  WriteOptions options_;
 };
 
 /// All the steps, for one process. Returns whether a checkpoint was replaced.
-bool save(const State& state, const std::string& folder, const WriterOptions& options = {});
+bool save(const State& state, const std::string& folder, const WriteOptions& options = {});
 /// The same on another thread, from a copy on the host that is complete when this returns.
-std::future<bool> saveAsync(State state, const std::string& folder, const WriterOptions& options = {});
+std::future<bool> saveAsync(State state, const std::string& folder, const WriteOptions& options = {});
 
 }  // namespace metatrace::checkpoint

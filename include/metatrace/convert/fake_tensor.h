@@ -47,7 +47,7 @@ struct CompareOptions {
 /// The first field in which a fake does not match a real tensor, through bases, gradients and inner tensors.
 /// Formulas count at their example values, and nothing is recorded. An MKL-DNN tensor matches a strided fake, and the
 /// offset into an inferred storage is not compared.
-[[nodiscard]] std::optional<Difference> compare(const RealTensor& real, const FakeTensor& fake,
-                                                CompareOptions options = {});
+[[nodiscard]] std::optional<Difference> firstDifference(const RealTensor& real, const FakeTensor& fake,
+                                                        CompareOptions options = {});
 
 }  // namespace metatrace

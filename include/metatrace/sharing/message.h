@@ -92,6 +92,6 @@ size_t waitUntilUnpacked(std::chrono::milliseconds patience);
 
 /// A CUDA storage or event that was sent is held until its receivers have dropped it. This lets go of those that they
 /// have, as each send does, and returns how many are still lent. The process must not exit before that is 0.
-size_t collectLent();
+size_t releaseLent();
 
 }  // namespace metatrace::sharing

@@ -10,7 +10,7 @@
 
 namespace metatrace::checkpoint {
 
-std::vector<std::vector<size_t>> splitIntoFiles(std::span<const WriteItem> items, const WriterOptions& options) {
+std::vector<std::vector<size_t>> splitIntoFiles(std::span<const WriteItem> items, const WriteOptions& options) {
   std::vector<std::vector<size_t>> files(options.isFilePerItem ? items.size() : options.threads);
   std::vector<size_t> tensors;
   for (size_t position = 0, dealt = 0; position < items.size(); ++position) {
@@ -30,7 +30,7 @@ std::vector<std::vector<size_t>> splitIntoFiles(std::span<const WriteItem> items
 }
 
 void writeItems(OutputFile& file, std::span<const size_t> positions, std::span<const WriteItem> items,
-                const std::function<ItemData(size_t)>& dataOf, const WriterOptions& options,
+                const std::function<ItemData(size_t)>& dataOf, const WriteOptions& options,
                 std::span<WriteResult> results) {
   const Sink sink = [&](std::string_view bytes) { aboutFile(file.path(), [&] { file.write(bytes); }); };
   auto write = [&](size_t position, const ByteProducer& produce) {

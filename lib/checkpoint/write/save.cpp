@@ -8,7 +8,7 @@
 
 namespace metatrace::checkpoint {
 
-bool save(const State& state, const std::string& folder, const WriterOptions& options) {
+bool save(const State& state, const std::string& folder, const WriteOptions& options) {
   const FileSystemWriter writer(folder, options);
   SavePlan plan = planSave(state);
   Metadata metadata = mergePlans({&plan, 1}, {.allowsGaps = !options.isCoordinated});
@@ -19,7 +19,7 @@ bool save(const State& state, const std::string& folder, const WriterOptions& op
   return replaces;
 }
 
-std::future<bool> saveAsync(State state, const std::string& folder, const WriterOptions& options) {
+std::future<bool> saveAsync(State state, const std::string& folder, const WriteOptions& options) {
   std::vector<TensorData*> tensors;
   TensorLoader loader([&](size_t item) { return *tensors[item]; }, options.copyAhead);
   for (const FlatItem& item : flatten(state))

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 namespace metatrace::checkpoint {
-FileSystemWriter::FileSystemWriter(std::string folder, const WriterOptions& options)
+FileSystemWriter::FileSystemWriter(std::string folder, const WriteOptions& options)
     : folder_(std::move(folder)), options_(options) {
   constexpr int kMostThreads = 1024;
   if (folder_.empty() || folder_.find('\0') != std::string::npos)

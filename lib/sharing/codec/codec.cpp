@@ -295,7 +295,7 @@ Parcel::~Parcel() {
 }
 
 void encode(const Message& message, const Options& options, Parcel& parcel) {
-  collectLent();
+  releaseLent();
   Encoder(options, parcel).run(message);
 }
 

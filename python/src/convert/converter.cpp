@@ -109,7 +109,7 @@ Fake convert(MetaConverter& self, const RealTensor& real, std::string_view name,
 }
 
 std::optional<std::string> firstDifference(const RealTensor& real, const FakeTensor& fake, bool skipGeometry) {
-  const std::optional<Difference> difference = compare(real, fake, {skipGeometry});
+  const std::optional<Difference> difference = metatrace::firstDifference(real, fake, {skipGeometry});
   return difference ? std::optional(toString(*difference)) : std::nullopt;
 }
 
