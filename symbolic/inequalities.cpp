@@ -145,6 +145,7 @@ private:
 bool followsFromRelation(SymInt p, const Node* relation, int relationsLeft) {
   const Polynomial polynomial(p);
   for (const auto& [k, monomial] : polynomial.terms()) {
+    if (relation->context->steps <= 0) return false;
     for (const auto& [c, part] : relation->operands()) {
       const std::optional<const Node*> m = divideMonomials(monomial, part);
       if (!m || intervalOf(valueOfMonomial(*m)).lo < 0) continue;

@@ -115,7 +115,7 @@ bool CallCache::describe(const Node& node) {
   if (modes.cpuAutocast || modes.cudaAutocast) return false;
   uint64_t named = 1;
   for (const Arg& output : node.outputs) named = named << 1 | static_cast<uint64_t>(!output.isNone());
-  key_.assign({wordOf(node.rule), named << 24 | packed(modes.isGradEnabled, modes.guardsRanks)});
+  key_.assign({wordOf(node.rule), named, packed(modes.isGradEnabled, modes.guardsRanks, modes.fusesGroupedHeads)});
   slots_.clear();
   expanded_ = 0;
   return describe(node.args);

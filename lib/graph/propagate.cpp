@@ -55,7 +55,9 @@ void run(const Graph& graph, std::span<const InputSizes> sizes, Inference& infer
     }
     if (position == nodes.size()) break;
     if (const bool wanted = graph.nodes[nodes[position]].isGradEnabled; std::exchange(isGradEnabled, wanted) != wanted)
-      modes.emplace(Modes{.isGradEnabled = wanted, .guardsRanks = currentModes().guardsRanks});
+      modes.emplace(Modes{.isGradEnabled = wanted,
+                          .guardsRanks = currentModes().guardsRanks,
+                          .fusesGroupedHeads = !graph.isBeforePyTorch29});
     interpreter.run(nodes[position]);
   }
   inference.env.setCurrentNode(Origin::kNoNode);

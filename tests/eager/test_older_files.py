@@ -1,12 +1,14 @@
 """Files that earlier releases of PyTorch wrote, against real runs of the module that they were exported from."""
 
 import json
+import re
 import zipfile
 from pathlib import Path
 
 import pytest
 import torch
 from older.make import Model
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from truth import describe
 
 FILES = {version: Path(__file__).parent / f"older/{version}.pt2" for version in ("2.6", "2.8", "2.9")}
@@ -24,10 +26,12 @@ def repacked(version, path, change):
 @pytest.mark.parametrize("sizes", [(1, 7), (4, 12)])
 def test_weights_and_outputs_are_eagers(cli, version, sizes):
     model = Model()
-    with torch.no_grad():
-        outputs = model(torch.full(sizes, 2))
+    # Before 2.9, grouped heads always took the kernel that is made of plain operators.
+    with torch.no_grad(), sdpa_kernel([SDPBackend.MATH] + [SDPBackend.FLASH_ATTENTION] * (version == "2.9")):
+        outputs = model(torch.full(sizes, 2), -torch.inf)
     dump = cli.dump(FILES[version], f"--input=tokens={sizes[0]},{sizes[1]}")
-    assert not dump["warnings"] and not dump["missing_operators"]
+    assert ["saves guards only from 2.9 on" in warning for warning in dump["warnings"]] == [True] * (version != "2.9")
+    assert not dump["missing_operators"]
 
     state = dict(model.named_parameters(remove_duplicate=False)) | dict(model.named_buffers())
     real = {name: state[weight["target"]] for name, weight in dump["weights"].items()}
@@ -64,10 +68,13 @@ def test_a_repacked_file_reads_the_same(cli, version, tmp_path):
     assert cli.dump(repacked(version, tmp_path / "m.zip", in_a_folder)) == cli.dump(FILES[version])
 
 
+@pytest.mark.parametrize("part", ["state_dict|weights/", "constants"])
 @pytest.mark.parametrize("left", [[], [b""]], ids=["removed", "emptied"])
-def test_without_weights_nothing_is_guessed(cli, version, tmp_path, left):
+def test_without_weights_nothing_is_guessed(cli, version, tmp_path, left, part):
     def strip(name, data):
-        return [(name, rest) for rest in left] if name.endswith(".pt") or "/weight_" in name else [(name, data)]
+        return (
+            [(name, rest) for rest in left] if re.search(part, name) and not name.endswith(".json") else [(name, data)]
+        )
 
     dump = cli.dump(repacked(version, tmp_path / "bare.pt2", strip))
     assert ("which weights are tied" in str(dump["warnings"])) == (version != "2.9")

@@ -368,3 +368,18 @@ def test_what_a_branch_learns_of_a_tensor_stays_in_the_branch(cli, tmp_path):
     model = build(f"(t := i64[n], If(Equal(Size(t), 1), {branches}), {spread})")
     seen = Observer(model)({"in0": np.array([1, 5, 3])})
     assert Point(cli.dump(saved(tmp_path, model)), seen).faults() == []
+
+
+def test_a_loop_that_computes_hundreds_of_sizes_from_data(cli, tmp_path):
+    model = model_of("""g (float[n] x, int64[2] pads) => (y, once, again) {
+        once = Pad(x, pads)
+        again = Pad(x, pads)
+        count = Constant <value = int64 {256}> ()
+        y = Loop(count, "", x) <body = body (int64 i, bool go, float[?] v) => (bool more, float[?] padded) {
+            more = Identity(go)
+            padded = Pad(v, pads)
+        }>
+    }""")
+    dump = cli.dump(saved(tmp_path, model))
+    assert sizes_of(dump, "once") == sizes_of(dump, "again") != sizes_of(dump, "y")
+    assert sizes_of(dump, "y")[0] in dump["symbols"]

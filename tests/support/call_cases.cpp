@@ -65,7 +65,7 @@ public:
 
     std::string answer;
     for (const Result& result : results)
-      answer += (answer.empty() ? "" : ", ") + std::visit([this](const auto& value) { return show(value); }, result);
+      answer += (answer.empty() ? "" : ", ") + std::visit([&](const auto& value) { return show(value); }, result);
     return answer + show(" if ", env_.guards()) + show(" layout if ", env_.layoutGuards());
   }
 

@@ -169,8 +169,9 @@ struct Graph {
   std::vector<InputSizes> defaultSizes;
   /// Whether `Value::droppedAt` was recorded.
   bool hasLifetimes = false;
-  /// False if the frontend gave every value but a weight the offset 0, whatever it has.
-  bool recordsOffsets = true;
+  /// It was exported by a release that records every offset as 0, and whose CPU attention has no kernel for grouped
+  /// heads.
+  bool isBeforePyTorch29 = false;
   ArgArena arena;
 
   const Block& top() const { return blocks[kTopBlock]; }

@@ -4,6 +4,7 @@
 #include "pt2/guards.h"
 
 #include <fmt/core.h>
+#include <llvm/ADT/STLExtras.h>
 
 #include <deque>
 
@@ -12,8 +13,7 @@ namespace {
 
 /// A higher minor version only adds fields, and is read.
 constexpr int64_t kSchemaMajor = 8;
-/// That of PyTorch 2.9. Earlier releases record every offset as 0.
-constexpr int64_t kFirstMinorWithOffsets = 14;
+constexpr int64_t kMinorOfPyTorch29 = 14;
 
 using simdjson::ondemand::object;
 
@@ -27,6 +27,24 @@ int64_t checkVersion(object program) {
   throw InputError(fmt::format("its schema version is {}.{}, which is {} than the version {} that this release reads{}",
                                major, minor, isNewer ? "newer" : "older", kSchemaMajor,
                                isNewer ? "" : ", so export it again with PyTorch 2.6 or later"));
+}
+
+/// PyTorch 2.6 writes `-Infinity` and `NaN` as they are, which is no JSON.
+std::string withNonFiniteQuoted(llvm::StringRef text) {
+  if (!text.contains("Infinity") && !text.contains("NaN")) return text.str();
+  std::string quoted;
+  for (bool isInString = false; !text.empty();) {
+    const llvm::StringRef before = text;
+    const bool isBare =
+        !isInString && (text.consume_front("-Infinity") || text.consume_front("Infinity") || text.consume_front("NaN"));
+    if (!isBare) {
+      isInString ^= text.front() == '"';
+      text = text.substr(text.front() == '\\' ? 2 : 1);
+    }
+    const std::string_view taken = before.drop_back(text.size());
+    quoted += isBare ? fmt::format("\"{}\"", taken) : std::string(taken);
+  }
+  return quoted;
 }
 
 class ProgramReader {
@@ -50,7 +68,7 @@ private:
     return document_ = parser_.iterate(text_, text_.size() + simdjson::SIMDJSON_PADDING);
   }
 
-  Json parsed(std::string_view text) { return parseJson(parsers_.emplace_back(), text); }
+  Json parsed(std::string_view text) { return parsers_.emplace_back().parse(withNonFiniteQuoted(text)).value(); }
 
   std::optional<Json> parsedField(object& json, std::string_view key) {
     auto field = at(json, key);
@@ -73,7 +91,7 @@ private:
     call.namedTuples = parsedField(module, "treespec_namedtuple_fields");
 
     RecordReader records(builder_, parsed(at(program, "range_constraints").get_object().value().raw_json()));
-    builder_.graph().recordsOffsets = checkVersion(program) >= kFirstMinorWithOffsets;
+    builder_.graph().isBeforePyTorch29 = checkVersion(program) < kMinorOfPyTorch29;
     contents.records.resize(builder_.graph().values.size());
     records.read(contents.records);
     records.addDerivedRanges();
@@ -82,6 +100,10 @@ private:
     readOutputRoles(signature["output_specs"]);
     if (const std::optional<Json> guards = parsedField(program, "guards_code"))
       addGuards(*guards, call, builder_.graph());
+    if (builder_.graph().isBeforePyTorch29 &&
+        llvm::any_of(builder_.graph().env.symbols(), [](const Symbol& symbol) { return !symbol.isUnbacked; }))
+      builder_.graph().warnings.emplace_back("PyTorch saves guards only from 2.9 on, so sizes at which the model would "
+                                             "take another branch are not refused");
     return builder_.finish(std::move(contents.outputs));
   }
 

@@ -91,8 +91,14 @@ void tieWeights(const ZipArchive& zip, const WeightFiles& weights, const WeightF
   if (llvm::none_of(graph.inputs, hasData)) return;
 
   Places places(zip);
-  if (!places.read(weights)) graph.warnings.emplace_back("the file does not say which weights are tied, so none are");
-  places.read(constants);
+  const bool hasWeights = places.read(weights);
+  const bool hasConstants = places.read(constants);
+  auto isUntold = [&](const Input& input) {
+    return hasData(input) && !(input.kind == Input::Kind::Constant || !input.isPersistent ? hasConstants : hasWeights);
+  };
+  if (llvm::any_of(graph.inputs, isUntold))
+    graph.warnings.push_back(std::string("the file does not say which weights are tied, so none are") +
+                             (graph.isBeforePyTorch29 ? ", nor where they start, so each starts at 0" : ""));
   for (Input& input : graph.inputs) {
     const Place* place = hasData(input) ? places.find(input.target) : nullptr;
     if (!place) continue;

@@ -14,10 +14,10 @@ constexpr std::string_view kComputedSize = "a size that is computed from data";
 SymInt readableSize(OpCall& op, SymInt size) {
   ShapeEnv& env = op.env();
   if (!holdsRawData(env, size)) return size;
-  constexpr size_t kMostCandidates = 32;
+  constexpr size_t kMostCandidates = 32;  // Most differ, and a proof that fails spends its whole budget.
   const size_t count = env.symbols().size();
   for (size_t i = count; i-- > count - std::min(count, kMostCandidates);)
-    if (env.symbols()[i].origin.reason == kComputedSize && op.proves(env.symbols()[i].value == size))
+    if (env.symbols()[i].origin.reason == kComputedSize && env.simplify(env.symbols()[i].value - size).isSameAs(0))
       return env.symbols()[i].value;
   const SymInt symbol = env.newUnbacked({.min = 0}, kComputedSize);
   env.assume(symbol == size, kComputedSize);

@@ -61,13 +61,13 @@ public:
 
   std::shared_ptr<const Graph> read() {
     allowOnly(document_,
-              {"format", "version", "has_lifetimes", "lacks_offsets", "sizes", "warnings", "definitions",
+              {"format", "version", "has_lifetimes", "before_pytorch_2_9", "sizes", "warnings", "definitions",
                "preconditions", "layout_choices", "records", "values", "inputs", "output_roles", "operators", "modules",
                "sources", "nodes", "blocks"},
               "it");
     if (blockCount_ == 0) throw InputError("it has no top block");
     graph_.hasLifetimes = flag(document_, "has_lifetimes");
-    graph_.recordsOffsets = !flag(document_, "lacks_offsets");
+    graph_.isBeforePyTorch29 = flag(document_, "before_pytorch_2_9");
     section<Object>("sizes", [this](Object json) { graph_.defaultSizes.push_back(inputSizes(json)); });
     section<std::string_view>("warnings", [this](std::string_view text) { graph_.warnings.emplace_back(text); });
     section<Object>("definitions", [this](Object json) { definition(json); });

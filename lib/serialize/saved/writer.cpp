@@ -22,7 +22,7 @@ public:
   void write(std::span<const InputSizes> sizes) {
     json_.raw(R"({"format":)").string(kFormat).raw(R"(,"version":)").integer(versionNeeded());
     flag("has_lifetimes", graph_.hasLifetimes);
-    flag("lacks_offsets", !graph_.recordsOffsets);
+    flag("before_pytorch_2_9", graph_.isBeforePyTorch29);
     section("sizes", sizes.empty() ? graph_.defaultSizes : sizes, &Writer::inputSizes);
     section("warnings", graph_.warnings, &Writer::text);
     section("definitions", definitions(), &Writer::definition);
@@ -45,7 +45,7 @@ private:
 
   /// The oldest that holds the graph, so that earlier releases read what they can.
   int64_t versionNeeded() const {
-    if (!graph_.recordsOffsets) return 4;
+    if (graph_.isBeforePyTorch29) return 4;
     auto isSavedOtherwise = [](const Input& input) { return !input.isPersistent || !input.otherTargets.empty(); };
     if (llvm::any_of(graph_.inputs, isSavedOtherwise)) return 3;
     auto isType = [](const Record* record) { return std::holds_alternative<TypeRecord>(*record); };

@@ -7,6 +7,7 @@
 #include "aten/convolution/convolution.h"
 #include "aten/views.h"
 #include "broadcast.h"
+#include "metatrace/tensor/modes.h"
 
 namespace metatrace::aten {
 namespace {
@@ -101,7 +102,7 @@ SymBool hasFusedHeads(const Attention& call) {
 }
 
 SymBool usesCpuFlash(OpCall& op, const Attention& call) {
-  const SymBool isCandidate = (!call.hasDropout) & hasFusedSizes(call, true);
+  const SymBool isCandidate = (!call.hasDropout) & hasFusedSizes(call, currentModes().fusesGroupedHeads);
   if (isCandidate.isFalse() || !isFloating(call.query.dtype())) return false;
   if (call.mask) {
     if (call.mask->requiresGrad()) return false;
