@@ -17,6 +17,9 @@ namespace metatrace {
 /// changes, so a repeat gets the very results that the rule would give.
 class CallCache {
 public:
+  /// A call that is not found costs about twice as much, and in a smaller graph too few repeat to make up for that.
+  static constexpr size_t kFewestNodes = 500;
+
   explicit CallCache(Inference& inference) : inference_(inference) {}
 
   /// False if the node must run. Its operands must be as their values show them, with no later change in place.

@@ -41,7 +41,7 @@ void carryLayoutChoices(const Graph& graph, Interpreter& interpreter, Inference&
 
 void run(const Graph& graph, std::span<const InputSizes> sizes, Inference& inference) {
   CallCache cache(inference);
-  Interpreter interpreter(graph, inference, &cache);
+  Interpreter interpreter(graph, inference, graph.nodes.size() < CallCache::kFewestNodes ? nullptr : &cache);
   instantiateInputs(graph, sizes.empty() ? graph.defaultSizes : sizes, interpreter, inference);
 
   const std::vector<NodeId>& nodes = graph.top().nodes;

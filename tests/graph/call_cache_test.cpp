@@ -10,11 +10,17 @@ using namespace metatrace;
 
 namespace {
 
+/// Only a graph of hundreds of nodes has its calls replayed.
+Traced afterManyNodes(Tracer& tracer, const Traced& x) {
+  for (int i = 0; i < 1000; ++i) tracer.call("aten.neg.default", {x});
+  return x;
+}
+
 struct Repeats {
   Tracer tracer;
   SymInt n = tracer.env().newSymbol("n", {.min = 1}, 6);
   Traced a = tracer.input("a", {n, 4});
-  Traced b = tracer.input("b", {n, 4});
+  Traced b = afterManyNodes(tracer, tracer.input("b", {n, 4}));
   /// That of the formulas which `inferred` returns.
   ShapeEnv env;
 
@@ -107,10 +113,10 @@ TEST_CASE_FIXTURE(Repeats, "what one branch required is required again in the ot
 TEST_CASE("a rule that is not built in runs for every node") {
   int calls = 0;
   RuleTable rules = RuleTable::withBuiltins();
-  rules.add("my.count.default", "(Tensor self) -> int", [&](OpCall& op) { op.returns(SymInt(++calls)); });
+  rules.add("aten.count.default", "(Tensor self) -> int", [&](OpCall& op) { op.returns(SymInt(++calls)); });
   Tracer tracer(rules);
-  const Traced x = tracer.input("x", {3});
-  const auto graph = tracer.finish({tracer.call("my.count.default", {x}), tracer.call("my.count.default", {x})});
+  const Traced x = afterManyNodes(tracer, tracer.input("x", {3}));
+  const auto graph = tracer.finish({tracer.call("aten.count.default", {x}), tracer.call("aten.count.default", {x})});
   calls = 0;
   propagate(graph);
   CHECK(calls == 2);
