@@ -46,11 +46,9 @@ std::string answerOf(const Fit& fit) {
 }
 
 void writePoint(const Fit& fit, const Fit::Point& point, JsonWriter& json) {
-  json.raw(R"({"sizes":{)");
-  for (size_t i = 0; i < point.sizes.size(); ++i)
-    json.raw(i == 0 ? "" : ",").string(fit.symbols[i]).raw(":").integer(point.sizes[i]);
+  writeSizes(json.raw(R"({"sizes":)"), fit.symbols, point.sizes);
   constexpr std::string_view kLimits[] = {"budget", "guards", "none"};
-  json.raw(R"(},"peak_bytes":)")
+  json.raw(R"(,"peak_bytes":)")
       .integer(point.peakBytes)
       .raw(R"(,"limit":)")
       .string(kLimits[static_cast<size_t>(point.limit)])

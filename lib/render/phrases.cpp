@@ -93,6 +93,11 @@ void writeStrings(JsonWriter& json, std::span<const std::string> texts) {
   json.raw("[").join(texts, [&](const std::string& text) { json.string(text); }).raw("]");
 }
 
+void writeSizes(JsonWriter& json, std::span<const std::string> names, std::span<const int64_t> sizes) {
+  auto write = [&](const int64_t& size) { json.string(names[&size - sizes.data()]).raw(":").integer(size); };
+  json.raw("{").join(sizes, write).raw("}");
+}
+
 void writeConditions(const Inference& inference, JsonWriter& json, ValueWriter& values) {
   auto write = [&](const Guard& guard) { values.condition(guard.condition); };
   json.raw(",\n\"symbols\":");

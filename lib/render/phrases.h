@@ -37,6 +37,8 @@ void writeLocation(JsonWriter& json, const Location& location);
 /// An object with the node's `name`, `op`, `module` and `source`, or null for kNoId.
 void writeNode(JsonWriter& json, const Graph& graph, NodeId id);
 void writeStrings(JsonWriter& json, std::span<const std::string> texts);
+/// An object with each size under its name.
+void writeSizes(JsonWriter& json, std::span<const std::string> names, std::span<const int64_t> sizes);
 /// The fields `symbols`, `guards` and `layout_guards`, each after a comma.
 void writeConditions(const Inference& inference, JsonWriter& json, ValueWriter& values);
 inline std::string_view jsonOf(bool truth) { return truth ? "true" : "false"; }

@@ -58,8 +58,8 @@ void reportSweepJson(const Sweep& sweep, const Sink& sink) {
   auto figure = [&](std::optional<int64_t> number) { number ? json.integer(*number) : json.raw("null"); };
   auto write = [&](const SweepPoint& point) {
     constexpr std::string_view kTruths[] = {"true", "false", "null"};
-    json.raw(R"({"sizes":[)").join(sweep.sizes.rows[&point - sweep.points.data()], figure);
-    json.raw(R"(],"legal":)").raw(kTruths[static_cast<size_t>(point.legality)]).raw(R"(,"peak_bytes":)");
+    writeSizes(json.raw(R"({"sizes":)"), sweep.sizes.names, sweep.sizes.rows[&point - sweep.points.data()]);
+    json.raw(R"(,"legal":)").raw(kTruths[static_cast<size_t>(point.legality)]).raw(R"(,"peak_bytes":)");
     figure(point.peakBytes);
     json.raw(R"(,"flops":)");
     figure(point.flops);

@@ -39,7 +39,7 @@ def test_a_sweep_gives_what_memory_gives_at_each_point(cli, tiny):
     grid = "--grid", "batch=1,3", "--grid", "seq=2..200000:x100"
     rows = list(csv.DictReader(io.StringIO(cli.run("sweep", tiny, *NAMED, *grid, "--format", "csv").stdout)))
     points = json.loads(cli.run("sweep", tiny, *NAMED, *grid, "--format", "json", "-j", "1").stdout)["points"]
-    assert [point["sizes"] for point in points] == [[batch, seq] for batch in (1, 3) for seq in (2, 200, 20000)]
+    assert [point["sizes"] for point in points] == [{"batch": b, "seq": s} for b in (1, 3) for s in (2, 200, 20000)]
     assert {point["legal"] for point in points} == {True, False}
     for row, point in zip(rows, points, strict=True):
         alone = cli.run("memory", tiny, f"--input=tokens={row['batch']},{row['seq']}", "--format=json", status=None)
@@ -63,7 +63,7 @@ def test_a_file_of_sizes_is_crossed_with_the_grid(cli, tiny, tmp_path):
     sweep = "sweep", tiny, *NAMED, "--grid", "batch=1..2", "--format", "json", "--sizes"
     found = json.loads(cli.run(*sweep, tmp_path / "sizes").stdout)
     assert found["symbols"] == ["seq", "batch"]
-    assert [point["sizes"] for point in found["points"]] == [[5, 1], [5, 2], [3, 1], [3, 2]]
+    assert [point["sizes"] for point in found["points"]] == [{"seq": s, "batch": b} for s in (5, 3) for b in (1, 2)]
     assert json.loads(cli.run(*sweep, "-", input="seq\n5\n3").stdout) == found
 
 
