@@ -101,6 +101,18 @@ def test_ctrl_c_and_the_like_leave_no_file_behind(save, stop):
     assert done.returncode == -stop and save.outcome() == before and save.is_as_before()
 
 
+@pytest.mark.parametrize("form", ["dcp", "shards"])
+def test_the_folders_above_a_new_checkpoint_appear_only_with_it(cli, tmp_path, form):
+    save = Save(cli, tmp_path, form, False)
+    call = [cli.path, "checkpoint", "convert", "../new", "runs/first/out", "--to", *save.flags]
+    full = ["strace", "-o", tmp_path / "log", "-e", "inject=fsync:error=ENOSPC"]
+    done = subprocess.run(full + call, cwd=tmp_path / "before", capture_output=True, text=True)
+    assert "No space left on device" in done.stderr and os.listdir(tmp_path / "before") == []
+    subprocess.run(call, cwd=tmp_path / "before", check=True)
+    save.out = tmp_path / "before/runs/first/out"
+    assert os.listdir(tmp_path / "before") == ["runs"] and save.outcome() == "new"
+
+
 def test_data_is_durable_before_the_commit_and_the_commit_before_anything_is_removed(cli, tmp_path):
     save = Save(cli, tmp_path, "dcp", True)
     save.run("-z", "-e", "trace=fsync,rename,unlink")

@@ -147,20 +147,22 @@ void writeFolder(ConversionJob& job, const std::string& folder) {
   writeDcp(job, folder);
 }
 
-/// It is filled under a hidden name, and appears whole.
+/// It is filled under a hidden name and appears whole. Only then are the folders above it made.
 void writeNewFolder(ConversionJob& job, const fs::path& folder) {
   std::error_code error;
   auto check = [&] {
     if (error) throw InputError(fmt::format("{}: it cannot be made: {}", folder.string(), error.message()));
   };
-  aboutFile(folder.string(), [&] { makeFolder(folder.parent_path(), true); });
+  fs::path above = folder.parent_path();
+  while (above.has_relative_path() && !isTaken(above)) above = above.parent_path();
   fs::path hidden;
   for (int attempt = 0; hidden.empty() || !fs::create_directory(hidden, error); ++attempt) {
     check();
-    hidden = folder.parent_path() / fmt::format(".meta-trace-{}-{}.tmp", ::getpid(), attempt);
+    hidden = above / fmt::format(".meta-trace-{}-{}.tmp", ::getpid(), attempt);
   }
   const auto removal = llvm::make_scope_exit([&] { fs::remove_all(hidden, error); });
   writeFolder(job, hidden.string() + "/");
+  aboutFile(folder.string(), [&] { makeFolder(folder.parent_path(), true); });
   fs::rename(hidden, folder, error);
   check();
   aboutFile(folder.string(), [&] { syncFolder(folder.parent_path()); });
