@@ -3,6 +3,7 @@
 #include "checks.h"
 #include "metatrace/cuda/pointer.h"
 #include "metatrace/tensor/format.h"
+#include "metatrace/tensor/row_major.h"
 
 #include <llvm/Support/MathExtras.h>
 
@@ -13,13 +14,6 @@ namespace {
 
 [[noreturn]] void throwTooLarge(const Ints& sizes) {
   throw InputError(fmt::format("an array of the sizes {} does not fit in memory at its address and strides", sizes));
-}
-
-Ints rowMajorStrides(const Ints& sizes) {
-  Ints strides(sizes.size(), 1);
-  for (size_t dim = sizes.size(); dim-- > 1;)
-    if (llvm::MulOverflow(strides[dim], std::max<int64_t>(sizes[dim], 1), strides[dim - 1])) throwTooLarge(sizes);
-  return strides;
 }
 
 }  // namespace

@@ -4,6 +4,9 @@
 
 #include "dense.h"
 #include "metatrace/tensor/format.h"
+#include "metatrace/tensor/row_major.h"
+
+#include <llvm/Support/MathExtras.h>
 
 #include <algorithm>
 
@@ -48,6 +51,14 @@ SymBool breaksOrder(const ShapeEnv& env, const MetaTensor& tensor, const Ints& i
 }
 
 }  // namespace
+
+Ints rowMajorStrides(const Ints& sizes) {
+  Ints strides(sizes.size(), 1);
+  for (size_t dim = sizes.size(); dim-- > 1;)
+    if (llvm::MulOverflow(strides[dim], std::max<int64_t>(sizes[dim], 1), strides[dim - 1]))
+      throw InputError(fmt::format("the sizes {} overflow 64 bits", sizes));
+  return strides;
+}
 
 Dims contiguousStrides(const Dims& sizes) {
   Dims strides(sizes.size(), 1);

@@ -1,15 +1,9 @@
 #pragma once
 
 #include "metatrace/graph/propagate.h"
+#include "metatrace/tensor/saved_weight.h"
 
 namespace metatrace {
-
-/// An item of a checkpoint.
-struct SavedWeight {
-  std::string key;
-  /// Null for a value that is no tensor.
-  MetaTensor tensor = {};
-};
 
 struct WeightMismatch {
   /// The model's.

@@ -3,6 +3,7 @@
 // Questions about checkpoints. The results point into the checkpoints' metadata.
 
 #include "metatrace/checkpoint/reader.h"
+#include "metatrace/tensor/saved_weight.h"
 
 namespace metatrace::checkpoint {
 
@@ -34,6 +35,9 @@ struct ListOptions {
 };
 
 Listing list(const Checkpoint& checkpoint, const ListOptions& options = {}, const Progress& progress = nullptr);
+
+/// Every item, for `checkWeights`. No tensor data is read.
+std::vector<SavedWeight> savedWeights(const Checkpoint& checkpoint);
 
 struct KeyDifference {
   std::string key;

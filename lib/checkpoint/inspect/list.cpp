@@ -56,4 +56,23 @@ Listing list(const Checkpoint& checkpoint, const ListOptions& options, const Pro
   return listing;
 }
 
+std::vector<SavedWeight> savedWeights(const Checkpoint& checkpoint) {
+  std::vector<SavedWeight> weights;
+  const ShapeEnv env;
+  MetaConverter converter;
+  for (const Entry& entry : checkpoint.metadata().entries()) {
+    MetaTensor& tensor = weights.emplace_back(SavedWeight{entry.key}).tensor;
+    if (!entry.tensor) continue;
+    if (const Conversion twin = checkpoint.metaTensor(entry, converter)) {
+      tensor = *twin.fake;
+      continue;
+    }
+    // Sparse and quantized tensors have no twins, but dtypes and sizes all the same.
+    Dims sizes;
+    for (const int64_t size : entry.tensor->sizes) sizes.push_back(size);
+    tensor = MetaTensor::contiguous(env, sizes, entry.tensor->dtype);
+  }
+  return weights;
+}
+
 }  // namespace metatrace::checkpoint

@@ -19,12 +19,6 @@ int64_t contiguousBytes(const Ints& sizes, DType dtype) {
   return std::ranges::count(sizes, 0) > 0 ? 0 : bytes;
 }
 
-Ints rowMajorStrides(const Ints& sizes) {
-  Ints strides(sizes.size(), 1);
-  for (size_t dim = sizes.size(); dim-- > 1;) strides[dim - 1] = strides[dim] * std::max<int64_t>(sizes[dim], 1);
-  return strides;
-}
-
 int64_t elementsSpanned(const Ints& sizes, const Ints& strides) {
   if (sizes.size() != strides.size() || std::ranges::any_of(strides, [](int64_t stride) { return stride < 0; }))
     throw InputError(fmt::format("the sizes {} cannot have the strides {}", sizes, strides));

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "metatrace/formats/byte_source.h"
-#include "metatrace/tensor/meta_tensor.h"
+#include "metatrace/tensor/row_major.h"
 
 namespace metatrace {
 
@@ -22,7 +22,6 @@ struct StoredTensor {
 /// The size of a contiguous tensor. Throws InputError if a size is negative, the rank is above 64, or a stride or the
 /// result would overflow.
 int64_t contiguousBytes(const Ints& sizes, DType dtype);
-Ints rowMajorStrides(const Ints& sizes);
 /// The elements from the first of a tensor to its last, or 0 if it has none. Throws InputError if the strides do not
 /// match the sizes, one is negative, or the result would overflow.
 int64_t elementsSpanned(const Ints& sizes, const Ints& strides);
