@@ -1,6 +1,7 @@
 """Fixtures for the tests that run the built programs."""
 
 import json
+import signal
 import subprocess
 from pathlib import Path
 
@@ -9,6 +10,9 @@ import pytest
 pytest.register_assert_rewrite("exported", "truth")
 
 ROOT = Path(__file__).resolve().parents[1]
+
+# A shell starts a background job with SIGINT ignored, and the programs that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -12,13 +12,13 @@ CONSTANTS = ("ScalarType", "Layout", "MemoryFormat")
 def weights_of(graph, module, optimizer=None):
     """Copies of the real tensors behind the graph's other inputs. Tied ones stay tied."""
     found = {}
-    for name, (kind, target) in graph.weights.items():
-        path, _, key = target.rpartition(".")
-        if kind == "optimizer_state":
+    for name, weight in graph.weights.items():
+        path, _, key = weight.target.rpartition(".")
+        if weight.kind == "optimizer_state":
             found[name] = optimizer.state[module.get_parameter(path)][key]
         else:
             tensor = getattr(module.get_submodule(path), key)
-            found[name] = tensor.grad if kind == "gradient" else tensor
+            found[name] = tensor.grad if weight.kind == "gradient" else tensor
     return {name: tensor.detach().clone() for name, tensor in found.items()}
 
 

@@ -9,6 +9,7 @@ from replay import check, results, rows
 from torch import nn
 
 import metatrace
+from metatrace import Weight
 
 
 class Restless(nn.Module):
@@ -73,8 +74,8 @@ def test_weights_have_their_kinds_and_paths_and_tied_ones_are_one():
     model = nn.Sequential(nn.Linear(6, 6, bias=False), nn.Linear(6, 6, bias=False), nn.BatchNorm1d(6, affine=False))
     model[1].weight = model[0].weight
     graph = check(model.eval(), rows(6))
-    buffers = [("buffer", f"2.{name}") for name in ("running_mean", "running_var", "num_batches_tracked")]
-    assert list(graph.weights.values()) == [("parameter", "0.weight"), *buffers]
+    buffers = [Weight("buffer", f"2.{name}") for name in ("running_mean", "running_var", "num_batches_tracked")]
+    assert list(graph.weights.values()) == [Weight("parameter", "0.weight"), *buffers]
 
 
 def test_weights_on_the_meta_device_give_the_same_graph():
