@@ -45,6 +45,21 @@ void noteData(const Inference& inference, const MemoryOptions& options, Memory& 
   }
 }
 
+/// What lives throughout stays out of the maximum. Otherwise each candidate would have a term for every input.
+SymInt peakOf(const Liveness& liveness) {
+  auto isLasting = [&](const Buffer& buffer) {
+    return buffer.isLiveAt(liveness.buffers.front().first) && buffer.isLiveAt(liveness.buffers.back().first);
+  };
+  std::vector<SymInt> parts, candidates;
+  for (const Buffer& buffer : liveness.buffers)
+    if (isLasting(buffer)) parts.push_back(buffer.bytes);
+  forEachCrest(
+      liveness, [&](const Buffer& buffer) { return isLasting(buffer) ? 0 : buffer.bytes; },
+      [&](uint32_t, SymInt total) { candidates.push_back(total); });
+  parts.push_back(maximum(candidates));
+  return sum(parts);
+}
+
 }  // namespace
 
 Memory estimateMemory(const Inference& inference, const MemoryOptions& options) {
@@ -53,12 +68,7 @@ Memory estimateMemory(const Inference& inference, const MemoryOptions& options) 
   for (const Buffer& buffer : memory.liveness.buffers)
     if (buffer.kind == MemoryKind::Weights) weights.push_back(buffer.bytes);
   memory.weightBytes = sum(weights);
-
-  std::vector<SymInt> candidates;
-  forEachCrest(
-      memory.liveness, [](const Buffer& buffer) { return buffer.bytes; },
-      [&](uint32_t, SymInt total) { candidates.push_back(total); });
-  memory.peakBytes = maximum(candidates);
+  memory.peakBytes = peakOf(memory.liveness);
   noteOmissions(inference, options, memory);
   noteData(inference, options, memory);
   return memory;

@@ -28,6 +28,9 @@ constexpr int64_t kLargestCoefficient = int64_t{1} << 61;
 constexpr int kSamples = 48;
 /// Among at most this many values every pair is tried, and among more only neighbours up to this far apart.
 constexpr size_t kFew = 48;
+/// Comparing takes time in proportion to values times monomials. Past both of these, none is dropped.
+constexpr size_t kManyMonomials = 256;
+constexpr size_t kManyCoefficients = size_t{1} << 17;
 
 class Vectors {
 public:
@@ -156,6 +159,43 @@ Indices uncovered(llvm::ArrayRef<SymInt> values) {
   return kept;
 }
 
+bool areTooWideToCompare(llvm::ArrayRef<SymInt> values) {
+  llvm::DenseSet<const Node*> monomials;
+  for (const SymInt value : values) {
+    const Polynomial polynomial(value);
+    for (const Operand& term : polynomial.terms()) monomials.insert(term.node);
+  }
+  return values.size() > kFew && monomials.size() > kManyMonomials &&
+         monomials.size() * values.size() > kManyCoefficients;
+}
+
+/// Proves nothing. The values are distinct, and only the last may be a constant.
+SymInt maximumOfAll(llvm::ArrayRef<SymInt> values) {
+  std::vector<Operand> operands;
+  for (const SymInt value : values) operands.push_back(operandOf(value));
+  std::sort(operands.begin(), operands.end() - (operands.back().node ? 0 : 1),
+            [](const Operand& a, const Operand& b) { return a.node->id < b.node->id; });
+  return makeAtom(*operands.front().node->context, Kind::Max, operands);
+}
+
+/// Those of the distinct values that the maximum needs, and perhaps more.
+Indices contenders(llvm::ArrayRef<SymInt> values) {
+  Indices kept(values.size());
+  std::iota(kept.begin(), kept.end(), 0);
+  try {
+    kept = uncovered(values);
+  } catch (const ShapeError&) {
+    // The prover may still drop some.
+  }
+  // The prover knows more: upper bounds, guards, and how a quotient compares with its numerator.
+  dropEach(kept, [&](size_t at) {
+    for (size_t other = at - std::min(at, kFew); other < std::min(kept.size(), at + kFew); ++other)
+      if (other != at && proves(values[kept[other]] >= values[kept[at]])) return true;
+    return false;
+  });
+  return kept;
+}
+
 /// The terms that all values share, each with its smallest coefficient.
 SymInt commonPart(llvm::ArrayRef<SymInt> values) {
   const Polynomial first(values.front());
@@ -193,22 +233,10 @@ SymInt maximum(std::span<const SymInt> values) {
   }
   if (constant) distinct.emplace_back(*constant);
   if (distinct.empty()) throw InputError("there is no maximum of no values");
-
-  Indices kept(distinct.size());
-  try {
-    kept = uncovered(distinct);
-  } catch (const ShapeError&) {
-    std::iota(kept.begin(), kept.end(), 0);
-  }
-  // The prover knows more: upper bounds, guards, and how a quotient compares with its numerator.
-  dropEach(kept, [&](size_t at) {
-    for (size_t other = at - std::min(at, kFew); other < std::min(kept.size(), at + kFew); ++other)
-      if (other != at && proves(distinct[kept[other]] >= distinct[kept[at]])) return true;
-    return false;
-  });
+  if (areTooWideToCompare(distinct)) return maximumOfAll(distinct);
 
   std::vector<SymInt> rest;
-  for (const size_t index : kept) rest.push_back(distinct[index]);
+  for (const size_t index : contenders(distinct)) rest.push_back(distinct[index]);
   const SymInt common = commonPart(rest);
   for (SymInt& value : rest) value -= common;
   // In pairs, so that the formula stays shallow.

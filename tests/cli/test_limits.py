@@ -65,6 +65,23 @@ def test_ten_thousand_symbols_that_guards_make_equal(cli, tmp_path):
     assert len(dump["guards"]) == 9_999 and dump["values"]["y9999"]["tensor"]["sizes"][1] == 8
 
 
+def test_ten_thousand_symbols_of_which_any_can_make_the_peak(cli, tmp_path):
+    model = model_of(rows(10_000), "y9999")
+    model.graph.node.extend(helper.make_node("Relu", [f"x{i}"], [f"y{i}"]) for i in range(10_000))
+    sizes = {f"n{i}": i * 7 % 10_000 for i in range(10_000)}
+    assert peak_of(cli, write(tmp_path, model), **sizes) == 16 * (sum(range(10_000)) + 9_999)
+
+
+def test_a_thousand_symbols_that_are_all_in_the_peak(cli, tmp_path):
+    model = model_of(rows(1_000), "z999")
+    for source, result in "xy", "yz":
+        model.graph.node.extend(helper.make_node("Relu", [f"{source}{i}"], [f"{result}{i}"]) for i in range(1_000))
+    sizes = [i * 7 % 1_000 for i in range(1_000)]
+    # While z_i is made, every x is live, and the y from i on.
+    most = sum(sizes) + max(sum(sizes[i:]) + sizes[i] for i in range(1_000))
+    assert peak_of(cli, write(tmp_path, model), **{f"n{i}": size for i, size in enumerate(sizes)}) == 16 * most
+
+
 def test_too_many_symbols(cli, tmp_path):
     path = write(tmp_path, model_of(rows(100_001), "x0"))
     assert "more than 100,000 symbols" in cli.run("dump", path, status=2).stderr
