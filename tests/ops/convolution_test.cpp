@@ -35,6 +35,8 @@ TEST_CASE("a convolution's layout is its backend's") {
        "float32[2, 4, 2, 2, 2]:[32, 1, 16, 8, 4]"},
       {"conv3d.default(float32[1, 3, 4, 4, 4]:[192, 1, 48, 12, 3], float32[4, 3, 3, 3, 3])", "float32[1, 4, 2, 2, 2]"},
       {"conv1d.default(float32[2, 4, 9]:[36, 1, 4], float32[8, 4, 3])", "float32[2, 8, 7]"},
+      {"conv1d.default(float16[4, 16, 1]:[16, 1, 16], float16[16, 1, 4], None, [1], [3], [1], 16)",
+       "float16[4, 16, 4]"},
       {"conv2d.default(float32[2, 3, 8, 8]:[192, 1, 24, 3]@mps, float32[4, 3, 3, 3]@mps)",
        "unsupported: whether mps keeps"},
   });

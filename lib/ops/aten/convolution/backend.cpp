@@ -32,14 +32,31 @@ Format eitherFormat(OpCall& op, const MetaTensor& input, const MetaTensor& weigh
   return {ofInput.value, ofWeight.hasExactUnitStrides & ofInput.hasExactUnitStrides};
 }
 
+/// What the CPU's native kernels get of an operand, which is made dense and then cut into `groups` along `dim`.
+MetaTensor oneGroupOf(OpCall& op, const MetaTensor& operand, Format format, int64_t dim, SymInt groups) {
+  const MetaTensor whole = contiguous(op, operand, format.value);
+  const MetaTensor part = narrow(op, whole, dim, 0, floorDiv(whole.size(dim), groups));
+  return contiguous(op, part, suggestMemoryFormat(op.env(), whole));
+}
+
 Format backendFormat(OpCall& op, const Convolution& conv, const MetaTensor& input, const MetaTensor& weight,
                      const Dims& sizes) {
-
+  constexpr std::string_view kReason = "which backend runs the convolution";
   const SymBool keeps = backendKeepsChannelsLast(op, conv);
   if (keeps.isFalse()) return {};
   const Format format = eitherFormat(op, input, weight, sizes, {.onCpu = true, .onCuda = true});
-  if (format.isChannelsLast() && !op.decideLayout(keeps, "which backend runs the convolution")) return {};
-  return format;
+  if (format.isChannelsLast() && !op.decideLayout(keeps, kReason)) return {};
+  if (!op.device().isCpu() || weight.rank() != 4) return format;
+
+  // The native kernels take one group at a time, and read its format afresh. Sizes of 1 can make it another.
+  const SymBool isSplit = (conv.groups > 1) & !usesOneDnn(conv);
+  const SymBool hasManyPixels = (input.size(2) > 1) | (input.size(3) > 1);
+  const SymBool hasManyChannels = (input.size(1) > conv.groups) & (weight.size(1) > 1);
+  if (op.proves(!isSplit) || op.proves(format.isChannelsLast() ? hasManyChannels : hasManyPixels)) return format;
+  const MetaTensor ofInput = oneGroupOf(op, input, format, 1, conv.groups);
+  const MetaTensor ofWeight = oneGroupOf(op, weight, format, 0, conv.groups);
+  const Format ofGroup = eitherFormat(op, ofInput, ofWeight, sizes, kOnCpu);
+  return ofGroup.value != format.value && op.decideLayout(isSplit, kReason) ? ofGroup : format;
 }
 
 /// Eager makes a sequence contiguous, and convolves it as an image of height 1.
