@@ -113,6 +113,36 @@ def test_the_folders_above_a_new_checkpoint_appear_only_with_it(cli, tmp_path, f
     assert os.listdir(tmp_path / "before") == ["runs"] and save.outcome() == "new"
 
 
+def test_a_new_folder_is_named_as_the_user_spelled_it_when_it_cannot_be_written(cli, tmp_path):
+    Save(cli, tmp_path, "dcp", False)
+    call = [
+        "strace",
+        "-o",
+        tmp_path / "log",
+        "-e",
+        "inject=write:error=ENOSPC:when=1",
+        cli.path,
+        "checkpoint",
+        "convert",
+    ]
+    done = subprocess.run([*call, "new", "a/b", "--to", "dcp"], cwd=tmp_path, capture_output=True, text=True)
+    assert "error: a/b/" in done.stderr and ".meta-trace" not in done.stderr
+    too_long = cli.run("checkpoint", "convert", "new", "a/" + "b" * 300, "--to", "dcp", cwd=tmp_path, status=2)
+    assert "File name too long" in too_long.stderr and not (tmp_path / "a").exists()
+
+
+@pytest.mark.parametrize("spelling", ["a/b/.", "a/b//", "./a/./b/", "gone/../a/b/", "a/b/gone/..", "../before/a/b/"])
+@pytest.mark.parametrize("form", ["dcp", "file"])
+def test_a_new_folder_may_be_spelled_with_dots(cli, tmp_path, spelling, form):
+    save = Save(cli, tmp_path, form, False)
+    save.out = tmp_path / "before/a/b"
+    for state, flags in ("old", []), ("new", ["--overwrite"]):
+        cli.run(
+            "checkpoint", "convert", tmp_path / state, spelling, "--to", *save.flags, *flags, cwd=tmp_path / "before"
+        )
+        assert save.outcome() == state and os.listdir(tmp_path / "before") == ["a"]
+
+
 def test_data_is_durable_before_the_commit_and_the_commit_before_anything_is_removed(cli, tmp_path):
     save = Save(cli, tmp_path, "dcp", True)
     save.run("-z", "-e", "trace=fsync,rename,unlink")

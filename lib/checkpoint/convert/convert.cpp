@@ -147,25 +147,43 @@ void writeFolder(ConversionJob& job, const std::string& folder) {
   writeDcp(job, folder);
 }
 
-/// It is filled under a hidden name and appears whole. Only then are the folders above it made.
+/// The part of a path that is there, and the rest of it in normal form.
+std::pair<fs::path, fs::path> splitAtMissing(const fs::path& path) {
+  fs::path above = path;
+  while (above.has_relative_path() && !isTaken(above)) above = above.parent_path();
+  return {above, (path.lexically_relative(above) / "").lexically_normal().parent_path()};
+}
+
+/// It is filled inside a hidden folder and appears whole, together with any folders above it that were missing.
 void writeNewFolder(ConversionJob& job, const fs::path& folder) {
   std::error_code error;
   auto check = [&] {
     if (error) throw InputError(fmt::format("{}: it cannot be made: {}", folder.string(), error.message()));
   };
-  fs::path above = folder.parent_path();
-  while (above.has_relative_path() && !isTaken(above)) above = above.parent_path();
+  const auto [above, missing] = splitAtMissing(folder);
   fs::path hidden;
   for (int attempt = 0; hidden.empty() || !fs::create_directory(hidden, error); ++attempt) {
     check();
     hidden = above / fmt::format(".meta-trace-{}-{}.tmp", ::getpid(), attempt);
   }
   const auto removal = llvm::make_scope_exit([&] { fs::remove_all(hidden, error); });
-  writeFolder(job, hidden.string() + "/");
-  aboutFile(folder.string(), [&] { makeFolder(folder.parent_path(), true); });
-  fs::rename(hidden, folder, error);
+  aboutFile(folder.string(), [&, &missing = missing] { makeFolder(hidden / missing, true); });
+  try {
+    writeFolder(job, hidden / missing / "");
+  } catch (const InputError& failure) {
+    llvm::StringRef message = failure.what();
+    if (!message.consume_front((hidden / missing).string())) throw;
+    throw InputError(folder.string() + message.str());
+  }
+  // Another program may have made some of the folders above it meanwhile.
+  fs::path moved;
+  for (const fs::path& part : missing) {
+    moved /= part;
+    fs::rename(hidden / moved, above / moved, error);
+    if (error != std::errc::directory_not_empty) break;
+  }
   check();
-  aboutFile(folder.string(), [&] { syncFolder(folder.parent_path()); });
+  aboutFile(folder.string(), [parent = (above / moved).parent_path()] { syncFolder(parent); });
 }
 
 }  // namespace
@@ -183,10 +201,13 @@ Converted convert(const Checkpoint& source, const std::string& destination, cons
     throw InputError(
         fmt::format("{}: this conversion writes {} instead, so name the folder", destination, mainName(options)));
   if (name.empty() || namesMainFile) path = path.has_parent_path() ? path.parent_path() : ".";
+  if (const auto [above, missing] = splitAtMissing(path); !isTaken(path))
+    path = missing.empty() ? above / "." : above / missing;
 
+  const bool namesFolder = name.empty() || name == "." || name == "..";
   if (std::error_code error; fs::is_directory(path, error))
     writeFolder(job, (path / "").string());
-  else if (options.format != Format::Dcp && !options.shardBytes && !name.empty())
+  else if (options.format != Format::Dcp && !options.shardBytes && !namesFolder)
     writeFile(job, path);
   else if (isTaken(path))
     throw InputError(destination + ": it is no folder, and this conversion writes one");
