@@ -48,10 +48,12 @@ SweepPoint measure(const Inference& inference, const MemoryOptions& options) {
   try {
     const Memory memory = estimateMemory(inference, options);
     point.peakBytes = memory.peakBytes.constant();
+    point.peakIsUpperBound = memory.isUpperBound;
     if (!point.peakBytes || memory.isUpperBound)
       notes.emplace_back(point.peakBytes ? "the peak is an upper bound" : "the peak depends on data");
     const Flops flops = countFlops(inference);
     point.flops = flops.total.constant();
+    point.flopsIsUpperBound = flops.isUpperBound;
     if (!point.flops || flops.isUpperBound)
       notes.emplace_back(point.flops ? "the FLOPs are an upper bound" : "the FLOPs depend on data");
   } catch (const ShapeError& error) {

@@ -63,6 +63,8 @@ void reportSweepJson(const Sweep& sweep, const Sink& sink) {
     figure(point.peakBytes);
     json.raw(R"(,"flops":)");
     figure(point.flops);
+    json.raw(R"(,"peak_is_upper_bound":)").raw(jsonOf(point.peakIsUpperBound));
+    json.raw(R"(,"flops_is_upper_bound":)").raw(jsonOf(point.flopsIsUpperBound));
     json.raw(R"(,"note":)").string(point.note).raw("}");
   };
   writeStrings(json.raw(R"({"version":1,"symbols":)"), sweep.sizes.names);

@@ -54,7 +54,7 @@ public:
     text += definitions();
     std::string lines;
     for (const RecordDifference& difference : differences)
-      lines += fmt::format("  {}: the file records {} {}, but running it gives {}\n", name(difference.value),
+      lines += fmt::format("  {}: the file records {} {}, but the inferred result has {}\n", name(difference.value),
                            difference.field, difference.recorded, difference.inferred);
     return text +
            (lines.empty() ? "The file's record agrees with every inferred value.\n" : section("differences", lines));

@@ -20,7 +20,7 @@ nb::typed<nb::tuple, nb::bytes, TupleOf<nb::str>> annotateOnnx(const nb::bytes& 
                                   : OnnxModel::read(viewOf(model), tableOf(rules));
   if (isStrict)
     for (const RecordDifference& wrong : compareWithRecords(propagate(source.graph())))
-      throw ShapeError(fmt::format("{}: the model declares {} {}, but running it gives {}",
+      throw ShapeError(fmt::format("{}: the model declares {} {}, but the inferred result has {}",
                                    source.graph()->values[wrong.value].name, wrong.field, wrong.recorded,
                                    wrong.inferred));
   std::string bytes;

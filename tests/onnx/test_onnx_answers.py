@@ -68,6 +68,21 @@ def test_the_peak_and_the_largest_size_that_fits(cli, tmp_path):
     assert answer["points"][0]["sizes"] == {"n": 10}  # 11 would fit, but is odd.
 
 
+def test_a_tensor_in_an_attribute_belongs_to_the_module_of_its_node(cli, tmp_path):
+    text = """g (int64[1] size) => ("/fc/fill_output_0") {
+        ["/fc/fill"] "/fc/fill_output_0" = ConstantOfShape<value = float[1] {1}>(size) }"""
+    (weight,) = cli.dump(saved(tmp_path, text))["weights"].values()
+    assert weight["target"].rpartition(".")[0] == "fc"
+
+
+@pytest.mark.parametrize(("op", "is_bound"), [("Relu", False), ("NonZero", True)])
+def test_a_sweep_says_whether_its_peak_is_a_bound(cli, tmp_path, op, is_bound):
+    path = saved(tmp_path, f"g (float[n] x) => (y) {{ y = {op}(x) }}")
+    (point,) = json.loads(cli.run("sweep", path, "--grid", "n=5", "--format", "json").stdout)["points"]
+    assert point["peak_bytes"] == 5 * (4 + (8 if is_bound else 4))
+    assert (point["peak_is_upper_bound"], point["flops_is_upper_bound"]) == (is_bound, False)
+
+
 def test_a_relation_between_inputs_is_reported_and_explained(cli, tmp_path):
     path = saved(tmp_path, LAYER)
     assert cli.dump(path)["guards"] == ["n % 2 == 0", "4*n < m"]

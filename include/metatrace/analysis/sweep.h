@@ -29,6 +29,8 @@ struct SweepPoint {
   /// Absent if it is illegal, or depends on data without a bound.
   std::optional<int64_t> peakBytes = std::nullopt;
   std::optional<int64_t> flops = std::nullopt;
+  bool peakIsUpperBound = false;
+  bool flopsIsUpperBound = false;
   /// Why it is illegal or unknown, or what else limits the figures.
   std::string note = {};
 };

@@ -113,13 +113,14 @@ private:
     }
   }
 
-  Binding addConstant(const Constant& constant, Bytes name, Input::Kind kind, bool isMadeUp) {
+  /// The name starts with `owner`, which is the name of a value or a node, and so tells the module.
+  Binding addConstant(const Constant& constant, Bytes name, Bytes owner, Input::Kind kind, bool isMadeUp) {
     const Binding binding = blocks_.addWeight(name, isMadeUp);
     Input& input = graph_.inputs.back();
     input.kind = kind;
     input.target = graph_.values[binding.value].name;
-    if (const std::string module = moduleInNodeName(name); !module.empty())
-      input.target = graph_.arena.save(fmt::format("{}.{}", module, name.substr(name.rfind('/') + 1)));
+    if (const std::string module = moduleInNodeName(owner); !module.empty())
+      input.target = graph_.arena.save(fmt::format("{}.{}", module, name.substr(owner.rfind('/') + 1)));
     describeWeight(input, constant);
     return binding;
   }
@@ -133,7 +134,8 @@ private:
 
   void defineConstant(const Constant& constant, Bytes name, Input::Kind kind, Scope& scope) {
     const bool isMadeUp = !blocks_.isAtTop() || !scope.prefix.empty();
-    blocks_.bind(scope, name, addConstant(constant, scope.prefix + std::string(name), kind, isMadeUp));
+    const std::string whole = scope.prefix + std::string(name);
+    blocks_.bind(scope, name, addConstant(constant, whole, whole, kind, isMadeUp));
   }
 
   /// In a subgraph, the operator always gives an input, which hides its default. So do the `hidden` inputs.
@@ -208,7 +210,7 @@ private:
     case Type::Tensor:
     case Type::SparseTensor: {
       const std::string name = fmt::format("{}/{}", owner, attribute.name);
-      return args.push_back({attribute.name, blocks_.use(addConstant(constants_.ofAttribute(attribute), name,
+      return args.push_back({attribute.name, blocks_.use(addConstant(constants_.ofAttribute(attribute), name, owner,
                                                                      Input::Kind::Constant, true))});
     }
     case Type::Floats:
