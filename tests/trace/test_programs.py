@@ -280,3 +280,8 @@ def test_anomaly_detection_finds_nothing():
             return torch.autograd.grad(x.requires_grad_().sin().sum(), x)
 
     check(program, rows(6))
+
+
+@pytest.mark.parametrize("resize", [lambda x: x.resize_(2, 2), lambda x: x.resize_as_(torch.empty(2, 2))])
+def test_a_resize_holds_where_a_size_happens_to_stay(resize):
+    assert check(lambda x: resize(x.clone()), rows(4), others=(1, 2, 7)).guards == ()

@@ -50,9 +50,9 @@ class FunctionMode(TorchFunctionMode):
         if kwargs.get("device") is not None:
             kwargs["device"] = self.stand_in(kwargs["device"])
         try:
-            if function is _ASSIGN:
+            if function in _SETTLED:
                 with self.session.sizes_settled(True):
-                    return function(*args)
+                    return function(*args, **kwargs)
             return function(*args, **kwargs)
         except RuntimeError as error:
             if not private.needs_plain_sizes(error):
@@ -217,7 +217,8 @@ def _unpack(mode: FunctionMode, *args: Any) -> Any:
         )
 
 
-_ASSIGN = Tensor.__setitem__
+# Their C++ compares sizes, but the results are the same either way.
+_SETTLED = frozenset((Tensor.__setitem__, Tensor.resize_, Tensor.resize_as_))
 _BACKWARD = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 
 _SPECIAL: dict[Any, Special] = {
