@@ -115,17 +115,8 @@ def test_the_folders_above_a_new_checkpoint_appear_only_with_it(cli, tmp_path, f
 
 def test_a_new_folder_is_named_as_the_user_spelled_it_when_it_cannot_be_written(cli, tmp_path):
     Save(cli, tmp_path, "dcp", False)
-    call = [
-        "strace",
-        "-o",
-        tmp_path / "log",
-        "-e",
-        "inject=write:error=ENOSPC:when=1",
-        cli.path,
-        "checkpoint",
-        "convert",
-    ]
-    done = subprocess.run([*call, "new", "a/b", "--to", "dcp"], cwd=tmp_path, capture_output=True, text=True)
+    call = ["sh", "-c", 'trap "" XFSZ; ulimit -f 1; exec "$0" checkpoint convert new a/b --to dcp', cli.path]
+    done = subprocess.run(call, cwd=tmp_path, capture_output=True, text=True)
     assert "error: a/b/" in done.stderr and ".meta-trace" not in done.stderr
     too_long = cli.run("checkpoint", "convert", "new", "a/" + "b" * 300, "--to", "dcp", cwd=tmp_path, status=2)
     assert "File name too long" in too_long.stderr and not (tmp_path / "a").exists()
