@@ -41,15 +41,7 @@ SymInt chooseExtremum(Context& context, Kind kind, SymInt a, SymInt b) {
   llvm::erase_if(added, [&](SymInt x) { return llvm::any_of(kept, [&](SymInt y) { return beats(y, x); }); });
   llvm::erase_if(kept, [&](SymInt x) { return llvm::any_of(added, [&](SymInt y) { return beats(y, x); }); });
   kept.append(added);
-  if (kept.size() == 1) return kept[0];
-
-  llvm::SmallVector<Operand, 4> operands;
-  for (SymInt candidate : kept) operands.push_back(operandOf(candidate));
-  auto rank = [](const Operand& operand) {
-    return std::pair(operand.node ? operand.node->id : UINT32_MAX, operand.number);
-  };
-  std::sort(operands.begin(), operands.end(), [&](const Operand& x, const Operand& y) { return rank(x) < rank(y); });
-  return makeAtom(context, kind, operands);
+  return kept.size() == 1 ? kept[0] : makeExtremum(context, kind, kept);
 }
 
 SymInt extremum(Kind kind, SymInt a, SymInt b) {

@@ -169,15 +169,6 @@ bool areTooWideToCompare(llvm::ArrayRef<SymInt> values) {
          monomials.size() * values.size() > kManyCoefficients;
 }
 
-/// Proves nothing. The values are distinct, and only the last may be a constant.
-SymInt maximumOfAll(llvm::ArrayRef<SymInt> values) {
-  std::vector<Operand> operands;
-  for (const SymInt value : values) operands.push_back(operandOf(value));
-  std::sort(operands.begin(), operands.end() - (operands.back().node ? 0 : 1),
-            [](const Operand& a, const Operand& b) { return a.node->id < b.node->id; });
-  return makeAtom(*operands.front().node->context, Kind::Max, operands);
-}
-
 /// Those of the distinct values that the maximum needs, and perhaps more.
 Indices contenders(llvm::ArrayRef<SymInt> values) {
   Indices kept(values.size());
@@ -233,7 +224,7 @@ SymInt maximum(std::span<const SymInt> values) {
   }
   if (constant) distinct.emplace_back(*constant);
   if (distinct.empty()) throw InputError("there is no maximum of no values");
-  if (areTooWideToCompare(distinct)) return maximumOfAll(distinct);
+  if (areTooWideToCompare(distinct)) return makeExtremum(*distinct.front().node()->context, Kind::Max, distinct);
 
   std::vector<SymInt> rest;
   for (const size_t index : contenders(distinct)) rest.push_back(distinct[index]);

@@ -245,4 +245,14 @@ SymInt makeAtom(Context& context, Kind kind, llvm::ArrayRef<Operand> operands) {
   return interval.isPoint() ? SymInt(narrow(interval.lo)) : atom;
 }
 
+SymInt makeExtremum(Context& context, Kind kind, llvm::ArrayRef<SymInt> values) {
+  llvm::SmallVector<Operand, 4> operands;
+  for (const SymInt value : values) operands.push_back(operandOf(value));
+  auto rank = [](const Operand& operand) {
+    return std::pair(operand.node ? operand.node->id : UINT32_MAX, operand.number);
+  };
+  std::sort(operands.begin(), operands.end(), [&](const Operand& x, const Operand& y) { return rank(x) < rank(y); });
+  return makeAtom(context, kind, operands);
+}
+
 }  // namespace metatrace::detail

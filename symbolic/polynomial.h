@@ -105,5 +105,7 @@ llvm::SmallVector<const Node*, 8> atomsOf(SymInt value);
 
 /// Interns an atom, or gives the constant that its bounds pin it to.
 SymInt makeAtom(Context& context, Kind kind, llvm::ArrayRef<Operand> operands);
+/// The Min or Max of distinct values, in canonical order. It proves nothing, and so drops none.
+SymInt makeExtremum(Context& context, Kind kind, llvm::ArrayRef<SymInt> values);
 
 }  // namespace metatrace::detail

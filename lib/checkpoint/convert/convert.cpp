@@ -201,8 +201,10 @@ Converted convert(const Checkpoint& source, const std::string& destination, cons
     throw InputError(
         fmt::format("{}: this conversion writes {} instead, so name the folder", destination, mainName(options)));
   if (name.empty() || namesMainFile) path = path.has_parent_path() ? path.parent_path() : ".";
-  if (const auto [above, missing] = splitAtMissing(path); !isTaken(path))
+  if (!isTaken(path)) {
+    const auto [above, missing] = splitAtMissing(path);
     path = missing.empty() ? above / "." : above / missing;
+  }
 
   const bool namesFolder = name.empty() || name == "." || name == "..";
   if (std::error_code error; fs::is_directory(path, error))
