@@ -34,6 +34,7 @@ constexpr Traits kTraits[] = {
     {"int1", 1, Opaque}, {"int2", 1, Opaque}, {"int3", 1, Opaque}, {"int4", 1, Opaque}, {"int5", 1, Opaque},
     {"int6", 1, Opaque}, {"int7", 1, Opaque},
     {"float8_e8m0fnu", 1, Floating}, {"float4_e2m1fn_x2", 1, Floating},
+    {"bcomplex32", 4, Complex}, {"float8_e5m3fnu", 1, Floating},
     {"float4_e2m1fn", 1, Floating}, {"float6_e2m3fn", 1, Floating}, {"float6_e3m2fn", 1, Floating},
     {"string", 1, Opaque},
 };
@@ -77,6 +78,7 @@ bool isInexact(DType dtype) { return isFloating(dtype) || isComplex(dtype); }
 DType toReal(DType dtype) {
   switch (dtype) {
   case DType::Complex32: return DType::Float16;
+  case DType::BComplex32: return DType::BFloat16;
   case DType::Complex64: return DType::Float32;
   case DType::Complex128: return DType::Float64;
   default: return dtype;
@@ -84,7 +86,8 @@ DType toReal(DType dtype) {
 }
 
 DType toComplex(DType dtype) {
-  switch (toReal(dtype)) {
+  if (isComplex(dtype)) return dtype;
+  switch (dtype) {
   case DType::Float16: return DType::Complex32;
   case DType::BFloat16:
   case DType::Float32: return DType::Complex64;
@@ -98,6 +101,7 @@ DType promoteTypes(DType a, DType b) {
   if (!promotesWith(a, b) || !promotesWith(b, a))
     throw ShapeError("there is no common dtype for " + toString(a) + " and " + toString(b));
   if (traits(a).category < traits(b).category) std::swap(a, b);
+  if (toReal(a) == b) return a;
   if (isComplex(a) && isInexact(b)) return toComplex(promoteTypes(toReal(a), toReal(b)));
   if (traits(a).category != traits(b).category) return a;
   if (itemSize(a) != itemSize(b)) return itemSize(a) > itemSize(b) ? a : b;

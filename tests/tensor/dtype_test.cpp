@@ -71,13 +71,13 @@ TEST_CASE("sizes, promotion and casting are PyTorch's") {
 }
 
 TEST_CASE("every dtype's name reads back, and agrees with its category") {
-  for (int index = 0; index <= static_cast<int>(DType::Float4E2M1FNx2); ++index) {
+  for (int index = 0; index <= static_cast<int>(DType::Float8E5M3FNU); ++index) {
     const auto dtype = static_cast<DType>(index);
     const std::string text = toString(dtype);
     CAPTURE(text);
     CHECK((parseDType(text) == dtype));
     CHECK(isFloating(dtype) == (text.find("float") != std::string::npos));
-    CHECK(isComplex(dtype) == text.starts_with("complex"));
+    CHECK(isComplex(dtype) == (text.find("complex") != std::string::npos));
   }
   CHECK(!parseDType("float33"));
   CHECK(name(DType::BFloat16) == "bfloat16");
@@ -85,6 +85,27 @@ TEST_CASE("every dtype's name reads back, and agrees with its category") {
   CHECK(name(DType::Float8E4M3FNUZ) == "float8_e4m3fnuz");
   CHECK(!isInteger(DType::Bool));
   CHECK(isReducedFloating(DType::BFloat16));
+}
+
+TEST_CASE("bcomplex32 is promoted as in PyTorch 2.16") {
+  using enum DType;
+  for (const DType other : {BFloat16, Bool, Int64, UInt8}) CHECK((promoteTypes(other, BComplex32) == BComplex32));
+  for (const DType other : {Float16, Float32, Complex32}) CHECK((promoteTypes(BComplex32, other) == Complex64));
+  CHECK((promoteTypes(BComplex32, Float64) == Complex128));
+}
+
+TEST_CASE("a dtype is read as people type it") {
+  for (const char* text : {"bf16", "BF16", "torch.bfloat16", " BFloat16 "})
+    CHECK(name(parseTypedDType(text)) == "bfloat16");
+  for (const char* text : {"fp16", "f16", "half", "torch.half", "np.float16"})
+    CHECK(name(parseTypedDType(text)) == "float16");
+  CHECK(name(parseTypedDType("float")) == "float32");
+  CHECK(name(parseTypedDType("torch.long")) == "int64");
+  CHECK(name(parseTypedDType("F8_E4M3")) == "float8_e4m3fn");
+  CHECK(name(parseTypedDType("fp8_e5m2")) == "float8_e5m2");
+  CHECK_THROWS_WITH(parseTypedDType("fp8"), doctest::Contains("float8_e4m3fn or float8_e5m2"));
+  for (const char* text : {"", "bf17", "torch.", "tf32", "np.float"})
+    CHECK_THROWS_AS(parseTypedDType(text), InputError);
 }
 
 TEST_CASE("complex dtypes pair with real ones") {

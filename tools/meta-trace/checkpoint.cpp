@@ -61,11 +61,9 @@ checkpoint::ConversionOptions conversionOf(const CheckpointOptions& options) {
       .only = options.only,
       .exclude = options.exclude,
       .stripPrefix = options.stripPrefix,
-      .dtype = parseDType(options.dtype),
       .dropsWhatCannotBeHeld = options.isTensorsOnly,
       .overwrites = options.overwrites};
-  if (!options.dtype.empty() && !conversion.dtype)
-    throw InputError("'" + options.dtype + "' is no dtype, such as bfloat16 or float32");
+  if (!options.dtype.empty()) conversion.dtype = parseTypedDType(options.dtype);
   if (!options.shardSize.empty()) conversion.shardBytes = parseBytes(options.shardSize);
   return conversion;
 }

@@ -55,6 +55,8 @@ enum class DType : uint8_t {
   Int7,
   Float8E8M0FNU,
   Float4E2M1FNx2,
+  BComplex32,
+  Float8E5M3FNU,
   Float4E2M1FN,
   Float6E2M3FN,
   Float6E3M2FN,
@@ -64,7 +66,11 @@ enum class DType : uint8_t {
 /// PyTorch's name without `torch.`.
 std::string_view name(DType dtype);
 inline std::string toString(DType dtype) { return std::string(name(dtype)); }
+/// Reads exactly what `name` gives, as files have it.
 std::optional<DType> parseDType(std::string_view name);
+/// Reads a dtype as people type it, in any letter case: also `torch.bfloat16`, `bf16` or `half`. Throws InputError,
+/// which lists the choices where a name such as `fp8` stands for several.
+DType parseTypedDType(std::string_view text);
 
 /// Bytes per element. Sub-byte types take one byte, as in PyTorch.
 int64_t itemSize(DType dtype);

@@ -55,7 +55,7 @@ bool isWrapperSubclass(std::string_view function) { return function == "wrapper_
 
 DType pickledDType(Value value) {
   if (value.is(Kind::Global) && value[0].text() == "torch")
-    if (const std::optional<DType> dtype = parseDType(value[1].text()); dtype && *dtype <= DType::Float4E2M1FNx2)
+    if (const std::optional<DType> dtype = parseDType(value[1].text()); dtype && *dtype <= DType::Float8E5M3FNU)
       return *dtype;
   throw InputError(fmt::format("{} is no known dtype", describe(value)));
 }

@@ -5,7 +5,7 @@
 namespace metatrace::aten {
 
 DType accumulationType(DType dtype) {
-  if (dtype == DType::Complex32) return DType::Complex64;
+  if (dtype == DType::Complex32 || dtype == DType::BComplex32) return DType::Complex64;
   return isReducedFloating(dtype) ? DType::Float32 : dtype;
 }
 
