@@ -12,6 +12,12 @@ public:
   using InputError::InputError;
 };
 
+/// A value is beyond the range of the dtype that it is converted to. Whoever knows its tensor adds the key.
+class OutOfRange : public NamedError {
+public:
+  using NamedError::NamedError;
+};
+
 /// Runs `work`, and starts the message of its InputError with `subject`.
 template <class Work>
 decltype(auto) about(std::string_view subject, const Work& work) {
@@ -29,6 +35,8 @@ template <class Work>
 decltype(auto) aboutFile(std::string_view path, const Work& work) {
   try {
     return about(path, work);
+  } catch (const NamedError&) {
+    throw;
   } catch (const InputError& error) {
     throw NamedError(error.what());
   }

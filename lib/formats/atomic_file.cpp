@@ -6,7 +6,6 @@
 #include "write_errors.h"
 
 #include <fmt/core.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -50,35 +49,43 @@ private:
 
 }  // namespace
 
-/// Empty if there is no such file yet.
-static std::optional<mode_t> permissionsToKeep(const fs::path& path) {
-  struct stat status = {};
-  if (::stat(path.c_str(), &status) != 0) return std::nullopt;
-  if (!S_ISREG(status.st_mode)) failToWrite(S_ISDIR(status.st_mode) ? "it is a folder" : "it is not a regular file");
-  checkWritten(::access(path.c_str(), W_OK) == 0);
-  return status.st_mode & ACCESSPERMS;
+/// The name that the new file takes. Throws if what has it now must not be replaced.
+static fs::path nameToReplace(const fs::path& path) {
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (fs::exists(status) && !fs::is_regular_file(status))
+    failToWrite(fs::is_directory(status) ? "it is a folder" : "it is not a regular file");
+  if (!fs::is_symlink(path, error)) {
+    if (fs::exists(status)) checkWritten(::access(path.c_str(), W_OK) == 0);
+    return path;
+  }
+  // The system's links, such as /dev/stdout, stand for a file that the caller has open.
+  const std::string folder = fs::canonical(fs::absolute(path, error).parent_path(), error);
+  if (folder != "/dev" && !folder.starts_with("/proc/")) return path;
+  fs::path open = fs::canonical(path, error);
+  if (error) failToWrite(error.message());
+  return open;
 }
 
 void writeFileAtomically(const std::string& path, std::string_view bytes) {
   writeFileAtomically(path, [&](const Sink& write) { write(bytes); });
 }
 
-void writeFileAtomically(const std::string& path, const ByteProducer& produce) {
+void writeFileAtomically(const std::string& path, const ByteProducer& produce,
+                         const std::optional<Permissions>& ifNew) {
   if (path.empty() || path.find('\0') != std::string::npos) failToWrite("that is not a file name");
-  const std::optional<mode_t> permissions = permissionsToKeep(path);
-  std::error_code error;
-  const fs::path target = permissions ? fs::canonical(path, error) : fs::path(path);
-  if (error) failToWrite(error.message());
+  const fs::path target = nameToReplace(path);
+  std::optional<Permissions> permissions = Permissions::of(path);
+  if (!permissions) permissions = ifNew;
 
   auto temporaryName = [&, attempt = 0U]() mutable {
     return target.parent_path() / fmt::format(".meta-trace-{}-{}.tmp", ::getpid(), attempt++);
   };
   // Another thread may take a signal, so the file has a name for as short a time as its file system allows.
   std::optional<HeldSignals> held;
-  std::unique_ptr<OutputFile> file = OutputFile::createUnnamed(target.parent_path());
+  std::unique_ptr<OutputFile> file = OutputFile::createUnnamed(target.parent_path(), permissions);
   if (!file) held.emplace();
-  while (!file) file = OutputFile::create(temporaryName(), true);
-  if (permissions) ::chmod(file->path().c_str(), *permissions);  // Some file systems have none, which is no failure.
+  while (!file) file = OutputFile::create(temporaryName(), true, permissions);
   produce([&](std::string_view bytes) {
     file->write(bytes);
     if (held) held->check();

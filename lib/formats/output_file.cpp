@@ -16,24 +16,35 @@ constexpr size_t kBufferedBytes = size_t{1} << 16;
 constexpr uint64_t kLeastReserved = uint64_t{1} << 20;
 constexpr uint64_t kWritebackBytes = uint64_t{1} << 23;
 
-std::unique_ptr<OutputFile> OutputFile::create(const std::string& path, bool sync) {
-  const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, DEFFILEMODE);
-  if (descriptor >= 0) return std::unique_ptr<OutputFile>(new OutputFile(path, descriptor, sync));
+/// Nobody else may open a file before it has its permissions.
+static mode_t firstMode(const std::optional<Permissions>& permissions) {
+  return permissions ? S_IRUSR | S_IWUSR : DEFFILEMODE;
+}
+
+std::unique_ptr<OutputFile> OutputFile::create(const std::string& path, bool sync,
+                                               const std::optional<Permissions>& permissions) {
+  const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, firstMode(permissions));
+  if (descriptor >= 0) return std::unique_ptr<OutputFile>(new OutputFile(path, descriptor, sync, permissions));
   if (errno == ENOENT) failToWrite("there is no folder " + std::filesystem::path(path).parent_path().string());
   checkWritten(errno == EEXIST);
   return nullptr;
 }
 
-std::unique_ptr<OutputFile> OutputFile::createUnnamed(const std::string& folder) {
-  const int descriptor = ::open(folder.empty() ? "." : folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, DEFFILEMODE);
+std::unique_ptr<OutputFile> OutputFile::createUnnamed(const std::string& folder,
+                                                      const std::optional<Permissions>& permissions) {
+  const int descriptor =
+      ::open(folder.empty() ? "." : folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, firstMode(permissions));
   if (descriptor < 0) return nullptr;
-  std::unique_ptr<OutputFile> file(new OutputFile("/proc/self/fd/" + std::to_string(descriptor), descriptor, true));
+  std::unique_ptr<OutputFile> file(
+      new OutputFile("/proc/self/fd/" + std::to_string(descriptor), descriptor, true, permissions));
   file->isNamed_ = false;
   return ::access(file->path_.c_str(), F_OK) == 0 ? std::move(file) : nullptr;
 }
 
-OutputFile::OutputFile(std::string path, int descriptor, bool sync)
-    : path_(std::move(path)), descriptor_(descriptor), sync_(sync) {}
+OutputFile::OutputFile(std::string path, int descriptor, bool sync, const std::optional<Permissions>& permissions)
+    : path_(std::move(path)), descriptor_(descriptor), sync_(sync) {
+  if (permissions) permissions->applyTo(descriptor);
+}
 
 OutputFile::~OutputFile() {
   if (descriptor_ >= 0) ::close(descriptor_);

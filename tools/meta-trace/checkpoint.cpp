@@ -62,23 +62,30 @@ checkpoint::ConversionOptions conversionOf(const CheckpointOptions& options) {
       .exclude = options.exclude,
       .stripPrefix = options.stripPrefix,
       .dropsWhatCannotBeHeld = options.isTensorsOnly,
-      .overwrites = options.overwrites};
+      .overwrites = options.overwrites,
+      .cast = options.cast,
+      .noCast = options.noCast};
   if (!options.dtype.empty()) conversion.dtype = parseTypedDType(options.dtype);
   if (!options.shardSize.empty()) conversion.shardBytes = parseBytes(options.shardSize);
   return conversion;
 }
 
-}  // namespace
-
-Checkpoint openCheckpoint(const std::string& path) {
-  Checkpoint opened(path);
+Checkpoint warned(Checkpoint opened) {
   warn(opened.warnings());
   return opened;
 }
 
+checkpoint::OpenOptions openingOf(const CheckpointOptions& options) {
+  return {.sourceRanks = options.sourceRanks, .fromLowestRank = options.fromLowestRank};
+}
+
+}  // namespace
+
+Checkpoint openCheckpoint(const std::string& path) { return warned(Checkpoint(path)); }
+
 ExitStatus runCheckpointList(const CheckpointOptions& options) {
   const bool isJson = options.format == "json";
-  const Checkpoint opened = openCheckpoint(options.path);
+  const Checkpoint opened = warned(Checkpoint(options.path, openingOf(options)));
   const checkpoint::Listing listing = withProgress([&](auto progress) {
     return list(opened, {options.digests, !isJson}, progress);
   });
@@ -91,22 +98,23 @@ ExitStatus runCheckpointList(const CheckpointOptions& options) {
 }
 
 ExitStatus runCheckpointDiff(const CheckpointOptions& options) {
-  const Checkpoint first = openCheckpoint(options.path);
-  const Checkpoint second = openCheckpoint(options.otherPath);
+  const Checkpoint first = warned(Checkpoint(options.path, openingOf(options)));
+  const Checkpoint second = warned(Checkpoint(options.otherPath, openingOf(options)));
   const checkpoint::Diff found =
       withProgress([&](auto progress) { return diff(first, second, !options.isMetadataOnly, progress); });
   (options.format == "json" ? reportDiffJson : reportDiffText)(found, writeOutput);
-  if (found.isEmpty() && !found.notCompared.empty())
-    throw InputError("whether they are the same is unknown, because of " + found.notCompared[0]);
-  return found.isEmpty() ? Done : AnswerIsNo;
+  if (!found.isEmpty()) return AnswerIsNo;
+  if (found.notCompared.empty()) return Done;
+  writeDiagnostic("meta-trace: whether they are the same is unknown, because of " + found.notCompared[0]);
+  return AnswerIsUnknown;
 }
 
 ExitStatus runCheckpointVerify(const CheckpointOptions& options) {
   const checkpoint::Verification found =
-      withProgress([&](auto progress) { return checkpoint::verify(options.path, progress); });
+      withProgress([&](auto progress) { return checkpoint::verify(options.path, progress, options.sourceRanks); });
   warn(found.warnings);
   (options.format == "json" ? reportVerificationJson : reportVerificationText)(found, writeOutput);
-  return found.problems.empty() ? Done : AnswerIsNo;
+  return found.isWhole() ? Done : found.problems.empty() ? AnswerIsUnknown : AnswerIsNo;
 }
 
 ExitStatus runCheckpointPlan(const CheckpointOptions& options) {
@@ -118,7 +126,7 @@ ExitStatus runCheckpointPlan(const CheckpointOptions& options) {
 
 ExitStatus runCheckpointConvert(const CheckpointOptions& options) {
   const checkpoint::ConversionOptions conversion = conversionOf(options);
-  const Checkpoint source = openCheckpoint(options.path);
+  const Checkpoint source(options.path, openingOf(options));
   catchStopSignals();
   try {
     const checkpoint::Converted converted = withProgress([&](auto show) {
@@ -127,6 +135,7 @@ ExitStatus runCheckpointConvert(const CheckpointOptions& options) {
         show(done, total);
       });
     });
+    warn(source.warnings());
     warn(converted.warnings);
     reportConvertedText(converted, options.otherPath, writeOutput);
     return Done;

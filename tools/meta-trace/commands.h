@@ -22,7 +22,7 @@ class Checkpoint;
 
 namespace cli {
 
-enum ExitStatus : int { Done = 0, AnswerIsNo = 1, BadUsage = 2 };
+enum ExitStatus : int { Done = 0, AnswerIsNo = 1, BadUsage = 2, AnswerIsUnknown = 3 };
 
 /// What every command that takes a model has.
 struct ModelOptions {
@@ -55,6 +55,10 @@ struct CheckpointOptions {
   std::vector<std::string> exclude;
   std::string stripPrefix;
   std::string dtype;
+  std::vector<std::string> cast;
+  std::vector<std::string> noCast;
+  std::optional<int64_t> sourceRanks;
+  std::vector<std::string> fromLowestRank;
   std::string shardSize;
   bool isTensorsOnly = false;
   bool overwrites = false;

@@ -16,7 +16,8 @@ constexpr const char* kFooter = R"(Examples:
   meta-trace checkpoint list step-1000
   meta-trace call < calls.jsonl
 
-Exit status: 0 done, 1 the answer is no (a shape error, a mismatch, nothing fits), 2 bad usage or an unreadable file.)";
+Exit status: 0 done, 1 the answer is no (a shape error, a mismatch, nothing fits), 2 bad usage or an unreadable file,
+3 the answer is unknown.)";
 
 constexpr const char* kDumpFooter = R"(Examples:
   meta-trace dump llama.pt2                                  every value, in the file's symbols
@@ -95,12 +96,14 @@ constexpr const char* kListFooter = R"(Examples:
 constexpr const char* kDiffFooter = R"(Example:
   meta-trace checkpoint diff step-1000 model.safetensors
 
-Formats, sharding and strides make no difference. Exits with 1 if anything else does.)";
+Formats, sharding and strides make no difference. Exits with 1 if anything else does,
+and with 3 if a tensor whose elements cannot be read may or may not differ.)";
 
 constexpr const char* kVerifyFooter = R"(Example:
   meta-trace checkpoint verify step-1000
 
-Exits with 1 if a file is missing or short, chunks overlap or leave a gap, or a CRC fails.)";
+Exits with 1 if a file is missing or short, chunks overlap or leave a gap, ranks are from
+different saves, or a CRC fails. Exits with 3 if the files cannot show that every rank is there.)";
 
 constexpr const char* kPlanFooter = R"(Examples:
   meta-trace checkpoint plan step-1000 --ranks 24             each rank takes some rows, as in FSDP
@@ -113,6 +116,7 @@ constexpr const char* kConvertFooter = R"(Examples:
   meta-trace checkpoint convert step-1000 hub --to safetensors --only model --strip-prefix model \
       --dtype bfloat16 --shard-size 5GB
 
-After a failure, the destination is as it was.)";
+--dtype leaves counters, optimizer state, and quantized weights with their scales as they are,
+and refuses a value that is too large for it. After a failure, the destination is as it was.)";
 
 }  // namespace metatrace::cli

@@ -51,6 +51,10 @@ CLI::App* withCounting(CLI::App* command, CountingOptions& counting) {
   return command;
 }
 
+void addPatterns(CLI::App* command, const char* name, std::vector<std::string>& patterns, const std::string& purpose) {
+  command->add_option(name, patterns, purpose + ". May be repeated")->type_name("PATTERN")->allow_extra_args(false);
+}
+
 using CheckpointCommands = std::vector<std::pair<CLI::App*, ExitStatus (*)(const CheckpointOptions&)>>;
 
 CheckpointCommands addCheckpointCommands(CLI::App& app, CheckpointOptions& options) {
@@ -88,17 +92,19 @@ CheckpointCommands addCheckpointCommands(CLI::App& app, CheckpointOptions& optio
       ->required()
       ->check(CLI::IsMember({"dcp", "torch", "safetensors"}));
   addRanks(convert);
-  convert
-      ->add_option("--only", options.only,
-                   "Keep only this key, those under it, or those that match it. May be repeated")
-      ->type_name("PATTERN")
-      ->allow_extra_args(false);
-  convert->add_option("--exclude", options.exclude, "Leave such keys out. May be repeated")
-      ->type_name("PATTERN")
-      ->allow_extra_args(false);
+  addPatterns(convert, "--only", options.only, "Keep only this key, those under it, or those that match it");
+  addPatterns(convert, "--exclude", options.exclude, "Leave such keys out");
   convert->add_option("--strip-prefix", options.stripPrefix, "Take this off the keys that start with it")
       ->type_name("PREFIX");
-  convert->add_option("--dtype", options.dtype, "Cast every floating tensor, such as to bfloat16")->type_name("DTYPE");
+  convert->add_option("--dtype", options.dtype, "Cast the weights, such as to bfloat16")->type_name("DTYPE");
+  addPatterns(convert, "--cast", options.cast, "Cast these too, such as an optimizer's state");
+  addPatterns(convert, "--no-cast", options.noCast, "Keep the dtype of these");
+  for (CLI::App* command : {verify, convert})
+    command->add_option("--source-ranks", options.sourceRanks, "How many ranks saved, where their files do not say")
+        ->type_name("N");
+  for (CLI::App* command : {list, diff, convert})
+    addPatterns(command, "--lowest-rank", options.fromLowestRank,
+                "Take the lowest rank's copy of these, where ranks saved different ones");
   convert
       ->add_option("--shard-size", options.shardSize,
                    "Write a folder of shards of at most this size, such as 5GB, with an index")

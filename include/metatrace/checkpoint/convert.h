@@ -13,13 +13,17 @@ struct ConversionOptions {
   std::vector<std::string> exclude = {};
   /// Is taken off the keys that start with it, after they are chosen.
   std::string stripPrefix = {};
-  /// A floating dtype, for every floating tensor.
+  /// A floating dtype for the weights. Counters, optimizer state, and quantized weights with their scales keep theirs.
+  /// A value that it cannot hold fails the conversion.
   std::optional<DType> dtype = std::nullopt;
   /// For the other formats: makes a folder of shards with an index. A larger tensor gets a shard to itself.
   std::optional<int64_t> shardBytes = std::nullopt;
   /// Drops what the format cannot hold, instead of refusing.
   bool dropsWhatCannotBeHeld = false;
   bool overwrites = false;
+  /// Patterns of further tensors that are cast, and of tensors that are not. The second win.
+  std::vector<std::string> cast = {};
+  std::vector<std::string> noCast = {};
 };
 
 struct Converted {
@@ -31,7 +35,7 @@ struct Converted {
 };
 
 /// Streams, in memory that does not grow with the tensors. After any failure, `destination` is as it was. It may be the
-/// source. Throws InputError.
+/// source as a whole, but none of its files. Throws InputError.
 Converted convert(const Checkpoint& source, const std::string& destination, const ConversionOptions& options,
                   const Progress& progress = nullptr);
 

@@ -41,7 +41,7 @@ std::vector<SavedWeight> savedWeights(const Checkpoint& checkpoint);
 
 struct KeyDifference {
   std::string key;
-  /// `kind`, `dtype`, `sizes`, `data` or `value`.
+  /// `kind`, `dtype`, `sizes`, `data`, `value`, or `nesting` for a container or the type of a key.
   std::string field;
   /// What each side has. For `data`, that is its first element that differs.
   std::string first;
@@ -64,7 +64,7 @@ struct Diff {
   bool isEmpty() const { return onlyInFirst.empty() && onlyInSecond.empty() && differences.empty(); }
 };
 
-/// Formats, sharding and strides make no difference.
+/// Formats, sharding and strides make no difference. Containers and the types of keys do, as far as both record them.
 Diff diff(const Checkpoint& first, const Checkpoint& second, bool comparesData = true,
           const Progress& progress = nullptr);
 
@@ -77,11 +77,18 @@ struct Verification {
   int64_t bytesWithCrc = 0;
   int64_t bytesWithoutCrc = 0;
   std::vector<std::string> warnings = {};
+  /// Why the files cannot show that it is whole, even with no problems. Empty if they can.
+  std::string whyUnknown = {};
+  /// Ranks wrote their files on their own, and these do not say which save they are from.
+  bool isSaveUnrecorded = false;
+
+  bool isWhole() const { return problems.empty() && whyUnknown.empty(); }
 };
 
-/// Looks for missing and short files, chunks that overlap or leave gaps, and CRCs that fail. Throws InputError only if
-/// there is no checkpoint at all.
-Verification verify(const std::string& path, const Progress& progress = nullptr);
+/// Looks for missing and short files, chunks that overlap or leave gaps, ranks that disagree, and CRCs that fail.
+/// Throws InputError only if there is no checkpoint at all.
+Verification verify(const std::string& path, const Progress& progress = nullptr,
+                    std::optional<int64_t> sourceRanks = std::nullopt);
 
 struct RankReads {
   /// What it needs, and the size of the chunks that hold that, which are read whole where CRCs are checked.

@@ -2,6 +2,7 @@
 
 #include "metatrace/checkpoint/state.h"
 
+#include <map>
 #include <unordered_map>
 
 namespace metatrace::checkpoint {
@@ -31,8 +32,19 @@ struct Entry {
   /// A bytes item has one, of no dimensions.
   std::vector<Chunk> chunks = {};
 
-  /// Of the whole tensor. 0 for a bytes item.
+  /// Of the whole tensor. 0 for a bytes item, and for an unknown dtype.
   int64_t bytes() const;
+};
+
+/// Tells one save from another, where each rank saves on its own.
+struct SaveStamp {
+  /// The caller's name for the save. Without one, the saves into a folder are numbered.
+  std::string id = {};
+  int64_t number = 0;
+  /// 0 if the caller did not say.
+  int64_t ranks = 0;
+
+  bool operator==(const SaveStamp&) const = default;
 };
 
 /// What a checkpoint holds, and where.
@@ -40,6 +52,13 @@ class Metadata {
 public:
   /// Relative to the checkpoint's folder.
   std::vector<std::string> files;
+  /// safetensors' `__metadata__`, which a conversion carries through the other formats too.
+  std::map<std::string, std::string> notes;
+  /// For a distributed checkpoint made from a `torch.save` file: a pickle of its dicts and lists, without the items.
+  std::string nesting;
+  std::optional<SaveStamp> stamp;
+  /// Fields in which a planner kept data of its own. They are not read.
+  std::vector<std::string> plannerFields;
 
   std::span<const Entry> entries() const { return entries_; }
   /// Their keys must not be changed.
@@ -58,6 +77,7 @@ private:
 
 /// Whether the key is `pattern`, lies under it (`model` holds `model.fc.weight`), or matches it as a shell pattern.
 bool matchesKey(const std::string& pattern, const std::string& key);
+bool matchesAny(std::span<const std::string> patterns, const std::string& key);
 
 /// The nested state of the items that match one of `patterns`, or of all, with whole tensors that have no memory.
 /// A position of a list that no item fills holds None. Throws InputError if the paths contradict each other.

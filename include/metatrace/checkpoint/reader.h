@@ -17,6 +17,11 @@ struct OpenOptions {
   std::optional<int64_t> rank = std::nullopt;
   /// A read of part of a chunk then reads all of it.
   bool checksCrc = true;
+  /// How many ranks saved, where each wrote files of its own that do not say.
+  std::optional<int64_t> sourceRanks = std::nullopt;
+  /// An item that several such ranks saved with different contents cannot be read, unless its key matches one of these
+  /// patterns. The lowest rank's is then taken.
+  std::vector<std::string> fromLowestRank = {};
 };
 
 struct ReadOptions {
@@ -33,7 +38,8 @@ struct Contents;
 /// and the key.
 class Checkpoint {
 public:
-  /// `path` is a file, a folder, its `.metadata` or its index. No tensor data is read.
+  /// `path` is a file, a folder, its `.metadata` or its index, or a pattern such as `optim_rank_*.pt` for one file from
+  /// each rank. No tensor data is read.
   explicit Checkpoint(const std::string& path, const OpenOptions& options = {});
 
   Format format() const;
@@ -53,8 +59,8 @@ public:
   /// only after the last piece.
   void stream(const Entry& entry, const Box& box, DType dtype, const Sink& sink) const;
 
-  /// Fills each target with its tensor item, converting the dtype. Where the targets of two keys share memory, the
-  /// later item's stays. Throws ShapeError if a target's sizes are not the item's lengths.
+  /// Fills each target with its tensor item, converting the dtype, which must hold every value. Where the targets of
+  /// two keys share memory, the later item's stays. Throws ShapeError if a target's sizes are not the item's lengths.
   void read(std::span<const ReadItem> items, std::span<const TensorData> targets,
             const ReadOptions& options = {}) const;
   /// The same on this thread, file by file: it asks for `target(i)`, fills that if there is one, and calls `done(i)`.

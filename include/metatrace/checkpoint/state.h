@@ -46,6 +46,10 @@ struct TensorInfo {
   MemoryFormat memoryFormat = MemoryFormat::Contiguous;
   bool requiresGrad = false;
   bool isPinned = false;
+  /// The file's name for a dtype that this release does not know. `dtype` then means nothing.
+  std::string unknownDType = {};
+
+  std::string_view dtypeName() const { return unknownDType.empty() ? name(dtype) : unknownDType; }
 };
 
 struct Shard {

@@ -20,6 +20,12 @@ struct WriteOptions {
   bool compresses = false;
   /// Otherwise each rank commits metadata of its own.
   bool isCoordinated = true;
+  /// Where each rank saves on its own: what all ranks call this save, such as its step, and how many they are. Readers
+  /// tell by these that the ranks' files belong together, and that none is missing.
+  std::string saveId = {};
+  int64_t ranks = 0;
+  /// New files get the permissions of the checkpoint that they replace. If there is none, they get this file's.
+  std::string permissionsFrom = {};
 };
 
 struct WriteResult {

@@ -1,6 +1,7 @@
 // Where a conversion's files go, so that a failure at any point leaves the destination as it was.
 
 #include "convert/outputs.h"
+#include "convert/own_files.h"
 #include "file_names.h"
 #include "metatrace/formats/atomic_file.h"
 #include "metatrace/formats/output_file.h"
@@ -25,8 +26,12 @@ bool isTaken(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, error));
 }
 
-void checkMayReplace(const std::string& path, const ConversionOptions& options) {
-  if (!options.overwrites) throw InputError(path + ": it is there already; --overwrite replaces it");
+void checkMayReplace(const std::string& path, const ConversionJob& job) {
+  if (!job.options.overwrites) throw NamedError(path + ": it is there already; --overwrite replaces it");
+  if (!job.linkToFolder.empty())
+    throw NamedError(fmt::format("{0}: it is a symbolic link, and the checkpoint that it leads to is not replaced "
+                                 "through it; remove the link, or write into that folder as {0}/",
+                                 job.linkToFolder));
 }
 
 /// The names by which Hugging Face's loader knows a model's weights.
@@ -76,8 +81,16 @@ void writeShards(ConversionJob& job, const std::string& folder) {
                                                                            extension.ltrim(".0123456789").empty())
       old.push_back(name);
   }
-  if (llvm::is_contained(names, index) || !old.empty())
-    checkMayReplace(folder + (old.empty() ? index : old[0]), job.options);
+  std::vector<std::string> replaced = old;
+  if (llvm::is_contained(names, index)) replaced.push_back(index);
+  checkSparesSource(job.source.contents(), folder, replaced);
+  if (!replaced.empty()) checkMayReplace(folder + replaced[0], job);
+  std::vector<std::string> oldPaths;
+  oldPaths.reserve(old.size());
+  for (const std::string& name : old) oldPaths.push_back(folder + name);
+  const std::optional<Permissions> ofIndex = Permissions::of(folder + index);
+  std::optional<Permissions> ofShards = Permissions::of(oldPaths);
+  if (!ofShards) ofShards = ofIndex ? ofIndex : Permissions::of(job.predecessor);
 
   const std::vector<std::span<const Output>> shards = shardsOf(job.outputs, job.options.shardBytes.value_or(0));
   ShardName name{usual.stem, 0, std::ssize(shards), usual.extension};
@@ -96,7 +109,7 @@ void writeShards(ConversionJob& job, const std::string& folder) {
     ++name.number;
     const std::string path = folder + name.text();
     aboutFile(path, [&] {
-      const std::unique_ptr<OutputFile> file = OutputFile::create(path, true);
+      const std::unique_ptr<OutputFile> file = OutputFile::create(path, true, ofShards);
       if (!file) throw InputError("another program is writing it");
       writeOneFile(job, shard, path, [&](std::string_view bytes) { file->write(bytes); });
       file->finish();
@@ -108,9 +121,10 @@ void writeShards(ConversionJob& job, const std::string& folder) {
     syncFolder(folder);
     const std::string temporary = folder + "." + index + ".tmp";
     ::unlink(temporary.c_str());
-    const std::unique_ptr<OutputFile> file = OutputFile::create(temporary, true);
+    const std::unique_ptr<OutputFile> file = OutputFile::create(temporary, true, ofIndex ? ofIndex : ofShards);
     if (!file) throw InputError("another program is writing it");
     file->write(indexText(weights, job.result.bytes));
+    if (isTaken(folder + index)) checkMayReplace(folder + index, job);
     file->finishAs(folder + index);
     removal.release();
     syncFolder(folder);
@@ -119,21 +133,29 @@ void writeShards(ConversionJob& job, const std::string& folder) {
 }
 
 void writeFile(ConversionJob& job, const std::string& file) {
-  if (isTaken(file)) checkMayReplace(file, job.options);
-  aboutFile(file,
-            [&] { writeFileAtomically(file, [&](const Sink& sink) { writeOneFile(job, job.outputs, file, sink); }); });
+  checkSparesSource(job.source.contents(), file);
+  if (isTaken(file)) checkMayReplace(file, job);
+  auto produce = [&](const Sink& sink) {
+    writeOneFile(job, job.outputs, file, sink);
+    if (isTaken(file)) checkMayReplace(file, job);  // Another program may have written it meanwhile.
+  };
+  aboutFile(file, [&] { writeFileAtomically(file, produce, Permissions::of(job.predecessor)); });
 }
 
 /// A folder may hold checkpoints of several forms, of which readers take one.
 void checkNeighbours(ConversionJob& job, const std::string& folder, std::vector<std::string> names) {
   const std::string own = mainName(job.options);
   const std::string before = usualChoice(names);
+  if (const Contents& source = job.source.contents(); isSourcesFolder(source, folder) && !source.metadata.files.empty())
+    job.predecessor = source.folder + source.metadata.files[0];
+  else if (!before.empty())
+    job.predecessor = folder + before;
   if (before.empty() || before == own) return;
   if (!llvm::is_contained(names, own)) names.push_back(own);
   if (usualChoice(names) != own)
     throw InputError(fmt::format("{}{}: readers would take it instead of the new {}, so remove it or write elsewhere",
                                  folder, before, own));
-  checkMayReplace(folder + before, job.options);
+  checkMayReplace(folder + before, job);
   job.result.warnings.push_back(fmt::format("{}{} stays, but readers of the folder now take {}", folder, before, own));
 }
 
@@ -142,8 +164,12 @@ void writeFolder(ConversionJob& job, const std::string& folder) {
   checkNeighbours(job, folder, names);
   if (job.options.shardBytes) return writeShards(job, folder);
   if (job.options.format != Format::Dcp) return writeFile(job, folder + mainName(job.options));
-  for (const std::string& name : names)
-    if (name == kMetadataName || name.ends_with(".distcp")) checkMayReplace(folder + name, job.options);
+  std::vector<std::string> replaced = names;
+  std::erase_if(replaced, [](const std::string& name) {
+    return name != kMetadataName && !parseRankMetadataName(name) && !name.ends_with(".distcp");
+  });
+  checkSparesSource(job.source.contents(), folder, replaced);
+  if (!replaced.empty()) checkMayReplace(folder + replaced[0], job);
   writeDcp(job, folder);
 }
 
@@ -207,7 +233,10 @@ Converted convert(const Checkpoint& source, const std::string& destination, cons
   }
 
   const bool namesFolder = name.empty() || name == "." || name == "..";
-  if (std::error_code error; fs::is_directory(path, error))
+  std::error_code error;
+  if (!namesFolder && !namesMainFile && fs::is_symlink(path, error) && fs::is_directory(path, error))
+    job.linkToFolder = destination;
+  if (fs::is_directory(path, error))
     writeFolder(job, (path / "").string());
   else if (options.format != Format::Dcp && !options.shardBytes && !namesFolder)
     writeFile(job, path);

@@ -1,4 +1,5 @@
 #include "convert/outputs.h"
+#include "convert/storages.h"
 #include "metatrace/checkpoint/writer.h"
 
 #include <llvm/ADT/ScopeExit.h>
@@ -11,12 +12,25 @@ void writeSafetensors(ConversionJob& job, std::span<const Output> outputs, const
     if (output.entry.tensor) tensors.emplace_back(&output, *output.entry.tensor);
   // Wider elements come first, so that all are aligned.
   std::ranges::stable_sort(tensors, std::greater(), [](const auto& tensor) { return itemSize(tensor.second.dtype); });
-  SafetensorsFile file{{}, job.source.contents().notes};
+  SafetensorsFile file{{}, job.source.metadata().notes};
   file.notes.try_emplace("format", "pt");
   for (const auto& [output, info] : tensors)
     file.tensors.push_back({output->entry.key, {.dtype = info.dtype, .sizes = info.sizes}});
   sink(safetensorsHeader(file));
   for (const auto& [output, info] : tensors) job.elementsOf(*output, Box::whole(info.sizes))(sink);
+}
+
+/// An item that is no tensor may hold views of a storage that an excluded tensor shares.
+static void writeValue(const ConversionJob& job, const Entry& entry, const Sink& sink) {
+  const Contents& contents = job.source.contents();
+  const SavedValue opened = job.leavesOut ? contents.openValue(entry) : SavedValue();
+  if (!opened.archive || !holdsStorage(opened.value)) return contents.streamArchive(entry, 0, sink);
+  contents.aboutChunk(entry, 0, [&] {
+    TorchWriter writer;
+    writer.adopt(*opened.archive);
+    repackStorages(writer, opened.value, {}, /*trims=*/true);
+    writer.write(opened.value, sink);
+  });
 }
 
 void writeDcp(ConversionJob& job, const std::string& folder) {
@@ -35,8 +49,10 @@ void writeDcp(ConversionJob& job, const std::string& folder) {
     }
   }
   Metadata metadata = mergePlans(plans);
+  metadata.nesting = job.nesting;
+  metadata.notes = job.carriedNotes();
 
-  const FileSystemWriter writer(folder, {.overwrites = job.options.overwrites});
+  const FileSystemWriter writer(folder, {.overwrites = job.options.overwrites, .permissionsFrom = job.predecessor});
   PendingSave pending = writer.prepare();
   std::vector<WriteResult> results;
   auto removal = llvm::make_scope_exit([&] { writer.discard(results); });
@@ -44,8 +60,7 @@ void writeDcp(ConversionJob& job, const std::string& folder) {
     auto dataOf = [&](size_t position) -> ItemData {
       const WriteItem& item = plans[rank][position];
       const Output& output = *outputs[item.id.key];
-      if (!item.id.offsets)
-        return [&](const Sink& sink) { job.source.contents().streamArchive(*output.source, 0, job.counting(sink)); };
+      if (!item.id.offsets) return [&](const Sink& sink) { writeValue(job, *output.source, job.counting(sink)); };
       return [&job, elements = job.elementsOf(output, {*item.id.offsets, item.chunkSizes})](const Sink& sink) {
         elements(job.counting(sink));
       };

@@ -1,7 +1,11 @@
 #include "data/elements.h"
+#include "metatrace/tensor/format.h"
+#include "subject.h"
 
 #include <bit>
 #include <cmath>
+#include <limits>
+#include <utility>
 
 namespace metatrace::checkpoint {
 namespace {
@@ -10,7 +14,7 @@ namespace {
 enum class Specials : uint8_t {
   /// Infinities and NaNs, as in IEEE 754.
   Both,
-  /// One NaN of each sign, with all bits set. What is too large becomes the largest number.
+  /// One NaN of each sign, with all bits set.
   NaN,
   /// One NaN, in the place of negative zero.
   UnsignedNaN,
@@ -36,15 +40,34 @@ struct NarrowFloat {
   /// Adding this float leaves a subnormal's bits, rounded, at the low end of the sum.
   static constexpr uint32_t kSubnormalBase = kSmallestNormal + (kDropped << 23);
 
+  /// The bits of the largest finite number, and that number.
+  static constexpr uint32_t kLargestBits =
+      kSpecials == Specials::Both ? kInfinity - 1 : kSign - (kSpecials == Specials::NaN ? 2 : 1);
+  static constexpr float kLargest = std::bit_cast<float>((kLargestBits << kDropped) + kRebias);
+
+  template <class Number>
+  static uint32_t floatBitsOf(Number number) {
+    constexpr bool kRoundsOnce = std::is_same_v<Number, double> && sizeof(Bits) == 2;
+    return std::bit_cast<uint32_t>(kRoundsOnce ? roundedToOdd(number) : static_cast<float>(number));
+  }
+  /// For a magnitude that is not subnormal here.
+  static uint32_t rounded(uint32_t magnitude) {
+    return (magnitude - kRebias + (1 << (kDropped - 1)) - 1 + (magnitude >> kDropped & 1)) >> kDropped;
+  }
+  /// For a number beyond the largest: whether it rounds to that, or is an infinity that stays one.
+  template <class Number>
+  static bool holdsLarge(Number number) {
+    return std::isinf(number) ? kSpecials == Specials::Both : rounded(floatBitsOf(number) & INT32_MAX) <= kLargestBits;
+  }
+
   NarrowFloat() = default;
   template <class Number>
   explicit NarrowFloat(Number number) {
-    constexpr bool kRoundsOnce = std::is_same_v<Number, double> && sizeof(Bits) == 2;
-    const auto wide = std::bit_cast<uint32_t>(kRoundsOnce ? roundedToOdd(number) : static_cast<float>(number));
+    const uint32_t wide = floatBitsOf(number);
     const uint32_t sign = wide >> 31 != 0 ? kSign : 0;
     const uint32_t magnitude = wide & INT32_MAX;
     const bool isNaN = magnitude > 0x7F800000;
-    uint32_t narrow = (magnitude - kRebias + (1 << (kDropped - 1)) - 1 + (magnitude >> kDropped & 1)) >> kDropped;
+    uint32_t narrow = rounded(magnitude);
     if (kBias != 127 && magnitude < kSmallestNormal)
       narrow = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + std::bit_cast<float>(kSubnormalBase)) -
                kSubnormalBase;
@@ -107,14 +130,33 @@ bool withTypes(DType dtype, const Visit& visit) {
   return true;
 }
 
+/// False for nearly every number that `To` holds, and cheap enough for vector instructions.
 template <class To, class Wide>
-To narrowed(Wide number) {
-  if constexpr (std::is_integral_v<To> && std::is_floating_point_v<Wide>) {
-    if (std::is_same_v<To, uint64_t> && number >= 0 && number < 0x1p64) return static_cast<To>(number);
-    return static_cast<To>(std::abs(number) < 0x1p63 ? static_cast<int64_t>(number) : INT64_MIN);
-  } else {
-    return static_cast<To>(number);
-  }
+bool mayExceed(Wide number) {
+  if constexpr (std::is_same_v<To, Truth> || std::is_same_v<To, Wide> || std::is_same_v<To, double>)
+    return false;
+  else if constexpr (std::is_same_v<To, float>)
+    return std::abs(static_cast<double>(number)) > std::numeric_limits<float>::max();
+  else if constexpr (std::is_integral_v<To>)
+    return true;
+  else
+    return std::abs(static_cast<float>(number)) > To::kLargest;
+}
+
+/// For a number that `mayExceed`. A float is cut to an integer towards 0.
+template <class To, class Wide>
+bool holds(Wide number) {
+  if constexpr (std::is_integral_v<To> && std::is_integral_v<Wide>)
+    return std::in_range<To>(number);
+  else if constexpr (std::is_integral_v<To>)
+    return std::trunc(number) >= static_cast<double>(std::numeric_limits<To>::min()) &&
+           number < std::ldexp(1.0, std::numeric_limits<To>::digits);
+  else if constexpr (std::is_floating_point_v<To>)
+    return std::isinf(number) || !std::isinf(static_cast<To>(number));
+  else if constexpr (std::is_same_v<To, Truth>)
+    return true;
+  else
+    return To::holdsLarge(number);
 }
 
 constexpr int64_t kCastBlock = 512;
@@ -123,8 +165,13 @@ constexpr int64_t kCastBlock = 512;
 template <class Wide>
 void storeBlock(const Wide (&numbers)[kCastBlock], char* target, DType to, int64_t count) {
   withTypes(to, [&]<class To>(To, auto) {
+    int suspects = 0;
+    for (const Wide number : numbers) suspects += mayExceed<To>(number) ? 1 : 0;
+    for (int64_t i = 0; suspects > 0 && i < count; ++i)
+      if (mayExceed<To>(numbers[i]) && !holds<To>(numbers[i]))
+        throw OutOfRange(fmt::format("its value {} is beyond the range of {}", numbers[i], to));
     To block[kCastBlock];
-    for (int64_t i = 0; i < kCastBlock; ++i) block[i] = narrowed<To>(numbers[i]);
+    for (int64_t i = 0; i < kCastBlock; ++i) block[i] = static_cast<To>(numbers[i]);
     std::memcpy(target, block, count * sizeof(To));
   });
 }

@@ -9,8 +9,8 @@ namespace metatrace::checkpoint {
 
 /// Whether `cast` can go from one to the other. It never drops an imaginary part.
 bool canConvert(DType from, DType to);
-/// Converts `count` contiguous elements as `Tensor.copy_` does on the CPU. Floats that no integer holds give its
-/// lowest.
+/// Converts `count` contiguous elements as `Tensor.copy_` does on the CPU. Throws OutOfRange for a value that
+/// would become infinite or NaN there, be clipped, or wrap around.
 void cast(const char* source, DType from, char* target, DType to, int64_t count);
 
 /// `target.copy_(source)` for tensors of equal sizes, with their conj and neg flags.

@@ -1,5 +1,6 @@
+#include "data/digest.h"
 #include "data/elements.h"
-#include "inspect/digest.h"
+#include "inspect/nesting_diff.h"
 #include "metatrace/tensor/format.h"
 #include "plan/boxes.h"
 #include "read/contents.h"
@@ -67,6 +68,11 @@ std::pair<std::string, std::string> canonicalValue(const Checkpoint& checkpoint,
           describe(opened.value)};
 }
 
+bool isOnlyPickled(const Checkpoint& checkpoint, const Entry& entry) {
+  const Held* held = checkpoint.contents().heldOf(entry);
+  return !checkpoint.whyNoData(entry).empty() && (!held || held->archive);
+}
+
 struct Differ {
   /// Without a field if they are equal.
   KeyDifference compare(const Entry& a, const Entry& b) {
@@ -80,7 +86,7 @@ struct Differ {
       found.field = "kind";
     else if (!isSame(a.tensor->sizes, b.tensor->sizes))
       found.field = "sizes";
-    else if (a.tensor->dtype != b.tensor->dtype)
+    else if (a.tensor->dtypeName() != b.tensor->dtypeName())
       found.field = "dtype";
     else if (result.comparedData)
       return compareData(a, b, *a.tensor);
@@ -91,7 +97,7 @@ struct Differ {
   KeyDifference compareData(const Entry& a, const Entry& b, const TensorInfo& info) {
     if (!first.whyNoData(a).empty() || !second.whyNoData(b).empty()) {
       // Tensors that are pickled alike are equal, but equal ones need not be pickled alike.
-      bool areAlike = !first.whyNoData(a).empty() && !second.whyNoData(b).empty() && a.chunks.size() == b.chunks.size();
+      bool areAlike = isOnlyPickled(first, a) && isOnlyPickled(second, b) && a.chunks.size() == b.chunks.size();
       for (size_t i = 0; areAlike && i < a.chunks.size(); ++i)
         areAlike = a.chunks[i].box == b.chunks[i].box && canonicalValue(first, a, i) == canonicalValue(second, b, i);
       if (!areAlike) result.notCompared.push_back(a.key);
@@ -132,6 +138,7 @@ Diff diff(const Checkpoint& first, const Checkpoint& second, bool comparesData, 
     else
       ++result.same;
   }
+  std::ranges::move(nestingDifferences(first.contents(), second.contents()), std::back_inserter(result.differences));
   result.same -= result.notCompared.size();
   return result;
 }

@@ -1,4 +1,4 @@
-#include "inspect/digest.h"
+#include "data/digest.h"
 #include "read/contents.h"
 #include "tally.h"
 
@@ -19,11 +19,24 @@ static std::string shownValue(const Contents& contents, const Entry& entry) {
   constexpr uint64_t kLargestShown = uint64_t{1} << 20;
   const uint64_t length = entry.chunks[0].place.length;
   try {
+    if (!contents.disagreementOn(entry).empty()) return "(differs by rank)";
     const SavedValue opened = length > kLargestShown ? SavedValue() : contents.openValue(entry);
     return opened.archive ? describe(opened.value) : fmt::format("({} bytes)", length);
   } catch (const InputError&) {
     return "(unreadable)";
   }
+}
+
+/// Digests were asked for, and a listing that has none would pass for an answer.
+static void checkAnyDTypeKnown(const Metadata& metadata) {
+  std::string problem;
+  for (const Entry& entry : metadata.entries()) {
+    if (!entry.tensor) continue;
+    if (entry.tensor->unknownDType.empty()) return;
+    problem =
+        fmt::format("{}: its dtype {} is not known, and no other tensor's is", entry.key, entry.tensor->unknownDType);
+  }
+  if (!problem.empty()) throw InputError(problem);
 }
 
 Listing list(const Checkpoint& checkpoint, const ListOptions& options, const Progress& progress) {
@@ -34,6 +47,7 @@ Listing list(const Checkpoint& checkpoint, const ListOptions& options, const Pro
     listing.warnings.resize(2);
     listing.warnings.push_back(fmt::format("{} more files or items are missing or short", count - 2));
   }
+  if (options.digests) checkAnyDTypeKnown(contents.metadata);
   ByteTally tally(progress);
   for (const Entry& entry : contents.metadata.entries()) tally.expect(entry.bytes());
 

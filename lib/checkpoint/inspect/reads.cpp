@@ -21,6 +21,9 @@ std::vector<RankReads> planReads(const Checkpoint& checkpoint, const Mesh& mesh)
         count(entry.chunks[0].place, 0, 0);
         continue;
       }
+      if (!entry.tensor->unknownDType.empty())
+        throw InputError(entry.key + ": its size is not known, since its dtype " + entry.tensor->unknownDType +
+                         " is not");
       const int64_t width = itemSize(entry.tensor->dtype);
       const Box wanted = mesh.boxOf(entry.tensor->sizes, rank).value_or(Box());
       checkpoint.planner().forEachOverlap(entry, wanted, [&](size_t chunk, const Box& shared) {

@@ -13,17 +13,28 @@ public:
     const Metadata& metadata = contents_.metadata;
     result_ = {contents_.damage, metadata.entries().size(), metadata.files.size()};
     result_.warnings = contents_.warnings;
+    result_.whyUnknown = contents_.ranks.whyCountUnknown;
+    if (!result_.whyUnknown.empty())
+      std::erase_if(result_.warnings,
+                    [&](const std::string& warning) { return warning.ends_with(result_.whyUnknown); });
+    result_.isSaveUnrecorded = !contents_.ranks.isSaveRecorded;
     for (const std::string& problem : contents_.missingData()) result_.problems.push_back(problem);
     for (const Entry& entry : metadata.entries()) tally_.expect(entry.bytes());
     for (const Entry& entry : metadata.entries()) {
       // A shard that could not be read leaves gaps, which are no news.
-      if (entry.tensor && contents_.damage.empty())
+      if (entry.tensor && contents_.damage.empty() && contents_.ranks.missing.empty() &&
+          (!entry.chunks.empty() || contents_.whyNoData(entry).empty()))
         attempt([&, whole = Box::whole(entry.tensor->sizes)] {
           contents_.planner->forEachOverlap(entry, whole, [](size_t, const Box&) {});
         });
       for (size_t chunk = 0; chunk < entry.chunks.size(); ++chunk)
         if (entry.chunks[chunk].box.volume() > 0 && contents_.isPresent(entry.chunks[chunk].place))
           checkChunk(entry, chunk);
+      // Ranks of one save may well differ, as in the state of their random numbers.
+      attempt([&] {
+        if (std::string sentence = contents_.disagreementOn(entry); !sentence.empty())
+          (contents_.ranks.isSaveNamed ? result_.warnings : result_.problems).push_back(std::move(sentence));
+      });
     }
     // Storages can also stand inside other values, and under tensors whose elements we cannot read.
     for (size_t i = 0; i < contents_.archives.size() && result_.problems.empty(); ++i)
@@ -53,7 +64,7 @@ private:
             " is no archive of torch.save, so it is not checked; a planner of the user's own may write such items");
       });
     });
-    if (entry.tensor) tally_.add(entry.chunks[chunk].box.volume() * itemSize(entry.tensor->dtype));
+    if (entry.tensor && entry.bytes() > 0) tally_.add(entry.chunks[chunk].box.volume() * itemSize(entry.tensor->dtype));
   }
 
   void checkStorage(const std::shared_ptr<CheckedBytes>& storage) {
@@ -70,8 +81,10 @@ private:
 
 }  // namespace
 
-Verification verify(const std::string& path, const Progress& progress) {
-  return Verifier(*openContents(path, {}, /*toleratesDamage=*/true), progress).run();
+Verification verify(const std::string& path, const Progress& progress, std::optional<int64_t> sourceRanks) {
+  return Verifier(*openContents(path, {.sourceRanks = sourceRanks, .fromLowestRank = {"*"}}, /*toleratesDamage=*/true),
+                  progress)
+      .run();
 }
 
 }  // namespace metatrace::checkpoint

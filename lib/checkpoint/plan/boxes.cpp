@@ -12,7 +12,7 @@ bool Box::operator==(const Box& other) const { return isSame(offsets, other.offs
 
 std::string kindText(const std::optional<TensorInfo>& tensor) {
   if (!tensor) return "a value that is no tensor";
-  const std::string text = fmt::format("{}{}", tensor->dtype, tensor->sizes);
+  const std::string text = fmt::format("{}{}", tensor->dtypeName(), tensor->sizes);
   return tensor->layout == Layout::Strided ? text : fmt::format("{} {}", text, name(tensor->layout));
 }
 

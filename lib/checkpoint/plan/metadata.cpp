@@ -4,11 +4,14 @@
 
 #include <fnmatch.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace metatrace::checkpoint {
 
-int64_t Entry::bytes() const { return tensor ? contiguousBytes(tensor->sizes, tensor->dtype) : 0; }
+int64_t Entry::bytes() const {
+  return tensor && tensor->unknownDType.empty() ? contiguousBytes(tensor->sizes, tensor->dtype) : 0;
+}
 
 const Entry* Metadata::find(const std::string& key) const {
   const auto found = positions_.find(key);
@@ -29,6 +32,10 @@ bool matchesKey(const std::string& pattern, const std::string& key) {
       (key.size() == pattern.size() || pattern.ends_with('.') || key[pattern.size()] == '.'))
     return true;
   return ::fnmatch(pattern.c_str(), key.c_str(), 0) == 0 || ::fnmatch((pattern + ".*").c_str(), key.c_str(), 0) == 0;
+}
+
+bool matchesAny(std::span<const std::string> patterns, const std::string& key) {
+  return std::ranges::any_of(patterns, [&](const std::string& pattern) { return matchesKey(pattern, key); });
 }
 
 }  // namespace metatrace::checkpoint

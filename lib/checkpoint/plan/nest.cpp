@@ -111,8 +111,7 @@ State emptyState(const Metadata& metadata, std::span<const std::string> patterns
   std::vector<const Entry*> entries;
   std::vector<const Path*> paths;
   for (const Entry& entry : metadata.entries()) {
-    auto matches = [&](const std::string& pattern) { return matchesKey(pattern, entry.key); };
-    if (!patterns.empty() && std::ranges::none_of(patterns, matches)) continue;
+    if (!patterns.empty() && !matchesAny(patterns, entry.key)) continue;
     entries.push_back(&entry);
     paths.push_back(&entry.path);
   }

@@ -21,6 +21,8 @@ static void refuseStandIn(ByteSource& file) {
 }
 
 std::string Contents::whyNoData(const Entry& entry) const {
+  if (entry.tensor && !entry.tensor->unknownDType.empty())
+    return fmt::format("its dtype {} is not known", entry.tensor->unknownDType);
   if (const Held* known = heldOf(entry)) return known->saved ? std::string(known->saved->whyNoData) : "";
   if (!entry.tensor) return "";
   if (entry.tensor->layout != Layout::Strided) return fmt::format("its layout is {}", name(entry.tensor->layout));
@@ -28,7 +30,7 @@ std::string Contents::whyNoData(const Entry& entry) const {
 }
 
 std::vector<std::string> Contents::missingData() const {
-  std::vector<std::string> problems;
+  std::vector<std::string> problems = ranks.missing;
   if (format != Format::Dcp) return problems;
   std::map<uint32_t, uint64_t> ends;
   for (const Entry& entry : metadata.entries())
@@ -80,6 +82,8 @@ void Contents::aboutChunk(const Entry& entry, size_t chunk, const std::function<
     about(entry.key, [&] {
       try {
         work();
+      } catch (const OutOfRange& error) {
+        throw OutOfRange(fmt::format("{}: {}", entry.key, error.what()));
       } catch (const NamedError&) {
         throw;
       } catch (const InputError&) {
@@ -106,8 +110,8 @@ StoredTensor Contents::tensorInImage(const Entry& entry, const Chunk& chunk) con
 }
 
 StoredTensor Contents::openChunk(const Entry& entry, size_t index) const {
-  constexpr int64_t kMostExpansion = int64_t{1} << 32;
   if (const std::string why = whyNoData(entry); !why.empty()) throw InputError("its elements cannot be read: " + why);
+  checkAgreement(entry);
   const Chunk& chunk = entry.chunks[index];
   StoredTensor stored;
   if (const Held* known = heldOf(entry)) {
@@ -123,8 +127,7 @@ StoredTensor Contents::openChunk(const Entry& entry, size_t index) const {
   }
   if (!isSame(stored.sizes, chunk.box.sizes))
     throw InputError(fmt::format("its chunk {} is stored with the sizes {}", toString(chunk.box), stored.sizes));
-  if (contiguousBytes(stored.sizes, stored.dtype) - kMostExpansion > static_cast<int64_t>(stored.storage->size()))
-    throw InputError("it is expanded to more than 4 GiB beyond its storage");
+  checkExpansion(stored);
   const std::lock_guard lock(mutex_);
   if (!options.checksCrc || checked_.contains(&chunk)) stored.storage->skipCheck();
   return stored;
@@ -142,19 +145,22 @@ void SavedValue::write(const Sink& sink) const {
   writer.write(value, sink);
 }
 
+SavedValue SavedValue::in(const Source& bytes) {
+  if (const std::string start = bytes->readUpTo(0, 32);
+      !ZipArchive::hasSignature(start) && !TorchArchive::isLegacy(start))
+    return {};
+  const auto archive = std::make_shared<TorchArchive>(bytes);
+  return {archive, archive->root()};
+}
+
 SavedValue Contents::openValue(const Entry& entry, size_t chunk) const {
-  if (chunk >= entry.chunks.size() || format == Format::Safetensors)
+  const Held* known = heldOf(entry);
+  if (chunk >= entry.chunks.size() || (known && !known->archive))
     throw ShapeError(entry.key + ": it is not stored as an archive of its own");
-  if (const Held* known = heldOf(entry)) return {{std::shared_ptr<void>(), known->archive}, known->value};
+  checkAgreement(entry);
+  if (known) return {{std::shared_ptr<void>(), known->archive}, known->value};
   SavedValue opened;
-  aboutChunk(entry, chunk, [&] {
-    const Source bytes = item(entry.chunks[chunk].place);
-    if (const std::string start = bytes->readUpTo(0, 32);
-        !ZipArchive::hasSignature(start) && !TorchArchive::isLegacy(start))
-      return;
-    opened.archive = std::make_shared<TorchArchive>(bytes);
-    opened.value = opened.archive->root();
-  });
+  aboutChunk(entry, chunk, [&] { opened = SavedValue::in(item(entry.chunks[chunk].place)); });
   return opened;
 }
 

@@ -3,7 +3,7 @@
 #include "metatrace/checkpoint/reader.h"
 #include "metatrace/formats/safetensors.h"
 #include "metatrace/formats/torch_save.h"
-#include "plan/nest.h"
+#include "read/nesting.h"
 
 #include <deque>
 #include <set>
@@ -14,7 +14,7 @@ namespace metatrace::checkpoint {
 struct Held {
   /// One for each of the entry's chunks.
   std::vector<StoredTensor> chunks = {};
-  /// The rest is for `torch.save` alone.
+  /// The rest is for `torch.save` alone. A tensor that is put together from several ranks' files has no archive.
   const TorchArchive* archive = nullptr;
   pickle::Value value = {};
   std::optional<SavedTensor> saved = std::nullopt;
@@ -28,6 +28,33 @@ struct SavedValue {
 
   /// As we would write it, so that neither a zip's details nor a pickle's protocol count.
   void write(const Sink& sink) const;
+  /// Without an archive unless the bytes start as one.
+  static SavedValue in(const Source& bytes);
+};
+
+/// One rank's copy of a chunk or a value.
+struct Replica {
+  int64_t rank;
+  Place place;
+  /// For a tensor whose place is known as soon as the file is open.
+  StoredTensor stored = {};
+  /// For another item of a `torch.save` file.
+  const TorchArchive* archive = nullptr;
+  pickle::Value value = {};
+};
+
+/// What is known where each rank wrote files of its own.
+struct RankFacts {
+  /// A sentence for each gap among the ranks.
+  std::vector<std::string> missing;
+  /// Why the files cannot show that the last rank is there. Empty if they can, or if the caller said how many there
+  /// are.
+  std::string whyCountUnknown;
+  /// Whether the files record which save they are from, and whether that record is the caller's name for it.
+  bool isSaveRecorded = true;
+  bool isSaveNamed = false;
+  /// By entry, the copies of each chunk that several ranks saved.
+  std::map<size_t, std::vector<std::vector<Replica>>> replicas;
 };
 
 /// An open checkpoint. Once it is filled, any thread may use it.
@@ -36,6 +63,8 @@ struct Contents {
   OpenOptions options;
   /// Empty or with its slash.
   std::string folder;
+  /// The files from which it was opened, beside those that the metadata names.
+  std::vector<std::string> openedFiles;
   Metadata metadata;
   std::unique_ptr<LoadPlanner> planner;
   std::vector<std::string> warnings;
@@ -45,19 +74,25 @@ struct Contents {
   /// By entry. Empty for a distributed checkpoint.
   std::vector<Held> held;
   std::deque<TorchArchive> archives;
-  /// The dicts and lists of a single `torch.save` file, whose items are the entries.
-  std::optional<Nest> nest;
-  /// A safetensors file's `__metadata__`.
-  std::map<std::string, std::string> notes;
+  /// Absent for safetensors and shards, which are flat, and for a distributed checkpoint that PyTorch's planner made.
+  std::optional<Nesting> nesting;
+  pickle::Arena arena;
+  RankFacts ranks;
   FilePool pool;
 
   /// Null for a distributed checkpoint.
   const Held* heldOf(const Entry& entry) const { return held.empty() ? nullptr : &held[metadata.indexOf(entry)]; }
   std::string whyNoData(const Entry& entry) const;
-  /// A sentence for each data file that is missing or short, and each item that was never written.
+  /// A sentence for each rank or data file that is missing or short, and each item that was never written.
   std::vector<std::string> missingData() const;
   /// False for the places that `missingData` speaks of.
   bool isPresent(const Place& place) const;
+
+  /// A sentence if ranks saved the item with different contents. It reads all their copies.
+  std::string disagreementOn(const Entry& entry) const;
+  /// Throws InputError with that sentence, unless the lowest rank's copy was asked for. Reading an item does this
+  /// first.
+  void checkAgreement(const Entry& entry) const;
 
   /// Runs `work`, and names the chunk's file and key in its errors.
   void aboutChunk(const Entry& entry, size_t chunk, const std::function<void()>& work) const;
@@ -73,6 +108,7 @@ struct Contents {
 private:
   Source file(uint32_t index) const;
   Source item(const Place& place) const;
+  std::string digestOf(const Replica& replica) const;
   StoredTensor tensorInImage(const Entry& entry, const Chunk& chunk) const;
 
   mutable std::recursive_mutex mutex_;
@@ -80,6 +116,7 @@ private:
   mutable std::map<uint32_t, std::map<std::string, SafetensorsFile::Tensor>> images_;
   /// The chunks whose CRC held, so that one which is read in several passes is summed in the first alone.
   mutable std::set<const Chunk*> checked_;
+  mutable std::set<const Entry*> agreed_;
 };
 
 /// With `toleratesDamage`, a file of a known format that cannot be read is noted and skipped.

@@ -1,11 +1,14 @@
 #include "dcp_metadata.h"
 
 #include "file_names.h"
+#include "metatrace/formats/safetensors.h"
 #include "metatrace/formats/torch_save.h"
 #include "metatrace/tensor/format.h"
 #include "plan/boxes.h"
 #include "subject.h"
 
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/ADT/StringMap.h>
 
 namespace metatrace::checkpoint {
@@ -39,9 +42,14 @@ TensorInfo readInfo(Value fields) {
   constexpr MemoryFormat kFormats[] = {MemoryFormat::Contiguous, MemoryFormat::ChannelsLast, MemoryFormat::Preserve};
   const Value properties = fields.field("properties").state();
   const uint64_t format = properties[3].arguments()[0].integer().value_or(0);
-  TensorInfo info{pickledDType(properties[0]),  pickledInts(fields.field("size")),
-                  pickledLayout(properties[1]), kFormats[format < std::size(kFormats) ? format : 0],
-                  properties[2].isTrue(),       properties[4].isTrue()};
+  StoredTensor kind = pickledKind(properties[0], fields.field("size"));
+  TensorInfo info{kind.dtype,
+                  kind.sizes,
+                  pickledLayout(properties[1]),
+                  kFormats[format < std::size(kFormats) ? format : 0],
+                  properties[2].isTrue(),
+                  properties[4].isTrue(),
+                  std::move(kind.unknownDType)};
   contiguousBytes(info.sizes, info.dtype);
   return info;
 }
@@ -54,13 +62,13 @@ public:
     if (!fields.is(Kind::Dict))
       throw InputError(
           fmt::format("it is a pickle of {}, not a checkpoint's metadata or a torch.save file", describe(root)));
+    if (const Value version = fields.field("version"); !version.is(Kind::None))
+      checkDcpVersion(version.is(Kind::String) ? std::string(version.text()) : describe(version));
     forEachPair(fields.field("state_dict_metadata"), "state_dict_metadata", [&](Value key, Value entry) {
       if (!key.is(Kind::String)) throw InputError(fmt::format("the key {} is no string", describe(key)));
       about(key.text(), [&] { readEntry(metadata.add({std::string(key.text())}), entry); });
     });
-    // A planner of the user's own may keep anything there.
-    if (const Value paths = fields.field("planner_data"); paths.is(Kind::Dict))
-      forEachPair(paths, "planner_data", [&](Value key, Value path) { readPath(key, path); });
+    forEachPair(fields, "state", [&](Value name, Value value) { readOtherField(name.text(), value); });
     forEachPair(fields.field("storage_data"), "storage_data", [&](Value index, Value info) {
       const Value id = fieldsOf(index, "an item's index");
       about(id.field("fqn").text(), [&] { readPlace(id, fieldsOf(info, "an item's place")); });
@@ -73,6 +81,28 @@ private:
   void spend(size_t count) {
     if (count > budget_) throw InputError("it repeats its own parts too often");
     budget_ -= count;
+  }
+
+  /// A planner of the user's own may add fields, and keep anything in `planner_data`.
+  void readOtherField(std::string_view name, Value value) {
+    constexpr std::string_view kPyTorchs[] = {"state_dict_metadata", "storage_data", "storage_meta", "version"};
+    if (value.is(Kind::None) || llvm::is_contained(kPyTorchs, name)) return;
+    if (name == kOwnField) return readOwnField(value);
+    bool isPaths = name == "planner_data" && value.is(Kind::Dict);
+    if (isPaths)
+      forEachPair(value, name, [&](Value key, Value path) {
+        isPaths &= path.is(Kind::Tuple);
+        readPath(key, path);
+      });
+    if (!isPaths) metadata.plannerFields.emplace_back(name);
+  }
+
+  void readOwnField(Value own) {
+    metadata.notes = unpickledNotes(own.field("notes"));
+    if (!llvm::tryGetFromHex(own.field("nesting").text(), metadata.nesting))
+      throw InputError("its record of the dicts and lists is damaged");
+    if (const Value stamp = own.field("stamp"); stamp.is(Kind::Tuple))
+      metadata.stamp = {std::string(stamp[0].text()), stamp[1].integer().value_or(0), stamp[2].integer().value_or(0)};
   }
 
   void readEntry(Entry& entry, Value object) {

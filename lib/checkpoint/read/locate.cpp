@@ -1,8 +1,10 @@
 #include "read/locate.h"
 
 #include "file_names.h"
+#include "save_stamps.h"
 
 #include <fmt/core.h>
+#include <fnmatch.h>
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
 
@@ -23,9 +25,7 @@ Names endingIn(const Names& names, std::initializer_list<std::string_view> endin
 }
 
 Names onlyOne(Names names) {
-  if (names.size() > 1)
-    throw InputError(
-        fmt::format("it holds several checkpoints, such as {} and {}, so name one of them", names[0], names[1]));
+  if (names.size() > 1) failOnSeveral(names);
   return names;
 }
 
@@ -49,6 +49,44 @@ Names missingShards(const Names& names) {
   return missing;
 }
 
+/// `model_rank_*_step_100.pt` for `model_rank_3_step_100.pt`. A count of steps tells checkpoints apart, not ranks.
+std::string familyOf(llvm::StringRef name) {
+  std::string family;
+  while (!name.empty()) {
+    const llvm::StringRef word = name.take_until(llvm::isDigit);
+    const llvm::StringRef number = name.substr(word.size()).take_while(llvm::isDigit);
+    const std::string label = word.rtrim("_-=.").lower();
+    const bool countsSteps = label.ends_with("step") || label.ends_with("steps") || label.ends_with("epoch") ||
+                             label.ends_with("iter") || label.ends_with("iteration");
+    family += word.str() + (countsSteps || number.empty() ? number.str() : "*");
+    name = name.substr(word.size() + number.size());
+  }
+  return family;
+}
+
+/// Among `torch.save` files with no index: the only one, the shards of one, or a file from each rank.
+void chooseArchives(const Names& archives, Location& location) {
+  std::map<std::string, Names> families;
+  for (const std::string& name : archives) families[familyOf(name)].push_back(name);
+  if (families.size() > 1) {
+    std::erase_if(families, [](const auto& family) {
+      return family.second.size() == 1 && !llvm::StringRef(family.first).contains_insensitive("rank");
+    });
+    if (families.size() > 1)
+      std::erase_if(families, [](const auto& family) { return !family.first.starts_with("model"); });
+    if (families.size() != 1) failOnSeveral(archives);
+  }
+  const auto& [family, members] = *families.begin();
+  location.names = members;
+  location.mayBeRanks = !ShardName::parse(members[0]);
+  if (!location.mayBeRanks) location.missing = missingShards(members);
+  const auto other =
+      llvm::find_if(archives, [&, &family = family](const std::string& name) { return familyOf(name) != family; });
+  if (other != archives.end())
+    location.warnings.push_back(fmt::format("{0}{1} is read, and {2} beside it is not; '{0}{3}' names that",
+                                            location.folder, family, *other, familyOf(*other)));
+}
+
 /// The order is that of Hugging Face's loader, after a distributed checkpoint.
 void chooseIn(const Names& names, std::optional<int64_t> rank, Location& location) {
   auto take = [&](Names found) { return !(location.names = std::move(found)).empty(); };
@@ -65,7 +103,11 @@ void chooseIn(const Names& names, std::optional<int64_t> rank, Location& locatio
   llvm::copy_if(names, std::back_inserter(ranks),
                 [](const std::string& name) { return parseRankMetadataName(name).has_value(); });
   std::ranges::sort(ranks, {}, [](const std::string& name) { return parseRankMetadataName(name); });
-  if (!ranks.empty() && rank) ranks = {rankMetadataName(*rank)};
+  location.isEveryRanksMetadata = !ranks.empty() && !rank;
+  if (!ranks.empty() && rank) {
+    location.peers = peersOf(*rank, ranks);
+    ranks = {rankMetadataName(*rank)};
+  }
   if (take(ranks) || takeWhole("model.safetensors") || take(onlyOne(endingIn(names, {".safetensors.index.json"}))))
     return;
   if (take(endingIn(names, {".safetensors"}))) {
@@ -76,27 +118,46 @@ void chooseIn(const Names& names, std::optional<int64_t> rank, Location& locatio
   if (!endingIn(names, {".distcp"}).empty())
     throw InputError(
         "it has .distcp files but no .metadata, so the save never finished, or hidden files were not copied");
-  if (!take(onlyOne(endingIn(names, {".pt", ".pth", ".bin", ".ckpt"}))))
+  const Names archives = endingIn(names, {".pt", ".pth", ".bin", ".ckpt"});
+  if (archives.empty())
     throw InputError("it is a folder with no checkpoint: there is no .metadata, index, .safetensors or .pt file");
+  chooseArchives(archives, location);
 }
 
 }  // namespace
 
-std::string usualChoice(const Names& names) {
-  Names usual = endingIn(names, {kMetadataName, ".safetensors", ".index.json", "pytorch_model.bin"});
+void failOnSeveral(const Names& names) {
+  throw InputError(
+      fmt::format("it holds several checkpoints, such as {} and {}, so name one of them", names[0], names[1]));
+}
+
+Names choiceAmong(const Names& names) {
   Location location;
   try {
-    chooseIn(usual, std::nullopt, location);
+    chooseIn(names, std::nullopt, location);
   } catch (const InputError&) {
-    return "";
+    return {};
   }
-  return location.names[0];
+  return location.names;
+}
+
+std::string usualChoice(const Names& names) {
+  const Names chosen =
+      choiceAmong(endingIn(names, {kMetadataName, ".safetensors", ".index.json", "pytorch_model.bin"}));
+  return chosen.empty() ? "" : chosen[0];
 }
 
 Location locate(const std::string& path, std::optional<int64_t> rank) {
   if (std::error_code error; !std::filesystem::is_directory(path, error)) {
     const size_t start = path.rfind('/') + 1;
-    return {path.substr(0, start), {path.substr(start)}};
+    Location location{path.substr(0, start), {path.substr(start)}};
+    if (path.find('*', start) == std::string::npos || std::filesystem::exists(path, error)) return location;
+    location.names = namesIn(location.folder);
+    std::erase_if(location.names,
+                  [&](const std::string& name) { return ::fnmatch(path.c_str() + start, name.c_str(), 0) != 0; });
+    if (location.names.empty()) throw InputError("no file matches it");
+    location.mayBeRanks = true;
+    return location;
   }
   Location location{path.ends_with('/') ? path : path + "/", {}};
   chooseIn(namesIn(path), rank, location);

@@ -8,15 +8,26 @@ namespace metatrace::checkpoint {
 struct Location {
   /// Empty or with its slash.
   std::string folder;
-  /// One file of any kind, each rank's metadata, or safetensors files that have no index.
+  /// One file of any kind, a file from each rank, or shards that have no index.
   std::vector<std::string> names;
   std::vector<std::string> warnings = {};
   /// Shards that the names of the others imply.
   std::vector<std::string> missing = {};
+  /// They are `torch.save` files whose names differ only in numbers, and are one checkpoint if they hold DTensors.
+  bool mayBeRanks = false;
+  bool isEveryRanksMetadata = false;
+  /// Where one rank's metadata was asked for: that of other ranks, which must be from the same save.
+  std::vector<std::string> peers = {};
 };
 
 /// The file by which a folder of these files would be opened, if that is one of the usual names. Otherwise empty.
 std::string usualChoice(const std::vector<std::string>& names);
+
+/// The files by which a folder of these files would be opened. Empty if it would be refused.
+std::vector<std::string> choiceAmong(const std::vector<std::string>& names);
+
+/// Throws InputError, with the names of the first two.
+[[noreturn]] void failOnSeveral(const std::vector<std::string>& names);
 
 /// Throws InputError if a folder holds no checkpoint, or several of which none is the usual one.
 Location locate(const std::string& path, std::optional<int64_t> rank);

@@ -1,4 +1,4 @@
-// From files of any format to one list of entries.
+// Single files, and the shards of a model.
 
 #include "dcp_metadata.h"
 #include "file_names.h"
@@ -6,13 +6,8 @@
 #include "metatrace/formats/mapped_file.h"
 #include "metatrace/formats/zip.h"
 #include "metatrace/tensor/format.h"
-#include "plan/boxes.h"
-#include "read/contents.h"
-#include "read/locate.h"
+#include "read/opener.h"
 #include "subject.h"
-
-#include <llvm/ADT/StringMap.h>
-#include <llvm/ADT/StringSet.h>
 
 namespace metatrace::checkpoint {
 namespace {
@@ -32,210 +27,150 @@ FileKind kindOfFile(ByteSource& source) {
                                 : fmt::format("it is no checkpoint: it is {}", kind));
 }
 
-struct PickleTree {
-  using Node = pickle::Value;
-
-  static NodeKind kindOf(Node node) {
-    if (node.is(pickle::Kind::List)) return NodeKind::List;
-    if (TorchArchive::isTensor(node)) return NodeKind::Tensor;
-    return isDictionary(node) ? NodeKind::Dict : NodeKind::Other;
-  }
-  static uintptr_t identityOf(Node node) { return node.identity(); }
-  template <class Visit>
-  static void forEachChild(Node node, const Visit& visit) {
-    constexpr size_t kLongestKey = 1000;
-    if (node.is(pickle::Kind::List))
-      for (const Node& child : node.items()) visit(&child - node.items().data(), child);
-    const std::vector<Node> items = dictionaryItems(node);
-    for (size_t i = 0; i < items.size(); i += 2)
-      visit(items[i].is(pickle::Kind::String) ? std::string(items[i].text()) : describe(items[i], kLongestKey),
-            items[i + 1]);
-  }
-};
-
-class Opener {
-public:
-  Opener(Contents& contents, bool toleratesDamage)
-      : contents_(contents), metadata_(contents.metadata), toleratesDamage_(toleratesDamage) {}
-
-  void open(const Location& location) {
-    contents_.folder = location.folder;
-    contents_.warnings = location.warnings;
-    for (const std::string& name : location.missing)
-      attempt(name, [] { throw InputError("it is missing, though the names of the other shards count it"); });
-    if (location.names.size() > 1) {
-      for (const std::string& name : location.names) addFile(name, parseRankMetadataName(name).has_value());
-    } else {
-      openSingle(location.names[0]);
-    }
-    if (!ranksChunks_.empty())
-      contents_.warnings.push_back(fmt::format("{} ranks saved on their own, and nothing says that they did so "
-                                               "together; of what several saved, the lowest rank's is read",
-                                               location.names.size()));
-  }
-
-private:
-  void attempt(const std::string& name, const std::function<void()>& work) {
-    try {
-      aboutFile(contents_.folder + name, work);
-    } catch (const InputError& error) {
-      if (!toleratesDamage_) throw;
-      contents_.damage.emplace_back(error.what());
-    }
-  }
-
-  void openSingle(const std::string& name) {
-    const std::string path = contents_.folder + name;
-    const Source source = aboutFile(path, [&] { return contents_.pool.open(path); });
-    const FileKind kind = aboutFile(path, [&] { return kindOfFile(*source); });
-    attempt(name, [&] {
-      if (kind == FileKind::Metadata) metadata_ = parseMetadata(MappedFile(path).bytes());
-      if (kind == FileKind::Torch) contents_.nest = addTorch(source, name);
-      if (kind == FileKind::Safetensors) addSafetensors(source, name);
-      if (kind == FileKind::Index) addShards(readIndex(*source));
-    });
-    if (!slices_.empty() && name.starts_with("shard-"))
-      contents_.warnings.push_back(path + " holds one rank's slices, so its tensors may be larger than they seem");
-  }
-
-  void addFile(const std::string& name, bool isMetadata) {
-    attempt(name, [&] {
-      const Source source = contents_.pool.open(contents_.folder + name);
-      const FileKind kind = kindOfFile(*source);
-      if (kind == FileKind::Index || isMetadata != (kind == FileKind::Metadata))
-        throw InputError("it is no shard of this checkpoint");
-      if (kind == FileKind::Metadata) addRank(parseMetadata(MappedFile(contents_.folder + name).bytes()));
-      if (kind == FileKind::Torch) addTorch(source, name);
-      if (kind == FileKind::Safetensors) addSafetensors(source, name);
-    });
-  }
-
-  void addShards(const WeightMap& weights) {
-    std::map<std::string, std::vector<std::string>> byFile;
-    for (const auto& [key, name] : weights) {
-      checkInside(name);
-      fileOfKey_[key] = name;
-      byFile[name].push_back(key);
-    }
-    for (const auto& shard : byFile) {
-      const size_t damaged = contents_.damage.size();
-      seen_.clear();
-      addFile(shard.first, false);
-      if (contents_.damage.size() > damaged) continue;
-      attempt(shard.first, [&] {
-        for (const std::string& key : shard.second)
-          if (!seen_.contains(key)) throw InputError(fmt::format("it lacks {}, which the index puts there", key));
-      });
-    }
-  }
-
-  /// Where two shards hold one name, the index says which counts.
-  bool belongsTo(const std::string& key, const std::string& file) {
-    seen_.insert(key);
-    const auto found = fileOfKey_.find(key);
-    return found == fileOfKey_.end() || found->second == file;
-  }
-
-  uint32_t addName(const std::string& name, Format format) {
-    contents_.format = format;
-    metadata_.files.push_back(name);
-    return static_cast<uint32_t>(metadata_.files.size() - 1);
-  }
-
-  void add(Entry entry, Held held) {
-    if (const Entry* other = metadata_.find(entry.key))
-      throw InputError(fmt::format("it holds {}, and so does {}, so name one file or an index", entry.key,
-                                   metadata_.files[other->chunks[0].place.file]));
-    metadata_.add(std::move(entry));
-    contents_.held.push_back(std::move(held));
-  }
-
-  Nest addTorch(const Source& source, const std::string& name) {
-    const TorchArchive& archive = contents_.archives.emplace_back(source);
-    const Place place{addName(name, Format::Torch)};
-    Flattener<PickleTree> flattener(archive.root());
-    for (auto& item : flattener.items) {
-      if (!belongsTo(textOf(item.path[0]), name)) continue;
-      Held held{{}, &archive, item.node, about(item.key, [&] { return archive.tensor(item.node); })};
-      Entry entry{std::move(item.key), std::move(item.path), std::nullopt, {{{}, place}}};
-      if (const std::optional<SavedTensor>& saved = held.saved) {
-        held.chunks = {saved->stored};
-        entry.tensor = {saved->stored.dtype, saved->stored.sizes, saved->layout, MemoryFormat::Contiguous,
-                        saved->requiresGrad};
-        entry.chunks[0].box = Box::whole(saved->stored.sizes);
-      }
-      add(std::move(entry), std::move(held));
-    }
-    return std::move(flattener.nest);
-  }
-
-  void addSafetensors(const Source& source, const std::string& name) {
-    SafetensorsFile file = readSafetensors(source);
-    const Place place{addName(name, Format::Safetensors)};
-    contents_.notes.merge(file.notes);
-    for (const SafetensorsFile::Tensor& tensor : file.tensors) {
-      if (!belongsTo(tensor.name, name)) continue;
-      const StoredTensor& stored = tensor.stored;
-      if (tensor.offsets)
-        about(tensor.name, [&] { addSlice(tensor.name, {{*tensor.offsets, stored.sizes}, place}, stored); });
-      else
-        add({tensor.name, {}, TensorInfo{stored.dtype, stored.sizes}, {{Box::whole(stored.sizes), place}}}, {{stored}});
-    }
-  }
-
-  /// Nothing states the sizes of the whole, so they are the furthest ends of the slices.
-  void addSlice(const std::string& key, const Chunk& chunk, const StoredTensor& stored) {
-    const size_t rank = stored.sizes.size();
-    if (!slices_.contains(key)) add({key, {}, TensorInfo{stored.dtype, Ints(rank, 0)}}, {});
-    Entry& entry = *metadata_.find(key);
-    TensorInfo info = entry.tensor.value_or(TensorInfo());
-    auto& taken = slices_[key];
-    if (info.dtype != stored.dtype || info.sizes.size() != rank || !liesIn(chunk.box, Ints(rank, INT64_MAX)))
-      throw InputError(
-          fmt::format("its slice {}{} at {} does not fit the others", stored.dtype, stored.sizes, chunk.box.offsets));
-    if (chunk.box.volume() > 0 && !taken.insert(chunk.box.offsets).second) return;
-    for (size_t dim = 0; dim < rank; ++dim)
-      if (stored.sizes[dim] > 0)
-        info.sizes[dim] = std::max(info.sizes[dim], chunk.box.offsets[dim] + stored.sizes[dim]);
-    contiguousBytes(info.sizes, info.dtype);
-    entry.tensor = info;
-    entry.chunks.push_back(chunk);
-    contents_.held[metadata_.indexOf(entry)].chunks.push_back(stored);
-  }
-
-  void addRank(const Metadata& own) {
-    const auto firstFile = static_cast<uint32_t>(metadata_.files.size());
-    metadata_.files.insert(metadata_.files.end(), own.files.begin(), own.files.end());
-    for (const Entry& offered : own.entries()) {
-      Entry* entry = metadata_.find(offered.key);
-      if (!entry) entry = &metadata_.add({offered.key, offered.path, offered.tensor});
-      if (kindText(entry->tensor) != kindText(offered.tensor))
-        throw InputError(fmt::format("it has {} as {}, but a lower rank has {}; name one rank's metadata", offered.key,
-                                     kindText(offered.tensor), kindText(entry->tensor)));
-      for (Chunk chunk : offered.chunks) {
-        if (chunk.place.file != Place::kNoFile) chunk.place.file += firstFile;
-        const bool isRepeated = chunk.box.volume() > 0 && !ranksChunks_[offered.key].insert(chunk.box.offsets).second;
-        if (!isRepeated) entry->chunks.push_back(chunk);
-      }
-    }
-  }
-
-  Contents& contents_;
-  Metadata& metadata_;
-  bool toleratesDamage_;
-  llvm::StringMap<std::string> fileOfKey_;
-  /// The names in the shard that was read last.
-  llvm::StringSet<> seen_;
-  std::map<std::string, std::set<Ints, IntsOrder>> slices_;
-  std::map<std::string, std::set<Ints, IntsOrder>> ranksChunks_;
-};
+TensorInfo infoOf(const StoredTensor& stored) {
+  return {.dtype = stored.dtype, .sizes = stored.sizes, .unknownDType = stored.unknownDType};
+}
 
 }  // namespace
+
+Entry entryFor(std::string key, Path path, const std::optional<SavedTensor>& saved) {
+  if (!saved) return {std::move(key), std::move(path)};
+  TensorInfo info = infoOf(saved->stored);
+  info.layout = saved->layout;
+  info.requiresGrad = saved->requiresGrad;
+  return {std::move(key), std::move(path), std::move(info)};
+}
+
+void Opener::open(const Location& location) {
+  const Names& names = location.names;
+  contents_.folder = location.folder;
+  contents_.openedFiles = names;
+  contents_.warnings = location.warnings;
+  for (const std::string& name : location.missing)
+    attempt(name, [] { throw InputError("it is missing, though the names of the other shards count it"); });
+  if (location.mayBeRanks && addRankArchives(names)) return;
+  if (location.mayBeRanks && names.size() > 1)
+    aboutFile(location.folder.empty() ? "." : location.folder, [&] { failOnSeveral(names); });
+  if (location.isEveryRanksMetadata) return addRankMetadata(names);
+  if (names.size() == 1)
+    openSingle(names[0]);
+  else
+    for (const std::string& name : names) addShard(name);
+  checkPeers(location);
+  if (fileOfKey_.empty()) countSlices();
+}
+
+void Opener::attempt(const std::string& name, const std::function<void()>& work) {
+  try {
+    aboutFile(contents_.folder + name, work);
+  } catch (const InputError& error) {
+    if (!toleratesDamage_) throw;
+    contents_.damage.emplace_back(error.what());
+  }
+}
+
+void Opener::openSingle(const std::string& name) {
+  const std::string path = contents_.folder + name;
+  const Source source = aboutFile(path, [&] { return contents_.pool.open(path); });
+  const FileKind kind = aboutFile(path, [&] { return kindOfFile(*source); });
+  attempt(name, [&] {
+    if (kind == FileKind::Metadata) metadata_ = parseMetadata(MappedFile(path).bytes());
+    if (!metadata_.nesting.empty())
+      contents_.nesting = nestingOf(pickle::read(metadata_.nesting, contents_.arena).root, metadata_);
+    if (kind == FileKind::Torch) {
+      Nest nest = addTorch(source, name);
+      contents_.nesting = {contents_.archives[0].root(), std::move(nest)};
+    }
+    if (kind == FileKind::Safetensors) addSafetensors(source, name);
+    if (kind == FileKind::Index) addShards(readIndex(*source));
+  });
+}
+
+void Opener::addShard(const std::string& name) {
+  attempt(name, [&] {
+    const Source source = contents_.pool.open(contents_.folder + name);
+    const FileKind kind = kindOfFile(*source);
+    if (kind == FileKind::Index || kind == FileKind::Metadata) throw InputError("it is no shard of this checkpoint");
+    if (kind == FileKind::Torch) addTorch(source, name);
+    if (kind == FileKind::Safetensors) addSafetensors(source, name);
+  });
+}
+
+void Opener::addShards(const WeightMap& weights) {
+  std::map<std::string, std::vector<std::string>> byFile;
+  for (const auto& [key, name] : weights) {
+    checkInside(name);
+    fileOfKey_[key] = name;
+    byFile[name].push_back(key);
+  }
+  for (const auto& shard : byFile) {
+    const size_t damaged = contents_.damage.size();
+    seen_.clear();
+    addShard(shard.first);
+    if (contents_.damage.size() > damaged) continue;
+    attempt(shard.first, [&] {
+      for (const std::string& key : shard.second)
+        if (!seen_.contains(key)) throw InputError(fmt::format("it lacks {}, which the index puts there", key));
+    });
+  }
+}
+
+/// Where two shards hold one name, the index says which counts.
+bool Opener::belongsTo(const std::string& key, const std::string& file) {
+  seen_.insert(key);
+  const auto found = fileOfKey_.find(key);
+  return found == fileOfKey_.end() || found->second == file;
+}
+
+uint32_t Opener::addName(const std::string& name, Format format) {
+  contents_.format = format;
+  metadata_.files.push_back(name);
+  return static_cast<uint32_t>(metadata_.files.size() - 1);
+}
+
+void Opener::add(Entry entry, Held held) {
+  if (const Entry* other = metadata_.find(entry.key))
+    throw InputError(fmt::format("it holds {}, and so does {}, so name one file or an index", entry.key,
+                                 metadata_.files[other->chunks[0].place.file]));
+  metadata_.add(std::move(entry));
+  contents_.held.push_back(std::move(held));
+}
+
+Nest Opener::addTorch(const Source& source, const std::string& name) {
+  const TorchArchive& archive = contents_.archives.emplace_back(source);
+  const Place place{addName(name, Format::Torch)};
+  metadata_.notes.insert(archive.notes().begin(), archive.notes().end());
+  Flattener<PickleTree> flattener(archive.root());
+  for (auto& item : flattener.items) {
+    if (!belongsTo(textOf(item.path[0]), name)) continue;
+    Held held{{}, &archive, item.node, about(item.key, [&] { return archive.tensor(item.node); })};
+    Entry entry = entryFor(std::move(item.key), std::move(item.path), held.saved);
+    entry.chunks = {{entry.tensor ? Box::whole(entry.tensor->sizes) : Box(), place}};
+    if (held.saved) held.chunks = {held.saved->stored};
+    add(std::move(entry), std::move(held));
+  }
+  return std::move(flattener.nest);
+}
+
+void Opener::addSafetensors(const Source& source, const std::string& name) {
+  SafetensorsFile file = readSafetensors(source);
+  const Place place{addName(name, Format::Safetensors)};
+  metadata_.notes.merge(file.notes);
+  for (const SafetensorsFile::Tensor& tensor : file.tensors) {
+    if (!belongsTo(tensor.name, name)) continue;
+    const StoredTensor& stored = tensor.stored;
+    if (tensor.offsets)
+      about(tensor.name, [&] { addSlice(tensor, *tensor.offsets, place); });
+    else
+      add({tensor.name, {}, infoOf(stored), {{Box::whole(stored.sizes), place}}}, {{stored}});
+  }
+}
 
 std::shared_ptr<const Contents> openContents(const std::string& path, const OpenOptions& options,
                                              bool toleratesDamage) {
   const auto contents = std::make_shared<Contents>();
   contents->options = options;
+  if (options.sourceRanks.value_or(1) < 1) throw InputError("a checkpoint is saved by at least one rank");
   Opener(*contents, toleratesDamage).open(aboutFile(path, [&] { return locate(path, options.rank); }));
   contents->planner = std::make_unique<LoadPlanner>(contents->metadata);
   return contents;

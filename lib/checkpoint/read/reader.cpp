@@ -33,7 +33,7 @@ Bytes Checkpoint::readBytes(const Entry& entry, size_t chunk) const {
 Conversion Checkpoint::metaTensor(const Entry& entry, MetaConverter& converter) const {
   if (!entry.tensor) return {.refusal = "it is no tensor"};
   const TensorInfo& info = *entry.tensor;
-  if (info.layout != Layout::Strided) return {.refusal = whyNoData(entry)};
+  if (info.layout != Layout::Strided || !info.unknownDType.empty()) return {.refusal = whyNoData(entry)};
   RealTensor real{.identity = std::shared_ptr<const Entry>(contents_, &entry),
                   .storage = {.nbytes = entry.bytes()},
                   .dtype = info.dtype,

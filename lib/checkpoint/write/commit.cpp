@@ -10,7 +10,9 @@
 #include "metatrace/formats/output_file.h"
 #include "metatrace/tensor/format.h"
 #include "plan/boxes.h"
+#include "save_stamps.h"
 #include "subject.h"
+#include "write/old_permissions.h"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/ScopeExit.h>
@@ -28,6 +30,7 @@ struct PendingSave::State {
   std::set<std::string> earlierFiles = {};
   std::vector<std::string> earlierSaves = {};
   std::unique_ptr<OutputFile> temporary = nullptr;
+  std::optional<SaveStamp> stamp = std::nullopt;
 };
 
 namespace {
@@ -96,7 +99,13 @@ PendingSave FileSystemWriter::prepare(int64_t rank) const {
     for (const std::string& name : names)
       if (isReplacedBy(own, targetOfTemporary(name))) state.earlierSaves.push_back(folder_ + name);
     save.replaces = checkMayReplace(names, own, options_.overwrites);
-    while (!state.temporary) state.temporary = OutputFile::create(state.target + randomTag() + ".tmp", options_.syncs);
+    if (own)
+      state.stamp = {options_.saveId, options_.saveId.empty() ? nextSaveNumber(folder_, rank, names) : 0,
+                     options_.ranks};
+    std::optional<Permissions> permissions = Permissions::of(state.target);
+    if (!permissions) permissions = permissionsOfData(folder_, names, rank, options_);
+    while (!state.temporary)
+      state.temporary = OutputFile::create(state.target + randomTag() + ".tmp", options_.syncs, permissions);
   });
   return save;
 }
@@ -106,6 +115,7 @@ void FileSystemWriter::commit(PendingSave save, Metadata metadata, std::span<con
   PendingSave::State& state = *save.state_;
   auto removal = llvm::make_scope_exit([&] { discard(results); });
   placeResults(metadata, results);
+  metadata.stamp = state.stamp;
   aboutFile(state.target, [&] {
     if (::access(state.temporary->path().c_str(), F_OK) != 0)
       throw InputError("it is not replaced, since a later save has finished first");

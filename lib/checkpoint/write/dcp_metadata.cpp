@@ -1,8 +1,9 @@
 #include "dcp_metadata.h"
 
-#include "metatrace/formats/pickle.h"
+#include "metatrace/formats/torch_save.h"
 
 #include <fmt/core.h>
+#include <llvm/ADT/StringExtras.h>
 
 namespace metatrace::checkpoint {
 namespace {
@@ -27,9 +28,13 @@ public:
         if (chunk.place.file != Place::kNoFile)
           places.insert(places.end(), {indexOf(entry, chunk), placeOf(chunk.place, files[chunk.place.file])});
     }
-    return write(instance(inMetadata("Metadata"), {text("state_dict_metadata"), arena_.container(Kind::Dict, entries),
-                                                   text("planner_data"), arena_.container(Kind::Dict, paths),
-                                                   text("storage_data"), arena_.container(Kind::Dict, places)}));
+    const Value root =
+        instance(inMetadata("Metadata"),
+                 {text("state_dict_metadata"), arena_.container(Kind::Dict, entries), text("planner_data"),
+                  arena_.container(Kind::Dict, paths), text("storage_data"), arena_.container(Kind::Dict, places)});
+    if (const Value own[] = {text(kOwnField), ownFieldOf(metadata)}; !own[1].items().empty())
+      arena_.extend(root.state(), Kind::Dict, own);
+    return write(root);
   }
 
 private:
@@ -39,6 +44,18 @@ private:
     return arena_.object(Kind::Instance, type, noArguments_, arena_.container(Kind::Dict, fields));
   }
   Value size(const Ints& sizes) { return arena_.object(Kind::Call, sizeType_, arena_.tuple({arena_.integers(sizes)})); }
+
+  /// The nesting stays pickled, so that PyTorch imports none of the classes that it names.
+  Value ownFieldOf(const Metadata& metadata) {
+    std::vector<Value> items;
+    if (!metadata.notes.empty()) items.insert(items.end(), {text("notes"), pickledNotes(metadata.notes, arena_)});
+    if (!metadata.nesting.empty())
+      items.insert(items.end(), {text("nesting"), arena_.string(llvm::toHex(metadata.nesting))});
+    if (const std::optional<SaveStamp>& stamp = metadata.stamp)
+      items.insert(items.end(), {text("stamp"), arena_.tuple({text(stamp->id), arena_.integer(stamp->number),
+                                                              arena_.integer(stamp->ranks)})});
+    return arena_.container(Kind::Dict, items);
+  }
 
   Value propertiesOf(const TensorInfo& info) {
     constexpr std::string_view kModule = "torch.distributed._shard.sharded_tensor.metadata";

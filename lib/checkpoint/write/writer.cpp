@@ -7,6 +7,7 @@
 #include "plan/boxes.h"
 #include "subject.h"
 #include "write/data_files.h"
+#include "write/old_permissions.h"
 
 #include <llvm/ADT/ScopeExit.h>
 #include <unistd.h>
@@ -29,11 +30,13 @@ std::vector<WriteResult> FileSystemWriter::write(int64_t rank, std::span<const W
   const std::string metadata = options_.isCoordinated ? kMetadataName : rankMetadataName(rank);
   int saves = 0;
   bool isUsed = false;
-  for (const std::string& name : aboutFile(folder_, [&] { return namesIn(folder_); })) {
+  const std::vector<std::string> names = aboutFile(folder_, [&] { return namesIn(folder_); });
+  for (const std::string& name : names) {
     saves += targetOfTemporary(name) == metadata ? 1 : 0;
     isUsed |= name == metadata || rankOfDataFile(name) == rank;
   }
   const std::string tag = isUsed || saves > 1 ? randomTag() : "";
+  const std::optional<Permissions> permissions = permissionsOfData(folder_, names, rank, options_);
 
   const std::vector<std::vector<size_t>> files = splitIntoFiles(items, options_);
   std::vector<std::string> finished(files.size());
@@ -44,7 +47,8 @@ std::vector<WriteResult> FileSystemWriter::write(int64_t rank, std::span<const W
   parallel::forEachTask(files.size(), options_.threads, [&](size_t index) {
     const std::string name = dataFileName(rank, index, tag);
     const std::string path = folder_ + name;
-    const std::unique_ptr<OutputFile> file = aboutFile(path, [&] { return OutputFile::create(path, options_.syncs); });
+    const std::unique_ptr<OutputFile> file =
+        aboutFile(path, [&] { return OutputFile::create(path, options_.syncs, permissions); });
     if (!file) throw NamedError(path + ": another save is writing it");
     writeItems(*file, files[index], items, dataOf, options_, results);
     aboutFile(path, [&] { file->finish(); });

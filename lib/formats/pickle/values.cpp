@@ -1,5 +1,6 @@
 #include "metatrace/formats/pickle.h"
 
+#include <llvm/ADT/DenseSet.h>
 #include <llvm/Support/Allocator.h>
 
 #include <bit>
@@ -123,6 +124,17 @@ void Arena::setState(Value object, Value state) {
   if (!object.isObject()) throw InputError("the pickle is damaged: it sets the state of a value that is no object");
   growTo(*object.node(), 3, state_->memory);
   object.node()->items[2] = state;
+}
+
+void forEachCompound(Value root, const std::function<void(Value)>& visit) {
+  llvm::DenseSet<uintptr_t> seen;
+  for (std::vector<Value> pending = {root}; !pending.empty();) {
+    const Value value = pending.back();
+    pending.pop_back();
+    if (value.items().empty() || !seen.insert(value.identity()).second) continue;
+    visit(value);
+    pending.insert(pending.end(), value.items().rbegin(), value.items().rend());
+  }
 }
 
 static bool isCounter(Value value) { return value.callee().isGlobal("collections", "Counter"); }

@@ -78,14 +78,21 @@ struct Placed {
 Placed readEntry(std::string_view name, json::Element value) {
   const auto entry = json::as<json::Object>(value, "its entry");
   const auto dtypeName = json::field<std::string_view>(entry, "dtype");
-  if (dtypeName.starts_with("F6_")) throw InputError("6-bit elements, for which PyTorch has no dtype, are not read");
-  const DType dtype = json::named(parseSafetensorsDType, dtypeName, "known dtype");
+  const DType dtype = parseSafetensorsDType(dtypeName).value_or(kStandInDType);
   Ints sizes = integersOf(entry, "shape");
-  if (dtype == DType::Float4E2M1FNx2) {
-    if (sizes.empty() || sizes.back() % 2 != 0) throw InputError("its rows of 4-bit elements do not fill whole bytes");
-    sizes.back() /= 2;
-  }
   const Ints range = integersOf(entry, "data_offsets");
+  // PyTorch's dtype is a pair of 4-bit elements, and cannot describe a row of odd length.
+  const bool isPairs = dtype == DType::Float4E2M1FNx2;
+  if (dtype == kStandInDType || (isPairs && (sizes.empty() || sizes.back() % 2 != 0))) {
+    if (dtypeName.empty()) throw InputError("its dtype has no name");
+    if (range.size() != 2 || range[0] < 0 || range[1] < range[0] ||
+        (contiguousBytes(sizes, kStandInDType) == 0) != (range[0] == range[1]))
+      throw InputError(fmt::format("the sizes {} cannot have the data_offsets {}", sizes, range));
+    return {{std::string(name), {.dtype = kStandInDType, .sizes = sizes, .unknownDType = std::string(dtypeName)}},
+            range[0],
+            range[1]};
+  }
+  if (isPairs) sizes.back() /= 2;
   const int64_t bytes = contiguousBytes(sizes, dtype);
   if (range.size() != 2 || range[0] < 0 || range[1] < range[0] || range[1] - range[0] != bytes)
     throw InputError(fmt::format("{}{} takes {} bytes, but its data_offsets are {}", dtype, sizes, bytes, range));
@@ -146,15 +153,23 @@ SafetensorsFile readSafetensors(const Source& source) {
     if (entry.begin != std::exchange(end, entry.end))
       throw InputError(entry.tensor.name + ": its data does not start where the tensor before it ends");
     const Source data = windowOf(source, start + entry.begin, entry.end - entry.begin);
-    entry.tensor.stored.storage = std::make_shared<CheckedBytes>(data, std::nullopt, "");
+    if (entry.tensor.stored.unknownDType.empty())
+      entry.tensor.stored.storage = std::make_shared<CheckedBytes>(data, std::nullopt, "");
     file.tensors.push_back(std::move(entry.tensor));
   }
   if (start + end != source->size())
     throw InputError(fmt::format("{} bytes follow its last tensor", source->size() - start - end));
 
+  if (const auto version = file.notes.extract("DCP_VERSION")) checkDcpVersion(version.mapped());
   if (const auto shards = file.notes.extract(std::string(kShardsKey))) readShardOffsets(shards.mapped(), file);
-  file.notes.erase("DCP_VERSION");
   return file;
+}
+
+void checkDcpVersion(std::string_view version) {
+  if (uint64_t major = 0; llvm::StringRef(version).split('.').first.getAsInteger(10, major) || major > 1)
+    throw InputError(
+        fmt::format("it has version {} of the distributed checkpoint format, and this release reads up to 1.x",
+                    version.substr(0, 40)));
 }
 
 std::string whyNotInSafetensors(std::string_view name, DType dtype, const Ints& sizes) {

@@ -39,4 +39,10 @@ void checkFitsStorage(DType dtype, const Ints& sizes, const Ints& strides, int64
                                  strides, offset, room));
 }
 
+void checkExpansion(const StoredTensor& stored) {
+  constexpr int64_t kMostExpansion = int64_t{1} << 32;
+  if (contiguousBytes(stored.sizes, stored.dtype) - kMostExpansion > static_cast<int64_t>(stored.storage->size()))
+    throw InputError("it is expanded to more than 4 GiB beyond its storage");
+}
+
 }  // namespace metatrace

@@ -2,7 +2,7 @@
 
 #include "metatrace/formats/torch_save.h"
 #include "metatrace/formats/zip.h"
-#include "tensors/storage_classes.h"
+#include "tensors/torch_names.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/StringMap.h>
@@ -17,12 +17,25 @@ using pickle::Value;
 /// 0x1950a86a20f9469cfc6c, as the opcode LONG1 holds it.
 constexpr std::string_view kLegacyMagic = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 
-std::optional<DType> dtypeOfStorageClass(Value type) {
-  const std::string_view module = type[0].text();
-  if (type.is(Kind::Global) && type[1].text().ends_with("UntypedStorage")) return std::nullopt;
+/// Without its bytes.
+TorchArchive::Storage storageNamedBy(Value id) {
+  const std::string_view module = id[1][0].text();
+  const std::string_view type = id[1][1].text();
+  TorchArchive::Storage storage{nullptr, std::nullopt, id[3].text()};
+  if (id[1].is(Kind::Global) && type.ends_with("UntypedStorage")) return storage;
+  if ((module != "torch" && module != "torch.cuda") || !type.ends_with("Storage"))
+    throw InputError(fmt::format("{} is no class of storage", describe(id[1])));
   for (const auto& [name, dtype] : kStorageClasses)
-    if ((module == "torch" || module == "torch.cuda") && type[1].text() == name) return dtype;
-  throw InputError(fmt::format("{} is no known class of storage", describe(type)));
+    if (type == name) storage.dtype = dtype;
+  if (!storage.dtype) storage.unknownClass = type;
+  return storage;
+}
+
+void checkZipVersion(llvm::StringRef text) {
+  constexpr uint64_t kNewest = 10;  // That which PyTorch 2.16 reads.
+  if (uint64_t version = 0; !text.trim().getAsInteger(10, version) && version > kNewest)
+    throw InputError(
+        fmt::format("it has version {} of torch.save's format, and this release reads up to {}", version, kNewest));
 }
 
 /// The folder that holds `data.pkl`, with its slash.
@@ -67,16 +80,17 @@ TorchArchive::TorchArchive(const Source& source) {
     readZip(source);
 }
 
-uint64_t TorchArchive::declare(Value id) {
+std::optional<uint64_t> TorchArchive::declare(Value id) {
   const std::optional<int64_t> count = id[4].integer();
   if (id[0].text() != "storage" || !id[2].is(Kind::String) || !count)
     throw InputError(fmt::format("{} names no storage", describe(id)));
   if (!id[5].is(Kind::None)) throw InputError("it has views of storages, which PyTorch dropped in release 0.4");
-  const std::optional<DType> dtype = dtypeOfStorageClass(id[1]);
-  const Storage& storage = storages_.try_emplace(id[2].text(), Storage{nullptr, dtype, id[3].text()}).first->second;
-  if (*count > 0 && storage.dtype != dtype)
+  const Storage named = storageNamedBy(id);
+  const Storage& storage = storages_.try_emplace(id[2].text(), named).first->second;
+  if (*count > 0 && storage.dtype != named.dtype)
     throw InputError(fmt::format("the storage {} is given two element types", describe(id[2])));
-  return contiguousBytes({*count}, dtype.value_or(DType::UInt8));
+  if (!named.unknownClass.empty()) return std::nullopt;
+  return contiguousBytes({*count}, named.dtype.value_or(DType::UInt8));
 }
 
 void TorchArchive::readZip(const Source& source) {
@@ -87,24 +101,31 @@ void TorchArchive::readZip(const Source& source) {
       throw InputError(fmt::format("the zip member {} is there twice", member.name));
   const std::string folder = folderOfPickle(zip);
 
+  for (const char* name : {"version", ".data/version"})
+    if (const ZipArchive::Member* version = members.lookup(folder + name))
+      checkZipVersion(zip.open(*version)->readUpTo(0, 16));
   if (const ZipArchive::Member* order = members.lookup(folder + "byteorder")) {
     const std::string text = zip.open(*order)->readUpTo(0, 16);
     if (text != "little" && text != "big") throw InputError("its byte order is neither little nor big");
     isBigEndian_ = text == "big";
   }
-  const ZipArchive::Member& pickled = *members.lookup(folder + "data.pkl");
-  if (pickled.size > pickle::kLargestPickle) throw InputError("its pickle is larger than 2 GiB");
-  const pickle::Loaded loaded = pickle::read(arena_.keep(zip.open(pickled)->readUpTo(0, pickled.size)), arena_);
+  auto unpickled = [&](const ZipArchive::Member& member) {
+    if (member.size > pickle::kLargestPickle) throw InputError("its pickle is larger than 2 GiB");
+    return pickle::read(arena_.keep(zip.open(member)->readUpTo(0, member.size)), arena_);
+  };
+  if (const ZipArchive::Member* notes = members.lookup(folder + kNotesRecord))
+    notes_ = unpickledNotes(unpickled(*notes).root);
+  const pickle::Loaded loaded = unpickled(*members.lookup(folder + "data.pkl"));
   root_ = loaded.root;
   storageIds_ = loaded.persistentIds;
 
   for (const Value id : storageIds_) {
-    const uint64_t bytes = declare(id);
+    const std::optional<uint64_t> bytes = declare(id);
     const std::string name = fmt::format("{}data/{}", folder, id[2].text());
     const ZipArchive::Member* member = members.lookup(name);
     if (!member) throw InputError(fmt::format("the zip member {} is missing", name));
-    if (member->size != bytes)
-      throw InputError(fmt::format("the zip member {} has {} bytes, but its storage {}", name, member->size, bytes));
+    if (bytes && member->size != *bytes)
+      throw InputError(fmt::format("the zip member {} has {} bytes, but its storage {}", name, member->size, *bytes));
     if (Storage& storage = storages_[id[2].text()]; !storage.bytes) storage.bytes = zip.open(*member);
   }
 }
@@ -121,8 +142,13 @@ void TorchArchive::readLegacy(const Source& source) {
   storageIds_ = loaded.persistentIds;
 
   std::map<std::string_view, uint64_t> sizes;
-  for (const Value id : storageIds_)
-    if (id[0].text() != "module") sizes.try_emplace(id[2].text(), declare(id));
+  for (const Value id : storageIds_) {
+    if (id[0].text() == "module") continue;
+    // In this format, nothing else says where the next storage starts.
+    const std::optional<uint64_t> bytes = declare(id);
+    if (!bytes) throw InputError(fmt::format("{} is no known class of storage", describe(id[1])));
+    sizes.try_emplace(id[2].text(), *bytes);
+  }
   const Value keys = next().root;
   for (const Value key : keys.items()) {
     const auto size = sizes.find(key.text());
@@ -145,7 +171,9 @@ TorchArchive::Storage TorchArchive::storage(Value reference) const {
   if (!reference.is(Kind::Persistent) || id[0].text() != "storage")
     throw InputError(fmt::format("{} stands where a storage should", describe(reference)));
   // Empty storages of different types may have one key.
-  return {storages_.at(id[2].text()).bytes, dtypeOfStorageClass(id[1]), id[3].text()};
+  Storage named = storageNamedBy(id);
+  named.bytes = storages_.at(id[2].text()).bytes;
+  return named;
 }
 
 void TorchArchive::checkStorages() const {

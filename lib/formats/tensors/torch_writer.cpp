@@ -1,5 +1,5 @@
 #include "metatrace/formats/torch_save.h"
-#include "tensors/storage_classes.h"
+#include "tensors/torch_names.h"
 #include "zip_writer.h"
 
 #include <algorithm>
@@ -50,13 +50,11 @@ Value TorchWriter::contiguousTensor(DType dtype, const Ints& sizes, ByteProducer
   return tensor(data, {.dtype = dtype, .sizes = sizes, .strides = rowMajorStrides(sizes)}, requiresGrad);
 }
 
-void TorchWriter::replace(Value original, Value replacement) { replacements_[original.identity()] = replacement; }
-
 void TorchWriter::adopt(const TorchArchive& origin) {
   for (const Value id : origin.storageIds()) origins_[id.identity()] = &origin;
 }
 
-void TorchWriter::write(Value root, const Sink& sink) {
+void TorchWriter::write(Value root, const Sink& sink, const Notes& notes) {
   size_t bigEndian = 0;
   std::map<const CheckedBytes*, Value> copies;
   const std::string pickled = pickle::write(root, [&](Value value) {
@@ -82,8 +80,29 @@ void TorchWriter::write(Value root, const Sink& sink) {
   zip.add("archive/byteorder", isBigEndian ? "big" : "little");
   for (size_t key = 0; key < storages_.size(); ++key)
     zip.add("archive/data/" + std::to_string(key), storages_[key].bytes, storages_[key].produce);
+  if (!notes.empty()) zip.add(std::string("archive/") + kNotesRecord, pickle::write(pickledNotes(notes, arena_)));
   zip.add("archive/version", "3\n");
   zip.finish();
+}
+
+bool holdsStorage(Value value) {
+  bool isFound = false;
+  forEachCompound(value,
+                  [&](Value inner) { isFound |= inner.is(Kind::Persistent) && inner[0][0].text() == "storage"; });
+  return isFound;
+}
+
+Value pickledNotes(const Notes& notes, pickle::Arena& arena) {
+  std::vector<Value> items;
+  for (const auto& [name, text] : notes) items.insert(items.end(), {arena.string(name), arena.string(text)});
+  return arena.container(Kind::Dict, items);
+}
+
+Notes unpickledNotes(Value dict) {
+  Notes notes;
+  const std::vector<Value> items = dictionaryItems(dict);
+  for (size_t i = 0; i < items.size(); i += 2) notes.emplace(items[i].text(), items[i + 1].text());
+  return notes;
 }
 
 }  // namespace metatrace

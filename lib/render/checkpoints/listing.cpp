@@ -74,7 +74,9 @@ private:
     if (const ListedItem* first = firstOnStorage_.at(item.storage); first != &item)
       note("shares with " + first->entry->key);
     if (!item.note.empty()) note(item.note);
-    return {label, fmt::format("{}{}", entry.tensor->dtype, entry.tensor->sizes), readableBytes(entry.bytes()), notes};
+    const checkpoint::TensorInfo& info = *entry.tensor;
+    return {label, fmt::format("{}{}", info.dtypeName(), info.sizes),
+            info.unknownDType.empty() ? readableBytes(entry.bytes()) : "", notes};
   }
 
   /// The first row's label is what follows the node's own name. A chain of single children is one row.
@@ -139,7 +141,7 @@ void reportListingJson(const Listing& listing, bool hasDigests, const Sink& sink
       others.push_back(entry.key);
       continue;
     }
-    json.raw(std::exchange(separator, ",\n")).string(entry.key).raw(R"(:{"dtype":)").string(name(entry.tensor->dtype));
+    json.raw(std::exchange(separator, ",\n")).string(entry.key).raw(R"(:{"dtype":)").string(entry.tensor->dtypeName());
     json.raw(R"(,"sizes":[)").join(entry.tensor->sizes, [&](int64_t size) { json.integer(size); });
     json.raw(R"(],"storage":)").integer(item.storage).raw(R"(,"chunks":)").integer(std::ssize(entry.chunks));
     if (!item.note.empty()) json.raw(R"(,"unreadable":)").string(item.note);

@@ -12,7 +12,7 @@ using checkpoint::RankReads;
 void reportDiffText(const checkpoint::Diff& diff, const Sink& sink) {
   std::vector<std::string> lines;
   for (const KeyDifference& found : diff.differences) {
-    std::string& line = lines.emplace_back(found.key + ": ");
+    std::string& line = lines.emplace_back((found.key.empty() ? "at the top" : found.key) + ": ");
     if (found.field == "data") {
       line += fmt::format("{} of {}", found.elements, counted(found.of, "element"));
       if (found.largestGap) line += fmt::format(", by at most {:.3g}", *found.largestGap);
@@ -51,8 +51,13 @@ void reportDiffJson(const checkpoint::Diff& diff, const Sink& sink) {
 void reportVerificationText(const checkpoint::Verification& verification, const Sink& sink) {
   if (const size_t count = verification.problems.size(); count > 0)
     return finishText(section("The checkpoint has " + counted(count, "problem"), linesOf(verification.problems)), sink);
-  std::string text = fmt::format("The checkpoint is whole: {} in {}.\n", counted(verification.items, "item"),
-                                 counted(verification.files, "data file"));
+  const std::string contents =
+      fmt::format("{} in {}", counted(verification.items, "item"), counted(verification.files, "data file"));
+  std::string text = verification.isWhole() ? fmt::format("The checkpoint is whole: {}.\n", contents)
+                                            : fmt::format("Unknown, because {}.\nNothing is wrong with the {}.\n",
+                                                          verification.whyUnknown, contents);
+  if (verification.isSaveUnrecorded)
+    text += "The ranks' files do not record which save they are from. Whatever several of them hold is the same.\n";
   if (verification.bytesWithCrc > 0)
     text += fmt::format("The CRCs of {} hold.\n", readableBytes(verification.bytesWithCrc));
   if (verification.bytesWithoutCrc > 0)
@@ -68,6 +73,9 @@ void reportVerificationJson(const checkpoint::Verification& verification, const 
   json.raw(R"(,"bytes_with_crc":)").integer(verification.bytesWithCrc);
   json.raw(R"(,"bytes_without_crc":)").integer(verification.bytesWithoutCrc);
   writeStrings(json.raw(",\n\"problems\":"), verification.problems);
+  json.raw(",\n\"is_whole\":")
+      .raw(verification.problems.empty() && !verification.isWhole() ? "null" : jsonOf(verification.isWhole()));
+  if (!verification.whyUnknown.empty()) json.raw(R"(,"why_unknown":)").string(verification.whyUnknown);
   json.raw("}\n").flush();
 }
 

@@ -61,7 +61,12 @@ class FileSystemReader(AtLocalPath, StorageReader):
         reader = _core.CheckpointReader(os.fsencode(self.path), rank, self.check_crc)
         for warning in reader.warnings:
             warnings.warn(warning, stacklevel=2)
-        entries = reader.entries()
+        entries = []
+        for key, path, tensor in reader.entries():
+            if tensor and not isinstance(getattr(torch, tensor[0], None), torch.dtype):
+                warnings.warn(f"{key} is left out, since this PyTorch has no dtype {tensor[0]}.", stacklevel=2)
+            else:
+                entries.append((key, path, tensor))
         metadata = dcp.Metadata(
             {key: _tensor_metadata(*tensor) if tensor else dcp.BytesStorageMetadata() for key, _, tensor in entries},
             planner_data={key: tuple(path) for key, path, _ in entries},
@@ -165,7 +170,9 @@ class _Reading:
                 pending[position] = destination, self._load_with_pytorch(item)
                 return None
             is_reachable = is_plain(destination) and destination.is_cpu
-            dtype = self._entries[item.storage_index.fqn].properties.dtype
+            # The library converts the dtype where it can, since `copy_` would let a value overflow.
+            saved_dtype = self._entries[item.storage_index.fqn].properties.dtype
+            dtype = destination.dtype if is_plain(destination) else saved_dtype
             filled = destination if is_reachable else torch.empty(destination.shape, dtype=dtype, device="cpu")
             pending[position] = destination, filled
             return describe(filled, item.dest_index.fqn)

@@ -20,6 +20,7 @@ from torch.distributed.checkpoint.storage import StorageWriter, WriteResult
 
 from .. import _core
 from ._shared import AtLocalPath, Description, PathLike, describe, is_plain, local_path, name_of
+from ._stamps import Stamp, next_stamp
 
 
 class FileSystemWriter(AtLocalPath, StorageWriter, BlockingAsyncStager):
@@ -60,6 +61,7 @@ class FileSystemWriter(AtLocalPath, StorageWriter, BlockingAsyncStager):
         self._rank = 0
         self._is_coordinator = True
         self._is_coordinated = True
+        self._stamp = Stamp()
         self._pending: dict[int, _core.PendingSave] = {}
         self._writer()  # Checks the arguments.
 
@@ -77,6 +79,7 @@ class FileSystemWriter(AtLocalPath, StorageWriter, BlockingAsyncStager):
         self._is_coordinator = is_coordinator
         self._rank = kwargs.get("rank") or 0
         self._is_coordinated = kwargs.get("use_collectives", True)
+        self._stamp = Stamp() if self._is_coordinated else next_stamp(self.path)
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
         return plan
@@ -131,6 +134,8 @@ class FileSystemWriter(AtLocalPath, StorageWriter, BlockingAsyncStager):
             overwrite=bool(self.overwrite),
             compress=self._compress,
             coordinated=bool(self._is_coordinated),
+            save_id=self._stamp.save_id,
+            ranks=self._stamp.ranks,
         )
 
 

@@ -28,7 +28,7 @@ std::vector<DescribedEntry> describeEntries(const Checkpoint& self) {
     if (!entry.tensor) continue;
     const TensorInfo& info = *entry.tensor;
     auto& chunks =
-        std::get<6>(tensor.emplace(name(info.dtype), toNumbers(info.sizes), name(info.layout), name(info.memoryFormat),
+        std::get<6>(tensor.emplace(info.dtypeName(), toNumbers(info.sizes), name(info.layout), name(info.memoryFormat),
                                    info.requiresGrad, info.isPinned, std::vector<DescribedBox>()));
     for (const Chunk& chunk : entry.chunks)
       chunks.emplace_back(toNumbers(chunk.box.offsets), toNumbers(chunk.box.sizes));

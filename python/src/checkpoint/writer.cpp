@@ -103,12 +103,14 @@ void bindCheckpointWriter(nb::module_& module) {
       .def(
           "__init__",
           [](FileSystemWriter* self, const nb::bytes& folder, bool isFilePerItem, bool syncs, int threads,
-             int64_t copyAhead, bool overwrites, bool compresses, bool isCoordinated) {
-            new (self) FileSystemWriter(std::string(viewOf(folder)), {isFilePerItem, syncs, threads, copyAhead,
-                                                                      overwrites, compresses, isCoordinated});
+             int64_t copyAhead, bool overwrites, bool compresses, bool isCoordinated, const std::string& saveId,
+             int64_t ranks) {
+            new (self)
+                FileSystemWriter(std::string(viewOf(folder)), {isFilePerItem, syncs, threads, copyAhead, overwrites,
+                                                               compresses, isCoordinated, saveId, ranks});
           },
           "folder"_a, "file_per_item"_a, "sync"_a, "threads"_a, "copy_ahead"_a, "overwrite"_a, "compress"_a,
-          "coordinated"_a)
+          "coordinated"_a, "save_id"_a, "ranks"_a)
       .def("prepare", &FileSystemWriter::prepare, Unlocked())
       .def("write", writeItems)
       .def("commit", commitItems, Unlocked());

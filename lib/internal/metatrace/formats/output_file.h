@@ -2,6 +2,8 @@
 
 // Each function throws InputError, with the system's reason.
 
+#include "metatrace/formats/permissions.h"
+
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -13,9 +15,12 @@ namespace metatrace {
 class OutputFile {
 public:
   /// Null if the name is taken. With `sync`, the disk is kept busy meanwhile, and `finish` waits for it.
-  static std::unique_ptr<OutputFile> create(const std::string& path, bool sync);
+  /// It has `permissions` from the start, or without them what the umask leaves.
+  static std::unique_ptr<OutputFile> create(const std::string& path, bool sync,
+                                            const std::optional<Permissions>& permissions);
   /// One with `sync` and no name yet, of which even a kill leaves nothing. Null if the folder cannot have such a file.
-  static std::unique_ptr<OutputFile> createUnnamed(const std::string& folder);
+  static std::unique_ptr<OutputFile> createUnnamed(const std::string& folder,
+                                                   const std::optional<Permissions>& permissions);
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();
@@ -34,7 +39,7 @@ public:
   void finishAs(const std::string& target);
 
 private:
-  OutputFile(std::string path, int descriptor, bool sync);
+  OutputFile(std::string path, int descriptor, bool sync, const std::optional<Permissions>& permissions);
   void writeThrough(std::string_view bytes);
   void close();
 

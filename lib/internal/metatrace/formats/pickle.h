@@ -163,6 +163,9 @@ Loaded read(std::string_view bytes, Arena& arena);
 /// Throws InputError if the nesting is too deep.
 std::string write(Value root, const std::function<Value(Value)>& substitute = nullptr);
 
+/// Visits each value that has items and can be reached from `root`, once, and after one that holds it.
+void forEachCompound(Value root, const std::function<void(Value)>& visit);
+
 /// Whether it is a dict or one of its subclasses.
 bool isDictionary(Value value);
 /// Keys and values in turn. Empty for what is no dictionary.

@@ -4,8 +4,6 @@
 
 #include "metatrace/formats/stored_tensor.h"
 
-#include <map>
-
 namespace metatrace {
 
 struct SafetensorsFile {
@@ -19,13 +17,16 @@ struct SafetensorsFile {
   /// In the order of their data.
   std::vector<Tensor> tensors;
   /// `__metadata__`, without what describes the shards.
-  std::map<std::string, std::string> notes = {};
+  Notes notes = {};
 };
 
 /// 9 bytes are enough to tell.
 bool startsLikeSafetensors(std::string_view start);
 /// Reads the header alone.
 SafetensorsFile readSafetensors(const Source& source);
+
+/// Throws unless the major number of a distributed checkpoint's version, such as `1.0.0`, is one that can be read.
+void checkDcpVersion(std::string_view version);
 
 /// Why the format cannot hold such a tensor, or nothing.
 std::string whyNotInSafetensors(std::string_view name, DType dtype, const Ints& sizes);

@@ -6,6 +6,9 @@
 
 namespace metatrace {
 
+/// The zip member in which we keep the notes of a safetensors file.
+inline constexpr const char* kNotesRecord = "metatrace_notes.pkl";
+
 /// The classes in `torch` that give a storage its element type. Newer dtypes have none.
 inline constexpr std::pair<std::string_view, DType> kStorageClasses[] = {
     {"FloatStorage", DType::Float32},

@@ -1,7 +1,7 @@
 // OpenSSL's newer interface would link all of its algorithms in.
 #define OPENSSL_SUPPRESS_DEPRECATED
 
-#include "inspect/digest.h"
+#include "data/digest.h"
 
 #include <llvm/ADT/StringExtras.h>
 #include <openssl/sha.h>

@@ -1,0 +1,55 @@
+// A distributed checkpoint whose ranks saved on their own, each with its `__{rank}.metadata`.
+
+#include "dcp_metadata.h"
+#include "file_names.h"
+#include "metatrace/formats/mapped_file.h"
+#include "read/opener.h"
+#include "save_stamps.h"
+
+namespace metatrace::checkpoint {
+
+/// Whether the file is left over from an earlier save by more ranks.
+static bool isBeyond(const std::optional<SaveStamp>& stamp, const std::string& name) {
+  return stamp && stamp->ranks > 0 && parseRankMetadataName(name) >= stamp->ranks;
+}
+
+void Opener::addRankMetadata(const Names& names) {
+  std::set<int64_t> present;
+  std::string first;
+  std::optional<SaveStamp> stamp;
+  for (const std::string& name : names) {
+    if (isBeyond(stamp, name)) {
+      contents_.warnings.push_back(contents_.folder + name +
+                                   " and those of later ranks are from another save, and are not read");
+      break;
+    }
+    const int64_t rank = parseRankMetadataName(name).value_or(0);
+    present.insert(rank);
+    attempt(name, [&] {
+      const Metadata own = parseMetadata(MappedFile(contents_.folder + name).bytes());
+      if (first.empty()) std::tie(first, stamp) = std::tie(name, own.stamp);
+      checkSameSave(own.stamp, stamp, first);
+      if (!own.plannerFields.empty()) metadata_.plannerFields = own.plannerFields;
+      const auto firstFile = static_cast<uint32_t>(metadata_.files.size());
+      metadata_.files.insert(metadata_.files.end(), own.files.begin(), own.files.end());
+      for (const Entry& offered : own.entries()) {
+        Entry& entry = entryLike(offered);
+        for (Chunk chunk : offered.chunks) {
+          if (chunk.place.file != Place::kNoFile) chunk.place.file += firstFile;
+          addChunk(entry, chunk, {rank, chunk.place});
+        }
+      }
+    });
+  }
+  contents_.ranks.isSaveRecorded = stamp.has_value() || present.size() == 1;
+  contents_.ranks.isSaveNamed = stamp && !stamp->id.empty();
+  countRanks(present, stamp && stamp->ranks > 0 ? std::optional(stamp->ranks) : std::nullopt);
+}
+
+void Opener::checkPeers(const Location& location) {
+  for (const std::string& name : location.peers)
+    if (!isBeyond(metadata_.stamp, name))
+      attempt(name, [&] { checkSameSave(stampIn(contents_.folder + name), metadata_.stamp, location.names[0]); });
+}
+
+}  // namespace metatrace::checkpoint
