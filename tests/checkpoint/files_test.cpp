@@ -124,7 +124,7 @@ TEST_CASE("F4: an asynchronous save snapshots first") {
 
 TEST_CASE("F5: without coordination, each rank has metadata of its own") {
   const Folder folder;
-  const FileSystemWriter writer(folder, {.isCoordinated = false});
+  const FileSystemWriter writer(folder, {.isCoordinated = false, .saveId = "step 7", .ranks = 2});
   for (const int64_t rank : {0, 1, 1}) {
     const Dict state = {{"w", parseMesh("2").distribute(Tensor::of(counting({4})), rank)}, {"rank", Bytes::of(rank)}};
     SavePlan plan = planSave(state);
@@ -135,8 +135,13 @@ TEST_CASE("F5: without coordination, each rank has metadata of its own") {
   CHECK(folder.names() == "__0.metadata __0_0.distcp __1.metadata __1_0.*.distcp ");
   const Checkpoint second(folder, {.rank = 1});
   CHECK(second.readBytes(*second.metadata().find("rank")).scalar() == Bytes::Scalar(int64_t{1}));
-  CHECK(elementsOf(dataAt(loadAll(folder), "w")) == Elements{0, 1, 2, 3});
-  CHECK(Checkpoint(folder).warnings().at(0).c_str() == Contains("the lowest rank's is read"));
+  CHECK(verify(folder).isWhole());
+  CHECK_THROWS_WITH(loadAll(folder), Contains("rank: ranks 0 and 1 saved it with different contents"));
+  const Checkpoint merged(folder, {.fromLowestRank = {"rank"}});
+  State state = emptyState(merged.metadata());
+  merged.load(state);
+  CHECK(elementsOf(dataAt(state, "w")) == Elements{0, 1, 2, 3});
+  CHECK(merged.readBytes(*merged.metadata().find("rank")).scalar() == Bytes::Scalar(int64_t{0}));
 
   CHECK(save(sampleState(), folder));
   CHECK(folder.names() == ".metadata __0_0.*.distcp ");

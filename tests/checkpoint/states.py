@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import zipfile
 
 import torch
 
@@ -49,6 +50,14 @@ def training_state():
     return {"model": model.state_dict(), "optim": optimizer.state_dict(), "epoch": 3, "name": "Zoë", "none": {}}
 
 
+class Mirrored(dict):
+    """Holds each item as an attribute too, as EasyDict does."""
+
+    def __init__(self, items=()):
+        super().__init__(items)
+        vars(self).update(self)
+
+
 def bytes_of(tensor):
     plain = tensor.detach().resolve_conj().resolve_neg().clone(memory_format=torch.contiguous_format)
     return plain.reshape(-1).view(torch.uint8).numpy().tobytes() if tensor.numel() else b""
@@ -71,6 +80,10 @@ def facts(state):
     return {key: of(value) for key, value in flat(state).items()}
 
 
+def convert(cli, source, target, to, *flags, status=0):
+    return cli.run("checkpoint", "convert", source, target, "--to", to, *flags, status=status)
+
+
 def listing(cli, path, *flags):
     return json.loads(cli.run("checkpoint", "list", path, "--format", "json", *flags).stdout)
 
@@ -91,6 +104,14 @@ def load_dcp(path, reader=None):
     state = {}
     _load_state_dict(state, reader or dcp.FileSystemReader(path), planner=_EmptyStateDictLoadPlanner(), no_dist=True)
     return state
+
+
+def repack(path, change=lambda name, data: data, method=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(path) as source:
+        members = {name: change(name, source.read(name)) for name in source.namelist()}
+    with zipfile.ZipFile(path, "w", method) as target:
+        for name, data in members.items():
+            target.writestr(name, data)
 
 
 def flip(path, marker):

@@ -14,11 +14,19 @@ import torch
 import torch.distributed.checkpoint as dcp
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from states import FLOATS, bytes_of, every_dtype, facts, flat, flip, load_dcp, random_bits, training_state, views
-
-
-def convert(cli, source, target, to, *flags, status=0):
-    return cli.run("checkpoint", "convert", source, target, "--to", to, *flags, status=status)
+from states import (
+    FLOATS,
+    bytes_of,
+    convert,
+    every_dtype,
+    facts,
+    flat,
+    flip,
+    load_dcp,
+    random_bits,
+    training_state,
+    views,
+)
 
 
 def load_shards(folder, index, load):
@@ -42,7 +50,7 @@ TARGETS = {
         lambda path: load_shards(path, "model.safetensors.index.json", load_file),
     ),
     "torch_shards": (
-        ["torch", "--shard-size", "1kB"],
+        ["torch", "--tensors-only", "--shard-size", "1kB"],
         lambda path: load_shards(path, "pytorch_model.bin.index.json", torch.load),
     ),
 }
@@ -56,7 +64,8 @@ def test_every_format_loads_bit_for_bit(cli, tmp_path, source):
         convert(cli, tmp_path / "source", tmp_path / name, *flags)
         expected = {key: value for key, value in flat(state).items() if torch.is_tensor(value) or "safe" not in name}
         assert facts(load(tmp_path / name)) == facts(expected), name
-        cli.run("checkpoint", "diff", tmp_path / "source", tmp_path / name, status=int("safe" in name))
+        loses_nesting = name == "torch_shards" and source != "dcp"
+        cli.run("checkpoint", "diff", tmp_path / "source", tmp_path / name, status=int("safe" in name or loses_nesting))
 
 
 def test_torch_to_torch_keeps_containers_classes_and_sharing(cli, tmp_path):
@@ -128,6 +137,9 @@ def test_a_cast_rounds_as_pytorch_does(cli, tmp_path, dtype):
     state |= {"halves": halves.view(torch.float16), "bfloats": halves.clone().view(torch.bfloat16)}
     ties = (halves.view(torch.float16).float()[1:] + halves.view(torch.float16).float()[:-1]) / 2
     state |= {"ties": ties, "near_ties": ties.double() * (1 + 2**-40), "integers": torch.arange(3)}
+    for key, tensor in state.items():
+        is_in_range = ~(tensor.double().abs() > torch.finfo(dtype).max)
+        state[key] = tensor.view(torch.uint8).view(len(tensor), -1)[is_in_range].view(tensor.dtype).flatten()
     save_file(state, tmp_path / "in")
     convert(cli, tmp_path / "in", tmp_path / "out", "safetensors", "--dtype", str(dtype)[6:])
     for key, found in load_file(tmp_path / "out").items():
@@ -157,7 +169,7 @@ def test_keys_are_chosen_and_stripped(cli, tmp_path):
         (["torch", "--strip-prefix", "module."], "no chosen key starts with"),
         (["torch", "--ranks", "2"], "only a distributed checkpoint has ranks"),
         (["torch", "--dtype", "int8"], "cannot be cast to int8"),
-        (["torch", "--dtype", "bf16"], "'bf16' is no dtype"),
+        (["torch", "--dtype", "bf17"], "'bf17' is no dtype"),
         (["torch", "--shard-size", "5G"], "may mean 5GiB or 5GB"),
         (["dcp", "--shard-size", "5GB"], "sharded by ranks"),
         (["dcp", "--ranks", "0"], "at least one rank"),
@@ -263,7 +275,7 @@ def test_a_folder_with_another_checkpoint(cli, tmp_path):
 def test_a_cast_says_what_it_cannot_reach(cli, tmp_path):
     torch.save({"module": torch.nn.Linear(2, 2), "epoch": 1}, tmp_path / "in")
     warning = convert(cli, tmp_path / "in", tmp_path / "out", "dcp", "--dtype", "float16").stderr
-    assert warning.endswith("cast none of the tensors inside the object or tuple module\n")
+    assert warning.endswith("kept the dtype of module: tensors inside an object or a tuple are not cast\n")
 
 
 def test_progress_shows_on_a_terminal_alone(cli, tmp_path):

@@ -3,6 +3,7 @@
 import argparse
 import io
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -75,7 +76,7 @@ def test_a_load_converts_as_copy_does(tmp_path):  # P11
     numbers = torch.tensor([[0, 1, 2.5, 3.75], [100, 17, 0.25, 127]])
     pairs = [(a, b) for a in dtypes for b in dtypes if b.is_complex or not a.is_complex]
     state = {f"{a} {b}": numbers.to(a).clamp(max=100) if a == torch.float32 else (numbers / 2).to(a) for a, b in pairs}
-    state |= {"negative": torch.tensor([-1, -300, 2**40 + 1]), "conj": torch.tensor([1 + 2j])}
+    state |= {"negative": torch.tensor([-1, -128, 127]), "conj": torch.tensor([1 + 2j])}
 
     def destinations():
         own = {"negative": torch.zeros(3, dtype=torch.int8), "conj": torch.tensor([0j], dtype=torch.cdouble).conj()}
@@ -84,6 +85,17 @@ def test_a_load_converts_as_copy_does(tmp_path):  # P11
     save(state, tmp_path)
     expected = {key: tensor.copy_(state[key]) for key, tensor in destinations().items()}
     assert facts(load(destinations(), tmp_path)) == facts(expected)
+
+
+@pytest.mark.parametrize(
+    "value, dtype",
+    [(70000.0, torch.half), (-300, torch.int8), (-1, torch.uint8), (128.0, torch.int8), (float("nan"), torch.int64)],
+    ids=str,
+)
+def test_a_load_refuses_a_value_that_the_destination_cannot_hold(tmp_path, value, dtype):
+    save({"w": torch.tensor([1, value])}, tmp_path)
+    with fails("w: its value .* is beyond the range"):
+        load({"w": torch.zeros(2, dtype=dtype)}, tmp_path)
 
 
 def test_a_load_counts_as_a_write_for_autograd(tmp_path):
@@ -250,7 +262,11 @@ def torchrun(ranks, *arguments):
 def test_fsdp_with_adam_saved_by_four_ranks_and_loaded_by_three(cli, tmp_path):
     torchrun(4, "save", tmp_path)
     cli.run("checkpoint", "convert", tmp_path / "whole.pt", tmp_path / "converted", "--to", "dcp", "--ranks", "2,2:1")
-    for name in "theirs", "ours", "async":
+    for name in "own-ours", "own-again":
+        assert "rank: ranks 0 and 1" in cli.run("checkpoint", "verify", tmp_path / name).stderr
+    shutil.copy(tmp_path / "own-again/__3.metadata", tmp_path / "own-ours")
+    assert "from another save" in cli.run("checkpoint", "verify", tmp_path / "own-ours", status=1).stdout
+    for name in "theirs", "ours", "async", "archives":
         cli.run("checkpoint", "diff", tmp_path / "whole.pt", tmp_path / name)
     assert torchrun(3, "load", tmp_path).split("\n")[:-1] == [
         f"{reader} loaded {writer}"

@@ -15,7 +15,7 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_file
-from states import assert_holds, every_dtype, flip, listing, random_bits, training_state, views
+from states import assert_holds, every_dtype, flip, listing, random_bits, repack, training_state, views
 from torch.distributed.checkpoint._extension import ZStandard
 from torch.distributed.checkpoint.filesystem import SerializationFormat
 
@@ -27,14 +27,6 @@ def everything():
 
 def refusal(cli, path):
     return cli.run("checkpoint", "list", path, "--sha256", status=2).stderr
-
-
-def repack(path, change=lambda name, data: data, method=zipfile.ZIP_STORED):
-    with zipfile.ZipFile(path) as source:
-        members = {name: change(name, source.read(name)) for name in source.namelist()}
-    with zipfile.ZipFile(path, "w", method) as target:
-        for name, data in members.items():
-            target.writestr(name, data)
 
 
 @pytest.mark.parametrize(
@@ -302,7 +294,7 @@ def test_a_total_that_overflows_is_refused(cli, tmp_path):
 
 @pytest.mark.parametrize(
     "dtype, shape, message",
-    [("U8", [2**32, 2**31], "overflow 64 bits"), ("U8", [2**63], "overflows 64 bits"), ("F6_E2M3", [4], "6-bit")],
+    [("U8", [2**32, 2**31], "overflow 64 bits"), ("U8", [2**63], "overflows 64 bits")],
 )
 def test_safetensors_entries_that_are_refused(cli, tmp_path, dtype, shape, message):
     header = json.dumps({"w": {"dtype": dtype, "shape": shape, "data_offsets": [0, 3]}}).encode()
@@ -357,9 +349,11 @@ def test_slices_that_ranks_wrote(cli, tmp_path):  # F25
         )
     assert_holds(cli, tmp_path, {"w": whole, "shared": shared})
     second = tmp_path / "shard-00002-model-00001-of-00001.safetensors"
-    assert "one rank's slices" in cli.run("checkpoint", "list", second).stderr
+    assert "do not say how many ranks saved" in cli.run("checkpoint", "list", second).stderr
     second.unlink()
-    assert "w: no saved chunk holds 6 of the 20" in cli.run("checkpoint", "verify", tmp_path, status=1).stdout
+    verify = "checkpoint", "verify", tmp_path
+    assert "no file from rank 1" in cli.run(*verify, status=1).stdout
+    assert "w: no saved chunk holds 6 of the 20" in cli.run(*verify, "--source-ranks", 3, status=1).stdout
 
 
 def test_what_pytorchs_hugging_face_writer_makes(cli, tmp_path):  # F25

@@ -92,3 +92,18 @@ def test_a_closed_pipe_leaves_the_whole_file(writing):
     writing.run(stdout=writer, stderr=writer)
     os.close(writer)
     assert writing.out.read_bytes() == whole
+
+
+def test_a_link_is_replaced_and_its_file_is_left_alone(writing):
+    (other := writing.log.with_name("other")).touch(0o600)
+    writing.out.symlink_to(other)
+    assert writing.run().returncode == 0
+    assert other.read_bytes() == b"old" and not writing.is_old() and not writing.out.is_symlink()
+    assert writing.out.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_link_that_stands_for_an_open_file_is_followed(writing):
+    writing.out.touch()
+    with writing.out.open() as file:
+        writing.command[writing.command.index(writing.out)] = f"/dev/fd/{file.fileno()}"
+        assert writing.run(pass_fds=[file.fileno()]).returncode == 0 and not writing.is_old()

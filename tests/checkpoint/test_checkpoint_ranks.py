@@ -1,0 +1,216 @@
+"""Checkpoints whose ranks each wrote files of their own. The ranks take turns in this process."""
+
+import contextlib
+import json
+import math
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from safetensors.torch import save_file
+from states import assert_holds, convert, facts, listing
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.placement_types import _StridedShard
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+from metatrace.checkpoint import FileSystemReader, FileSystemWriter
+
+WHOLE = torch.arange(77.0).view(11, 7)
+
+
+@contextlib.contextmanager
+def as_rank(rank, *shape):
+    dist.init_process_group("fake", rank=rank, world_size=math.prod(shape), store=FakeStore())
+    try:
+        yield dist.init_device_mesh("cpu", shape, mesh_dim_names=tuple("abc"[: len(shape)]))
+    finally:
+        dist.destroy_process_group()
+
+
+def spread(tensor, mesh, *placements):
+    return distribute_tensor(tensor, mesh, placements or [Shard(0)], src_data_rank=None)
+
+
+def verify(cli, path, *flags, status):
+    return cli.run("checkpoint", "verify", path, *flags, status=status).stdout
+
+
+def save_alone(folder, rank, ranks, step, writer=FileSystemWriter, **others):
+    with as_rank(rank, ranks) as mesh:
+        dcp.save({"w": spread(WHOLE + step, mesh)} | others, storage_writer=writer(folder), use_collectives=False)
+
+
+def save_archives(folder, shape, make, name="model_rank_{}.pt"):
+    for rank in range(math.prod(shape)):
+        with as_rank(rank, *shape) as mesh:
+            torch.save(make(mesh), folder / name.format(rank))
+
+
+def converted(cli, folder, *flags):
+    out = folder.with_name(folder.name + ".pt")
+    convert(cli, folder, out, "torch", "--overwrite", *flags)
+    return torch.load(out)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "ranks").mkdir()
+    return tmp_path / "ranks"
+
+
+def test_ranks_from_different_saves_are_refused_until_a_save_finishes(cli, folder):
+    for rank, step in (0, 100), (1, 100), (0, 200):
+        save_alone(folder, rank, 2, step)
+    assert "__1.metadata: it is from another save than __0.metadata" in verify(cli, folder, status=1)
+    assert "another save" in convert(cli, folder, folder / "out.pt", "torch", "--source-ranks", 2, status=2).stderr
+    for rank in 0, 1:
+        with as_rank(rank, 2) as mesh, pytest.raises(dcp.CheckpointException, match="another save"):
+            dcp.load({"w": spread(WHOLE, mesh)}, storage_reader=FileSystemReader(folder))
+    for rank in 0, 1:
+        save_alone(folder, rank, 2, 300)
+    assert "is whole" in verify(cli, folder, status=0) and torch.equal(converted(cli, folder)["w"], WHOLE + 300)
+
+
+def test_our_writer_records_how_many_ranks_saved(cli, folder):
+    for rank in 0, 1:
+        with as_rank(rank, 3):
+            dcp.save({f"stage{rank}": WHOLE}, storage_writer=FileSystemWriter(folder), use_collectives=False)
+    assert "2 of 3 ranks; rank 2 is missing" in verify(cli, folder, status=1)
+    assert (
+        "3 ranks saved, not 2" in convert(cli, folder, folder / "out.pt", "torch", "--source-ranks", 2, status=2).stderr
+    )
+
+
+def test_a_later_save_by_fewer_ranks_is_read_alone(cli, folder):
+    for ranks in 3, 2:
+        for rank in range(ranks):
+            save_alone(folder, rank, ranks, ranks)
+    assert torch.equal(converted(cli, folder)["w"], WHOLE + 2)
+
+
+def test_pytorchs_writer_records_neither_the_save_nor_the_ranks(cli, folder):
+    for rank in 0, 1:
+        save_alone(folder, rank, 2, 100, dcp.FileSystemWriter, epoch=1)
+    assert json.loads(verify(cli, folder, "--format=json", status=3))["is_whole"] is None
+    assert "--source-ranks" in convert(cli, folder, folder / "out.pt", "torch", status=2).stderr
+    assert "do not record which save" in verify(cli, folder, "--source-ranks", 2, status=0)
+    assert facts(converted(cli, folder, "--source-ranks", 2)) == facts({"w": WHOLE + 100, "epoch": 1})
+    save_alone(folder, 0, 2, 200, dcp.FileSystemWriter, epoch=2)
+    assert "epoch: ranks 0 and 1 saved it with different contents" in verify(cli, folder, "--source-ranks", 2, status=1)
+    convert(cli, folder, folder / "out.pt", "torch", "--source-ranks", 2, status=2)
+
+
+def test_what_each_rank_has_its_own_of_is_not_dropped_unasked(cli, folder):
+    for rank in 0, 1:
+        save_alone(folder, rank, 2, 0, seed=rank, rng=torch.tensor([rank]))
+    for flags, key in ([], "seed"), (["--exclude", "seed"], "rng"):
+        assert f"{key}: ranks 0 and 1" in convert(cli, folder, folder / "out.pt", "torch", *flags, status=2).stderr
+    out = converted(cli, folder, "--exclude", "seed", "--lowest-rank", "rng")
+    assert facts(out) == facts({"w": WHOLE, "rng": torch.tensor([0])})
+
+
+def save_slices(folder, rank, number=1, count=1):
+    key = f"w{number}"
+    name = f"shard-{rank + 1:05}-model-{number:05}-of-{count:05}.safetensors"
+    notes = {"DCP_SHARDING_INFO": json.dumps({key: {"saved_offsets": [4 * rank, 0]}}), "DCP_VERSION": "1.0"}
+    save_file({key: WHOLE[4 * rank : 4 * rank + 4]}, folder / name, notes)
+    return folder / name
+
+
+def test_slices_need_the_number_of_ranks(cli, folder):
+    first, _ = save_slices(folder, 0), save_slices(folder, 1)
+    out = folder.with_name("out.pt")
+    for path in folder, first:
+        answer = verify(cli, path, status=3)
+        assert answer.startswith("Unknown, because") and "whole" not in answer
+        assert "--source-ranks" in convert(cli, path, out, "torch", status=2).stderr
+    assert "rank 2 is missing" in verify(cli, folder, "--source-ranks", 3, status=1)
+    assert "rank 2 is missing" in convert(cli, folder, out, "torch", "--source-ranks", 3, status=2).stderr
+    save_slices(folder, 2)
+    assert "of 3 ranks, not 2" in convert(cli, folder, out, "torch", "--source-ranks", 2, status=2).stderr
+    assert "is whole" in verify(cli, folder, "--source-ranks", 3, status=0)
+    assert torch.equal(converted(cli, folder, "--source-ranks", 3)["w1"], WHOLE)
+
+
+def test_a_rank_that_lacks_one_of_its_files(cli, folder):
+    files = [save_slices(folder, rank, number, 2) for number in (1, 2) for rank in range(3)]
+    verify(cli, folder, "--source-ranks", 3, status=0)
+    while len(files) > 3:
+        files.pop().unlink()
+        assert "-model-00002-of-00002.safetensors: it is missing" in verify(cli, folder, "--source-ranks", 3, status=1)
+
+
+@pytest.mark.parametrize(
+    "shape, placements",
+    [
+        ((1,), [Shard(0)]),
+        ((12,), [Shard(0)]),
+        ((2,), [Replicate()]),
+        ((2, 3), [Replicate(), Shard(1)]),
+        ((2, 3), [Shard(1), Shard(0)]),
+        ((3, 2), [Shard(0), Shard(0)]),
+        ((3, 2), [_StridedShard(0, split_factor=2), Shard(0)]),
+        ((2,), [_StridedShard(1, split_factor=3)]),
+    ],
+    ids=str,
+)
+def test_a_file_of_dtensors_from_each_rank_is_one_checkpoint(cli, folder, shape, placements):
+    def state(make):
+        optimizer = {"state": {0: {"exp_avg": make(-WHOLE), "step": torch.tensor(3.0)}}, "none": {}}
+        return {"model": {"w": make(WHOLE), "buffer": torch.ones(2)}, "optim": optimizer, "epoch": 4}
+
+    save_archives(folder, shape, lambda mesh: state(lambda tensor: spread(tensor, mesh, *placements)))
+    assert_holds(cli, folder, state(torch.clone))
+    verify(cli, folder, status=0)
+    out = converted(cli, folder)
+    assert facts(out) == facts(state(torch.clone)) and type(out["model"]["w"]) is torch.Tensor
+    assert list(out["optim"]["state"]) == [0] and out["optim"]["none"] == {}
+
+
+def test_stages_of_a_pipeline_have_their_own_keys(cli, folder):
+    def stage(mesh):
+        return {"layers": {mesh.get_local_rank("a"): torch.nn.Parameter(spread(WHOLE, mesh["b"]))}}
+
+    save_archives(folder, (2, 2), stage, "rank{}_step10.pt")
+    out = converted(cli, folder)
+    assert facts(out) == facts({"layers": {0: WHOLE, 1: WHOLE}}) and list(out["layers"]) == [0, 1]
+    for rank in 2, 3:
+        (folder / f"rank{rank}_step10.pt").unlink()
+    assert "2 of 4 ranks" in verify(cli, folder, status=1)
+    convert(cli, folder, folder / "out.safetensors", "torch", status=2)
+
+
+def test_rank_files_that_do_not_belong_together(cli, folder):
+    save_archives(folder, (2,), lambda mesh: {"w": spread(WHOLE, mesh), "step": 1 + mesh.get_rank()})
+    assert "step: ranks 0 and 1" in verify(cli, folder, status=1)
+    (folder / "model_rank_2.pt").write_bytes((folder / "model_rank_1.pt").read_bytes())
+    assert "rank 1 saved both" in verify(cli, folder, status=1)
+
+
+def test_a_folder_with_several_files_from_each_rank(cli, folder):
+    save_archives(folder, (2,), lambda mesh: {"w": spread(WHOLE, mesh)}, "model_world_size_2_rank_{}.pt")
+    save_archives(folder, (2,), lambda mesh: {"m": spread(-WHOLE, mesh)}, "optim_world_size_2_rank_{}.pt")
+    assert_holds(cli, folder, {"w": WHOLE})
+    assert "optim_world_size_*_rank_*.pt' names that" in cli.run("checkpoint", "list", folder).stderr
+    assert_holds(cli, folder / "optim_*", {"m": -WHOLE})
+
+
+def test_dtensors_that_are_no_parts_of_a_whole(cli, folder):
+    save_archives(folder, (2,), lambda mesh: {"g": DTensor.from_local(WHOLE, mesh, [Partial()])})
+    assert "partial values" in listing(cli, folder)["tensors"]["g"]["unreadable"]
+    assert "partial values" in convert(cli, folder, folder / "out.safetensors", "torch", status=2).stderr
+
+    def uneven(mesh):
+        local = WHOLE.split([2, 9])[mesh.get_rank()]
+        return {"w": DTensor.from_local(local, mesh, [Shard(0)], shape=WHOLE.shape, stride=WHOLE.stride())}
+
+    save_archives(folder, (2,), uneven)
+    assert "its placements give this rank [6, 7]" in verify(cli, folder, status=1)
+
+
+def test_shards_of_torch_save_without_their_index(cli, folder):
+    torch.save({"a": WHOLE}, folder / "pytorch_model-00001-of-00002.bin")
+    assert "00002-of-00002.bin: it is missing" in verify(cli, folder, status=1)
+    torch.save({"b": WHOLE}, folder / "pytorch_model-00002-of-00002.bin")
+    assert_holds(cli, folder, {"a": WHOLE, "b": WHOLE})
