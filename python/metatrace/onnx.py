@@ -53,5 +53,8 @@ def infer_shapes_path(
     strict_mode: bool = False,
     data_prop: bool = False,
 ) -> None:
-    """The same from one file to another, by default to itself, at any size and without the `onnx` package."""
+    """The same from one file to another, by default to itself, at any size and without the `onnx` package.
+
+    External data is copied to where the output finds it. An output that is one of its files raises InputError.
+    """
     _annotate(os.fsencode(model_path), True, os.fsencode(output_path or model_path), strict_mode)

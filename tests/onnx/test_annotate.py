@@ -52,16 +52,6 @@ def test_a_failure_leaves_the_old_output(cli, tmp_path):
     cli.run("annotate", saved(tmp_path, MODEL), "-o", tmp_path / "absent/out.onnx", status=2)
 
 
-def test_a_copy_in_another_folder_is_said_to_need_the_external_data(cli, tmp_path):
-    model = model_of("g (float[n, 2] x) => (y) { y = MatMul(x, w) }")
-    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((2, 900), np.float32), "w"))
-    path = saved(tmp_path, model, save_as_external_data=True)
-    assert cli.run("annotate", path, "-o", tmp_path / "beside.onnx").stderr == ""
-    assert onnx.numpy_helper.to_array(onnx.load(tmp_path / "beside.onnx").graph.initializer[0]).sum() == 1800
-    (tmp_path / "other").mkdir()
-    assert "external data" in cli.run("annotate", path, "-o", tmp_path / "other/out.onnx").stderr
-
-
 @pytest.mark.parametrize(
     ("claim", "field"),
     [

@@ -21,7 +21,8 @@ public:
   /// Hands over the model, in parts, with the exact values of the top-level graph in its `value_info`. Everything else
   /// keeps its meaning. Returns what was inferred, and throws as `propagate` does.
   Inference annotate(const Sink& sink) const;
-  /// Replaces the file in one step. A warning says if the copy lacks external data in its place.
+  /// Replaces the file in one step, and copies the external data to where that file finds it. Throws InputError for a
+  /// path that holds some of that data.
   Inference annotate(const std::string& path) const;
 
 private:
@@ -31,7 +32,6 @@ private:
   std::shared_ptr<const MappedFile> file_;
   std::string_view bytes_;
   std::shared_ptr<const Graph> graph_;
-  bool hasExternalData_ = false;
 };
 
 }  // namespace metatrace

@@ -1,4 +1,5 @@
-// Writing inferred shapes into a model. Only the top-level graph's `value_info` changes; the rest is copied as it is.
+// Writing inferred shapes into a model. Only the top-level graph's `value_info` changes, and the location of external
+// data that cannot keep its own. The rest is copied as it is.
 
 #include "metatrace/formats/atomic_file.h"
 #include "metatrace/formats/foreign_file.h"
@@ -7,6 +8,7 @@
 #include "metatrace/symbolic/substitution.h"
 #include "metatrace/tensor/modes.h"
 #include "metatrace/tensor/onnx_dtype.h"
+#include "onnx/data_copies.h"
 #include "onnx/dimensions.h"
 #include "onnx/reader.h"
 #include "onnx/wire.h"
@@ -15,8 +17,6 @@
 #include <llvm/ADT/DenseSet.h>
 #include <llvm/ADT/MapVector.h>
 #include <llvm/ADT/STLExtras.h>
-
-#include <filesystem>
 
 namespace metatrace {
 namespace onnx {
@@ -99,20 +99,37 @@ llvm::MapVector<llvm::StringRef, std::string> inferredInfos(const Inference& inf
   return infos;
 }
 
-/// The graph's new content, as parts of the old one and then `added`.
-std::vector<Bytes> annotatedGraph(const Inference& inference, Bytes bytes, PageBudget& pages, std::string& added) {
-  const auto infos = inferredInfos(inference, decodeGraph(bytes, pages), pages);
-  std::vector<Bytes> parts;
-  for (Fields field(bytes); field.next(); pages.pass(field.whole())) {
-    if (field.number() == kValueInfoOfGraph && infos.count(nameOfValue(field.bytes()))) continue;
-    if (!parts.empty() && parts.back().end() == field.whole().begin())
-      parts.back() = {parts.back().begin(), field.whole().end()};
-    else
-      parts.push_back(field.whole());
+Inference inferForFile(const std::shared_ptr<const Graph>& graph) {
+  // A file has no place for guards, and a runtime folds the ranks that it declares.
+  const ModeScope modes({.guardsRanks = false});
+  return propagate(graph);
+}
+
+void writeAnnotated(Bytes model, const Inference& inference, const Locations* locations, PageBudget& pages,
+                    const Sink& sink) {
+  Splice splice(locations, pages);
+  for (Fields field(model); field.next();) {
+    if (field.number() != kGraphOfModel) {
+      splice.keep(Splice::Message::Model, field);
+      continue;
+    }
+    const auto infos = inferredInfos(inference, decodeGraph(field.bytes(), pages), pages);
+    splice.nest(kGraphOfModel, [&] {
+      for (Fields inner(field.bytes()); inner.next();)
+        if (inner.number() != kValueInfoOfGraph || !infos.count(nameOfValue(inner.bytes())))
+          splice.keep(Splice::Message::Graph, inner);
+      std::string added;
+      for (const auto& [name, info] : infos) added += bytesField(kValueInfoOfGraph, info);
+      splice.add(std::move(added));
+    });
   }
-  for (const auto& [name, info] : infos) added += bytesField(kValueInfoOfGraph, info);
-  parts.emplace_back(added);
-  return parts;
+  constexpr size_t kPart = size_t{8} << 20;
+  for (const Bytes bytes : splice.parts()) {
+    for (size_t at = 0; at < bytes.size(); at += kPart) {
+      sink(bytes.substr(at, kPart));
+      pages.pass(bytes.substr(at, kPart));
+    }
+  }
 }
 
 std::string_view describeOtherFile(Bytes bytes) {
@@ -133,7 +150,7 @@ OnnxModel OnnxModel::load(const std::string& path, const RuleTable& rules) {
     if (const std::string_view kind = onnx::describeOtherFile(model.bytes_);
         !kind.empty() || !onnx::startsLikeModel(model.bytes_))
       throw InputError(fmt::format("it is not an ONNX model{}{}", kind.empty() ? "" : ": it is ", kind));
-    model.graph_ = onnx::readModel({model.bytes_, path, model.file_.get()}, rules, &model.hasExternalData_);
+    model.graph_ = onnx::readModel({model.bytes_, path, model.file_.get()}, rules);
     return model;
   } catch (const InputError& error) {
     throw InputError(path + ": " + error.what());
@@ -148,44 +165,25 @@ OnnxModel OnnxModel::read(std::string_view bytes, const RuleTable& rules) {
 }
 
 Inference OnnxModel::annotate(const Sink& sink) const {
-  // A file has no place for guards, and a runtime folds the ranks that it declares.
-  const ModeScope modes({.guardsRanks = false});
-  Inference inference = propagate(graph_);
-  constexpr size_t kPart = size_t{8} << 20;
+  Inference inference = onnx::inferForFile(graph_);
   onnx::PageBudget pages(file_.get());
-  auto copy = [&](std::string_view bytes) {
-    for (size_t at = 0; at < bytes.size(); at += kPart) {
-      sink(bytes.substr(at, kPart));
-      pages.pass(bytes.substr(at, kPart));
-    }
-  };
-  for (onnx::Fields field(bytes_); field.next();) {
-    if (field.number() != onnx::kGraphOfModel) {
-      copy(field.whole());
-      continue;
-    }
-    std::string added;
-    const std::vector<std::string_view> parts = onnx::annotatedGraph(inference, field.bytes(), pages, added);
-    uint64_t length = 0;
-    for (const std::string_view part : parts) length += part.size();
-    sink(onnx::fieldHeader(onnx::kGraphOfModel, length));
-    llvm::for_each(parts, copy);
-  }
+  onnx::writeAnnotated(bytes_, inference, nullptr, pages, sink);
   return inference;
 }
 
 Inference OnnxModel::annotate(const std::string& path) const {
-  std::optional<Inference> inference;
   try {
-    writeFileAtomically(path, [&](const Sink& sink) { inference = annotate(sink); });
+    onnx::PageBudget pages(file_.get());
+    onnx::DataCopies copies(path_, path, onnx::findLocations(bytes_, pages));
+    Inference inference = onnx::inferForFile(graph_);
+    writeFileAtomically(path, [&](const Sink& sink) {
+      onnx::writeAnnotated(bytes_, inference, copies.make(inference.warnings), pages, sink);
+    });
+    copies.keep();
+    return inference;
   } catch (const InputError& error) {
     throw InputError(path + ": " + error.what());
   }
-  auto folderOf = [](const std::string& file) { return std::filesystem::absolute(file).parent_path(); };
-  if (hasExternalData_ && !std::filesystem::equivalent(folderOf(path), folderOf(path_)))
-    inference->warnings.push_back(
-        fmt::format("{} needs the model's external data beside it, which was not copied", path));
-  return std::move(*inference);
 }
 
 }  // namespace metatrace

@@ -4,6 +4,7 @@
 #include "metatrace/tensor/contents.h"
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/onnx_dtype.h"
+#include "onnx/external_data.h"
 #include "onnx/wire.h"
 
 #include <llvm/ADT/APFloat.h>
@@ -11,12 +12,9 @@
 #include <llvm/Support/MathExtras.h>
 
 #include <cmath>
-#include <filesystem>
 
 namespace metatrace::onnx {
 namespace {
-
-namespace fs = std::filesystem;
 
 /// Enough for scales, regions and short tables. Longer vectors of such dtypes are taken for weights.
 constexpr int64_t kMostScales = 64;
@@ -66,18 +64,6 @@ std::span<const Arg> keepIfAllKnown(std::span<const Arg> elements, ArgArena& are
                                                                              : arena.save(elements);
 }
 
-bool isInside(const fs::path& file, const fs::path& folder) {
-  return std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first == folder.end();
-}
-
-/// A hub's cache links each file of a model to a blob, in `CACHE/MODEL/blobs` or, if models share them, in
-/// `CACHE/blobs/XX`. Returns the folder inside which the other blobs of such a model are.
-fs::path folderOfBlobs(const fs::path& model) {
-  const fs::path own = fs::canonical(model).parent_path();
-  const fs::path cache = own.parent_path().parent_path();
-  return fs::exists(cache / "blobs/.huggingface-shared-blobs") ? cache : own;
-}
-
 /// The field that holds such elements where there is no `raw_data`.
 uint64_t fieldOfElements(DType dtype) {
   switch (dtype) {
@@ -95,23 +81,6 @@ uint64_t fieldOfElements(DType dtype) {
 Bytes nameOfTensor(Bytes tensor) { return bytesIn(tensor, 8); }
 Bytes nameOfSparseTensor(Bytes tensor) { return nameOfTensor(bytesIn(tensor, 1)); }
 
-std::unique_ptr<MappedFile> ConstantReader::open(const std::string& location) const {
-  if (source_.path.empty()) throw InputError("the model is in no folder");
-  try {
-    const fs::path folder = fs::canonical(fs::absolute(source_.path).parent_path());
-    const fs::path named = (folder / location).lexically_normal();
-    if (location.find('\0') != std::string::npos || !isInside(named, folder))
-      throw InputError("it is outside the model's folder");
-    const fs::path file = fs::canonical(named);
-    if (!isInside(file, folder) && !isInside(file, folderOfBlobs(source_.path)))
-      throw InputError("it is outside the model's folder");
-    if (!fs::is_regular_file(file)) throw InputError("it is no regular file");
-    return std::make_unique<MappedFile>(file);
-  } catch (const fs::filesystem_error& error) {
-    throw InputError(error.code().message());
-  }
-}
-
 std::optional<Bytes> ConstantReader::externalData(Bytes tensor, size_t length) {
   std::string location;
   uint64_t offset = 0, statedLength = 0;
@@ -128,7 +97,7 @@ std::optional<Bytes> ConstantReader::externalData(Bytes tensor, size_t length) {
                                  nameOfTensor(tensor), length, statedLength));
   const auto [entry, isNew] = files_.try_emplace(location);
   try {
-    if (isNew) entry->second = open(location);
+    if (isNew) entry->second = std::make_unique<MappedFile>(findExternalFile(source_.path, location));
     if (!entry->second) return std::nullopt;
     const Bytes bytes = entry->second->bytes();
     if (const Bytes kind = describeStandIn(bytes); !kind.empty()) throw InputError(fmt::format("it is {}", kind));
@@ -157,7 +126,6 @@ Constant ConstantReader::dense(Bytes tensor) {
     if (field.number() == 14) isExternal = field.integer() == 1;
   }
   checkSizes(constant);
-  hasExternalData_ |= isExternal;
   const int64_t count = countToRead(constant);
   if (count == 0) return constant;
 

@@ -29,18 +29,14 @@ public:
   /// The value of a `Constant` node, or an attribute that is a tensor.
   Constant ofAttribute(const AttributeMessage& attribute);
 
-  bool hasExternalData() const { return hasExternalData_; }
-
 private:
   /// Absent, with a warning, if the file is absent, too short, or outside the model's folder.
   std::optional<Bytes> externalData(Bytes tensor, size_t length);
-  std::unique_ptr<MappedFile> open(const std::string& location) const;
 
   const Source& source_;
   Graph& graph_;
   /// By location. Null for one that cannot be read.
   std::map<std::string, std::unique_ptr<MappedFile>> files_;
-  bool hasExternalData_ = false;
 };
 
 Bytes nameOfTensor(Bytes tensor);

@@ -44,7 +44,7 @@ public:
     }
   }
 
-  std::shared_ptr<const Graph> read(bool* hasExternalData) {
+  std::shared_ptr<const Graph> read() {
     const GraphMessage top = decodeGraph(model_.graph, pages_);
     if (model_.irVersion > kNewestIrVersion)
       graph_.warnings.push_back(fmt::format("its IR version is {}, and what ONNX has added since {} is passed over",
@@ -68,7 +68,6 @@ public:
     std::vector<Arg> outputs = addBody(top, scope);
     for (const Bytes info : llvm::concat<const Bytes>(top.outputs, top.valueInfos)) addRecord(info, scope, dimensions);
     blocks_.settleNames(scope);
-    if (hasExternalData) *hasExternalData = constants_.hasExternalData();
     return builder_.finish(std::move(outputs));
   }
 
@@ -315,12 +314,12 @@ bool startsLikeModel(Bytes bytes) {
   return !bytes.empty() && Bytes("\x08\x12\x1a\x22\x3a\x42").find(bytes[0]) != Bytes::npos;
 }
 
-std::shared_ptr<const Graph> readModel(const Source& source, const RuleTable& rules, bool* hasExternalData) {
+std::shared_ptr<const Graph> readModel(const Source& source, const RuleTable& rules) {
   try {
     try {
-      return ModelReader(source, rules, /*sortsNodes=*/false).read(hasExternalData);
+      return ModelReader(source, rules, /*sortsNodes=*/false).read();
     } catch (const UndefinedName&) {
-      return ModelReader(source, rules, /*sortsNodes=*/true).read(hasExternalData);
+      return ModelReader(source, rules, /*sortsNodes=*/true).read();
     }
   } catch (const ShapeError& error) {
     throw InputError(fmt::format("the ONNX model declares a size that cannot be: {}", error.what()));

@@ -9,6 +9,6 @@ namespace metatrace::onnx {
 bool startsLikeModel(Bytes bytes);
 
 /// Throws InputError. The graph does not point into the source.
-std::shared_ptr<const Graph> readModel(const Source& source, const RuleTable& rules, bool* hasExternalData = nullptr);
+std::shared_ptr<const Graph> readModel(const Source& source, const RuleTable& rules);
 
 }  // namespace metatrace::onnx
