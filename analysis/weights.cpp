@@ -1,8 +1,11 @@
 #include "metatrace/analysis/weights.h"
 
+#include "legacy_keys.h"
+
 #include <llvm/ADT/DenseSet.h>
 #include <llvm/ADT/MapVector.h>
 #include <llvm/ADT/StringMap.h>
+#include <llvm/ADT/StringSet.h>
 
 #include <set>
 
@@ -94,12 +97,24 @@ WeightsCheck checkWeights(const Inference& inference, std::span<const SavedWeigh
     if (llvm::StringRef key = item.key; key.consume_front(savedPrefix)) items[key] = &item;
   check.ignored = saved.size() - items.size();
 
+  llvm::StringSet<> ownKeys;
+  for (const ModelWeight& weight : weights) ownKeys.insert(weight.key);
+  // A head lies outside the prefix of the model's body, and is saved beside that body's keys.
+  auto find = [&, prefix = ownPrefix](llvm::StringRef key) {
+    return key.consume_front(prefix) || !ownKeys.contains((prefix + key).str()) ? items.lookup(key) : nullptr;
+  };
+
   llvm::DenseSet<const SavedWeight*> used;
   std::set<Elements> loaded;
+  std::set<std::string_view> ownKinds;
   std::vector<ModelWeight> absent;
   for (const ModelWeight& weight : weights) {
-    llvm::StringRef key = weight.key;
-    const SavedWeight* item = key.consume_front(ownPrefix) ? items.lookup(key) : nullptr;
+    ownKinds.insert(analysis::dispensableKind(weight.key, *weight.tensor));
+    const SavedWeight* item = find(weight.key);
+    if (const std::string former = item ? "" : analysis::formerKey(weight.key); !former.empty()) {
+      item = find(former);
+      if (item) check.renamed.push_back(weight.key.str());
+    }
     if (!item) {
       absent.push_back(weight);
       continue;
@@ -112,11 +127,22 @@ WeightsCheck checkWeights(const Inference& inference, std::span<const SavedWeigh
       check.mismatched.push_back({weight.key.str(), std::string(field), toString(*weight.tensor),
                                   item->tensor ? toString(item->tensor) : "no tensor"});
   }
-  for (const ModelWeight& weight : absent)
-    (loaded.contains(elementsOf(*weight.tensor)) ? check.tied : check.missing).push_back(weight.key.str());
+  for (const ModelWeight& weight : absent) {
+    const bool isTied = loaded.contains(elementsOf(*weight.tensor));
+    (isTied                             ? check.tied
+     : analysis::hasDefault(weight.key) ? check.defaulted
+                                        : check.missing)
+        .push_back(weight.key.str());
+  }
   for (const SavedWeight& item : saved) {
     if (used.contains(&item) || !item.key.starts_with(savedPrefix)) continue;
-    item.tensor ? check.unexpected.push_back(item.key) : void(++check.ignored);
+    if (!item.tensor) {
+      ++check.ignored;
+      continue;
+    }
+    // A model that saves tensors of that kind itself cannot do without them.
+    const std::string_view kind = analysis::dispensableKind(item.key.substr(savedPrefix.size()), item.tensor);
+    (kind.empty() || ownKinds.contains(kind) ? check.unexpected : check.unused).push_back(item.key);
   }
   return check;
 }

@@ -16,7 +16,13 @@ std::string weightsText(const WeightsCheck& check) {
   std::string text = section("missing from the checkpoint", linesOf(check.missing)) +
                      section("unexpected in the checkpoint", linesOf(check.unexpected)) +
                      section("mismatched", linesOf(mismatched)) +
-                     section("not in the checkpoint, but tied to a weight that is", linesOf(check.tied));
+                     section("not in the checkpoint, but tied to a weight that is", linesOf(check.tied)) +
+                     section("in the checkpoint under a former name", linesOf(check.renamed)) +
+                     section("not in the checkpoint, but set by the model itself", linesOf(check.defaulted)) +
+                     section("in the checkpoint, but not needed", linesOf(check.unused));
+  if (!check.renamed.empty() || !check.defaulted.empty() || !check.unused.empty())
+    text += "from_pretrained allows for former names and for keys that are not needed. A strict load_state_dict does "
+            "not.\n";
   for (const auto& [side, prefix] :
        {std::pair("checkpoint", check.checkpointPrefix), std::pair("model", check.modelPrefix)})
     if (!prefix.empty())
@@ -46,6 +52,9 @@ void writeWeights(JsonWriter& json, const WeightsCheck& check) {
   writeStrings(json.raw(",\n\"missing\":"), check.missing);
   writeStrings(json.raw(",\n\"unexpected\":"), check.unexpected);
   writeStrings(json.raw(",\n\"tied\":"), check.tied);
+  writeStrings(json.raw(",\n\"renamed\":"), check.renamed);
+  writeStrings(json.raw(",\n\"defaulted\":"), check.defaulted);
+  writeStrings(json.raw(",\n\"unused\":"), check.unused);
   auto write = [&](const WeightMismatch& found) {
     json.raw(R"({"key":)").string(found.key).raw(R"(,"field":)").string(found.field);
     json.raw(R"(,"model":)").string(found.model).raw(R"(,"checkpoint":)").string(found.checkpoint).raw("}");

@@ -4,6 +4,8 @@
 #include "metatrace/render/dump.h"
 #include "metatrace/render/reports.h"
 
+#include <algorithm>
+
 namespace metatrace::cli {
 
 ExitStatus runCheck(const ModelOptions& options, const std::optional<std::string>& weights,
@@ -16,7 +18,12 @@ ExitStatus runCheck(const ModelOptions& options, const std::optional<std::string
     CheckReport report{compareWithRecords(inference)};
     if (weights) report.weights = checkWeights(inference, checkpoint::savedWeights(openCheckpoint(*weights)), prefix);
     (isJson ? reportCheckJson : reportCheckText)(inference, report, writeOutput);
-    return report.differences.empty() && (!report.weights || report.weights->fits()) ? Done : AnswerIsNo;
+    // Strides and offsets have no bearing on whether a checkpoint fits.
+    auto decides = [&](const RecordDifference& found) {
+      return !weights || (found.field != "strides" && found.field != "offset");
+    };
+    const bool fits = !report.weights || report.weights->fits();
+    return fits && std::ranges::none_of(report.differences, decides) ? Done : AnswerIsNo;
   } catch (const ShapeError& error) {
     const Diagnosis diagnosis = diagnose(graph, sizes);
     reportDiagnosisText(error.what(), diagnosis, writeErrors);

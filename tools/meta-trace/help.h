@@ -33,7 +33,8 @@ constexpr const char* kCheckFooter = R"(Examples:
   meta-trace check models/*.onnx                             each of them, on all cores
 
 Exits with 1 on a shape error, for which it gives the nearest legal sizes, if
-the file's record differs from what is inferred, or if the checkpoint does not fit.)";
+the file's record differs from what is inferred, or if the checkpoint does not fit.
+With --weights, a record that differs only in strides or offsets is no failure.)";
 
 constexpr const char* kMemoryFooter = R"(Examples:
   meta-trace memory llama.pt2 --input input_ids=batch,seq    formulas
@@ -73,7 +74,8 @@ Exits with 1 if a node of the model cannot be inferred.)";
 constexpr const char* kAnnotateFooter = R"(Example:
   meta-trace annotate llama.onnx -o shaped.onnx
 
-The output may be the model itself. It is replaced in one step.)";
+The output may be the model itself. It is replaced in one step. In another
+folder it gets a copy of the external data, and no file that is there is changed.)";
 
 constexpr const char* kCallFooter = R"(Example:
   echo '{"op": "aten.t.default", "args": [{"tensor": {"dtype": "float32", "sizes": ["n", 3]}}]}' | meta-trace call)";

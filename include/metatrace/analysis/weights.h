@@ -27,6 +27,12 @@ struct WeightsCheck {
   std::vector<WeightMismatch> mismatched = {};
   /// Weights that are absent but are the same memory as one that is there.
   std::vector<std::string> tied = {};
+  /// Weights that the checkpoint has under a former name, such as `LayerNorm.gamma` for `LayerNorm.weight`.
+  std::vector<std::string> renamed = {};
+  /// Buffers that are absent, and for which the model has a value of its own.
+  std::vector<std::string> defaulted = {};
+  /// Tensors of the checkpoint that a model does without: buffers that it computes, and heads for pretraining.
+  std::vector<std::string> unused = {};
   /// How many items lie outside the checkpoint's prefix, such as an optimizer's, or are values that no graph holds.
   size_t ignored = 0;
 
