@@ -16,8 +16,7 @@ using namespace analysis;
 using Legality = SweepPoint::Legality;
 
 std::vector<Axis> axesFor(const Inference& inference, const std::vector<std::string>& names) {
-  std::vector<std::string> free;
-  for (const Axis& axis : freeAxes(inference)) free.push_back(axis.symbol);
+  const std::vector<std::string> free = freeSizes(inference);
   std::vector<Axis> axes;
   for (const std::string& name : names) {
     if (!llvm::is_contained(free, name))
@@ -67,6 +66,12 @@ SweepPoint measure(const Inference& inference, const MemoryOptions& options) {
 }
 
 }  // namespace
+
+std::vector<std::string> freeSizes(const Inference& inference) {
+  std::vector<std::string> names;
+  for (const Axis& axis : freeAxes(inference)) names.push_back(axis.symbol);
+  return names;
+}
 
 Sweep sweep(const Inference& inference, SizeTable sizes, const MemoryOptions& options, size_t threads) {
   const std::vector<Axis> axes = axesFor(inference, sizes.names);

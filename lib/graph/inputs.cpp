@@ -1,10 +1,10 @@
 #include "inputs.h"
 
 #include "metatrace/symbolic/evaluate.h"
-#include "metatrace/symbolic/parser.h"
 #include "metatrace/tensor/contents.h"
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/strides.h"
+#include "metatrace/tensor/typed_text.h"
 
 #include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/STLExtras.h>
@@ -47,9 +47,13 @@ void addRequests(const Graph& graph, const InputSizes& given, std::vector<Reques
   const auto* integer = std::get_if<SymInt>(std::get_if<SymScalar>(record));
   if (!tensor && !integer) throw InputError(fmt::format("{} is neither a tensor nor an integer", given.input));
   const Dims declared = tensor ? tensor->meta.sizes : Dims{*integer};
-  if (declared.size() != given.sizes.size())
+  if (declared.size() != given.sizes.size()) {
+    const auto* name = given.sizes.size() == 1 ? std::get_if<std::string>(given.sizes.data()) : nullptr;
+    const bool hasCross = name && llvm::StringRef(*name).contains_insensitive('x');
     throw InputError(
-        fmt::format("{} takes {} sizes, {}, not {}", given.input, declared.size(), declared, given.sizes.size()));
+        fmt::format("{} takes {} sizes, {}, not {}{}", given.input, declared.size(), declared, given.sizes.size(),
+                    hasCross ? fmt::format(": {} is one name, so separate sizes with commas", *name) : ""));
+  }
   for (size_t dim = 0; dim < declared.size(); ++dim) {
     const auto* fixed = std::get_if<int64_t>(&given.sizes[dim]);
     if (tensor && fixed && *fixed < 0) throw InputError(fmt::format("a size of {} is negative", given.input));
@@ -224,24 +228,7 @@ InputSizes parseInputSizes(std::string_view text) {
   const size_t equals = text.rfind('=');
   if (equals == std::string_view::npos)
     throw InputError(fmt::format("'{}' is not of the form NAME=SIZES, such as input_ids=batch,2048", text));
-  InputSizes result{llvm::StringRef(text.substr(0, equals)).trim().str(), {}};
-  llvm::StringRef list = llvm::StringRef(text.substr(equals + 1)).trim();
-  if (!list.empty() && ((list.front() == '[' && list.back() == ']') || (list.front() == '(' && list.back() == ')')))
-    list = list.drop_front().drop_back().trim();
-  while (!list.empty()) {
-    const auto [item, rest] = list.split(',');
-    const llvm::StringRef size = item.trim();
-    list = rest;
-    if (int64_t fixed = 0; !size.getAsInteger(10, fixed))
-      result.sizes.emplace_back(fixed);
-    else if (size == "_")
-      result.sizes.emplace_back();
-    else if (isSymbolName(size))
-      result.sizes.emplace_back(size.str());
-    else
-      throw InputError(fmt::format("'{}' in '{}' is not a 64-bit integer, a name for a size, or _", size.str(), text));
-  }
-  return result;
+  return {llvm::StringRef(text.substr(0, equals)).trim().str(), parseTypedSizes(text.substr(equals + 1))};
 }
 
 void instantiateInputs(const Graph& graph, std::span<const InputSizes> sizes, Interpreter& interpreter,

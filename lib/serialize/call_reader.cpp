@@ -1,6 +1,9 @@
 #include "call_reader.h"
 
+#include "metatrace/tensor/typed_text.h"
 #include "value_reader.h"
+
+#include <cmath>
 
 namespace metatrace {
 namespace {
@@ -45,6 +48,14 @@ private:
     return ValueReader::tagged(tag, value);
   }
 
+  int64_t integerSize(Element json, std::string_view what) override {
+    const double real = json.is_double() ? json.get_double().value_unsafe() : NAN;
+    const bool isWhole = real == std::floor(real) && std::abs(real) < 0x1p53;
+    return isWhole ? static_cast<int64_t>(real) : ValueReader::integerSize(json, what);
+  }
+  DType dtypeNamed(std::string_view name) override { return parseTypedDType(name); }
+  Device deviceNamed(std::string_view name) override { return parseTypedDevice(name); }
+
   MetaTensor tensor(Object json) {
     allowOnly(json,
               {"dtype", "sizes", "strides", "offset", "device", "storage", "nbytes", "conj", "neg", "requires_grad"},
@@ -68,6 +79,8 @@ private:
 }  // namespace
 
 CallRequest readCallRequest(std::string_view line) {
+  std::string buffer;
+  line = decodeText(line, buffer);
   simdjson::dom::parser parser;
   Element json;
   if (const simdjson::error_code error = parser.parse(line.data(), line.size()).get(json))

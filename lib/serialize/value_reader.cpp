@@ -23,8 +23,12 @@ SymScalar ValueReader::formula(std::string_view text) {
   return parseExpression(text, [this](std::string_view name) { return resolve(name); });
 }
 
+int64_t ValueReader::integerSize(Element json, std::string_view what) { return as<int64_t>(json, what); }
+DType ValueReader::dtypeNamed(std::string_view name) { return named(parseDType, name, "dtype"); }
+Device ValueReader::deviceNamed(std::string_view name) { return named(parseDevice, name, "device"); }
+
 SymInt ValueReader::size(Element json, std::string_view what) {
-  const SymInt value = json.is_string() ? asInt(formula(as<std::string_view>(json, what))) : as<int64_t>(json, what);
+  const SymInt value = json.is_string() ? asInt(formula(as<std::string_view>(json, what))) : integerSize(json, what);
   if (!admitSize(value)) throw InputError(fmt::format("{} cannot be negative", what));
   return value;
 }
@@ -37,7 +41,7 @@ Dims ValueReader::dims(Array json, std::string_view what) {
 }
 
 TensorRecord ValueReader::tensorRecord(Object json) {
-  TensorMeta meta{.dtype = named(parseDType, field<std::string_view>(json, "dtype"), "dtype"),
+  TensorMeta meta{.dtype = dtypeNamed(field<std::string_view>(json, "dtype")),
                   .sizes = dims(field<Array>(json, "sizes"), "a size")};
   const auto strides = optionalField<Array>(json, "strides");
   meta.strides = strides ? dims(*strides, "a stride") : contiguousStrides(meta.sizes);
@@ -47,7 +51,7 @@ TensorRecord ValueReader::tensorRecord(Object json) {
   meta.isNeg = flag(json, "neg");
   meta.requiresGrad = flag(json, "requires_grad");
   const std::string_view device = optionalField<std::string_view>(json, "device").value_or("cpu");
-  return {std::move(meta), named(parseDevice, device, "device")};
+  return {std::move(meta), deviceNamed(device)};
 }
 
 Arg ValueReader::tagged(std::string_view tag, Element value) {
@@ -59,8 +63,8 @@ Arg ValueReader::tagged(std::string_view tag, Element value) {
   }
   auto text = [&] { return as<std::string_view>(value, tag); };
   if (tag == "sym") return Arg::ofScalar(formula(text()));
-  if (tag == "dtype") return Arg(named(parseDType, text(), "dtype"));
-  if (tag == "device") return Arg(named(parseDevice, text(), "device"));
+  if (tag == "dtype") return Arg(dtypeNamed(text()));
+  if (tag == "device") return Arg(deviceNamed(text()));
   if (tag == "layout") return Arg(named(parseLayout, text(), "layout"));
   if (tag == "memory_format") return Arg(named(parseMemoryFormat, text(), "memory format"));
   throw InputError(fmt::format("'{}' is not a kind of argument", tag));

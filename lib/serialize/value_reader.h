@@ -29,6 +29,10 @@ protected:
   virtual bool admitSize(SymInt size) = 0;
   /// An argument of the form `{tag: value}`. This one reads the literals other than a tensor.
   virtual Arg tagged(std::string_view tag, json::Element value);
+  /// These take only what we write ourselves.
+  virtual int64_t integerSize(json::Element json, std::string_view what);
+  virtual DType dtypeNamed(std::string_view name);
+  virtual Device deviceNamed(std::string_view name);
 
 private:
   Dims dims(json::Array json, std::string_view what);

@@ -5,15 +5,28 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+from collections.abc import Callable
 
-from ._core import Error, ShapeError
+from ._core import Error, InputError, ShapeError, parse_dtype
 
 _EXAMPLES = """examples:
   python -m metatrace trace ./Llama-3.1-8B --dtype bfloat16 --optimizer adamw --device cuda -o step.json
   python -m metatrace trace my_package.models:make --input "x=float32[batch,3,224,224]" -o forward.json
   meta-trace fit step.json --budget 80GiB --input input_ids=batch,4096"""
-_FLOATS = ("float32", "float64", "bfloat16", "float16")
 _OPTIMIZERS = ("none", "sgd", "sgd-momentum", "adam", "adamw", "adamw-fused")
+
+
+def _dtype_among(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        try:
+            dtype = parse_dtype(text)
+        except InputError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+        if dtype not in choices:
+            raise argparse.ArgumentTypeError(f"{dtype} is not one of {', '.join(choices)}")
+        return dtype
+
+    return parse
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -28,9 +41,24 @@ def _parser() -> argparse.ArgumentParser:
     add = trace.add_argument
     add("model", help="a Transformers config (a folder, a file or a hub name), or package.module:factory")
     add("-o", "--output", required=True, metavar="FILE", help="where to save the graph")
-    add("--optimizer", choices=_OPTIMIZERS, default="none", help="train with it; none, the default, traces inference")
-    add("--dtype", choices=_FLOATS, help="of the weights (default: the model's own)")
-    add("--autocast", choices=_FLOATS[2:], help="run the forward pass under autocast")
+    add(
+        "--optimizer",
+        type=str.lower,
+        choices=_OPTIMIZERS,
+        default="none",
+        help="train with it; none, the default, traces inference",
+    )
+    add(
+        "--dtype",
+        type=_dtype_among("float32", "float64", "bfloat16", "float16"),
+        help="of the weights, such as bf16 (default: the model's own)",
+    )
+    add(
+        "--autocast",
+        type=_dtype_among("bfloat16", "float16"),
+        metavar="DTYPE",
+        help="of the forward pass: bf16 or fp16",
+    )
     add("--checkpointing", action="store_true", help="recompute each layer's activations in the backward pass")
     add("--device", default="cpu", help="where the step would run, such as cuda (default: cpu)")
     add(
@@ -59,17 +87,19 @@ def main() -> int:
         parser.error(f"the folder of {options.output} does not exist")
     try:
         from ._step import trace_step  # It needs PyTorch, which --help does not.
+        from ._step.own_files import spared_by
 
-        graph = trace_step(
-            options.model,
-            options.input,
-            options.example,
-            optimizer=options.optimizer,
-            dtype=options.dtype,
-            autocast=options.autocast,
-            checkpointing=options.checkpointing,
-            device=options.device,
-        )
+        with spared_by(options.output, options.model):
+            graph = trace_step(
+                options.model,
+                options.input,
+                options.example,
+                optimizer=options.optimizer,
+                dtype=options.dtype,
+                autocast=options.autocast,
+                checkpointing=options.checkpointing,
+                device=options.device,
+            )
         graph.save(options.output)
     except (Error, ImportError) as error:
         print(f"metatrace: error: {error}", file=sys.stderr)

@@ -14,6 +14,7 @@ from ._records import Node, Origin, OutputRole, Weight, names_in
 from ._reports import BufferReport, Diagnosis, Explanation, FitReport, MemoryReport
 
 # A number fixes a size, a string names it, and None leaves it. An integer input takes one of these without a tuple.
+# A string in place of the tuple is read as `--input` is.
 Inputs = Mapping[str, Sequence[int | str | None] | int | str]
 
 
@@ -23,10 +24,28 @@ def input_sizes(inputs: Inputs | None) -> dict[str, tuple[int | str | None, ...]
         return {}
     if not isinstance(inputs, Mapping) or not all(isinstance(name, str) for name in inputs):
         raise TypeError('inputs must map names to sizes, as in {"input_ids": ("batch", 2048)}')
-    return {
-        name: tuple(sizes) if isinstance(sizes, Iterable) and not isinstance(sizes, str) else (sizes,)
-        for name, sizes in inputs.items()
-    }
+    return {name: _sizes(sizes) for name, sizes in inputs.items()}
+
+
+def _sizes(given: Any) -> tuple[int | str | None, ...]:
+    if isinstance(given, str):
+        return tuple(_core.parse_sizes(given))
+    return tuple(map(_size, given if isinstance(given, Iterable) else (given,)))
+
+
+def _size(given: Any) -> Any:
+    """A row of a table has floats or strings for its numbers."""
+    if isinstance(given, str) and given.lstrip()[:1].isdigit() and len(sizes := _core.parse_sizes(given)) == 1:
+        return sizes[0]
+    return int(given) if isinstance(given, float) and given.is_integer() else given
+
+
+def _is_model_file(path: str | os.PathLike[str], source: str) -> bool:
+    """Whether it is the source, and holds more than a saved graph does."""
+    if not (os.path.isfile(path) and os.path.isfile(source) and os.path.samefile(path, source)):
+        return False
+    with open(source, "rb") as file:
+        return not _core.starts_like_saved_graph(file.read(4096))
 
 
 def _counting(subgraphs: bool, cuda_rounding: bool, device: object) -> _core.MemoryOptions:
@@ -39,8 +58,9 @@ class Graph:
     The fields are those of `meta-trace dump --format json`, as objects.
     """
 
-    def __init__(self, inference: _core.Inference) -> None:
+    def __init__(self, inference: _core.Inference, source: str | None = None) -> None:
         self._inference = inference
+        self._source = source
 
     @property
     def env(self) -> ShapeEnv:
@@ -133,7 +153,7 @@ class Graph:
 
     def with_inputs(self, inputs: Inputs) -> Graph:
         """The same program propagated afresh with these sizes fixed or named, in place of any given before."""
-        return Graph(self._inference.with_inputs(input_sizes(inputs)))
+        return Graph(self._inference.with_inputs(input_sizes(inputs)), self._source)
 
     def to_json(self, *, module: str = "") -> str:
         """The text of `meta-trace dump --format json`, narrowed to one module if that is given."""
@@ -191,8 +211,11 @@ class Graph:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file that `load` and every command of `meta-trace` read. Sizes given as `inputs` are kept.
 
-        Raises InputError if the file cannot be written. An existing one is then left as it was.
+        Raises InputError if the file cannot be written, or is the `.pt2` or ONNX model that this graph was loaded from.
+        An existing one is then left as it was.
         """
+        if self._source and _is_model_file(path, self._source):
+            raise _core.InputError(f"{path}: it is the model that the graph came from, so give the graph another name")
         self._inference.save(os.fsencode(path))
 
     def __reduce__(self) -> NoReturn:
@@ -220,4 +243,4 @@ def load(path: str | os.PathLike[str], inputs: Inputs | None = None) -> Graph:
     InputError if it is damaged or `inputs` does not fit it, and ShapeError if the program would fail at these sizes.
     """
     os.stat(os.fspath(path))
-    return Graph(_core.load(os.fsencode(path), input_sizes(inputs)))
+    return Graph(_core.load(os.fsencode(path), input_sizes(inputs)), os.path.realpath(path))

@@ -90,6 +90,7 @@ void bindInference(nb::module_& module) {
   bindReports(module, type);
   type.def("saved_text", savedText);
   module.def("load", load).def("read_saved_text", readSavedText);
+  module.def("starts_like_saved_graph", [](const nb::bytes& start) { return startsLikeSavedGraph(viewOf(start)); });
 }
 
 }  // namespace metatrace::python

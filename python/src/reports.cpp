@@ -4,6 +4,7 @@
 
 #include "formulas.h"
 #include "inference.h"
+#include "metatrace/tensor/typed_text.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -25,8 +26,7 @@ Report render(const Text& text, const Json& json, const TupleOf<IntObject>& form
 }
 
 MemoryOptions optionsOf(bool countsSubgraphs, bool roundsAsCuda, const std::optional<std::string>& name) {
-  const std::optional<Device> device = name ? parseDevice(*name) : std::nullopt;
-  if (name && !device) throw InputError("'" + *name + "' is no device, such as cuda:0");
+  const auto device = name ? std::optional(parseTypedDevice(*name)) : std::nullopt;
   return {countsSubgraphs, roundsAsCuda ? kCudaRounding : 1, device};
 }
 

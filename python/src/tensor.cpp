@@ -2,9 +2,13 @@
 
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/strides.h"
+#include "metatrace/tensor/typed_text.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
 
 namespace metatrace::python {
 namespace {
@@ -73,10 +77,15 @@ void bindStorage(nb::module_& module) {
       });
 }
 
+std::string typedTextOf(nb::handle object) {
+  const auto bytes = nb::borrow<nb::bytes>(nb::str(object).attr("encode")());
+  return {bytes.c_str(), bytes.size()};
+}
+
 template <class Value>
 Value parseName(nb::handle object, std::optional<Value> (*parse)(std::string_view), std::string_view kind) {
-  const nb::bytes bytes = nb::borrow<nb::bytes>(nb::str(object).attr("removeprefix")("torch.").attr("encode")());
-  if (const std::optional<Value> value = parse({bytes.c_str(), bytes.size()})) return *value;
+  if (const std::optional<Value> value = parse(typedTextOf(nb::str(object).attr("removeprefix")("torch."))))
+    return *value;
   throw InputError(fmt::format("{} is not a {}", nb::repr(object).c_str(), kind));
 }
 
@@ -94,8 +103,8 @@ nb::object containerToPython(const Container& container, const ShapeEnv& env) {
 
 }  // namespace
 
-DType toDType(nb::handle object) { return parseName(object, parseDType, "dtype"); }
-Device toDevice(nb::handle object) { return parseName(object, parseDevice, "device"); }
+DType toDType(nb::handle object) { return parseTypedDType(typedTextOf(object)); }
+Device toDevice(nb::handle object) { return parseTypedDevice(typedTextOf(object)); }
 Layout toLayout(nb::handle object) { return parseName(object, parseLayout, "layout"); }
 MemoryFormat toMemoryFormat(nb::handle object) { return parseName(object, parseMemoryFormat, "memory format"); }
 
@@ -129,6 +138,9 @@ nb::object toPython(const Arg& arg, const ShapeEnv& env) {
 
 void bindTensor(nb::module_& module) {
   bindStorage(module);
+  module.def("parse_dtype", [](const nb::str& text) { return toText(name(toDType(text))); });
+  module.def("parse_device", [](const nb::str& text) { return toText(toString(toDevice(text))); });
+  module.def("parse_sizes", [](const nb::str& text) { return parseTypedSizes(typedTextOf(text)); });
   using Self = const MetaTensor&;
   nb::class_<MetaTensor>(module, "MetaTensor", "An immutable tensor without data. Strides and offsets count elements.",
                          nb::is_weak_referenceable())

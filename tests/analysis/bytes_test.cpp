@@ -13,10 +13,14 @@ TEST_CASE("amounts of memory") {
       {"0.5KiB", 512},
       {"80GB", 80'000'000'000},
       {"2TiB", int64_t{2} << 40},
+      {"2Gi", int64_t{2} << 30},
+      {"80e9", 80'000'000'000},
+      {"1_024", 1024},
       {"0", 0},
   };
   for (const auto& [text, bytes] : cases) CHECK(parseBytes(text) == bytes);
-  for (const char* text : {"", "GiB", "24G", "-1GiB", "1,5GB", "24 gigs", "nan", "inf", "1e3", "9999999PiB", "1iB"})
+  for (const char* text :
+       {"", "GiB", "24G", "-1GiB", "1,5GB", "24 gigs", "nan", "inf", "1.024", "1i", "9999999PiB", "1iB"})
     CHECK_THROWS_AS(parseBytes(text), InputError);
 }
 

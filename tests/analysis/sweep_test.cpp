@@ -30,8 +30,8 @@ TEST_CASE("grids and tables of sizes") {
   using Rows = std::vector<std::vector<int64_t>>;
   CHECK(parseGridAxis(" n = 3, 1..2 ,8..30:x3, 5..9:4").rows == Rows{{3}, {1}, {2}, {8}, {24}, {5}, {9}});
   CHECK(parseGridAxis("n=4611686018427387904..9223372036854775807:x2").rows.size() == 1);
-  for (const char* text :
-       {"n", "n=", "2n=1", "n=-1", "n=1,", "n=2..1", "n=0..8:x2", "n=1..8:x1", "n=1..8:0", "n=1.5", "n=0..1000000"})
+  for (const char* text : {"n", "n=", "2n=1", "n=-1", "n=1,,2", "n=1,024", "n=2..1", "n=0..8:x2", "n=1..8:x1",
+                           "n=1..8:0", "n=1.5", "n=0..1000000"})
     CHECK_THROWS_AS(parseGridAxis(text), InputError);
   CHECK_THROWS_WITH(crossed(parseGridAxis("n=1"), parseGridAxis("n=2")), "the size n is given twice");
 
@@ -40,8 +40,8 @@ TEST_CASE("grids and tables of sizes") {
     const SizeTable table = parseSizeTable(text);
     CHECK((table.names == std::vector<std::string>{"a", "b"} && table.rows == Rows{{1, 2}, {3, 4}}));
   }
-  for (const char* text : {"a\n1\n#N/A", "a\n2.000"})
-    CHECK_THROWS_WITH(parseSizeTable(text), doctest::Contains("is no size"));
-  CHECK_THROWS_WITH(parseSizeTable("1,2\n3,4"), doctest::Contains("the first line names the sizes"));
-  CHECK_THROWS_WITH(parseSizeTable("a,b\r\n\r\n1,2,048"), "line 3: it has 3 sizes, but the first line names 2");
+  CHECK_THROWS_WITH(parseSizeTable("a\n1\n#N/A"), doctest::Contains("is no size"));
+  CHECK_THROWS_WITH(parseSizeTable("a\n2.000"), doctest::Contains("is ambiguous"));
+  CHECK_THROWS_WITH(parseSizeTable("1,2\n3,4"), doctest::Contains("no line above it names the sizes"));
+  CHECK_THROWS_WITH(parseSizeTable("a,b\r\n\r\n1,2,3"), "line 3: it has 3 cells, but the header has 2");
 }

@@ -97,7 +97,9 @@ def test_a_factory_with_autocast_and_checkpointing(run):
         (["test_trace_command:blocks", "--input=input=float32[2,8]", "--device=gpu"], "is no device"),
         (["test_trace_command:blocks", "--input=input=float32[n,8]", "--example=m=3"], "the sizes are n"),
         (["test_trace_command:blocks", "--input=input=float32[n,8]", "--example=n=0"], "NAME=SIZE"),
-        (["test_trace_command:blocks", f"--input=input=float32[{10**20},8]"], "overflow"),
+        (["test_trace_command:blocks", f"--input=input=float32[{10**18},8]"], "overflow"),
+        (["test_trace_command:blocks", "--input=input=float32[1,024]"], "is ambiguous"),
+        (["test_trace_command:blocks", "--input=input=float32[n,8]", "--example=n=4,096"], "write 4096"),
         (["torch.nn:Linear"], "callable with no arguments"),
         (["./absent"], "No such file"),
         (["test_trace_command:absent"], "has no attribute"),
@@ -166,3 +168,38 @@ def test_experts_on_a_gpu_that_is_not_there(run, tmp_path, optimizer):
 )
 def test_a_config_that_cannot_be_built_is_named(run, tmp_path, fields, message):
     assert message in run(config_of(tmp_path, "llama", **fields), status=2)
+
+
+def test_options_as_people_type_them(run):
+    flags = "--dtype=FP16", "--autocast=torch.bfloat16", "--device=CPU", "--optimizer=SGD", "--example=n=4.0"
+    graph = run("test_trace_command:blocks", "--input=input=half[2xnx8]", *flags)
+    assert {graph.values[name].dtype for name in (*graph.inputs, *graph.weights)} == {"float16"}
+    assert [*map(str, graph.values["input"].sizes)] == ["2", "n", "8"]
+
+
+@pytest.mark.parametrize(
+    ("model", "output"),
+    [
+        (".", "config.json"),
+        (".", "model.safetensors"),
+        ("config.json", "link"),
+        ("own_factory:make", "own_factory.py"),
+        ("own_factory:make", "width.txt"),
+    ],
+)
+def test_the_output_is_none_of_the_models_files(tmp_path, monkeypatch, capsys, model, output):
+    monkeypatch.chdir(config_of(tmp_path, "llama", "utf-16"))
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "model.safetensors").write_bytes(b"weights")
+    (tmp_path / "link").hardlink_to("model.safetensors")
+    (tmp_path / "width.txt").write_text("8")
+    (tmp_path / "own_factory.py").write_text(
+        "import pathlib, torch\nmake = lambda: torch.nn.Linear(int(pathlib.Path('width.txt').read_text()), 2)"
+    )
+    (tmp_path / "earlier.json").write_text("{}")
+    before = (tmp_path / output).read_bytes()
+    command = ["metatrace", "trace", model, *(["--input=input=float32[8]"] if ":" in model else []), "-o"]
+    for name, status in (output, 2), ("earlier.json", 0):
+        monkeypatch.setattr(sys, "argv", [*command, name])
+        assert main() == status
+    assert "one of the model's own files" in capsys.readouterr().err and (tmp_path / output).read_bytes() == before

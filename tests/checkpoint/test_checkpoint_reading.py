@@ -382,7 +382,6 @@ def tar_bytes():
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"<!DOCTYPE html>", "HTML page"),
         (b'{"architectures": []}', "has no weight_map"),
-        ('{"weight_map": {}}'.encode("utf-16"), "UTF-16"),
         (tar_bytes(), "tar file"),  # F22
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -85,7 +85,6 @@ def test_other_json_is_named(cli, tiny, tmp_path):
         (json.dumps(cli.dump(tiny)).encode(), "output of meta-trace dump"),
         (b'{"graph_module": {}}', "one member of a .pt2 file"),
         (b'{"hidden_size": 64}', "not a graph that meta-trace saved"),
-        (VERSION_1.read_text().encode("utf-16"), "UTF-16"),
     ]:
         path.write_bytes(content)
         assert words in cli.run("dump", path, status=2).stderr

@@ -142,6 +142,18 @@ def test_other_sizes_replace_the_earlier_ones_and_leave_the_first_graph(tiny):
     assert (fixed.values["tokens"].sizes, [*map(str, named.values["tokens"].sizes)]) == ((2, 5), ["b", "7"])
 
 
+def test_a_graph_is_saved_over_itself_but_not_over_its_model(tiny, tmp_path):
+    model, saved = tmp_path / "model.pt2", tmp_path / "graph.json"
+    model.write_bytes(tiny.read_bytes())
+    graph = metatrace.load(model).with_inputs({"tokens": (2, 5)})
+    with pytest.raises(InputError, match="another name"):
+        graph.save(model)
+    assert model.read_bytes() == tiny.read_bytes()
+    graph.save(saved)
+    metatrace.load(saved, {"tokens": (3, 5)}).save(saved)
+    assert metatrace.load(saved).values["tokens"].sizes == (3, 5)
+
+
 def test_threads_propagate_one_graph(tiny):
     graph = metatrace.load(tiny)
     with ThreadPoolExecutor(4) as pool:

@@ -2,6 +2,7 @@
 #include "metatrace/analysis/liveness.h"
 #include "metatrace/frontends/model.h"
 #include "metatrace/render/dump.h"
+#include "metatrace/tensor/typed_text.h"
 
 namespace metatrace::cli {
 
@@ -13,8 +14,7 @@ std::vector<InputSizes> inputSizesOf(const ModelOptions& options) {
 }
 
 MemoryOptions memoryOptionsOf(const CountingOptions& counting) {
-  const std::optional<Device> device = parseDevice(counting.device);
-  if (!device && !counting.device.empty()) throw InputError("'" + counting.device + "' is no device, such as cuda:0");
+  const auto device = counting.device.empty() ? std::nullopt : std::optional(parseTypedDevice(counting.device));
   return {counting.countsSubgraphs, counting.roundsAsCuda ? kCudaRounding : 1, device};
 }
 

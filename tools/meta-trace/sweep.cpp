@@ -8,14 +8,17 @@ ExitStatus runSweep(const ModelOptions& options, const CountingOptions& counting
                     const std::optional<std::string>& file) {
   if (grid.empty() && !file) throw InputError("a sweep needs --grid or --sizes");
   const MemoryOptions memory = memoryOptionsOf(counting);
+  const Inference inference = inferModel(options);
   SizeTable sizes;
   try {
-    if (file) sizes = parseSizeTable(MappedFile(*file == "-" ? "/dev/stdin" : *file).bytes());
+    if (file) sizes = parseSizeTable(MappedFile(*file == "-" ? "/dev/stdin" : *file).bytes(), freeSizes(inference));
   } catch (const InputError& error) {
     throw InputError(file.value_or("") + ": " + error.what());
   }
+  for (const std::string& column : sizes.unusedColumns)
+    warn({{"the column '" + column + "' is no free size of the inputs, and is not used"}});
   for (const std::string& axis : grid) sizes = crossed(sizes, parseGridAxis(axis));
-  const Sweep found = sweep(inferModel(options), std::move(sizes), memory, options.jobs);
+  const Sweep found = sweep(inference, std::move(sizes), memory, options.jobs);
   (options.format == "json"  ? reportSweepJson
    : options.format == "csv" ? reportSweepCsv
                              : reportSweepText)(found, writeOutput);

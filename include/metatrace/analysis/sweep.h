@@ -12,15 +12,22 @@ struct SizeTable {
 
   std::vector<std::string> names = {};
   std::vector<std::vector<int64_t>> rows = {{}};
+  /// The headings of a list's columns that hold whole numbers but name no size.
+  std::vector<std::string> unusedColumns = {};
 };
 
 /// One size's values: `batch=1,2,4`, where a value may be a range, `1..8`, with a step, `128..4096:128`, or with a
 /// factor, `1..64:x2`. Each of these three throws InputError.
 SizeTable parseGridAxis(std::string_view text);
-/// A line of names and then lines of numbers, parted by commas, semicolons, tabs or spaces. `# ` starts a comment.
-SizeTable parseSizeTable(std::string_view text);
+/// CSV, with commas, semicolons, bars, tabs or spaces: a header, and then a line for each point. `# ` starts a comment.
+/// The header names `sizes` in any letter case, and other columns are left aside, unless one looks meant for a size.
+/// Without `sizes`, every heading that can name a size does.
+SizeTable parseSizeTable(std::string_view text, std::span<const std::string> sizes = {});
 /// Each row of `outer` with each of `inner`.
 SizeTable crossed(const SizeTable& outer, const SizeTable& inner);
+
+/// The names to which a sweep must give values.
+std::vector<std::string> freeSizes(const Inference& inference);
 
 struct SweepPoint {
   enum class Legality : uint8_t { Legal, Illegal, Unknown };

@@ -4,6 +4,7 @@
 #include "little_endian.h"
 #include "metatrace/formats/json_writer.h"
 #include "metatrace/tensor/format.h"
+#include "metatrace/tensor/typed_text.h"
 
 #include <llvm/ADT/StringSet.h>
 #include <llvm/Support/Endian.h>
@@ -101,17 +102,16 @@ void readShardOffsets(std::string_view text, SafetensorsFile& file) {
     if (const auto found = offsets.find(tensor.name); found != offsets.end()) tensor.offsets = found->second;
 }
 
-/// Without the byte order mark that some editors add, or leading spaces.
-std::string_view jsonStart(llvm::StringRef text) {
-  text.consume_front("\xEF\xBB\xBF");
-  return text.ltrim();
+bool startsLikeObject(std::string_view start) {
+  std::string buffer;
+  return llvm::StringRef(decodeText(start, buffer)).ltrim().consume_front("{");
 }
 
 }  // namespace
 
 bool startsLikeSafetensors(std::string_view start) {
   return start.size() > kLengthBytes && llvm::support::endian::read64le(start.data()) <= UINT32_MAX &&
-         jsonStart(start.substr(kLengthBytes)).starts_with('{');
+         startsLikeObject(start.substr(kLengthBytes));
 }
 
 SafetensorsFile readSafetensors(const Source& source) {
@@ -186,13 +186,15 @@ std::string safetensorsHeader(const SafetensorsFile& file) {
   return header + text;
 }
 
-bool startsLikeIndex(std::string_view start) { return jsonStart(start).starts_with('{'); }
+bool startsLikeIndex(std::string_view start) { return startsLikeObject(start); }
 
 WeightMap readIndex(ByteSource& source) {
   if (source.size() > kLongestJson) throw InputError("it is JSON of more than 100 MB, which is too long for an index");
-  const std::string text = source.readUpTo(0, source.size());
+  const std::string bytes = source.readUpTo(0, source.size());
+  std::string buffer;
+  const std::string_view text = decodeText(bytes, buffer);
   simdjson::dom::parser parser;
-  const auto files = json::optionalField<json::Object>(parseObject(parser, jsonStart(text), "it"), "weight_map");
+  const auto files = json::optionalField<json::Object>(parseObject(parser, text, "it"), "weight_map");
   if (!files) throw InputError("it is JSON, but no checkpoint's index: it has no weight_map");
   WeightMap weights;
   for (const auto [name, file] : *files)

@@ -1,6 +1,7 @@
 // Telling a saved graph that this release reads from any other text.
 
 #include "metatrace/serialize/saved_graph.h"
+#include "metatrace/tensor/typed_text.h"
 #include "saved/format.h"
 #include "saved/reader.h"
 
@@ -13,14 +14,8 @@ using namespace json;
 
 constexpr const char* kOtherJson = "it starts like JSON, but is not a graph that meta-trace saved";
 
-llvm::StringRef withoutByteOrderMark(llvm::StringRef text) {
-  text.consume_front("\xEF\xBB\xBF");
-  return text;
-}
-
 /// Other JSON may be large, so this does not parse it.
 void refuseOtherJson(llvm::StringRef text) {
-  if (text.size() > saved::kMostBytes) throw InputError("it is larger than 1 GiB, which no saved graph is");
   auto has = [&](std::string_view word) { return text.contains(fmt::format("\"{}\"", word)); };
   if (has(saved::kFormat)) return;
   if (has("layout_guard_origins"))
@@ -44,10 +39,15 @@ void checkHeader(Object document) {
 
 }  // namespace
 
-bool startsLikeSavedGraph(std::string_view bytes) { return withoutByteOrderMark(bytes).ltrim().consume_front("{"); }
+bool startsLikeSavedGraph(std::string_view bytes) {
+  std::string buffer;
+  return llvm::StringRef(decodeText(bytes.substr(0, size_t{1} << 16), buffer)).ltrim().consume_front("{");
+}
 
 std::shared_ptr<const Graph> readSavedGraph(std::string_view bytes, const RuleTable& rules) {
-  const llvm::StringRef text = withoutByteOrderMark(bytes);
+  if (bytes.size() > saved::kMostBytes) throw InputError("it is larger than 1 GiB, which no saved graph is");
+  std::string buffer;
+  const llvm::StringRef text = decodeText(bytes, buffer);
   refuseOtherJson(text);
   simdjson::dom::parser parser;
   Object document;

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .._core import InputError
+from .._core import InputError, parse_device
 from .._graph import Graph
 from .._trace import trace
 from . import arguments, models, optimizers
@@ -48,6 +48,7 @@ def trace_step(
     checkpointing: bool,
     device: str,
 ) -> Graph:
+    device = parse_device(device)
     if not re.fullmatch(r"cpu|cuda(:[0-9]{1,2})?", device):
         raise InputError(f"{device!r} is no device that a step can be traced for: cpu, cuda or cuda:N")
     target = torch.device(device)
