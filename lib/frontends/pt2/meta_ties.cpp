@@ -3,6 +3,7 @@
 #include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/SetVector.h>
 #include <llvm/ADT/StringMap.h>
+#include <llvm/ADT/Twine.h>
 
 namespace metatrace::pt2 {
 namespace {
