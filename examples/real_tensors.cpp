@@ -50,7 +50,7 @@ static void saveAndLoad() {
 
 static void share(int ours, int theirs) {
   using namespace sharing;
-  const std::shared_ptr<SharedStorage> storage = SharedStorage::allocate(128);  // Or `adopt` memory that you have.
+  const std::shared_ptr<SharedStorage> storage = SharedStorage::allocate(128);  // Or `copyOf` memory that you have.
   send(ours, {Tensor{storage, DType::Float32, /*sizes=*/{8, 4}, /*strides=*/{4, 1}}});
 
   const Message message = receive(theirs);                 // Usually in another process.

@@ -51,6 +51,11 @@ std::shared_ptr<SharedStorage> SharedStorage::allocate(size_t nbytes, Transport 
   return nbytes == 0 ? adopt(nullptr, 0) : storageOn(Segment::create(nbytes, transport, nullptr));
 }
 
+std::shared_ptr<SharedStorage> SharedStorage::copyOf(const void* data, size_t nbytes, Transport transport) {
+  if (!data && nbytes > 0) throw InputError("a storage that is not empty needs an address");
+  return nbytes == 0 ? adopt(nullptr, 0) : storageOn(Segment::create(nbytes, transport, data));
+}
+
 std::shared_ptr<SharedStorage> SharedStorage::adopt(void* data, size_t nbytes, Device device,
                                                     std::shared_ptr<void> owner) {
   if (!device.isCpu() && !device.isCuda()) throw InputError(fmt::format("a storage on {} cannot be shared", device));
@@ -86,14 +91,27 @@ bool SharedStorage::isShared() const {
   return state_->segment != nullptr;
 }
 
+void SharedStorage::State::checkSoleOwner() const {
+  if (owner.use_count() != 1)
+    throw InputError("moving adopted memory into shared memory would cut off its other users; give `adopt` its only "
+                     "owner, or make the storage with `allocate` or `copyOf`");
+}
+
 void SharedStorage::share(Transport transport) {
   std::shared_ptr<void> earlier;
   const std::lock_guard lock(state_->mutex);
-  if (state_->segment || nbytes() == 0 || !device().isCpu()) return;
+  if (!state_->needsMove()) return;
+  state_->checkSoleOwner();
   state_->segment = Segment::create(nbytes(), transport, data());
   state_->data = state_->segment->data();
   earlier = std::move(state_->owner);
   enlist(shared_from_this());
+}
+
+int SharedStorage::openDescriptor() const {
+  OwnedDescriptor opened = isShared() ? state_->segment->descriptor() : OwnedDescriptor();
+  if (!opened) throw InputError("the storage has no segment that this process can open");
+  return opened.release();
 }
 
 void releaseNames() {

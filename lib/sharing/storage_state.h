@@ -15,6 +15,11 @@ struct SharedStorage::State {
   std::unique_ptr<Segment> segment = nullptr;
   /// Set for CUDA memory that came from another process.
   std::optional<cuda::IpcPlace> importedFrom = std::nullopt;
+
+  /// These two need the mutex.
+  bool needsMove() const { return !segment && nbytes > 0 && device.isCpu(); }
+  /// Throws InputError if a move would leave another user of the memory behind.
+  void checkSoleOwner() const;
 };
 
 /// Every storage of this process that is known to others, by its segment's key or its CUDA place.

@@ -77,6 +77,28 @@ TEST_CASE("S2, S9, S10: what cannot be sent is refused") {
   CHECK_THROWS_AS(SharedStorage::adopt(nullptr, 0, {DeviceType::Meta}), InputError);
 }
 
+TEST_CASE("memory that has another user is not moved, and a refused message moves nothing") {
+  const Sockets sockets;
+  auto memory = std::make_shared<std::vector<int32_t>>(2, 7);
+  const int32_t* address = memory->data();
+  const auto first = privateInts(2);
+  const auto held = SharedStorage::adopt(memory->data(), 8, {}, memory);
+  for (const auto& storage : {held, SharedStorage::adopt(memory->data(), 8)}) {
+    CHECK_THROWS_WITH_AS(send(sockets.ends[0], {vectorOn(first), vectorOn(storage)}), Contains("copyOf"), InputError);
+    CHECK_THROWS_AS(storage->share(), InputError);
+    CHECK(storage->data() == address);
+  }
+  CHECK_THROWS_AS(pack({vectorOn(first), Tensor{}}), InputError);
+  CHECK_THROWS(send(-1, {vectorOn(first)}));
+  CHECK(!first->isShared());
+
+  const auto copy = SharedStorage::copyOf(address, 8);
+  memory.reset();
+  send(sockets.ends[0], {vectorOn(held)});
+  CHECK((receiveTensor(sockets.ends[1]).storage == held && intsOf(vectorOn(held))[1] == 7));
+  CHECK((copy->isShared() && intsOf(vectorOn(copy))[1] == 7));
+}
+
 TEST_CASE("S3, S9: bare storages, empty ones, and tensors of several parts") {
   Child child([](int socket) {
     const size_t before = mappedSegments();

@@ -64,8 +64,14 @@ public:
   using InputError::InputError;
 };
 
+/// Throws if an item cannot be sent, and changes nothing. Sending starts with this, so a refused message moves nothing.
+void checkMessage(const Message& message);
+/// Throws InputError unless it is a Unix socket whose other end was made by this user.
+void checkPeer(int socket);
+
 /// Over a connected Unix stream socket, whose other end must be this user's. It blocks while the socket is full. The
 /// sender may exit before its host storages are received. One thread at a time may send on a socket, and one receive.
+/// A send that ends in the middle of its message shuts the socket for writing, so that no later one is misread.
 void send(int socket, const Message& message, const Options& options = {});
 /// The same in two steps, for a caller who must not hold a lock of its own while it blocks.
 class Outgoing {

@@ -23,7 +23,11 @@ public:
 
   /// Zeros, in shared memory from the start.
   static std::shared_ptr<SharedStorage> allocate(size_t nbytes, Transport transport = Transport::Descriptor);
-  /// Memory that `owner` keeps alive. On the host it is private until `share`. On a CUDA device it stays where it is.
+  /// A copy of host memory, in shared memory.
+  static std::shared_ptr<SharedStorage> copyOf(const void* data, size_t nbytes,
+                                               Transport transport = Transport::Descriptor);
+  /// Memory that `owner` keeps alive. On the host it is private until `share`, by when the storage must be its only
+  /// owner. On a CUDA device it stays where it is.
   static std::shared_ptr<SharedStorage> adopt(void* data, size_t nbytes, Device device = {},
                                               std::shared_ptr<void> owner = nullptr);
   /// All of a file that others map too. The descriptor stays the caller's. Throws InputError if it is no such file.
@@ -43,7 +47,11 @@ public:
   /// Whether it is in a segment of the host. An empty storage needs none.
   bool isShared() const;
   /// Moves private host memory into a segment, once, which changes `data()` and lets the owner go. Sending does this.
+  /// Throws InputError if the memory has no owner or another one, since its other users would be left on the old bytes.
   void share(Transport transport = Transport::Descriptor);
+  /// A new descriptor of its segment, for the caller to close. The data starts the file. Throws InputError if it is not
+  /// shared, or if this is a forked child whose parent has dropped it.
+  int openDescriptor() const;
 
   /// For this room's own use.
   State& state() const { return *state_; }

@@ -30,6 +30,56 @@ void checkFit(const Tensor& tensor) {
   checkFitsStorage(tensor.dtype, tensor.sizes, tensor.strides, tensor.offset, tensor.storage->nbytes());
 }
 
+class Checker {
+public:
+  void run(const Message& message) {
+    for (const Item& item : message) std::visit([this](const auto& each) { check(each); }, item);
+    // Encoding exports them anyway, which is soon enough if it has moved nothing by then.
+    if (!hasMoves_) return;
+    for (const SharedStorage* storage : exported_) cuda::exportMemory(storage->data(), storage->nbytes());
+  }
+
+private:
+  void check(const Tensor& tensor) {
+    if (tensor.requiresGrad && !tensor.isLeaf)
+      throw InputError(
+          "a tensor that requires grad and is no leaf cannot be sent, since its history cannot; detach it first");
+    if (tensor.storage) checkFit(tensor);
+    storage(tensor.storage);
+  }
+
+  void check(const Composite& composite) {
+    for (const Tensor& part : composite.parts) check(part);
+  }
+
+  void check(const BareStorage& bare) {
+    if (bare.storage && !bare.storage->device().isCpu())
+      throw InputError("a CUDA storage cannot be sent alone; send a tensor on it");
+    storage(bare.storage);
+  }
+
+  static void check(const MetaTensor&) {}
+  static void check(const std::string&) {}
+
+  template <class T>
+  static void check(const std::shared_ptr<T>& pointer) {
+    if (!pointer) throw InputError("an item of the message is null");
+  }
+
+  void storage(const std::shared_ptr<SharedStorage>& shared) {
+    check(shared);
+    SharedStorage::State& state = shared->state();
+    if (state.device.isCuda() && state.nbytes > 0 && !state.importedFrom) exported_.push_back(shared.get());
+    const std::lock_guard lock(state.mutex);
+    if (!state.needsMove()) return;
+    state.checkSoleOwner();
+    hasMoves_ = true;
+  }
+
+  std::vector<const SharedStorage*> exported_;
+  bool hasMoves_ = false;
+};
+
 class Encoder {
 public:
   Encoder(const Options& options, Parcel& parcel) : options_(options), parcel_(parcel) {}
@@ -51,10 +101,6 @@ public:
 
 private:
   void write(const Tensor& tensor) {
-    if (tensor.requiresGrad && !tensor.isLeaf)
-      throw InputError(
-          "a tensor that requires grad and is no leaf cannot be sent, since its history cannot; detach it first");
-    if (tensor.storage) checkFit(tensor);
     storage(tensor.storage);
     out_.put(tensor.dtype);
     out_.ints(tensor.sizes);
@@ -71,25 +117,17 @@ private:
   }
 
   void write(const BareStorage& bare) {
-    if (bare.storage && !bare.storage->device().isCpu())
-      throw InputError("a CUDA storage cannot be sent alone; send a tensor on it");
     storage(bare.storage);
     out_.put(bare.dtype.has_value(), bare.dtype.value_or(DType::UInt8));
   }
 
   void write(const MetaTensor& tensor) { meta_.tensor(tensor); }
-  void write(const std::shared_ptr<const FakeTensor>& fake) { meta_.fake(*present(fake)); }
+  void write(const std::shared_ptr<const FakeTensor>& fake) { meta_.fake(*fake); }
   void write(const std::string& text) { out_.text(text); }
 
   void write(const std::shared_ptr<const cuda::IpcEvent>& event) {
-    loan(present(event));
+    loan(event);
     out_.put(cuda::uuidOf(event->device()), event->handle());
-  }
-
-  template <class T>
-  static const std::shared_ptr<T>& present(const std::shared_ptr<T>& pointer) {
-    if (!pointer) throw InputError("an item of the message is null");
-    return pointer;
   }
 
   void loan(std::shared_ptr<const void> lent) {
@@ -110,7 +148,7 @@ private:
   }
 
   void storage(const std::shared_ptr<SharedStorage>& shared) {
-    if (!storages_.mention(present(shared).get(), out_)) return;
+    if (!storages_.mention(shared.get(), out_)) return;
     out_.put(uint64_t{shared->nbytes()});
     if (shared->nbytes() == 0) {
       out_.put(StorageKind::Empty);
@@ -294,7 +332,10 @@ Parcel::~Parcel() {
   for (const LoanCounter& counter : loans) counter.value() = 0;
 }
 
+void checkMessage(const Message& message) { Checker().run(message); }
+
 void encode(const Message& message, const Options& options, Parcel& parcel) {
+  checkMessage(message);
   releaseLent();
   Encoder(options, parcel).run(message);
 }

@@ -21,16 +21,16 @@ static struct stat statusOfSegment(int descriptor) {
 }
 
 /// A write reports a lack of memory, where a store into the mapping would end the process.
-static void fillSegment(int descriptor, size_t start, const char* contents, size_t bytes) {
+static void fillSegment(int descriptor, const char* contents, size_t bytes) {
   for (size_t done = 0; done < bytes;) {
-    const ssize_t count = ::pwrite(descriptor, contents + done, bytes - done, static_cast<off_t>(start + done));
+    const ssize_t count = ::pwrite(descriptor, contents + done, bytes - done, static_cast<off_t>(done));
     if (count < 0 && errno != EINTR) failedTo("fill a shared segment");
     done += std::max<ssize_t>(count, 0);
   }
 }
 
 Segment::Segment(int descriptor, size_t mappedBytes, std::string key)
-    : key_(std::move(key)), mappedBytes_(mappedBytes) {
+    : key_(std::move(key)), mappedBytes_(mappedBytes), bytes_(mappedBytes) {
   if (!isNamed()) kept_.emplace(descriptor);
   void* mapping = ::mmap(nullptr, mappedBytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
   if (mapping == MAP_FAILED) failedTo("map a shared segment");
@@ -42,27 +42,31 @@ Segment::~Segment() {
   ::munmap(mapping_, mappedBytes_);
 }
 
+size_t Segment::namedFileBytes(size_t bytes) {
+  return (bytes + alignof(Trailer) - 1) / alignof(Trailer) * alignof(Trailer) + sizeof(Trailer);
+}
+
 std::unique_ptr<Segment> Segment::create(size_t bytes, Transport transport, const void* contents) {
-  if (bytes > INT64_MAX - kHeaderBytes) throw InputError(fmt::format("a storage cannot have {} bytes", bytes));
+  if (bytes > INT64_MAX - 2 * sizeof(Trailer)) throw InputError(fmt::format("a storage cannot have {} bytes", bytes));
   const bool isNamed = transport == Transport::Named;
   const std::string name = isNamed ? std::string(kNamePrefix) + randomName() : "";
   const OwnedDescriptor file(isNamed ? ::shm_open(name.c_str(), O_RDWR | O_CREAT | O_EXCL, kOwnerOnly)
                                      : ::memfd_create("metatrace", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!file) failedTo("make a shared segment");
   auto removal = llvm::make_scope_exit([&] { isNamed ? ::shm_unlink(name.c_str()) : 0; });
-  const size_t start = isNamed ? kHeaderBytes : 0;
-  const auto total = static_cast<off_t>(start + bytes);
+  const auto total = static_cast<off_t>(isNamed ? namedFileBytes(bytes) : bytes);
   // /dev/shm is often small, so a named segment takes its room now. The seal saves receivers from a file that shrinks.
   if (isNamed ? (errno = ::posix_fallocate(file.get(), 0, total)) != 0
               : ::fchmod(file.get(), kOwnerOnly) != 0 || ::ftruncate(file.get(), total) != 0 ||
                     ::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)
     failedTo("make room for a shared segment");
-  if (contents) fillSegment(file.get(), start, static_cast<const char*>(contents), bytes);
+  if (contents) fillSegment(file.get(), static_cast<const char*>(contents), bytes);
 
   std::unique_ptr<Segment> segment(new Segment(file.get(), total, isNamed ? name : keyOf(file.get())));
   removal.release();
   if (!isNamed) return segment;
-  segment->references() = 1;
+  segment->trailer() = {1, bytes};
+  segment->bytes_ = bytes;
   segment->member_ = ::getpid();
   return segment;
 }
@@ -87,15 +91,19 @@ std::unique_ptr<Segment> Segment::open(const std::string& name) {
     throw InputError("a named segment is gone; a message can be received only once");
   if (!file) failedTo("open a shared segment");
   const size_t total = statusOfSegment(file.get()).st_size;
-  if (total <= kHeaderBytes) throw InputError("a named segment is too short to be one");
+  if (total <= sizeof(Trailer) || total % alignof(Trailer) != 0) throw InputError("a named segment has a wrong size");
   std::unique_ptr<Segment> segment(new Segment(file.get(), total, name));
+  segment->bytes_ = segment->trailer().bytes;
+  if (segment->bytes_ > total || namedFileBytes(segment->bytes_) != total)
+    throw InputError("a named segment has a wrong size");
   segment->addReference();
   segment->member_ = ::getpid();
   return segment;
 }
 
 OwnedDescriptor Segment::descriptor() const {
-  OwnedDescriptor copy = kept_ ? kept_->copy() : OwnedDescriptor();
+  if (!kept_) return OwnedDescriptor(::shm_open(key_.c_str(), O_RDWR, 0));
+  OwnedDescriptor copy = kept_->copy();
   return copy && keyOf(copy.get()) == key_ ? std::move(copy) : OwnedDescriptor();
 }
 

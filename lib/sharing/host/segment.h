@@ -24,13 +24,13 @@ public:
   Segment& operator=(const Segment&) = delete;
   ~Segment();
 
-  void* data() const { return mapping_ + headerBytes(); }
-  size_t bytes() const { return mappedBytes_ - headerBytes(); }
+  void* data() const { return mapping_; }
+  size_t bytes() const { return bytes_; }
   /// A named segment's key is its name.
   const std::string& key() const { return key_; }
   bool isNamed() const { return key_.starts_with('/'); }
 
-  /// None for a named segment, or if a forked child has lost it. It can then reach only those who have the segment.
+  /// None if its name is gone, or a forked child has lost it. It can then reach only those who have the segment.
   OwnedDescriptor descriptor() const;
 
   /// These count a message that names it. The last of all references removes the name.
@@ -40,16 +40,21 @@ public:
   void leave();
 
 private:
-  Segment(int descriptor, size_t mappedBytes, std::string key);
-  /// The count of a named segment lies before its data.
-  size_t headerBytes() const { return isNamed() ? kHeaderBytes : 0; }
-  std::atomic_ref<uint64_t> references() const { return std::atomic_ref(*reinterpret_cast<uint64_t*>(mapping_)); }
+  /// It ends a named segment. The data comes first, where PyTorch looks for it when it is given the descriptor.
+  struct Trailer {
+    uint64_t references;
+    uint64_t bytes;
+  };
 
-  static constexpr size_t kHeaderBytes = 256;
+  Segment(int descriptor, size_t mappedBytes, std::string key);
+  static size_t namedFileBytes(size_t bytes);
+  Trailer& trailer() const { return *reinterpret_cast<Trailer*>(mapping_ + mappedBytes_ - sizeof(Trailer)); }
+  std::atomic_ref<uint64_t> references() const { return std::atomic_ref(trailer().references); }
 
   std::string key_;
   std::optional<KeptDescriptor> kept_;
   size_t mappedBytes_;
+  size_t bytes_;
   char* mapping_ = nullptr;
   std::atomic<pid_t> member_ = 0;
 };

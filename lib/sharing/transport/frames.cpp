@@ -2,6 +2,7 @@
 
 #include "storage_state.h"
 
+#include <llvm/ADT/ScopeExit.h>
 #include <llvm/Support/Endian.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -37,9 +38,11 @@ void waitToRetry(int socket, short event, const Options& options, const char* wh
   if (options.onSignal) options.onSignal();
 }
 
-void sendAll(int socket, std::span<char> bytes, std::span<const OwnedDescriptor> descriptors, const Options& options) {
-  while (!bytes.empty()) {
-    Transfer transfer(bytes.data(), bytes.size());
+/// Sends `length` bytes from the front of `rest`, and drops them from it as they go.
+void sendFront(int socket, std::span<char>& rest, size_t length, std::span<const OwnedDescriptor> descriptors,
+               const Options& options) {
+  while (length > 0) {
+    Transfer transfer(rest.data(), length);
     if (!descriptors.empty()) {
       transfer.header.msg_controllen = CMSG_SPACE(descriptors.size() * sizeof(int));
       cmsghdr& rights = *CMSG_FIRSTHDR(&transfer.header);
@@ -54,9 +57,10 @@ void sendAll(int socket, std::span<char> bytes, std::span<const OwnedDescriptor>
       waitToRetry(socket, POLLOUT, options, "send a message");
       continue;
     }
-    bytes = bytes.subspan(count);
+    rest = rest.subspan(count);
+    length -= count;
     descriptors = {};
-    if (!bytes.empty() && options.onSignal) options.onSignal();  // A signal is what cuts a blocking send short.
+    if (length > 0 && options.onSignal) options.onSignal();  // A signal is what cuts a blocking send short.
   }
 }
 
@@ -138,14 +142,15 @@ void writeFrame(int socket, std::string_view payload, const Storages& storages, 
   std::string frame(kLengthBytes, '\0');
   llvm::support::endian::write32be(frame.data(), static_cast<uint32_t>(payload.size()));
   std::span<char> rest = frame += payload;
+  const auto closingIfCut = llvm::make_scope_exit([&] {
+    if (!rest.empty() && rest.size() < frame.size()) ::shutdown(socket, SHUT_WR);
+  });
   for (size_t next = 0; !rest.empty();) {
     std::vector<OwnedDescriptor> batch;
     for (; next < storages.size() && batch.size() < kBatch; ++next)
       if (OwnedDescriptor descriptor = storages[next]->state().segment->descriptor())
         batch.push_back(std::move(descriptor));
-    const size_t length = next < storages.size() ? 1 : rest.size();
-    sendAll(socket, rest.first(length), batch, options);
-    rest = rest.subspan(length);
+    sendFront(socket, rest, next < storages.size() ? 1 : rest.size(), batch, options);
   }
 }
 

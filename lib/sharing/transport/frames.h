@@ -7,9 +7,6 @@
 
 namespace metatrace::sharing {
 
-/// Throws InputError unless it is a Unix socket whose other end was made by this user.
-void checkPeer(int socket);
-
 /// `payload` must have a byte for each storage.
 void writeFrame(int socket, std::string_view payload, const Storages& storages, const Options& options);
 

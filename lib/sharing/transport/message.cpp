@@ -17,6 +17,7 @@ void Outgoing::send(int socket, const Options& options) && {
 }
 
 void send(int socket, const Message& message, const Options& options) {
+  checkPeer(socket);
   Outgoing(message, options).send(socket, options);
 }
 
