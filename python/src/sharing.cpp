@@ -128,12 +128,8 @@ int getBuffer(PyObject* self, Py_buffer* view, int flags) {
 
 /// The copy starts `padding` bytes into the storage.
 PyStorage sharedCopyOf(uintptr_t address, size_t nbytes, size_t padding, bool isNamed) {
-  void* source = reinterpret_cast<void*>(address);
-  if (padding == 0) {
-    const StoragePointer made = SharedStorage::adopt(source, nbytes);
-    made->share(transportOf(isNamed));
-    return {made};
-  }
+  const void* source = reinterpret_cast<void*>(address);
+  if (padding == 0) return {SharedStorage::copyOf(source, nbytes, transportOf(isNamed))};
   const StoragePointer made = SharedStorage::allocate(padding + nbytes, transportOf(isNamed));
   std::memcpy(static_cast<char*>(made->data()) + padding, source, nbytes);
   return {made};
@@ -148,7 +144,7 @@ void bindSharedStorage(nb::module_& module) {
           "allocate",
           [](size_t nbytes, bool isNamed) { return PyStorage{SharedStorage::allocate(nbytes, transportOf(isNamed))}; })
       .def_static("copy_of", sharedCopyOf)
-      .def_static("on_device",
+      .def_static("adopt",
                   [](uintptr_t address, size_t nbytes, int16_t device, const AnyObject& owner) {
                     const std::shared_ptr<void> held(owner.inc_ref().ptr(), PyOwner());
                     return PyStorage{
@@ -160,6 +156,8 @@ void bindSharedStorage(nb::module_& module) {
                     const StoragePointer found = SharedStorage::containing(reinterpret_cast<void*>(address));
                     return found ? std::optional(PyStorage{found}) : std::nullopt;
                   })
+      .def("share", [](Self self, bool isNamed) { self.shared->share(transportOf(isNamed)); })
+      .def("open_descriptor", [](Self self) { return self.shared->openDescriptor(); })
       .def_prop_ro("identity", [](Self self) { return reinterpret_cast<uintptr_t>(self.shared.get()); })
       .def_prop_ro("address", [](Self self) { return reinterpret_cast<uintptr_t>(self.shared->data()); })
       .def_prop_ro("nbytes", [](Self self) { return self.shared->nbytes(); })
@@ -186,6 +184,7 @@ void translateErrors(const std::exception_ptr& thrown, void*) {
 void bindSharing(nb::module_& module) {
   nb::register_exception_translator(translateErrors);
   bindSharedStorage(module);
+  module.def("check_message", [](const Items& items) { checkMessage(toMessage(items)); }).def("check_peer", checkPeer);
   module.def("send_message", [](int socket, const Items& items, const ItemCallback& streamOf) {
     const Options options = optionsOf(streamOf);
     // An environment of formulas serves one thread at a time, so the GIL is kept until the message is encoded.

@@ -14,6 +14,7 @@ from torch._subclasses import FakeTensorMode
 
 import metatrace
 from metatrace import sharing
+from metatrace.sharing._storages import Loan
 
 
 def at_once(work, inputs):
@@ -37,6 +38,17 @@ def test_threads_that_send_one_private_tensor_share_one_segment():
         messages = at_once(sharing.pack, [tensor] * 4)
         tensor[0] = 1
         assert [received[0].item() for received in at_once(sharing.unpack, messages)] == [1] * 4
+
+
+@pytest.mark.parametrize("is_socket", [True, False])
+def test_threads_take_turns_on_one_pipe(is_socket):
+    theirs, ours = multiprocessing.Pipe(is_socket)
+
+    def work(number):
+        return sharing.recv(theirs, 60) if number is None else sharing.send(ours, bytes([number]) * (1 << 21))
+
+    received = at_once(work, [0, 1, 2, 3] + [None] * 4)[4:]
+    assert sorted(received) == [bytes([number]) * (1 << 21) for number in range(4)]
 
 
 def test_a_daemon_thread_on_a_pipe_does_not_spoil_the_exit():
@@ -72,6 +84,62 @@ def test_pytorch_takes_a_sent_tensor_for_shared_and_leaves_it_there():
     assert tensor.share_memory_() is tensor and tensor.untyped_storage().share_memory_() is tensor.untyped_storage()
     sharing.unpack(message).add_(1)
     assert tensor.tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("strategy", ["file_descriptor", "file_system"])
+def test_pytorchs_own_queue_keeps_a_sent_tensor_shared(strategy):
+    script = f"""
+        import multiprocessing, torch
+        from metatrace import sharing
+        torch.multiprocessing.set_sharing_strategy({strategy!r})
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            for transport in "descriptor", "named":
+                tensor = torch.zeros(3, dtype=torch.int8)
+                array = sharing.share(tensor, transport=transport).numpy()
+                back = pool.apply(torch.Tensor.add_, (tensor[1:], 1))
+                assert array.tolist() == [0, 1, 1] and tensor.data_ptr() == array.ctypes.data == back.data_ptr() - 1"""
+    assert run(script) == 0
+
+
+@pytest.mark.parametrize("strategy", ["file_descriptor", "file_system"])
+def test_what_pytorch_sends_is_sent_after_install(strategy):
+    script = f"""
+        import multiprocessing, numpy, threading, torch
+        from metatrace import _core, sharing
+        sharing.install()
+        sharing.install()
+        torch.multiprocessing.set_sharing_strategy("file_system")
+        by_name = torch.ones(2).share_memory_()
+        torch.multiprocessing.set_sharing_strategy({strategy!r})
+        array, exported, marked = numpy.ones(2, "f4"), torch.ones(1000), torch.ones(2)
+        view, marked.lock = numpy.from_dlpack(exported), threading.Lock()
+        queue = multiprocessing.Queue()
+        def check(tensor):
+            queue.put(tensor)
+            queue.get(timeout=60).add_(1)
+            assert (tensor == 2).all()
+        for tensor in by_name, torch.from_numpy(array), exported, marked:
+            check(tensor)
+        others = [torch.full((1000,), 9.0) for _ in range(50)]
+        assert {strategy!r} == "file_system" or (view == 1).all()
+        rows = numpy.arange(6).reshape(3, 2)
+        loader = torch.utils.data.DataLoader(rows, None, num_workers=1, multiprocessing_context="fork", timeout=60)
+        assert [row.tolist() for row in loader] == rows.tolist()
+        def refuse(*_):
+            raise _core.Unsupported("as for expandable segments")
+        _core.check_message = _core.pack_message = refuse
+        check(torch.ones(2))"""
+    assert run(script) == 0
+
+
+def test_a_loan_keeps_the_memory_that_a_resize_gives_up():
+    """A loan is for a CUDA storage, but does the same for any."""
+    tensor = torch.arange(4, dtype=torch.uint8)
+    storage, address = tensor.untyped_storage(), tensor.data_ptr()
+    loan = Loan(storage)
+    assert storage.resize_(2) is storage and storage.tolist() == [0, 1]
+    assert (loan.storage.data_ptr(), loan.storage.tolist()) == (address, [0, 1, 2, 3])
+    assert storage.resize_(0).nbytes() == 0 and loan.storage.nbytes() == 4
 
 
 def test_a_real_tensor_arrives_real_inside_a_fake_mode():

@@ -116,6 +116,21 @@ def test_what_a_tensor_keeps_and_loses(call):  # S1
     assert received[0].grad.tolist() == [2, 2, 2]
 
 
+def test_a_hook_on_the_accumulated_gradient_stays_behind_with_a_warning():  # S1
+    weight = torch.ones(2, requires_grad=True)
+    weight.register_post_accumulate_grad_hook(print)
+    with pytest.warns(UserWarning, match="hooks are not sent"):
+        assert not sharing.share(weight)._post_accumulate_grad_hooks
+
+
+def test_attributes_go_along(call):
+    weight = torch.nn.Parameter(torch.ones(2))
+    weight.scale, weight.itself = torch.tensor(0.5), weight
+    received, buffer = call(peers.echo, [weight, torch.nn.Buffer(torch.eye(2).to_sparse(), persistent=False)])
+    assert received.scale.data_ptr() == weight.scale.data_ptr() and received.itself is received
+    assert isinstance(buffer, torch.nn.Buffer) and not buffer.persistent
+
+
 def test_what_cannot_be_sent():  # S2, S9
     with pytest.raises(metatrace.InputError, match="detach it"):
         sharing.pack(torch.ones(2, requires_grad=True) * 2)
@@ -197,11 +212,6 @@ def test_arrays_and_tensors_on_each_others_memory(call):
     tensor = sharing.share(torch.zeros(3))
     call(peers.add_one, tensor.numpy()[:1])
     assert (array.tolist(), tensor.tolist()) == ([0, 0, 0, 0, 1, 1], [1, 0, 0])
-
-    private = torch.full((100_000,), 7.0)
-    left_behind = private.numpy()
-    call(peers.add_one, private)
-    assert (left_behind == 7).all() and (private == 8).all()
 
 
 def test_what_pytorch_has_shared_stays_shared(call):
@@ -324,6 +334,33 @@ def test_waiting_ends_by_a_timeout_a_signal_or_the_other_end():
         sharing.recv(ours)
     with pytest.raises(BrokenPipeError):
         sharing.send(ours, 1)
+
+
+@pytest.mark.parametrize("channel", ["socket", "queue"])
+def test_a_signal_ends_a_send_that_waits_and_no_later_message_is_misread(channel):
+    ours, theirs = (sharing.Queue(),) * 2 if channel == "queue" else FORK.Pipe()
+    waiting = theirs._reader if channel == "queue" else theirs
+
+    def interrupt(thread):
+        waiting.poll(60)
+        while not is_over.wait(0.01):
+            signal.pthread_kill(thread, signal.SIGUSR1)
+
+    def once(*_):
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    is_over, earlier = threading.Event(), signal.signal(signal.SIGUSR1, once)
+    (thread := threading.Thread(target=interrupt, args=(threading.get_ident(),))).start()
+    with pytest.raises(KeyboardInterrupt):
+        sharing.send(ours, bytes(1 << 24))
+    is_over.set()
+    thread.join()
+    signal.signal(signal.SIGUSR1, earlier)
+    with pytest.raises(BrokenPipeError):
+        sharing.send(ours, 1)
+    with pytest.raises(EOFError, match="middle of a message"):
+        sharing.recv(theirs)
 
 
 def test_nothing_is_global_until_it_is_installed():

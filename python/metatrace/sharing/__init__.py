@@ -8,6 +8,11 @@ import select
 import socket
 import stat
 import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from multiprocessing import util
 from multiprocessing.connection import Connection
@@ -27,8 +32,16 @@ Transport = Literal["descriptor", "named"]
 
 # How long an exiting process waits for the next of its queued messages to be taken.
 _PATIENCE_MS = 5000
+# It looks for Ctrl-C this often meanwhile.
+_GLANCE_MS = 100
 # A longer wait does not fit the system's calls, and is taken for an endless one.
 _LONGEST_WAIT_S = 2**31 // 1000
+
+# For each connection or socket, the locks that let one thread at a time send on it, and one receive.
+_send_locks: weakref.WeakKeyDictionary[Any, threading.Lock] = weakref.WeakKeyDictionary()
+_receive_locks: weakref.WeakKeyDictionary[Any, threading.Lock] = weakref.WeakKeyDictionary()
+os.register_at_fork(after_in_child=_send_locks.clear)
+os.register_at_fork(after_in_child=_receive_locks.clear)
 
 
 def send(channel: Any, value: object, *, transport: Transport = "descriptor") -> None:
@@ -36,12 +49,19 @@ def send(channel: Any, value: object, *, transport: Transport = "descriptor") ->
 
     `channel` is a `multiprocessing` connection or queue, or a Unix socket. The first send moves a private CPU storage
     into shared memory, with all its views. A private NumPy array cannot move, and is copied; see `share`.
-    As with `Connection.send`, one thread at a time may send on a connection or a socket; a queue takes any number.
+    Raises Unsupported, and moves nothing, if a move would cut off a NumPy array, a mapped file or a DLPack export.
     """
     if _is_socket(channel):
-        _core.send_message(channel.fileno(), to_items(value, _is_named(transport)), stream_of)
+        _core.check_peer(channel.fileno())
+        items = to_items(value, _is_named(transport))
+        with _lock_of(channel, _send_locks):
+            _core.send_message(channel.fileno(), items, stream_of)
     elif hasattr(channel, "send_bytes"):
-        channel.send_bytes(pack(value, transport=transport))
+        if isinstance(channel, Connection) and not channel.writable:
+            raise OSError("connection is read-only")
+        message = pack(value, transport=transport)
+        with _lock_of(channel, _send_locks):
+            channel.send_bytes(message)
     elif isinstance(channel, Queue):
         channel.put(value, transport=transport)
     else:
@@ -61,12 +81,20 @@ def recv(channel: Any, timeout: float | None = None) -> Any:
         return channel.get(timeout=timeout)
     if not hasattr(channel, "fileno"):
         return unpack(channel.get() if timeout is None else channel.get(timeout=timeout))
-    if timeout is not None and not _is_ready(channel, timeout):
-        raise TimeoutError(f"no message came in {timeout} seconds")
-    if not _is_socket(channel):
-        return unpack(channel.recv_bytes())
     _tidy_at_exit(os.getpid())
-    return from_items(_core.receive_message(channel.fileno(), stream_of))
+    lock, start = _lock_of(channel, _receive_locks), time.monotonic()
+    if not lock.acquire(timeout=-1 if timeout is None else max(timeout, 0)):
+        raise TimeoutError(f"no message came in {timeout} seconds")
+    try:
+        if timeout is not None and not _is_ready(channel, start + timeout - time.monotonic()):
+            raise TimeoutError(f"no message came in {timeout} seconds")
+        if _is_socket(channel):
+            items = _core.receive_message(channel.fileno(), stream_of)
+        else:
+            items = _core.unpack_message(channel.recv_bytes(), stream_of)
+    finally:
+        lock.release()
+    return from_items(items)
 
 
 def pack(value: object, *, transport: Transport = "descriptor") -> bytes:
@@ -132,13 +160,36 @@ def install() -> None:
     """Makes every `multiprocessing` queue, pipe and pool of this process send tensors this way, in place of PyTorch's.
 
     It covers PyTorch's tensors and parameters if PyTorch has been imported, meta tensors and graphs. Each is packed
-    alone, so meta tensors lose their aliasing.
+    alone, so meta tensors lose their aliasing. Whatever PyTorch could send is still sent: by PyTorch, if not this way.
     """
-    classes: list[type] = [_core.MetaTensor, _core.FakeTensor, Graph]
-    if torch := sys.modules.get("torch"):
-        classes += [torch.Tensor, torch.nn.Parameter, torch.UntypedStorage, torch.TypedStorage]
-    for cls in classes:
+    for cls in _core.MetaTensor, _core.FakeTensor, Graph:
         ForkingPickler.register(cls, lambda value: (unpack, (pack(value),)))
+    if torch := sys.modules.get("torch"):
+        for cls in torch.Tensor, torch.nn.Parameter, torch.UntypedStorage, torch.TypedStorage:
+            earlier = ForkingPickler._extra_reducers[cls]  # type: ignore[attr-defined]
+            if not isinstance(earlier, _InPlaceOf):
+                ForkingPickler.register(cls, _InPlaceOf(earlier))
+
+
+class _InPlaceOf:
+    """A queue pickles on a thread of its own, where an error would lose the message. So this adds none to PyTorch's."""
+
+    def __init__(self, theirs: Callable[[Any], Any]) -> None:
+        self._theirs = theirs
+
+    def __call__(self, value: Any) -> Any:
+        # Under the other strategy, a message outlives its sender, and PyTorch's helper cleans up after a kill.
+        if sys.modules["torch"].multiprocessing.get_sharing_strategy() == "file_descriptor":
+            with suppress(Exception):
+                items = to_items(value, _is_named("descriptor"), as_pytorch=True)
+                return unpack, (_core.pack_message(items, stream_of),)
+        return self._theirs(value)
+
+
+def _lock_of(channel: Any, locks: weakref.WeakKeyDictionary[Any, threading.Lock]) -> threading.Lock:
+    """A channel of another class sees to its own locking."""
+    lock = threading.Lock()
+    return locks.setdefault(channel, lock) if isinstance(channel, Connection | socket.socket) else lock
 
 
 def _is_named(transport: str) -> bool:
@@ -171,6 +222,15 @@ def _tidy_at_exit(process: int) -> None:
 def _tidy() -> None:
     target = getattr(multiprocessing.current_process(), "_target", None)
     # A DataLoader ends a worker only when it wants nothing more of it.
-    if getattr(target, "__module__", None) != "torch.utils.data._utils.worker":
-        _core.wait_until_unpacked(_PATIENCE_MS)
-    _core.release_names()
+    try:
+        if getattr(target, "__module__", None) != "torch.utils.data._utils.worker":
+            _wait_until_unpacked()
+    finally:
+        _core.release_names()
+
+
+def _wait_until_unpacked() -> None:
+    left, quiet_ms = _core.wait_until_unpacked(0), 0
+    while left and quiet_ms < _PATIENCE_MS:
+        before, left = left, _core.wait_until_unpacked(_GLANCE_MS)
+        quiet_ms = quiet_ms + _GLANCE_MS if left >= before else 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .._core import InputError, SharedStorage
+from .._core import InputError, SharedStorage, Unsupported
 
 if TYPE_CHECKING:
     from ._pickling import Packer, Reduced
@@ -33,6 +33,24 @@ def _bounds(source: Any) -> tuple[int, int]:
     ) + source.itemsize
 
 
+def _writes_reach_others(source: Any) -> bool:
+    """Whether it can be written to, and is on a file or other memory that is mapped as shared."""
+    root = source
+    while getattr(root, "base", None) is not None:
+        root = root.base
+    if not source.flags.writeable or (hasattr(root, "flags") and root.flags.owndata):
+        return False
+    address = source.ctypes.data
+    with open("/proc/self/maps", "rb") as mappings:
+        for line in mappings:
+            span, permissions, _ = line.split(maxsplit=2)
+            if permissions.endswith(b"s"):
+                start, end = (int(bound, 16) for bound in span.split(b"-"))
+                if start <= address < end:
+                    return True
+    return False
+
+
 def place(packer: Packer) -> list[tuple[Any, ...]]:
     """Adds the arrays' storages, and gives each array's item, offset and layout. Arrays that overlap get one copy."""
     runs: list[list[Any]] = []
@@ -45,6 +63,11 @@ def place(packer: Packer) -> list[tuple[Any, ...]]:
     places: list[tuple[Any, ...]] = [()] * len(packer.arrays)
     for start, end, numbers in runs:
         shared = SharedStorage.containing(start)
+        if not shared and any(_writes_reach_others(packer.arrays[number]) for number in numbers):
+            raise Unsupported(
+                "an array on a writable memmap, or on shared memory of another library, would arrive as a copy whose "
+                "writes reach nobody; send `array.copy()`, or the name by which the receiver can open it"
+            )
         if not shared and len(numbers) == 1 and (alone := packer.arrays[numbers[0]]).nbytes < end - start:
             # What lies between its elements is not the receiver's to see.
             packer.arrays[numbers[0]] = dense = alone.copy("K")

@@ -32,10 +32,15 @@ def item(position: int) -> Any:
 class Packer(ForkingPickler):
     """It has the reducers of multiprocessing too, so that connections and the like can be sent."""
 
-    def __init__(self, file: io.BytesIO, is_named: bool) -> None:
+    def __init__(self, file: io.BytesIO, is_named: bool, as_pytorch: bool) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.is_named = is_named
+        # It stands in for PyTorch's own reducers, so it must accept all that they do.
+        self.as_pytorch = as_pytorch
         self.items: list[Any] = []
+        # By position, what makes the items that are on PyTorch's storages.
+        self.waiting: dict[int, Callable[[Any], Any]] = {}
+        self.tensors: list[Any] = []
         self.arrays: list[Any] = []
         # The stand-ins for storages of the meta device.
         self.kept: dict[int, Any] = {}
@@ -47,6 +52,10 @@ class Packer(ForkingPickler):
     def add(self, added: Any) -> Reduced:
         self.items.append(added)
         return item, (len(self.items) - 1,)
+
+    def add_later(self, make: Callable[[Any], Any]) -> Reduced:
+        self.waiting[len(self.items)] = make
+        return self.add(None)
 
     def reducer_override(self, value: Any) -> Reduced:
         reduce = _reducer(type(value))  # type: ignore[arg-type]
@@ -75,12 +84,16 @@ def _reducer(cls: type) -> Callable[[Packer, Any], Reduced] | None:
     return None
 
 
-def to_items(value: object, is_named: bool) -> list[Any]:
+def to_items(value: object, is_named: bool, *, as_pytorch: bool = False) -> list[Any]:
     """The last item is the pickle. With arrays, the one before says where each lies."""
     file = io.BytesIO()
-    packer = Packer(file, is_named)
+    packer = Packer(file, is_named, as_pytorch)
     packer.dump(value)
     places = pickle.dumps(_arrays.place(packer)) if packer.arrays else b""
+    if packer.waiting:
+        from . import _tensors
+
+        _tensors.settle(packer)
     return [*packer.items, places, file.getvalue()]
 
 
