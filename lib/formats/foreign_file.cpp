@@ -1,15 +1,15 @@
 #include "metatrace/formats/foreign_file.h"
 
 #include "metatrace/formats/safetensors.h"
+#include "metatrace/tensor/typed_text.h"
 
 #include <llvm/ADT/StringRef.h>
 
 namespace metatrace {
 
 std::string_view describeStandIn(std::string_view bytes) {
-  llvm::StringRef text = bytes.substr(0, 512);
-  text.consume_front("\xEF\xBB\xBF");
-  const std::string start = text.ltrim().lower();
+  std::string buffer;
+  const std::string start = llvm::StringRef(decodeText(bytes.substr(0, 512), buffer)).ltrim().lower();
   if (start.starts_with("version https://git-lfs"))
     return "a Git LFS pointer, whose content `git lfs pull` would fetch";
   if (!start.starts_with('<')) return {};
@@ -25,7 +25,7 @@ std::string_view describeForeignFile(std::string_view bytes) {
   if (const std::string_view kind = describeStandIn(bytes); !kind.empty()) return kind;
   if (bytes.starts_with("GGUF")) return "a GGUF file";
   if (bytes.starts_with("\x1f\x8b")) return "compressed with gzip, which `gunzip` would undo";
-  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) return "text in UTF-16 rather than UTF-8";
+  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) return "text in UTF-16";
   // The zeros end a small offset. An ONNX model has its producer's name there, which may be ORTModule.
   if (bytes.substr(std::min<size_t>(2, bytes.size())).starts_with("\0\0ORTM"sv))
     return "in ONNX Runtime's own .ort format";

@@ -115,7 +115,7 @@ TEST_CASE("P5: meshes split in turn") {
     CHECK(boxes == c.boxes);
     CHECK(mesh.distribute(whole(c.sizes), mesh.ranks()).shards.empty());
   }
-  for (const char* text : {"", "0", "-1", "2x4", "2:", "2:-1", "2,", "1001,1000"})
+  for (const char* text : {"", "0", "-1", "2x4", "2:", "2:-1", "2,,2", "1001,1000"})
     CHECK_THROWS_AS(parseMesh(text), InputError);
 }
 

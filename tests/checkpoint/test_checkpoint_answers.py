@@ -66,7 +66,7 @@ def test_diff_does_not_call_the_same_what_it_cannot_read(cli, tmp_path):
     for name, size in ("a", 1.0), ("b", 1.0), ("c", 2.0):
         torch.save({"w": (size * torch.eye(3)).to_sparse()}, tmp_path / name)
     assert answer(cli, "checkpoint", "diff", tmp_path / "a", tmp_path / "b")["same"] == 1
-    assert answer(cli, "checkpoint", "diff", tmp_path / "a", tmp_path / "c", status=2)["not_compared"] == ["w"]
+    assert answer(cli, "checkpoint", "diff", tmp_path / "a", tmp_path / "c", status=3)["not_compared"] == ["w"]
 
 
 def test_plan(cli, tmp_path):

@@ -11,9 +11,11 @@ import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_file
 from states import assert_holds, convert, facts, listing
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.debug import _clear_sharding_prop_cache
 from torch.distributed.tensor.placement_types import _StridedShard
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
+from metatrace import InputError
 from metatrace.checkpoint import FileSystemReader, FileSystemWriter
 
 WHOLE = torch.arange(77.0).view(11, 7)
@@ -26,6 +28,7 @@ def as_rank(rank, *shape):
         yield dist.init_device_mesh("cpu", shape, mesh_dim_names=tuple("abc"[: len(shape)]))
     finally:
         dist.destroy_process_group()
+        _clear_sharding_prop_cache()  # It would give the next rank this one's mesh.
 
 
 def spread(tensor, mesh, *placements):
@@ -65,8 +68,8 @@ def test_ranks_from_different_saves_are_refused_until_a_save_finishes(cli, folde
     assert "__1.metadata: it is from another save than __0.metadata" in verify(cli, folder, status=1)
     assert "another save" in convert(cli, folder, folder / "out.pt", "torch", "--source-ranks", 2, status=2).stderr
     for rank in 0, 1:
-        with as_rank(rank, 2) as mesh, pytest.raises(dcp.CheckpointException, match="another save"):
-            dcp.load({"w": spread(WHOLE, mesh)}, storage_reader=FileSystemReader(folder))
+        with pytest.raises(InputError, match="another save"):
+            FileSystemReader(folder).read_metadata(rank=rank)
     for rank in 0, 1:
         save_alone(folder, rank, 2, 300)
     assert "is whole" in verify(cli, folder, status=0) and torch.equal(converted(cli, folder)["w"], WHOLE + 300)

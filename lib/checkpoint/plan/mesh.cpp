@@ -1,7 +1,7 @@
 #include "metatrace/checkpoint/state.h"
 #include "metatrace/tensor/format.h"
+#include "metatrace/tensor/typed_text.h"
 
-#include <llvm/ADT/SmallVector.h>
 #include <llvm/ADT/StringRef.h>
 
 namespace metatrace::checkpoint {
@@ -52,18 +52,18 @@ Tensor Mesh::distribute(const Tensor& tensor, int64_t rank, bool listsOthers) co
 
 Mesh parseMesh(std::string_view text) {
   Mesh mesh;
-  llvm::SmallVector<llvm::StringRef> parts;
-  llvm::StringRef(text).split(parts, ',');
-  for (const llvm::StringRef part : parts) {
-    const auto [ranks, split] = part.split(':');
-    Mesh::Axis& axis = mesh.axes.emplace_back();
-    int64_t dim = 0;
-    const bool replicates = split.trim() == "replicate";
-    if (ranks.trim().getAsInteger(10, axis.ranks) ||
-        (part.contains(':') && !replicates && split.trim().getAsInteger(10, dim)))
-      throw InputError(fmt::format("'{}' is no mesh, such as 8 or 2:replicate,4:1", text));
-    axis.dim = replicates ? std::nullopt : std::optional(dim);
+  for (const llvm::StringRef part : splitTypedList(text)) {
+    const auto [count, split] = part.split(':');
+    const bool replicates = split.trim().equals_insensitive("replicate");
+    const std::optional<int64_t> ranks = parseTypedInteger(count.trim());
+    const std::optional<int64_t> dim = part.contains(':') && !replicates ? parseTypedInteger(split.trim()) : 0;
+    if (!ranks || !dim) {
+      mesh.axes.clear();
+      break;
+    }
+    mesh.axes.push_back({*ranks, replicates ? std::nullopt : dim});
   }
+  if (mesh.axes.empty()) throw InputError(fmt::format("'{}' is no mesh, such as 8 or 2:replicate,4:1", text));
   mesh.ranks();
   return mesh;
 }

@@ -30,16 +30,13 @@ bool haveSameBytes(const fs::path& first, const fs::path& second) {
 
 void copyDataFile(const fs::path& source, const fs::path& target) {
   const MappedFile file(source);
-  writeFileAtomically(target, [&](const Sink& sink) {
+  auto copy = [&](const Sink& sink) {
     for (size_t at = 0; at < file.bytes().size(); at += kBytesAtOnce) {
       sink(file.bytes().substr(at, kBytesAtOnce));
       file.dropPages();
     }
-  });
-  // Private weights stay private. Some file systems have no permissions, which is no failure.
-  std::error_code ignored;
-  fs::permissions(target, ~fs::status(source).permissions() & (fs::perms::group_all | fs::perms::others_all),
-                  fs::perm_options::remove, ignored);
+  };
+  writeFileAtomically(target, copy, Permissions::of(source));  // Private weights stay private.
 }
 
 }  // namespace
