@@ -3,6 +3,8 @@
 import contextlib
 import json
 import math
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -169,6 +171,14 @@ def test_a_file_of_dtensors_from_each_rank_is_one_checkpoint(cli, folder, shape,
     out = converted(cli, folder)
     assert facts(out) == facts(state(torch.clone)) and type(out["model"]["w"]) is torch.Tensor
     assert list(out["optim"]["state"]) == [0] and out["optim"]["none"] == {}
+
+
+@pytest.mark.parametrize("release", ["2.6", "2.10"])
+def test_dtensors_of_older_releases(cli, folder, release):
+    shutil.copytree(Path(__file__).with_name("older") / release, folder, dirs_exist_ok=True)
+    assert_holds(cli, folder, {"rows": WHOLE, "tiles": WHOLE})
+    (folder / "3.pt").unlink()
+    assert "rank 3 is missing" in verify(cli, folder, status=1)
 
 
 def test_stages_of_a_pipeline_have_their_own_keys(cli, folder):

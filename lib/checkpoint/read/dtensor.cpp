@@ -40,7 +40,7 @@ int64_t productOf(Value shape) {
   return product;
 }
 
-/// PyTorch keeps the ranks in a tensor up to 2.9, and from then on in a layout, whose form has changed once.
+/// PyTorch 2.6 keeps the ranks in a tensor, 2.10 has a layout with a shape, and 2.16 a layout with axes.
 Ints axesOf(Value mesh) {
   Ints axes;
   const Value layout = member(mesh, "_layout");
@@ -137,16 +137,16 @@ bool isDTensor(Value value) {
 Value meshOf(Value dtensor) { return member(partOf(dtensor, "_spec"), "mesh"); }
 
 MeshMembership membershipOf(Value mesh) {
+  if (const Value root = member(mesh, "_root_mesh"); root.isObject()) mesh = root;
+  const Value ranks = member(mesh, member(mesh, "_layout").isObject() ? "_flatten_rank_map" : "_flatten_mesh_list");
   MeshMembership found{member(mesh, "_rank").integer()};
-  // The first lists the ranks of the mesh that this one was sliced from, and the second its own.
-  for (const char* name : {"_flatten_rank_map", "_flatten_mesh_list"})
-    for (const Value rank : member(mesh, name).items())
-      found.ranks = std::max(found.ranks, std::min<int64_t>(rank.integer().value_or(0), INT32_MAX) + 1);
+  for (const Value rank : ranks.items())
+    found.ranks = std::max(found.ranks, std::min<int64_t>(rank.integer().value_or(0), INT32_MAX) + 1);
   if (const std::optional<Ints> coordinate = coordinateIn(mesh); coordinate && !found.rank) {
     const Ints axes = axesOf(mesh);
     uint64_t position = 0;
     for (size_t axis = 0; axis < axes.size(); ++axis) position = position * axes[axis] + (*coordinate)[axis];
-    found.rank = member(mesh, "_flatten_mesh_list")[position].integer();
+    found.rank = ranks[position].integer();
   }
   return found;
 }

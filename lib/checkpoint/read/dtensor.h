@@ -12,7 +12,7 @@ bool isDTensor(pickle::Value value);
 struct MeshMembership {
   /// The rank that saved. Empty if the mesh does not say, as older releases do not for a rank outside it.
   std::optional<int64_t> rank;
-  /// One more than the highest rank that the mesh names.
+  /// One more than the highest rank that the mesh names, or the mesh that it was sliced from.
   int64_t ranks = 0;
 };
 
