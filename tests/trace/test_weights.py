@@ -1,8 +1,12 @@
 """Where a model's tensors may be, and that a trace leaves them alone."""
 
 import copy
+import dataclasses
+import functools
+import random
 import threading
 
+import numpy as np
 import pytest
 import torch
 from replay import check, results, rows
@@ -36,7 +40,7 @@ def test_the_model_and_the_optimizer_are_as_they_were(fails):
     optimizer = torch.optim.Adam(model.parameters())
     x = torch.randn(4, 6)
     tensors, state = list(model.parameters()) + list(model.buffers()), copy.deepcopy(model.state_dict())
-    attributes, random = set(vars(model)), torch.get_rng_state()
+    attributes, generator = set(vars(model)), torch.get_rng_state()
 
     def step(x):
         model(x).sum().backward()
@@ -55,7 +59,7 @@ def test_the_model_and_the_optimizer_are_as_they_were(fails):
     torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
     assert all(parameter.grad is None and parameter.requires_grad for parameter in model.parameters())
     assert (model.calls, model.history, set(vars(model)), dict(optimizer.state)) == (0, [], attributes, {})
-    assert torch.equal(random, torch.get_rng_state())
+    assert torch.equal(generator, torch.get_rng_state())
     assert type(model(x)) is torch.Tensor
 
 
@@ -185,3 +189,73 @@ def test_a_scheduler_behind_a_helper_is_as_it_was():
 
     metatrace.trace(lambda x: (model(x).sum().backward(), update()), rows(6)(4))
     assert (scheduler.last_epoch, scheduler.get_last_lr(), optimizer.param_groups[0]["lr"]) == (0, [0.1], 0.1)
+
+
+average = torch.zeros(6)
+
+
+@functools.lru_cache
+def ones(count):
+    return torch.ones(count)
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    total: torch.Tensor
+
+
+class Averaging(nn.Module):
+    table = None
+
+    def forward(self, x):
+        global average
+        average = average + x.mean(0)
+        if Averaging.table is None:
+            Averaging.table = torch.arange(6.0)
+        return x + Averaging.table + ones(6)
+
+
+def test_real_tensors_outside_attributes_are_not_lost():
+    start, total, slotted, model = average, torch.zeros(6), Slotted(torch.zeros(6)), Averaging()
+    state, first = {"weights": [total]}, total
+    held = slotted.total
+
+    def step(x):
+        nonlocal total
+        total = total + x[0]
+        state["weights"][0] = state["weights"][0] - x[0]
+        slotted.total = slotted.total + x[0]
+        return model(x)
+
+    metatrace.trace(step, rows(6)(4))
+    assert average is start and total is first and state["weights"][0] is first and slotted.total is held
+    assert Averaging.table is None and type(ones(6)) is torch.Tensor
+
+
+def test_gradients_and_optimizer_state_keep_their_numbers():
+    model = nn.Linear(6, 3)
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    def step(x):
+        optimizer.zero_grad(set_to_none=False)
+        model(x).sum().backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+        optimizer.step()
+        x.mul_(2)
+
+    def state():
+        return model.state_dict(), optimizer.state_dict()["state"], [each.grad for each in model.parameters()], x
+
+    step(x := torch.randn(4, 6))
+    before = copy.deepcopy(state())
+    metatrace.trace(lambda x: (step(x), optimizer.zero_grad(), model.half()), (x,))
+    torch.testing.assert_close(state(), before, rtol=0, atol=0)
+
+
+def test_the_random_generators_are_as_they_were():
+    def draws(program):
+        torch.manual_seed(1), random.seed(1), np.random.seed(1)
+        metatrace.trace(program, ())
+        return torch.rand(()).item(), random.random(), np.random.rand()
+
+    assert draws(lambda: [torch.manual_seed(0) and None, random.random(), np.random.rand()]) == draws(lambda: None)

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .._core import Unsupported
-from . import composites, devices, private, twins
+from . import composites, devices, files, private, twins
 from .locations import source_line
 from .proxy import Proxy, refresh, tensors_in
 from .session import Session, literal
@@ -155,6 +155,7 @@ def _tolist(mode: FunctionMode, tensor: Proxy) -> Any:
 
 def _refused(what: str) -> Special:
     def refuse(*_: Any, **__: Any) -> Any:
+        files.note_data_refused()
         raise Unsupported(f"{source_line()}: the program asks for {what}, which a traced tensor does not have")
 
     return refuse

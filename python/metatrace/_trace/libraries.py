@@ -1,14 +1,14 @@
-"""Where a library takes a costlier path in a trace than in eager, for want of data that the trace does have."""
+"""Where a library takes a costlier path in a trace than in eager, or hides why the trace has failed."""
 
 from __future__ import annotations
 
 import contextlib
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._core import Recorder
+from .._core import Error, Recorder
 from . import private
 from .proxy import Proxy
 
@@ -27,3 +27,16 @@ def positions_understood() -> contextlib.AbstractContextManager[None]:
         return original(*call.args, **call.kwargs)
 
     return private.wrapped(masking, "_preprocess_mask_arguments", preprocess)
+
+
+@contextlib.contextmanager
+def refusals_unwrapped() -> Iterator[None]:
+    """`torch.distributed.checkpoint` wraps each rank's error in one that is not even an `Exception`."""
+    try:
+        yield
+    except BaseException as error:
+        api = sys.modules.get("torch.distributed.checkpoint.api")
+        for cause, _ in error.failures.values() if api and isinstance(error, api.CheckpointException) else ():
+            if isinstance(cause, Error):
+                raise cause from None
+        raise

@@ -21,6 +21,7 @@ from torch.optim.optimizer import _foreach_supported_types as _optimizer_types
 Operator: TypeAlias = torch._ops.OpOverload
 KeySet: TypeAlias = torch._C.DispatchKeySet
 SubgraphOperator = torch._ops.HigherOrderOperator
+ScriptState = torch._C.ScriptModule
 DispatchMode = torch.utils._python_dispatch.TorchDispatchMode
 pytree = torch.utils._pytree
 
@@ -84,6 +85,12 @@ def is_persistent(module: torch.nn.Module, buffer: str) -> bool:
 
 def parameter_slots(module: torch.nn.Module) -> dict[str, Any]:
     return module._parameters  # type: ignore[no-any-return]
+
+
+def script_attributes(script: Any) -> list[tuple[str, Any]]:
+    """The weights and the plain attributes of a TorchScript module, which keeps them in C++."""
+    attributes = torch._C._jit_debug_module_iterators(script)["named_attributes"]
+    return [(name, item) for name, item in attributes if isinstance(item, torch.Tensor | int | float | None)]
 
 
 def is_fake(tensor: torch.Tensor) -> bool:
@@ -249,6 +256,32 @@ def around_custom_functions(substitute: Callable[[Any], Any]) -> contextlib.Abst
         return super(base, cls).apply(*(substitute(args) if threading.get_ident() == thread else args), **kwargs)
 
     return replaced(base, "apply", classmethod(apply))
+
+
+def before_every_save(check: Callable[[Any], None]) -> None:
+    """From now on `torch.save`, by whatever name, passes its object to `check` before it opens its file."""
+    check_file = torch.serialization._check_save_filelike
+
+    def check_both(file: Any) -> None:
+        check_file(file)
+        check(sys._getframe(1).f_locals.get("obj"))
+
+    torch.serialization._check_save_filelike = check_both
+
+
+def native_writers() -> list[tuple[Any, str]]:
+    """The functions that open a file for writing without looking `open` up, each as its owner and its name."""
+    modules = map(sys.modules.get, ("safetensors", "safetensors.numpy", "safetensors.torch"))
+    writers = [
+        (torch._C.PyTorchFileWriter, "__init__"),
+        (torch._C.ScriptModule, "save"),
+        (torch._C.ScriptModule, "_save_for_mobile"),
+        (torch._C.ScriptFunction, "save"),
+        (torch._C, "_save_jit_module"),
+        *((module, "serialize_file") for module in modules),
+        (sys.modules.get("numpy"), "savetxt"),
+    ]
+    return [(owner, name) for owner, name in writers if hasattr(owner, name)]
 
 
 @contextlib.contextmanager

@@ -12,13 +12,22 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from .._core import Unsupported
 from .._graph import Graph
-from . import devices, fallback, hook, libraries, private
+from . import devices, fallback, files, hook, libraries, private
 from .functions import FunctionMode
 from .locations import source_line
 from .proxy import Proxy
 from .session import Session
 from .shapes import declare_arguments, name_arguments
-from .state import Snapshot, collector_paused, has_own_state, modes_restored, reached_by, variables_of
+from .state import (
+    Snapshot,
+    collector_paused,
+    generators_restored,
+    has_own_state,
+    modes_restored,
+    reached_by,
+    variables_of,
+)
+from .variables import Variables
 from .weights import Weights
 
 # Some of what a trace replaces in PyTorch is global, so traces take turns.
@@ -63,13 +72,17 @@ class _Program:
         self._helpers: set[torch.nn.Module] = set()
         self._weights = Weights(self.session.inputs)
         self._snapshot = Snapshot()
+        self._variables = Variables(self._snapshot)
         self._owners: dict[torch.nn.Module, torch.nn.Module] = {}
         self._compiling = contextlib.ExitStack()
         self._thread = threading.get_ident()
         stack.callback(self.session.inputs.close)
         stack.callback(self.session.recorder.close)
+        stack.enter_context(files.protected(self.session.recorder))
         stack.callback(self._snapshot.restore)
+        stack.callback(self._variables.restore)
         stack.enter_context(modes_restored())
+        stack.enter_context(generators_restored())
 
     def declare(self, function: Any, named: dict[str, Any], dynamic_shapes: Any, device: Any) -> list[Any]:
         """Declares the inputs, and returns the arguments for the program."""
@@ -77,7 +90,10 @@ class _Program:
         variables = {name: value for name, value in variables_of(function).items() if has_own_state(value)}
         found = [(name, item) for name, value in (variables | named).items() for item in self._snapshot.add(value)]
         # What it reaches less directly is put back too, but becomes an input only when it is used.
-        for item in (item for value in reached_by(function) for item in self._snapshot.add(value)):
+        reached = [item for value in reached_by(function) for item in self._snapshot.add(value)]
+        for owner in function, *{type(item) for _, item in found}, *set(map(type, reached)):
+            self._variables.add(owner)
+        for item in reached:
             if isinstance(item, torch.nn.Module) and item not in self._owners:
                 self._owners.update(dict.fromkeys(item.modules(), item))
 
@@ -121,6 +137,7 @@ class _Program:
             private.around_custom_functions(self._mode.substitute),
             private.checkpoints_checked_plainly(),
             libraries.positions_understood(),
+            libraries.refusals_unwrapped(),
             # It would ask cuDNN to move the weights' data.
             private.wrapped(torch.nn.RNNBase, "flatten_parameters", lambda *_: None),
             register_optimizer_step_pre_hook(self._before_step),
@@ -136,7 +153,8 @@ class _Program:
     def _call_module(self, call: Callable[..., Any], module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if module not in self._weights.paths:
             with private.functions_off():
-                list(self._snapshot.add(module))
+                for kind in set(map(type, self._snapshot.add(module))):
+                    self._variables.add(kind)
                 self._add_module(self._owners.get(module, module), None if self._weights.paths else "")
                 if module not in self._weights.paths:  # The program has taken it out of its owner.
                     self._add_module(module, None)

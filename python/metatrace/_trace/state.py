@@ -7,15 +7,18 @@ import functools
 import gc
 import inspect
 import operator
+import random
 import site
 import sys
 import sysconfig
 from collections import OrderedDict, deque
 from collections.abc import Iterator
-from types import CodeType, MethodType
+from types import CodeType, MemberDescriptorType, MethodType
 from typing import Any
 
 import torch
+
+from . import private
 
 _CONTAINERS = (dict, list, set, deque)
 _PLAIN_CONTAINERS = frozenset((*_CONTAINERS, OrderedDict))
@@ -24,14 +27,32 @@ _ATOMS = frozenset((bool, int, float, str, type(None)))
 
 
 @functools.cache
-def _is_stateful(cls: type) -> bool:
+def is_stateful(cls: type) -> bool:
     """Python's own classes hold such things as queues and files, which other threads may be using."""
     is_standard = cls.__module__.partition(".")[0] in sys.stdlib_module_names and cls.__name__ != "SimpleNamespace"
     return not is_standard and not issubclass(cls, torch.Tensor | type | type(sys))
 
 
 def has_own_state(value: Any) -> bool:
-    return _is_stateful(type(value)) and hasattr(value, "__dict__")  # type: ignore[arg-type]
+    return is_stateful(type(value)) and hasattr(value, "__dict__")  # type: ignore[arg-type]
+
+
+@functools.cache
+def _slots_of(cls: type) -> list[MemberDescriptorType]:
+    owners = [base for base in cls.__mro__ if "__slots__" in vars(base)] if is_stateful(cls) else []
+    return [slot for base in owners for slot in vars(base).values() if type(slot) is MemberDescriptorType]
+
+
+def _in_slot(slot: MemberDescriptorType, owner: Any) -> tuple[Any, ...]:
+    """Empty if it is not set."""
+    try:
+        return (slot.__get__(owner),)
+    except AttributeError:
+        return ()
+
+
+def is_library_file(file: str) -> bool:
+    return not file or file.startswith(_LIBRARIES)
 
 
 def variables_of(function: Any) -> dict[str, Any]:
@@ -51,12 +72,12 @@ def variables_of(function: Any) -> dict[str, Any]:
             variables[name] = cell.cell_contents
         except ValueError:  # It is not assigned yet.
             continue
-    return variables | {name: function.__globals__[name] for name in _names_in(code) if name in function.__globals__}
+    return variables | {name: function.__globals__[name] for name in names_in(code) if name in function.__globals__}
 
 
-def _names_in(code: CodeType) -> list[str]:
+def names_in(code: CodeType) -> list[str]:
     inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return [*code.co_names, *(name for each in inner for name in _names_in(each))]
+    return [*code.co_names, *(name for each in inner for name in names_in(each))]
 
 
 def reached_by(function: Any) -> Iterator[Any]:
@@ -74,10 +95,10 @@ def reached_by(function: Any) -> Iterator[Any]:
         elif inspect.isfunction(value):
             if hasattr(value, "__wrapped__"):
                 pending.append(value.__wrapped__)
-            elif value is function or not value.__code__.co_filename.startswith(_LIBRARIES):
+            elif value is function or not is_library_file(value.__code__.co_filename):
                 pending += [*variables_of(value).values(), *(value.__defaults__ or ())]
                 pending += (value.__kwdefaults__ or {}).values()
-        elif has_own_state(value):
+        elif has_own_state(value) or _slots_of(type(value)):  # type: ignore[arg-type]
             yield value
 
 
@@ -94,6 +115,18 @@ def modes_restored() -> Iterator[None]:
         for kind, (is_enabled, dtype) in casts.items():
             torch.set_autocast_enabled(kind, is_enabled)
             torch.set_autocast_dtype(kind, dtype)
+
+
+@contextlib.contextmanager
+def generators_restored() -> Iterator[None]:
+    """A program may seed the global random generators, or draw from those of Python and NumPy."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        if numpy_random := sys.modules.get("numpy.random"):
+            stack.callback(numpy_random.set_state, numpy_random.get_state(legacy=False))
+        for generator in torch.default_generator, *torch.cuda.default_generators:
+            stack.callback(generator.set_state, generator.get_state())
+        yield
 
 
 @contextlib.contextmanager
@@ -114,6 +147,8 @@ class Snapshot:
     def __init__(self) -> None:
         self._seen: dict[int, Any] = {}
         self._copies: list[tuple[Any, Any]] = []
+        self._slots: list[tuple[MemberDescriptorType, Any, tuple[Any, ...]]] = []
+        self._scripted: list[tuple[Any, str, Any]] = []
         # Most are: a module has a dozen tables of hooks.
         self._empty: list[Any] = []
 
@@ -128,10 +163,18 @@ class Snapshot:
                 self._seen[id(value)] = value
                 self._empty.append(value)
                 continue
+            if type(value) is private.ScriptState:
+                self._seen[id(value)] = value
+                self._scripted += [(value, *attribute) for attribute in private.script_attributes(value)]
+                continue
             is_container = isinstance(value, (*_CONTAINERS, tuple))
-            if not (is_container or isinstance(value, torch.Tensor) or has_own_state(value)):
+            slots = _slots_of(type(value))  # type: ignore[arg-type]
+            if not (is_container or slots or isinstance(value, torch.Tensor) or has_own_state(value)):
                 continue
             self._seen[id(value)] = value
+            for slot in slots:
+                self._slots.append((slot, value, held := _in_slot(slot, value)))
+                pending.extend(held)
             if isinstance(value, _CONTAINERS):
                 self._copies.append((value, dict(value.items()) if isinstance(value, dict) else list(value)))
             if is_container:
@@ -142,6 +185,11 @@ class Snapshot:
                 yield value
 
     def restore(self) -> None:
+        for script, name, item in self._scripted:
+            script.setattr(name, item)
+        for slot, owner, held in self._slots:
+            if not _holds(_in_slot(slot, owner), held):
+                slot.__set__(owner, *held) if held else slot.__delete__(owner)
         for container in filter(None, self._empty):
             container.clear()
         for container, items in self._copies:

@@ -148,12 +148,14 @@ AnyObject addInput(Recording& self, std::string_view stem, std::string_view kind
 
 void bindSymNode(nb::module_& module);
 void bindValue(nb::module_& module);
+void bindFileEvents(nb::module_& module);
 
 void bindRecorder(nb::module_& module) {
   using namespace nb::literals;
   using Self = Recording&;
   bindSymNode(module);
   bindValue(module);
+  bindFileEvents(module);
   nb::enum_<CastPolicy>(module, "CastPolicy")
       .value("NONE", CastPolicy::None)
       .value("LOWER", CastPolicy::Lower)
@@ -163,6 +165,7 @@ void bindRecorder(nb::module_& module) {
       .value("REFUSED", CastPolicy::Refused)
       .value("WIDENS_INSIDE", CastPolicy::WidensInside)
       .value("UNKNOWN", CastPolicy::Unknown);
+  module.def("has_traced_tensors", [] { return Value::liveCount > 0; });
   module.def("cuda_cast_policy", cudaCastPolicy);
   module.def("has_builtin_rule", [](std::string_view op) { return RuleTable::builtin().find(op) != nullptr; });
 

@@ -139,6 +139,7 @@ std::shared_ptr<const Graph> Recording::finish(const std::vector<Operand>& outpu
 }
 
 Value::~Value() {
+  --liveCount;
   if (recording->isOpen()) recording->tracer().drop(traced);
 }
 

@@ -94,12 +94,17 @@ struct SymNode {
 /// A tensor of the graph. The program has dropped it when this goes.
 struct Value {
   Value(std::shared_ptr<Recording> recording, Traced traced)
-      : recording(std::move(recording)), traced(std::move(traced)) {}
+      : recording(std::move(recording)), traced(std::move(traced)) {
+    ++liveCount;
+  }
   Value(const Value&) = delete;
   Value& operator=(const Value&) = delete;
   ~Value();
 
   const MetaTensor& tensor() const { return traced.tensor(); }
+
+  /// Of all traces. The GIL guards it.
+  static inline size_t liveCount = 0;
 
   std::shared_ptr<Recording> recording;
   Traced traced;
