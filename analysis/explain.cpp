@@ -1,5 +1,6 @@
 #include "metatrace/analysis/explain.h"
 
+#include "metatrace/symbolic/interruption.h"
 #include "metatrace/symbolic/substitution.h"
 #include "metatrace/tensor/format.h"
 #include "search.h"
@@ -34,6 +35,7 @@ public:
   explicit SizeTracer(const Inference& inference)
       : inference_(inference), graph_(*inference.graph), makers_(graph_.values.size(), kNoId) {
     for (NodeId id = 0; id < graph_.nodes.size(); ++id) {
+      checkInterruption();
       forEachValue(graph_.nodes[id].outputs, [&](ValueId value) { makers_[value] = id; });
       forEachSubgraph(graph_.nodes[id].args, [&](BlockId block) {
         for (const ValueId input : graph_.blocks[block].inputs) makers_[input] = id;

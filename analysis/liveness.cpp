@@ -1,6 +1,7 @@
 #include "metatrace/analysis/liveness.h"
 
 #include "metatrace/symbolic/extremes.h"
+#include "metatrace/symbolic/interruption.h"
 #include "metatrace/tensor/format.h"
 #include "walk.h"
 
@@ -121,6 +122,7 @@ private:
   }
 
   void addNode(NodeId id) {
+    checkInterruption();
     const Node& node = graph_.nodes[id];
     const uint32_t start = step();
     if (options_.countsSubgraphs)

@@ -1,6 +1,7 @@
 // From the largest buffer down, each goes into the tightest gap between those that are live with it.
 
 #include "metatrace/analysis/buffers.h"
+#include "metatrace/symbolic/interruption.h"
 #include "totals.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -65,6 +66,7 @@ std::optional<BufferPlan> planBuffers(const Liveness& liveness, int64_t alignmen
   BufferPlan plan{std::vector<std::optional<int64_t>>(buffers.size())};
   Arena arena(liveness.steps.size());
   for (const auto& [bytes, index] : order) {
+    checkInterruption();
     const int64_t padded = (ceilDiv(bytes, alignment) * alignment).constant().value_or(0);
     const int64_t offset = bytes == 0 ? 0 : arena.place(buffers[index], padded);
     plan.offsets[index] = offset;

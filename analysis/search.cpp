@@ -1,5 +1,6 @@
 #include "search.h"
 
+#include "metatrace/symbolic/interruption.h"
 #include "metatrace/symbolic/substitution.h"
 #include "walk.h"
 
@@ -34,6 +35,7 @@ public:
 
   /// On success the box is the point.
   bool narrow(std::span<const SymBool> conditions) {
+    checkInterruption();
     std::vector<SymBool> open;
     for (const SymBool condition : conditions) {
       if (++steps_ > kMostSteps) throw Unsupported("the guards leave too few sizes to find one; fix more of the sizes");

@@ -1,4 +1,5 @@
 #include "totals.h"
+#include "metatrace/symbolic/interruption.h"
 
 #include <queue>
 
@@ -17,6 +18,7 @@ void forEachCrest(const Liveness& liveness, llvm::function_ref<SymInt(const Buff
   };
   uint32_t step = 0;
   for (const Buffer& buffer : liveness.buffers) {
+    checkInterruption();
     if (!live.empty() && live.top().first < buffer.first) visit(step, total());
     for (; !live.empty() && live.top().first < buffer.first; live.pop()) add(-bytesOf(*live.top().second));
     live.emplace(buffer.last, &buffer);

@@ -7,6 +7,7 @@
 
 #include "bounds.h"
 #include "metatrace/symbolic/extremes.h"
+#include "metatrace/symbolic/interruption.h"
 #include "polynomial.h"
 #include "prover.h"
 
@@ -37,6 +38,7 @@ public:
   /// Throws ShapeError if a coefficient is too large to compare.
   explicit Vectors(llvm::ArrayRef<SymInt> values) {
     for (const SymInt value : values) {
+      checkInterruption();
       const Polynomial polynomial(value);
       Vector& row = rows_.emplace_back(1, checked(polynomial.constant()));
       for (const auto& [coefficient, monomial] : polynomial.terms()) {
@@ -128,6 +130,7 @@ private:
 
 /// Whether two of the others, which may be one, cover `c`.
 bool isCoveredBy(const Vectors& vectors, size_t c, const Indices& others) {
+  checkInterruption();
   for (size_t i = 0; i < others.size(); ++i)
     for (size_t j = i; others[i] != c && j < others.size(); ++j)
       if (others[j] != c && vectors.isCovered(c, others[i], others[j])) return true;
@@ -137,8 +140,10 @@ bool isCoveredBy(const Vectors& vectors, size_t c, const Indices& others) {
 /// One at a time, so that no two drop each other.
 template <class IsNeedless>
 void dropEach(Indices& kept, const IsNeedless& isNeedless) {
-  for (size_t at = kept.size(); at-- > 0;)
+  for (size_t at = kept.size(); at-- > 0;) {
+    checkInterruption();
     if (isNeedless(at)) kept.erase(kept.begin() + static_cast<ptrdiff_t>(at));
+  }
 }
 
 Indices uncovered(llvm::ArrayRef<SymInt> values) {

@@ -3,6 +3,7 @@
 #include "flops/counter.h"
 #include "metatrace/analysis/memory.h"
 #include "metatrace/symbolic/extremes.h"
+#include "metatrace/symbolic/interruption.h"
 #include "metatrace/tensor/format.h"
 
 #include <set>
@@ -42,6 +43,7 @@ public:
   Flops run() {
     std::vector<SymInt> terms;
     for (const NodeId id : graph_.top().nodes) {
+      checkInterruption();
       const SymInt count = bounded(ofNode(graph_.nodes[id]));
       if (count.isSameAs(0)) continue;
       result_.byNode.emplace_back(id, count);

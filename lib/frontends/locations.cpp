@@ -1,5 +1,7 @@
 #include "locations.h"
 
+#include "metatrace/graph/source_paths.h"
+
 #include <llvm/ADT/StringExtras.h>
 
 #include <cstring>
@@ -54,10 +56,10 @@ std::string innermostSource(std::string_view stackTrace) {
     const llvm::StringRef number = tail.take_while(llvm::isDigit);
     if (number.empty()) continue;
     std::string source = file.str() + ":" + number.str();
-    if (!isPyTorchFile(file)) return source;
+    if (!isPyTorchFile(file)) return withoutLocalFolders(source);
     if (fallback.empty() && !file.contains("torch/fx/")) fallback = std::move(source);
   }
-  return fallback;
+  return withoutLocalFolders(fallback);
 }
 
 }  // namespace metatrace

@@ -2,6 +2,7 @@
 
 #include "control/control.h"
 #include "diagnostics.h"
+#include "metatrace/symbolic/interruption.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/DenseMap.h>
@@ -148,6 +149,7 @@ const Schema* GraphBuilder::findSchema(std::string_view op) const {
 
 NodeId GraphBuilder::addNode(std::string_view op, std::span<const NamedArg> args, std::span<const Arg> outputs,
                              Location location, std::string_view name) {
+  checkInterruption();
   Graph& built = graph();
   if (built.nodes.size() == kMostNodes) throw InputError("the graph has more than 2,000,000 nodes");
   Node node{.op = op, .name = name, .location = location, .outputs = built.arena.save(outputs)};

@@ -3,6 +3,7 @@
 #include "call_cache.h"
 #include "control/control.h"
 #include "diagnostics.h"
+#include "metatrace/symbolic/interruption.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/STLExtras.h>
@@ -166,6 +167,7 @@ bool Interpreter::usesChangedTensor(const Node& node) const {
 }
 
 void Interpreter::run(NodeId id) {
+  if (id % 64 == 0) checkInterruption();  // A replay is too short for one each.
   const Node& node = graph_.nodes[id];
   if (!cache_ || node.control || usesChangedTensor(node)) {
     runAfresh(id);
@@ -178,6 +180,7 @@ void Interpreter::run(NodeId id) {
 }
 
 void Interpreter::runAfresh(NodeId id) {
+  checkInterruption();
   const Node& node = graph_.nodes[id];
   const uint32_t enclosing = env().setCurrentNode(id);
   try {

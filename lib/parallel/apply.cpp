@@ -1,5 +1,6 @@
 #include "metatrace/parallel/apply.h"
 
+#include "metatrace/symbolic/interruption.h"
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/modes.h"
 #include "pool.h"
@@ -26,6 +27,47 @@ void throwIfItIs(const std::exception& error, const std::string& message, std::v
     throw FailedReplicas<Base>(message, std::move(failures));
 }
 
+/// What replicas inherit, and where they put their errors.
+struct Replicas {
+  void operator()(size_t replica) const {
+    try {
+      if (!devices[replica]) throw InputError("no device was given, none is current, and the input holds no tensor");
+      const Interruption::Inherited watched(interruption);
+      const ModeScope inherited(modes);
+      const bool isCallers =
+          *devices[replica] == Device{DeviceType::Cuda} && placement.device && placement.device->isCuda();
+      const PlacementScope placed(
+          {isCallers ? placement.device : devices[replica], placement.streams, placement.isFake});
+      run(replica);
+    } catch (...) {
+      errors[replica] = std::current_exception();
+    }
+  }
+
+  std::span<const std::optional<Device>> devices;
+  const std::function<void(size_t)>& run;
+  std::span<std::exception_ptr> errors;
+  Interruption* interruption = nullptr;
+  Modes modes = currentModes();
+  Placement placement = currentPlacement();
+};
+
+/// The replicas work on copies, since an interrupted caller leaves them behind.
+std::vector<std::exception_ptr> waitForReplicas(std::span<const std::optional<Device>> devices,
+                                                const std::function<void(size_t)>& run) {
+  struct Kept {
+    std::vector<std::optional<Device>> devices;
+    std::function<void(size_t)> run;
+    std::vector<std::exception_ptr> errors = std::vector<std::exception_ptr>(devices.size());
+    Replicas replicas{devices, run, errors};
+  };
+  const std::shared_ptr<Kept> kept(new Kept{{devices.begin(), devices.end()}, run});
+  runTogether(
+      devices.size(), [kept](size_t replica) { kept->replicas(replica); }, Caller::Waits);
+  checkInterruption();
+  return std::move(kept->errors);
+}
+
 }  // namespace
 
 void detail::checkCounts(size_t functions, size_t inputs, size_t devices) {
@@ -36,24 +78,14 @@ void detail::checkCounts(size_t functions, size_t inputs, size_t devices) {
 
 std::vector<ReplicaFailure> runReplicas(std::span<const std::optional<Device>> devices,
                                         const std::function<void(size_t)>& run, Caller caller) {
-  const Modes modes = currentModes();
-  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): a replica on this thread changes the original.
-  const Placement placement = currentPlacement();
   std::vector<std::exception_ptr> errors(devices.size());
-  auto runOne = [&](size_t replica) {
-    try {
-      if (!devices[replica]) throw InputError("no device was given, none is current, and the input holds no tensor");
-      const ModeScope inherited(modes);
-      const bool isCallers =
-          *devices[replica] == Device{DeviceType::Cuda} && placement.device && placement.device->isCuda();
-      const PlacementScope placed(
-          {isCallers ? placement.device : devices[replica], placement.streams, placement.isFake});
-      run(replica);
-    } catch (...) {
-      errors[replica] = std::current_exception();
-    }
-  };
-  runTogether(devices.size(), std::ref(runOne), caller);
+  if (caller == Caller::Helps) {
+    const Replicas replicas{devices, run, errors, Interruption::current()};
+    runTogether(devices.size(), std::cref(replicas), caller);
+    checkInterruption();
+  } else {
+    errors = waitForReplicas(devices, run);
+  }
   std::vector<ReplicaFailure> failures;
   for (size_t replica = 0; replica < errors.size(); ++replica)
     if (errors[replica]) failures.push_back({replica, devices[replica], errors[replica]});
@@ -90,6 +122,7 @@ void forEachTask(size_t count, size_t threads, const std::function<void(size_t)>
   auto work = [&](Device) -> Failure {
     for (size_t index = next++; index < count; index = next++) {
       try {
+        checkInterruption();
         task(index);
       } catch (...) {
         next = count;

@@ -1,5 +1,6 @@
 #include "metatrace/render/reports.h"
 #include "metatrace/serialize/value_writer.h"
+#include "metatrace/symbolic/interruption.h"
 #include "phrases.h"
 
 #include <fmt/core.h>
@@ -42,6 +43,7 @@ void reportBuffersText(const Inference& inference, const BufferReport& report, c
   Printer printer;
   std::vector<std::vector<std::string>> rows{{"first", "last", "bytes", "offset", "values that alias"}};
   for (const Buffer& buffer : report.liveness.buffers) {
+    checkInterruption();
     const int64_t offset = offsetOf(report, buffer);
     rows.push_back({std::to_string(buffer.first), std::to_string(buffer.last),
                     fmt::format("{}{}", buffer.isUpperBound ? "<= " : "", printer.print(buffer.bytes)),
@@ -92,6 +94,7 @@ void reportBuffersJson(const Inference& inference, const BufferReport& report, c
   writeConditions(inference, json, values);
   json.raw(",\n\"steps\":[").join(report.liveness.steps, [&](NodeId id) { json.string(labelOf(graph.nodes[id])); });
   auto write = [&](const Buffer& buffer) {
+    checkInterruption();
     json.raw(R"({"values":[)")
         .join(buffer.values, name)
         .raw(R"(],"kind":)")

@@ -1,5 +1,7 @@
 // Graphviz. A box is a node with its results, and a cluster is a module or a subgraph.
 
+#include "metatrace/graph/source_paths.h"
+#include "metatrace/symbolic/interruption.h"
 #include "phrases.h"
 #include "selection.h"
 
@@ -74,6 +76,7 @@ private:
   }
 
   void node(NodeId id, std::string& lines) {
+    checkInterruption();
     const Node& drawn = graph_.nodes[id];
     subgraphs(id, drawn.args, lines);
     forEachValue(drawn.args, [&](ValueId value) {
@@ -85,7 +88,8 @@ private:
       label += "\\n\" + \"" + describe(value);
       makers_[value] = id;
     });
-    lines += fmt::format("n{} [label=\"{}\", tooltip=\"{}\"];\n", id, label, escaped(drawn.location.source));
+    lines += fmt::format("n{} [label=\"{}\", tooltip=\"{}\"];\n", id, label,
+                         escaped(withoutLocalFolders(drawn.location.source)));
   }
 
   /// Neighbouring nodes of one module share a cluster.

@@ -1,3 +1,4 @@
+#include "metatrace/graph/source_paths.h"
 #include "metatrace/render/dump.h"
 #include "metatrace/render/reports.h"
 #include "metatrace/serialize/value_writer.h"
@@ -87,7 +88,8 @@ private:
     const Symbol& declared = *inference_.env.asSymbol(value);
     const Range range = inference_.env.range(value);
     std::string text =
-        fmt::format("{} is {}", declared.name, declared.origin.reason.empty() ? "a size" : declared.origin.reason);
+        fmt::format("{} is {}", declared.name,
+                    declared.origin.reason.empty() ? "a size" : withoutLocalFolders(declared.origin.reason));
     if (range.min && range.min == range.max)
       text += fmt::format(", frozen at {}", *range.min);
     else if (!declared.isFloat)
@@ -101,7 +103,7 @@ private:
     const bool restricts = entry.effect == GuardHistory::Effect::Restricts;
     std::string lines = line(2, fmt::format("{}{}", printer_.print(entry.guard.condition),
                                             restricts ? "" : fmt::format("    ({} the size)", nameOf(entry.effect))));
-    if (!entry.guard.origin.reason.empty()) lines += line(4, entry.guard.origin.reason);
+    if (!entry.guard.origin.reason.empty()) lines += line(4, withoutLocalFolders(entry.guard.origin.reason));
     return lines + (entry.node == kNoId ? "" : call(entry.node, 4, "needed by"));
   }
 
@@ -163,7 +165,7 @@ private:
 
   void symbol(SymInt value) {
     const Symbol& declared = *inference_.env.asSymbol(value);
-    json_.string(declared.name).raw(R"(:{"meaning":)").string(declared.origin.reason);
+    json_.string(declared.name).raw(R"(:{"meaning":)").string(withoutLocalFolders(declared.origin.reason));
     optional("min", inference_.env.range(value).min);
     optional("max", inference_.env.range(value).max);
     cause(declared.origin.node);
@@ -173,7 +175,7 @@ private:
     json_.raw(R"({"condition":)");
     values_.condition(entry.guard.condition);
     json_.raw(R"(,"is_layout":)").raw(jsonOf(entry.isLayout)).raw(R"(,"effect":)").string(nameOf(entry.effect));
-    json_.raw(R"(,"reason":)").string(entry.guard.origin.reason);
+    json_.raw(R"(,"reason":)").string(withoutLocalFolders(entry.guard.origin.reason));
     cause(entry.node);
   }
 

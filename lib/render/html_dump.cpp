@@ -11,17 +11,19 @@ namespace metatrace {
 void dumpHtml(const Inference& inference, const DumpOptions& options, const Sink& sink) {
   selectNodes(*inference.graph, options);
   const MemoryReport report{estimateMemory(inference), countFlops(inference), 0};
-  std::string page(page::kHead);
-  page += fmt::format("<style>\n{}</style>\n{}", page::kStyle, page::kBody);
+  // Nothing reaches the sink before all is known to succeed.
+  std::vector<std::string> parts{fmt::format("{}<style>\n{}</style>\n{}", page::kHead, page::kStyle, page::kBody)};
 
   // JSON has `<` only inside strings, where its escape can end no element.
   const Sink embed = [&](std::string_view json) {
-    for (const char c : json) c == '<' ? page += "\\u003c" : page += c;
+    std::string& part = parts.emplace_back();
+    part.reserve(json.size());
+    for (const char c : json) c == '<' ? part += "\\u003c" : part += c;
   };
   auto data = [&](std::string_view id, const auto& write) {
-    page += fmt::format(R"(<script type="application/json" id="{}-data">)", id);
+    parts.push_back(fmt::format(R"(<script type="application/json" id="{}-data">)", id));
     write();
-    page += "</script>\n";
+    parts.emplace_back("</script>\n");
   };
   data("dump", [&] { dumpJson(inference, {}, embed); });
   data("buffers", [&] { reportBuffersJson(inference, {report.memory.liveness, {}, std::nullopt}, embed); });
@@ -35,7 +37,8 @@ void dumpHtml(const Inference& inference, const DumpOptions& options, const Sink
     });
     json.raw("}}").flush();
   });
-  sink(page + fmt::format("<script>\n{}{}{}{}</script>\n", page::kFormulas, page::kTimeline, page::kTree, page::kPage));
+  for (const std::string& part : parts) sink(part);
+  sink(fmt::format("<script>\n{}{}{}{}</script>\n", page::kFormulas, page::kTimeline, page::kTree, page::kPage));
 }
 
 }  // namespace metatrace

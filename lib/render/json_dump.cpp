@@ -1,4 +1,6 @@
+#include "metatrace/graph/source_paths.h"
 #include "metatrace/serialize/value_writer.h"
+#include "metatrace/symbolic/interruption.h"
 #include "phrases.h"
 #include "selection.h"
 #include "weights_report.h"
@@ -69,7 +71,9 @@ private:
     json_.raw("],\n\"missing_operators\":{");
     json_.join(inference_.missingOperators(),
                [this](const auto& entry) { json_.string(entry.first).raw(":").integer(entry.second); });
-    json_.raw("},\n\"warnings\":[").join(inference_.warnings, [this](const std::string& text) { json_.string(text); });
+    json_.raw("},\n\"warnings\":[").join(inference_.warnings, [this](const std::string& text) {
+      json_.string(withoutLocalFolders(text));
+    });
     json_.raw("],\n\"output_roles\":[").join(graph_.outputRoles, [this](const OutputRole& role) {
       json_.raw(R"({"kind":)").string(role.kind).raw(R"(,"target":)").string(role.target).raw("}");
     });
@@ -94,7 +98,7 @@ private:
   }
 
   void origin(const Origin& origin) {
-    json_.raw(R"({"reason":)").string(origin.reason);
+    json_.raw(R"({"reason":)").string(withoutLocalFolders(origin.reason));
     if (origin.node != Origin::kNoNode) {
       const Node& node = graph_.nodes[origin.node];
       json_.raw(R"(,"node":)").string(node.name).raw(R"(,"op":)").string(node.op);
@@ -145,6 +149,7 @@ private:
   }
 
   void node(const Node& node) {
+    checkInterruption();
     json_.raw(R"({"op":)").string(node.op).raw(R"(,"inputs":)");
     namesIn(node.args);
     json_.raw(",");
@@ -198,6 +203,7 @@ private:
 
   /// Leaves the object open.
   void value(const Inferred& value) {
+    checkInterruption();
     if (const MetaTensor* tensor = value.tensor()) {
       json_.raw(R"(:{"tensor":)");
       values_.tensor(*tensor);

@@ -1,3 +1,4 @@
+#include "metatrace/graph/source_paths.h"
 #include "metatrace/render/dump.h"
 #include "metatrace/render/reports.h"
 #include "metatrace/serialize/value_writer.h"
@@ -168,7 +169,7 @@ private:
       const ValueId value = buffer.values.front();
       rows.push_back({(buffer.isUpperBound ? "<= " : "") + readableBytes(bytes), std::string(graph_.values[value].name),
                       typeOf(inference_.values[value], printer_), std::string(buffer.location.module),
-                      std::string(buffer.location.source)});
+                      withoutLocalFolders(buffer.location.source)});
     }
     return rows;
   }

@@ -1,7 +1,9 @@
 // MLIR in the `func` dialect, so that it needs no dialect of ours. An operator is a call of a function that is only
 // declared, a subgraph is a function, and formulas are attributes.
 
+#include "metatrace/graph/source_paths.h"
 #include "metatrace/serialize/value_writer.h"
+#include "metatrace/symbolic/interruption.h"
 #include "metatrace/tensor/format.h"
 #include "phrases.h"
 #include "selection.h"
@@ -61,7 +63,7 @@ public:
   explicit MlirDump(const Inference& inference)
       : inference_(inference), graph_(*inference.graph), literals_(inference) {}
 
-  std::string write(std::span<const NodeId> nodes) {
+  void write(std::span<const NodeId> nodes, const Sink& sink) {
     function("main", graph_.top(), nodes);
     Texts symbols, definitions;
     for (const Symbol& symbol : inference_.env.symbols())
@@ -70,10 +72,12 @@ public:
     const std::string layouts = conditions(inference_.layoutGuards());
     for (const Printer::Definition& each : printer_.definitions())
       definitions.push_back(quoted(each.name + " = " + each.text));
-    return fmt::format(
+    sink(fmt::format(
         "module attributes {{\n  metatrace.symbols = {},\n  metatrace.definitions = {},\n  metatrace.guards = {},\n"
-        "  metatrace.layout_guards = {}\n}} {{\n{}{}}}\n",
-        listOf(symbols), listOf(definitions), guards, layouts, functions_, declarations_);
+        "  metatrace.layout_guards = {}\n}} {{\n",
+        listOf(symbols), listOf(definitions), guards, layouts));
+    for (const std::string& part : functions_) sink(part);
+    sink(declarations_ + "}\n");
   }
 
 private:
@@ -160,6 +164,7 @@ private:
   }
 
   std::string call(const Node& node) {
+    checkInterruption();
     const std::vector<ValueId> operands = valuesIn(node.args);
     const std::vector<ValueId> results = valuesIn(node.outputs);
     const std::string type =
@@ -172,7 +177,7 @@ private:
                        "metatrace.module = {}}} : {} loc({})\n",
                        variables(results), results.empty() ? "" : " = ", declare(node.op, type), variables(operands),
                        quoted(node.op), listOf(args), listOf(described), quoted(node.location.module), type,
-                       quoted(node.location.source));
+                       quoted(withoutLocalFolders(node.location.source)));
   }
 
   /// Part of a block takes what it uses, and returns what its last node makes.
@@ -184,14 +189,15 @@ private:
       if (!made.contains(value))
         parameters.push_back(fmt::format("\n      %v{}: {} {{metatrace.value = {}}}", value,
                                          mlirType(inference_.values[value]), describe(value)));
-    std::string body;
-    for (const NodeId id : nodes) body += call(graph_.nodes[id]);
+    Texts body;
+    for (const NodeId id : nodes) body.push_back(call(graph_.nodes[id]));
     const std::vector<ValueId> results =
         valuesIn(nodes.size() == block.nodes.size() ? std::span(block.outputs) : graph_.nodes[nodes.back()].outputs);
     const std::string types = llvm::join(typesOf(results), ", ");
-    functions_ +=
-        fmt::format("  func.func @{}({}) -> ({}) {{\n{}    return {}{}{}\n  }}\n", name, llvm::join(parameters, ","),
-                    types, body, variables(results), results.empty() ? "" : " : ", types);
+    functions_.push_back(fmt::format("  func.func @{}({}) -> ({}) {{\n", name, llvm::join(parameters, ","), types));
+    std::ranges::move(body, std::back_inserter(functions_));
+    functions_.push_back(
+        fmt::format("    return {}{}{}\n  }}\n", variables(results), results.empty() ? "" : " : ", types));
   }
 
   const Inference& inference_;
@@ -200,13 +206,15 @@ private:
   Printer printer_;
   StorageNumbers storages_;
   llvm::StringMap<std::string> declared_;
-  std::string functions_, declarations_;
+  /// In parts, since they can take hundreds of megabytes.
+  Texts functions_;
+  std::string declarations_;
 };
 
 }  // namespace
 
 void dumpMlir(const Inference& inference, const DumpOptions& options, const Sink& sink) {
-  sink(MlirDump(inference).write(selectNodes(*inference.graph, options)));
+  MlirDump(inference).write(selectNodes(*inference.graph, options), sink);
 }
 
 }  // namespace metatrace

@@ -1,6 +1,8 @@
 #include "phrases.h"
 
+#include "metatrace/graph/source_paths.h"
 #include "metatrace/render/dump.h"
+#include "metatrace/symbolic/interruption.h"
 #include "metatrace/tensor/format.h"
 
 namespace metatrace {
@@ -27,7 +29,7 @@ std::string counted(uint64_t count, std::string_view noun) {
 
 std::string placeOf(const Location& location) {
   return fmt::format("{}{}{}{}", location.module.empty() ? "" : " in ", location.module,
-                     location.source.empty() ? "" : " at ", location.source);
+                     location.source.empty() ? "" : " at ", withoutLocalFolders(location.source));
 }
 
 std::string typeOf(const Inferred& value, Printer& printer) {
@@ -63,6 +65,7 @@ std::string table(const std::vector<std::vector<std::string>>& rows, std::string
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], std::min(row[i].size(), kWidest));
   std::string lines;
   for (const std::vector<std::string>& row : rows) {
+    checkInterruption();
     for (size_t i = 0; i < row.size(); ++i)
       lines += alignment[i] == '<' ? fmt::format("  {:<{}}", printable(row[i]), widths[i])
                                    : fmt::format("  {:>{}}", printable(row[i]), widths[i]);
@@ -78,7 +81,7 @@ void finishText(std::string text, const Sink& sink) {
 }
 
 void writeLocation(JsonWriter& json, const Location& location) {
-  json.raw(R"(,"module":)").string(location.module).raw(R"(,"source":)").string(location.source);
+  json.raw(R"(,"module":)").string(location.module).raw(R"(,"source":)").string(withoutLocalFolders(location.source));
 }
 
 void writeNode(JsonWriter& json, const Graph& graph, NodeId id) {

@@ -1,5 +1,6 @@
 #include "selection.h"
 
+#include "metatrace/graph/source_paths.h"
 #include "phrases.h"
 
 #include <fmt/core.h>
@@ -62,7 +63,8 @@ std::string literalText(const Arg& arg, LiteralFormulas& literals, Printer& prin
 }
 
 std::vector<std::string> caveats(const Inference& inference) {
-  std::vector<std::string> sentences = inference.warnings;
+  std::vector<std::string> sentences;
+  for (const std::string& warning : inference.warnings) sentences.push_back(withoutLocalFolders(warning));
   std::string operators;
   for (const auto& [op, count] : inference.missingOperators())
     operators += fmt::format("{}{} ({})", operators.empty() ? "" : ", ", op, counted(count, "node"));

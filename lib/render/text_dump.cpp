@@ -1,4 +1,6 @@
+#include "metatrace/graph/source_paths.h"
 #include "metatrace/serialize/value_writer.h"
+#include "metatrace/symbolic/interruption.h"
 #include "metatrace/tensor/format.h"
 #include "phrases.h"
 #include "selection.h"
@@ -106,10 +108,10 @@ private:
   std::string definitions() const { return section("definitions", definitionLines(printer_)); }
 
   std::string describe(const Origin& origin) const {
-    if (origin.node == Origin::kNoNode) return origin.reason;
+    if (origin.node == Origin::kNoNode) return withoutLocalFolders(origin.reason);
     const Node& node = graph_.nodes[origin.node];
-    return fmt::format("{}{}{}: {}", labelOf(node), node.location.source.empty() ? "" : " at ", node.location.source,
-                       origin.reason);
+    return fmt::format("{}{}{}: {}", labelOf(node), node.location.source.empty() ? "" : " at ",
+                       withoutLocalFolders(node.location.source), withoutLocalFolders(origin.reason));
   }
 
   static std::string comment(std::string_view text) { return text.empty() ? "" : "  # " + printable(text); }
@@ -138,6 +140,7 @@ private:
   }
 
   std::string valueLine(ValueId id, std::string_view indent, std::string_view remark = {}) {
+    checkInterruption();
     const Inferred& value = inference_.values[id];
     std::string text;
     if (!value.isKnown())
@@ -201,7 +204,7 @@ private:
       const Node& node = graph_.nodes[id];
       if (node.location.module != module && !node.location.module.empty())
         lines += fmt::format("{}# {}\n", indent, printable(module = node.location.module));
-      lines += indent + call(node) + comment(node.location.source) + "\n";
+      lines += indent + call(node) + comment(withoutLocalFolders(node.location.source)) + "\n";
       subgraphs(node.args, indent, lines);
       forEachValue(node.outputs, [&](ValueId value) { lines += valueLine(value, indent + "  -> "); });
     }

@@ -40,14 +40,6 @@ def _size(given: Any) -> Any:
     return int(given) if isinstance(given, float) and given.is_integer() else given
 
 
-def _is_model_file(path: str | os.PathLike[str], source: str) -> bool:
-    """Whether it is the source, and holds more than a saved graph does."""
-    if not (os.path.isfile(path) and os.path.isfile(source) and os.path.samefile(path, source)):
-        return False
-    with open(source, "rb") as file:
-        return not _core.starts_like_saved_graph(file.read(4096))
-
-
 def _counting(subgraphs: bool, cuda_rounding: bool, device: object) -> _core.MemoryOptions:
     return _core.MemoryOptions(subgraphs, cuda_rounding, None if device is None else str(device))
 
@@ -58,9 +50,10 @@ class Graph:
     The fields are those of `meta-trace dump --format json`, as objects.
     """
 
-    def __init__(self, inference: _core.Inference, source: str | None = None) -> None:
+    def __init__(self, inference: _core.Inference, origin: bytes = b"") -> None:
         self._inference = inference
-        self._source = source
+        # The absolute path of the file that it was loaded from, if any.
+        self._origin = origin
 
     @property
     def env(self) -> ShapeEnv:
@@ -153,7 +146,7 @@ class Graph:
 
     def with_inputs(self, inputs: Inputs) -> Graph:
         """The same program propagated afresh with these sizes fixed or named, in place of any given before."""
-        return Graph(self._inference.with_inputs(input_sizes(inputs)), self._source)
+        return Graph(self._inference.with_inputs(input_sizes(inputs)), self._origin)
 
     def to_json(self, *, module: str = "") -> str:
         """The text of `meta-trace dump --format json`, narrowed to one module if that is given."""
@@ -211,12 +204,10 @@ class Graph:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file that `load` and every command of `meta-trace` read. Sizes given as `inputs` are kept.
 
-        Raises InputError if the file cannot be written, or is the `.pt2` or ONNX model that this graph was loaded from.
-        An existing one is then left as it was.
+        Raises InputError if the file cannot be written, or is part of the `.pt2` or ONNX model that this graph was
+        loaded from. An existing one is then left as it was.
         """
-        if self._source and _is_model_file(path, self._source):
-            raise _core.InputError(f"{path}: it is the model that the graph came from, so give the graph another name")
-        self._inference.save(os.fsencode(path))
+        self._inference.save(os.fsencode(path), self._origin)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Graph cannot be pickled or copied: use save() and load(), with_inputs(), or sharing.send()")
@@ -243,4 +234,6 @@ def load(path: str | os.PathLike[str], inputs: Inputs | None = None) -> Graph:
     InputError if it is damaged or `inputs` does not fit it, and ShapeError if the program would fail at these sizes.
     """
     os.stat(os.fspath(path))
-    return Graph(_core.load(os.fsencode(path), input_sizes(inputs)), os.path.realpath(path))
+    name = os.fsencode(path)
+    origin = name if os.path.isabs(name) else os.path.join(os.getcwdb(), name)
+    return Graph(_core.load(name, input_sizes(inputs)), origin)

@@ -16,7 +16,8 @@ Rendered = tuple[str, str, tuple[int | SymInt, ...]]
 class Report:
     def __init__(self, rendered: Rendered) -> None:
         self._text, self._json, self._formulas = rendered
-        self._fields: dict[str, Any] = json.loads(self._json)
+        # Without a hook in Python, Ctrl-C would wait for the whole parse.
+        self._fields: dict[str, Any] = json.loads(self._json, object_hook=lambda fields: fields)
 
     def to_json(self) -> str:
         return self._json

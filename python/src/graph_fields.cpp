@@ -38,7 +38,10 @@ public:
 
   nb::dict values(const Block& block) {
     nb::dict result;
-    auto add = [&](ValueId id) { result[nameOf(id)] = value(inference_.values[id]); };
+    auto add = [&](ValueId id) {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      result[nameOf(id)] = value(inference_.values[id]);
+    };
     for (const ValueId id : block.inputs) add(id);
     for (const NodeId id : block.nodes) forEachValue(graph_.nodes[id].outputs, add);
     return result;

@@ -3,8 +3,9 @@
 #include "inference.h"
 
 #include "formulas.h"
-#include "gil.h"
+#include "interruptible.h"
 #include "metatrace/frontends/model.h"
+#include "metatrace/frontends/model_files.h"
 #include "metatrace/render/dump.h"
 #include "metatrace/serialize/saved_graph.h"
 #include "rules.h"
@@ -31,23 +32,29 @@ PyInference load(const nb::bytes& path, const SizesObject& inputs) {
   std::vector<InputSizes> sizes = toInputSizes(inputs);
   std::shared_ptr<const RuleTable> rules = registeredRules();
   std::shared_ptr<const Graph> graph = [&, file = toPath(path)] {
+    const Interruptible interruptible;
     const WithoutGil release;
     return loadModel(file, tableOf(rules));
   }();
   return infer(std::move(graph), std::move(rules), std::move(sizes));
 }
 
-void save(const PyInference& self, const nb::bytes& path) {
+/// `origin` is the file that the graph was loaded from, or empty.
+void save(const PyInference& self, const nb::bytes& path, const nb::bytes& origin) {
+  const Interruptible interruptible;
+  checkIsNoFileOfModel(toPath(path), toPath(origin));
   saveGraph(*self.inference.graph, toPath(path), self.sizes);
 }
 
 nb::bytes savedText(const PyInference& self) {
+  const Interruptible interruptible;
   const std::string text = savedGraphText(*self.inference.graph, self.sizes);
   return nb::bytes(text.data(), text.size());
 }
 
 PyInference readSavedText(const nb::bytes& text) {
   std::shared_ptr<const RuleTable> rules = registeredRules();
+  const Interruptible interruptible;
   std::shared_ptr<const Graph> graph = readSavedGraph(viewOf(text), tableOf(rules));
   return infer(std::move(graph), std::move(rules));
 }
@@ -58,8 +65,13 @@ PyInference withInputs(const PyInference& self, const SizesObject& inputs) {
 
 template <auto Dump>
 nb::str dump(const PyInference& self, const std::string& module, const std::string& title) {
+  const Interruptible interruptible;
   std::string text;
-  Dump(self.inference, {module, title}, [&](std::string_view block) { text += block; });
+  Dump(self.inference, {module, title}, [&](std::string_view block) {
+    checkInterruption();
+    text += block;
+  });
+  checkInterruption();
   return toText(text);
 }
 
@@ -76,6 +88,7 @@ std::vector<InputSizes> toInputSizes(const SizesObject& inputs) {
 
 PyInference infer(std::shared_ptr<const Graph> graph, std::shared_ptr<const RuleTable> rules,
                   std::vector<InputSizes> sizes) {
+  const Interruptible interruptible;
   std::optional<WithoutGil> release;
   if (!rules) release.emplace();
   Inference inference = propagate(std::move(graph), sizes);
@@ -90,7 +103,6 @@ void bindInference(nb::module_& module) {
   bindReports(module, type);
   type.def("saved_text", savedText);
   module.def("load", load).def("read_saved_text", readSavedText);
-  module.def("starts_like_saved_graph", [](const nb::bytes& start) { return startsLikeSavedGraph(viewOf(start)); });
 }
 
 }  // namespace metatrace::python

@@ -3,6 +3,7 @@
 #include "metatrace/frontends/onnx.h"
 
 #include "inference.h"
+#include "interruptible.h"
 #include "metatrace/graph/record_check.h"
 #include "metatrace/render/dump.h"
 #include "rules.h"
@@ -31,6 +32,6 @@ nb::typed<nb::tuple, nb::bytes, TupleOf<nb::str>> annotateOnnx(const nb::bytes& 
 
 }  // namespace
 
-void bindOnnx(nb::module_& module) { module.def("annotate_onnx", annotateOnnx); }
+void bindOnnx(nb::module_& module) { module.def("annotate_onnx", annotateOnnx, nb::call_guard<Interruptible>()); }
 
 }  // namespace metatrace::python

@@ -4,6 +4,7 @@
 
 #include "formulas.h"
 #include "inference.h"
+#include "interruptible.h"
 #include "metatrace/tensor/typed_text.h"
 
 #include <nanobind/stl/optional.h>
@@ -76,11 +77,12 @@ void bindReports(nb::module_& module, nb::class_<PyInference>& type) {
   using namespace nb::literals;
   nb::class_<MemoryOptions>(module, "MemoryOptions")
       .def(nb::new_(&optionsOf), "subgraphs"_a, "cuda_rounding"_a, "device"_a.none());
-  type.def("memory", memory)
-      .def("fit", fit)
-      .def("buffers", buffers)
-      .def("explain", explanation)
-      .def("diagnose", diagnosis);
+  const nb::call_guard<Interruptible> interruptible;
+  type.def("memory", memory, interruptible)
+      .def("fit", fit, interruptible)
+      .def("buffers", buffers, interruptible)
+      .def("explain", explanation, interruptible)
+      .def("diagnose", diagnosis, interruptible);
   type.def("guards_as_c", [](Self self, const std::string& name) { return guardsAsC(self.inference, name); });
 }
 

@@ -4,6 +4,7 @@
 #include "data/elements.h"
 #include "data/values.h"
 #include "metatrace/formats/torch_save.h"
+#include "metatrace/symbolic/interruption.h"
 #include "metatrace/tensor/format.h"
 #include "plan/boxes.h"
 #include "subject.h"
@@ -32,7 +33,13 @@ std::vector<std::vector<size_t>> splitIntoFiles(std::span<const WriteItem> items
 void writeItems(OutputFile& file, std::span<const size_t> positions, std::span<const WriteItem> items,
                 const std::function<ItemData(size_t)>& dataOf, const WriteOptions& options,
                 std::span<WriteResult> results) {
-  const Sink sink = [&](std::string_view bytes) { aboutFile(file.path(), [&] { file.write(bytes); }); };
+  const Sink sink = [&](std::string_view bytes) {
+    constexpr size_t kLongestWrite = size_t{1} << 23;
+    for (size_t at = 0; at < bytes.size(); at += kLongestWrite) {
+      checkInterruption();
+      aboutFile(file.path(), [&] { file.write(bytes.substr(at, kLongestWrite)); });
+    }
+  };
   auto write = [&](size_t position, const ByteProducer& produce) {
     const uint64_t start = file.size();
     about(items[position].id.key, [&] { options.compresses ? compressZstd(produce, sink) : produce(sink); });

@@ -1,5 +1,6 @@
 #include "little_endian.h"
 #include "metatrace/formats/pickle.h"
+#include "metatrace/symbolic/interruption.h"
 #include "pickle/opcodes.h"
 
 #include <fmt/core.h>
@@ -18,7 +19,10 @@ public:
   Machine(std::string_view bytes, Arena& arena) : start_(bytes.data()), rest_(bytes), arena_(arena) {}
 
   Loaded run() {
-    for (Opcode opcode; (opcode = number<Opcode>()) != Opcode::Stop;) step(opcode);
+    for (Opcode opcode; (opcode = number<Opcode>()) != Opcode::Stop;) {
+      checkInterruption();
+      step(opcode);
+    }
     return {pop(), position(), std::move(persistentIds_)};
   }
 

@@ -1,6 +1,7 @@
 #include "metatrace/formats/byte_source.h"
 
 #include "metatrace/symbolic/errors.h"
+#include "metatrace/symbolic/interruption.h"
 
 #include <fmt/core.h>
 #include <libdeflate.h>
@@ -46,6 +47,7 @@ private:
 }  // namespace
 
 void ByteSource::read(uint64_t offset, std::span<char> target) {
+  checkInterruption();
   requireInside(*this, offset, target.size());
   if (!target.empty()) readInside(offset, target);
 }

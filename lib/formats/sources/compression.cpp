@@ -1,5 +1,6 @@
 #include "metatrace/formats/byte_source.h"
 #include "metatrace/symbolic/errors.h"
+#include "metatrace/symbolic/interruption.h"
 
 #include <fmt/core.h>
 #include <zlib.h>
@@ -30,6 +31,7 @@ public:
   size_t decode(std::span<char> target) {
     std::span<char> rest = target;
     while (!rest.empty()) {
+      checkInterruption();
       if (input_.empty()) {
         input_ = block_ = packed_.readUpTo(consumed_, kPackedBlockBytes);
         consumed_ += block_.size();

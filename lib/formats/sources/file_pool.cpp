@@ -1,5 +1,6 @@
 #include "metatrace/formats/byte_source.h"
 #include "metatrace/symbolic/errors.h"
+#include "metatrace/symbolic/interruption.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -41,6 +42,9 @@ struct FilePool::State {
 
 namespace {
 
+/// No signal cuts a read from a file short.
+constexpr size_t kLongestRead = size_t{1} << 23;
+
 class PooledFile : public ByteSource {
 public:
   PooledFile(std::shared_ptr<FilePool::State> pool, std::string path, const std::shared_ptr<OpenFile>& file)
@@ -61,7 +65,9 @@ private:
   void readInside(uint64_t offset, std::span<char> target) override {
     const std::shared_ptr<OpenFile> file = reopened();
     while (!target.empty()) {
-      const ssize_t count = ::pread(file->descriptor, target.data(), target.size(), static_cast<off_t>(offset));
+      checkInterruption();
+      const ssize_t count =
+          ::pread(file->descriptor, target.data(), std::min(target.size(), kLongestRead), static_cast<off_t>(offset));
       if (count < 0 && errno == EINTR) continue;
       if (count < 0) failToRead();
       if (count == 0) throw InputError("it was cut short while it was being read");

@@ -5,6 +5,7 @@
 #include "metatrace/formats/foreign_file.h"
 #include "metatrace/formats/zip.h"
 #include "metatrace/frontends/onnx.h"
+#include "metatrace/symbolic/interruption.h"
 #include "metatrace/symbolic/substitution.h"
 #include "metatrace/tensor/modes.h"
 #include "metatrace/tensor/onnx_dtype.h"
@@ -126,6 +127,7 @@ void writeAnnotated(Bytes model, const Inference& inference, const Locations* lo
   constexpr size_t kPart = size_t{8} << 20;
   for (const Bytes bytes : splice.parts()) {
     for (size_t at = 0; at < bytes.size(); at += kPart) {
+      checkInterruption();
       sink(bytes.substr(at, kPart));
       pages.pass(bytes.substr(at, kPart));
     }

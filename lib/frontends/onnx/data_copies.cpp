@@ -1,6 +1,7 @@
 #include "onnx/data_copies.h"
 
 #include "metatrace/formats/atomic_file.h"
+#include "metatrace/symbolic/interruption.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/STLExtras.h>
@@ -32,6 +33,7 @@ void copyDataFile(const fs::path& source, const fs::path& target) {
   const MappedFile file(source);
   writeFileAtomically(target, [&](const Sink& sink) {
     for (size_t at = 0; at < file.bytes().size(); at += kBytesAtOnce) {
+      checkInterruption();
       sink(file.bytes().substr(at, kBytesAtOnce));
       file.dropPages();
     }

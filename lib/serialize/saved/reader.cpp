@@ -1,6 +1,7 @@
 #include "saved/reader.h"
 
 #include "metatrace/graph/graph_builder.h"
+#include "metatrace/symbolic/interruption.h"
 #include "metatrace/symbolic/parser.h"
 #include "metatrace/symbolic/replay.h"
 #include "saved/format.h"
@@ -193,6 +194,7 @@ private:
   }
 
   void value(Object json) {
+    checkInterruption();
     allowOnly(json, {"name", "record", "dropped_at", "mark"}, "it");
     graph_.values.push_back({keep(field<std::string_view>(json, "name")),
                              optionalIndex(graph_.records.size(), json, "record"),

@@ -1,6 +1,8 @@
 #include "metatrace/formats/atomic_file.h"
+#include "metatrace/graph/source_paths.h"
 #include "metatrace/serialize/saved_graph.h"
 #include "metatrace/serialize/value_writer.h"
+#include "metatrace/symbolic/interruption.h"
 #include "metatrace/symbolic/replay.h"
 #include "saved/format.h"
 #include "saved/tables.h"
@@ -24,7 +26,7 @@ public:
     flag("has_lifetimes", graph_.hasLifetimes);
     flag("before_pytorch_2_9", graph_.isBeforePyTorch29);
     section("sizes", sizes.empty() ? graph_.defaultSizes : sizes, &Writer::inputSizes);
-    section("warnings", graph_.warnings, &Writer::text);
+    section("warnings", graph_.warnings, &Writer::textWithPaths);
     section("definitions", definitions(), &Writer::definition);
     section("preconditions", graph_.preconditions, &Writer::precondition);
     section("layout_choices", graph_.layoutChoices, &Writer::layoutChoice);
@@ -34,7 +36,7 @@ public:
     section("output_roles", graph_.outputRoles, &Writer::outputRole);
     section("operators", operators_.distinct, &Writer::operatorOf);
     section("modules", modules_.distinct, &Writer::text);
-    section("sources", sources_.distinct, &Writer::text);
+    section("sources", sources_.distinct, &Writer::textWithPaths);
     section("nodes", graph_.nodes, &Writer::node);
     section("blocks", graph_.blocks, &Writer::block);
     json_.raw("}\n").flush();
@@ -73,6 +75,7 @@ private:
   }
 
   void text(std::string_view value) { json_.string(value); }
+  void textWithPaths(std::string_view value) { text(withoutLocalFolders(value)); }
 
   void numbers(std::span<const uint32_t> ids) {
     json_.raw("[").join(ids, [this](uint32_t id) { json_.integer(id); }).raw("]");
@@ -126,7 +129,7 @@ private:
   void closeWithOrigin(const Origin& origin) {
     // A call that failed in a trace leaves its symbols, but no node.
     if (origin.node < graph_.nodes.size()) number("node", origin.node);
-    optionalText("reason", origin.reason);
+    optionalText("reason", withoutLocalFolders(origin.reason));
     json_.raw("}");
   }
 
@@ -166,6 +169,7 @@ private:
   }
 
   void value(const Value& value) {
+    checkInterruption();
     json_.raw(R"({"name":)").string(value.name);
     number("record", records_.numbers[&value - graph_.values.data()]);
     number("dropped_at", value.droppedAt);
@@ -203,6 +207,7 @@ private:
   }
 
   void node(const Node& node) {
+    checkInterruption();
     const size_t id = &node - graph_.nodes.data();
     json_.raw(R"({"op":)").integer(operators_.numbers[id]);
     arguments("args", node.args);
@@ -259,7 +264,11 @@ std::string savedGraphText(const Graph& graph, std::span<const InputSizes> sizes
 
 void saveGraph(const Graph& graph, const std::string& path, std::span<const InputSizes> sizes) {
   try {
-    writeFileAtomically(path, savedGraphText(graph, sizes));
+    const std::string text = savedGraphText(graph, sizes);
+    writeFileAtomically(path, [&](const Sink& write) {
+      write(text);
+      checkInterruptionNow();
+    });
   } catch (const InputError& error) {
     throw InputError(path + ": " + error.what());
   }

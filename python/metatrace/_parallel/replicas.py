@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -127,6 +128,36 @@ def _leave_autocast() -> None:
         torch.clear_autocast_cache()
 
 
+class _Running:
+    """The threads that are in a replica's own code."""
+
+    # A process that exits while a thread is in one of PyTorch's kernels may abort.
+    _SECONDS_TO_WAIT = 0.25
+
+    def __init__(self) -> None:
+        self._threads: set[int] = set()
+        self._is_interrupted = False
+
+    def call(self, module: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        thread = threading.get_ident()
+        try:
+            self._threads.add(thread)
+            if self._is_interrupted:
+                raise KeyboardInterrupt
+            return module(*args, **kwargs)
+        finally:
+            self._threads.discard(thread)
+
+    def interrupt(self) -> None:
+        """Each gets KeyboardInterrupt at its next line of Python."""
+        self._is_interrupted = True
+        self._threads.discard(threading.get_ident())
+        _core.interrupt_threads(self._threads)
+        deadline = time.monotonic() + self._SECONDS_TO_WAIT
+        while self._threads and time.monotonic() < deadline:
+            time.sleep(0.005)
+
+
 def _first_of(failures: list[tuple[int, torch.device | None, BaseException]]) -> BaseException:
     """It is the replica's own exception, so it keeps its type and its traceback."""
     places = [f"replica {replica}" + (f" on {device}" if device else "") for replica, device, _ in failures]
@@ -156,6 +187,7 @@ def run(
     streams = list(map(caller.stream_on, devices))
     results: list[Any] = [None] * len(modules)
     errors: dict[int, BaseException] = {}
+    running = _Running()
 
     def run_one(replica: int) -> None:
         arguments, device = inputs[replica], devices[replica]
@@ -164,7 +196,7 @@ def run(
                 raise _core.InputError("no device was given, no accelerator is current, and the input holds no tensor")
             with caller.inherited(device, streams[replica]):
                 arguments = arguments if isinstance(arguments, list | tuple) else (arguments,)
-                results[replica] = modules[replica](*arguments, **keywords[replica])
+                results[replica] = running.call(modules[replica], arguments, keywords[replica])
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) and caller.is_fake:
                 raise
@@ -175,7 +207,11 @@ def run(
         for replica in range(len(modules)):
             run_one(replica)
     else:
-        _core.run_replicas(len(modules), run_one)
+        try:
+            _core.run_replicas(len(modules), run_one)
+        except BaseException:
+            running.interrupt()
+            raise
     if errors:
         raise _first_of([(replica, devices[replica], errors.pop(replica)) for replica in sorted(errors)])
     return results

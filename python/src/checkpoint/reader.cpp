@@ -1,7 +1,7 @@
 // What `metatrace.checkpoint.FileSystemReader` calls. Only its callbacks hold the GIL.
 
 #include "metatrace/checkpoint/reader.h"
-#include "gil.h"
+#include "interruptible.h"
 
 #include "checkpoint/descriptions.h"
 
@@ -38,6 +38,7 @@ std::vector<DescribedEntry> describeEntries(const Checkpoint& self) {
 
 nb::bytes readArchive(const Checkpoint& self, const std::string& key, size_t chunk) {
   const std::string archive = [&] {
+    const Interruptible interruptible;
     const WithoutGil released;
     return self.readBytes(entryNamed(self, key), chunk).archive;
   }();
@@ -55,6 +56,7 @@ void readItems(const Checkpoint& self, const std::vector<WantedItem>& wanted,
                const nb::typed<nb::list, AnyObject>& described, int threads) {
   std::vector<TensorData> targets;
   for (const nb::handle target : described) targets.push_back(toTensorData(target));
+  const Interruptible interruptible;
   const WithoutGil released;
   self.read(planOf(wanted), targets, {.threads = threads});
 }
@@ -70,6 +72,7 @@ void readItemsInTurn(const Checkpoint& self, const std::vector<WantedItem>& want
     const WithGil acquired;
     callBack(done, position);
   };
+  const Interruptible interruptible;
   const WithoutGil released;
   self.readInTurn(planOf(wanted), targetOf, report);
 }
@@ -83,6 +86,7 @@ void bindCheckpointReader(nb::module_& module) {
           "__init__",
           [](Checkpoint* self, const nb::bytes& path, std::optional<int64_t> rank, bool checksCrc) {
             const std::string name(viewOf(path));
+            const Interruptible interruptible;
             const WithoutGil released;
             new (self) Checkpoint(name, {rank, checksCrc});
           },

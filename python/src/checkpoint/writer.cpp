@@ -1,7 +1,7 @@
 // What `metatrace.checkpoint.FileSystemWriter` calls. Only its callback holds the GIL.
 
 #include "metatrace/checkpoint/writer.h"
-#include "gil.h"
+#include "interruptible.h"
 
 #include "checkpoint/descriptions.h"
 #include "metatrace/cuda/copy_stream.h"
@@ -62,6 +62,7 @@ std::vector<WrittenPlace> writeItems(const FileSystemWriter& writer, int64_t ran
     data.owner = keeper.keep(resolved);
     return data;
   };
+  const Interruptible interruptible;
   const WithoutGil released;
   std::vector<WrittenPlace> places;
   for (const WriteResult& result : writer.write(rank, plan, dataOf))
