@@ -1,5 +1,6 @@
 #include "metatrace/parallel/apply.h"
 
+#include "metatrace/symbolic/interruption.h"
 #include "metatrace/tensor/modes.h"
 
 #include <doctest/doctest.h>
@@ -138,4 +139,25 @@ TEST_CASE("tasks are each run once, and the lowest failure is thrown as it is") 
     if (task >= 500) throw InputError(std::to_string(task));
   };
   CHECK_THROWS_WITH_AS(forEachTask(1000, 4, failing), "500", InputError);
+}
+
+TEST_CASE("an interruption stops tasks that never end, on every thread, and outranks their errors") {
+  {
+    const Interruption interruption([] { throw std::range_error("stop"); });
+    auto task = [](size_t index) {
+      try {
+        while (true) checkInterruption();
+      } catch (const std::range_error&) {
+        if (index == 0) throw InputError("the first task's own");
+        throw;
+      }
+    };
+    CHECK_THROWS_WITH_AS(forEachTask(100, 4, task), "stop", std::range_error);
+  }
+  std::atomic<int> done = 0;
+  forEachTask(100, 4, [&](size_t) {
+    checkInterruptionNow();
+    ++done;
+  });
+  CHECK(done == 100);
 }
