@@ -3,6 +3,7 @@
 #include "metatrace/formats/atomic_file.h"
 
 #include "metatrace/formats/output_file.h"
+#include "metatrace/symbolic/interruption.h"
 #include "write_errors.h"
 
 #include <fmt/core.h>
@@ -91,6 +92,7 @@ void writeFileAtomically(const std::string& path, const ByteProducer& produce,
     if (held) held->check();
   });
   file->flush();
+  checkInterruptionNow();
   if (!held) {
     held.emplace();
     for (bool isNamed = false; !isNamed;) isNamed = file->takeName(temporaryName());

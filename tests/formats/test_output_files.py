@@ -64,11 +64,7 @@ def writing(request, cli, tmp_path):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_while_writing(writing, stop):
-    assert writing.run().returncode == 0
-    whole = writing.out.read_bytes()
-    assert writing.traced(f"write:signal={stop.name}:when=1").returncode == -stop
-    # Python raises KeyboardInterrupt once the call has returned.
-    assert writing.is_old() or ((writing.name, stop) == ("save", signal.SIGINT) and writing.out.read_bytes() == whole)
+    assert writing.traced(f"write:signal={stop.name}:when=1").returncode == -stop and writing.is_old()
 
 
 def test_a_signal_while_the_file_has_its_temporary_name(cli, tmp_path):
