@@ -1,6 +1,7 @@
 #include "metatrace/analysis/weights.h"
 
 #include "legacy_keys.h"
+#include "meta_ties.h"
 
 #include <llvm/ADT/DenseSet.h>
 #include <llvm/ADT/MapVector.h>
@@ -80,8 +81,10 @@ std::string_view differingField(const MetaTensor& own, const MetaTensor& saved) 
 WeightsCheck checkWeights(const Inference& inference, std::span<const SavedWeight> saved,
                           std::optional<std::string> prefix) {
   std::vector<ModelWeight> weights;
+  const std::map<ValueId, ValueId> standIns = analysis::standInsForUnread(inference);
   for (const Input& input : inference.graph->inputs) {
-    const MetaTensor* tensor = inference.values[input.value].tensor();
+    const auto standIn = standIns.find(input.value);
+    const MetaTensor* tensor = inference.values[standIn == standIns.end() ? input.value : standIn->second].tensor();
     const bool isWeight = input.kind == Input::Kind::Parameter || input.kind == Input::Kind::Buffer;
     if (!isWeight || !input.isPersistent || !tensor || input.target.empty()) continue;
     weights.push_back({input.target, tensor});

@@ -3,7 +3,9 @@
 #include "metatrace/symbolic/errors.h"
 
 #include <fmt/core.h>
+#include <llvm/ADT/SmallVector.h>
 #include <llvm/ADT/StringRef.h>
+#include <llvm/Support/Regex.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -44,6 +46,16 @@ std::optional<int64_t> parseRankMetadataName(std::string_view name) {
   return text.consume_front("__") && takeNumber(text, rank) && text == kMetadataName ? std::optional(rank)
                                                                                      : std::nullopt;
 }
+
+static std::optional<int64_t> numberAfter(const char* label, const std::string& name) {
+  llvm::SmallVector<llvm::StringRef> groups;
+  int64_t number = 0;
+  const llvm::Regex pattern(fmt::format("(^|[-_.0-9]){}[-_]?([0-9]+)", label), llvm::Regex::IgnoreCase);
+  return pattern.match(name, &groups) && takeNumber(groups.back(), number) ? std::optional(number) : std::nullopt;
+}
+
+std::optional<int64_t> rankInName(const std::string& name) { return numberAfter("rank", name); }
+std::optional<int64_t> rankCountInName(const std::string& name) { return numberAfter("(world_?size|of)", name); }
 
 std::string randomTag() {
   std::random_device random;

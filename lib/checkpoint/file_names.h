@@ -22,6 +22,10 @@ void checkInside(std::string_view name);
 std::string rankMetadataName(int64_t rank);
 std::optional<int64_t> parseRankMetadataName(std::string_view name);
 
+/// 3 and 8 for `model_world_size_8_rank_3.pt`, and for `rank3_of_8.pt`.
+std::optional<int64_t> rankInName(const std::string& name);
+std::optional<int64_t> rankCountInName(const std::string& name);
+
 /// A dot and 16 hexadecimal digits.
 std::string randomTag();
 /// For `.metadata.TAG.tmp`, `.metadata`. Empty if the name is no temporary file's.

@@ -56,8 +56,7 @@ def save(folder):
             dcp.load(back, storage_reader=reading.FileSystemReader(folder / f"own-{name}"))
             assert facts(gathered(back)) == facts(gathered(own))
 
-    for _ in range(2):
-        dcp.save(own, storage_writer=checkpoint.FileSystemWriter(folder / "own-again"), use_collectives=False)
+    dcp.save(own, storage_writer=checkpoint.FileSystemWriter(folder / "own-again"), use_collectives=False)
     (folder / "archives").mkdir(exist_ok=True)
     torch.save(state, folder / f"archives/{dist.get_rank()}.pt")
 

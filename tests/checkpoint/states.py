@@ -58,6 +58,14 @@ class Mirrored(dict):
         vars(self).update(self)
 
 
+class OwnAttributes(dict):
+    """Is its own dict of attributes."""
+
+    def __init__(self, items=()):
+        super().__init__(items)
+        self.__dict__ = self
+
+
 def bytes_of(tensor):
     plain = tensor.detach().resolve_conj().resolve_neg().clone(memory_format=torch.contiguous_format)
     return plain.reshape(-1).view(torch.uint8).numpy().tobytes() if tensor.numel() else b""

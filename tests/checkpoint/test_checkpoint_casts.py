@@ -86,8 +86,16 @@ def test_what_is_named_is_cast(cli, tmp_path):
 def test_weights_are_told_from_the_rest_by_their_keys(cli, tmp_path):
     weights = ["opt.decoder.fc.weight", "time_step_embed.weight", "norm.scale", "ema.fc.bias", "state.weight"]
     others = ["optimizer.fp32_groups.0", "fc.weight.exp_avg_sq", "opt.m.0", "last_optimizer_state.v", "g_optim.a"]
+    others += ["optimizerG.m", "state.0.sum", "master_params.0", "obs_rms.count"]
     scalars = {"logit_scale": 2.65, "temperature": 1.0}
-    counters = {"global_step": 3.0, "ema.num_updates": 7.0, "best_loss": 0.123, "t": 301.0}
+    counters = {
+        "global_step": 3.0,
+        "ema.num_updates": 7.0,
+        "best_loss": 0.123,
+        "t": 301.0,
+        "globalStep": [3.0],
+        "kimg": [1001.0],
+    }
     state = {key: torch.ones(2) for key in weights + others}
     save_file(state | {key: torch.tensor(value) for key, value in (scalars | counters).items()}, tmp_path / "in")
     convert(cli, tmp_path / "in", tmp_path / "out", "safetensors", "--dtype", "bf16")
@@ -105,6 +113,14 @@ QUANTIZED = {
     ),
     "int8": ({"fc.weight": torch.int8}, {"fc.SCB": torch.float32}),
     "experts": ({"mlp.up_blocks": torch.uint8}, {"mlp.up_scales": torch.uint8}),
+    "child": ({"fc.weight": torch.float8_e4m3fn}, {"fc.weight_quantizer._scale": torch.float32}),
+    "odd_names": ({"fc.weight": torch.float8_e4m3fn}, {"fc.weight_s": torch.float32, "fc.weightScale": torch.float32}),
+    "quanto": (
+        {"fc.weight._data._data": torch.uint8},
+        {"fc.weight._scale": torch.half, "fc.weight._shift": torch.half},
+    ),
+    "hqq": ({"fc.W_q": torch.int32}, {"fc.scale": torch.half, "fc.zero": torch.half}),
+    "in_floats": ({"fc.weight": torch.float32}, {"fc.weight.absmax": torch.float32}),
     "flat": ({"w1": torch.float8_e5m2}, {"w1_scale": torch.float32}),
     "apart": ({"model.fc.weight": torch.float8_e4m3fn}, {"scales.fc": torch.float32}),
 }
@@ -121,6 +137,15 @@ def test_a_quantized_weight_stays_with_its_scales(cli, tmp_path, weights, scales
         message = convert(cli, tmp_path / "in", tmp_path / "no", "torch", "--exclude", scale, status=2).stderr
         assert f"means nothing without {scale}" in message
     convert(cli, tmp_path / "in", tmp_path / "rest", "torch", "--only", "norm")
+
+
+def test_float8_is_widened_only_where_nothing_could_be_its_scale(cli, tmp_path):
+    weight, scale = torch.ones(2, 2).to(torch.float8_e4m3fn), torch.tensor([0.02])
+    states = [{"fc": [weight, scale]}, {"a": {"w": weight}, "scale": scale}, {"fc.weight": weight, "fc.bias": scale}]
+    for number, state in enumerate(states):
+        torch.save(state, tmp_path / "in")
+        convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--dtype", "bf16", "--overwrite")
+        assert (weight.dtype in dtypes(torch.load(tmp_path / "out")).values()) == (number < 2)
 
 
 def test_a_scale_is_not_lost_by_other_routes(cli, tmp_path):

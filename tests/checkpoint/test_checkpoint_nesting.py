@@ -73,10 +73,12 @@ def test_a_part_keeps_its_containers_through_dcp(cli, tmp_path):
 
 def test_an_optimizer_that_pytorch_saved_as_dcp_gets_its_numbers_back(cli, tmp_path):
     state = training_state() | {"other": {"state": {"0": 1}}}
+    state["schedule"] = torch.optim.lr_scheduler.MultiStepLR(torch.optim.SGD([ONE]), [3, 5]).state_dict()
     dcp.save(state, checkpoint_id=tmp_path / "in")
     convert(cli, tmp_path / "in", tmp_path / "out", "torch")
     out = torch.load(tmp_path / "out")
     assert list(out["optim"]["state"]) == [0, 1, 2, 3] and out["other"] == state["other"]
+    assert out["schedule"] == state["schedule"]
 
 
 @pytest.mark.parametrize("form", [["safetensors"], ["torch", "--shard-size", "1GB"]], ids=" ".join)

@@ -84,7 +84,7 @@ def test_a_dcp_of_a_newer_major_version_is_refused(cli, tmp_path, version, statu
     (tmp_path / "dcp/.metadata").write_bytes(pickle.dumps(metadata))
     save_file(KNOWN, tmp_path / "slices", {"DCP_VERSION": version})
     for name in "dcp", "slices":
-        assert (f"version {version}" in cli.run("checkpoint", "list", tmp_path / name, status=status).stderr) == bool(
+        assert (f"version {version}" in cli.run("checkpoint", "verify", tmp_path / name, status=status).stderr) == bool(
             status
         )
 

@@ -1,6 +1,7 @@
 """A conversion's output holds nothing that was left out, and harms no other file."""
 
 import argparse
+import json
 import os
 import random
 
@@ -8,7 +9,7 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from safetensors.torch import load_file, save_file
-from states import Mirrored, bytes_of, convert, facts
+from states import Mirrored, OwnAttributes, bytes_of, convert, facts
 
 from metatrace.checkpoint import FileSystemWriter
 
@@ -106,8 +107,9 @@ def test_random_views_keep_their_values_and_sharing_and_nothing_else(cli, tmp_pa
 
 
 @pytest.mark.parametrize("form", ["torch", "dcp"])
-def test_an_excluded_item_does_not_stay_as_an_attribute_of_its_dict(cli, tmp_path, form):
-    torch.save(Mirrored({"public": torch.ones(2), "private": torch.full((2,), SECRET)}), tmp_path / "in")
+@pytest.mark.parametrize("kind", [Mirrored, OwnAttributes])
+def test_an_excluded_item_does_not_stay_as_an_attribute_of_its_dict(cli, tmp_path, form, kind):
+    torch.save(kind({"public": torch.ones(2), "private": torch.full((2,), SECRET)}), tmp_path / "in")
     convert(cli, tmp_path / "in", tmp_path / "first", form, "--exclude", "private")
     convert(cli, tmp_path / "first", tmp_path / "out", "torch")
     out = torch.load(tmp_path / "out", weights_only=False)
@@ -196,3 +198,12 @@ def test_a_new_file_does_not_join_the_shards_of_its_source(cli, tmp_path, source
     assert "another folder" in convert(cli, folder, folder / "all.safetensors", "safetensors", status=2).stderr
     convert(cli, folder, folder / "model.safetensors", "safetensors")
     assert facts(load_file(folder / "model.safetensors")) == facts(load_file(source))
+
+
+def test_shards_of_any_name_go_with_their_index(cli, tmp_path):
+    files = {"public": "layers-0.safetensors", "private": "layers-1.safetensors"}
+    for key, name in files.items():
+        save_file({key: torch.full((2,), SECRET if key == "private" else 1.0)}, tmp_path / name)
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+    convert(cli, tmp_path, tmp_path, *FORMS["shards"], "--exclude", "private", "--overwrite")
+    assert len(files_in(tmp_path)) == 2 and not holds_secret(tmp_path)

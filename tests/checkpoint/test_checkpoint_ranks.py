@@ -103,7 +103,8 @@ def test_pytorchs_writer_records_neither_the_save_nor_the_ranks(cli, folder):
     assert facts(converted(cli, folder, "--source-ranks", 2)) == facts({"w": WHOLE + 100, "epoch": 1})
     save_alone(folder, 0, 2, 200, dcp.FileSystemWriter, epoch=2)
     assert "epoch: ranks 0 and 1 saved it with different contents" in verify(cli, folder, "--source-ranks", 2, status=1)
-    convert(cli, folder, folder / "out.pt", "torch", "--source-ranks", 2, status=2)
+    convert(cli, folder, folder / "out.pt", "torch", "--source-ranks", 2, "--only", "w", status=2)
+    verify(cli, folder, "--source-ranks", 2, "--lowest-rank", "epoch", status=0)
 
 
 def test_what_each_rank_has_its_own_of_is_not_dropped_unasked(cli, folder):
@@ -201,11 +202,37 @@ def test_rank_files_that_do_not_belong_together(cli, folder):
     assert "rank 1 saved both" in verify(cli, folder, status=1)
 
 
+def test_names_that_show_different_saves(cli, folder):
+    save_archives(folder, (2,), lambda mesh: {"w": spread(WHOLE, mesh)}, "checkpoint_100_rank{}.pt")
+    assert "one rank's part" in verify(cli, folder / "checkpoint_100_rank1.pt", status=1)
+    (folder / "checkpoint_100_rank1.pt").rename(folder / "checkpoint_200_rank1.pt")
+    assert "different saves" in verify(cli, folder, status=1)
+
+
+@pytest.mark.parametrize("name", ["rank{}.pt", "model-0000{}-of-00002.pt", "{}.pth.tar"])
+def test_rank_files_are_found_among_others(cli, folder, name):
+    save_archives(folder, (2,), lambda mesh: {"w": spread(WHOLE, mesh)}, name)
+    for rank in 0, 1:
+        torch.save({"rng": rank}, folder / f"rng_state_{rank}.pth")
+    assert_holds(cli, folder, {"w": WHOLE})
+
+
+def test_files_of_whole_tensors_with_ranks_in_their_names(cli, folder):
+    torch.save({"w": WHOLE}, folder / "model_world_size_4_rank_0.pt")
+    assert "1 of 4 ranks" in verify(cli, folder, status=1)
+    torch.save({"w": WHOLE}, folder / "model.pt")
+    assert "several checkpoints" in cli.run("checkpoint", "list", folder, status=2).stderr
+    for rank in 0, 1:
+        save_file({f"stage{rank}": WHOLE}, folder / f"model_rank{rank}.safetensors")
+    for flags, status in ([], 3), (["--source-ranks", 3], 1), (["--source-ranks", 2], 0):
+        verify(cli, folder, *flags, status=status)
+
+
 def test_a_folder_with_several_files_from_each_rank(cli, folder):
     save_archives(folder, (2,), lambda mesh: {"w": spread(WHOLE, mesh)}, "model_world_size_2_rank_{}.pt")
     save_archives(folder, (2,), lambda mesh: {"m": spread(-WHOLE, mesh)}, "optim_world_size_2_rank_{}.pt")
     assert_holds(cli, folder, {"w": WHOLE})
-    assert "optim_world_size_*_rank_*.pt' names that" in cli.run("checkpoint", "list", folder).stderr
+    assert "optim_world_size_*_rank_*.pt' names another" in cli.run("checkpoint", "list", folder).stderr
     assert_holds(cli, folder / "optim_*", {"m": -WHOLE})
 
 

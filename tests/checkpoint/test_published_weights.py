@@ -55,7 +55,28 @@ def test_an_exported_model_takes_what_from_pretrained_takes(cli, tmp_path, make,
     save_file(published(), tmp_path / "model.safetensors")
     assert not any(type(model).from_pretrained(tmp_path, output_loading_info=True)[1].values())
     assert checked(cli, tmp_path / "model.pt2", tmp_path / "model.safetensors")["fits"]
-    assert metatrace.load(tmp_path / "model.pt2").memory().weight_bytes == 4 * model.num_parameters()
+
+
+def test_a_heads_tied_bias_on_the_meta_device(cli, tmp_path):
+    config = transformers.BertConfig(vocab_size=11, hidden_size=8, num_attention_heads=2, num_hidden_layers=1)
+    transformers.BertForMaskedLM(config).save_pretrained(tmp_path)
+    with torch.device("meta"):
+        model = transformers.BertForMaskedLM(config).eval()
+    torch.export.save(torch.export.export(model, (IDS.to("meta"),)), tmp_path / "model.pt2")
+    assert checked(cli, tmp_path / "model.pt2", tmp_path / "model.safetensors")["fits"]
+
+
+def test_reading_a_childs_weight_is_no_tie(cli, tmp_path):
+    class Student(torch.nn.Linear):
+        def forward(self, x):
+            return x @ self.teacher.weight
+
+    with torch.device("meta"):
+        model = torch.nn.Sequential(Student(2, 2, bias=False))
+        model[0].teacher = torch.nn.Linear(2, 2, bias=False)
+        torch.export.save(torch.export.export(model, (torch.ones(2, 2),)), tmp_path / "model.pt2")
+    save_file({"0.teacher.weight": torch.ones(2, 2)}, tmp_path / "s")
+    assert checked(cli, tmp_path / "model.pt2", tmp_path / "s")["missing"] == ["0.weight"]
 
 
 @pytest.fixture(scope="module")

@@ -48,14 +48,14 @@ TEST_CASE_FIXTURE(Folder, "a file is known by its content") {
   CHECK(entries() == 2);
 }
 
-TEST_CASE_FIXTURE(Folder, "saving over a file keeps its permissions and the links to it") {
+TEST_CASE_FIXTURE(Folder, "saving over a link replaces it, with the permissions of its file") {
   std::ofstream(path + "/old") << "old";
   fs::permissions(path + "/old", fs::perms::owner_all);
   fs::create_symlink("old", path + "/link");
   saveGraph(*graph, path + "/link");
-  CHECK(fs::is_symlink(path + "/link"));
-  CHECK(contentOf(path + "/old") == savedGraphText(*graph));
-  CHECK(fs::status(path + "/old").permissions() == fs::perms::owner_all);
+  CHECK(contentOf(path + "/old") == "old");
+  CHECK(contentOf(path + "/link") == savedGraphText(*graph));
+  CHECK(fs::symlink_status(path + "/link").permissions() == fs::perms::owner_all);
 }
 
 TEST_CASE_FIXTURE(Folder, "a place that cannot take a file") {

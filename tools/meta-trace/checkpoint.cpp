@@ -111,7 +111,7 @@ ExitStatus runCheckpointDiff(const CheckpointOptions& options) {
 
 ExitStatus runCheckpointVerify(const CheckpointOptions& options) {
   const checkpoint::Verification found =
-      withProgress([&](auto progress) { return checkpoint::verify(options.path, progress, options.sourceRanks); });
+      withProgress([&](auto progress) { return checkpoint::verify(options.path, progress, openingOf(options)); });
   warn(found.warnings);
   (options.format == "json" ? reportVerificationJson : reportVerificationText)(found, writeOutput);
   return found.isWhole() ? Done : found.problems.empty() ? AnswerIsUnknown : AnswerIsNo;

@@ -102,7 +102,7 @@ CheckpointCommands addCheckpointCommands(CLI::App& app, CheckpointOptions& optio
   for (CLI::App* command : {verify, convert})
     command->add_option("--source-ranks", options.sourceRanks, "How many ranks saved, where their files do not say")
         ->type_name("N");
-  for (CLI::App* command : {list, diff, convert})
+  for (CLI::App* command : {list, diff, verify, convert})
     addPatterns(command, "--lowest-rank", options.fromLowestRank,
                 "Take the lowest rank's copy of these, where ranks saved different ones");
   convert

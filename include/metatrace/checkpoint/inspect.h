@@ -87,8 +87,7 @@ struct Verification {
 
 /// Looks for missing and short files, chunks that overlap or leave gaps, ranks that disagree, and CRCs that fail.
 /// Throws InputError only if there is no checkpoint at all.
-Verification verify(const std::string& path, const Progress& progress = nullptr,
-                    std::optional<int64_t> sourceRanks = std::nullopt);
+Verification verify(const std::string& path, const Progress& progress = nullptr, const OpenOptions& options = {});
 
 struct RankReads {
   /// What it needs, and the size of the chunks that hold that, which are read whole where CRCs are checked.

@@ -1,6 +1,7 @@
 #include "convert/casts.h"
 
 #include "convert/containers.h"
+#include "convert/training_state.h"
 #include "data/elements.h"
 #include "subject.h"
 
@@ -11,24 +12,18 @@ namespace {
 
 class CastChooser {
 public:
-  CastChooser(const ConversionJob& job, DType dtype, const ScalesOfWeights& scales)
-      : options_(job.options), dtype_(dtype), training_(job.source) {
-    for (const ScaleOfWeight& pair : scales) {
-      scaleOf_.try_emplace(pair.weight, pair.scale);
-      scales_.insert(pair.scale);
-    }
-  }
+  CastChooser(const ConversionJob& job, DType dtype, const Quantization& quantization)
+      : options_(job.options), dtype_(dtype), training_(job.source), quantization_(quantization) {}
 
   /// Null if the tensor is cast. Otherwise the end of a warning, or empty if the caller asked for that.
   const char* whyKept(const Entry& entry, DType own) const {
     if (matchesAny(options_.noCast, entry.key)) return "";
     if (!canConvert(own, dtype_)) return "packed, unsigned and exponent-only dtypes are not cast";
     const bool isNamed = matchesAny(options_.cast, entry.key);
-    if (const auto scale = scaleOf_.find(&entry); scale != scaleOf_.end() && isNamed)
-      throw InputError(fmt::format("{} is quantized, and a cast would not apply {}", entry.key, scale->second->key));
-    if (scaleOf_.contains(&entry) || (scales_.contains(&entry) && !isNamed))
-      return "quantized weights stay with their scales";
-    if (training_.isCounter(entry))
+    if (const Entry* scale = quantization_.scaleOf(entry); scale && isNamed)
+      throw InputError(fmt::format("{} is quantized, and a cast would not apply {}", entry.key, scale->key));
+    if (quantization_.involves(entry) && !isNamed) return "quantized weights stay with their scales";
+    if (training_.isCounter(entry, dtype_))
       return llvm::any_of(options_.cast, [&](const std::string& pattern) { return namesItself(pattern, entry.key); })
                  ? nullptr
                  : "a counter is cast only if --cast ends in its name";
@@ -44,15 +39,14 @@ private:
   const ConversionOptions& options_;
   DType dtype_;
   TrainingState training_;
-  std::map<const Entry*, const Entry*> scaleOf_;
-  std::set<const Entry*> scales_;
+  const Quantization& quantization_;
 };
 
 }  // namespace
 
-void chooseDTypes(ConversionJob& job, DType dtype, const ScalesOfWeights& scales) {
+void chooseDTypes(ConversionJob& job, DType dtype, const Quantization& quantization) {
   const Contents& contents = job.source.contents();
-  const CastChooser chooser(job, dtype, scales);
+  const CastChooser chooser(job, dtype, quantization);
   // In a `torch.save` file, one tensor object may stand under several keys, and has one dtype.
   auto objectOf = [&](const Output& output) -> uintptr_t {
     const Held* held = contents.heldOf(*output.source);
@@ -88,14 +82,19 @@ void chooseDTypes(ConversionJob& job, DType dtype, const ScalesOfWeights& scales
     if (!why.empty()) job.result.warnings.push_back(fmt::format("kept the dtype of {}: {}", firstAndCount(keys), why));
 }
 
-void checkScalesStay(const ConversionJob& job, const ScalesOfWeights& scales) {
-  if (!job.leavesOut || scales.empty()) return;
+void checkScalesStay(const ConversionJob& job, const Quantization& quantization) {
+  if (!job.leavesOut) return;
   std::set<const Entry*> written;
   for (const Output& output : job.outputs) written.insert(output.source);
-  for (const auto& [weight, scale, isNeeded] : scales)
-    if (isNeeded && written.contains(weight) && !written.contains(scale))
+  auto isWritten = [&](const Entry* entry) { return written.contains(entry); };
+  for (const auto& named : quantization.groups()) {
+    const auto& [weights, scales, hasCompanions] = named.second;
+    const auto weight = llvm::find_if(weights, isWritten);
+    const auto scale = llvm::find_if_not(scales, isWritten);
+    if (weight != weights.end() && scale != scales.end())
       throw InputError(fmt::format("{} is quantized, and means nothing without {}, which would be left out",
-                                   weight->key, scale->key));
+                                   (*weight)->key, (*scale)->key));
+  }
 }
 
 void refuseCast(std::string_view problem) {

@@ -43,8 +43,10 @@ Value dictLike(Value original, const Items& items, pickle::Arena& arena) {
     }
     state = arena.container(Kind::Dict, attributes);
   }
-  return arena.withItems(
+  const Value copy = arena.withItems(
       arena.object(original.kind(), original.callee(), arena.container(Kind::Tuple, arguments), state), items);
+  if (state.identity() == original.identity()) arena.setState(copy, copy);  // From `self.__dict__ = self`.
+  return copy;
 }
 
 /// Copies the source's containers.
@@ -130,6 +132,20 @@ void restoreParameterNumbers(Items& optimizer, pickle::Arena& arena) {
   }
 }
 
+/// The same for the epochs at which MultiStepLR decays.
+void restoreMilestones(Items& scheduler, pickle::Arena& arena) {
+  for (size_t i = 0; i < scheduler.size(); i += 2) {
+    if (scheduler[i].text() != "milestones" || !scheduler[i + 1].is(Kind::Dict) ||
+        byName(scheduler).count("last_epoch") == 0)
+      continue;
+    Items counts = dictionaryItems(scheduler[i + 1]);
+    for (size_t key = 0; key < counts.size(); key += 2)
+      if (int64_t epoch = 0; !llvm::StringRef(counts[key].text()).getAsInteger(10, epoch))
+        counts[key] = arena.integer(epoch);
+    scheduler[i + 1] = arena.call("collections", "Counter", {arena.container(Kind::Dict, counts)});
+  }
+}
+
 /// For a source that records only its items' paths.
 Value builtFromPaths(const Nest& nest, const ConversionJob& job, pickle::Arena& arena, const ItemMaker& makeItem) {
   if (nest.item != Nest::kNoItem) return makeItem(job.outputs[nest.item], {});
@@ -138,7 +154,10 @@ Value builtFromPaths(const Nest& nest, const ConversionJob& job, pickle::Arena& 
     if (!nest.isList()) items.push_back(arena.string(textOf(child.name)));
     items.push_back(builtFromPaths(child, job, arena, makeItem));
   }
-  if (!nest.isList()) restoreParameterNumbers(items, arena);
+  if (!nest.isList()) {
+    restoreParameterNumbers(items, arena);
+    restoreMilestones(items, arena);
+  }
   return items.empty() ? Value() : arena.container(nest.isList() ? Kind::List : Kind::Dict, items);
 }
 

@@ -67,20 +67,44 @@ std::vector<std::span<const Output>> shardsOf(std::span<const Output> outputs, i
   return shards;
 }
 
+/// Empty if it is damaged, which is no reason not to replace it.
+std::set<std::string> filesNamedBy(const std::string& index) {
+  std::set<std::string> files;
+  try {
+    for (auto& [key, file] : readIndex(*FilePool().open(index))) files.insert(std::move(file));
+  } catch (const InputError&) {
+    return {};
+  }
+  return files;
+}
+
+/// The files that go with the old index: those that it names, and leftovers with names like ours. Another index keeps
+/// its own.
+std::vector<std::string> oldShards(const std::string& folder, const std::vector<std::string>& names,
+                                   const std::string& index, const ShardName& usual) {
+  const std::set<std::string> named = filesNamedBy(folder + index);
+  std::set<std::string> spared;
+  for (const std::string& name : names)
+    if (name != index && name.ends_with(".index.json")) spared.merge(filesNamedBy(folder + name));
+  std::vector<std::string> old;
+  for (const std::string& name : names) {
+    const std::optional<ShardName> shard = ShardName::parse(name);
+    // A variant such as `.fp16.safetensors` is another checkpoint.
+    llvm::StringRef extension = shard ? shard->extension.c_str() : "";
+    const bool isLikeOurs = shard && shard->stem == usual.stem && extension.consume_back(usual.extension) &&
+                            extension.ltrim(".0123456789").empty();
+    if (isLikeOurs || (named.contains(name) && name.ends_with(usual.extension) && !spared.contains(name)))
+      old.push_back(name);
+  }
+  return old;
+}
+
 /// As for a distributed checkpoint: shards of fresh names, then the index in one step, and then the old shards go.
 void writeShards(ConversionJob& job, const std::string& folder) {
   const ShardName usual = usualName(job.options.format);
   const std::string index = mainName(job.options);
   const std::vector<std::string> names = aboutFile(folder, [&] { return namesIn(folder); });
-  std::vector<std::string> old;
-  for (const std::string& name : names) {
-    const std::optional<ShardName> shard = ShardName::parse(name);
-    // A variant such as `.fp16.safetensors` is another checkpoint.
-    if (llvm::StringRef extension = shard ? shard->extension.c_str() : ""; shard && shard->stem == usual.stem &&
-                                                                           extension.consume_back(usual.extension) &&
-                                                                           extension.ltrim(".0123456789").empty())
-      old.push_back(name);
-  }
+  const std::vector<std::string> old = oldShards(folder, names, index, usual);
   std::vector<std::string> replaced = old;
   if (llvm::is_contained(names, index)) replaced.push_back(index);
   checkSparesSource(job.source.contents(), folder, replaced);
@@ -155,6 +179,9 @@ void checkNeighbours(ConversionJob& job, const std::string& folder, std::vector<
   if (usualChoice(names) != own)
     throw InputError(fmt::format("{}{}: readers would take it instead of the new {}, so remove it or write elsewhere",
                                  folder, before, own));
+  if (!job.options.overwrites)
+    throw InputError(
+        fmt::format("{}{}: readers would take the new {} instead of it; --overwrite allows that", folder, before, own));
   checkMayReplace(folder + before, job);
   job.result.warnings.push_back(fmt::format("{}{} stays, but readers of the folder now take {}", folder, before, own));
 }

@@ -38,6 +38,13 @@ void checkRanks(const Contents& contents) {
     throw InputError("tensors may come out short or be missing: " + contents.ranks.whyCountUnknown);
 }
 
+/// An item that is not written, such as the step, may be all that shows ranks to be from different saves.
+void checkAgreement(const Contents& contents, const ConversionOptions& options) {
+  for (const Entry& entry : contents.metadata.entries())
+    if (contents.ranks.isSaveNamed ? isChosen(options, entry.key) : !matchesAny(options.exclude, entry.key))
+      contents.checkAgreement(entry);
+}
+
 bool strip(Entry& entry, const std::string& prefix) {
   if (!entry.key.starts_with(prefix)) return false;
   entry.key.erase(0, prefix.size());
@@ -138,6 +145,10 @@ void chooseOutputs(ConversionJob& job) {
   checkOptions(options);
   checkRanks(contents);
   checkPatterns(contents, options);
+  checkAgreement(contents, options);
+  if (!contents.ranks.isSaveRecorded)
+    job.result.warnings.emplace_back(
+        "the ranks' files do not record which save they are from, so they are taken to be from one");
   bool isStripped = options.stripPrefix.empty();
   for (const Entry& entry : contents.metadata.entries()) {
     if (!isChosen(options, entry.key)) continue;
@@ -145,8 +156,8 @@ void chooseOutputs(ConversionJob& job) {
     if (!options.stripPrefix.empty()) isStripped |= strip(output.entry, wholeParts(options.stripPrefix));
   }
   if (!isStripped) throw InputError(fmt::format("no chosen key starts with '{}'", options.stripPrefix));
-  const ScalesOfWeights scales = scalesIn(contents.metadata);
-  if (options.dtype) chooseDTypes(job, *options.dtype, scales);
+  const Quantization quantization(contents.metadata);
+  if (options.dtype) chooseDTypes(job, *options.dtype, quantization);
 
   std::vector<std::string> unfit;
   std::erase_if(job.outputs, [&](const Output& output) {
@@ -157,13 +168,12 @@ void chooseOutputs(ConversionJob& job) {
   giveUp(job, unfit, "drops such items", "dropped");
   if (job.outputs.empty() && !contents.metadata.entries().empty()) throw InputError("no item is left to write");
   job.leavesOut = job.outputs.size() < contents.metadata.entries().size();
-  checkScalesStay(job, scales);
+  checkScalesStay(job, quantization);
 
   std::unordered_set<std::string> keys;
   for (const Output& output : job.outputs) {
     if (!keys.insert(output.entry.key).second)
       throw InputError("without the prefix, two items have the key " + output.entry.key);
-    contents.checkAgreement(*output.source);
     ++(output.entry.tensor ? job.result.tensors : job.result.values);
     job.tally.expect(output.entry.bytes());
   }

@@ -1,4 +1,5 @@
 #include "read/contents.h"
+#include "read/dtensor.h"
 #include "subject.h"
 #include "tally.h"
 
@@ -7,7 +8,8 @@ namespace {
 
 class Verifier {
 public:
-  Verifier(const Contents& contents, const Progress& progress) : contents_(contents), tally_(progress) {}
+  Verifier(const Contents& contents, std::span<const std::string> mayDiffer, const Progress& progress)
+      : contents_(contents), mayDiffer_(mayDiffer), tally_(progress) {}
 
   Verification run() && {
     const Metadata& metadata = contents_.metadata;
@@ -33,9 +35,11 @@ public:
       // Ranks of one save may well differ, as in the state of their random numbers.
       attempt([&] {
         if (std::string sentence = contents_.disagreementOn(entry); !sentence.empty())
-          (contents_.ranks.isSaveNamed ? result_.warnings : result_.problems).push_back(std::move(sentence));
+          (contents_.ranks.isSaveNamed || matchesAny(mayDiffer_, entry.key) ? result_.warnings : result_.problems)
+              .push_back(std::move(sentence));
       });
     }
+    attempt([&] { checkNoLoneRank(); });
     // Storages can also stand inside other values, and under tensors whose elements we cannot read.
     for (size_t i = 0; i < contents_.archives.size() && result_.problems.empty(); ++i)
       attempt([&] { aboutFile(contents_.folder + metadata.files[i], [&] { contents_.archives[i].checkStorages(); }); });
@@ -49,6 +53,13 @@ private:
     } catch (const InputError& error) {
       result_.problems.emplace_back(error.what());
     }
+  }
+
+  void checkNoLoneRank() const {
+    for (const Held& held : contents_.held)
+      if (held.archive && isDTensor(held.value) && membershipOf(meshOf(held.value)).ranks > 1)
+        throw InputError(contents_.folder + contents_.openedFiles[0] +
+                         ": it holds one rank's part of DTensors, so name the folder");
   }
 
   void checkChunk(const Entry& entry, size_t chunk) {
@@ -74,6 +85,7 @@ private:
   }
 
   const Contents& contents_;
+  std::span<const std::string> mayDiffer_;
   ByteTally tally_;
   Verification result_;
   std::set<const CheckedBytes*> seen_;
@@ -81,10 +93,10 @@ private:
 
 }  // namespace
 
-Verification verify(const std::string& path, const Progress& progress, std::optional<int64_t> sourceRanks) {
-  return Verifier(*openContents(path, {.sourceRanks = sourceRanks, .fromLowestRank = {"*"}}, /*toleratesDamage=*/true),
-                  progress)
-      .run();
+Verification verify(const std::string& path, const Progress& progress, const OpenOptions& options) {
+  // Ranks that disagree are one problem among others, and must not stop the reading.
+  const OpenOptions lenient{options.rank, /*checksCrc=*/true, options.sourceRanks, {"*"}};
+  return Verifier(*openContents(path, lenient, /*toleratesDamage=*/true), options.fromLowestRank, progress).run();
 }
 
 }  // namespace metatrace::checkpoint

@@ -66,25 +66,16 @@ std::string familyOf(llvm::StringRef name) {
 
 /// Among `torch.save` files with no index: the only one, the shards of one, or a file from each rank.
 void chooseArchives(const Names& archives, Location& location) {
-  std::map<std::string, Names> families;
-  for (const std::string& name : archives) families[familyOf(name)].push_back(name);
-  if (families.size() > 1) {
-    std::erase_if(families, [](const auto& family) {
-      return family.second.size() == 1 && !llvm::StringRef(family.first).contains_insensitive("rank");
-    });
-    if (families.size() > 1)
-      std::erase_if(families, [](const auto& family) { return !family.first.starts_with("model"); });
-    if (families.size() != 1) failOnSeveral(archives);
-  }
-  const auto& [family, members] = *families.begin();
-  location.names = members;
-  location.mayBeRanks = !ShardName::parse(members[0]);
-  if (!location.mayBeRanks) location.missing = missingShards(members);
-  const auto other =
-      llvm::find_if(archives, [&, &family = family](const std::string& name) { return familyOf(name) != family; });
-  if (other != archives.end())
-    location.warnings.push_back(fmt::format("{0}{1} is read, and {2} beside it is not; '{0}{3}' names that",
-                                            location.folder, family, *other, familyOf(*other)));
+  for (const std::string& name : archives) location.families[familyOf(name)].push_back(name);
+  std::erase_if(location.families, [&](const auto& family) {
+    return archives.size() > 1 && family.second.size() == 1 &&
+           !llvm::StringRef(family.first).contains_insensitive("rank");
+  });
+  auto isShards = [](const auto& family) { return ShardName::parse(family.second[0]).has_value(); };
+  const bool hasShards = llvm::count_if(location.families, isShards) == 1;
+  location.names = hasShards ? llvm::find_if(location.families, isShards)->second : archives;
+  location.missing = hasShards ? missingShards(location.names) : Names();
+  location.isOneCheckpoint = hasShards || archives.size() == 1;
 }
 
 /// The order is that of Hugging Face's loader, after a distributed checkpoint.
@@ -118,7 +109,7 @@ void chooseIn(const Names& names, std::optional<int64_t> rank, Location& locatio
   if (!endingIn(names, {".distcp"}).empty())
     throw InputError(
         "it has .distcp files but no .metadata, so the save never finished, or hidden files were not copied");
-  const Names archives = endingIn(names, {".pt", ".pth", ".bin", ".ckpt"});
+  const Names archives = endingIn(names, {".pt", ".pth", ".bin", ".ckpt", ".pt.tar", ".pth.tar"});
   if (archives.empty())
     throw InputError("it is a folder with no checkpoint: there is no .metadata, index, .safetensors or .pt file");
   chooseArchives(archives, location);
@@ -151,12 +142,14 @@ Location locate(const std::string& path, std::optional<int64_t> rank) {
   if (std::error_code error; !std::filesystem::is_directory(path, error)) {
     const size_t start = path.rfind('/') + 1;
     Location location{path.substr(0, start), {path.substr(start)}};
-    if (path.find('*', start) == std::string::npos || std::filesystem::exists(path, error)) return location;
+    location.wasSearched = path.find('*', start) != std::string::npos && !std::filesystem::exists(path, error);
+    if (!location.wasSearched) return location;
     location.names = namesIn(location.folder);
     std::erase_if(location.names,
                   [&](const std::string& name) { return ::fnmatch(path.c_str() + start, name.c_str(), 0) != 0; });
     if (location.names.empty()) throw InputError("no file matches it");
-    location.mayBeRanks = true;
+    location.families[path.substr(start)] = location.names;
+    location.isOneCheckpoint = location.names.size() == 1;
     return location;
   }
   Location location{path.ends_with('/') ? path : path + "/", {}};

@@ -13,8 +13,13 @@ struct Location {
   std::vector<std::string> warnings = {};
   /// Shards that the names of the others imply.
   std::vector<std::string> missing = {};
-  /// They are `torch.save` files whose names differ only in numbers, and are one checkpoint if they hold DTensors.
-  bool mayBeRanks = false;
+  /// Sets of `torch.save` files whose names differ only in numbers, by their pattern. One that holds DTensors is a
+  /// checkpoint, and is taken in place of `names`.
+  std::map<std::string, std::vector<std::string>> families = {};
+  /// Otherwise `names` are several checkpoints.
+  bool isOneCheckpoint = true;
+  /// The caller named a folder or a pattern, not one file.
+  bool wasSearched = true;
   bool isEveryRanksMetadata = false;
   /// Where one rank's metadata was asked for: that of other ranks, which must be from the same save.
   std::vector<std::string> peers = {};

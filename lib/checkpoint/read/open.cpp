@@ -46,18 +46,23 @@ void Opener::open(const Location& location) {
   contents_.folder = location.folder;
   contents_.openedFiles = names;
   contents_.warnings = location.warnings;
+  if (const Names ranks = chooseRankArchives(location); !ranks.empty())
+    return addRankArchives(contents_.openedFiles = ranks);
+  if (!location.isOneCheckpoint)
+    aboutFile(location.folder.empty() ? "." : location.folder, [&] { failOnSeveral(names); });
   for (const std::string& name : location.missing)
     attempt(name, [] { throw InputError("it is missing, though the names of the other shards count it"); });
-  if (location.mayBeRanks && addRankArchives(names)) return;
-  if (location.mayBeRanks && names.size() > 1)
-    aboutFile(location.folder.empty() ? "." : location.folder, [&] { failOnSeveral(names); });
   if (location.isEveryRanksMetadata) return addRankMetadata(names);
   if (names.size() == 1)
     openSingle(names[0]);
   else
     for (const std::string& name : names) addShard(name);
   checkPeers(location);
-  if (fileOfKey_.empty()) countSlices();
+  if (!fileOfKey_.empty()) return;
+  if (!filesOfSlices_.empty())
+    countSlices();
+  else if (location.wasSearched)
+    countNamedRanks();
 }
 
 void Opener::attempt(const std::string& name, const std::function<void()>& work) {

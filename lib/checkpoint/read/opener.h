@@ -40,6 +40,8 @@ private:
   bool addChunk(Entry& entry, const Chunk& chunk, const Replica& replica);
   /// `recorded` is the number of ranks that the files state.
   void countRanks(const std::set<int64_t>& present, std::optional<int64_t> recorded);
+  /// For files of whole tensors, if their names have ranks in them, as the stages of a pipeline may.
+  void countNamedRanks();
 
   // rank_metadata.cpp
   void addRankMetadata(const Names& names);
@@ -50,8 +52,9 @@ private:
   void countSlices();
 
   // rank_archives.cpp
-  /// False, with nothing added, if the first holds no DTensor.
-  bool addRankArchives(const Names& names);
+  /// The family of files that holds DTensors. Empty if there is none.
+  Names chooseRankArchives(const Location& location);
+  void addRankArchives(const Names& names);
   void addRankItems(const TorchArchive& archive, int64_t rank, const Place& place);
 
   Contents& contents_;

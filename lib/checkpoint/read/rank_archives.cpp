@@ -1,11 +1,12 @@
 // One `torch.save` file from each rank, whose DTensors say which part of the whole they hold.
 
+#include "file_names.h"
 #include "read/dtensor.h"
 #include "read/opener.h"
 #include "subject.h"
 
 #include <llvm/ADT/DenseSet.h>
-#include <llvm/Support/Regex.h>
+#include <llvm/ADT/StringExtras.h>
 
 namespace metatrace::checkpoint {
 namespace {
@@ -47,14 +48,22 @@ Value mergedNesting(Value first, Value second, pickle::Arena& arena) {
   return isChanged ? arena.withItems(first, items) : first;
 }
 
-/// The number that follows `label` in a file's name.
-std::optional<int64_t> numberAfter(const char* label, const std::string& name) {
-  llvm::SmallVector<llvm::StringRef> groups;
-  int64_t number = 0;
-  if (!llvm::Regex(fmt::format("{}[-_]?([0-9]+)", label), llvm::Regex::IgnoreCase).match(name, &groups) ||
-      groups.back().getAsInteger(10, number))
-    return std::nullopt;
-  return number;
+std::vector<uint64_t> numbersIn(llvm::StringRef name) {
+  std::vector<uint64_t> numbers;
+  while (!(name = name.drop_until(llvm::isDigit)).empty()) {
+    name.take_while(llvm::isDigit).getAsInteger(10, numbers.emplace_back());
+    name = name.drop_while(llvm::isDigit);
+  }
+  return numbers;
+}
+
+/// Whether two names differ in a number that is too large to be a rank, and so is likely a step.
+bool differInStep(const std::string& first, const std::string& second, uint64_t ranks) {
+  const std::vector<uint64_t> a = numbersIn(first);
+  const std::vector<uint64_t> b = numbersIn(second);
+  for (size_t i = 0; i < std::min(a.size(), b.size()); ++i)
+    if (a[i] != b[i] && std::max(a[i], b[i]) > ranks) return true;
+  return false;
 }
 
 /// Empty if it holds no DTensor.
@@ -71,12 +80,7 @@ std::optional<MeshMembership> membershipIn(const TorchArchive& archive) {
 
 }  // namespace
 
-bool Opener::addRankArchives(const Names& names) {
-  struct RankFile {
-    std::string name;
-    const TorchArchive* archive;
-    uint32_t file;
-  };
+Opener::Names Opener::chooseRankArchives(const Location& location) {
   auto holdsDTensors = [&](const std::string& name) {
     try {
       return membershipIn(TorchArchive(contents_.pool.open(contents_.folder + name))).has_value();
@@ -84,9 +88,34 @@ bool Opener::addRankArchives(const Names& names) {
       return false;  // Whichever way it is opened next says what is wrong.
     }
   };
+  Names patterns;
   // The first or the last may be damaged.
-  if (!holdsDTensors(names[0]) && (names.size() == 1 || !holdsDTensors(names.back()))) return false;
+  for (const auto& [pattern, names] : location.families)
+    if (holdsDTensors(names[0]) || (names.size() > 1 && holdsDTensors(names.back()))) patterns.push_back(pattern);
+  if (patterns.empty()) return {};
+  const auto others = std::stable_partition(patterns.begin(), patterns.end(),
+                                            [](const std::string& pattern) { return pattern.starts_with("model"); });
+  if (patterns.size() > 1 && others != patterns.begin() + 1)
+    aboutFile(location.folder, [&] { failOnSeveral(patterns); });
+  const Names& chosen = location.families.at(patterns[0]);
+  if (patterns.size() > 1)
+    contents_.warnings.push_back(
+        fmt::format("{0}{1} is read, and the other files beside it are not; '{0}{2}' names another set",
+                    location.folder, patterns[0], patterns[1]));
+  else if (const auto other = std::ranges::find_if(
+               location.names, [&](const std::string& name) { return !std::ranges::binary_search(chosen, name); });
+           other != location.names.end())
+    contents_.warnings.push_back(
+        fmt::format("{}{} is read, and {} beside it is not", location.folder, patterns[0], *other));
+  return chosen;
+}
 
+void Opener::addRankArchives(const Names& names) {
+  struct RankFile {
+    std::string name;
+    const TorchArchive* archive;
+    uint32_t file;
+  };
   std::map<int64_t, RankFile> files;
   int64_t ranks = 0;
   for (const std::string& name : names)
@@ -94,12 +123,12 @@ bool Opener::addRankArchives(const Names& names) {
       const TorchArchive& archive = contents_.archives.emplace_back(contents_.pool.open(contents_.folder + name));
       const uint32_t file = addName(name, Format::Torch);
       const MeshMembership found = membershipIn(archive).value_or(MeshMembership());
-      const std::optional<int64_t> rank = found.rank ? found.rank : numberAfter("rank", name);
+      const std::optional<int64_t> rank = found.rank ? found.rank : rankInName(name);
       if (!rank || *rank < 0 || *rank >= INT32_MAX) throw InputError("nothing in it says which rank saved it");
       if (const auto [other, isNew] = files.try_emplace(*rank, RankFile{name, &archive, file}); !isNew)
         throw InputError(
             fmt::format("rank {} saved both it and {}, so they are from different saves", *rank, other->second.name));
-      ranks = std::max({ranks, found.ranks, *rank + 1, numberAfter("(world_?size|[-_]of)", name).value_or(0)});
+      ranks = std::max({ranks, found.ranks, *rank + 1, rankCountInName(name).value_or(0)});
     });
 
   std::set<int64_t> present;
@@ -107,6 +136,9 @@ bool Opener::addRankArchives(const Names& names) {
   for (const auto& [rank, file] : files)
     attempt(file.name, [&, rank = rank, &file = file] {
       present.insert(rank);
+      if (const std::string& first = files.begin()->second.name; differInStep(first, file.name, ranks))
+        throw InputError(fmt::format(
+            "its name and {} differ in more than the rank, so they seem to be from different saves", first));
       addRankItems(*file.archive, rank, {file.file});
       root = root ? mergedNesting(*root, file.archive->root(), contents_.arena) : file.archive->root();
     });
@@ -114,7 +146,6 @@ bool Opener::addRankArchives(const Names& names) {
   contents_.ranks.isSaveRecorded = present.size() == 1;
   // A mesh may leave the last ranks out, so the caller can count more.
   countRanks(present, std::max(ranks, contents_.options.sourceRanks.value_or(0)));
-  return true;
 }
 
 void Opener::addRankItems(const TorchArchive& archive, int64_t rank, const Place& place) {

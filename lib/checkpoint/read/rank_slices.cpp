@@ -71,11 +71,10 @@ void Opener::addSlice(const SafetensorsFile::Tensor& tensor, const Ints& offsets
 }
 
 void Opener::countSlices() {
-  if (filesOfSlices_.empty()) return;
   const Names& files = contents_.openedFiles;
   const bool areNamed = llvm::all_of(files, [](const std::string& name) { return rankOfSlices(name).has_value(); });
   // One process writes whole tensors in the same form, under the usual names of a model's files.
-  if (llvm::all_of(files, [](const std::string& name) { return name.starts_with("model"); }) &&
+  if (llvm::all_of(files, [](const std::string& name) { return name.starts_with("model") && !rankInName(name); }) &&
       llvm::all_of(filesOfSlices_, [](const auto& slices) { return slices.second.size() == 1; }))
     return;
   std::set<int64_t> present;

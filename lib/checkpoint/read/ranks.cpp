@@ -1,5 +1,6 @@
 // Joining what ranks wrote, and telling whether all of them are there.
 
+#include "file_names.h"
 #include "read/opener.h"
 
 namespace metatrace::checkpoint {
@@ -50,6 +51,18 @@ void Opener::countRanks(const std::set<int64_t>& present, std::optional<int64_t>
       "the files do not say how many ranks saved, so more than these {} may have; --source-ranks says how many did",
       count);
   contents_.warnings.push_back(fmt::format("{}: {}", place, facts.whyCountUnknown));
+}
+
+void Opener::countNamedRanks() {
+  std::set<int64_t> present;
+  for (const std::string& name : contents_.openedFiles) {
+    const std::optional<int64_t> rank = rankInName(name);
+    if (!rank) return;
+    present.insert(*rank);
+  }
+  // A lone `adapter_rank16.safetensors` names the rank of a LoRA.
+  if (present.size() == 1 && !present.contains(0) && !rankCountInName(contents_.openedFiles[0])) return;
+  countRanks(present, rankCountInName(contents_.openedFiles[0]));
 }
 
 }  // namespace metatrace::checkpoint

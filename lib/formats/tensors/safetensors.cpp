@@ -166,9 +166,12 @@ SafetensorsFile readSafetensors(const Source& source) {
 }
 
 void checkDcpVersion(std::string_view version) {
-  if (uint64_t major = 0; llvm::StringRef(version).split('.').first.getAsInteger(10, major) || major > 1)
-    throw InputError(
-        fmt::format("it has version {} of the distributed checkpoint format, and this release reads up to 1.x",
+  uint64_t major = 0;
+  if (llvm::StringRef(version).split('.').first.getAsInteger(10, major))
+    throw InputError(fmt::format("its version '{}' is no number", version.substr(0, 40)));
+  if (major > 1)
+    throw Unsupported(
+        fmt::format("the distributed checkpoint has version {} of the format, and this release reads up to 1.x",
                     version.substr(0, 40)));
 }
 

@@ -34,8 +34,8 @@ TorchArchive::Storage storageNamedBy(Value id) {
 void checkZipVersion(llvm::StringRef text) {
   constexpr uint64_t kNewest = 10;  // That which PyTorch 2.16 reads.
   if (uint64_t version = 0; !text.trim().getAsInteger(10, version) && version > kNewest)
-    throw InputError(
-        fmt::format("it has version {} of torch.save's format, and this release reads up to {}", version, kNewest));
+    throw Unsupported(fmt::format(
+        "the checkpoint has version {} of torch.save's format, and this release reads up to {}", version, kNewest));
 }
 
 /// The folder that holds `data.pkl`, with its slash.

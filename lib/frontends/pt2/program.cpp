@@ -2,7 +2,6 @@
 
 #include "pt2/graph_reader.h"
 #include "pt2/guards.h"
-#include "pt2/meta_ties.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/STLExtras.h>
@@ -98,7 +97,6 @@ private:
     records.addDerivedRanges();
     call.userInputs = classifyInputs(signature["input_specs"], contents.inputs);
     tieWeights(zip_, files_.weights, files_.constants, builder_);
-    tieMetaParameters(builder_.graph());
     readOutputRoles(signature["output_specs"]);
     if (const std::optional<Json> guards = parsedField(program, "guards_code"))
       addGuards(*guards, call, builder_.graph());

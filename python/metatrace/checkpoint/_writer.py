@@ -79,7 +79,7 @@ class FileSystemWriter(AtLocalPath, StorageWriter, BlockingAsyncStager):
         self._is_coordinator = is_coordinator
         self._rank = kwargs.get("rank") or 0
         self._is_coordinated = kwargs.get("use_collectives", True)
-        self._stamp = Stamp() if self._is_coordinated else next_stamp(self.path)
+        self._stamp = Stamp() if self._is_coordinated else next_stamp()
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
         return plan

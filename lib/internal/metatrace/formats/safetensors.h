@@ -25,7 +25,8 @@ bool startsLikeSafetensors(std::string_view start);
 /// Reads the header alone.
 SafetensorsFile readSafetensors(const Source& source);
 
-/// Throws unless the major number of a distributed checkpoint's version, such as `1.0.0`, is one that can be read.
+/// Throws Unsupported unless the major number of a distributed checkpoint's version, such as `1.0.0`, is one that can
+/// be read.
 void checkDcpVersion(std::string_view version);
 
 /// Why the format cannot hold such a tensor, or nothing.
