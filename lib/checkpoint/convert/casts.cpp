@@ -1,6 +1,7 @@
 #include "convert/casts.h"
 
 #include "convert/containers.h"
+#include "convert/key_words.h"
 #include "convert/training_state.h"
 #include "data/elements.h"
 #include "subject.h"
@@ -13,16 +14,19 @@ namespace {
 class CastChooser {
 public:
   CastChooser(const ConversionJob& job, DType dtype, const Quantization& quantization)
-      : options_(job.options), dtype_(dtype), training_(job.source), quantization_(quantization) {}
+      : contents_(job.source.contents()), options_(job.options), dtype_(dtype), training_(job.source),
+        quantization_(quantization) {}
 
   /// Null if the tensor is cast. Otherwise the end of a warning, or empty if the caller asked for that.
   const char* whyKept(const Entry& entry, DType own) const {
+    constexpr const char* kQuantized = "quantized weights stay with their scales";
+    if (itemSize(own) == 1 && hasTensorAttributes(contents_, entry)) return kQuantized;
     if (matchesAny(options_.noCast, entry.key)) return "";
     if (!canConvert(own, dtype_)) return "packed, unsigned and exponent-only dtypes are not cast";
     const bool isNamed = matchesAny(options_.cast, entry.key);
     if (const Entry* scale = quantization_.scaleOf(entry); scale && isNamed)
       throw InputError(fmt::format("{} is quantized, and a cast would not apply {}", entry.key, scale->key));
-    if (quantization_.involves(entry) && !isNamed) return "quantized weights stay with their scales";
+    if (quantization_.involves(entry) && !isNamed) return kQuantized;
     if (training_.isCounter(entry, dtype_))
       return llvm::any_of(options_.cast, [&](const std::string& pattern) { return namesItself(pattern, entry.key); })
                  ? nullptr
@@ -33,9 +37,10 @@ public:
 private:
   /// `*.step` names a counter, and `optim` only the container.
   static bool namesItself(const std::string& pattern, const std::string& key) {
-    return matchesKey(pattern, key) && pattern.ends_with(key.substr(key.rfind('.') + 1));
+    return matchesKey(pattern, key) && pattern.ends_with(std::string_view(lastPart(key)));
   }
 
+  const Contents& contents_;
   const ConversionOptions& options_;
   DType dtype_;
   TrainingState training_;
@@ -61,9 +66,7 @@ void chooseDTypes(ConversionJob& job, DType dtype, const Quantization& quantizat
     if (!tensor && holdsStorage(contents.openValue(entry).value))
       kept["tensors inside an object or a tuple are not cast"].push_back(entry.key);
     if (!tensor || !isFloating(tensor->dtype) || tensor->dtype == dtype) continue;
-    const char* why = hasTensorAttributes(contents, entry) && itemSize(tensor->dtype) == 1
-                          ? "quantized weights stay with their scales"
-                          : chooser.whyKept(entry, tensor->dtype);
+    const char* why = chooser.whyKept(entry, tensor->dtype);
     if (!why) {
       chosen.emplace_back(&output, &*tensor);
       continue;
@@ -83,7 +86,6 @@ void chooseDTypes(ConversionJob& job, DType dtype, const Quantization& quantizat
 }
 
 void checkScalesStay(const ConversionJob& job, const Quantization& quantization) {
-  if (!job.leavesOut) return;
   std::set<const Entry*> written;
   for (const Output& output : job.outputs) written.insert(output.source);
   auto isWritten = [&](const Entry* entry) { return written.contains(entry); };

@@ -156,8 +156,8 @@ void chooseOutputs(ConversionJob& job) {
     if (!options.stripPrefix.empty()) isStripped |= strip(output.entry, wholeParts(options.stripPrefix));
   }
   if (!isStripped) throw InputError(fmt::format("no chosen key starts with '{}'", options.stripPrefix));
-  const Quantization quantization(contents.metadata);
-  if (options.dtype) chooseDTypes(job, *options.dtype, quantization);
+  std::optional<Quantization> quantization;  // Only a cast or an omission needs it.
+  if (options.dtype) chooseDTypes(job, *options.dtype, quantization.emplace(contents.metadata));
 
   std::vector<std::string> unfit;
   std::erase_if(job.outputs, [&](const Output& output) {
@@ -168,7 +168,7 @@ void chooseOutputs(ConversionJob& job) {
   giveUp(job, unfit, "drops such items", "dropped");
   if (job.outputs.empty() && !contents.metadata.entries().empty()) throw InputError("no item is left to write");
   job.leavesOut = job.outputs.size() < contents.metadata.entries().size();
-  checkScalesStay(job, quantization);
+  if (job.leavesOut) checkScalesStay(job, quantization ? *quantization : quantization.emplace(contents.metadata));
 
   std::unordered_set<std::string> keys;
   for (const Output& output : job.outputs) {

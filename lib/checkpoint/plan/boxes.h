@@ -23,6 +23,19 @@ Box intersection(const Box& a, const Box& b);
 /// `box`, counted from the corner `origin`.
 Box relativeTo(Box box, const Ints& origin);
 
+/// Consecutive indices along one dimension.
+struct Run {
+  int64_t start;
+  int64_t length;
+};
+
+/// Piece `index` of `count`, as `torch.chunk` cuts: the last ones may be short or empty.
+inline Run chunkOf(Run whole, int64_t count, int64_t index) {
+  const int64_t piece = whole.length / count + (whole.length % count == 0 ? 0 : 1);
+  const auto start = static_cast<int64_t>(std::min<__int128_t>(__int128_t{piece} * index, whole.length));
+  return {whole.start + start, std::min(piece, whole.length - start)};
+}
+
 /// Cuts a box into consecutive pieces of its row-major order, each of at most `volume` elements.
 void forEachSlab(const Box& box, int64_t volume, const std::function<void(const Box&)>& visit);
 

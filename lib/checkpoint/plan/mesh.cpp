@@ -1,6 +1,7 @@
 #include "metatrace/checkpoint/state.h"
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/typed_text.h"
+#include "plan/boxes.h"
 
 #include <llvm/ADT/StringRef.h>
 
@@ -26,13 +27,10 @@ std::optional<Box> Mesh::boxOf(const Ints& sizes, int64_t rank) const {
     ranksInside /= axis.ranks;
     const int64_t dim = axis.dim.value_or(kHighestRank);
     if (dim >= std::ssize(sizes)) continue;
-    const int64_t size = box.sizes[dim];
-    const int64_t piece = size / axis.ranks + (size % axis.ranks == 0 ? 0 : 1);
-    const auto start =
-        static_cast<int64_t>(std::min<__int128_t>(__int128_t{piece} * (rank / ranksInside % axis.ranks), size));
-    box.sizes[dim] = std::min(piece, size - start);
+    const Run piece = chunkOf({box.offsets[dim], box.sizes[dim]}, axis.ranks, rank / ranksInside % axis.ranks);
+    box.sizes[dim] = piece.length;
     // An empty piece goes to the tensor's end, where no piece with elements can start.
-    box.offsets[dim] = box.sizes[dim] == 0 ? sizes[dim] : box.offsets[dim] + start;
+    box.offsets[dim] = piece.length == 0 ? sizes[dim] : piece.start;
   }
   return box;
 }

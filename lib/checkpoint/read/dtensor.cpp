@@ -65,19 +65,7 @@ std::optional<Ints> coordinateIn(Value mesh) {
   return coordinate;
 }
 
-/// Consecutive indices of the whole along one dimension. A rank's local tensor holds its runs one after another.
-struct Run {
-  int64_t start;
-  int64_t length;
-};
-
-/// Piece `index` of `count`, as `torch.chunk` cuts.
-Run chunkOf(Run whole, int64_t count, int64_t index) {
-  const int64_t piece = whole.length / count + (whole.length % count == 0 ? 0 : 1);
-  const auto start = static_cast<int64_t>(std::min<__int128_t>(__int128_t{piece} * index, whole.length));
-  return {whole.start + start, std::min(piece, whole.length - start)};
-}
-
+/// A rank's local tensor holds its runs of the whole one after another.
 int64_t lengthOf(const std::vector<Run>& runs) {
   return std::accumulate(runs.begin(), runs.end(), int64_t{0}, [](int64_t sum, Run run) { return sum + run.length; });
 }
