@@ -47,6 +47,23 @@ std::optional<int64_t> parseRankMetadataName(std::string_view name) {
                                                                                      : std::nullopt;
 }
 
+std::optional<StagedName> StagedName::parse(std::string_view name) {
+  llvm::StringRef text = name;
+  if (!text.consume_back(".staged") && !text.consume_back(".replaces")) return std::nullopt;
+  const auto [published, save] = text.rsplit('.');
+  const std::optional<int64_t> rank = parseRankMetadataName(published);
+  if (!rank || !save.ltrim("0123456789abcdef").empty()) return std::nullopt;
+  return StagedName{*rank, save.str()};
+}
+
+std::string StagedName::metadata() const { return fmt::format("{}.{}.staged", rankMetadataName(rank), save); }
+std::string StagedName::replacedFiles() const { return fmt::format("{}.{}.replaces", rankMetadataName(rank), save); }
+
+std::optional<int64_t> rankOfMetadata(std::string_view name) {
+  const std::optional<StagedName> staged = StagedName::parse(name);
+  return staged ? std::optional(staged->rank) : parseRankMetadataName(name);
+}
+
 static std::optional<int64_t> numberAfter(const char* label, const std::string& name) {
   llvm::SmallVector<llvm::StringRef> groups;
   int64_t number = 0;

@@ -22,6 +22,23 @@ void checkInside(std::string_view name);
 std::string rankMetadataName(int64_t rank);
 std::optional<int64_t> parseRankMetadataName(std::string_view name);
 
+/// The files of a rank's save that is not yet the checkpoint.
+struct StagedName {
+  int64_t rank;
+  /// Hexadecimal digits that are the same for all ranks of the save.
+  std::string save;
+
+  /// Takes either name.
+  static std::optional<StagedName> parse(std::string_view name);
+  /// `__3.metadata.SAVE.staged`.
+  std::string metadata() const;
+  /// `__3.metadata.SAVE.replaces`, which lists the rank's files that go once the save is published.
+  std::string replacedFiles() const;
+};
+
+/// The rank of `__3.metadata`, or of a staged file.
+std::optional<int64_t> rankOfMetadata(std::string_view name);
+
 /// 3 and 8 for `model_world_size_8_rank_3.pt`, and for `rank3_of_8.pt`.
 std::optional<int64_t> rankInName(const std::string& name);
 std::optional<int64_t> rankCountInName(const std::string& name);

@@ -168,3 +168,20 @@ def test_a_cast_keeps_a_tensors_attributes(cli, tmp_path):
     convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--dtype", "bf16")
     out = torch.load(tmp_path / "out", weights_only=False)["w"]
     assert (out.dtype, out.tag) == (torch.bfloat16, "frozen")
+
+
+@pytest.mark.parametrize("weight, scale", [("B", "s"), ("trellis", "suh"), ("qweight", "d"), ("weight", "gain")])
+def test_a_scale_under_an_odd_name_cannot_be_left_out(cli, tmp_path, weight, scale):
+    state = {weight: torch.ones(4, 8, dtype=torch.int16), scale: torch.ones(4), "bias": torch.ones(4)}
+    torch.save({"fc": state}, tmp_path / "in")
+    done = convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--exclude", f"fc.{scale}", status=2)
+    assert f"means nothing without fc.{scale}" in done.stderr
+    convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--exclude", "fc.bias")
+
+
+def test_what_is_no_scale_can_be_left_out_beside_integers(cli, tmp_path):
+    packed = torch.ones(4, 8, dtype=torch.int8)
+    replay, fc = {"obs": packed, "rewards": torch.ones(4)}, {"weight": packed.clone(), "scale": torch.ones(4)}
+    torch.save({"replay": replay, "fc": fc | {"lora_A": torch.ones(8)}}, tmp_path / "in")
+    convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--exclude", "*.rewards", "--exclude", "*lora*")
+    assert facts(torch.load(tmp_path / "out")) == facts({"replay": {"obs": packed}, "fc": fc})

@@ -6,7 +6,9 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 
+import lone_rank
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
@@ -153,3 +155,27 @@ def test_a_killed_save_leaves_pytorch_its_checkpoint_and_the_next_save_cleans_up
     assert facts(loaded) == facts(save.states["old"])
     cli.run("checkpoint", "convert", tmp_path / "new", save.out, "--to", "dcp", "--overwrite")
     assert len(os.listdir(save.out)) == 2 and save.outcome() == "new"
+
+
+def test_a_kill_of_the_last_rank_to_save_on_its_own_leaves_the_old_checkpoint_or_the_new(cli, tmp_path):
+    before, out = tmp_path / "before", tmp_path / "out"
+    for rank, step in (0, "old"), (1, "old"), (2, "old"), (0, "new"), (2, "new"):
+        lone_rank.save(before, rank, step)
+    outcomes = []
+    for call in "rename", "fsync", "unlink":
+        for count in itertools.count(1):
+            shutil.rmtree(out, ignore_errors=True)
+            shutil.copytree(before, out)
+            strace = ["strace", "-o", os.devnull, "-e", f"inject={call}:signal=KILL:when={count}"]
+            status = subprocess.run([*strace, sys.executable, "-B", lone_rank.__file__, out, "1", "new"]).returncode
+            (outcome,) = lone_rank.steps_read(out)
+            outcomes.append(outcome)
+            cli.run("checkpoint", "verify", out)
+            for rank in 2, 0, 1:
+                assert lone_rank.steps_read(out) == {outcome}
+                lone_rank.save(out, rank, "next")
+            assert lone_rank.steps_read(out) == {"next"} and len(os.listdir(out)) == 6
+            if status != -9:
+                assert status == 0 and outcome == "new"
+                break
+    assert outcomes.count("old") >= 4 and outcomes.count("new") >= 10

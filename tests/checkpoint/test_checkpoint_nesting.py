@@ -3,6 +3,7 @@
 import collections
 import json
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
@@ -61,6 +62,17 @@ def test_pytorch_loads_the_dcp_without_importing_the_containers_classes(cli, tmp
     into["optim"]["state"][2]["exp_avg"].zero_()
     dcp.load(into, checkpoint_id=tmp_path / "out")
     assert torch.equal(into["optim"]["state"][2]["exp_avg"], state["optim"]["state"][2]["exp_avg"])
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_numpy_keys_get_the_flat_names_that_pytorch_gives_them(cli, tmp_path, protocol):
+    keys = np.int64(-200), np.int8(-3), np.uint8(250), np.float64(0.5), np.True_, np.str_("käse")
+    torch.save(state := {"by": {key: torch.rand(2) for key in keys}}, tmp_path / "in", pickle_protocol=protocol)
+    convert(cli, tmp_path / "in", tmp_path / "dcp", "dcp")
+    dcp.load(into := {"by": {key: torch.zeros(2) for key in keys}}, checkpoint_id=tmp_path / "dcp")
+    assert outline(into) == outline(state)
+    convert(cli, tmp_path / "dcp", tmp_path / "out", "torch")
+    assert outline(torch.load(tmp_path / "out", weights_only=False)) == outline(state)
 
 
 def test_a_part_keeps_its_containers_through_dcp(cli, tmp_path):

@@ -1,6 +1,7 @@
 """A conversion's output holds nothing that was left out, and harms no other file."""
 
 import argparse
+import collections
 import json
 import os
 import random
@@ -9,7 +10,7 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from safetensors.torch import load_file, save_file
-from states import Mirrored, OwnAttributes, bytes_of, convert, facts
+from states import Mirrored, OwnAttributes, bytes_of, convert, facts, listing
 
 from metatrace.checkpoint import FileSystemWriter
 
@@ -81,6 +82,68 @@ def test_an_excluded_tensor_leaves_no_bytes_in_a_shared_storage(cli, tmp_path, h
         for form in "dcp", "torch_shards":
             convert(cli, tmp_path / name, tmp_path / f"{name}.{form}", *FORMS[form], *flags)
             assert not holds_secret(tmp_path / f"{name}.{form}")
+
+
+def with_attribute(tensor):
+    holder = collections.OrderedDict(w=torch.ones(1))
+    holder.extra = tensor
+    return holder
+
+
+HIDING = {name: HOLDERS[name][0] for name in ("tuple", "object", "attribute")} | {
+    "whole buffer": lambda view: (view._base,),
+    "one element": lambda view: (view[-1, -1],),
+    "transposed": lambda view: (view.T,),
+    "storage": lambda view: (view.storage(),),
+    "sparse": lambda view: torch.sparse_coo_tensor([[0]], view[:1, 0], check_invariants=True),
+    "dict's attribute": with_attribute,
+}
+
+
+@pytest.mark.filterwarnings("ignore:TypedStorage is deprecated")
+@pytest.mark.parametrize("hide", HIDING.values(), ids=HIDING)
+def test_an_excluded_tensor_that_another_item_would_carry_along_is_refused(cli, tmp_path, hide):
+    private = torch.full((6, 4), SECRET)[:, 1::2]
+    torch.save({"public": hide(private), "private": private, "w": torch.ones(1)}, tmp_path / "in")
+    refusal = convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--exclude", "private", status=2).stderr
+    assert "private is excluded, but its elements would be written inside" in refusal
+    assert not (tmp_path / "out").exists()
+    convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--exclude", "private", "--exclude", "public")
+    assert not holds_secret(tmp_path / "out")
+    assert "private (in " in convert(cli, tmp_path / "in", tmp_path / "named", "torch", "--only", "public").stderr
+
+
+@pytest.mark.parametrize("form", ["dcp", "torch_shards"])
+def test_a_tuple_carries_no_excluded_tensor_into_any_format(cli, tmp_path, form):
+    private = torch.full((2,), SECRET)
+    torch.save({"public": (private,), "private": private}, tmp_path / "in")
+    done = convert(cli, tmp_path / "in", tmp_path / "out", *FORMS[form], "--exclude", "private", status=2)
+    assert "inside public" in done.stderr
+
+
+@pytest.mark.parametrize("form", ["torch", "dcp"])
+def test_one_name_of_a_tied_weight_can_be_excluded(cli, tmp_path, form):
+    weight = torch.arange(6.0).view(2, 3)
+    torch.save({"embed": weight, "head": weight.detach(), "pair": (weight.T,)}, tmp_path / "in")
+    assert "head (in embed)" in convert(cli, tmp_path / "in", tmp_path / "out", form, "--exclude", "head").stderr
+    assert listing(cli, tmp_path / "out")["tensors"].keys() == {"embed"}
+
+
+def test_an_exclusion_is_refused_just_where_views_have_an_element_in_common(cli, tmp_path):
+    rng, outcomes = random.Random(0), set()
+    positions = torch.arange(40)
+
+    def view():
+        return positions.as_strided([rng.randint(0, 3), 3], [rng.randint(0, 9), rng.randint(0, 4)], rng.randint(0, 9))
+
+    for _ in range(40):
+        private, public = view(), (view(), view())
+        torch.save({"private": private, "public": public}, tmp_path / "in")
+        is_shared = any(torch.isin(private.flatten(), kept.flatten()).any() for kept in public)
+        flags = "--exclude", "private", "--overwrite"
+        convert(cli, tmp_path / "in", tmp_path / "out", "torch", *flags, status=2 if is_shared else 0)
+        outcomes.add(is_shared)
+    assert outcomes == {True, False}
 
 
 def test_random_views_keep_their_values_and_sharing_and_nothing_else(cli, tmp_path):

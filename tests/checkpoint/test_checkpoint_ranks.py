@@ -1,8 +1,10 @@
 """Checkpoints whose ranks each wrote files of their own. The ranks take turns in this process."""
 
 import contextlib
+import io
 import json
 import math
+import re
 import shutil
 from pathlib import Path
 
@@ -41,6 +43,13 @@ def verify(cli, path, *flags, status):
     return cli.run("checkpoint", "verify", path, *flags, status=status).stdout
 
 
+def assert_complete_but_not_whole(cli, path, *flags):
+    answer = verify(cli, path, *flags, status=0)
+    assert answer.startswith("Every rank is there") and "whole" not in answer
+    fields = json.loads(verify(cli, path, *flags, "--format=json", status=0))
+    assert fields["is_whole"] is None and "do not record which save" in fields["why_unknown"]
+
+
 def save_alone(folder, rank, ranks, step, writer=FileSystemWriter, **others):
     with as_rank(rank, ranks) as mesh:
         dcp.save({"w": spread(WHOLE + step, mesh)} | others, storage_writer=writer(folder), use_collectives=False)
@@ -64,17 +73,57 @@ def folder(tmp_path):
     return tmp_path / "ranks"
 
 
-def test_ranks_from_different_saves_are_refused_until_a_save_finishes(cli, folder):
+def as_pytorch_finds_it(folder, rank):
+    (place,) = dcp.FileSystemReader(folder).read_metadata(rank=rank).storage_data.values()
+    return torch.load(io.BytesIO((folder / place.relative_path).read_bytes()[place.offset :][: place.length]))
+
+
+def test_a_save_that_one_rank_missed_leaves_the_one_before(cli, folder):
     for rank, step in (0, 100), (1, 100), (0, 200):
         save_alone(folder, rank, 2, step)
-    assert "__1.metadata: it is from another save than __0.metadata" in verify(cli, folder, status=1)
+    assert torch.equal(torch.cat([as_pytorch_finds_it(folder, rank) for rank in (0, 1)]), WHOLE + 100)
+    # A fake process group has no store, so its ranks only count their saves.
+    pattern = re.search(r"another save.* remove (\S+) to read", verify(cli, folder, status=1))[1]
     assert "another save" in convert(cli, folder, folder / "out.pt", "torch", "--source-ranks", 2, status=2).stderr
     for rank in 0, 1:
         with pytest.raises(InputError, match="another save"):
             FileSystemReader(folder).read_metadata(rank=rank)
+    repaired = shutil.copytree(folder, folder.with_name("repaired"), ignore=shutil.ignore_patterns(pattern))
+    assert torch.equal(converted(cli, repaired)["w"], WHOLE + 100)
+    for each in folder, repaired:
+        for rank in 0, 1:
+            save_alone(each, rank, 2, 300)
+        assert "is whole" in verify(cli, each, status=0) and torch.equal(converted(cli, each)["w"], WHOLE + 300)
+        assert len(list(each.iterdir())) == 4
+
+
+def test_ranks_from_different_saves_are_refused(cli, folder):
+    later = folder.with_name("later")
+    for into, step in (folder, 100), (later, 100), (later, 200):
+        for rank in 0, 1:
+            save_alone(into, rank, 2, step)
+    for file in later.glob("__0*"):
+        shutil.copy(file, folder)
+    assert "__1.metadata: it is from another save than __0.metadata" in verify(cli, folder, status=1)
     for rank in 0, 1:
-        save_alone(folder, rank, 2, 300)
-    assert "is whole" in verify(cli, folder, status=0) and torch.equal(converted(cli, folder)["w"], WHOLE + 300)
+        with pytest.raises(InputError, match="another save"):
+            FileSystemReader(folder).read_metadata(rank=rank)
+
+
+def test_our_ranks_keep_pytorchs_checkpoint_until_all_have_saved(cli, folder):
+    for rank in 0, 1:
+        save_alone(folder, rank, 2, 100, dcp.FileSystemWriter)
+    save_alone(folder, 1, 2, 200)
+    assert torch.equal(as_pytorch_finds_it(folder, 1), WHOLE[6:] + 100)
+    save_alone(folder, 0, 2, 200)
+    assert torch.equal(converted(cli, folder)["w"], WHOLE + 200) and len(list(folder.iterdir())) == 4
+
+
+def test_one_rank_that_is_tried_out_alone_reads_its_last_save(folder):
+    for step in 100, 200, 300:
+        save_alone(folder, 0, 2, step)
+    assert torch.equal(as_pytorch_finds_it(folder, 0), WHOLE[:6] + 300)
+    assert len(list(folder.iterdir())) == 2
 
 
 def test_our_writer_records_how_many_ranks_saved(cli, folder):
@@ -99,7 +148,7 @@ def test_pytorchs_writer_records_neither_the_save_nor_the_ranks(cli, folder):
         save_alone(folder, rank, 2, 100, dcp.FileSystemWriter, epoch=1)
     assert json.loads(verify(cli, folder, "--format=json", status=3))["is_whole"] is None
     assert "--source-ranks" in convert(cli, folder, folder / "out.pt", "torch", status=2).stderr
-    assert "do not record which save" in verify(cli, folder, "--source-ranks", 2, status=0)
+    assert_complete_but_not_whole(cli, folder, "--source-ranks", 2)
     assert facts(converted(cli, folder, "--source-ranks", 2)) == facts({"w": WHOLE + 100, "epoch": 1})
     save_alone(folder, 0, 2, 200, dcp.FileSystemWriter, epoch=2)
     assert "epoch: ranks 0 and 1 saved it with different contents" in verify(cli, folder, "--source-ranks", 2, status=1)
@@ -135,7 +184,7 @@ def test_slices_need_the_number_of_ranks(cli, folder):
     assert "rank 2 is missing" in convert(cli, folder, out, "torch", "--source-ranks", 3, status=2).stderr
     save_slices(folder, 2)
     assert "of 3 ranks, not 2" in convert(cli, folder, out, "torch", "--source-ranks", 2, status=2).stderr
-    assert "is whole" in verify(cli, folder, "--source-ranks", 3, status=0)
+    assert_complete_but_not_whole(cli, folder, "--source-ranks", 3)
     assert torch.equal(converted(cli, folder, "--source-ranks", 3)["w1"], WHOLE)
 
 
@@ -193,6 +242,25 @@ def test_stages_of_a_pipeline_have_their_own_keys(cli, folder):
         (folder / f"rank{rank}_step10.pt").unlink()
     assert "2 of 4 ranks" in verify(cli, folder, status=1)
     convert(cli, folder, folder / "out.safetensors", "torch", status=2)
+
+
+def test_meshes_of_single_stages_do_not_show_that_the_last_stage_is_there(cli, folder):
+    def stage(mesh):
+        own = dist.DeviceMesh.from_group(mesh.get_group("b"), "cpu")
+        return {f"layer{mesh.get_local_rank('a')}": spread(WHOLE, own)}
+
+    save_archives(folder, (3, 2), stage)
+    assert len(converted(cli, folder, "--source-ranks", 6)) == 3
+    for rank, status in (5, 1), (4, 3), (3, 1), (2, 3):
+        (folder / f"model_rank_{rank}.pt").unlink()
+        verify(cli, folder, status=status)
+        verify(cli, folder, "--source-ranks", 6, status=1)
+        convert(cli, folder, folder / "out.safetensors", "safetensors", status=2)
+
+
+def test_dtensors_do_not_show_that_they_are_from_one_save(cli, folder):
+    save_archives(folder, (2,), lambda mesh: {"w": spread(WHOLE + mesh.get_rank(), mesh)})
+    assert_complete_but_not_whole(cli, folder)
 
 
 def test_rank_files_that_do_not_belong_together(cli, folder):

@@ -114,7 +114,7 @@ ExitStatus runCheckpointVerify(const CheckpointOptions& options) {
       withProgress([&](auto progress) { return checkpoint::verify(options.path, progress, openingOf(options)); });
   warn(found.warnings);
   (options.format == "json" ? reportVerificationJson : reportVerificationText)(found, writeOutput);
-  return found.isWhole() ? Done : found.problems.empty() ? AnswerIsUnknown : AnswerIsNo;
+  return found.isComplete() ? Done : found.problems.empty() ? AnswerIsUnknown : AnswerIsNo;
 }
 
 ExitStatus runCheckpointPlan(const CheckpointOptions& options) {

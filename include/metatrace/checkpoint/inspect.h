@@ -77,12 +77,14 @@ struct Verification {
   int64_t bytesWithCrc = 0;
   int64_t bytesWithoutCrc = 0;
   std::vector<std::string> warnings = {};
-  /// Why the files cannot show that it is whole, even with no problems. Empty if they can.
+  /// Why the files cannot show that every rank is there, even with no problems. Empty if they can.
   std::string whyUnknown = {};
   /// Ranks wrote their files on their own, and these do not say which save they are from.
   bool isSaveUnrecorded = false;
 
-  bool isWhole() const { return problems.empty() && whyUnknown.empty(); }
+  /// Nothing is damaged, and no rank can be missing.
+  bool isComplete() const { return problems.empty() && whyUnknown.empty(); }
+  bool isWhole() const { return isComplete() && !isSaveUnrecorded; }
 };
 
 /// Looks for missing and short files, chunks that overlap or leave gaps, ranks that disagree, and CRCs that fail.

@@ -90,7 +90,7 @@ void checkScalesStay(const ConversionJob& job, const Quantization& quantization)
   for (const Output& output : job.outputs) written.insert(output.source);
   auto isWritten = [&](const Entry* entry) { return written.contains(entry); };
   for (const auto& named : quantization.groups()) {
-    const auto& [weights, scales, hasCompanions] = named.second;
+    const auto& [weights, scales, companions] = named.second;
     const auto weight = llvm::find_if(weights, isWritten);
     const auto scale = llvm::find_if_not(scales, isWritten);
     if (weight != weights.end() && scale != scales.end())

@@ -2,6 +2,7 @@
 
 #include "convert/casts.h"
 #include "convert/containers.h"
+#include "convert/left_out.h"
 #include "data/elements.h"
 #include "metatrace/tensor/format.h"
 #include "plan/boxes.h"
@@ -168,7 +169,10 @@ void chooseOutputs(ConversionJob& job) {
   giveUp(job, unfit, "drops such items", "dropped");
   if (job.outputs.empty() && !contents.metadata.entries().empty()) throw InputError("no item is left to write");
   job.leavesOut = job.outputs.size() < contents.metadata.entries().size();
-  if (job.leavesOut) checkScalesStay(job, quantization ? *quantization : quantization.emplace(contents.metadata));
+  if (job.leavesOut) {
+    checkScalesStay(job, quantization ? *quantization : quantization.emplace(contents.metadata));
+    checkLeftOutTensors(job);
+  }
 
   std::unordered_set<std::string> keys;
   for (const Output& output : job.outputs) {

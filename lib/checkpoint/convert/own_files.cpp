@@ -56,7 +56,7 @@ void checkSparesSource(const Contents& source, const std::string& file) {
 }
 
 void checkSparesSource(const Contents& source, const std::string& folder, const std::vector<std::string>& replaced) {
-  if (isSourcesFolder(source, folder) && choiceAmong(namesIn(folder)) == source.openedFiles) return;
+  if (isSourcesFolder(source, folder) && choiceAmong(namesIn(folder), folder) == source.openedFiles) return;
   const std::set<fs::path> places = placesOf(source);
   for (const std::string& name : replaced)
     if (places.contains(placeOf(folder + name))) refuseOwnFile(folder + name);

@@ -45,9 +45,25 @@ Quantization::Quantization(const Metadata& metadata) {
     const Group& group = named.second;
     for (const Entry* weight : group.weights) {
       if (!group.scales.empty()) scaleOf_.try_emplace(weight, group.scales[0]);
-      if (!group.scales.empty() || group.hasCompanions) involved_.insert(weight);
+      if (!group.scales.empty() || !group.companions.empty()) involved_.insert(weight);
     }
   }
+  for (auto& named : groups_) adoptCompanions(named.second);
+}
+
+/// A weight with no scale by name has it among its companions, as Marlin's `B` has in `s`.
+void Quantization::adoptCompanions(Group& group) {
+  constexpr StringRef kShortScales[] = {"s", "su", "sv", "suh", "svh", "alpha", "lut", "lookup_table", "codebook"};
+  if (group.companions.empty() || llvm::any_of(group.weights, [&](const Entry* weight) { return scaleOf(*weight); }))
+    return;
+  const bool isWeight =
+      llvm::any_of(group.weights, [](const Entry* weight) { return lastPart(weight->key).contains("weight"); });
+  for (const Entry* companion : group.companions)
+    if (companion->tensor && isFloating(companion->tensor->dtype) &&
+        (isWeight || hasWord(lastPart(companion->key), kShortScales)) && !isOfActivations(lastPart(companion->key)))
+      group.scales.push_back(companion);
+  if (!group.scales.empty())
+    for (const Entry* weight : group.weights) scaleOf_.try_emplace(weight, group.scales[0]);
 }
 
 /// `mlp.up_blocks` is in the groups `mlp.`, `mlp.up` and `mlp.up_blocks`, and in one for each tail of its key.
@@ -67,7 +83,7 @@ void Quantization::addWeight(const Entry& entry) {
 bool Quantization::attachTo(const std::string& name, const Entry& entry, bool isNeeded) {
   const auto found = groups_.find(name);
   if (found == groups_.end()) return false;
-  isNeeded ? found->second.scales.push_back(&entry) : void(found->second.hasCompanions = true);
+  (isNeeded ? found->second.scales : found->second.companions).push_back(&entry);
   involved_.insert(&entry);
   return true;
 }

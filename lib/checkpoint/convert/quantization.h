@@ -15,8 +15,8 @@ public:
   struct Group {
     std::vector<const Entry*> weights;
     std::vector<const Entry*> scales;
-    /// Something else stands with them that may be a scale.
-    bool hasCompanions = false;
+    /// What else stands with them, and may be a scale.
+    std::vector<const Entry*> companions;
   };
 
   explicit Quantization(const Metadata& metadata);
@@ -30,6 +30,7 @@ public:
 private:
   void addWeight(const Entry& entry);
   void attach(const Entry& entry, const Metadata& metadata);
+  void adoptCompanions(Group& group);
   /// False if there is no such group.
   bool attachTo(const std::string& name, const Entry& entry, bool isNeeded);
 

@@ -1,6 +1,7 @@
 #include "convert/storages.h"
 
 #include "convert/casts.h"
+#include "convert/footprint.h"
 #include "data/elements.h"
 #include "subject.h"
 
@@ -8,61 +9,6 @@
 
 namespace metatrace::checkpoint {
 namespace {
-
-/// The elements of its storage that a view covers, as runs of consecutive ones.
-class Footprint {
-public:
-  Footprint(const SavedView& view, std::string key) : view(&view), key(std::move(key)), start(view.stored.offset) {
-    const StoredTensor& stored = view.stored;
-    end = start + elementsSpanned(stored.sizes, stored.strides);
-    if (end == start) {
-      start = end = 0;
-      return;
-    }
-    std::vector<std::pair<int64_t, int64_t>> dims;
-    for (size_t dim = 0; dim < stored.sizes.size(); ++dim)
-      if (stored.sizes[dim] > 1) dims.emplace_back(stored.strides[dim], stored.sizes[dim]);
-    llvm::sort(dims);
-    int64_t reach = 1;
-    for (const auto& [stride, size] : dims) {
-      if (!steps_.empty() || stride > reach) steps_.push_back({size, stride, reach});
-      reach += (size - 1) * stride;
-    }
-    if (!isOneRun()) checkExpansion(stored);
-  }
-
-  bool isOneRun() const { return steps_.empty(); }
-  bool covers(int64_t from, int64_t to) const { return isOneRun() && start <= from && to <= end; }
-  /// Visits the start and the end of each run, cut to [from, to).
-  void forEachRun(int64_t from, int64_t to, llvm::function_ref<void(int64_t, int64_t)> visit) const {
-    if (start < to && from < end) visitRuns(steps_.size(), start, from, to, visit);
-  }
-
-  const SavedView* view;
-  std::string key;
-  int64_t start;
-  int64_t end;
-
-private:
-  /// A dimension, and how far those inside it reach.
-  struct Step {
-    int64_t size;
-    int64_t stride;
-    int64_t reach;
-  };
-
-  void visitRuns(size_t level, int64_t base, int64_t from, int64_t to,
-                 llvm::function_ref<void(int64_t, int64_t)> visit) const {
-    if (level == 0) return visit(std::max(base, from), std::min(isOneRun() ? end : base + steps_[0].reach, to));
-    const auto [size, stride, reach] = steps_[level - 1];
-    const int64_t first = base + reach > from ? 0 : (from - base - reach) / stride + 1;
-    for (int64_t i = first; i < size && base + i * stride < to; ++i)
-      visitRuns(level - 1, base + i * stride, from, to, visit);
-  }
-
-  /// From the innermost.
-  std::vector<Step> steps_;
-};
 
 /// Views of one storage whose spans overlap, and so must keep their distances.
 struct Stretch {

@@ -16,9 +16,6 @@ public:
     result_ = {contents_.damage, metadata.entries().size(), metadata.files.size()};
     result_.warnings = contents_.warnings;
     result_.whyUnknown = contents_.ranks.whyCountUnknown;
-    if (!result_.whyUnknown.empty())
-      std::erase_if(result_.warnings,
-                    [&](const std::string& warning) { return warning.ends_with(result_.whyUnknown); });
     result_.isSaveUnrecorded = !contents_.ranks.isSaveRecorded;
     for (const std::string& problem : contents_.missingData()) result_.problems.push_back(problem);
     for (const Entry& entry : metadata.entries()) tally_.expect(entry.bytes());

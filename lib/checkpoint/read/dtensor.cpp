@@ -65,6 +65,13 @@ std::optional<Ints> coordinateIn(Value mesh) {
   return coordinate;
 }
 
+/// A mesh of one axis over the whole job has the default process group, whose name is "0".
+bool isOnSubgroup(Value mesh) {
+  const Value names = member(mesh, "_dim_group_names");
+  const Value group = names.is(Kind::None) ? member(mesh, "_dim_group_infos")[0][2] : names[0];
+  return axesOf(mesh).size() == 1 && group.is(Kind::String) && group.text() != "0";
+}
+
 /// A rank's local tensor holds its runs of the whole one after another.
 int64_t lengthOf(const std::vector<Run>& runs) {
   return std::accumulate(runs.begin(), runs.end(), int64_t{0}, [](int64_t sum, Run run) { return sum + run.length; });
@@ -130,6 +137,7 @@ MeshMembership membershipOf(Value mesh) {
   MeshMembership found{member(mesh, "_rank").integer()};
   for (const Value rank : ranks.items())
     found.ranks = std::max(found.ranks, std::min<int64_t>(rank.integer().value_or(0), INT32_MAX) + 1);
+  found.spanned = isOnSubgroup(mesh) ? 0 : std::ssize(ranks.items());
   if (const std::optional<Ints> coordinate = coordinateIn(mesh); coordinate && !found.rank) {
     const Ints axes = axesOf(mesh);
     uint64_t position = 0;

@@ -14,6 +14,8 @@ struct MeshMembership {
   std::optional<int64_t> rank;
   /// One more than the highest rank that the mesh names, or the mesh that it was sliced from.
   int64_t ranks = 0;
+  /// How many ranks that mesh has. 0 if it is on a process group other than the job's.
+  int64_t spanned = 0;
 };
 
 pickle::Value meshOf(pickle::Value dtensor);

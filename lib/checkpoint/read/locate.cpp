@@ -1,7 +1,7 @@
 #include "read/locate.h"
 
 #include "file_names.h"
-#include "save_stamps.h"
+#include "rank_saves.h"
 
 #include <fmt/core.h>
 #include <fnmatch.h>
@@ -78,6 +78,26 @@ void chooseArchives(const Names& archives, Location& location) {
   location.isOneCheckpoint = hasShards || archives.size() == 1;
 }
 
+/// The metadata of every rank that saved on its own, or of one.
+void chooseRanks(const RankSaves& saves, std::optional<int64_t> rank, Location& location) {
+  std::map<int64_t, std::string> files = saves.metadataFiles();
+  location.isEveryRanksMetadata = !rank;
+  if (rank) {
+    for (const int64_t peer : saves.peersOf(*rank)) location.peers.push_back(files[peer]);
+    files = {{*rank, files.contains(*rank) ? files[*rank] : rankMetadataName(*rank)}};
+  }
+  llvm::append_range(location.names, llvm::make_second_range(files));
+
+  const Names unfinished = saves.unfinished();
+  if (unfinished.empty()) return;
+  if (saves.mayBeMiscounted())
+    location.refused = StagedName::parse(unfinished[0]);
+  else
+    location.warnings.push_back(fmt::format("{}{} is from another save, which not all ranks have finished; the last "
+                                            "one that they did finish is read",
+                                            location.folder, unfinished[0]));
+}
+
 /// The order is that of Hugging Face's loader, after a distributed checkpoint.
 void chooseIn(const Names& names, std::optional<int64_t> rank, Location& location) {
   auto take = [&](Names found) { return !(location.names = std::move(found)).empty(); };
@@ -90,17 +110,8 @@ void chooseIn(const Names& names, std::optional<int64_t> rank, Location& locatio
   };
   if (takeNamed(kMetadataName)) return;
 
-  Names ranks;
-  llvm::copy_if(names, std::back_inserter(ranks),
-                [](const std::string& name) { return parseRankMetadataName(name).has_value(); });
-  std::ranges::sort(ranks, {}, [](const std::string& name) { return parseRankMetadataName(name); });
-  location.isEveryRanksMetadata = !ranks.empty() && !rank;
-  if (!ranks.empty() && rank) {
-    location.peers = peersOf(*rank, ranks);
-    ranks = {rankMetadataName(*rank)};
-  }
-  if (take(ranks) || takeWhole("model.safetensors") || take(onlyOne(endingIn(names, {".safetensors.index.json"}))))
-    return;
+  if (llvm::any_of(names, parseRankMetadataName)) return chooseRanks(RankSaves(location.folder, names), rank, location);
+  if (takeWhole("model.safetensors") || take(onlyOne(endingIn(names, {".safetensors.index.json"})))) return;
   if (take(endingIn(names, {".safetensors"}))) {
     location.missing = missingShards(location.names);
     return;
@@ -122,8 +133,8 @@ void failOnSeveral(const Names& names) {
       fmt::format("it holds several checkpoints, such as {} and {}, so name one of them", names[0], names[1]));
 }
 
-Names choiceAmong(const Names& names) {
-  Location location;
+Names choiceAmong(const Names& names, const std::string& folder) {
+  Location location{folder, {}};
   try {
     chooseIn(names, std::nullopt, location);
   } catch (const InputError&) {

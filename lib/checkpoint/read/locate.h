@@ -1,5 +1,6 @@
 #pragma once
 
+#include "file_names.h"
 #include "metatrace/checkpoint/reader.h"
 
 namespace metatrace::checkpoint {
@@ -23,13 +24,15 @@ struct Location {
   bool isEveryRanksMetadata = false;
   /// Where one rank's metadata was asked for: that of other ranks, which must be from the same save.
   std::vector<std::string> peers = {};
+  /// A staged file of an unfinished save, after which the ranks' files may not belong together.
+  std::optional<StagedName> refused = std::nullopt;
 };
 
 /// The file by which a folder of these files would be opened, if that is one of the usual names. Otherwise empty.
 std::string usualChoice(const std::vector<std::string>& names);
 
 /// The files by which a folder of these files would be opened. Empty if it would be refused.
-std::vector<std::string> choiceAmong(const std::vector<std::string>& names);
+std::vector<std::string> choiceAmong(const std::vector<std::string>& names, const std::string& folder = "");
 
 /// Throws InputError, with the names of the first two.
 [[noreturn]] void failOnSeveral(const std::vector<std::string>& names);

@@ -1,6 +1,7 @@
 #include "read/nesting.h"
 
 #include "metatrace/formats/torch_save.h"
+#include "read/numpy_scalar.h"
 
 namespace metatrace::checkpoint {
 namespace {
@@ -49,7 +50,9 @@ NodeKind PickleTree::kindOf(Node node) {
 
 std::string PickleTree::partFor(Node key) {
   constexpr size_t kLongestKey = 1000;
-  return key.is(Kind::String) ? std::string(key.text()) : describe(key, kLongestKey);
+  if (key.is(Kind::String)) return std::string(key.text());
+  const std::optional<std::string> text = textOfNumpyScalar(key);
+  return text ? *text : describe(key, kLongestKey);
 }
 
 void PickleTree::forEachChild(Node node, const std::function<void(const PathPart&, Node)>& visit) {

@@ -73,7 +73,9 @@ std::optional<MeshMembership> membershipIn(const TorchArchive& archive) {
   for (const auto& item : Flattener<PickleTree>(archive.root()).items) {
     if (!isDTensor(item.node) || !meshes.insert(meshOf(item.node).identity()).second) continue;
     const MeshMembership own = about(item.key, [&] { return membershipOf(meshOf(item.node)); });
-    found = {found && found->rank ? found->rank : own.rank, std::max(found ? found->ranks : 0, own.ranks)};
+    const MeshMembership before = found.value_or(own);
+    found = {before.rank ? before.rank : own.rank, std::max(before.ranks, own.ranks),
+             std::max(before.spanned, own.spanned)};
   }
   return found;
 }
@@ -118,6 +120,7 @@ void Opener::addRankArchives(const Names& names) {
   };
   std::map<int64_t, RankFile> files;
   int64_t ranks = 0;
+  int64_t stated = 0;
   for (const std::string& name : names)
     attempt(name, [&] {
       const TorchArchive& archive = contents_.archives.emplace_back(contents_.pool.open(contents_.folder + name));
@@ -128,7 +131,8 @@ void Opener::addRankArchives(const Names& names) {
       if (const auto [other, isNew] = files.try_emplace(*rank, RankFile{name, &archive, file}); !isNew)
         throw InputError(
             fmt::format("rank {} saved both it and {}, so they are from different saves", *rank, other->second.name));
-      ranks = std::max({ranks, found.ranks, *rank + 1, rankCountInName(name).value_or(0)});
+      stated = std::max({stated, found.spanned, rankCountInName(name).value_or(0)});
+      ranks = std::max({ranks, stated, found.ranks, *rank + 1});
     });
 
   std::set<int64_t> present;
@@ -143,9 +147,10 @@ void Opener::addRankArchives(const Names& names) {
       root = root ? mergedNesting(*root, file.archive->root(), contents_.arena) : file.archive->root();
     });
   if (root && contents_.damage.empty()) attempt("", [&] { contents_.nesting = nestingOf(*root, metadata_); });
-  contents_.ranks.isSaveRecorded = present.size() == 1;
-  // A mesh may leave the last ranks out, so the caller can count more.
-  countRanks(present, std::max(ranks, contents_.options.sourceRanks.value_or(0)));
+  // Meshes that leave some ranks out, as those of a pipeline's stages may, give only the least that there were.
+  const std::optional<int64_t> told = contents_.options.sourceRanks;
+  const bool isCounted = told || stated == ranks || std::ssize(present) < ranks;
+  countRanks(present, isCounted ? std::optional(std::max(ranks, told.value_or(0))) : std::nullopt);
 }
 
 void Opener::addRankItems(const TorchArchive& archive, int64_t rank, const Place& place) {

@@ -3,14 +3,14 @@
 #include "dcp_metadata.h"
 #include "file_names.h"
 #include "metatrace/formats/mapped_file.h"
+#include "rank_saves.h"
 #include "read/opener.h"
-#include "save_stamps.h"
 
 namespace metatrace::checkpoint {
 
 /// Whether the file is left over from an earlier save by more ranks.
 static bool isBeyond(const std::optional<SaveStamp>& stamp, const std::string& name) {
-  return stamp && stamp->ranks > 0 && parseRankMetadataName(name) >= stamp->ranks;
+  return stamp && stamp->ranks > 0 && rankOfMetadata(name) >= stamp->ranks;
 }
 
 void Opener::addRankMetadata(const Names& names) {
@@ -23,7 +23,7 @@ void Opener::addRankMetadata(const Names& names) {
                                    " and those of later ranks are from another save, and are not read");
       break;
     }
-    const int64_t rank = parseRankMetadataName(name).value_or(0);
+    const int64_t rank = rankOfMetadata(name).value_or(0);
     present.insert(rank);
     attempt(name, [&] {
       const Metadata own = parseMetadata(MappedFile(contents_.folder + name).bytes());
@@ -41,7 +41,7 @@ void Opener::addRankMetadata(const Names& names) {
       }
     });
   }
-  contents_.ranks.isSaveRecorded = stamp.has_value() || present.size() == 1;
+  metadata_.stamp = stamp;
   contents_.ranks.isSaveNamed = stamp && !stamp->id.empty();
   countRanks(present, stamp && stamp->ranks > 0 ? std::optional(stamp->ranks) : std::nullopt);
 }

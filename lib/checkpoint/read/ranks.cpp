@@ -35,6 +35,7 @@ void Opener::countRanks(const std::set<int64_t>& present, std::optional<int64_t>
   if (told && recorded && told != recorded)
     throw InputError(fmt::format("{}: its files say that {} ranks saved, not {}", place, *recorded, *told));
   const int64_t count = std::ssize(present);
+  facts.isSaveRecorded = metadata_.stamp.has_value() || count == 1;
   if (told && count > *told)
     throw InputError(fmt::format("{}: it has the files of {} ranks, not {}", place, count, *told));
   int64_t firstAbsent = 0;
@@ -50,7 +51,8 @@ void Opener::countRanks(const std::set<int64_t>& present, std::optional<int64_t>
   facts.whyCountUnknown = fmt::format(
       "the files do not say how many ranks saved, so more than these {} may have; --source-ranks says how many did",
       count);
-  contents_.warnings.push_back(fmt::format("{}: {}", place, facts.whyCountUnknown));
+  // Where damage is tolerated, the caller reports on the ranks itself.
+  if (!toleratesDamage_) contents_.warnings.push_back(fmt::format("{}: {}", place, facts.whyCountUnknown));
 }
 
 void Opener::countNamedRanks() {

@@ -3,6 +3,8 @@
 //
 // Those may belong to a save that is still running. Each save therefore makes its temporary metadata file first, and a
 // commit removes the ones that it found before it does anything else. That save's rename then fails.
+//
+// Where ranks save on their own, the rename stages a rank's metadata, and publishing it is one more step.
 
 #include "dcp_metadata.h"
 #include "file_names.h"
@@ -10,9 +12,10 @@
 #include "metatrace/formats/output_file.h"
 #include "metatrace/tensor/format.h"
 #include "plan/boxes.h"
-#include "save_stamps.h"
+#include "rank_saves.h"
 #include "subject.h"
 #include "write/old_permissions.h"
+#include "write/publish.h"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/ScopeExit.h>
@@ -37,7 +40,7 @@ namespace {
 
 /// Whether a save for all ranks, or for that one, takes the place of this metadata file.
 bool isReplacedBy(std::optional<int64_t> rank, std::string_view name) {
-  return rank ? name == rankMetadataName(*rank) : name == kMetadataName || parseRankMetadataName(name);
+  return rank ? rankOfMetadata(name) == rank : name == kMetadataName || rankOfMetadata(name);
 }
 
 bool checkMayReplace(const std::vector<std::string>& names, std::optional<int64_t> rank, bool overwrites) {
@@ -100,7 +103,7 @@ PendingSave FileSystemWriter::prepare(int64_t rank) const {
       if (isReplacedBy(own, targetOfTemporary(name))) state.earlierSaves.push_back(folder_ + name);
     save.replaces = checkMayReplace(names, own, options_.overwrites);
     if (own)
-      state.stamp = {options_.saveId, options_.saveId.empty() ? nextSaveNumber(folder_, rank, names) : 0,
+      state.stamp = {options_.saveId, options_.saveId.empty() ? RankSaves(folder_, names).nextNumber(rank) : 0,
                      options_.ranks};
     std::optional<Permissions> permissions = Permissions::of(state.target);
     if (!permissions) permissions = permissionsOfData(folder_, names, rank, options_);
@@ -123,15 +126,22 @@ void FileSystemWriter::commit(PendingSave save, Metadata metadata, std::span<con
     for (const std::string& path : state.earlierSaves) checkGone(path);
     const std::vector<std::string> names = namesIn(folder_);
     checkMayReplace(names, state.rank, options_.overwrites);
-    state.temporary->finishAs(state.target);
+    const std::optional<StagedName> staged =
+        state.rank && state.stamp ? std::optional(stagedName(*state.rank, *state.stamp)) : std::nullopt;
+    state.temporary->finishAs(staged ? folder_ + staged->metadata() : state.target);
     removal.release();
     if (options_.syncs) syncFolder(folder_);
 
-    // What cannot be removed is left for the next save.
+    std::set<std::string>& replaced = state.earlierFiles;
+    for (const std::string& name : metadata.files) replaced.erase(name);
     for (const std::string& name : names)
-      if (!state.rank && parseRankMetadataName(name)) ::unlink((folder_ + name).c_str());
-    for (const std::string& name : metadata.files) state.earlierFiles.erase(name);
-    for (const std::string& name : state.earlierFiles) ::unlink((folder_ + name).c_str());
+      if (const std::optional<StagedName> other = StagedName::parse(name);
+          staged ? other && other->rank == staged->rank && other->save != staged->save
+                 : rankOfMetadata(name).has_value())
+        replaced.insert(name);
+    if (staged) return publishIfComplete(folder_, staged->rank, *state.stamp, replaced, options_.syncs);
+    // What cannot be removed is left for the next save.
+    for (const std::string& name : replaced) ::unlink((folder_ + name).c_str());
   });
 }
 

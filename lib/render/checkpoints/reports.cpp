@@ -48,16 +48,20 @@ void reportDiffJson(const checkpoint::Diff& diff, const Sink& sink) {
   json.raw(",\n\"differences\":[").join(diff.differences, write, ",\n").raw("]}\n").flush();
 }
 
+constexpr const char* kSaveUnrecorded = "the ranks' files do not record which save they are from";
+
 void reportVerificationText(const checkpoint::Verification& verification, const Sink& sink) {
   if (const size_t count = verification.problems.size(); count > 0)
     return finishText(section("The checkpoint has " + counted(count, "problem"), linesOf(verification.problems)), sink);
   const std::string contents =
       fmt::format("{} in {}", counted(verification.items, "item"), counted(verification.files, "data file"));
-  std::string text = verification.isWhole() ? fmt::format("The checkpoint is whole: {}.\n", contents)
-                                            : fmt::format("Unknown, because {}.\nNothing is wrong with the {}.\n",
-                                                          verification.whyUnknown, contents);
-  if (verification.isSaveUnrecorded)
-    text += "The ranks' files do not record which save they are from. Whatever several of them hold is the same.\n";
+  std::string text = fmt::format("The checkpoint is whole: {}.\n", contents);
+  if (!verification.isComplete())
+    text = fmt::format("Unknown, because {}.\nNothing is wrong with the {}.\n", verification.whyUnknown, contents);
+  else if (!verification.isWhole())
+    text = fmt::format("Every rank is there, and nothing is wrong with the {}.\nWhether they are from one save is "
+                       "unknown, because {}.\n",
+                       contents, kSaveUnrecorded);
   if (verification.bytesWithCrc > 0)
     text += fmt::format("The CRCs of {} hold.\n", readableBytes(verification.bytesWithCrc));
   if (verification.bytesWithoutCrc > 0)
@@ -75,7 +79,8 @@ void reportVerificationJson(const checkpoint::Verification& verification, const 
   writeStrings(json.raw(",\n\"problems\":"), verification.problems);
   json.raw(",\n\"is_whole\":")
       .raw(verification.problems.empty() && !verification.isWhole() ? "null" : jsonOf(verification.isWhole()));
-  if (!verification.whyUnknown.empty()) json.raw(R"(,"why_unknown":)").string(verification.whyUnknown);
+  if (verification.problems.empty() && !verification.isWhole())
+    json.raw(R"(,"why_unknown":)").string(verification.isComplete() ? kSaveUnrecorded : verification.whyUnknown);
   json.raw("}\n").flush();
 }
 
