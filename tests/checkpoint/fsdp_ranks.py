@@ -56,7 +56,8 @@ def save(folder):
             dcp.load(back, storage_reader=reading.FileSystemReader(folder / f"own-{name}"))
             assert facts(gathered(back)) == facts(gathered(own))
 
-    dcp.save(own, storage_writer=checkpoint.FileSystemWriter(folder / "own-again"), use_collectives=False)
+    for saved in {"earlier": 1}, own:
+        dcp.save(saved, storage_writer=checkpoint.FileSystemWriter(folder / "own-again"), use_collectives=False)
     (folder / "archives").mkdir(exist_ok=True)
     torch.save(state, folder / f"archives/{dist.get_rank()}.pt")
 

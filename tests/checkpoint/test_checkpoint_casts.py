@@ -1,5 +1,6 @@
 """What `--dtype` casts, what it leaves, and what it refuses."""
 
+import fnmatch
 import math
 import os
 
@@ -185,3 +186,42 @@ def test_what_is_no_scale_can_be_left_out_beside_integers(cli, tmp_path):
     torch.save({"replay": replay, "fc": fc | {"lora_A": torch.ones(8)}}, tmp_path / "in")
     convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--exclude", "*.rewards", "--exclude", "*lora*")
     assert facts(torch.load(tmp_path / "out")) == facts({"replay": {"obs": packed}, "fc": fc})
+
+
+@pytest.mark.parametrize(
+    "weight, scale",
+    [
+        ("model.fc.weight", "quant_params.fc.weight.scale"),
+        ("model.fc.weight", "extra.qparams.fc.scale"),
+        ("model.fc.weight", "scale.fc.weight"),
+        ("model.fc.weight", "scale_dict.fc"),
+        ("fc.parametrizations.weight.original", "fc.parametrizations.weight.0.scale"),
+    ],
+)
+def test_a_scale_that_is_kept_apart_stays_with_its_weight(cli, tmp_path, weight, scale):
+    torch.save({weight: torch.ones(4, 8, dtype=torch.int8), scale: torch.tensor([0.1, 0.2])}, tmp_path / "in")
+    convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--only", weight, status=2)
+    convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--dtype", "bfloat16")
+    assert facts(torch.load(tmp_path / "out")) == facts(torch.load(tmp_path / "in"))
+
+
+def test_the_scale_of_an_activation_keeps_its_dtype_beside_its_zero_point(cli, tmp_path):
+    torch.save(state := {"quant.scale": torch.tensor([0.1]), "quant.zero_point": torch.tensor([3])}, tmp_path / "in")
+    convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--dtype", "bfloat16")
+    assert facts(torch.load(tmp_path / "out")) == facts(state)
+
+
+@pytest.mark.parametrize(
+    "keys, pattern",
+    [
+        (["mlp.w1", "mlp.w1_weight_scale", "mlp.w2", "mlp.w2_weight_scale"], "mlp.w2*"),
+        (["fc.weight", "fc.lora_A"], "*.lora_*"),
+        (["rng_state", "scale"], "scale"),
+    ],
+)
+def test_what_no_kept_weight_needs_can_be_left_out(cli, tmp_path, keys, pattern):
+    is_small = {key: "scale" in key or "lora" in key for key in keys}
+    state = {key: torch.ones(4) if is_small[key] else torch.ones(4, 8, dtype=torch.uint8) for key in keys}
+    torch.save(state, tmp_path / "in")
+    convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--exclude", pattern)
+    assert list(torch.load(tmp_path / "out")) == [key for key in keys if not fnmatch.fnmatch(key, pattern)]

@@ -121,6 +121,20 @@ def test_a_tuple_carries_no_excluded_tensor_into_any_format(cli, tmp_path, form)
     assert "inside public" in done.stderr
 
 
+def test_an_optimizer_object_is_excluded_only_if_its_state_goes(cli, tmp_path):
+    model = torch.nn.Linear(2, 2)
+    optimizer = torch.optim.Adam(model.parameters())
+    optimizer.state[model.bias] = {"exp_avg": torch.full((2,), SECRET)}
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+    torch.save({"model": model, "optimizer": optimizer, "scheduler": scheduler}, tmp_path / "in")
+    for key, holder in ("optimizer", "scheduler"), ("model", "optimizer"):
+        refusal = convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--exclude", key, status=2).stderr
+        assert f"{key} is excluded, but its elements would be written inside {holder}" in refusal
+    assert convert(cli, tmp_path / "in", tmp_path / "kept", "torch", "--exclude", "scheduler").stderr == ""
+    convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--exclude", "scheduler", "--exclude", "optimizer")
+    assert holds_secret(tmp_path / "kept") and not holds_secret(tmp_path / "out")
+
+
 @pytest.mark.parametrize("form", ["torch", "dcp"])
 def test_one_name_of_a_tied_weight_can_be_excluded(cli, tmp_path, form):
     weight = torch.arange(6.0).view(2, 3)

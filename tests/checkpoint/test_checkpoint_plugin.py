@@ -264,6 +264,7 @@ def test_fsdp_with_adam_saved_by_four_ranks_and_loaded_by_three(cli, tmp_path):
     cli.run("checkpoint", "convert", tmp_path / "whole.pt", tmp_path / "converted", "--to", "dcp", "--ranks", "2,2:1")
     for name in "own-ours", "own-again":
         assert "rank: ranks 0 and 1" in cli.run("checkpoint", "verify", tmp_path / name).stderr
+        assert len(list((tmp_path / name).iterdir())) == 8
     shutil.copy(tmp_path / "own-again/__3.metadata", tmp_path / "own-ours")
     assert "from another save" in cli.run("checkpoint", "verify", tmp_path / "own-ours", status=1).stdout
     for name in "theirs", "ours", "async", "archives":

@@ -140,7 +140,7 @@ def test_a_later_save_by_fewer_ranks_is_read_alone(cli, folder):
     for ranks in 3, 2:
         for rank in range(ranks):
             save_alone(folder, rank, ranks, ranks)
-    assert torch.equal(converted(cli, folder)["w"], WHOLE + 2)
+    assert torch.equal(converted(cli, folder)["w"], WHOLE + 2) and len(list(folder.iterdir())) == 4
 
 
 def test_pytorchs_writer_records_neither_the_save_nor_the_ranks(cli, folder):
@@ -275,6 +275,29 @@ def test_names_that_show_different_saves(cli, folder):
     assert "one rank's part" in verify(cli, folder / "checkpoint_100_rank1.pt", status=1)
     (folder / "checkpoint_100_rank1.pt").rename(folder / "checkpoint_200_rank1.pt")
     assert "different saves" in verify(cli, folder, status=1)
+
+
+@pytest.mark.parametrize("name, status", [("ckpt_{}_rank{}.pt", 1), ("pp{}_rank{}.pt", 0), ("node{}_{}.pt", 0)])
+def test_a_small_number_in_the_names_is_a_step_or_a_place(cli, folder, name, status):
+    save_archives(folder, (4,), lambda mesh: {"w": spread(WHOLE, mesh)}, "{}")
+    for rank in range(4):
+        (folder / str(rank)).rename(folder / name.format(1 + rank // 2, rank))
+    verify(cli, folder, status=status)
+
+
+def test_an_output_neither_joins_nor_hides_the_rank_files(cli, folder):
+    save_archives(folder, (2,), lambda mesh: {"w": spread(WHOLE, mesh)})
+    assert "own files" in convert(cli, folder, folder / "model_rank_2.pt", "torch", status=2).stderr
+    assert "--overwrite allows that" in convert(cli, folder, folder, "torch", status=2).stderr
+    convert(cli, folder, folder / "merged.pt", "torch")
+    assert_holds(cli, folder, {"w": WHOLE})
+
+
+def test_dtensors_inside_a_tuple_are_not_taken_from_one_rank(cli, folder):
+    save_archives(folder, (2,), lambda mesh: {"pair": (spread(WHOLE, mesh), 1), "step": 3})
+    refusal = convert(cli, folder, folder.with_name("out"), "torch", "--lowest-rank", "pair", status=2).stderr
+    assert "pair: it has DTensors inside a tuple" in refusal
+    assert converted(cli, folder, "--exclude", "pair") == {"step": 3}
 
 
 @pytest.mark.parametrize("name", ["rank{}.pt", "model-0000{}-of-00002.pt", "{}.pth.tar"])

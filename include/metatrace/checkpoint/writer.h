@@ -75,6 +75,9 @@ public:
   /// Replaces the metadata in one step, and then removes the files of earlier saves. Every chunk needs a result.
   /// If it fails before that step, as it does if a later save has finished first, the results' files are removed.
   void commit(PendingSave save, Metadata metadata, std::span<const WriteResult> results) const;
+  /// Ranks that save on their own replace the old checkpoint when the folder shows that all have committed. Where they
+  /// do not all write to one folder, as with a disk on each node, each calls this once it knows that they have.
+  void publish(int64_t rank) const;
   /// Removes the files of a save that will not be committed.
   void discard(std::span<const WriteResult> results) const;
 

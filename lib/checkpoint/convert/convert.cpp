@@ -169,8 +169,11 @@ void writeFile(ConversionJob& job, const std::string& file) {
 /// A folder may hold checkpoints of several forms, of which readers take one.
 void checkNeighbours(ConversionJob& job, const std::string& folder, std::vector<std::string> names) {
   const std::string own = mainName(job.options);
-  const std::string before = usualChoice(names);
-  if (const Contents& source = job.source.contents(); isSourcesFolder(source, folder) && !source.metadata.files.empty())
+  const Contents& source = job.source.contents();
+  const bool isSources = isSourcesFolder(source, folder) && !source.metadata.files.empty();
+  std::string before = usualChoice(names);
+  if (before.empty() && isSources && source.openedFiles.size() > 1) before = source.openedFiles[0];
+  if (isSources)
     job.predecessor = source.folder + source.metadata.files[0];
   else if (!before.empty())
     job.predecessor = folder + before;

@@ -48,6 +48,12 @@ bool hasAllElementsOf(const Footprint& kept, const Footprint& other) {
   return a.dtype == b.dtype && (isSame || kept.covers(other.start, other.end));
 }
 
+bool reaches(pickle::Value from, pickle::Value to) {
+  bool isFound = false;
+  forEachCompound(from, [&](pickle::Value part) { isFound |= part.identity() == to.identity(); });
+  return isFound;
+}
+
 /// The views that a conversion writes.
 class WrittenViews {
 public:
@@ -59,6 +65,7 @@ public:
       const Held& held = *contents.heldOf(*output.source);
       const pickle::Value own = held.saved ? held.saved->core : pickle::Value();
       add(held.value, own, output.source->key, isTorch || !held.saved);
+      if (!held.saved) objects_.insert(held.value.identity());
     }
     if (isTorch && !job.options.shardBytes && contents.nesting)
       add(nestingWithoutItems(job, finder_.arena()), {}, "a dict's keys or attributes", true);
@@ -69,7 +76,19 @@ public:
     llvm::append_range(values, written_);
     return finder_.viewsIn(finder_.arena().container(pickle::Kind::Tuple, values));
   }
-  std::vector<SavedView> viewsOf(const Held& held) const { return finder_.viewsIn(held.value); }
+  /// An item's own views. An optimizer only refers to its parameters, and a scheduler to an optimizer that is written.
+  std::vector<SavedView> viewsOf(const Held& held) const {
+    std::vector<SavedView> views = finder_.viewsIn(held.value);
+    if (held.saved || views.empty()) return views;
+    std::set<uintptr_t> borrowed;
+    forEachCompound(held.value, [&](pickle::Value part) {
+      const bool isOther = objects_.contains(part.identity()) && !reaches(part, held.value);
+      for (const SavedView& view : finder_.viewsIn(isOther ? part : part.field("param_groups")))
+        borrowed.insert(view.call.identity());
+    });
+    std::erase_if(views, [&](const SavedView& view) { return borrowed.contains(view.call.identity()); });
+    return views;
+  }
 
   /// An item that is a tensor with all the view's elements, as a tied weight is. Null if there is none.
   const std::string* tensorCovering(const SavedView& view) { return find(shown_, view, hasAllElementsOf); }
@@ -94,6 +113,8 @@ private:
 
   TorchWriter finder_;
   std::vector<pickle::Value> written_;
+  /// The written items that are no tensors.
+  std::set<uintptr_t> objects_;
   /// Those that are items, and those inside items.
   ByStorage shown_;
   ByStorage hidden_;
@@ -107,9 +128,9 @@ void checkLeftOutTensors(ConversionJob& job) {
   std::vector<const Entry*> leftOut;
   std::vector<pickle::Value> values;
   for (const Entry& entry : contents.metadata.entries())
-    if (entry.tensor && !isChosen(job.options, entry.key)) {
+    if (!isChosen(job.options, entry.key)) {
       leftOut.push_back(&entry);
-      values.push_back(contents.heldOf(entry)->value);
+      if (entry.tensor) values.push_back(contents.heldOf(entry)->value);
     }
   WrittenViews written(job);
   std::set<const CheckedBytes*> wholeStorages;

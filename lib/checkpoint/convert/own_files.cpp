@@ -46,12 +46,12 @@ void checkSparesSource(const Contents& source, const std::string& file) {
   const std::vector<std::string>& opened = source.openedFiles;
   if (opened.size() == 1 && source.metadata.files == opened && placeOf(source.folder + opened[0]) == place) return;
   if (placesOf(source).contains(place)) refuseOwnFile(file);
-  if (opened.size() == 1 || source.format != Format::Safetensors || !isSourcesFolder(source, place.parent_path()))
-    return;
+  if (opened.size() == 1 || !isSourcesFolder(source, place.parent_path())) return;
   // Without an index, a folder's files count by their names alone.
   std::vector<std::string> names = opened;
   names.push_back(place.filename());
-  if (choiceAmong(names).size() > opened.size())
+  if (source.format == Format::Safetensors ? choiceAmong(names).size() > opened.size()
+                                           : familyOf(names.back()) == familyOf(opened[0]))
     throw InputError(file + ": readers would take it for one of the source's own files, so write it to another folder");
 }
 

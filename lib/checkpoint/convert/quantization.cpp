@@ -19,14 +19,18 @@ constexpr const char* kTail = "\n";
 
 size_t findScale(StringRef text) { return std::min(text.find_insensitive("scale"), findWord(text, kScaleWords)); }
 bool namesScale(StringRef text) { return findScale(text) != StringRef::npos; }
+bool namesQuantization(StringRef text) {
+  return text.contains("quant") || text.contains("fp8") || text.contains("qparam") || text.contains("q_param");
+}
 bool isOfActivations(StringRef text) { return text.contains("input") || text.contains("output"); }
 
 bool mayBeQuantized(const Entry& entry) {
   constexpr StringRef kOtherWords[] = {"mask", "bias", "idx", "ids", "index", "shape"};
+  constexpr StringRef kRandomWords[] = {"rng", "rngs", "random_state", "random_states", "generator_state"};
   if (!entry.tensor || entry.tensor->sizes.empty() || entry.tensor->dtype == DType::Bool) return false;
   const DType dtype = entry.tensor->dtype;
   const StringRef name = lastPart(entry.key);
-  if (namesScale(name) || hasWord(name, kOtherWords)) return false;
+  if (namesScale(name) || hasWord(name, kOtherWords) || hasWord(entry.key, kRandomWords)) return false;
   const bool isPacked =
       name.contains("weight") || name.contains("packed") || (entry.tensor->sizes.size() > 1 && itemSize(dtype) < 8);
   return itemSize(dtype) == 1 || (isInteger(dtype) && isPacked);
@@ -60,7 +64,8 @@ void Quantization::adoptCompanions(Group& group) {
       llvm::any_of(group.weights, [](const Entry* weight) { return lastPart(weight->key).contains("weight"); });
   for (const Entry* companion : group.companions)
     if (companion->tensor && isFloating(companion->tensor->dtype) &&
-        (isWeight || hasWord(lastPart(companion->key), kShortScales)) && !isOfActivations(lastPart(companion->key)))
+        (isWeight || hasWord(lastPart(companion->key), kShortScales)) && !isOfActivations(lastPart(companion->key)) &&
+        !lastPart(companion->key).contains_insensitive("lora"))
       group.scales.push_back(companion);
   if (!group.scales.empty())
     for (const Entry* weight : group.weights) scaleOf_.try_emplace(weight, group.scales[0]);
@@ -112,20 +117,28 @@ void Quantization::attach(const Entry& entry, const Metadata& metadata) {
     attachTo(weight->key, entry, true);
     return;
   }
-  // In a dict of scales, as `scales.fc` for `model.fc.weight`.
-  if (const std::string tail = kTail + key.substr(word).split('.').second.str();
-      word < module.size() && key.substr(word).split('.').first.endswith("scales"))
-    if (attachTo(tail, entry, true) || attachTo(tail + ".weight", entry, true)) return;
+  if (!mayBeQuantized(entry) || key.substr(word).split('.').first.endswith("scales"))
+    if (word < module.size() && attachByTail(key.substr(word).split('.').second, entry)) return;  // `scales.fc`
   if (!namesScale(name)) return;
-  // Beside the weight: `w1_scale` for `w1`, `up_scales` for `up_blocks`, `weight_scale_inv` or `scales`.
+  // Beside the weight: `w1_scale` or `w1_weight_scale` for `w1`, `up_scales` for `up_blocks`, or `scales`.
   const StringRef stem = name.take_front(findScale(name)).rtrim('_');
   const bool isNeeded = !isOfActivations(name) && !name.contains("extra_state");
-  if (!stem.empty() && attachTo(module + stem.str(), entry, isNeeded)) return;
+  for (StringRef start = stem; !start.empty(); start = start.contains('_') ? start.rsplit('_').first : "")
+    if (attachTo(module + start.str(), entry, isNeeded)) return;
   if (attachTo(module, entry, isNeeded && (stem.empty() || stem == "w" || name.contains("weight")))) return;
   if (module.empty() && stem.empty() && !groups_.empty()) involved_.insert(&entry);  // One for the whole model.
-  // In a child of its module, as `fc.weight_quantizer.scale`.
-  if (const StringRef child = lastPart(StringRef(module).rtrim('.')); child.contains("quant") || child.contains("fp8"))
-    attachTo(parentOf(key).str(), entry, !isOfActivations(child));
+  if (name == "scale" && metadata.find(module + "zero_point")) involved_.insert(&entry);
+  // In a child of its module, as `fc.weight_quantizer.scale` or `fc.parametrizations.weight.0.scale`.
+  const StringRef owner = StringRef(module).rtrim('.');
+  if (const StringRef child = lastPart(owner); namesQuantization(child) || owner.contains("parametrizations."))
+    if (attachTo(parentOf(key).str(), entry, !isOfActivations(child))) return;
+  // In a dict of each weight's parameters, as `quant_params.fc.weight.scale`.
+  for (auto parts = owner.split('.'); isNeeded && !parts.second.empty(); parts = parts.second.split('.'))
+    if (namesQuantization(parts.first) && attachByTail(parts.second, entry)) return;
+}
+
+bool Quantization::attachByTail(StringRef tail, const Entry& entry) {
+  return attachTo(kTail + tail.str(), entry, true) || attachTo(kTail + tail.str() + ".weight", entry, true);
 }
 
 const Entry* Quantization::scaleOf(const Entry& entry) const {

@@ -33,6 +33,8 @@ private:
   void adoptCompanions(Group& group);
   /// False if there is no such group.
   bool attachTo(const std::string& name, const Entry& entry, bool isNeeded);
+  /// To the weights whose key or module ends so.
+  bool attachByTail(llvm::StringRef tail, const Entry& entry);
 
   llvm::StringMap<Group> groups_;
   /// By module, in elements.

@@ -53,10 +53,10 @@ private:
   }
 
   void checkNoLoneRank() const {
-    for (const Held& held : contents_.held)
-      if (held.archive && isDTensor(held.value) && membershipOf(meshOf(held.value)).ranks > 1)
-        throw InputError(contents_.folder + contents_.openedFiles[0] +
-                         ": it holds one rank's part of DTensors, so name the folder");
+    if (contents_.archives.size() == 1 && holdsPartOfDTensor(contents_.archives[0].root()) &&
+        contents_.ranks.missing.empty())
+      throw InputError(contents_.folder + contents_.openedFiles[0] +
+                       ": it holds one rank's part of DTensors, so name the folder");
   }
 
   void checkChunk(const Entry& entry, size_t chunk) {

@@ -55,6 +55,8 @@ struct RankFacts {
   bool isSaveNamed = false;
   /// By entry, the copies of each chunk that several ranks saved.
   std::map<size_t, std::vector<std::vector<Replica>>> replicas;
+  /// The entries, such as tuples, inside which each rank has its own part of a DTensor.
+  std::set<size_t> unjoined;
 };
 
 /// An open checkpoint. Once it is filled, any thread may use it.

@@ -147,6 +147,13 @@ MeshMembership membershipOf(Value mesh) {
   return found;
 }
 
+bool holdsPartOfDTensor(Value value) {
+  bool isFound = false;
+  forEachCompound(value,
+                  [&](Value part) { isFound = isFound || (isDTensor(part) && membershipOf(meshOf(part)).ranks > 1); });
+  return isFound;
+}
+
 LocalPieces piecesOf(const TorchArchive& archive, Value dtensor, const Ints& sizes) {
   const Value spec = partOf(dtensor, "_spec");
   const std::optional<SavedTensor> local = archive.tensor(partOf(dtensor, "_local_tensor"));

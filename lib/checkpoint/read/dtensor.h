@@ -20,6 +20,8 @@ struct MeshMembership {
 
 pickle::Value meshOf(pickle::Value dtensor);
 MeshMembership membershipOf(pickle::Value mesh);
+/// Whether it is or holds a DTensor of a mesh with several ranks.
+bool holdsPartOfDTensor(pickle::Value value);
 
 struct LocalPieces {
   /// Each part of the whole that this rank holds, and its elements. A strided placement gives several.

@@ -49,21 +49,6 @@ Names missingShards(const Names& names) {
   return missing;
 }
 
-/// `model_rank_*_step_100.pt` for `model_rank_3_step_100.pt`. A count of steps tells checkpoints apart, not ranks.
-std::string familyOf(llvm::StringRef name) {
-  std::string family;
-  while (!name.empty()) {
-    const llvm::StringRef word = name.take_until(llvm::isDigit);
-    const llvm::StringRef number = name.substr(word.size()).take_while(llvm::isDigit);
-    const std::string label = word.rtrim("_-=.").lower();
-    const bool countsSteps = label.ends_with("step") || label.ends_with("steps") || label.ends_with("epoch") ||
-                             label.ends_with("iter") || label.ends_with("iteration");
-    family += word.str() + (countsSteps || number.empty() ? number.str() : "*");
-    name = name.substr(word.size() + number.size());
-  }
-  return family;
-}
-
 /// Among `torch.save` files with no index: the only one, the shards of one, or a file from each rank.
 void chooseArchives(const Names& archives, Location& location) {
   for (const std::string& name : archives) location.families[familyOf(name)].push_back(name);
@@ -127,6 +112,21 @@ void chooseIn(const Names& names, std::optional<int64_t> rank, Location& locatio
 }
 
 }  // namespace
+
+std::string familyOf(std::string_view file) {
+  llvm::StringRef name = file;
+  std::string family;
+  while (!name.empty()) {
+    const llvm::StringRef word = name.take_until(llvm::isDigit);
+    const llvm::StringRef number = name.substr(word.size()).take_while(llvm::isDigit);
+    const std::string label = word.rtrim("_-=.").lower();
+    const bool countsSteps = label.ends_with("step") || label.ends_with("steps") || label.ends_with("epoch") ||
+                             label.ends_with("iter") || label.ends_with("iteration");
+    family += word.str() + (countsSteps || number.empty() ? number.str() : "*");
+    name = name.substr(word.size() + number.size());
+  }
+  return family;
+}
 
 void failOnSeveral(const Names& names) {
   throw InputError(

@@ -34,6 +34,9 @@ std::string usualChoice(const std::vector<std::string>& names);
 /// The files by which a folder of these files would be opened. Empty if it would be refused.
 std::vector<std::string> choiceAmong(const std::vector<std::string>& names, const std::string& folder = "");
 
+/// `model_rank_*_step_100.pt` for `model_rank_3_step_100.pt`. A count of steps tells checkpoints apart, not ranks.
+std::string familyOf(std::string_view file);
+
 /// Throws InputError, with the names of the first two.
 [[noreturn]] void failOnSeveral(const std::vector<std::string>& names);
 

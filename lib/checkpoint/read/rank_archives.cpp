@@ -48,21 +48,35 @@ Value mergedNesting(Value first, Value second, pickle::Arena& arena) {
   return isChanged ? arena.withItems(first, items) : first;
 }
 
-std::vector<uint64_t> numbersIn(llvm::StringRef name) {
-  std::vector<uint64_t> numbers;
-  while (!(name = name.drop_until(llvm::isDigit)).empty()) {
-    name.take_while(llvm::isDigit).getAsInteger(10, numbers.emplace_back());
+struct NumberInName {
+  uint64_t value = 0;
+  /// The last word before it is one for a place in the job, as in `pp1` or `mp_rank_00_001`.
+  bool isPlace = false;
+};
+
+std::vector<NumberInName> numbersIn(llvm::StringRef name) {
+  constexpr llvm::StringRef kPlaces[] = {"rank", "node", "host", "gpu", "stage", "shard", "replica", "part",
+                                         "dp",   "tp",   "pp",   "mp",  "ep",    "cp",    "sp"};
+  std::vector<NumberInName> numbers;
+  bool isPlace = true;
+  while (name.find_if(llvm::isDigit) != llvm::StringRef::npos) {
+    if (const std::string label = name.take_until(llvm::isDigit).rtrim("_-=.").lower(); !label.empty())
+      isPlace = llvm::any_of(kPlaces, [&](llvm::StringRef place) { return label.ends_with(place); });
+    name = name.drop_until(llvm::isDigit);
+    name.take_while(llvm::isDigit).getAsInteger(10, numbers.emplace_back(NumberInName{0, isPlace}).value);
     name = name.drop_while(llvm::isDigit);
   }
   return numbers;
 }
 
-/// Whether two names differ in a number that is too large to be a rank, and so is likely a step.
-bool differInStep(const std::string& first, const std::string& second, uint64_t ranks) {
-  const std::vector<uint64_t> a = numbersIn(first);
-  const std::vector<uint64_t> b = numbersIn(second);
-  for (size_t i = 0; i < std::min(a.size(), b.size()); ++i)
-    if (a[i] != b[i] && std::max(a[i], b[i]) > ranks) return true;
+/// Whether the names of two ranks' files differ in a number that is no rank's, and so is likely a step.
+bool differInStep(const std::string& first, const std::string& second, uint64_t distance, uint64_t ranks) {
+  const std::vector<NumberInName> a = numbersIn(first);
+  const std::vector<NumberInName> b = numbersIn(second);
+  for (size_t i = 0; i < std::min(a.size(), b.size()); ++i) {
+    const bool isRank = a[i].isPlace || (b[i].value - a[i].value == distance && !rankInName(first));
+    if (a[i].value != b[i].value && (!isRank || std::max(a[i].value, b[i].value) > ranks)) return true;
+  }
   return false;
 }
 
@@ -70,13 +84,13 @@ bool differInStep(const std::string& first, const std::string& second, uint64_t 
 std::optional<MeshMembership> membershipIn(const TorchArchive& archive) {
   std::optional<MeshMembership> found;
   llvm::DenseSet<uintptr_t> meshes;
-  for (const auto& item : Flattener<PickleTree>(archive.root()).items) {
-    if (!isDTensor(item.node) || !meshes.insert(meshOf(item.node).identity()).second) continue;
-    const MeshMembership own = about(item.key, [&] { return membershipOf(meshOf(item.node)); });
+  forEachCompound(archive.root(), [&](Value value) {
+    if (!isDTensor(value) || !meshes.insert(meshOf(value).identity()).second) return;
+    const MeshMembership own = membershipOf(meshOf(value));
     const MeshMembership before = found.value_or(own);
     found = {before.rank ? before.rank : own.rank, std::max(before.ranks, own.ranks),
              std::max(before.spanned, own.spanned)};
-  }
+  });
   return found;
 }
 
@@ -140,7 +154,8 @@ void Opener::addRankArchives(const Names& names) {
   for (const auto& [rank, file] : files)
     attempt(file.name, [&, rank = rank, &file = file] {
       present.insert(rank);
-      if (const std::string& first = files.begin()->second.name; differInStep(first, file.name, ranks))
+      if (const std::string& first = files.begin()->second.name;
+          differInStep(first, file.name, rank - files.begin()->first, ranks))
         throw InputError(fmt::format(
             "its name and {} differ in more than the rank, so they seem to be from different saves", first));
       addRankItems(*file.archive, rank, {file.file});
@@ -165,6 +180,7 @@ void Opener::addRankItems(const TorchArchive& archive, int64_t rank, const Place
     if (!isSpread) {
       const StoredTensor stored = saved ? saved->stored : StoredTensor();
       if (!held.archive) held = {{}, &archive, item.node, saved};
+      if (holdsPartOfDTensor(item.node)) contents_.ranks.unjoined.insert(metadata_.indexOf(entry));
       if (addChunk(entry, {Box::whole(stored.sizes), place}, {rank, place, stored, &archive, item.node}))
         held.chunks.push_back(stored);
       continue;

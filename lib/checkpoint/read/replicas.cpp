@@ -36,7 +36,7 @@ std::string Contents::digestOf(const Replica& replica) const {
 
 std::string Contents::disagreementOn(const Entry& entry) const {
   const auto found = ranks.replicas.find(metadata.indexOf(entry));
-  if (found == ranks.replicas.end()) return "";
+  if (found == ranks.replicas.end() || ranks.unjoined.contains(found->first)) return "";
   auto digest = [&](const Replica& replica) {
     return aboutFile(folder + metadata.files[replica.place.file],
                      [&] { return about(entry.key, [&] { return digestOf(replica); }); });
@@ -53,6 +53,9 @@ std::string Contents::disagreementOn(const Entry& entry) const {
 }
 
 void Contents::checkAgreement(const Entry& entry) const {
+  if (ranks.unjoined.contains(metadata.indexOf(entry)))
+    throw NamedError(entry.key +
+                     ": it has DTensors inside a tuple or an object, and only those in dicts and lists are joined");
   if (!ranks.replicas.contains(metadata.indexOf(entry)) || matchesAny(options.fromLowestRank, entry.key)) return;
   const std::lock_guard lock(mutex_);
   if (agreed_.contains(&entry)) return;

@@ -88,6 +88,8 @@ PendingSave::PendingSave(PendingSave&&) noexcept = default;
 PendingSave::~PendingSave() = default;
 
 PendingSave FileSystemWriter::prepare(int64_t rank) const {
+  if (options_.ranks > 0 && rank >= options_.ranks)
+    throw InputError(fmt::format("there is no rank {} among {}", rank, options_.ranks));
   PendingSave save;
   const std::optional<int64_t> own = options_.isCoordinated ? std::nullopt : std::optional(rank);
   save.state_.reset(new PendingSave::State{own, folder_ + (own ? rankMetadataName(rank) : kMetadataName)});
@@ -139,9 +141,16 @@ void FileSystemWriter::commit(PendingSave save, Metadata metadata, std::span<con
           staged ? other && other->rank == staged->rank && other->save != staged->save
                  : rankOfMetadata(name).has_value())
         replaced.insert(name);
-    if (staged) return publishIfComplete(folder_, staged->rank, *state.stamp, replaced, options_.syncs);
+    if (staged) return StagedPart{folder_, staged->rank, *state.stamp, options_.syncs}.publishIfComplete(replaced);
     // What cannot be removed is left for the next save.
     for (const std::string& name : replaced) ::unlink((folder_ + name).c_str());
+  });
+}
+
+void FileSystemWriter::publish(int64_t rank) const {
+  if (options_.saveId.empty()) throw InputError("only a save with a name can be published");
+  aboutFile(folder_, [&] {
+    StagedPart{folder_, rank, {options_.saveId, 0, options_.ranks}, options_.syncs}.publish();
   });
 }
 

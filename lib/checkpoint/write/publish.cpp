@@ -38,28 +38,43 @@ static void removeReplaced(const std::string& folder, const StagedName& staged, 
   ::unlink((folder + staged.replacedFiles()).c_str());
 }
 
-void publishIfComplete(const std::string& folder, int64_t rank, const SaveStamp& stamp,
-                       const std::set<std::string>& replaced, bool syncs) {
-  const StagedName own = stagedName(rank, stamp);
-  if (!replaced.empty()) std::ofstream(folder + own.replacedFiles()) << llvm::join(replaced, "\n");
+/// The old checkpoint may have had more ranks.
+static void removeFurtherRanks(const std::string& folder, const std::vector<std::string>& names, int64_t ranks) {
+  for (const std::string& name : names)
+    if (ranks > 0 && std::max(rankOfMetadata(name), rankOfDataFile(name)) >= ranks) ::unlink((folder + name).c_str());
+}
 
+static void publishSave(const StagedPart& part, const RankSaves& saves, const std::set<std::string>& replaced) {
+  const std::string& folder = part.folder;
+  const StagedName own = stagedName(part.rank, part.stamp);
+  std::vector<std::string> names;
   std::vector<int64_t> ranks;
-  if (const RankSaves saves(folder, namesIn(folder)); saves.current() != stamp) {
-    if (!saves.isComplete(stamp)) return;
-    const std::vector<int64_t> staged = saves.ranksThatStaged(stamp);
-    if (!staged.empty() && publishPart(folder, {staged[0], own.save})) {
-      if (syncs) syncFolder(folder);
-      // Listed again, for a rank that staged meanwhile and did not yet find the save published.
-      ranks = RankSaves(folder, namesIn(folder)).ranksThatStaged(stamp);
-      for (const int64_t other : ranks) publishPart(folder, {other, own.save});
-      ranks.push_back(staged[0]);
-    }
+  if (const std::vector<int64_t> staged = saves.ranksThatStaged(part.stamp);
+      saves.current() != part.stamp && !staged.empty() && publishPart(folder, {staged[0], own.save})) {
+    if (part.syncs) syncFolder(folder);
+    // Listed again, for a rank that staged meanwhile and did not yet find the save published.
+    names = namesIn(folder);
+    ranks = RankSaves(folder, names).ranksThatStaged(part.stamp);
+    for (const int64_t other : ranks) publishPart(folder, {other, own.save});
+    ranks.push_back(staged[0]);
   }
   publishPart(folder, own);
-  if (syncs) syncFolder(folder);
+  if (part.syncs) syncFolder(folder);
 
   removeReplaced(folder, own, replaced);
   for (const int64_t other : ranks) removeReplaced(folder, {other, own.save}, readReplaced(folder, {other, own.save}));
+  removeFurtherRanks(folder, names, part.stamp.ranks);
+}
+
+void StagedPart::publishIfComplete(const std::set<std::string>& replaced) const {
+  if (!replaced.empty()) std::ofstream(folder + stagedName(rank, stamp).replacedFiles()) << llvm::join(replaced, "\n");
+  if (const RankSaves saves(folder, namesIn(folder)); saves.current() == stamp || saves.isComplete(stamp))
+    publishSave(*this, saves, replaced);
+}
+
+void StagedPart::publish() const {
+  if (const StagedName own = stagedName(rank, stamp); ::access((folder + own.metadata()).c_str(), F_OK) == 0)
+    publishSave(*this, RankSaves(folder, namesIn(folder)), readReplaced(folder, own));
 }
 
 }  // namespace metatrace::checkpoint

@@ -6,9 +6,18 @@
 
 namespace metatrace::checkpoint {
 
-/// Follows the staging of a rank's metadata. If that completes the save, this makes it the checkpoint and removes the
-/// files that it replaces, for all ranks. Otherwise the rank that completes it will. `replaced` are this rank's.
-void publishIfComplete(const std::string& folder, int64_t rank, const SaveStamp& stamp,
-                       const std::set<std::string>& replaced, bool syncs);
+/// A rank's part of a save, once its metadata is staged.
+struct StagedPart {
+  std::string folder;
+  int64_t rank;
+  SaveStamp stamp;
+  bool syncs;
+
+  /// If this part completes the save, makes that the checkpoint and removes the files that it replaces, for all ranks.
+  /// Otherwise the rank that completes it will. `replaced` are this rank's files.
+  void publishIfComplete(const std::set<std::string>& replaced) const;
+  /// The same for a save that the caller knows to be complete. Does nothing if the part is published already.
+  void publish() const;
+};
 
 }  // namespace metatrace::checkpoint

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import io
 import os
 import pickle
@@ -80,9 +81,16 @@ class FileSystemReader(AtLocalPath, StorageReader):
             self.read_metadata(rank=kwargs.get("rank"))
 
     def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
-        return plan
+        return dataclasses.replace(plan, storage_data=self._opened[0].stamp if self._opened else None)
 
     def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
+        """Ranks that saved on their own may each read a disk that the others do not see."""
+        stamped = [(rank, plan.storage_data) for rank, plan in enumerate(plans) if plan.storage_data]
+        for rank, stamp in stamped:
+            if stamp != stamped[0][1]:
+                raise _core.InputError(
+                    f"{self.path}: rank {rank}'s part is from another save than rank {stamped[0][0]}'s"
+                )
         return plans
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> torch.futures.Future[None]:

@@ -19,8 +19,8 @@ from torch.distributed.checkpoint.staging import BlockingAsyncStager
 from torch.distributed.checkpoint.storage import StorageWriter, WriteResult
 
 from .. import _core
+from ._lone_saves import LoneSave, begin_lone_save
 from ._shared import AtLocalPath, Description, PathLike, describe, is_plain, local_path, name_of
-from ._stamps import Stamp, next_stamp
 
 
 class FileSystemWriter(AtLocalPath, StorageWriter, BlockingAsyncStager):
@@ -61,7 +61,7 @@ class FileSystemWriter(AtLocalPath, StorageWriter, BlockingAsyncStager):
         self._rank = 0
         self._is_coordinator = True
         self._is_coordinated = True
-        self._stamp = Stamp()
+        self._save = LoneSave()
         self._pending: dict[int, _core.PendingSave] = {}
         self._writer()  # Checks the arguments.
 
@@ -79,7 +79,7 @@ class FileSystemWriter(AtLocalPath, StorageWriter, BlockingAsyncStager):
         self._is_coordinator = is_coordinator
         self._rank = kwargs.get("rank") or 0
         self._is_coordinated = kwargs.get("use_collectives", True)
-        self._stamp = Stamp() if self._is_coordinated else next_stamp()
+        self._save = LoneSave() if self._is_coordinated else begin_lone_save(self.path)
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
         return plan
@@ -122,6 +122,8 @@ class FileSystemWriter(AtLocalPath, StorageWriter, BlockingAsyncStager):
             for result in own
         ]
         self._writer().commit(pending, entries, written)
+        if self._save.wait_for_all():
+            self._writer().publish(self._rank)
 
     def _writer(self) -> _core.CheckpointWriter:
         """It is made anew each time, so that this object can be pickled for a saving process."""
@@ -134,8 +136,8 @@ class FileSystemWriter(AtLocalPath, StorageWriter, BlockingAsyncStager):
             overwrite=bool(self.overwrite),
             compress=self._compress,
             coordinated=bool(self._is_coordinated),
-            save_id=self._stamp.save_id,
-            ranks=self._stamp.ranks,
+            save_id=self._save.save_id,
+            ranks=self._save.ranks,
         )
 
 

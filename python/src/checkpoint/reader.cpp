@@ -93,6 +93,11 @@ void bindCheckpointReader(nb::module_& module) {
           "path"_a, "rank"_a.none(), "check_crc"_a)
       .def_prop_ro("format", [](const Checkpoint& self) { return name(self.format()); })
       .def_prop_ro("warnings", &Checkpoint::warnings)
+      .def_prop_ro("stamp",
+                   [](const Checkpoint& self) {
+                     const std::optional<SaveStamp>& stamp = self.metadata().stamp;
+                     return stamp ? std::optional(std::tuple(stamp->id, stamp->number)) : std::nullopt;
+                   })
       .def("entries", describeEntries)
       .def("check_covered",
            [](const Checkpoint& self, const std::string& key, const Numbers& offsets, const Numbers& sizes) {

@@ -114,7 +114,8 @@ void bindCheckpointWriter(nb::module_& module) {
           "coordinated"_a, "save_id"_a, "ranks"_a)
       .def("prepare", &FileSystemWriter::prepare, Unlocked())
       .def("write", writeItems)
-      .def("commit", commitItems, Unlocked());
+      .def("commit", commitItems, Unlocked())
+      .def("publish", &FileSystemWriter::publish, Unlocked());
 }
 
 }  // namespace metatrace::python

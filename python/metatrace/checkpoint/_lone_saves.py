@@ -1,0 +1,100 @@
+"""How ranks that save on their own agree on which save they make, and learn that all of them have finished it.
+
+PyTorch ends such a save with a barrier, so the ranks make their saves in step. We use only barriers and the job's
+key-value store, since saves on several threads may meet each other's collectives in any order.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import inspect
+import os
+import threading
+import uuid
+import weakref
+from pathlib import Path
+
+import torch.distributed as dist
+from torch.distributed.checkpoint.utils import _DistWrapper
+
+
+@dataclasses.dataclass(frozen=True)
+class LoneSave:
+    """Without an id, the library numbers the saves into a folder. 0 ranks is an unknown number."""
+
+    save_id: str = ""
+    ranks: int = 0
+    # The store's counts of the ranks that have finished: of those that save under this path, and of all.
+    tallies: tuple[str, ...] = ()
+
+    def wait_for_all(self) -> bool:
+        """Follows this rank's commit. False unless every rank is known to have made its own."""
+        saving = _ranks_saving()
+        if not self.tallies or saving is None:
+            return False
+        for tally in self.tallies:
+            _store().add(tally, 1)
+        saving.barrier()
+        # Saves that overlap may share a number, and are then told apart by their paths alone.
+        is_alone = self.save_id == _runs[_group_of(saving)].sole_save
+        return any(_store().add(tally, 0) == self.ranks for tally in self.tallies[: 2 if is_alone else 1])
+
+
+class _Run:
+    """The saves of one process group. The store may outlive its processes, so they count under a name of their own."""
+
+    def __init__(self, saving: _DistWrapper, group: dist.ProcessGroup) -> None:
+        key = f"metatrace/run/{group.group_name}"
+        if saving.rank == 0:
+            _store().set(key, uuid.uuid4().hex)
+        saving.barrier()
+        self._name = _store().get(key).decode()
+        self._saves_into: collections.Counter[str] = collections.Counter()
+        self.sole_save = ""
+
+    def next_save(self, folder: Path, ranks: int) -> LoneSave:
+        place = os.path.realpath(folder)
+        self._saves_into[place] += 1
+        key = f"metatrace/{self._name}/{place!a}/{self._saves_into[place]}"
+        own = f"{self._name}-{self._saves_into.total()}"
+        # Threads that save into two folders may come in another order on each rank, so the first rank's id holds.
+        save_id = _store().compare_set(key, "", own).decode()
+        self.sole_save = own if save_id == own else ""
+        return LoneSave(save_id, ranks, (f"{key}/finished", f"metatrace/{save_id}/finished"))
+
+
+_runs: weakref.WeakKeyDictionary[dist.ProcessGroup, _Run] = weakref.WeakKeyDictionary()
+_lock = threading.Lock()
+
+
+def begin_lone_save(folder: Path) -> LoneSave:
+    saving = _ranks_saving()
+    ranks = int(saving.get_world_size()) if saving else 0
+    if saving is None or ranks == 1 or dist.get_backend() == "fake":
+        return LoneSave(ranks=ranks)
+    group = _group_of(saving)
+    with _lock:
+        if group not in _runs:
+            _runs[group] = _Run(saving, group)
+        return _runs[group].next_save(folder, ranks)
+
+
+def _group_of(saving: _DistWrapper) -> dist.ProcessGroup:
+    return saving.group or dist.distributed_c10d._get_default_group()
+
+
+def _store() -> dist.Store:
+    return dist.distributed_c10d._get_default_store()
+
+
+def _ranks_saving() -> _DistWrapper | None:
+    """PyTorch tells a writer its rank, but not the group that saves, which may be a part of the job."""
+    frame = inspect.currentframe()
+    while frame:
+        if frame.f_globals.get("__name__", "").startswith("torch.distributed.checkpoint"):
+            for value in frame.f_locals.values():
+                if isinstance(value, _DistWrapper):
+                    return value
+        frame = frame.f_back
+    return None

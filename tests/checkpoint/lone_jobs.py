@@ -1,0 +1,93 @@
+"""Jobs whose ranks save on their own under the given folder. It prints what each rank of each job loaded."""
+
+import contextlib
+import json
+import multiprocessing
+import os
+import sys
+
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+
+from metatrace.checkpoint import FileSystemReader, FileSystemWriter
+
+
+def job(ranks, work):
+    """Gloo gets fresh keys for each job, but the default store keeps its own, as one that outlives a restart does."""
+    context = multiprocessing.get_context("fork")
+    results, name = context.SimpleQueue(), os.urandom(8).hex()
+
+    def run(rank):
+        dist.init_process_group("gloo", store=dist.FileStore(name, -1), rank=rank, world_size=ranks)
+        lasting = dist.FileStore("store", -1)
+        dist.distributed_c10d._get_default_store = lambda: lasting
+        results.put((rank, work(rank)))
+        dist.barrier()
+
+    workers = [context.Process(target=run, args=(rank,)) for rank in range(ranks)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    return [result for _, result in sorted(results.get() for _ in workers if not results.empty())]
+
+
+def state(step):
+    return {f"w{dist.get_rank()}": torch.tensor(step)}
+
+
+def save(folder, step, how=dcp.save):
+    return how(state(step), storage_writer=FileSystemWriter(folder), use_collectives=False)
+
+
+def load(folder):
+    try:
+        dcp.load(into := state(0), storage_reader=FileSystemReader(folder))
+    except dcp.CheckpointException as error:
+        return str(error)
+    return into.popitem()[1].item()
+
+
+def rank_1_dies(rank):
+    save("restart", 100)
+    if rank == 0:
+        with contextlib.suppress(RuntimeError):
+            save("restart", 200)
+    os._exit(0)
+
+
+def restarted(rank):
+    before = load("restart")
+    save("restart", 150)
+    return before, load("restart")
+
+
+def two_folders(rank):
+    loaded = []
+    for step in range(1, 21):
+        for saving in [save("model", step, dcp.async_save), save("optim", -step, dcp.async_save)]:
+            saving.result()
+        dist.barrier()
+        loaded.append([load("model"), load("optim")])
+    return loaded
+
+
+def on_own_node(rank, step):
+    save(f"node{rank // 2}", step)
+    return load(f"node{rank // 2}")
+
+
+def mixed_disks(rank):
+    for step in 1, 2:
+        save(f"disk{rank}/step{step}", step)
+    return load(f"disk{rank}/step{rank + 1}")
+
+
+if __name__ == "__main__":
+    os.chdir(sys.argv[1])
+    job(2, rank_1_dies)
+    job(2, lambda rank: on_own_node(rank, 100))
+    jobs = {"restart": (2, restarted), "two folders": (2, two_folders), "mixed disks": (2, mixed_disks)}
+    jobs["grown"] = 4, lambda rank: on_own_node(rank, 200)
+    print(json.dumps({name: job(*each) for name, each in jobs.items()}))

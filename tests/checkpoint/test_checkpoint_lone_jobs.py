@@ -1,0 +1,36 @@
+"""Real processes that save on their own, in the jobs of `lone_jobs.py`."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="module")
+def loaded(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("jobs")
+    call = [sys.executable, Path(__file__).with_name("lone_jobs.py"), folder]
+    done = subprocess.run(
+        call, capture_output=True, text=True, timeout=600, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    )
+    assert done.returncode == 0, done.stderr[-4000:]
+    return json.loads(done.stdout)
+
+
+def test_a_restart_after_one_rank_died_in_a_save_loads_the_save_before_and_goes_on(loaded):
+    assert loaded["restart"] == [[100, 150], [100, 150]]
+
+
+def test_saves_into_two_folders_at_once(loaded):
+    assert loaded["two folders"] == [[[step, -step] for step in range(1, 21)]] * 2
+
+
+def test_a_job_that_grows_onto_a_second_nodes_disk(loaded):
+    assert loaded["grown"] == [200] * 4
+
+
+def test_parts_of_different_saves_on_different_disks_are_refused(loaded):
+    assert len(loaded["mixed disks"]) == 2 and all("another save" in answer for answer in loaded["mixed disks"])
