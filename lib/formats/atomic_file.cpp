@@ -50,21 +50,37 @@ private:
 
 }  // namespace
 
+static fs::path inRealFolder(const fs::path& path) {
+  std::error_code error;
+  return fs::weakly_canonical(fs::absolute(path, error).parent_path(), error) / path.filename();
+}
+
+/// The system's links, such as /dev/stdout, stand for a file that the caller has open.
+static bool standsForOpenFile(const fs::path& path) {
+  std::error_code error;
+  const std::string folder = inRealFolder(path).parent_path();
+  return (folder == "/dev" || folder.starts_with("/proc/")) && fs::is_symlink(path, error);
+}
+
+fs::path placeOf(const fs::path& path) {
+  std::error_code error;
+  return standsForOpenFile(path) ? fs::canonical(path, error) : inRealFolder(path);
+}
+
 /// The name that the new file takes. Throws if what has it now must not be replaced.
 static fs::path nameToReplace(const fs::path& path) {
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
   if (fs::exists(status) && !fs::is_regular_file(status))
     failToWrite(fs::is_directory(status) ? "it is a folder" : "it is not a regular file");
-  if (!fs::is_symlink(path, error)) {
-    if (fs::exists(status)) checkWritten(::access(path.c_str(), W_OK) == 0);
+  if (!standsForOpenFile(path)) {
+    if (fs::exists(status) && !fs::is_symlink(path, error)) checkWritten(::access(path.c_str(), W_OK) == 0);
     return path;
   }
-  // The system's links, such as /dev/stdout, stand for a file that the caller has open.
-  const std::string folder = fs::canonical(fs::absolute(path, error).parent_path(), error);
-  if (folder != "/dev" && !folder.starts_with("/proc/")) return path;
-  fs::path open = fs::canonical(path, error);
-  if (error) failToWrite(error.message());
+  fs::path open = placeOf(path);
+  if (open.empty()) failToWrite("it stands for an open file that has no name");
+  if (fs::file_size(open, error) != 0)
+    failToWrite(fmt::format("it stands for {}, which holds other output", open.string()));
   return open;
 }
 

@@ -98,8 +98,10 @@ def test_a_link_is_replaced_and_its_file_is_left_alone(writing):
     assert writing.out.stat().st_mode & 0o777 == 0o600
 
 
-def test_a_link_that_stands_for_an_open_file_is_followed(writing):
-    writing.out.touch()
-    with writing.out.open() as file:
+def test_a_link_that_stands_for_an_open_file_is_followed_unless_that_holds_other_output(writing):
+    with writing.out.open("a") as file:
         writing.command[writing.command.index(writing.out)] = f"/dev/fd/{file.fileno()}"
-        assert writing.run(pass_fds=[file.fileno()]).returncode == 0 and not writing.is_old()
+        assert "holds other output" in writing.run(pass_fds=[file.fileno()]).stderr and writing.is_old()
+        file.truncate(0)
+        subprocess.run(writing.command, pass_fds=[file.fileno()], check=True)
+    assert writing.out.read_bytes()

@@ -1,6 +1,7 @@
 """An annotated model loads wherever it is written, and no file of weights is harmed."""
 
 import os
+import subprocess
 
 import numpy as np
 import onnx
@@ -72,6 +73,13 @@ def test_in_another_folder_the_data_is_copied_once(cli, source, tmp_path):
         check_loads(tmp_path / "out" / name)
     assert contents(tmp_path / "out").keys() == {tmp_path / "out" / name for name in ["a.onnx", "b.onnx", *LOCATIONS]}
     assert (tmp_path / "out/m.data").stat().st_mode & 0o777 == 0o600
+
+
+def test_the_data_follows_an_output_that_is_given_as_an_open_file(cli, source, tmp_path):
+    with open(tmp_path / "out/m.onnx", "wb") as file:
+        command = [cli.path, "annotate", source, "-o", f"/dev/fd/{file.fileno()}"]
+        subprocess.run(command, pass_fds=[file.fileno()], check=True)
+    check_loads(tmp_path / "out/m.onnx")
 
 
 def test_other_files_and_links_of_the_same_names_are_left_alone(source, tmp_path):

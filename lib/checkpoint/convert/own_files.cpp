@@ -1,6 +1,7 @@
 #include "convert/own_files.h"
 
 #include "file_names.h"
+#include "metatrace/formats/atomic_file.h"
 #include "read/locate.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -11,12 +12,6 @@ namespace metatrace::checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// The same for every spelling of one name in one folder. A link at its end is not followed, since a write replaces it.
-fs::path placeOf(const fs::path& path) {
-  std::error_code error;
-  return fs::weakly_canonical(fs::absolute(path, error).parent_path(), error) / path.filename();
-}
 
 /// The source's files, and all that their links lead through.
 std::set<fs::path> placesOf(const Contents& source) {

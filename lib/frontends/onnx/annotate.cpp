@@ -91,6 +91,7 @@ llvm::MapVector<llvm::StringRef, std::string> inferredInfos(const Inference& inf
         if (const std::string type = types.typeOf(inference.values[found->second], inference.env); !type.empty())
           infos[found->first] = bytesField(1, name) + bytesField(2, type);
     pages.pass(node);
+    checkInterruption();
   }
   // An entry that is replaced keeps its documentation and metadata.
   for (const Bytes old : top.valueInfos)
@@ -124,14 +125,7 @@ void writeAnnotated(Bytes model, const Inference& inference, const Locations* lo
       splice.add(std::move(added));
     });
   }
-  constexpr size_t kPart = size_t{8} << 20;
-  for (const Bytes bytes : splice.parts()) {
-    for (size_t at = 0; at < bytes.size(); at += kPart) {
-      checkInterruption();
-      sink(bytes.substr(at, kPart));
-      pages.pass(bytes.substr(at, kPart));
-    }
-  }
+  for (const Bytes bytes : splice.parts()) pages.stream(bytes, sink);
 }
 
 std::string_view describeOtherFile(Bytes bytes) {

@@ -1,7 +1,6 @@
 #include "onnx/data_copies.h"
 
 #include "metatrace/formats/atomic_file.h"
-#include "metatrace/symbolic/interruption.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/STLExtras.h>
@@ -11,33 +10,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kBytesAtOnce = size_t{8} << 20;
-
-/// Its last part may be a link, or absent.
-fs::path inRealFolder(const fs::path& path) {
-  return fs::weakly_canonical(fs::absolute(path).parent_path()) / path.filename();
-}
-
 bool haveSameBytes(const fs::path& first, const fs::path& second) {
   const MappedFile a(first), b(second);
   if (a.bytes().size() != b.bytes().size()) return false;
-  for (size_t at = 0; at < a.bytes().size(); at += kBytesAtOnce) {
-    if (a.bytes().substr(at, kBytesAtOnce) != b.bytes().substr(at, kBytesAtOnce)) return false;
-    a.dropPages();
-    b.dropPages();
-  }
-  return true;
+  PageBudget pagesOfB(&b);
+  bool areSame = true;
+  PageBudget(&a).stream(a.bytes(), [&](Bytes part) {
+    areSame = areSame && part == b.bytes().substr(part.data() - a.bytes().data(), part.size());
+    pagesOfB.pass(part);
+  });
+  return areSame;
 }
 
 void copyDataFile(const fs::path& source, const fs::path& target) {
   const MappedFile file(source);
-  auto copy = [&](const Sink& sink) {
-    for (size_t at = 0; at < file.bytes().size(); at += kBytesAtOnce) {
-      checkInterruption();
-      sink(file.bytes().substr(at, kBytesAtOnce));
-      file.dropPages();
-    }
-  };
+  auto copy = [&](const Sink& sink) { PageBudget(&file).stream(file.bytes(), sink); };
   writeFileAtomically(target, copy, Permissions::of(source));  // Private weights stay private.
 }
 
@@ -46,12 +33,8 @@ void copyDataFile(const fs::path& source, const fs::path& target) {
 DataCopies::DataCopies(std::string modelPath, const std::string& outputPath, Locations locations)
     : modelPath_(std::move(modelPath)), locations_(std::move(locations)) {
   if (locations_.empty() || outputPath.empty()) return;
-  try {
-    if (!modelPath_.empty()) modelFolder_ = inRealFolder(modelPath_).parent_path();
-    output_ = inRealFolder(outputPath);
-  } catch (const fs::filesystem_error& error) {
-    throw InputError("it cannot be written: " + error.code().message());
-  }
+  if (!modelPath_.empty()) modelFolder_ = placeOf(modelPath_).parent_path();
+  output_ = placeOf(outputPath);
   folder_ = output_.parent_path();
   for (const auto& [location, unused] : locations_) {
     std::error_code absent;

@@ -1,5 +1,6 @@
 #include "onnx/messages.h"
 
+#include "metatrace/symbolic/interruption.h"
 #include "onnx/wire.h"
 
 #include <fmt/core.h>
@@ -51,6 +52,16 @@ void PageBudget::pass(Bytes bytes) {
   if (!file_ || (passed_ += bytes.size()) < kMostPassed) return;
   file_->dropPages();
   passed_ = 0;
+}
+
+void PageBudget::stream(Bytes bytes, const Sink& sink) {
+  constexpr size_t kBytesAtOnce = size_t{8} << 20;
+  for (size_t at = 0; at < bytes.size(); at += kBytesAtOnce) {
+    checkInterruption();
+    const Bytes part = bytes.substr(at, kBytesAtOnce);
+    sink(part);
+    pass(part);
+  }
 }
 
 ModelMessage decodeModel(Bytes bytes) {

@@ -4,6 +4,7 @@
 // left as its bytes.
 
 #include "metatrace/formats/mapped_file.h"
+#include "metatrace/formats/sink.h"
 
 #include <llvm/ADT/SmallVector.h>
 
@@ -31,6 +32,8 @@ class PageBudget {
 public:
   explicit PageBudget(const MappedFile* file) : file_(file) {}
   void pass(Bytes bytes);
+  /// Hands the bytes over in parts, between which it passes them and checks for an interruption.
+  void stream(Bytes bytes, const Sink& sink);
 
 private:
   const MappedFile* file_;

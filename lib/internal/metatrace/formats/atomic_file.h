@@ -3,7 +3,13 @@
 #include "metatrace/formats/byte_source.h"
 #include "metatrace/formats/permissions.h"
 
+#include <filesystem>
+
 namespace metatrace {
+
+/// The name that a write to `path` replaces: the same for every spelling of it, whether or not it exists. A link at its
+/// end is not followed, except one such as /dev/stdout.
+std::filesystem::path placeOf(const std::filesystem::path& path);
 
 /// Makes `bytes` the content of the file, all at once: after a failure or a crash it is as it was, or absent as it was.
 /// Ctrl-C and the like leave no temporary file, and no handler is installed for that.
