@@ -6,6 +6,8 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 namespace metatrace {
 
 void dumpHtml(const Inference& inference, const DumpOptions& options, const Sink& sink) {
@@ -25,9 +27,7 @@ void dumpHtml(const Inference& inference, const DumpOptions& options, const Sink
     write();
     parts.emplace_back("</script>\n");
   };
-  data("dump", [&] { dumpJson(inference, {}, embed); });
-  data("buffers", [&] { reportBuffersJson(inference, {report.memory.liveness, {}, std::nullopt}, embed); });
-  data("memory", [&] { reportMemoryJson(inference, report, embed); });
+  // The title comes first, since a character beyond ASCII makes Python copy the string that it has so far.
   data("page", [&] {
     JsonWriter json(embed);
     json.raw(R"({"title":)").string(options.title).raw(R"(,"module":)").string(options.module).raw(R"(,"examples":{)");
@@ -37,7 +37,10 @@ void dumpHtml(const Inference& inference, const DumpOptions& options, const Sink
     });
     json.raw("}}").flush();
   });
-  for (const std::string& part : parts) sink(part);
+  data("dump", [&] { dumpJson(inference, {}, embed); });
+  data("buffers", [&] { reportBuffersJson(inference, {report.memory.liveness, {}, std::nullopt}, embed); });
+  data("memory", [&] { reportMemoryJson(inference, report, embed); });
+  for (std::string& part : parts) sink(std::exchange(part, {}));
   sink(fmt::format("<script>\n{}{}{}{}</script>\n", page::kFormulas, page::kTimeline, page::kTree, page::kPage));
 }
 

@@ -6,6 +6,8 @@
 #include "selection.h"
 #include "weights_report.h"
 
+#include <utility>
+
 namespace metatrace {
 namespace {
 
@@ -34,10 +36,9 @@ public:
   explicit TextDump(const Inference& inference)
       : inference_(inference), graph_(*inference.graph), literals_(inference) {}
 
-  std::string dump(std::span<const NodeId> nodes) {
+  void dump(std::span<const NodeId> nodes, const Sink& sink) {
     const std::string head = summary();
-    std::string lines;
-    block(nodes, "  ", lines);
+    block(nodes, "  ");
 
     std::vector<bool> isShown(graph_.values.size());
     for (const ValueId value : valuesOf(graph_, graph_.top(), nodes)) isShown[value] = true;
@@ -45,7 +46,10 @@ public:
     std::string tail = section("weights", weights({Parameter, Buffer, Constant}, isShown));
     tail += section("gradients at the start", weights({Gradient}, isShown));
     tail += section("optimizer state at the start", weights({OptimizerState}, isShown));
-    return head + definitions() + section("nodes", lines) + tail;
+    if (nodes.empty()) return finishText(head + definitions() + tail, sink);
+    sink(head + definitions() + "nodes:\n");
+    for (std::string& lines : nodeLines_) sink(std::exchange(lines, {}));
+    if (!tail.empty()) finishText("\n" + tail, sink);
   }
 
   std::string check(std::span<const RecordDifference> differences) {
@@ -183,30 +187,36 @@ private:
            ")";
   }
 
-  void subgraph(BlockId id, const std::string& indent, std::string& lines) {
-    const Block& inner = graph_.blocks[id];
-    lines += fmt::format("{}graph_{}({}):\n", indent, id,
-                         commaSeparated(inner.inputs, [this](ValueId value) { return name(value); }));
-    block(inner.nodes, indent + "  ", lines);
-    lines += fmt::format("{}  return {}\n", indent, arguments(inner.outputs));
+  void addLine(std::string_view line) {
+    constexpr size_t kPartBytes = size_t{1} << 20;
+    (nodeLines_.empty() || nodeLines_.back().size() > kPartBytes ? nodeLines_.emplace_back() : nodeLines_.back()) +=
+        line;
   }
 
-  void subgraphs(std::span<const Arg> args, const std::string& indent, std::string& lines) {
+  void subgraph(BlockId id, const std::string& indent) {
+    const Block& inner = graph_.blocks[id];
+    addLine(fmt::format("{}graph_{}({}):\n", indent, id,
+                        commaSeparated(inner.inputs, [this](ValueId value) { return name(value); })));
+    block(inner.nodes, indent + "  ");
+    addLine(fmt::format("{}  return {}\n", indent, arguments(inner.outputs)));
+  }
+
+  void subgraphs(std::span<const Arg> args, const std::string& indent) {
     for (const Arg& arg : args) {
-      if (arg.isList()) subgraphs(arg.list(), indent, lines);
-      if (arg.kind() == Arg::Kind::Graph) subgraph(arg.graph(), indent + "    ", lines);
+      if (arg.isList()) subgraphs(arg.list(), indent);
+      if (arg.kind() == Arg::Kind::Graph) subgraph(arg.graph(), indent + "    ");
     }
   }
 
-  void block(std::span<const NodeId> nodes, const std::string& indent, std::string& lines) {
+  void block(std::span<const NodeId> nodes, const std::string& indent) {
     std::string_view module;
     for (const NodeId id : nodes) {
       const Node& node = graph_.nodes[id];
       if (node.location.module != module && !node.location.module.empty())
-        lines += fmt::format("{}# {}\n", indent, printable(module = node.location.module));
-      lines += indent + call(node) + comment(withoutLocalFolders(node.location.source)) + "\n";
-      subgraphs(node.args, indent, lines);
-      forEachValue(node.outputs, [&](ValueId value) { lines += valueLine(value, indent + "  -> "); });
+        addLine(fmt::format("{}# {}\n", indent, printable(module = node.location.module)));
+      addLine(indent + call(node) + comment(withoutLocalFolders(node.location.source)) + "\n");
+      subgraphs(node.args, indent);
+      forEachValue(node.outputs, [&](ValueId value) { addLine(valueLine(value, indent + "  -> ")); });
     }
   }
 
@@ -215,12 +225,14 @@ private:
   LiteralFormulas literals_;
   Printer printer_;
   StorageNumbers storages_;
+  /// In parts, since a copy of the whole could not be interrupted.
+  std::vector<std::string> nodeLines_;
 };
 
 }  // namespace
 
 void dumpText(const Inference& inference, const DumpOptions& options, const Sink& sink) {
-  finishText(TextDump(inference).dump(selectNodes(*inference.graph, options)), sink);
+  TextDump(inference).dump(selectNodes(*inference.graph, options), sink);
 }
 
 void reportCheckText(const Inference& inference, const CheckReport& report, const Sink& sink) {

@@ -4,6 +4,7 @@
 
 #include "formulas.h"
 #include "interruptible.h"
+#include "long_text.h"
 #include "metatrace/frontends/model.h"
 #include "metatrace/frontends/model_files.h"
 #include "metatrace/render/dump.h"
@@ -66,13 +67,7 @@ PyInference withInputs(const PyInference& self, const SizesObject& inputs) {
 template <auto Dump>
 nb::str dump(const PyInference& self, const std::string& module, const std::string& title) {
   const Interruptible interruptible;
-  std::string text;
-  Dump(self.inference, {module, title}, [&](std::string_view block) {
-    checkInterruption();
-    text += block;
-  });
-  checkInterruption();
-  return toText(text);
+  return collectText([&](const Sink& sink) { Dump(self.inference, {module, title}, sink); });
 }
 
 }  // namespace

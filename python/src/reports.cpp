@@ -5,6 +5,7 @@
 #include "formulas.h"
 #include "inference.h"
 #include "interruptible.h"
+#include "long_text.h"
 #include "metatrace/tensor/typed_text.h"
 
 #include <nanobind/stl/optional.h>
@@ -18,11 +19,7 @@ using Report = nb::typed<nb::tuple, nb::str, nb::str, TupleOf<IntObject>>;
 
 template <class Text, class Json, class... Parts>
 Report render(const Text& text, const Json& json, const TupleOf<IntObject>& formulas, const Parts&... parts) {
-  auto collect = [&](const auto& write) {
-    std::string all;
-    write(parts..., [&](std::string_view block) { all += block; });
-    return toText(all);
-  };
+  auto collect = [&](const auto& write) { return collectText([&](const Sink& sink) { write(parts..., sink); }); };
   return nb::make_tuple(collect(text), collect(json), formulas);
 }
 

@@ -74,6 +74,11 @@ def test_reports_and_dumps(graph, method):
     assert graph.env.prove(n * m >= 0) and not graph.guards
 
 
+def test_a_long_text_is_whole_where_its_parts_meet(tiny):
+    title = "\N{EURO SIGN}" * (1 << 20)
+    assert title in metatrace.load(tiny).to_html(title=title)
+
+
 def test_a_plan_that_would_take_hours_stops_for_another_thread(tmp_path):
     names = [f"y{n}" for n in range(300_000)]
     nodes = [onnx.helper.make_node("Relu", ["x"], [name]) for name in names]

@@ -137,9 +137,9 @@ function update() {
   const isLegal = showNotes();
   const total = (id, title, text) => element("div", {}, element("dt", {}, title), element("dd", { id }, isLegal ? text : "none"));
   byId("totals").replaceChildren(
-    total("peak", "Peak", (memory.peak_is_upper_bound ? "≤ " : "") + readableBytes(ofMemory(memory.peak_bytes))),
+    total("peak", "Peak", (memory.peak_is_upper_bound ? "\u2264 " : "") + readableBytes(ofMemory(memory.peak_bytes))),
     total("weights", "Weights", readableBytes(ofMemory(memory.weight_bytes))),
-    total("flops", "Work", (memory.flops_is_upper_bound ? "≤ " : "") + readableFlops(ofMemory(memory.flops))),
+    total("flops", "Work", (memory.flops_is_upper_bound ? "\u2264 " : "") + readableFlops(ofMemory(memory.flops))),
   );
   timeline.measure(evaluator(sizes, buffers.definitions));
   timeline.draw();
