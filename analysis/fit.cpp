@@ -5,6 +5,7 @@
 
 #include "metatrace/symbolic/substitution.h"
 #include "metatrace/tensor/format.h"
+#include "metatrace/tensor/typed_text.h"
 #include "search.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -213,7 +214,7 @@ private:
 int64_t parseBytes(std::string_view text) {
   std::string plain(text);
   std::erase(plain, '_');
-  const llvm::StringRef trimmed = llvm::StringRef(plain).trim();
+  const llvm::StringRef trimmed = trimTyped(plain);
   if (trimmed.contains(','))
     throw InputError(fmt::format("'{}' is ambiguous, since a comma may separate thousands or decimals: write an amount "
                                  "such as 1024MiB or 1.5GB",

@@ -51,14 +51,16 @@ void addRange(SizeTable& table, llvm::StringRef text) {
 
 }  // namespace
 
-/// A list has any length, so `8,192` may be two sizes, or the power of 2 that it spells. A space tells them apart.
-static void refuseSpelledPowers(llvm::StringRef list) {
+/// A list has any length, so `8,192` may be two sizes, or the round number that it spells. A space tells them apart.
+/// `1,536` is such a number too, but `32,256` is two powers of 2.
+static void refuseSpelledSizes(llvm::StringRef list) {
   for (size_t comma = list.find(','); comma != llvm::StringRef::npos; comma = list.find(',', comma + 1)) {
     const llvm::StringRef before = list.slice(list.find_last_not_of("0123456789", comma) + 1, comma);
     const llvm::StringRef after = list.substr(comma + 1).take_while(llvm::isDigit);
     uint64_t joined = 0;
-    if (!before.empty() && after.size() == 3 && llvm::to_integer(before.str() + after.str(), joined, 10) &&
-        before.size() <= 3 && joined > 1000 && std::has_single_bit(joined))
+    if (before.empty() || before.size() > 3 || after.size() != 3) continue;
+    if (llvm::to_integer(before.str() + after.str(), joined, 10) && joined > 1000 && joined % 256 == 0 &&
+        (std::has_single_bit(joined) || (before.size() == 1 && !std::has_single_bit(joined % 1000))))
       throw InputError(fmt::format(
           "'{0},{1}' is ambiguous, since a comma separates sizes: write {2} for one size, or '{0}, {1}' for two",
           before.str(), after.str(), joined));
@@ -70,9 +72,9 @@ SizeTable parseGridAxis(std::string_view text) {
   const std::vector<std::string_view> items = splitTypedList(list);
   if (items.empty())
     throw InputError(fmt::format("'{}' is not of the form NAME=VALUES, such as batch=1,2,4 or seq=128..4096:x2", text));
-  refuseSpelledPowers(list);
+  refuseSpelledSizes(list);
   SizeTable table{{}, {}};
-  addSizeName(table, name.trim());
+  addSizeName(table, trimTyped(name));
   for (const std::string_view item : items) addRange(table, item);
   return table;
 }

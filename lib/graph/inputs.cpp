@@ -228,7 +228,7 @@ InputSizes parseInputSizes(std::string_view text) {
   const size_t equals = text.rfind('=');
   if (equals == std::string_view::npos)
     throw InputError(fmt::format("'{}' is not of the form NAME=SIZES, such as input_ids=batch,2048", text));
-  return {llvm::StringRef(text.substr(0, equals)).trim().str(), parseTypedSizes(text.substr(equals + 1))};
+  return {std::string(trimTyped(text.substr(0, equals))), parseTypedSizes(text.substr(equals + 1))};
 }
 
 void instantiateInputs(const Graph& graph, std::span<const InputSizes> sizes, Interpreter& interpreter,

@@ -1,5 +1,6 @@
 #include "metatrace/symbolic/errors.h"
 #include "metatrace/tensor/dtype.h"
+#include "metatrace/tensor/typed_text.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/StringRef.h>
@@ -21,7 +22,7 @@ constexpr std::pair<std::string_view, DType> kDTypeSpellings[] = {
 // clang-format on
 
 DType parseTypedDType(std::string_view text) {
-  const std::string lower = llvm::StringRef(text).trim().lower();
+  const std::string lower = llvm::StringRef(trimTyped(text)).lower();
   llvm::StringRef word = lower;
   // NumPy's `float` and `int` are wider than PyTorch's, so only its names with a width are taken.
   const bool isNumPy = word.consume_front("np.") || word.consume_front("numpy.");

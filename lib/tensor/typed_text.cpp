@@ -94,8 +94,15 @@ std::string_view decodeText(std::string_view bytes, std::string& buffer) {
   return bytes.substr(bytes.starts_with("\xEF\xBB\xBF") ? 3 : 0);
 }
 
-std::optional<int64_t> parseTypedInteger(std::string_view text) {
+std::string_view trimTyped(std::string_view text) {
   StringRef rest = StringRef(text).trim();
+  auto takeOff = [&](StringRef blank) { return rest.consume_front(blank) || rest.consume_back(blank); };
+  while (takeOff("\uFEFF") || takeOff("\u00A0")) rest = rest.trim();
+  return rest;
+}
+
+std::optional<int64_t> parseTypedInteger(std::string_view text) {
+  StringRef rest = trimTyped(text);
   const bool isNegative = rest.consume_front("-");
   refuseAmbiguousNumber(rest);
   std::string digits = takeDigits(rest).str();
@@ -117,7 +124,7 @@ std::optional<int64_t> parseTypedInteger(std::string_view text) {
 }
 
 std::vector<std::string_view> splitTypedList(std::string_view text) {
-  StringRef list = StringRef(text).trim();
+  StringRef list = trimTyped(text);
   list.consume_front("torch.Size");
   for (const StringRef pair : {"()", "[]", "{}"})
     if (list.size() > 1 && list.front() == pair[0] && list.back() == pair[1])
@@ -126,7 +133,7 @@ std::vector<std::string_view> splitTypedList(std::string_view text) {
   std::vector<std::string_view> items;
   while (!list.empty()) {
     const auto [item, rest] = list.split(',');
-    items.emplace_back(item.trim());
+    items.emplace_back(trimTyped(item));
     list = rest;
   }
   return items;
@@ -150,7 +157,7 @@ std::vector<std::variant<std::monostate, int64_t, std::string>> parseTypedSizes(
 }
 
 Device parseTypedDevice(std::string_view text) {
-  if (const std::optional<Device> device = parseDevice(StringRef(text).trim().lower())) return *device;
+  if (const std::optional<Device> device = parseDevice(StringRef(trimTyped(text)).lower())) return *device;
   throw InputError(fmt::format("'{}' is no device, such as cpu, cuda or cuda:0", text));
 }
 

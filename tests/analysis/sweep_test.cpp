@@ -29,10 +29,11 @@ TEST_CASE("a sweep on many threads gives each point what it gives alone, in orde
 TEST_CASE("grids and tables of sizes") {
   using Rows = std::vector<std::vector<int64_t>>;
   CHECK(parseGridAxis(" n = 3, 1..2 ,8..30:x3, 5..9:4").rows == Rows{{3}, {1}, {2}, {8}, {24}, {5}, {9}});
+  CHECK(parseGridAxis("\uFEFFn=32,256,1,100").rows == Rows{{32}, {256}, {1}, {100}});
   CHECK(parseGridAxis("n=8, 192,128,256").rows == Rows{{8}, {192}, {128}, {256}});
   CHECK(parseGridAxis("n=4611686018427387904..9223372036854775807:x2").rows.size() == 1);
-  for (const char* text : {"n", "n=", "2n=1", "n=-1", "n=1,,2", "n=1,024", "n=8,192", "n=1..32,768:x2", "n=2..1",
-                           "n=0..8:x2", "n=1..8:x1", "n=1..8:0", "n=1.5", "n=0..1000000"})
+  for (const char* text : {"n", "n=", "2n=1", "n=-1", "n=1,,2", "n=1,024", "n=8,192", "n=1,536", "n=1..32,768:x2",
+                           "n=2..1", "n=0..8:x2", "n=1..8:x1", "n=1..8:0", "n=1.5", "n=0..1000000"})
     CHECK_THROWS_AS(parseGridAxis(text), InputError);
   CHECK_THROWS_WITH(crossed(parseGridAxis("n=1"), parseGridAxis("n=2")), "the size n is given twice");
 

@@ -87,6 +87,7 @@ def test_thousands_on_the_command_line(cli, tiny):
     points = json.loads(cli.run("sweep", tiny, *flags, "--grid=seq=[1,128]").stdout)["points"]
     assert [point["sizes"]["seq"] for point in points] == [1, 128]
     assert "write 1024" in cli.run("check", tiny, "--input=tokens=1,024", status=2).stderr
+    assert "write 1536" in cli.run("sweep", tiny, "--input=tokens=1,n", "--grid=n=1,536", status=2).stderr
     assert "with commas" in cli.run("check", tiny, "--input=tokens=batchx8", status=2).stderr
     assert cli.dump(tiny, "--input=tokens=2x8")["values"]["tokens"]["tensor"]["sizes"] == [2, 8]
 
@@ -110,9 +111,10 @@ def test_a_byte_order_mark_on_json(cli, tmp_path, encoding):
 
 
 def test_python_takes_the_same_spellings(tiny):
-    for sizes in "2x8", "[2, 8]", ("2", 8.0):
+    for sizes in "2x8", "[2, 8]", ("2", 8.0), "\ufeff2x8\r\n", "2,\xa08":
         assert metatrace.load(tiny, {"tokens": sizes}).values["tokens"].sizes == (2, 8)
     with pytest.raises(metatrace.InputError, match="ambiguous"):
         metatrace.load(tiny, {"tokens": "1,024"})
-    tensor = metatrace.MetaTensor((2,), "BF16", device="CUDA:1")
+    assert metatrace.load(tiny).fit("\ufeff1GiB").budget == 1 << 30
+    tensor = metatrace.MetaTensor((2,), "\ufeffBF16", device="CUDA:1")
     assert (tensor.dtype, tensor.device, tensor.new_empty((1,), "half").dtype) == ("bfloat16", "cuda:1", "float16")

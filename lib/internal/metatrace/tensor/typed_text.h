@@ -14,6 +14,9 @@ namespace metatrace {
 /// not what their mark says come back as they are.
 std::string_view decodeText(std::string_view bytes, std::string& buffer);
 
+/// Without the white space, no-break spaces and byte order marks at its ends.
+std::string_view trimTyped(std::string_view text);
+
 /// `512`, `512.0`, `1_024` or `5.12e+02`. Empty for what is no whole number of 64 bits. Throws for `1,024`, `1.024`
 /// and `4k`.
 std::optional<int64_t> parseTypedInteger(std::string_view text);
