@@ -85,11 +85,12 @@ def main() -> int:
         parser.error("--checkpointing is for training, so it needs --optimizer")
     if not os.path.isdir(os.path.dirname(options.output) or "."):
         parser.error(f"the folder of {options.output} does not exist")
+    output = os.path.join(os.getcwd(), options.output)  # The model's code may change the folder.
     try:
         from ._step import trace_step  # It needs PyTorch, which --help does not.
         from ._step.own_files import spared_by
 
-        with spared_by(options.output, options.model):
+        with spared_by(output, options.model):
             graph = trace_step(
                 options.model,
                 options.input,
@@ -100,7 +101,7 @@ def main() -> int:
                 checkpointing=options.checkpointing,
                 device=options.device,
             )
-        graph.save(options.output)
+        graph.save(output)
     except (Error, ImportError) as error:
         print(f"metatrace: error: {error}", file=sys.stderr)
         return 1 if isinstance(error, ShapeError) else 2

@@ -182,7 +182,9 @@ def test_options_as_people_type_them(run):
     [
         (".", "config.json"),
         (".", "model.safetensors"),
+        (".", "chat_template.jinja"),
         ("config.json", "link"),
+        ("own_factory:make", "model.safetensors"),
         ("own_factory:make", "own_factory.py"),
         ("own_factory:make", "width.txt"),
     ],
@@ -190,8 +192,10 @@ def test_options_as_people_type_them(run):
 def test_the_output_is_none_of_the_models_files(tmp_path, monkeypatch, capsys, model, output):
     monkeypatch.chdir(config_of(tmp_path, "llama", "utf-16"))
     monkeypatch.syspath_prepend(tmp_path)
+    sys.modules.pop("own_factory", None)
     (tmp_path / "model.safetensors").write_bytes(b"weights")
     (tmp_path / "link").hardlink_to("model.safetensors")
+    (tmp_path / "chat_template.jinja").write_text("{{ messages }}")
     (tmp_path / "width.txt").write_text("8")
     (tmp_path / "own_factory.py").write_text(
         "import pathlib, torch\nmake = lambda: torch.nn.Linear(int(pathlib.Path('width.txt').read_text()), 2)"
@@ -203,3 +207,12 @@ def test_the_output_is_none_of_the_models_files(tmp_path, monkeypatch, capsys, m
         monkeypatch.setattr(sys, "argv", [*command, name])
         assert main() == status
     assert "one of the model's own files" in capsys.readouterr().err and (tmp_path / output).read_bytes() == before
+
+
+def test_an_earlier_graph_is_replaced_whatever_its_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(config_of(tmp_path, "llama"))
+    for dtype in "float32", "float16":
+        monkeypatch.setattr(sys, "argv", ["metatrace", "trace", ".", f"--dtype={dtype}", "-o", "step.pt"])
+        assert main() == 0
+    graph = metatrace.load("step.pt")
+    assert graph.values[graph.outputs[0]].dtype == "float16"

@@ -1,13 +1,16 @@
 """A trace leaves the files that were there before it as they were."""
 
+import bz2
 import concurrent.futures
 import contextlib
 import importlib
 import json
+import logging.handlers
 import os
 import pickle
 import shutil
 import sys
+import tarfile
 import tempfile
 import threading
 import zipfile
@@ -72,6 +75,7 @@ REFUSED = {
     "pickle to a new file": lambda model: into("new.pt", lambda file: pickle.dump(model.state_dict(), file)),
     "np.save": lambda model: into("last.pt", lambda file: np.save(file, model.bias.detach())),
     "safetensors": lambda model: safetensors.torch.save_file(model.state_dict(), "last.pt"),
+    "async_save": lambda model: dcp.async_save(model.state_dict(), checkpoint_id="run", no_dist=True),
     "write, then rename": write_then_rename,
     "an open from before": lambda model: into("last.pt", lambda file: None, opener=plain_open),
     "os.open": lambda model: os.open("last.pt", os.O_WRONLY | os.O_TRUNC),
@@ -167,6 +171,8 @@ OVERWRITES = {
     "rename": status_by_rename,
     "savetxt": lambda: np.savetxt("last.pt", np.ones(2)),
     "update": add_to_a_zip,
+    "tar": lambda: tarfile.open("last.pt", "w").close(),
+    "bz2": lambda: into("last.pt", lambda file: file.write(b"new"), opener=bz2.open),
     "torch.save": lambda: torch.save({"step": 1}, "last.pt"),
     "safetensors": lambda: safetensors.numpy.save_file({"a": np.ones(2)}, "last.pt"),
 }
@@ -193,6 +199,23 @@ def test_a_file_that_would_go_on_losing_its_writes_is_refused():
         metatrace.trace(lambda x: logs.append(open("last.pt", "w")), X)  # noqa: SIM115
     logs[0].close()
     assert Path("last.pt").read_bytes() == b"weights"
+
+
+def test_a_log_is_started_and_rotated():
+    handlers = []
+
+    def step(x):
+        handlers.append(logging.FileHandler("run/step-1.pt", "w"))
+        handlers.append(logging.handlers.RotatingFileHandler("last.pt", maxBytes=8, backupCount=1))
+        for handler in handlers:
+            handler.emit(logging.makeLogRecord({"msg": "step"}))
+
+    metatrace.trace(step, X)
+    for handler in handlers:
+        handler.close()
+    assert [Path(name).read_text() for name in ("run/step-1.pt", "last.pt", "last.pt.1")] == ["step\n"] * 2 + [
+        "weights"
+    ]
 
 
 def test_other_writes_take_place(tmp_path, monkeypatch):

@@ -1,269 +1,165 @@
 """Keeps a traced program, which has no data to save, from changing the files that were there before it.
 
-The guard is an audit hook. It sees every open, rename and removal that Python makes, however the function was imported,
-and refuses one on the tracing thread that would change such a file. A hook cannot send a call elsewhere, so `open` and
-the renames are wrapped too: they give the program a scratch file instead, and a step that rewrites a status file still
-traces. Writers in C++ and Rust raise no audit event, and are wrapped by name.
+An audit hook sees every open, rename and removal that Python makes, however the function was imported, and passes it to
+the thread's watch. A hook cannot send a call elsewhere, so `open` and the renames are wrapped too. Writers in C, C++
+and Rust raise no audit event, and are wrapped by name.
 """
 
 from __future__ import annotations
 
-import builtins
 import contextlib
 import functools
-import io
 import os
-import shutil
 import sys
-import tempfile
 import threading
-import traceback
-import weakref
 from collections.abc import Callable, Iterator
-from typing import IO, Any, NoReturn
+from types import FrameType
+from typing import Any, NoReturn
 
 import torch
 
-from .._core import Recorder, Unsupported, has_traced_tensors, listen_to_file_events
+from .._core import Recorder, Unsupported, file_listeners, has_traced_values
 from .._graph import Graph
-from . import private
+from . import libraries, private
+from .file_watch import is_path
 from .locations import source_line
-from .proxy import Proxy
+from .savers import Savers, is_traced
+from .scratch_files import ScratchFiles
 from .state import Snapshot
 
-# What the system or a library makes again by itself.
-_EXPENDABLE_ENDINGS = (".pyc", ".lock")
-_SYSTEM_PATHS = ("/proc/", "/sys/", "/dev/fd/", "/dev/std")
-_MOST_COPIED_BYTES = 64 << 20
-
-_guards: dict[int, _Guard] = {}
+Watch = ScratchFiles | Savers
+_HDF5_MODES = {"w": "wb", "a": "r+b", "r+": "r+b", "w-": "xb", "x": "xb"}
 
 
-def _name(path: Any, folder: int | None = None) -> str:
-    """The folder entry that a path or a descriptor names. A link in its last part is not followed."""
-    if isinstance(path, int):
-        return os.path.realpath(f"/proc/self/fd/{path}")
-    base = "" if folder is None or folder < 0 else f"/proc/self/fd/{folder}"
-    parent, last = os.path.split(os.path.join(base, os.fsdecode(path)).rstrip("/"))
-    return os.path.join(os.path.realpath(parent), last)
+class _Thread(threading.local):
+    scratch: ScratchFiles | None = None
+
+    def __init__(self) -> None:
+        # The main thread, and one that calls `trace`, may keep what was collected and go on with work of its own.
+        self.may_be_saver = threading.get_ident() != threading.main_thread().ident
 
 
-def _is_path(value: Any) -> bool:
-    return isinstance(value, str | bytes | os.PathLike)
+_thread = _Thread()
+_savers = Savers()
 
 
-def _reaches(value: Any, kind: type) -> bool:
-    return any(isinstance(item, kind) for item in Snapshot().add(value))
+def _is_logging() -> bool:
+    """A handler starts and rotates its file as it does in eager. It writes only finished lines."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_globals is globals():
+        frame = frame.f_back
+    return frame is not None and frame.f_globals.get("__package__") == "logging"
 
 
-class _Guard:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
-        # The files and folders that the program has made.
-        self._made: set[str] = set()
-        self._scratch_folder = ""
-        self._stand_ins: dict[str, str] = {}
-        self._opened: weakref.WeakKeyDictionary[IO[Any], str] = weakref.WeakKeyDictionary()
-        self._unfinished: set[str] = set()
-
-    def _is_old(self, name: str) -> bool:
-        if name.endswith(_EXPENDABLE_ENDINGS) or not os.path.lexists(name):
-            return False
-        while name not in self._made and name != "/":
-            name = os.path.dirname(name)
-        return name == "/"
-
-    def _holds_old_data(self, path: Any) -> bool:
-        if not isinstance(path, int) and os.path.abspath(os.fsdecode(path)).startswith(_SYSTEM_PATHS):
-            return False
-        name = os.path.realpath(_name(path))
-        return os.path.isfile(name) and os.path.getsize(name) > 0 and (self._is_old(name) or os.stat(name).st_nlink > 1)
-
-    def _refuse(self, verb: str, name: str) -> NoReturn:
-        self.fail(f"{source_line()}: the program would {verb} {name}, which a trace leaves as it was")
-
-    def fail(self, message: str) -> NoReturn:
-        """The trace fails even if the program catches this."""
-        self._recorder.last_error = message
-        raise Unsupported(message)
-
-    # Audit events
-
-    def check_open(self, path: Any, mode: str | None, flags: int) -> None:
-        if isinstance(path, int) or not flags & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT):
-            return
-        name = os.path.realpath(_name(path))
-        if not os.path.lexists(name):
-            self._made.add(name)
-        elif flags & os.O_TRUNC or not flags & (os.O_APPEND | os.O_EXCL):
-            self.check_overwrite(path)
-            if os.path.isfile(name) and not os.path.getsize(name):
-                self._made.add(name)
-
-    def check_overwrite(self, path: Any, *_: Any) -> None:
-        if self._holds_old_data(path):
-            self._refuse("overwrite", _name(path))
-
-    def check_removal(self, path: Any, folder: int | None = None) -> None:
-        if self._is_old(name := _name(path, folder)):
-            self._refuse("remove", name)
-
-    def check_rename(self, source: Any, target: Any, source_folder: int, target_folder: int) -> None:
-        for verb, name in ("rename", _name(source, source_folder)), ("replace", _name(target, target_folder)):
-            if self._is_old(name):
-                self._refuse(verb, name)
-        self.note_made(target, target_folder)
-
-    def note_made(self, path: Any, folder: int | None = None) -> None:
-        if not os.path.lexists(name := _name(path, folder)):
-            self._made.add(name)
-
-    # Scratch files
-
-    def destination(self, path: Any, keeps_data: bool = False) -> Any:
-        """Where the program's write to `path` goes."""
-        if not _is_path(path):
-            return path
-        name = os.path.realpath(_name(path))
-        if name not in self._stand_ins and self._holds_old_data(path):
-            if keeps_data and os.path.getsize(name) > _MOST_COPIED_BYTES:
-                self._refuse("write to", name)
-            self._scratch_folder = self._scratch_folder or tempfile.mkdtemp(prefix="metatrace-")
-            stand_in = os.path.join(tempfile.mkdtemp(dir=self._scratch_folder), os.path.basename(name))
-            if keeps_data:
-                shutil.copyfile(name, stand_in)
-            self._stand_ins[name] = stand_in
-        self.note_made(name)
-        return self._stand_ins.get(name, path)
-
-    def open(self, call: Callable[..., Any], /, file: Any, mode: Any = "r", *args: Any, **kwargs: Any) -> Any:
-        # With an opener, the name may be anything.
-        if not _is_path(file) or not isinstance(mode, str) or kwargs.get("opener") or "x" in mode:
-            return call(file, mode, *args, **kwargs)
-        overwrites = "w" in mode or {"r", "+"} <= set(mode)
-        if not (overwrites or self._stand_ins):
-            return call(file, mode, *args, **kwargs)
-        name = os.path.realpath(_name(file))
-        is_new = not os.path.lexists(name)
-        place = self.destination(file, "r" in mode) if overwrites else self._stand_ins.get(name, file)
-        opened = call(place, mode, *args, **kwargs)
-        if (name in self._stand_ins and opened.writable()) or (is_new and "b" in mode):
-            self._opened[opened] = name
-        return opened
-
-    def check_helper(self, /, file: Any, mode: Any = "r", *_: Any, **__: Any) -> None:
-        """Another thread writes as it likes, unless it is about to save traced tensors, as those of `dcp.save` are."""
-        if _is_path(file) and mode in ("wb", "w+b", "wb+") and self._holds_old_data(file):
-            frames = traceback.walk_stack(sys._getframe(2))
-            if _reaches([list(frame.f_locals.values()) for frame, _ in frames], Proxy):
-                self._refuse("overwrite", _name(file))
-
-    def rename(self, call: Callable[..., Any], /, src: Any, dst: Any, **folders: Any) -> Any:
-        if folders or not os.path.isfile(src) or self._is_old(_name(src)):
-            return call(src, dst, **folders)
-        if (place := self.destination(dst)) is dst:
-            return call(src, dst)
-        shutil.copyfile(src, place)
-        return os.remove(src)
-
-    def _open_files(self) -> set[str]:
-        return {name for file, name in self._opened.items() if not file.closed}
-
-    def note_unfinished(self) -> None:
-        self._unfinished |= self._open_files() - self._stand_ins.keys()
-
-    def check_closed(self) -> None:
-        """What was written to such a file after the trace would be lost."""
-        for name in sorted(self._open_files() & self._stand_ins.keys()):
-            raise Unsupported(
-                f"the program keeps {name} open to overwrite it, but a trace leaves it as it was:"
-                " open it before the trace, or append to it"
-            )
-
-    def clean_up(self) -> None:
-        for name in self._unfinished:
-            with contextlib.suppress(OSError):
-                os.remove(name)
-        if self._scratch_folder:
-            shutil.rmtree(self._scratch_folder, ignore_errors=True)
+def _watch() -> Watch | None:
+    watch = _thread.scratch or (_savers if _thread.may_be_saver and has_traced_values() else None)
+    return None if watch and _is_logging() else watch
 
 
-_CHECKS: dict[str, Callable[..., None]] = {
-    "open": _Guard.check_open,
-    "os.truncate": _Guard.check_overwrite,
-    "os.remove": _Guard.check_removal,
-    "os.rmdir": _Guard.check_removal,
-    "os.rename": _Guard.check_rename,
-    "os.mkdir": lambda guard, path, mode, folder: guard.note_made(path, folder),
-    "os.symlink": lambda guard, source, path, folder: guard.note_made(path, folder),
-    "os.link": lambda guard, source, path, source_folder, folder: guard.note_made(path, folder),
-}
+def _audit(event: str, args: tuple[Any, ...]) -> None:
+    if watch := _watch():
+        watch.audit(event, args)
 
 
-def _audit(guard: _Guard, event: str, args: tuple[Any, ...]) -> None:
-    if event in _CHECKS:
-        _CHECKS[event](guard, *args)
+def _through_watch(handle: Callable[..., Any], call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A module that is imported in a trace may keep the wrapper, so it looks the watch up each time."""
+    watch = _watch()
+    return handle(watch, call, *args, **kwargs) if watch else call(*args, **kwargs)
 
 
-def _through_guard(method: Callable[..., Any], call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """A module that is imported in a trace may keep the wrapper, so it looks the guard up each time."""
-    if guard := _guards.get(threading.get_ident()):
-        return method(guard, call, *args, **kwargs)
-    if method is _Guard.open:
-        for guard in list(_guards.values()):
-            guard.check_helper(*args, **kwargs)
+def _open(watch: Watch, call: Callable[..., Any], /, file: Any, mode: Any = "r", *args: Any, **kwargs: Any) -> Any:
+    # With an opener, the name may be anything.
+    if not is_path(file) or not isinstance(mode, str) or kwargs.get("opener"):
+        return call(file, mode, *args, **kwargs)
+    return watch.open(lambda place: call(place, mode, *args, **kwargs), file, mode)
+
+
+def _open_hdf5(
+    watch: Watch, call: Callable[..., Any], file: Any, /, name: Any, mode: Any = "r", *args: Any, **kwargs: Any
+) -> None:
+    def open_at(place: Any) -> Any:
+        call(file, place, mode, *args, **kwargs)
+        return file
+
+    watch.open(open_at, name, _HDF5_MODES.get(mode, "rb")) if is_path(name) else open_at(name)
+
+
+def _rename(watch: Watch, /, *args: Any, **kwargs: Any) -> Any:
+    return watch.rename(*args, **kwargs)
+
+
+def _write_natively(watch: Watch, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """The first argument that is a path is the file. TorchScript would save a traced tensor with made-up data."""
+    if args and isinstance(args[0], private.ScriptState) and any(map(is_traced, private.script_contents(args[0]))):
+        refuse_data("TorchScript's save asks for the data")
+    if (position := next((i for i, arg in enumerate(args) if is_path(arg)), None)) is not None:
+        args = (*args[:position], watch.destination(args[position]), *args[position + 1 :])
+    else:
+        kwargs |= {key: watch.destination(kwargs[key]) for key in kwargs.keys() & {"filename", "fname", "path"}}
     return call(*args, **kwargs)
 
 
-def _write_natively(guard: _Guard, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """The first argument that is a path is the file."""
-    if (position := next((i for i, arg in enumerate(args) if _is_path(arg)), None)) is not None:
-        args = (*args[:position], guard.destination(args[position]), *args[position + 1 :])
-    elif "filename" in kwargs:
-        kwargs["filename"] = guard.destination(kwargs["filename"])
-    return call(*args, **kwargs)
+def refuse_data(reason: str) -> NoReturn:
+    """A binary file that is open now will be cut short, so what was written to it is taken back when the trace ends."""
+    message = f"{source_line()}: {reason}, which a traced tensor does not have"
+    if scratch := _thread.scratch:
+        scratch.note_unfinished()
+        scratch.fail(message)
+    raise Unsupported(message)
 
 
 def _check_saved(saved: Any) -> None:
     """`torch.save` would find out only after it has truncated the file, also on another thread or after the trace."""
-    guard = _guards.get(threading.get_ident())
-    if not (guard or has_traced_tensors()):
-        return
-    if _reaches(saved, torch.Tensor if guard else Proxy):
-        message = f"{source_line()}: torch.save asks for the data, which a traced tensor does not have"
-        if guard:
-            guard.note_unfinished()
-            guard.fail(message)
-        raise Unsupported(message)
+    items = Snapshot().add(saved) if has_traced_values() else ()
+    if any(is_traced(item) or (_thread.scratch and isinstance(item, torch.Tensor)) for item in items):
+        refuse_data("torch.save asks for the data")
+
+
+def _watch_method(handle: Callable[..., Any], cls: Any, name: str) -> None:
+    original = getattr(cls, name)
+
+    @functools.wraps(original)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return _through_watch(handle, original, *args, **kwargs)
+
+    setattr(cls, name, method)
+
+
+def _leave_trace_in_child() -> None:
+    """A pool's process may outlive the trace, and what it wrote to a scratch file would be lost."""
+    global _savers
+    if _thread.scratch:
+        _thread.scratch, _thread.may_be_saver = None, True
+        _savers = Savers(fork=sys._getframe(1))
 
 
 @functools.cache
-def _check_every_save() -> None:
+def _watch_from_now_on() -> None:
+    """A saver may outlive the trace, so these stay watched."""
+    file_listeners().append(_audit)
     private.before_every_save(_check_saved)
-
-
-def note_data_refused() -> None:
-    """A new binary file that is open now will be cut short, so it is removed when the trace ends."""
-    if guard := _guards.get(threading.get_ident()):
-        guard.note_unfinished()
+    for method in private.WRITING_METHODS:
+        _watch_method(_write_natively, *method)
+    libraries.once_imported("h5py", lambda h5py: _watch_method(_open_hdf5, h5py.File, "__init__"))
+    os.register_at_fork(after_in_child=_leave_trace_in_child)
 
 
 @contextlib.contextmanager
 def protected(recorder: Recorder) -> Iterator[None]:
-    _check_every_save()
-    guard = _Guard(recorder)
+    global _savers
+    _watch_from_now_on()
+    scratch = ScratchFiles(recorder)
     with contextlib.ExitStack() as stack:
-        stack.callback(guard.clean_up)
-        for owner, name in (builtins, "open"), (io, "open"), (os, "rename"), (os, "replace"):
-            method = _Guard.open if name == "open" else _Guard.rename
+        stack.callback(scratch.clean_up)
+        for owner, name in *private.names_of_open(), (os, "rename"), (os, "replace"):
             # Like a built-in function, a partial does not bind when it is a class's attribute.
-            wrapper = functools.partial(_through_guard, method, getattr(owner, name))
+            wrapper = functools.partial(_through_watch, _rename if owner is os else _open, getattr(owner, name))
             stack.enter_context(private.replaced(owner, name, wrapper))
-        for writer in (Graph, "save"), *private.native_writers():
-            stack.enter_context(private.wrapped(*writer, functools.partial(_through_guard, _write_natively)))
-        _guards[threading.get_ident()] = guard
-        stack.callback(_guards.pop, threading.get_ident())
-        listen_to_file_events(functools.partial(_audit, guard))
-        stack.callback(listen_to_file_events, None)
+        for writer in (Graph, "save"), *private.writing_functions():
+            stack.enter_context(private.wrapped(*writer, functools.partial(_through_watch, _write_natively)))
+        _savers = Savers(recorder)
+        stack.callback(setattr, _savers, "recorder", None)
+        _thread.scratch, _thread.may_be_saver = scratch, False
+        stack.callback(setattr, _thread, "scratch", None)
         yield
-        guard.check_closed()
+        scratch.check_closed()

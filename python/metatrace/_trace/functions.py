@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .._core import Unsupported
+from .._core import Unsupported, Value
 from . import composites, devices, files, private, twins
 from .locations import source_line
 from .proxy import Proxy, refresh, tensors_in
@@ -154,11 +155,11 @@ def _tolist(mode: FunctionMode, tensor: Proxy) -> Any:
 
 
 def _refused(what: str) -> Special:
-    def refuse(*_: Any, **__: Any) -> Any:
-        files.note_data_refused()
-        raise Unsupported(f"{source_line()}: the program asks for {what}, which a traced tensor does not have")
+    return lambda *_, **__: files.refuse_data(f"the program asks for {what}")
 
-    return refuse
+
+# What copies or pickles a traced tensor's attributes, as `dcp.async_save` does, gets the same answer.
+copyreg.pickle(Value, _refused("the data"))
 
 
 def _dtype_of(item: Any) -> torch.dtype:

@@ -93,6 +93,11 @@ def script_attributes(script: Any) -> list[tuple[str, Any]]:
     return [(name, item) for name, item in attributes if isinstance(item, torch.Tensor | int | float | None)]
 
 
+def script_contents(script: Any) -> list[Any]:
+    """The attributes of a TorchScript module and of those inside it."""
+    return [item for _, item in torch._C._jit_debug_module_iterators(script)["named_attributes_r"]]
+
+
 def is_fake(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, torch._subclasses.FakeTensor)
 
@@ -269,14 +274,28 @@ def before_every_save(check: Callable[[Any], None]) -> None:
     torch.serialization._check_save_filelike = check_both
 
 
-def native_writers() -> list[tuple[Any, str]]:
-    """The functions that open a file for writing without looking `open` up, each as its owner and its name."""
-    modules = map(sys.modules.get, ("safetensors", "safetensors.numpy", "safetensors.torch"))
-    writers = [
+def names_of_open() -> list[tuple[Any, str]]:
+    """Two modules of Python's own library keep the function under another name."""
+    names = {"builtins": "open", "io": "open", "bz2": "_builtin_open", "tarfile": "bltn_open"}
+    return [(sys.modules[module], name) for module, name in names.items() if hasattr(sys.modules.get(module), name)]
+
+
+# These and `writing_functions` open a file for writing without looking `open` up. Each is its owner and its name.
+WRITING_METHODS = [
+    (cls, name)
+    for cls, name in (
         (torch._C.PyTorchFileWriter, "__init__"),
         (torch._C.ScriptModule, "save"),
         (torch._C.ScriptModule, "_save_for_mobile"),
         (torch._C.ScriptFunction, "save"),
+    )
+    if hasattr(cls, name)
+]
+
+
+def writing_functions() -> list[tuple[Any, str]]:
+    modules = map(sys.modules.get, ("safetensors", "safetensors.numpy", "safetensors.torch"))
+    writers = [
         (torch._C, "_save_jit_module"),
         *((module, "serialize_file") for module in modules),
         (sys.modules.get("numpy"), "savetxt"),

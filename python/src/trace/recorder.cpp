@@ -165,7 +165,7 @@ void bindRecorder(nb::module_& module) {
       .value("REFUSED", CastPolicy::Refused)
       .value("WIDENS_INSIDE", CastPolicy::WidensInside)
       .value("UNKNOWN", CastPolicy::Unknown);
-  module.def("has_traced_tensors", [] { return Value::liveCount > 0; });
+  module.def("has_traced_values", [] { return Recording::liveCount > 0; });
   module.def("cuda_cast_policy", cudaCastPolicy);
   module.def("has_builtin_rule", [](std::string_view op) { return RuleTable::builtin().find(op) != nullptr; });
 

@@ -18,6 +18,7 @@ bool dependsOnData(const ShapeEnv& env, const SymScalar& value) {
 Recording::Recording(std::shared_ptr<const RuleTable> rules, Callbacks callbacks)
     : rules_(std::move(rules)), tracer_(tableOf(rules_)), env_(tracer_.env()), callbacks_(std::move(callbacks)) {
   tracer_.recordLifetimes();
+  ++liveCount;
 }
 
 void Recording::close() {
@@ -139,7 +140,6 @@ std::shared_ptr<const Graph> Recording::finish(const std::vector<Operand>& outpu
 }
 
 Value::~Value() {
-  --liveCount;
   if (recording->isOpen()) recording->tracer().drop(traced);
 }
 

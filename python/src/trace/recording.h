@@ -24,6 +24,12 @@ struct Callbacks {
 class Recording : public std::enable_shared_from_this<Recording> {
 public:
   Recording(std::shared_ptr<const RuleTable> rules, Callbacks callbacks);
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+  ~Recording() { --liveCount; }
+
+  /// Each traced tensor and symbolic number keeps its recording alive. The GIL guards the count.
+  static inline size_t liveCount = 0;
 
   const std::shared_ptr<const RuleTable>& rules() const { return rules_; }
   bool isOpen() const { return isOpen_; }
@@ -94,17 +100,12 @@ struct SymNode {
 /// A tensor of the graph. The program has dropped it when this goes.
 struct Value {
   Value(std::shared_ptr<Recording> recording, Traced traced)
-      : recording(std::move(recording)), traced(std::move(traced)) {
-    ++liveCount;
-  }
+      : recording(std::move(recording)), traced(std::move(traced)) {}
   Value(const Value&) = delete;
   Value& operator=(const Value&) = delete;
   ~Value();
 
   const MetaTensor& tensor() const { return traced.tensor(); }
-
-  /// Of all traces. The GIL guards it.
-  static inline size_t liveCount = 0;
 
   std::shared_ptr<Recording> recording;
   Traced traced;
