@@ -27,7 +27,9 @@ void dumpHtml(const Inference& inference, const DumpOptions& options, const Sink
     write();
     parts.emplace_back("</script>\n");
   };
-  // The title comes first, since a character beyond ASCII makes Python copy the string that it has so far.
+  data("dump", [&] { dumpJson(inference, {}, embed); });
+  data("buffers", [&] { reportBuffersJson(inference, {report.memory.liveness, {}, std::nullopt}, embed); });
+  data("memory", [&] { reportMemoryJson(inference, report, embed); });
   data("page", [&] {
     JsonWriter json(embed);
     json.raw(R"({"title":)").string(options.title).raw(R"(,"module":)").string(options.module).raw(R"(,"examples":{)");
@@ -37,9 +39,6 @@ void dumpHtml(const Inference& inference, const DumpOptions& options, const Sink
     });
     json.raw("}}").flush();
   });
-  data("dump", [&] { dumpJson(inference, {}, embed); });
-  data("buffers", [&] { reportBuffersJson(inference, {report.memory.liveness, {}, std::nullopt}, embed); });
-  data("memory", [&] { reportMemoryJson(inference, report, embed); });
   for (std::string& part : parts) sink(std::exchange(part, {}));
   sink(fmt::format("<script>\n{}{}{}{}</script>\n", page::kFormulas, page::kTimeline, page::kTree, page::kPage));
 }

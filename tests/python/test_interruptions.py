@@ -74,9 +74,15 @@ def test_reports_and_dumps(graph, method):
     assert graph.env.prove(n * m >= 0) and not graph.guards
 
 
-def test_a_long_text_is_whole_where_its_parts_meet(tiny):
-    title = "\N{EURO SIGN}" * (1 << 20)
-    assert title in metatrace.load(tiny).to_html(title=title)
+def test_a_long_text_is_whole_where_its_parts_meet(tmp_path):
+    model = onnx.parser.parse_model(f"<ir_version: 10, {HEAD}> g (float[2] x) => (z) {{ z = Relu(x) }}")
+    model.graph.input[0].name = model.graph.node[0].input[0] = name = "\N{EURO SIGN}" * (1 << 20)
+    onnx.save(model, tmp_path / "long.onnx")
+    assert str(metatrace.load(tmp_path / "long.onnx")).count(name) == 2
+
+
+def test_a_page_is_ascii_so_that_its_string_is_never_widened(tiny):
+    assert metatrace.load(tiny).to_html(title="\N{EURO SIGN}").isascii()
 
 
 def test_a_plan_that_would_take_hours_stops_for_another_thread(tmp_path):
