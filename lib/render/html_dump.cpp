@@ -6,6 +6,8 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 namespace metatrace {
 
 void dumpHtml(const Inference& inference, const DumpOptions& options, const Sink& sink) {
@@ -37,7 +39,7 @@ void dumpHtml(const Inference& inference, const DumpOptions& options, const Sink
     });
     json.raw("}}").flush();
   });
-  for (const std::string& part : parts) sink(part);
+  for (std::string& part : parts) sink(std::exchange(part, {}));
   sink(fmt::format("<script>\n{}{}{}{}</script>\n", page::kFormulas, page::kTimeline, page::kTree, page::kPage));
 }
 
