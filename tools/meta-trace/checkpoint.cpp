@@ -2,6 +2,7 @@
 #include "metatrace/analysis/fit.h"
 #include "metatrace/render/checkpoints.h"
 #include "metatrace/render/terminal.h"
+#include "metatrace/symbolic/interruption.h"
 
 #include <unistd.h>
 
@@ -43,6 +44,12 @@ auto withProgress(const Work& work) {
 
 volatile std::sig_atomic_t stopSignal = 0;
 
+struct Stopped : std::exception {};
+
+void throwIfStopped() {
+  if (stopSignal != 0) throw Stopped();
+}
+
 /// Lets Ctrl-C and the like end a conversion by an exception, which removes its files. A second one ends it at once.
 void catchStopSignals() {
   struct sigaction action = {};
@@ -51,8 +58,6 @@ void catchStopSignals() {
   for (const int signal : {SIGINT, SIGTERM, SIGHUP})
     if (std::signal(signal, SIG_IGN) != SIG_IGN) ::sigaction(signal, &action, nullptr);
 }
-
-struct Stopped {};
 
 checkpoint::ConversionOptions conversionOf(const CheckpointOptions& options) {
   checkpoint::ConversionOptions conversion{
@@ -129,9 +134,10 @@ ExitStatus runCheckpointConvert(const CheckpointOptions& options) {
   const Checkpoint source(options.path, openingOf(options));
   catchStopSignals();
   try {
+    const Interruption interruption(throwIfStopped);
     const checkpoint::Converted converted = withProgress([&](auto show) {
       return convert(source, options.otherPath, conversion, [&](int64_t done, int64_t total) {
-        if (stopSignal != 0) throw Stopped();
+        checkInterruptionNow();
         show(done, total);
       });
     });
