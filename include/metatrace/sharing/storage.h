@@ -12,7 +12,8 @@ namespace metatrace::sharing {
 enum class Transport : uint8_t {
   /// A segment without a name, which goes when its last user does, however that ends.
   Descriptor,
-  /// A segment in /dev/shm with a count of its users and of the messages that name it. A killed user leaks it.
+  /// A segment in /dev/shm with a count of its users and of the messages that name it. If its last user is killed,
+  /// the next process that makes one removes it.
   Named,
 };
 

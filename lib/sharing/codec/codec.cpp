@@ -142,7 +142,7 @@ private:
     if (!segmentNumbers_.mention(shared.get(), out)) return;
     shared->share(options_.transport);
     Segment& own = *shared->state().segment;
-    if (own.isNamed()) own.addReference();
+    if (own.isNamed()) own.addMessage();
     (own.isNamed() ? parcel_.named : parcel_.unnamed).push_back(shared);
     segments_.text(own.key());
   }
@@ -301,7 +301,7 @@ private:
                        "channel other than a Unix socket, and its sender has exited; or its sender is a forked child "
                        "whose parent has dropped the storage");
     if (!found->isShared()) refuseMessage("a segment has the key of a CUDA storage");
-    if (isNamed) found->state().segment->dropReference();
+    if (isNamed) found->state().segment->dropMessage();
     return found;
   }
 
@@ -328,7 +328,7 @@ private:
 
 Parcel::~Parcel() {
   if (isSent) return;
-  for (const std::shared_ptr<SharedStorage>& storage : named) storage->state().segment->dropReference();
+  for (const std::shared_ptr<SharedStorage>& storage : named) storage->state().segment->dropMessage();
   for (const LoanCounter& counter : loans) counter.value() = 0;
 }
 

@@ -5,8 +5,11 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <llvm/ADT/ScopeExit.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+
+#include <filesystem>
 
 namespace metatrace::sharing {
 
@@ -32,6 +35,9 @@ static void fillSegment(int descriptor, const char* contents, size_t bytes) {
 Segment::Segment(int descriptor, size_t mappedBytes, std::string key)
     : key_(std::move(key)), mappedBytes_(mappedBytes), bytes_(mappedBytes) {
   if (!isNamed()) kept_.emplace(descriptor);
+  // The mapping keeps the lock after the descriptor is closed, so it lasts exactly as long as this process is a user.
+  while (isNamed() && ::flock(descriptor, LOCK_SH) != 0)
+    if (errno != EINTR) failedTo("lock a shared segment");
   void* mapping = ::mmap(nullptr, mappedBytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
   if (mapping == MAP_FAILED) failedTo("map a shared segment");
   mapping_ = static_cast<char*>(mapping);
@@ -46,9 +52,30 @@ size_t Segment::namedFileBytes(size_t bytes) {
   return (bytes + alignof(Trailer) - 1) / alignof(Trailer) * alignof(Trailer) + sizeof(Trailer);
 }
 
+void Segment::removeAbandoned() {
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry("/dev/shm", error), end; entry != end; entry.increment(error)) {
+    const std::string name = "/" + entry->path().filename().string();
+    if (!name.starts_with(kNamePrefix)) continue;
+    const OwnedDescriptor file(::shm_open(name.c_str(), O_RDONLY | O_NONBLOCK, 0));
+    struct stat status = {};
+    if (!file || ::fstat(file.get(), &status) != 0 || status.st_uid != ::geteuid()) continue;
+    if (::flock(file.get(), LOCK_EX | LOCK_NB) != 0) continue;
+    // The trailer of one that is still being made is zeros.
+    Trailer last = {};
+    if (::pread(file.get(), &last, sizeof(last), status.st_size - off_t{sizeof(last)}) == sizeof(last) &&
+        last.bytes > 0 && std::cmp_equal(namedFileBytes(last.bytes), status.st_size) && last.messages == 0)
+      ::shm_unlink(name.c_str());
+    // A child that another thread has forked meanwhile would keep the lock.
+    ::flock(file.get(), LOCK_UN);
+  }
+}
+
 std::unique_ptr<Segment> Segment::create(size_t bytes, Transport transport, const void* contents) {
   if (bytes > INT64_MAX - 2 * sizeof(Trailer)) throw InputError(fmt::format("a storage cannot have {} bytes", bytes));
   const bool isNamed = transport == Transport::Named;
+  static std::atomic<pid_t> sweptBy = 0;
+  if (isNamed && sweptBy.exchange(::getpid()) != ::getpid()) removeAbandoned();
   const std::string name = isNamed ? std::string(kNamePrefix) + randomName() : "";
   const OwnedDescriptor file(isNamed ? ::shm_open(name.c_str(), O_RDWR | O_CREAT | O_EXCL, kOwnerOnly)
                                      : ::memfd_create("metatrace", MFD_CLOEXEC | MFD_ALLOW_SEALING));
@@ -65,7 +92,7 @@ std::unique_ptr<Segment> Segment::create(size_t bytes, Transport transport, cons
   std::unique_ptr<Segment> segment(new Segment(file.get(), total, isNamed ? name : keyOf(file.get())));
   removal.release();
   if (!isNamed) return segment;
-  segment->trailer() = {1, bytes};
+  segment->trailer() = {1, 0, bytes};
   segment->bytes_ = bytes;
   segment->member_ = ::getpid();
   return segment;
@@ -116,6 +143,17 @@ void Segment::addReference() {
 void Segment::dropReference() {
   for (uint64_t count = references(); count > 0;)
     if (references().compare_exchange_weak(count, count - 1)) return void(count == 1 ? ::shm_unlink(key_.c_str()) : 0);
+}
+
+void Segment::addMessage() {
+  addReference();
+  ++std::atomic_ref(trailer().messages);
+}
+
+void Segment::dropMessage() {
+  const std::atomic_ref messages(trailer().messages);
+  for (uint64_t count = messages; count > 0;)
+    if (messages.compare_exchange_weak(count, count - 1)) return dropReference();
 }
 
 void Segment::leave() {

@@ -34,20 +34,26 @@ public:
   OwnedDescriptor descriptor() const;
 
   /// These count a message that names it. The last of all references removes the name.
-  void addReference();
-  void dropReference();
+  void addMessage();
+  void dropMessage();
   /// Drops this process's own reference, once. A forked child has none.
   void leave();
 
 private:
   /// It ends a named segment. The data comes first, where PyTorch looks for it when it is given the descriptor.
   struct Trailer {
+    /// Processes and messages.
     uint64_t references;
+    uint64_t messages;
     uint64_t bytes;
   };
 
   Segment(int descriptor, size_t mappedBytes, std::string key);
   static size_t namedFileBytes(size_t bytes);
+  /// Removes this user's names that no process has mapped and no message holds, which killed processes leave.
+  static void removeAbandoned();
+  void addReference();
+  void dropReference();
   Trailer& trailer() const { return *reinterpret_cast<Trailer*>(mapping_ + mappedBytes_ - sizeof(Trailer)); }
   std::atomic_ref<uint64_t> references() const { return std::atomic_ref(trailer().references); }
 
