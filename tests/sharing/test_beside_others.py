@@ -11,10 +11,11 @@ import numpy
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import metatrace
 from metatrace import sharing
-from metatrace.sharing._storages import Loan
+from metatrace.sharing._loans import Loan
 
 
 def at_once(work, inputs):
@@ -101,45 +102,31 @@ def test_pytorchs_own_queue_keeps_a_sent_tensor_shared(strategy):
     assert run(script) == 0
 
 
-@pytest.mark.parametrize("strategy", ["file_descriptor", "file_system"])
-def test_what_pytorch_sends_is_sent_after_install(strategy):
-    script = f"""
-        import multiprocessing, numpy, threading, torch
-        from metatrace import _core, sharing
-        sharing.install()
-        sharing.install()
-        torch.multiprocessing.set_sharing_strategy("file_system")
-        by_name = torch.ones(2).share_memory_()
-        torch.multiprocessing.set_sharing_strategy({strategy!r})
-        array, exported, marked = numpy.ones(2, "f4"), torch.ones(1000), torch.ones(2)
-        view, marked.lock = numpy.from_dlpack(exported), threading.Lock()
-        queue = multiprocessing.Queue()
-        def check(tensor):
-            queue.put(tensor)
-            queue.get(timeout=60).add_(1)
-            assert (tensor == 2).all()
-        for tensor in by_name, torch.from_numpy(array), exported, marked:
-            check(tensor)
-        others = [torch.full((1000,), 9.0) for _ in range(50)]
-        assert {strategy!r} == "file_system" or (view == 1).all()
-        rows = numpy.arange(6).reshape(3, 2)
-        loader = torch.utils.data.DataLoader(rows, None, num_workers=1, multiprocessing_context="fork", timeout=60)
-        assert [row.tolist() for row in loader] == rows.tolist()
-        def refuse(*_):
-            raise _core.Unsupported("as for expandable segments")
-        _core.check_message = _core.pack_message = refuse
-        check(torch.ones(2))"""
-    assert run(script) == 0
-
-
-def test_a_loan_keeps_the_memory_that_a_resize_gives_up():
+@pytest.mark.parametrize("resize", [lambda tensor: tensor.resize_(1 << 20), lambda tensor: tensor.storage().resize_(2)])
+def test_a_loan_keeps_the_memory_that_a_resize_gives_up(resize):
     """A loan is for a CUDA storage, but does the same for any."""
-    tensor = torch.arange(4, dtype=torch.uint8)
+    tensor = torch.arange(100, dtype=torch.uint8)
     storage, address = tensor.untyped_storage(), tensor.data_ptr()
-    loan = Loan(storage)
-    assert storage.resize_(2) is storage and storage.tolist() == [0, 1]
-    assert (loan.storage.data_ptr(), loan.storage.tolist()) == (address, [0, 1, 2, 3])
-    assert storage.resize_(0).nbytes() == 0 and loan.storage.nbytes() == 4
+    loan = Loan.of(storage)
+    assert Loan.of(storage) is loan and loan.storage is storage and tensor.data_ptr() == address
+    resize(tensor)
+    others = [torch.zeros(100, dtype=torch.uint8) for _ in range(50)]
+    assert storage[:2].tolist() == [0, 1] and address not in [other.data_ptr() for other in [tensor, *others]]
+    assert (loan.storage.data_ptr(), loan.storage.tolist()) == (address, list(range(100)))
+    assert Loan.of(storage).storage is storage
+    old = StorageWeakRef(loan.storage)
+    del loan
+    assert old.expired() and storage[:2].tolist() == [0, 1]
+
+
+def test_a_storage_owns_its_memory_again_after_a_loan():
+    tensor = torch.arange(100)
+    loan, reference = Loan.of(tensor.untyped_storage()), StorageWeakRef(tensor.untyped_storage())
+    del loan
+    # PyTorch clones lazily only from a storage that its allocator's deleter frees.
+    assert torch._lazy_clone(tensor).tolist() == list(range(100))
+    del tensor
+    assert reference.expired()
 
 
 def test_a_real_tensor_arrives_real_inside_a_fake_mode():

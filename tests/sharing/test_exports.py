@@ -1,10 +1,12 @@
 """A send moves no storage from under a NumPy array, a mapped file or a DLPack export, and refuses no other."""
 
 import copy
+import functools
 import gc
 import io
 import multiprocessing
 import socket
+import types
 import weakref
 
 import numpy
@@ -120,6 +122,52 @@ def test_views_of_complex_numbers_hide_no_export(view):
         del exported
     sharing.share(views)
     assert pairs.is_shared()
+
+
+HOLDERS = {
+    "variable": lambda array: array,
+    "view": lambda array: array[1:],
+    "tuple": lambda array: (array,),
+    "memoryview": memoryview,
+    "tensor": torch.from_numpy,
+    "dlpack": numpy.from_dlpack,
+    "objects": lambda array: numpy.array([array, None], object),
+    "far": lambda array: [[[[[types.SimpleNamespace(field={"array": array})]]]]],
+}
+
+
+@pytest.mark.parametrize("hold", HOLDERS.values(), ids=HOLDERS)
+@pytest.mark.parametrize("use", [lambda base: base, lambda base: base[1:], lambda base: {"w": base.requires_grad_()}])
+def test_the_base_of_an_array_is_refused_for_as_long_as_the_array_lives(hold, use):
+    array = torch.zeros(4).numpy()
+    holder, base = hold(array), array.base
+    del array
+    assert_refused(use(base), base)
+    del holder
+    sharing.share(use(base))
+    assert base.is_shared()
+
+
+def test_references_that_the_interpreter_holds_are_no_arrays():
+    state = loaded({str(number): torch.ones(2) for number in range(4)})
+    received = list(map(functools.partial(sharing.share, transport="descriptor"), [state["0"], state["1"]]))
+    received += (state["2"], sharing.share(state["2"]))[1:]
+    for _, tensor in state.items():
+        sharing.share(tensor)
+    assert [tensor.data_ptr() for tensor in received] == [tensor.data_ptr() for tensor in state.values()][:3]
+    assert state["3"].is_shared()
+
+
+def test_a_frozen_heap_refuses_nothing_more():
+    tensors, holders = in_training()
+    aliases = with_aliases(loaded(torch.ones(2, 2)))
+    gc.freeze()
+    try:
+        for tensor in tensors[0], tensors[-1], aliases[0][0]:
+            assert sharing.share(tensor).data_ptr() == tensor.data_ptr()
+    finally:
+        gc.unfreeze()
+    del holders
 
 
 def test_an_export_is_told_from_other_holders():

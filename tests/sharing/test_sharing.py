@@ -24,6 +24,10 @@ from metatrace import sharing
 FORK = multiprocessing.get_context("fork")
 
 
+class Subclass(torch.Tensor):
+    pass
+
+
 def channels(context, kind):
     """Our outgoing and incoming ends, and then the peer's."""
     if kind == "socket":
@@ -214,6 +218,15 @@ def test_arrays_and_tensors_on_each_others_memory(call):
     assert (array.tolist(), tensor.tolist()) == ([0, 0, 0, 0, 1, 1], [1, 0, 0])
 
 
+def test_subclasses_on_a_shared_array_stay_on_it(call):
+    array = sharing.share(numpy.zeros(8, "float32"))
+    masked = numpy.ma.masked_array(array[2:4], [False, True], fill_value=7)
+    for sent in array[:2].view(numpy.recarray), masked, torch.from_numpy(array[6:]).as_subclass(Subclass):
+        call(peers.add_one, sent)
+        assert type(call(peers.echo, sent)) is type(sent)
+    assert array.tolist() == [1, 1, 1, 0, 0, 0, 1, 1] and call(peers.echo, masked).filled().tolist() == [1, 7]
+
+
 def test_what_pytorch_has_shared_stays_shared(call):
     tensor = torch.zeros(3).share_memory_()
     address = tensor.data_ptr()
@@ -296,6 +309,29 @@ def test_killed_processes_leave_nothing_behind(order, tmp_path, monkeypatch):  #
         children[position].join()
     assert not listening & {line.split()[-1] for line in unix_sockets()}
     assert not inodes & segments() and not os.listdir(tmp_path)
+
+
+def test_the_names_of_a_killed_process_go_when_another_makes_one():
+    def hold_and_stop(connection):
+        held = sharing.share(numpy.ones(3), transport="named")
+        connection.send(sharing.pack(numpy.arange(3), transport="named"))
+        os.kill(os.getpid(), signal.SIGSTOP)
+        return held
+
+    def names_after_a_sweep():
+        (sweeper := FORK.Process(target=sharing.share, args=(numpy.ones(1),), kwargs={"transport": "named"})).start()
+        sweeper.join()
+        return names() & made
+
+    ours, theirs = FORK.Pipe()
+    (child := FORK.Process(target=hold_and_stop, args=(theirs,))).start()
+    os.waitid(os.P_PID, child.pid, os.WSTOPPED)
+    made = {name for name in names() if str(name) in Path(f"/proc/{child.pid}/maps").read_text()}
+    assert len(names_after_a_sweep()) == 1
+    child.kill()
+    child.join()
+    assert not names_after_a_sweep()
+    assert sharing.unpack(ours.recv()).tolist() == [0, 1, 2]
 
 
 def unix_sockets():

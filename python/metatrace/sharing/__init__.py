@@ -11,9 +11,8 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 from multiprocessing import util
 from multiprocessing.connection import Connection
 from multiprocessing.queues import SimpleQueue
@@ -159,31 +158,20 @@ class Queue:
 def install() -> None:
     """Makes every `multiprocessing` queue, pipe and pool of this process send tensors this way, in place of PyTorch's.
 
-    It covers PyTorch's tensors and parameters if PyTorch has been imported, meta tensors and graphs. Each is packed
-    alone, so meta tensors lose their aliasing. Whatever PyTorch could send is still sent: by PyTorch, if not this way.
+    It covers PyTorch's tensors and parameters, meta tensors and graphs. Each is packed alone, so meta tensors lose
+    their aliasing. Whatever PyTorch could send is still sent: by PyTorch if we cannot, and as a copy if a move would
+    cut off a NumPy array, a mapped file or a DLPack export.
     """
+    # A queue's own thread may pack the first message only after the process has begun to exit.
+    _tidy_at_exit(os.getpid())
+    _tidy_in_children()
     for cls in _core.MetaTensor, _core.FakeTensor, Graph:
         ForkingPickler.register(cls, lambda value: (unpack, (pack(value),)))
-    if torch := sys.modules.get("torch"):
-        for cls in torch.Tensor, torch.nn.Parameter, torch.UntypedStorage, torch.TypedStorage:
-            earlier = ForkingPickler._extra_reducers[cls]  # type: ignore[attr-defined]
-            if not isinstance(earlier, _InPlaceOf):
-                ForkingPickler.register(cls, _InPlaceOf(earlier))
+    # Importing PyTorch later would register its own reducers.
+    if sys.modules.get("torch") or find_spec("torch"):
+        from ._reducers import register
 
-
-class _InPlaceOf:
-    """A queue pickles on a thread of its own, where an error would lose the message. So this adds none to PyTorch's."""
-
-    def __init__(self, theirs: Callable[[Any], Any]) -> None:
-        self._theirs = theirs
-
-    def __call__(self, value: Any) -> Any:
-        # Under the other strategy, a message outlives its sender, and PyTorch's helper cleans up after a kill.
-        if sys.modules["torch"].multiprocessing.get_sharing_strategy() == "file_descriptor":
-            with suppress(Exception):
-                items = to_items(value, _is_named("descriptor"), as_pytorch=True)
-                return unpack, (_core.pack_message(items, stream_of),)
-        return self._theirs(value)
+        register()
 
 
 def _lock_of(channel: Any, locks: weakref.WeakKeyDictionary[Any, threading.Lock]) -> threading.Lock:
@@ -217,6 +205,11 @@ def _is_ready(channel: Any, timeout: float) -> bool:
 def _tidy_at_exit(process: int) -> None:
     """multiprocessing runs it at the main process's exit too. The priority puts it after a queue's last write."""
     util.Finalize(None, _tidy, exitpriority=-10)
+
+
+@cache
+def _tidy_in_children() -> None:
+    util.register_after_fork(_tidy, lambda _: _tidy_at_exit(os.getpid()))
 
 
 def _tidy() -> None:

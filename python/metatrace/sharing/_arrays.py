@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 from .._core import InputError, SharedStorage, Unsupported
@@ -23,6 +24,31 @@ def reduce(packer: Packer, source: Any) -> Reduced:
         return NotImplemented
     packer.arrays.append(source)
     return array, (len(packer.arrays) - 1,)
+
+
+def reduce_subclass(packer: Packer, source: Any) -> Reduced:
+    """It goes as its plain array does, unless it has a way of its own to be pickled."""
+    import numpy
+
+    cls = type(source)
+    if source.dtype.hasobject or cls in packer.dispatch_table:
+        return NotImplemented
+    if (masked := sys.modules.get("numpy.ma")) and cls is masked.MaskedArray:
+        return _masked, (source.data, source.mask, source._fill_value)
+    methods = "__reduce__", "__reduce_ex__", "__setstate__"
+    if any(getattr(cls, name) is not getattr(numpy.ndarray, name) for name in methods):
+        return NotImplemented
+    return _as_class, (numpy.asarray(source), cls)
+
+
+def _masked(data: Any, mask: Any, fill_value: Any) -> Any:
+    import numpy.ma
+
+    return numpy.ma.MaskedArray(data, mask, fill_value=fill_value)
+
+
+def _as_class(plain: Any, cls: type) -> Any:
+    return plain.view(cls)
 
 
 def _bounds(source: Any) -> tuple[int, int]:

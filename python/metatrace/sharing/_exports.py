@@ -10,21 +10,18 @@ The tensors of the message usually explain everything. The search widens only wh
 from __future__ import annotations
 
 import gc
-import inspect
 import sys
-import threading
-import traceback
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from itertools import compress
-from types import MethodType
 from typing import Any
 
 import torch
+
+from ._heap import every_object, instances, maybe_bases
 
 SPARSE_PARTS = {
     torch.sparse_coo: ("_indices", "_values"),
@@ -34,15 +31,8 @@ SPARSE_PARTS = {
     torch.sparse_bsc: ("ccol_indices", "row_indices", "values"),
 }
 
-# The frame's, a variable's and an argument's.
-_UNUSED_SNAPSHOT_REFERENCES = 3
 # Those that the last search of the heap found. With them, a state dict that is sent tensor by tensor needs one search.
 _modules: list[weakref.ref[torch.nn.Module]] = []
-
-
-def _instances(objects: list[Any], base: type) -> list[Any]:
-    """Unlike `isinstance`, it runs no code of the objects'."""
-    return list(compress(objects, map(MethodType(type.__subclasscheck__, base), map(type, objects))))
 
 
 @cache
@@ -59,7 +49,7 @@ def _saved_by(node: Any) -> Iterator[Any]:
 
 def _tensors_in(slots: Iterable[Any]) -> Iterator[Any]:
     """It runs no unpack hook. What a pack hook gave is held by Python, and so is left out."""
-    for slot in _instances(list(slots), torch._C._autograd.SavedTensor):
+    for slot in instances(list(slots), torch._C._autograd.SavedTensor):
         if slot.unpack_hook is None and (tensor := slot.data) is not None:
             yield tensor
 
@@ -105,7 +95,6 @@ class _Census:
     """The tensors found so far, and the references that they explain. Keys are the addresses of C++ objects."""
 
     def __init__(self, sent: list[Any]) -> None:
-        self._sent = set(map(id, sent))
         self._tensors: dict[int, Any] = {}
         self._on_storage: defaultdict[int, list[int]] = defaultdict(list)
         self._holds: Counter[int] = Counter()
@@ -150,21 +139,21 @@ class _Census:
         for module in (module for reference in _modules if (module := reference()) is not None):
             for table in vars(module).get("_parameters"), vars(module).get("_buffers"):
                 if isinstance(table, dict):
-                    self.add(_instances(list(table.values()), torch.Tensor))
+                    self.add(instances(list(table.values()), torch.Tensor))
 
     def add_young(self) -> None:
-        self.add(_instances(gc.get_objects(0) + gc.get_objects(1), torch.Tensor))
+        self.add(instances(gc.get_objects(0) + gc.get_objects(1), torch.Tensor))
 
     def add_heap(self) -> None:
-        objects = gc.get_objects()
-        modules = _instances(objects, torch.nn.Module)
+        objects = every_object()
+        modules = instances(objects, torch.nn.Module)
         _modules[:] = map(weakref.ref, modules)
-        self.add(_instances(objects, torch.Tensor))
+        self.add(instances(objects, torch.Tensor))
         if frame_class := getattr(sys.modules.get("torch.utils.checkpoint"), "_CheckpointFrame", None):
-            for frame in _instances(objects, frame_class):
+            for frame in instances(objects, frame_class):
                 self._add_held(list(_tensors_in(getattr(frame, "saved_args", None) or ())))
         self._add_saved()
-        for wrapper in _instances(modules, torch.nn.parallel.DistributedDataParallel):
+        for wrapper in instances(modules, torch.nn.parallel.DistributedDataParallel):
             self._add_reducer(
                 [tensor for tensor in vars(wrapper).get("_module_parameters", ()) if tensor.requires_grad]
             )
@@ -214,54 +203,38 @@ class _Census:
             hidden = 0
         # A COO tensor hides its parts, and may share them with another. A compressed one may hold Python's tensors.
         if not self._is_complete:
-            is_counted = extra == 0 and hidden <= min(parts.coo, 1)
-        elif hidden > 0:
-            is_counted = extra <= 0 and hidden <= parts.coo + parts.compressed
-        else:
-            is_counted = extra <= parts.compressed
-        # `.numpy()` makes a storage one that cannot be resized.
-        return is_counted and (storage.resizable() or not any(map(self._may_back_an_array, self._on_storage[key])))
+            return bool(extra == 0 and hidden <= min(parts.coo, 1))
+        if hidden > 0:
+            return bool(extra <= 0 and hidden <= parts.coo + parts.compressed)
+        return extra <= parts.compressed
 
-    def _may_back_an_array(self, key: int) -> bool:
-        tensor = self._tensors[key]
-        if id(tensor) in self._sent or type(tensor) is not torch.Tensor or tensor._use_count() > 1:
-            return False
-        if tensor.requires_grad or tensor._base is not None:
-            return False
-        del tensor
-        return not self._is_complete or not self._is_in_sight(key)
-
-    def _is_in_sight(self, key: int) -> bool:
-        """Whether containers and variables hold all the references to it. The collector cannot see an array's."""
-        address = id(self._tensors[key])
-        in_containers = list(map(id, gc.get_referents(*gc.get_referrers(self._tensors[key])))).count(address)
-        # One reference is the argument.
-        others = sys.getrefcount(self._tensors[key]) - 1 - in_containers
-        return others <= 0 or others <= _in_variables(address)
+    def like_numpys(self, storage: Any) -> list[Any]:
+        """The tensors on it that `.numpy()` could have made. That also makes the storage one that cannot be resized."""
+        if storage.resizable() or "numpy" not in sys.modules:
+            return []
+        tensors = [self._tensors[key] for key in self._on_storage[storage._cdata]]
+        return [tensor for tensor in tensors if type(tensor) is torch.Tensor and tensor._base is None]
 
 
-def _in_variables(address: int) -> int:
-    """How many variables of running functions name the object."""
-    count = 0
-    # The map is dropped at once, since with this frame in it, it would form a cycle that keeps the callers' variables.
-    others = [frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident()]
-    for frame in [sys._getframe(1), *others]:
-        for running, _ in traceback.walk_stack(frame):
-            if running.f_code.co_flags & inspect.CO_OPTIMIZED and running.f_globals is not globals():
-                variables = running.f_locals
-                count += list(map(id, variables.values())).count(address)
-                # Before Python 3.13 it is a snapshot that the frame keeps, and would keep deleted variables alive.
-                if type(variables) is dict and sys.getrefcount(variables) <= _UNUSED_SNAPSHOT_REFERENCES:
-                    variables.clear()
-    return count
-
-
-def maybe_exported(storages: list[Any], sent: list[Any], *, may_search_heap: bool) -> list[Any]:
-    """Those of `storages` with a reference that nothing known explains. `sent` are the tensors of the message."""
-    census = _Census(sent)
-    for widen in [None, census.add_modules, census.add_young, *([census.add_heap] if may_search_heap else [])]:
+def maybe_exported(storages: list[Any], sent: list[Any]) -> list[Any]:
+    """Some of `storages` with a reference that nothing known explains. `sent` are the tensors of the message."""
+    if known := [storage for storage in storages if vars(storage).get("_metatrace_array", lambda: None)() is not None]:
+        return known
+    census, doubtful = _Census(sent), storages
+    for widen in None, _Census.add_modules, _Census.add_young, _Census.add_heap:
         if widen:
-            widen()
-        if not (storages := [storage for storage in storages if not census.explains(storage)]):
+            widen(census)
+        if not (doubtful := [storage for storage in doubtful if not census.explains(storage)]):
             break
-    return storages
+    else:
+        return doubtful
+    if not (tensors := [tensor for storage in storages for tensor in census.like_numpys(storage)]):
+        return []
+    census = _Census([])  # Its references would have to be explained too.
+    in_use = set(map(id, sent)) | {id(tensor) for tensor in tensors if tensor._use_count() > 1 or tensor.requires_grad}
+    bases = maybe_bases(tensors, in_use.intersection(map(id, tensors)))
+    for tensor in tensors:
+        if isinstance(array := bases.get(id(tensor)), sys.modules["numpy"].ndarray):
+            # While it lives, the next send needs no search.
+            tensor.untyped_storage()._metatrace_array = weakref.ref(array)
+    return [tensor.untyped_storage() for tensor in tensors if id(tensor) in bases]

@@ -1,4 +1,4 @@
-"""Where a PyTorch storage's memory came from, which Python cannot ask it.
+"""Who owns a PyTorch storage's memory, which Python can neither ask nor change.
 
 `torch.load` and `torch.from_numpy` give storages that look alike, but only the second has another owner. They differ in
 their deleters, so this reads those from the C++ object. It first checks the layout on storages of known origin, and if
@@ -14,6 +14,8 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import torch
+
+from .._core import Unsupported
 
 
 class _StorageImpl(ctypes.Structure):
@@ -81,3 +83,23 @@ def is_sole_owner(storage: Any) -> bool:
         return head.deleter == known.own_deleter or bool(storage.is_pinned())
     closure = _Closure.from_address(head.context)
     return closure.invoker in known.invokers and _is_temporary(closure.lender)
+
+
+def exchange_owners(first: Any, second: Any, *, if_held_by: Any = None) -> bool:
+    """Swaps what two storages on the same memory release when they end. Returns whether it did.
+
+    With `if_held_by`, the first must be holding that storage.
+    Unlike `_swap_data_ptr_`, it leaves a storage resizable, and usable by other threads meanwhile.
+    """
+    if not _known(False):
+        raise Unsupported("this version of PyTorch lays its storages out in a way that sharing does not know")
+    ours, theirs = _head(first), _head(second)
+    if if_held_by is not None and ours.context != if_held_by._cdata:
+        return False
+    ours.deleter, ours.context, theirs.deleter, theirs.context = (
+        theirs.deleter,
+        theirs.context,
+        ours.deleter,
+        ours.context,
+    )
+    return True

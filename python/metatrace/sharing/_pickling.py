@@ -32,11 +32,11 @@ def item(position: int) -> Any:
 class Packer(ForkingPickler):
     """It has the reducers of multiprocessing too, so that connections and the like can be sent."""
 
-    def __init__(self, file: io.BytesIO, is_named: bool, as_pytorch: bool) -> None:
+    def __init__(self, file: io.BytesIO, is_named: bool, is_bare: bool) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.is_named = is_named
-        # It stands in for PyTorch's own reducers, so it must accept all that they do.
-        self.as_pytorch = as_pytorch
+        # The caller sees to the attributes of tensors.
+        self.is_bare = is_bare
         self.items: list[Any] = []
         # By position, what makes the items that are on PyTorch's storages.
         self.waiting: dict[int, Callable[[Any], Any]] = {}
@@ -73,8 +73,8 @@ def _reducer(cls: type) -> Callable[[Packer, Any], Reduced] | None:
         return Packer.add
     if issubclass(cls, Graph):
         return lambda _, graph: (_graph_of, (graph._inference.saved_text(),))
-    if (numpy := sys.modules.get("numpy")) and cls in (numpy.ndarray, numpy.memmap):
-        return _arrays.reduce
+    if (numpy := sys.modules.get("numpy")) and issubclass(cls, numpy.ndarray):
+        return _arrays.reduce if cls in (numpy.ndarray, numpy.memmap) else _arrays.reduce_subclass
     if (torch := sys.modules.get("torch")) and issubclass(
         cls, torch.Tensor | torch.UntypedStorage | torch.TypedStorage
     ):
@@ -84,11 +84,13 @@ def _reducer(cls: type) -> Callable[[Packer, Any], Reduced] | None:
     return None
 
 
-def to_items(value: object, is_named: bool, *, as_pytorch: bool = False) -> list[Any]:
+def to_items(value: object, is_named: bool, *, is_bare: bool = False) -> list[Any]:
     """The last item is the pickle. With arrays, the one before says where each lies."""
     file = io.BytesIO()
-    packer = Packer(file, is_named, as_pytorch)
+    packer = Packer(file, is_named, is_bare)
     packer.dump(value)
+    # Its references to tensors would be taken for those of arrays.
+    packer.clear_memo()
     places = pickle.dumps(_arrays.place(packer)) if packer.arrays else b""
     if packer.waiting:
         from . import _tensors

@@ -16,6 +16,7 @@ from torch.multiprocessing.reductions import StorageWeakRef, shared_cache
 from .._core import InputError, SharedStorage, Unsupported
 from . import pack, unpack
 from ._exports import maybe_exported
+from ._loans import Loan
 from ._origin import is_sole_owner
 
 _BORROWED = (
@@ -28,8 +29,6 @@ _EXPORTED = (
     "would leave that on the old memory; send `tensor.clone()`, drop the export, or call `sharing.share(tensor)` "
     "before making it"
 )
-# Below this, keeping a storage's old memory costs less than a search of the heap for its exports.
-_WORTH_A_SEARCH = 1 << 20
 
 
 class _Link(NamedTuple):
@@ -97,7 +96,7 @@ def _put_in_cache(message: bytes, name: bytes) -> Any:
     return storage
 
 
-def _on(shared: SharedStorage) -> torch.UntypedStorage:
+def new_storage_on(shared: SharedStorage) -> torch.UntypedStorage:
     if shared.nbytes == 0:
         return torch.UntypedStorage(0, device="cpu" if shared.device < 0 else f"cuda:{shared.device}")
     if shared.device < 0:
@@ -115,38 +114,40 @@ def storage_of(shared: SharedStorage) -> torch.UntypedStorage:
             return storage
         if (loan := shared.owner) is not None:
             return loan.storage
-        _link(storage := _on(shared), shared)
+        _link(storage := new_storage_on(shared), shared)
         if shared.device < 0 and shared.nbytes > 0:
             _pin_to_segment(storage)
         return storage
 
 
-class Loan:
-    """Keeps a CUDA storage's memory for its receivers, also if the storage's `resize_` gives that memory up."""
+def is_named_by_pytorch(storage: Any) -> bool:
+    try:
+        storage._get_shared_fd()
+    except RuntimeError:
+        return bool(torch.UntypedStorage.is_shared(storage))
+    return False
 
-    def __init__(self, storage: Any) -> None:
-        self.storage = storage
-        vars(storage).setdefault("_metatrace_loans", weakref.WeakSet()).add(self)
-        storage.resize_ = partial(_resize_lent, weakref.ref(storage))
+
+def is_in_shared_memory(storage: Any) -> bool:
+    """Whether a CPU storage can be sent without moving. PyTorch also calls a mapped file shared."""
+    if torch.UntypedStorage.is_shared(storage):
+        return is_named_by_pytorch(storage) or bool(storage._get_shared_fd() >= 0)
+    return SharedStorage.containing(storage.data_ptr()) is not None
 
 
-def _resize_lent(reference: Callable[[], Any], nbytes: int) -> Any:
-    storage = reference()
-    with linking:
-        if storage.resizable() and (loans := list(storage._metatrace_loans)):
-            if nbytes == storage.nbytes():
-                return storage
-            fresh, earlier = (torch.UntypedStorage(size, device=storage.device) for size in (nbytes, 0))
-            if kept := min(nbytes, storage.nbytes()):
-                fresh[:kept].copy_(storage[:kept])
-            # PyTorch swaps storages of different sizes only if one is empty.
-            storage._swap_data_ptr_(earlier)
-            storage._swap_data_ptr_(fresh)
-            storage._metatrace_loans.clear()
-            for loan in loans:
-                loan.storage = earlier
-            return storage
-    return torch.UntypedStorage.resize_(storage, nbytes)
+def check_movable(storages: list[Any], sent: list[Any]) -> None:
+    """Raises Unsupported if a move would cut off another user of the memory. `sent` are the tensors of the message."""
+    if borrowed := [storage for storage in storages if not is_sole_owner(storage)]:
+        raise Unsupported(_BORROWED.format(borrowed[0].nbytes()))
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        if exported := maybe_exported(storages, sent):
+            raise Unsupported(_EXPORTED.format(exported[0].nbytes()))
+
+
+def link_to_segment(storage: Any, shared: SharedStorage) -> None:
+    """For a storage that has just moved there. Use it under `linking`."""
+    _link(storage, shared)
+    _pin_to_segment(storage)
 
 
 class Moves:
@@ -166,7 +167,7 @@ class Moves:
     def _find(self, storage: Any) -> tuple[SharedStorage, int]:
         address, nbytes, device = storage.data_ptr(), storage.nbytes(), storage.device
         if device.type == "cuda":
-            return SharedStorage.adopt(address, nbytes, device.index, Loan(storage)), 0
+            return SharedStorage.adopt(address, nbytes, device.index, Loan.of(storage)), 0
         if device.type != "cpu":
             raise Unsupported(f"a tensor on {device} cannot be shared")
         if nbytes == 0:
@@ -184,24 +185,11 @@ class Moves:
         self.private.append(storage)
         return SharedStorage.adopt(address, nbytes, -1, storage), 0
 
-    def make(self, sent: list[Any], *, as_pytorch: bool) -> None:
-        """Moves all or none. `as_pytorch` refuses none, and keeps the old memory of those that it would refuse."""
-        borrowed = [storage for storage in self.private if not is_sole_owner(storage)]
-        if borrowed and not as_pytorch:
-            raise Unsupported(_BORROWED.format(borrowed[0].nbytes()))
-        left_behind = set(map(id, borrowed))
-        owned = [storage for storage in self.private if id(storage) not in left_behind]
-        may_search_heap = not as_pytorch or sum(storage.nbytes() for storage in owned) >= _WORTH_A_SEARCH
-        exported = maybe_exported(owned, sent, may_search_heap=may_search_heap)
-        if exported and not as_pytorch:
-            raise Unsupported(_EXPORTED.format(exported[0].nbytes()))
-        left_behind.update(map(id, exported))
+    def make(self, sent: list[Any]) -> None:
+        """Moves all or none."""
+        check_movable(self.private, sent)
         for storage in self.private:
             shared = self._found[storage._cdata][0]
             shared.share(self._is_named)
-            storage._swap_data_ptr_(earlier := _on(shared))
-            if id(storage) in left_behind:
-                storage._metatrace_earlier = earlier
-            del earlier
-            _link(storage, shared)
-            _pin_to_segment(storage)
+            storage._swap_data_ptr_(new_storage_on(shared))
+            link_to_segment(storage, shared)

@@ -10,14 +10,14 @@ import torch
 from torch._subclasses import FakeTensor as TorchFake
 from torch.utils.hooks import warn_if_has_hooks
 
-from .._core import InputError, Unsupported, check_message
+from .._core import InputError, SharedStorage, Unsupported, check_message
 from ._exports import SPARSE_PARTS
 from ._storages import Moves, linking, storage_of
 
 if TYPE_CHECKING:
     from ._pickling import Packer, Reduced
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+PLAIN = (torch.Tensor, torch.nn.Parameter)
 _DTYPE_NAMES = {
     dtype: str(dtype).removeprefix("torch.") for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)
 }
@@ -25,11 +25,15 @@ _DTYPES = {name: dtype for dtype, name in _DTYPE_NAMES.items()}
 _DETACH = "a tensor that requires grad and is no leaf cannot be sent, since its history cannot; detach it first"
 
 
+def marks_of(tensor: torch.Tensor) -> tuple[bool, bool, bool, bool]:
+    return tensor.requires_grad, type(tensor) is torch.nn.Parameter, tensor.is_conj(), tensor.is_neg()
+
+
 def _fields(tensor: torch.Tensor) -> Callable[[Moves], tuple[Any, ...]]:
     """The result holds no tensor, whose reference could be taken for an export's."""
     storage, itemsize, offset = tensor.untyped_storage(), tensor.itemsize, tensor.storage_offset()
     layout = _DTYPE_NAMES[tensor.dtype], tensor.shape, tensor.stride()
-    marks = tensor.requires_grad, type(tensor) is torch.nn.Parameter, tensor.is_conj(), tensor.is_neg(), tensor.is_leaf
+    marks = *marks_of(tensor), tensor.is_leaf
 
     def placed(moves: Moves) -> tuple[Any, ...]:
         shared, start = moves.place_of(storage)
@@ -48,7 +52,7 @@ def settle(packer: Packer) -> None:
             packer.items[position] = make(moves)
         if moves.private:
             check_message(packer.items)
-            moves.make(packer.tensors, as_pytorch=packer.as_pytorch)
+            moves.make(packer.tensors)
 
 
 def _finish(tensor: torch.Tensor, requires_grad: bool, is_parameter: bool, is_conj: bool, is_neg: bool) -> torch.Tensor:
@@ -60,15 +64,13 @@ def _finish(tensor: torch.Tensor, requires_grad: bool, is_parameter: bool, is_co
     return tensor.requires_grad_() if requires_grad else tensor
 
 
-def _view(
-    storage: torch.UntypedStorage, dtype: torch.dtype, sizes: Any, strides: Any, offset: int, *marks: bool
-) -> Any:
+def view(storage: torch.UntypedStorage, dtype: torch.dtype, sizes: Any, strides: Any, offset: int, *marks: bool) -> Any:
     return _finish(torch.empty(0, dtype=dtype, device=storage.device).set_(storage, offset, sizes, strides), *marks)
 
 
 def _tensor(fields: tuple[Any, ...]) -> torch.Tensor:
     shared, dtype, *rest, _ = fields
-    return _view(storage_of(shared), _DTYPES[dtype], *rest)
+    return view(storage_of(shared), _DTYPES[dtype], *rest)
 
 
 class _MetaStorage:
@@ -90,14 +92,19 @@ def _reduce_storage(packer: Packer, value: Any) -> Reduced:
     storage = value._untyped_storage if is_typed else value
     if storage.device.type != "cpu":
         raise InputError(f"a storage on {storage.device} cannot be sent alone; send a tensor on it")
+    dtype, whole = _DTYPE_NAMES[value.dtype] if is_typed else None, SharedStorage.containing(storage.data_ptr())
+    if whole and 0 < storage.nbytes() < whole.nbytes:
+        start = storage.data_ptr() - whole.address
+        return _part, (_Added(packer.add(("storage", whole, None))), start, start + storage.nbytes(), dtype)
+    return packer.add_later(lambda moves: ("storage", moves.place_of(storage)[0], dtype))
 
-    def placed(moves: Moves) -> tuple[Any, ...]:
-        shared, start = moves.place_of(storage)
-        if start or shared.nbytes != storage.nbytes():
-            raise Unsupported("a storage on a part of a shared array cannot be sent alone; send a tensor on it")
-        return "storage", shared, _DTYPE_NAMES[value.dtype] if is_typed else None
 
-    return packer.add_later(placed)
+def _part(whole: torch.UntypedStorage, start: int, end: int, dtype: str | None) -> Any:
+    return _typed(whole[start:end], dtype)
+
+
+def _typed(storage: Any, dtype: str | None) -> Any:
+    return torch.TypedStorage(wrap_storage=storage, dtype=_DTYPES[dtype], _internal=True) if dtype else storage
 
 
 def reduce(packer: Packer, tensor: Any) -> Reduced:
@@ -112,14 +119,14 @@ def reduce(packer: Packer, tensor: Any) -> Reduced:
     if tensor.is_mkldnn:
         raise Unsupported("an MKL-DNN tensor has no storage to share; send what `to_dense()` gives")
     packer.tensors.append(tensor)
-    if type(tensor) not in _PLAIN or tensor.is_quantized or tensor.is_nested:
+    if type(tensor) not in PLAIN or tensor.is_quantized or tensor.is_nested:
         # PyTorch takes it apart into tensors and storages, which come here in turn.
         return tensor.__reduce_ex__(2)
     warn_if_has_hooks(tensor)
-    if tensor._post_accumulate_grad_hooks and not packer.as_pytorch:
+    if tensor._post_accumulate_grad_hooks and not packer.is_bare:
         warnings.warn("a tensor's post-accumulate-grad hooks are not sent", stacklevel=1)
     reduced = _reduce_plain(packer, tensor)
-    if packer.as_pytorch or not vars(tensor):
+    if packer.is_bare or not vars(tensor):
         return reduced
     return *reduced, vars(tensor), None, None, _set_attributes
 
@@ -129,7 +136,7 @@ def _set_attributes(tensor: torch.Tensor, attributes: dict[str, Any]) -> None:
 
 
 def _reduce_plain(packer: Packer, tensor: Any) -> Reduced:
-    marks = tensor.requires_grad, type(tensor) is torch.nn.Parameter, tensor.is_conj(), tensor.is_neg()
+    marks = marks_of(tensor)
     if tensor.layout is not torch.strided:
         parts = [_fields(getattr(tensor.detach(), name)()) for name in SPARSE_PARTS[tensor.layout]]
         head = str(tensor.layout).removeprefix("torch."), tensor.shape, tensor.is_sparse and tensor.is_coalesced()
@@ -138,7 +145,7 @@ def _reduce_plain(packer: Packer, tensor: Any) -> Reduced:
     if tensor.is_meta:
         storage = tensor.untyped_storage()
         token = packer.kept.setdefault(storage._cdata, _MetaStorage(storage))
-        return _view, (token, tensor.dtype, tuple(tensor.shape), tensor.stride(), tensor.storage_offset(), *marks)
+        return view, (token, tensor.dtype, tuple(tensor.shape), tensor.stride(), tensor.storage_offset(), *marks)
     fields = _fields(tensor)
     return packer.add_later(lambda moves: ("tensor", fields(moves)))
 
@@ -163,8 +170,7 @@ def _rebuilt(kind: str, *fields: Any) -> Any:
     if kind == "tensor":
         return _tensor(*fields)
     if kind == "storage":
-        storage, dtype = storage_of(fields[0]), fields[1]
-        return torch.TypedStorage(wrap_storage=storage, dtype=_DTYPES[dtype], _internal=True) if dtype else storage
+        return _typed(storage_of(fields[0]), fields[1])
     layout, sizes, is_coalesced, parts = fields
     tensors = list(map(_tensor, parts))
     options = {"device": tensors[0].device, "check_invariants": False}

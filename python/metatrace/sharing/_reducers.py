@@ -1,0 +1,135 @@
+"""What `install` puts in place of PyTorch's reducers.
+
+A queue pickles on a thread of its own, where an error would lose the message. So these add no error to PyTorch's.
+PyTorch would move any CPU storage that it is given, so it gets none that has not been checked.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import compress
+from multiprocessing.reduction import ForkingPickler
+from operator import call, eq
+from typing import Any
+
+import torch
+from torch.multiprocessing import reductions
+from torch.utils.data import get_worker_info
+from torch.utils.hooks import warn_if_has_hooks
+
+from .. import _core
+from . import _copies, unpack
+from ._attributes import attributes_of, set_attributes, warn
+from ._pickling import Reduced, stream_of, to_items
+from ._storages import check_movable, is_in_shared_memory, is_named_by_pytorch, link_to_segment, linking, new_storage_on
+from ._tensors import PLAIN, marks_of, view
+
+_COPIED = (
+    "a tensor is sent as a copy, so neither side will see the other's writes: moving it into shared memory would cut "
+    "off a NumPy array, a mapped file or a DLPack export; to share it, call `sharing.share` on the array or the tensor "
+    "before making the other, or send `tensor.clone()` if a copy is meant"
+)
+_ATTEMPTS = 3
+
+
+def register() -> None:
+    for cls in *PLAIN, torch.UntypedStorage:
+        earlier = ForkingPickler._extra_reducers[cls]  # type: ignore[attr-defined]
+        if not isinstance(earlier, _InPlaceOf):
+            ForkingPickler.register(cls, _InPlaceOf(earlier))
+
+
+class _InPlaceOf:
+    def __init__(self, theirs: Callable[[Any], Reduced]) -> None:
+        self._theirs = theirs
+
+    def __call__(self, value: Any) -> Reduced:
+        reduced = self._reduce(value)
+        if isinstance(value, torch.Tensor) and vars(value) and len(reduced) == 2:
+            return *reduced, attributes_of(value), None, None, set_attributes
+        return reduced
+
+    def _reduce(self, value: Any) -> Reduced:
+        # Under that strategy, a message outlives its sender, and PyTorch's helper cleans up after a kill.
+        is_by_name = torch.multiprocessing.get_sharing_strategy() == "file_system"
+        if (storage := _host_storage(value)) is None:
+            # The parts of a sparse tensor come back here as storages.
+            return (None if is_by_name else _ours(value)) or self._theirs(value)
+        with linking:
+            is_shared = _share(storage, [] if value is storage else [value], is_by_name)
+        if is_shared and not is_named_by_pytorch(storage) and (reduced := _ours(value)):
+            return reduced
+        if value is not storage:
+            warn_if_has_hooks(value)
+            if is_shared:
+                layout = value.dtype, tuple(value.shape), value.stride(), value.storage_offset()
+                return view, (storage, *layout, *marks_of(value))
+        elif is_named_by_pytorch(storage):
+            return _by_name(storage)
+        elif is_shared and storage.is_shared():
+            return self._theirs(storage)
+        return _copies.reduce(value, storage, is_by_name=is_by_name)
+
+
+def _host_storage(value: Any) -> Any:
+    """That of a CPU storage or an ordinary tensor, unless it is empty."""
+    if isinstance(value, torch.Tensor):
+        is_ordinary = value.layout is torch.strided and not value.is_nested and not value.is_quantized
+        if not is_ordinary or (value.requires_grad and not value.is_leaf):
+            return None
+        value = value.untyped_storage()
+    return value if value.device.type == "cpu" and value.nbytes() else None
+
+
+def _share(storage: Any, sent: list[Any], is_by_name: bool) -> bool:
+    """Whether the storage is in shared memory afterwards."""
+    if is_in_shared_memory(storage):
+        return True
+    # A loader's batches go one way, so a copy loses nothing. It saves a search for arrays, which bar a resize.
+    is_batch = get_worker_info() is not None
+    if _copies.is_being_copied(storage) or (is_batch and not storage.resizable()):
+        return False
+    with suppress(_core.Unsupported):
+        if any(_try_to_move(storage, sent, is_by_name) for _ in range(_ATTEMPTS)):
+            return True
+    if not is_batch:
+        warn(_COPIED)
+    return False
+
+
+def _try_to_move(storage: Any, sent: list[Any], is_by_name: bool) -> bool:
+    """The thread that called `put` runs on, and may make an export or a write meanwhile. Then nothing moves."""
+    counters = [partial(torch._C._storage_Use_Count, storage._cdata), *(tensor._use_count for tensor in sent)]
+    counters += [partial(getattr, tensor, "_version") for tensor in sent if not tensor.is_inference()]
+    before = list(map(call, counters))
+    check_movable([storage], sent)
+    if not hasattr(storage, "_swap_data_ptr_"):
+        storage.share_memory_()
+        return True
+    if is_by_name:
+        shared, fresh = None, torch.UntypedStorage._new_using_filename_cpu(storage.nbytes()).copy_(storage)
+    else:
+        fresh = new_storage_on(shared := _core.SharedStorage.copy_of(storage.data_ptr(), storage.nbytes(), 0, False))
+    # The iterators are lazy and run no bytecode, so no other thread runs between the comparison and the swap.
+    is_unchanged = map(all, [map(eq, map(call, counters), before)])
+    if not list(map(storage._swap_data_ptr_, compress([fresh], is_unchanged))):
+        return False
+    if shared:
+        link_to_segment(storage, shared)
+    return True
+
+
+def _ours(value: Any) -> Reduced | None:
+    with suppress(Exception):
+        return unpack, (_core.pack_message(to_items(value, is_named=False, is_bare=True), stream_of),)
+    return None
+
+
+def _by_name(storage: Any) -> Reduced:
+    """PyTorch's own reducer would move it again under the other strategy."""
+    manager, name, nbytes = storage._share_filename_cpu_()
+    storage._shared_incref()
+    reductions.shared_cache[name] = reductions.StorageWeakRef(storage)
+    return reductions.rebuild_storage_filename, (type(storage), manager, name, nbytes)
