@@ -78,6 +78,12 @@ def on_own_node(rank, step):
     return load(f"node{rank // 2}")
 
 
+def swapped_nodes(rank):
+    for step in 0, 1:
+        save(f"swapped{(rank + step) % 2}", step)
+    return load(f"swapped{(rank + 1) % 2}")
+
+
 def mixed_disks(rank):
     for step in 1, 2:
         save(f"disk{rank}/step{step}", step)
@@ -89,5 +95,6 @@ if __name__ == "__main__":
     job(2, rank_1_dies)
     job(2, lambda rank: on_own_node(rank, 100))
     jobs = {"restart": (2, restarted), "two folders": (2, two_folders), "mixed disks": (2, mixed_disks)}
+    jobs["swapped"] = 2, swapped_nodes
     jobs["grown"] = 4, lambda rank: on_own_node(rank, 200)
     print(json.dumps({name: job(*each) for name, each in jobs.items()}))

@@ -205,8 +205,10 @@ def test_a_scale_that_is_kept_apart_stays_with_its_weight(cli, tmp_path, weight,
     assert facts(torch.load(tmp_path / "out")) == facts(torch.load(tmp_path / "in"))
 
 
-def test_the_scale_of_an_activation_keeps_its_dtype_beside_its_zero_point(cli, tmp_path):
-    torch.save(state := {"quant.scale": torch.tensor([0.1]), "quant.zero_point": torch.tensor([3])}, tmp_path / "in")
+@pytest.mark.parametrize("integers", ["first.zero_point", "elsewhere.weight"])
+def test_a_scale_without_a_known_weight_keeps_its_dtype(cli, tmp_path, integers):
+    state = {"first.scale": torch.tensor([0.1]), integers: torch.ones(2, 2, dtype=torch.int8)}
+    torch.save(state, tmp_path / "in")
     convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--dtype", "bfloat16")
     assert facts(torch.load(tmp_path / "out")) == facts(state)
 

@@ -32,5 +32,9 @@ def test_a_job_that_grows_onto_a_second_nodes_disk(loaded):
     assert loaded["grown"] == [200] * 4
 
 
+def test_ranks_that_move_to_each_others_disks(loaded):
+    assert loaded["swapped"] == [1, 1]
+
+
 def test_parts_of_different_saves_on_different_disks_are_refused(loaded):
     assert len(loaded["mixed disks"]) == 2 and all("another save" in answer for answer in loaded["mixed disks"])

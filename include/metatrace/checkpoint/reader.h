@@ -22,6 +22,9 @@ struct OpenOptions {
   /// An item that several such ranks saved with different contents cannot be read, unless its key matches one of these
   /// patterns. The lowest rank's is then taken.
   std::vector<std::string> fromLowestRank = {};
+  /// With `rank`: whether other ranks' files in the folder must be from the same save. Ranks that compare their
+  /// `Metadata::stamp` among themselves need not look.
+  bool checksPeers = true;
 };
 
 struct ReadOptions {

@@ -53,6 +53,13 @@ Quantization::Quantization(const Metadata& metadata) {
     }
   }
   for (auto& named : groups_) adoptCompanions(named.second);
+  // The scale of a weight that has none of its own could be any.
+  auto lacksScale = [&](const Entry& entry) {
+    return mayBeQuantized(entry) && lastPart(entry.key).contains("weight") && !scaleOf(entry);
+  };
+  if (llvm::any_of(metadata.entries(), lacksScale))
+    for (const Entry& entry : metadata.entries())
+      if (namesScale(lastPart(entry.key))) involved_.insert(&entry);
 }
 
 /// A weight with no scale by name has it among its companions, as Marlin's `B` has in `s`.

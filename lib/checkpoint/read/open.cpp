@@ -64,7 +64,7 @@ void Opener::open(const Location& location) {
     openSingle(names[0]);
   else
     for (const std::string& name : names) addShard(name);
-  checkPeers(location);
+  if (contents_.options.checksPeers) checkPeers(location);
   if (!fileOfKey_.empty()) return;
   if (!filesOfSlices_.empty())
     countSlices();

@@ -30,7 +30,7 @@ class LoneSave:
 
     def wait_for_all(self) -> bool:
         """Follows this rank's commit. False unless every rank is known to have made its own."""
-        saving = _ranks_saving()
+        saving = _calling_ranks()
         if not self.tallies or saving is None:
             return False
         for tally in self.tallies:
@@ -68,10 +68,16 @@ _runs: weakref.WeakKeyDictionary[dist.ProcessGroup, _Run] = weakref.WeakKeyDicti
 _lock = threading.Lock()
 
 
+def is_one_of_several() -> bool:
+    """Whether PyTorch is saving or loading on several ranks that can hear from each other."""
+    caller = _calling_ranks()
+    return caller is not None and caller.get_world_size() > 1 and dist.get_backend() != "fake"
+
+
 def begin_lone_save(folder: Path) -> LoneSave:
-    saving = _ranks_saving()
+    saving = _calling_ranks()
     ranks = int(saving.get_world_size()) if saving else 0
-    if saving is None or ranks == 1 or dist.get_backend() == "fake":
+    if saving is None or not is_one_of_several():
         return LoneSave(ranks=ranks)
     group = _group_of(saving)
     with _lock:
@@ -88,8 +94,8 @@ def _store() -> dist.Store:
     return dist.distributed_c10d._get_default_store()
 
 
-def _ranks_saving() -> _DistWrapper | None:
-    """PyTorch tells a writer its rank, but not the group that saves, which may be a part of the job."""
+def _calling_ranks() -> _DistWrapper | None:
+    """PyTorch tells a writer or a reader its rank, but not the group, which may be a part of the job."""
     frame = inspect.currentframe()
     while frame:
         if frame.f_globals.get("__name__", "").startswith("torch.distributed.checkpoint"):

@@ -19,6 +19,7 @@ from torch.distributed.checkpoint.planner_helpers import _create_chunk_list
 from torch.distributed.checkpoint.storage import StorageReader
 
 from .. import _core
+from ._lone_saves import is_one_of_several
 from ._shared import AtLocalPath, Description, PathLike, describe, is_plain, local_path
 
 
@@ -59,7 +60,8 @@ class FileSystemReader(AtLocalPath, StorageReader):
         if rank is None and not (self.path / ".metadata").exists() and any(self.path.glob("__*.metadata")):
             # PyTorch then asks again, with its rank.
             raise FileNotFoundError(f"{self.path} has no .metadata, since each rank saved on its own")
-        reader = _core.CheckpointReader(os.fsencode(self.path), rank, self.check_crc)
+        # Ranks that load together compare their parts in `prepare_global_plan`.
+        reader = _core.CheckpointReader(os.fsencode(self.path), rank, self.check_crc, not is_one_of_several())
         for warning in reader.warnings:
             warnings.warn(warning, stacklevel=2)
         entries = []
@@ -85,12 +87,9 @@ class FileSystemReader(AtLocalPath, StorageReader):
 
     def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
         """Ranks that saved on their own may each read a disk that the others do not see."""
-        stamped = [(rank, plan.storage_data) for rank, plan in enumerate(plans) if plan.storage_data]
-        for rank, stamp in stamped:
-            if stamp != stamped[0][1]:
-                raise _core.InputError(
-                    f"{self.path}: rank {rank}'s part is from another save than rank {stamped[0][0]}'s"
-                )
+        for rank, plan in enumerate(plans):
+            if plan.storage_data != plans[0].storage_data and is_one_of_several():
+                raise _core.InputError(f"{self.path}: rank {rank}'s part is from another save than rank 0's")
         return plans
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> torch.futures.Future[None]:
