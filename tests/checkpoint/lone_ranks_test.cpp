@@ -77,3 +77,10 @@ TEST_CASE("a rank that has run ahead is told that its last save is not the one t
   REQUIRE(own.warnings().size() == 1);
   CHECK(own.warnings()[0].c_str() == doctest::Contains("not all ranks have finished"));
 }
+
+TEST_CASE("with overwriting off, the files of further ranks are a checkpoint too") {
+  const Folder folder;
+  saveAlone(folder, 3, 4, 1);
+  const FileSystemWriter writer(folder, {.overwrites = false, .isCoordinated = false, .saveId = "2", .ranks = 2});
+  CHECK_THROWS_WITH((void)writer.prepare(0), doctest::Contains("overwriting is off"));
+}

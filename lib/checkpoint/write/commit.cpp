@@ -39,15 +39,17 @@ struct PendingSave::State {
 namespace {
 
 /// Whether a save for all ranks, or for that one, takes the place of this metadata file.
-bool isReplacedBy(std::optional<int64_t> rank, std::string_view name) {
-  return rank ? rankOfMetadata(name) == rank : name == kMetadataName || rankOfMetadata(name);
+bool isReplacedBy(std::optional<int64_t> rank, int64_t ranks, std::string_view name) {
+  const std::optional<int64_t> owner = rankOfMetadata(name);
+  return rank ? owner == rank || (ranks > 0 && owner >= ranks) : name == kMetadataName || owner;
 }
 
-bool checkMayReplace(const std::vector<std::string>& names, std::optional<int64_t> rank, bool overwrites) {
+bool checkMayReplace(const std::vector<std::string>& names, std::optional<int64_t> rank, const WriteOptions& options) {
   if (rank && llvm::is_contained(names, kMetadataName))
     throw InputError("it holds a checkpoint of all ranks, which ranks that save on their own cannot replace safely");
-  const bool replaces = llvm::any_of(names, [&](const std::string& name) { return isReplacedBy(rank, name); });
-  if (replaces && !overwrites) throw InputError("it holds a checkpoint already, and overwriting is off");
+  const bool replaces =
+      llvm::any_of(names, [&](const std::string& name) { return isReplacedBy(rank, options.ranks, name); });
+  if (replaces && !options.overwrites) throw InputError("it holds a checkpoint already, and overwriting is off");
   return replaces;
 }
 
@@ -102,8 +104,8 @@ PendingSave FileSystemWriter::prepare(int64_t rank) const {
     // Listed after the files, so that no save that owns one of those is missed.
     const std::vector<std::string> names = namesIn(folder_);
     for (const std::string& name : names)
-      if (isReplacedBy(own, targetOfTemporary(name))) state.earlierSaves.push_back(folder_ + name);
-    save.replaces = checkMayReplace(names, own, options_.overwrites);
+      if (isReplacedBy(own, options_.ranks, targetOfTemporary(name))) state.earlierSaves.push_back(folder_ + name);
+    save.replaces = checkMayReplace(names, own, options_);
     if (own)
       state.stamp = {options_.saveId, options_.saveId.empty() ? RankSaves(folder_, names).nextNumber(rank) : 0,
                      options_.ranks};
@@ -127,7 +129,7 @@ void FileSystemWriter::commit(PendingSave save, Metadata metadata, std::span<con
     state.temporary->write(pickleMetadata(metadata));
     for (const std::string& path : state.earlierSaves) checkGone(path);
     const std::vector<std::string> names = namesIn(folder_);
-    checkMayReplace(names, state.rank, options_.overwrites);
+    checkMayReplace(names, state.rank, options_);
     const std::optional<StagedName> staged =
         state.rank && state.stamp ? std::optional(stagedName(*state.rank, *state.stamp)) : std::nullopt;
     state.temporary->finishAs(staged ? folder_ + staged->metadata() : state.target);

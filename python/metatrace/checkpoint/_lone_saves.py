@@ -1,7 +1,8 @@
 """How ranks that save on their own agree on which save they make, and learn that all of them have finished it.
 
-PyTorch ends such a save with a barrier, so the ranks make their saves in step. We use only barriers and the job's
-key-value store, since saves on several threads may meet each other's collectives in any order.
+PyTorch ends such a save with a barrier, so the ranks make their saves in step. We add one barrier, to a group's first
+save, and otherwise use the job's key-value store: saves on several threads may meet each other's collectives in any
+order.
 """
 
 from __future__ import annotations
@@ -13,7 +14,9 @@ import os
 import threading
 import uuid
 import weakref
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch.distributed as dist
 from torch.distributed.checkpoint.utils import _DistWrapper
@@ -28,17 +31,23 @@ class LoneSave:
     # The store's counts of the ranks that have finished: of those that save under this path, and of all.
     tallies: tuple[str, ...] = ()
 
-    def wait_for_all(self) -> bool:
-        """Follows this rank's commit. False unless every rank is known to have made its own."""
-        saving = _calling_ranks()
-        if not self.tallies or saving is None:
-            return False
+    def once_all_have_finished(self, action: Callable[[], None]) -> None:
+        """Follows this rank's commit. `action` runs after PyTorch's barrier, if every rank has made its own."""
+        saving: Any = _calling_ranks()
+        if not self.tallies:
+            return
         for tally in self.tallies:
             _store().add(tally, 1)
-        saving.barrier()
-        # Saves that overlap may share a number, and are then told apart by their paths alone.
-        is_alone = self.save_id == _runs[_group_of(saving)].sole_save
-        return any(_store().add(tally, 0) == self.ranks for tally in self.tallies[: 2 if is_alone else 1])
+
+        def barrier() -> None:
+            del saving.barrier
+            saving.barrier()
+            # Saves that overlap may share a number, and are then told apart by their paths alone.
+            is_alone = self.save_id == _runs[_group_of(saving)].sole_save
+            if any(_store().add(tally, 0) == self.ranks for tally in self.tallies[: 2 if is_alone else 1]):
+                action()
+
+        saving.barrier = barrier
 
 
 class _Run:

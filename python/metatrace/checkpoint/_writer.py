@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import io
 import os
 import threading
@@ -122,8 +123,7 @@ class FileSystemWriter(AtLocalPath, StorageWriter, BlockingAsyncStager):
             for result in own
         ]
         self._writer().commit(pending, entries, written)
-        if self._save.wait_for_all():
-            self._writer().publish(self._rank)
+        self._save.once_all_have_finished(functools.partial(self._writer().publish, self._rank))
 
     def _writer(self) -> _core.CheckpointWriter:
         """It is made anew each time, so that this object can be pickled for a saving process."""
