@@ -1,10 +1,13 @@
 """Jobs whose ranks save on their own under the given folder. It prints what each rank of each job loaded."""
 
 import contextlib
+import glob
 import json
 import multiprocessing
 import os
 import sys
+import threading
+import time
 
 import torch
 import torch.distributed as dist
@@ -84,6 +87,49 @@ def swapped_nodes(rank):
     return load(f"swapped{(rank + 1) % 2}")
 
 
+def first_save_cut_short(rank):
+    if rank == 0:
+        with contextlib.suppress(RuntimeError):
+            save("early", 200)
+    time.sleep(0.05)  # The kernel dates a process to a hundredth of a second.
+    os._exit(0)
+
+
+def rank_1_comes_first(rank):
+    """With rank 0's part of step 200 staged, rank 1's new part must not complete that save."""
+    if rank == 0:
+        while not glob.glob("early/__1_0.*.distcp") or glob.glob("early/__1.*.tmp"):
+            time.sleep(0.01)
+    save("early", 150)
+    return load("early")
+
+
+def beside_training(rank):
+    """Rank 1's save has begun before its loop goes on, and rank 0's only afterwards."""
+    begun, is_reduced = threading.Event(), threading.Event()
+
+    class Writer(FileSystemWriter):
+        def set_up_storage_writer(self, *args, **kwargs):
+            if rank == 0:
+                is_reduced.wait()
+            super().set_up_storage_writer(*args, **kwargs)
+            begun.set()
+            is_reduced.wait()
+
+    saving = dcp.async_save(state(7), storage_writer=Writer("beside"), use_collectives=False)
+    has_begun = rank == 0 or begun.wait(60)
+    dist.all_reduce(torch.ones(3))
+    is_reduced.set()
+    saving.result()
+    return has_begun and load("beside")
+
+
+def own_choice(rank):
+    for step in 1, 2:
+        save(f"step{step}", step)
+    return load(f"step{rank + 1}")
+
+
 def mixed_disks(rank):
     for step in 1, 2:
         save(f"disk{rank}/step{step}", step)
@@ -93,8 +139,16 @@ def mixed_disks(rank):
 if __name__ == "__main__":
     os.chdir(sys.argv[1])
     job(2, rank_1_dies)
+    job(2, lambda rank: save("early", 100) and None)
     job(2, lambda rank: on_own_node(rank, 100))
-    jobs = {"restart": (2, restarted), "two folders": (2, two_folders), "mixed disks": (2, mixed_disks)}
+    job(2, first_save_cut_short)
+    jobs = {
+        "early": (2, rank_1_comes_first),
+        "restart": (2, restarted),
+        "two folders": (2, two_folders),
+        "mixed disks": (2, mixed_disks),
+    }
     jobs["swapped"] = 2, swapped_nodes
+    jobs |= {"beside": (2, beside_training), "own choice": (2, own_choice)}
     jobs["grown"] = 4, lambda rank: on_own_node(rank, 200)
     print(json.dumps({name: job(*each) for name, each in jobs.items()}))

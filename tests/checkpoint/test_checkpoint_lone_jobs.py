@@ -36,5 +36,17 @@ def test_ranks_that_move_to_each_others_disks(loaded):
     assert loaded["swapped"] == [1, 1]
 
 
+def test_a_rank_that_never_saved_does_not_join_the_run_before_the_restart(loaded):
+    assert loaded["early"] == [150, 150]
+
+
+def test_a_first_save_in_the_background_adds_no_collective_to_the_training_loop(loaded):
+    assert loaded["beside"] == [7, 7]
+
+
+def test_each_rank_may_load_another_whole_checkpoint(loaded):
+    assert loaded["own choice"] == [1, 2]
+
+
 def test_parts_of_different_saves_on_different_disks_are_refused(loaded):
     assert len(loaded["mixed disks"]) == 2 and all("another save" in answer for answer in loaded["mixed disks"])

@@ -168,6 +168,36 @@ def test_an_export_or_a_write_while_the_queue_copies_is_kept(through, monkeypatc
     assert torch.as_tensor(results[0]).data_ptr() == tensor.data_ptr()
 
 
+@pytest.mark.parametrize("export", [None, torch.Tensor.numpy, numpy.from_dlpack])
+def test_the_views_of_a_busy_caller_are_no_exports(through, monkeypatch, export):
+    table, views, check = torch.zeros(3, 2), [], _reducers.check_movable
+    array = export and export(table)
+
+    def while_viewing(*arguments):
+        views.append(torch.utils.dlpack.to_dlpack(table[0]))  # As an operator on another thread holds a view.
+        check(*arguments)
+
+    monkeypatch.setattr(_reducers, "check_movable", while_viewing)
+    through(table[1]).fill_(1)
+    if export:
+        assert array.ctypes.data == table.data_ptr()
+    else:
+        assert table.tolist() == [[0, 0], [1, 1], [0, 0]]
+
+
+def test_a_state_dict_fits_a_pipe_before_it_is_read(through):
+    state = torch.nn.Sequential(*(torch.nn.BatchNorm1d(size) for size in range(1, 101))).state_dict()
+    message = ForkingPickler.dumps(state)
+    assert len(message) < 1 << 16
+    torch.testing.assert_close(ForkingPickler.loads(message), state)
+
+
+def test_a_copy_takes_little_room_in_a_pipe(through):
+    rows = numpy.zeros((4, 5000), "f4")
+    message = ForkingPickler.dumps([torch.from_numpy(row) for row in rows])
+    assert len(message) < 2000 and [row.tolist() for row in ForkingPickler.loads(message)] == rows.tolist()
+
+
 class AfterTheExitBegins:
     def __reduce__(self):
         while not multiprocessing.util.is_exiting():

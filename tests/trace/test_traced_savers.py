@@ -224,8 +224,39 @@ def test_a_thread_that_only_shares_an_object_with_the_step_writes_its_status():
         pool.submit(lambda: Path("last").write_text(trainer.status)).result()
 
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
         metatrace.trace(step, X)
     assert Path("last").read_text() == "alive"
+
+
+@pytest.mark.parametrize("is_running", [False, True])
+@pytest.mark.parametrize("name", ["json", "remove first", "rotate first", "os.open"])
+def test_a_thread_that_is_handed_the_model_leaves_the_old_files(name, is_running):
+    model, before = nn.Linear(2, 2), on_disk()
+    first_steps = {
+        "json": lambda: Path("last").open("w").close(),
+        "remove first": lambda: os.remove("last"),
+        "rotate first": lambda: os.replace("last", "last.npy"),
+        "os.open": lambda: os.close(os.open("last", os.O_WRONLY | os.O_TRUNC)),
+    }
+
+    def save(model):
+        first_steps[name]()
+        return model.weight.tolist()
+
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        if is_running:
+            pool.submit(int).result()
+        trace_until_refused(lambda x: pool.submit(save, model).exception())
+    assert on_disk() == before
+
+
+def test_a_later_thread_saves_real_data_beside_what_the_trace_collected():
+    losses = []
+    metatrace.trace(lambda x: losses.append(x.sum()), X)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: torch.save(len(losses), "last")).result()
+    assert torch.load("last") == 1
 
 
 def test_a_pool_that_starts_in_the_trace_writes_real_files_afterwards():

@@ -35,7 +35,7 @@ class FileWatch(abc.ABC):
         self._made: set[str] = set()
 
     @abc.abstractmethod
-    def object_to(self, verb: str, name: str) -> None:
+    def object_to(self, verb: str, name: str, may_be_text: bool = False) -> None:
         """Raises to stop the call that would do this to an old file."""
 
     def audit(self, event: str, args: tuple[Any, ...]) -> None:
@@ -66,7 +66,8 @@ class FileWatch(abc.ABC):
         if not os.path.lexists(name):
             self._made.add(name)
         elif flags & os.O_TRUNC or not flags & (os.O_APPEND | os.O_EXCL):
-            self.check_overwrite(path)
+            if self.holds_old_data(path):
+                self.object_to("overwrite", entry_of(path), may_be_text=mode is not None)
             if os.path.isfile(name) and not os.path.getsize(name):
                 self._made.add(name)
 

@@ -158,7 +158,7 @@ def protected(recorder: Recorder) -> Iterator[None]:
         for writer in (Graph, "save"), *private.writing_functions():
             stack.enter_context(private.wrapped(*writer, functools.partial(_through_watch, _write_natively)))
         _savers = Savers(recorder)
-        stack.callback(setattr, _savers, "recorder", None)
+        stack.callback(_savers.end_trace)
         _thread.scratch, _thread.may_be_saver = scratch, False
         stack.callback(setattr, _thread, "scratch", None)
         yield

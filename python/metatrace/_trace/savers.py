@@ -6,7 +6,11 @@ So such a call is refused if its callers hold a traced value, and is otherwise l
 
 from __future__ import annotations
 
+import dataclasses
 import sys
+import threading
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any
@@ -26,14 +30,20 @@ def is_traced(value: Any) -> bool:
 
 
 def _contents(values: Iterable[Any]) -> Iterator[Any]:
-    """Inside containers, but not inside objects."""
+    """Inside containers, dataclasses and modules, but not inside other objects."""
     pending, seen = list(values), set()
     while pending:
-        if not isinstance(value := pending.pop(), dict | list | tuple):
-            yield value
-        elif id(value) not in seen:
-            seen.add(id(value))
+        if id(value := pending.pop()) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, dict | list | tuple | deque):
             pending.extend(value.values() if isinstance(value, dict) else value)
+        elif isinstance(value, torch.nn.Module):
+            pending.extend([*value.parameters(), *value.buffers()])
+        elif dataclasses.is_dataclass(type(value)):
+            pending.extend(getattr(value, field.name, None) for field in dataclasses.fields(value))
+        else:
+            yield value
 
 
 class Savers(FileWatch):
@@ -43,23 +53,36 @@ class Savers(FileWatch):
         self.recorder = recorder
         # In a process that the tracing thread has forked, the frame that did. Every tensor is traced there.
         self.fork = fork
+        self._threads_before = weakref.WeakSet(threading.enumerate())
+        self._threads_at_end: weakref.WeakSet[threading.Thread] | None = None
 
-    def _held_by_callers(self) -> list[Any]:
+    def end_trace(self) -> None:
+        self.recorder, self._threads_at_end = None, weakref.WeakSet(threading.enumerate())
+
+    def _held_by_callers(self, only_own: bool) -> list[Any]:
+        """With `only_own`, it leaves out globals and closures."""
         held: list[Any] = []
         frame: FrameType | None = sys._getframe(1)
         while frame:
             code, outer = frame.f_code, frame.f_globals
             if frame.f_locals is not outer and outer.get("__package__") != __package__:
-                held += frame.f_locals.values()
-            if not is_library_file(code.co_filename):
+                held += [value for name, value in frame.f_locals.items() if not (only_own and name in code.co_freevars)]
+            if not only_own and not is_library_file(code.co_filename):
                 held += [outer[name] for name in code.co_names if name in outer]
             frame = None if frame is self.fork else frame.f_back
         return held
 
-    def object_to(self, verb: str, name: str, is_binary: bool = False) -> None:
-        """While the trace runs, a model's objects hold traced tensors, and a thread with other work may reach them."""
-        held = self._held_by_callers()
-        items = _contents(held) if self.recorder and not is_binary else Snapshot().add(held)
+    def object_to(self, verb: str, name: str, may_be_text: bool = False) -> None:
+        """A thread with other work may reach traced tensors through objects that it shares with the program.
+
+        So the search stays near the surface for one that starts after the trace, and for the status file of one that
+        was there before it.
+        """
+        thread = threading.current_thread()
+        is_later = self._threads_at_end is not None and thread not in self._threads_at_end
+        is_status = may_be_text and self.recorder is not None and thread in self._threads_before
+        held = self._held_by_callers(only_own=is_later)
+        items = _contents(held) if is_later or is_status else Snapshot().add(held)
         if any(is_traced(item) or (self.fork and isinstance(item, torch.Tensor)) for item in items):
             message = f"{source_line()}: the program would {verb} {name} to save a traced tensor, which has no data"
             if recorder := self.recorder:
@@ -68,7 +91,7 @@ class Savers(FileWatch):
 
     def destination(self, path: Any) -> Any:
         if is_path(path) and self.holds_old_data(path):
-            self.object_to("overwrite", entry_of(path), is_binary=True)
+            self.object_to("overwrite", entry_of(path))
         return path
 
     def open(self, open_at: Callable[[Any], Any], file: Any, mode: str) -> Any:

@@ -28,7 +28,7 @@ class ScratchFiles(FileWatch):
         self._lengths: dict[str, int | None] = {}
         self._unfinished: dict[str, int | None] = {}
 
-    def object_to(self, verb: str, name: str) -> NoReturn:
+    def object_to(self, verb: str, name: str, may_be_text: bool = False) -> NoReturn:
         self.fail(f"{source_line()}: the program would {verb} {name}, which a trace leaves as it was")
 
     def fail(self, message: str) -> NoReturn:

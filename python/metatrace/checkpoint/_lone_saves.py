@@ -1,8 +1,7 @@
 """How ranks that save on their own agree on which save they make, and learn that all of them have finished it.
 
-PyTorch ends such a save with a barrier, so the ranks make their saves in step. We add one barrier, to a group's first
-save, and otherwise use the job's key-value store: saves on several threads may meet each other's collectives in any
-order.
+PyTorch ends such a save with a barrier, so the ranks make their saves in step. We add no collective, since one on a
+saving thread could meet another of the training loop's, and use the job's key-value store instead.
 """
 
 from __future__ import annotations
@@ -12,6 +11,7 @@ import dataclasses
 import inspect
 import os
 import threading
+import time
 import uuid
 import weakref
 from collections.abc import Callable
@@ -50,23 +50,31 @@ class LoneSave:
         saving.barrier = barrier
 
 
+def _process_start() -> float:
+    ticks = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[19])
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
+
+
 class _Run:
     """The saves of one process group. The store may outlive its processes, so they count under a name of their own."""
 
-    def __init__(self, saving: _DistWrapper, group: dist.ProcessGroup) -> None:
-        key = f"metatrace/run/{group.group_name}"
-        if saving.rank == 0:
-            _store().set(key, uuid.uuid4().hex)
-        saving.barrier()
-        self._name = _store().get(key).decode()
+    def __init__(self, group: dist.ProcessGroup) -> None:
+        self._key = f"metatrace/run/{group.group_name}"
         self._saves_into: collections.Counter[str] = collections.Counter()
         self.sole_save = ""
+        fresh = f"{uuid.uuid4().hex}-{time.time():.3f}"
+        name = _store().compare_set(self._key, "", fresh).decode()
+        # It is an earlier run's if this rank has used it before, or if it is older than this process.
+        if _store().add(f"metatrace/{name}/{group.rank()}", 1) > 1 or float(name.split("-")[1]) < _process_start():
+            name = _store().compare_set(self._key, name, fresh).decode()
+            _store().add(f"metatrace/{name}/{group.rank()}", 1)
 
     def next_save(self, folder: Path, ranks: int) -> LoneSave:
-        place = os.path.realpath(folder)
+        # A rank whose clock is far ahead may have replaced it.
+        name, place = _store().get(self._key).decode(), os.path.realpath(folder)
         self._saves_into[place] += 1
-        key = f"metatrace/{self._name}/{place!a}/{self._saves_into[place]}"
-        own = f"{self._name}-{self._saves_into.total()}"
+        key = f"metatrace/{name}/{place!a}/{self._saves_into[place]}"
+        own = f"{name}-{self._saves_into.total()}"
         # Threads that save into two folders may come in another order on each rank, so the first rank's id holds.
         save_id = _store().compare_set(key, "", own).decode()
         self.sole_save = own if save_id == own else ""
@@ -91,7 +99,7 @@ def begin_lone_save(folder: Path) -> LoneSave:
     group = _group_of(saving)
     with _lock:
         if group not in _runs:
-            _runs[group] = _Run(saving, group)
+            _runs[group] = _Run(group)
         return _runs[group].next_save(folder, ranks)
 
 

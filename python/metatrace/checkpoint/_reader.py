@@ -9,7 +9,7 @@ import pickle
 import re
 import uuid
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.distributed.checkpoint import DefaultLoadPlanner
@@ -21,6 +21,14 @@ from torch.distributed.checkpoint.storage import StorageReader
 from .. import _core
 from ._lone_saves import is_one_of_several
 from ._shared import AtLocalPath, Description, PathLike, describe, is_plain, local_path
+
+
+class _Part(NamedTuple):
+    """What a rank is about to load."""
+
+    folder: str
+    ranks_there: int
+    stamp: tuple[str, int] | None
 
 
 class FileSystemReader(AtLocalPath, StorageReader):
@@ -83,13 +91,20 @@ class FileSystemReader(AtLocalPath, StorageReader):
             self.read_metadata(rank=kwargs.get("rank"))
 
     def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
-        return dataclasses.replace(plan, storage_data=self._opened[0].stamp if self._opened else None)
+        stamp = self._opened[0].stamp if self._opened else None
+        ranks_there = sum(1 for _ in self.path.glob("__*.metadata"))
+        return dataclasses.replace(plan, storage_data=_Part(str(self.path.resolve()), ranks_there, stamp))
 
     def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
-        """Ranks that saved on their own may each read a disk that the others do not see."""
-        for rank, plan in enumerate(plans):
-            if plan.storage_data != plans[0].storage_data and is_one_of_several():
-                raise _core.InputError(f"{self.path}: rank {rank}'s part is from another save than rank 0's")
+        """Ranks that saved on their own may each read a part on a disk that the others do not see."""
+        firsts: dict[str, tuple[int, Any]] = {}
+        for rank, plan in enumerate(plans if is_one_of_several() else []):
+            if not isinstance(plan.storage_data, _Part):
+                continue
+            folder, ranks_there, stamp = plan.storage_data
+            first, expected = firsts.setdefault("" if 0 < ranks_there < len(plans) else folder, (rank, stamp))
+            if stamp != expected:
+                raise _core.InputError(f"{self.path}: rank {rank}'s part is from another save than rank {first}'s")
         return plans
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> torch.futures.Future[None]:

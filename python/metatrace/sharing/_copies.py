@@ -18,8 +18,8 @@ from ._tensors import marks_of, view
 
 # A copy starts at a multiple of this, so that a tensor of any dtype fits it.
 _ALIGNMENT = 16
-# Below this, a copy costs less in the message itself than in a segment.
-_WORTH_A_SEGMENT = 1 << 16
+# A smaller copy goes in the message itself. Larger ones would fill a pipe that PyTorch's messages leave room in.
+_WORTH_A_SEGMENT = 256
 
 
 class _Run(NamedTuple):

@@ -6,12 +6,15 @@ PyTorch would move any CPU storage that it is given, so it gets none that has no
 
 from __future__ import annotations
 
+import os
+import time
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import partial, wraps
 from itertools import compress
 from multiprocessing.reduction import ForkingPickler
-from operator import call, eq
+from operator import call, contains, eq
 from typing import Any
 
 import torch
@@ -32,6 +35,11 @@ _COPIED = (
     "before making the other, or send `tensor.clone()` if a copy is meant"
 )
 _ATTEMPTS = 3
+_GLANCES = 10
+_EXPORTED = "_metatrace_exported"
+_WINDOW = -10  # For zlib: 1 KiB, and no header.
+# By process, the first message that it packed.
+_samples: dict[int, bytes] = {}
 
 
 def register() -> None:
@@ -39,6 +47,21 @@ def register() -> None:
         earlier = ForkingPickler._extra_reducers[cls]  # type: ignore[attr-defined]
         if not isinstance(earlier, _InPlaceOf):
             ForkingPickler.register(cls, _InPlaceOf(earlier))
+    if not hasattr(torch.Tensor.__dlpack__, _EXPORTED):
+        torch.Tensor.__dlpack__ = _marking(torch.Tensor.__dlpack__)
+
+
+def _marking(export: Callable[..., Any]) -> Callable[..., Any]:
+    """Counting references cannot tell an export from the views of a busy thread, but this mark can."""
+
+    @wraps(export)
+    def marked(tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if type(tensor) in PLAIN and torch._C._has_storage(tensor):
+            setattr(tensor.untyped_storage(), _EXPORTED, True)
+        return export(tensor, *args, **kwargs)
+
+    setattr(marked, _EXPORTED, True)
+    return marked
 
 
 class _InPlaceOf:
@@ -91,20 +114,40 @@ def _share(storage: Any, sent: list[Any], is_by_name: bool) -> bool:
     is_batch = get_worker_info() is not None
     if _copies.is_being_copied(storage) or (is_batch and not storage.resizable()):
         return False
-    with suppress(_core.Unsupported):
-        if any(_try_to_move(storage, sent, is_by_name) for _ in range(_ATTEMPTS)):
-            return True
+    if _move(storage, sent, is_by_name):
+        return True
     if not is_batch:
         warn(_COPIED)
     return False
 
 
-def _try_to_move(storage: Any, sent: list[Any], is_by_name: bool) -> bool:
-    """The thread that called `put` runs on, and may make an export or a write meanwhile. Then nothing moves."""
+def _move(storage: Any, sent: list[Any], is_by_name: bool) -> bool:
+    """The thread that called `put` runs on, and the views that it makes meanwhile look like exports."""
     counters = [partial(torch._C._storage_Use_Count, storage._cdata), *(tensor._use_count for tensor in sent)]
     counters += [partial(getattr, tensor, "_version") for tensor in sent if not tensor.is_inference()]
-    before = list(map(call, counters))
-    check_movable([storage], sent)
+    # Both `.numpy()` and borrowed memory bar a resize.
+    signs = [storage.resizable, partial(contains, vars(storage), _EXPORTED)]
+    has_no_sign, seen = tuple(map(call, signs)) == (True, False), set()
+    for attempt in range(_ATTEMPTS):
+        seen.add(before := tuple(map(call, counters)))
+        try:
+            check_movable([storage], sent)
+            if _swap(storage, is_by_name, counters, before):
+                return True
+        except _core.Unsupported:
+            if seen == {tuple(map(call, counters))} and (attempt > 0 or not has_no_sign):
+                return False
+        for _ in range(_GLANCES):
+            seen.add(tuple(map(call, counters)))
+            time.sleep(0.001)
+    # The storage is in constant use, and a copy would lose writes that PyTorch shares.
+    return has_no_sign and _swap(storage, is_by_name, signs, (True, False), keeps_old=True)
+
+
+def _swap(
+    storage: Any, is_by_name: bool, probes: list[Any], expected: tuple[Any, ...], *, keeps_old: bool = False
+) -> bool:
+    """Moves the storage, unless the probes give something else by then."""
     if not hasattr(storage, "_swap_data_ptr_"):
         storage.share_memory_()
         return True
@@ -113,9 +156,11 @@ def _try_to_move(storage: Any, sent: list[Any], is_by_name: bool) -> bool:
     else:
         fresh = new_storage_on(shared := _core.SharedStorage.copy_of(storage.data_ptr(), storage.nbytes(), 0, False))
     # The iterators are lazy and run no bytecode, so no other thread runs between the comparison and the swap.
-    is_unchanged = map(all, [map(eq, map(call, counters), before)])
+    is_unchanged = map(all, [map(eq, map(call, probes), expected)])
     if not list(map(storage._swap_data_ptr_, compress([fresh], is_unchanged))):
         return False
+    if keeps_old:
+        storage._metatrace_old_memory = fresh  # An operator may still be running on it.
     if shared:
         link_to_segment(storage, shared)
     return True
@@ -123,8 +168,19 @@ def _try_to_move(storage: Any, sent: list[Any], is_by_name: bool) -> bool:
 
 def _ours(value: Any) -> Reduced | None:
     with suppress(Exception):
-        return unpack, (_core.pack_message(to_items(value, is_named=False, is_bare=True), stream_of),)
+        return _shortened(_core.pack_message(to_items(value, is_named=False, is_bare=True), stream_of))
     return None
+
+
+def _shortened(message: bytes) -> Reduced:
+    """A state dict must fit a pipe where PyTorch's does. Messages are alike, and a pickle holds the sample once."""
+    sample = _samples.setdefault(os.getpid(), message)
+    deflater = zlib.compressobj(wbits=_WINDOW, memLevel=2, zdict=sample)
+    return _unpack_shortened, (sample, deflater.compress(message) + deflater.flush())
+
+
+def _unpack_shortened(sample: bytes, rest: bytes) -> Any:
+    return unpack(zlib.decompressobj(_WINDOW, sample).decompress(rest))
 
 
 def _by_name(storage: Any) -> Reduced:
