@@ -185,6 +185,22 @@ def test_the_views_of_a_busy_caller_are_no_exports(through, monkeypatch, export)
         assert table.tolist() == [[0, 0], [1, 1], [0, 0]]
 
 
+@pytest.mark.parametrize("acts", ["one view", "constant writes"])
+def test_a_bare_capsule_stays_on_a_tensor_that_the_caller_goes_on_using(through, monkeypatch, acts):
+    tensor, views, check = torch.zeros(2), [], _reducers.check_movable
+    consumer = torch.from_dlpack(torch.utils.dlpack.to_dlpack(tensor))
+
+    def while_using(*arguments):
+        tensor.add_(1)
+        if acts == "one view" and not views:
+            views.append(tensor[0])
+        check(*arguments)
+
+    monkeypatch.setattr(_reducers, "check_movable", while_using)
+    assert through(tensor).tolist() == tensor.tolist() != [0, 0]
+    assert consumer.data_ptr() == tensor.data_ptr()
+
+
 def test_a_state_dict_fits_a_pipe_before_it_is_read(through):
     state = torch.nn.Sequential(*(torch.nn.BatchNorm1d(size) for size in range(1, 101))).state_dict()
     message = ForkingPickler.dumps(state)

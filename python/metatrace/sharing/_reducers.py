@@ -123,23 +123,24 @@ def _share(storage: Any, sent: list[Any], is_by_name: bool) -> bool:
 
 def _move(storage: Any, sent: list[Any], is_by_name: bool) -> bool:
     """The thread that called `put` runs on, and the views that it makes meanwhile look like exports."""
-    counters = [partial(torch._C._storage_Use_Count, storage._cdata), *(tensor._use_count for tensor in sent)]
-    counters += [partial(getattr, tensor, "_version") for tensor in sent if not tensor.is_inference()]
+    references = [partial(torch._C._storage_Use_Count, storage._cdata), *(tensor._use_count for tensor in sent)]
+    counters = references + [partial(getattr, tensor, "_version") for tensor in sent if not tensor.is_inference()]
     # Both `.numpy()` and borrowed memory bar a resize.
     signs = [storage.resizable, partial(contains, vars(storage), _EXPORTED)]
-    has_no_sign, seen = tuple(map(call, signs)) == (True, False), set()
+    has_no_sign = tuple(map(call, signs)) == (True, False)
     for attempt in range(_ATTEMPTS):
-        seen.add(before := tuple(map(call, counters)))
+        seen = {tuple(map(call, references))}
+        for _ in range(_GLANCES if attempt else 0):
+            time.sleep(0.001)
+            seen.add(tuple(map(call, references)))
+        before = tuple(map(call, counters))
         try:
             check_movable([storage], sent)
             if _swap(storage, is_by_name, counters, before):
                 return True
         except _core.Unsupported:
-            if seen == {tuple(map(call, counters))} and (attempt > 0 or not has_no_sign):
+            if seen == {tuple(map(call, references))} and (attempt > 0 or not has_no_sign):
                 return False
-        for _ in range(_GLANCES):
-            seen.add(tuple(map(call, counters)))
-            time.sleep(0.001)
     # The storage is in constant use, and a copy would lose writes that PyTorch shares.
     return has_no_sign and _swap(storage, is_by_name, signs, (True, False), keeps_old=True)
 
