@@ -124,16 +124,10 @@ def beside_training(rank):
     return has_begun and load("beside")
 
 
-def own_choice(rank):
+def each_loads_another_step(rank, disk):
     for step in 1, 2:
-        save(f"step{step}", step)
-    return load(f"step{rank + 1}")
-
-
-def mixed_disks(rank):
-    for step in 1, 2:
-        save(f"disk{rank}/step{step}", step)
-    return load(f"disk{rank}/step{rank + 1}")
+        save(f"{disk}/step{step}", step)
+    return load(f"{disk}/step{rank + 1}")
 
 
 if __name__ == "__main__":
@@ -146,9 +140,9 @@ if __name__ == "__main__":
         "early": (2, rank_1_comes_first),
         "restart": (2, restarted),
         "two folders": (2, two_folders),
-        "mixed disks": (2, mixed_disks),
+        "mixed disks": (2, lambda rank: each_loads_another_step(rank, f"disk{rank}")),
     }
     jobs["swapped"] = 2, swapped_nodes
-    jobs |= {"beside": (2, beside_training), "own choice": (2, own_choice)}
+    jobs |= {"beside": (2, beside_training), "own choice": (2, lambda rank: each_loads_another_step(rank, "shared"))}
     jobs["grown"] = 4, lambda rank: on_own_node(rank, 200)
     print(json.dumps({name: job(*each) for name, each in jobs.items()}))
