@@ -110,7 +110,8 @@ def test_an_excluded_tensor_that_another_item_would_carry_along_is_refused(cli, 
     assert not (tmp_path / "out").exists()
     convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--exclude", "private", "--exclude", "public")
     assert not holds_secret(tmp_path / "out")
-    assert "private (in " in convert(cli, tmp_path / "in", tmp_path / "named", "torch", "--only", "public").stderr
+    unnamed = convert(cli, tmp_path / "in", tmp_path / "named", "torch", "--only", "public", status=2).stderr
+    assert "private is excluded" in unnamed and not (tmp_path / "named").exists()
 
 
 @pytest.mark.parametrize("form", ["dcp", "torch_shards"])
@@ -130,6 +131,8 @@ def test_an_optimizer_object_is_excluded_only_if_its_state_goes(cli, tmp_path):
     for key, holder in ("optimizer", "scheduler"), ("model", "optimizer"):
         refusal = convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--exclude", key, status=2).stderr
         assert f"{key} is excluded, but its elements would be written inside {holder}" in refusal
+    only = convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--only", "model", "--only", "scheduler", status=2)
+    assert "optimizer is excluded, but its elements would be written inside scheduler" in only.stderr
     assert convert(cli, tmp_path / "in", tmp_path / "kept", "torch", "--exclude", "scheduler").stderr == ""
     convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--exclude", "scheduler", "--exclude", "optimizer")
     assert holds_secret(tmp_path / "kept") and not holds_secret(tmp_path / "out")

@@ -144,9 +144,9 @@ void checkLeftOutTensors(ConversionJob& job) {
       const std::string* sharer = written.tensorCovering(view);
       if (!sharer) {
         sharer = wholeStorages.contains(view.stored.storage.get()) ? &storage : written.holderOf(view);
-        if (sharer && matchesAny(job.options.exclude, entry->key))
+        if (sharer)
           throw InputError(
-              fmt::format("{} is excluded, but its elements would be written inside {}; exclude both, or neither",
+              fmt::format("{} is excluded, but its elements would be written inside {}; keep both, or neither",
                           entry->key, *sharer));
       }
       if (!sharer) sharer = written.tensorOverlapping(view);
