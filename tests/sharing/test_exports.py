@@ -1,5 +1,6 @@
 """A send moves no storage from under a NumPy array, a mapped file or a DLPack export, and refuses no other."""
 
+import contextlib
 import copy
 import functools
 import gc
@@ -146,6 +147,19 @@ def test_the_base_of_an_array_is_refused_for_as_long_as_the_array_lives(hold, us
     del holder
     sharing.share(use(base))
     assert base.is_shared()
+
+
+def test_an_earlier_send_from_the_same_line_hides_no_array():
+    def far(value):
+        return functools.reduce(lambda inner, _: [inner], range(8), value)
+
+    for is_alive in False, True:
+        array = torch.zeros(4).numpy()
+        base, _holder = array.base, far(array if is_alive else array.base)
+        del array
+        with pytest.raises(metatrace.Unsupported) if is_alive else contextlib.nullcontext():
+            sharing.share(base)
+        assert base.is_shared() != is_alive
 
 
 def test_references_that_the_interpreter_holds_are_no_arrays():

@@ -168,19 +168,24 @@ def test_an_export_or_a_write_while_the_queue_copies_is_kept(through, monkeypatc
     assert torch.as_tensor(results[0]).data_ptr() == tensor.data_ptr()
 
 
-@pytest.mark.parametrize("export", [None, torch.Tensor.numpy, numpy.from_dlpack])
-def test_the_views_of_a_busy_caller_are_no_exports(through, monkeypatch, export):
+def from_capsule(tensor):
+    return torch.from_dlpack(torch.utils.dlpack.to_dlpack(tensor))
+
+
+@pytest.mark.parametrize("export", [None, torch.Tensor.numpy, numpy.from_dlpack, from_capsule])
+def test_the_views_of_a_busy_caller_are_no_exports_and_hide_none(through, monkeypatch, export):
     table, views, check = torch.zeros(3, 2), [], _reducers.check_movable
-    array = export and export(table)
+    consumer = export and torch.as_tensor(export(table))
 
     def while_viewing(*arguments):
-        views.append(torch.utils.dlpack.to_dlpack(table[0]))  # As an operator on another thread holds a view.
+        views.append(table[0])
+        _running = torch.utils.dlpack.to_dlpack(views[-1])  # As an operator on another thread holds a view.
         check(*arguments)
 
     monkeypatch.setattr(_reducers, "check_movable", while_viewing)
     through(table[1]).fill_(1)
     if export:
-        assert array.ctypes.data == table.data_ptr()
+        assert consumer.data_ptr() == table.data_ptr()
     else:
         assert table.tolist() == [[0, 0], [1, 1], [0, 0]]
 
@@ -188,7 +193,7 @@ def test_the_views_of_a_busy_caller_are_no_exports(through, monkeypatch, export)
 @pytest.mark.parametrize("acts", ["one view", "constant writes"])
 def test_a_bare_capsule_stays_on_a_tensor_that_the_caller_goes_on_using(through, monkeypatch, acts):
     tensor, views, check = torch.zeros(2), [], _reducers.check_movable
-    consumer = torch.from_dlpack(torch.utils.dlpack.to_dlpack(tensor))
+    consumer = from_capsule(tensor)
 
     def while_using(*arguments):
         tensor.add_(1)

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import gc
 import sys
+import time
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -30,6 +31,9 @@ SPARSE_PARTS = {
     torch.sparse_csc: ("ccol_indices", "row_indices", "values"),
     torch.sparse_bsc: ("ccol_indices", "row_indices", "values"),
 }
+
+_PAUSE = 0.001
+_MOST_IDLE_PAUSES = 30
 
 # Those that the last search of the heap found. With them, a state dict that is sent tensor by tensor needs one search.
 _modules: list[weakref.ref[torch.nn.Module]] = []
@@ -208,12 +212,20 @@ class _Census:
             return bool(extra <= 0 and hidden <= parts.coo + parts.compressed)
         return extra <= parts.compressed
 
+    def tensors_on(self, storage: Any) -> list[Any]:
+        return [self._tensors[key] for key in self._on_storage[storage._cdata]]
+
+    def in_doubt(self, storage: Any) -> set[int]:
+        """The storage, and the tensors on it, that have a reference which nothing explains at this moment."""
+        keys = self._on_storage[storage._cdata]
+        is_hidden = torch._C._storage_Use_Count(storage._cdata) > 1 + len(keys)
+        return {*filter(self._unexplained, keys), *[storage._cdata] * is_hidden}
+
     def like_numpys(self, storage: Any) -> list[Any]:
         """The tensors on it that `.numpy()` could have made. That also makes the storage one that cannot be resized."""
         if storage.resizable() or "numpy" not in sys.modules:
             return []
-        tensors = [self._tensors[key] for key in self._on_storage[storage._cdata]]
-        return [tensor for tensor in tensors if type(tensor) is torch.Tensor and tensor._base is None]
+        return [tensor for tensor in self.tensors_on(storage) if type(tensor) is torch.Tensor and tensor._base is None]
 
 
 def maybe_exported(storages: list[Any], sent: list[Any]) -> list[Any]:
@@ -238,3 +250,28 @@ def maybe_exported(storages: list[Any], sent: list[Any]) -> list[Any]:
             # While it lives, the next send needs no search.
             tensor.untyped_storage()._metatrace_array = weakref.ref(array)
     return [tensor.untyped_storage() for tensor in tensors if id(tensor) in bases]
+
+
+def _do_others_run() -> bool:
+    """Pauses, and tells whether the process's other threads used the time."""
+    before = time.process_time() - time.thread_time()
+    time.sleep(_PAUSE)
+    return time.process_time() - time.thread_time() - before > _PAUSE / 10
+
+
+def is_unexported_in_use(storage: Any, seconds: float) -> bool:
+    """For a storage on which another thread runs operators, so that its references are never all explained at once.
+
+    An operator's reference soon ends, and a DLPack export's stays. So it is enough that each tensor is explained once.
+    """
+    tensors = _Census(instances(every_object(), torch.Tensor)).tensors_on(storage)
+    doubtful = {storage._cdata, *(tensor._cdata for tensor in tensors)}
+    deadline, idle_pauses = time.monotonic() + seconds, 0
+    while doubtful and time.monotonic() < deadline and idle_pauses < _MOST_IDLE_PAUSES:
+        census = _Census(tensors)
+        census.add_modules()
+        census.add_young()
+        doubtful &= census.in_doubt(storage)
+        tensors = census.tensors_on(storage)
+        idle_pauses = 0 if _do_others_run() else idle_pauses + 1
+    return not doubtful

@@ -26,7 +26,7 @@ import torch
 _UNUSED_SNAPSHOT_REFERENCES = 3
 # The search goes this many steps from the running functions before it takes in the whole heap.
 _NEAR_STEPS = 4
-# By call stack, how many references to a tensor those steps left unexplained, although the heap had no array on it. The
+# By call stack, how many references to a tensor the whole heap left unexplained, although it had no array on it. The
 # interpreter or a pickler holds them, as it will at the next such call.
 _harmless: dict[int, int] = {}
 
@@ -166,9 +166,8 @@ def maybe_bases(tensors: list[Any], in_use: set[int]) -> dict[int, Any]:
     stack = hash(tuple((frame.f_code, frame.f_lasti) for frame in _callers(sys._getframe(1))))
     if _is_settled_nearby(search, tensors, in_use, _harmless.get(stack, 0)):
         return search.views
-    harmless = max((search.unexplained[key] for key in in_use), default=0)
     search.restart()
     search.add(_everywhere())
     if not search.views:
-        _harmless[stack] = harmless
+        _harmless[stack] = min((search.unexplained[key] for key in in_use), default=0)
     return search.views or {key: None for key, left in search.unexplained.items() if left > 0 and key not in in_use}

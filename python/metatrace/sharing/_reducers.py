@@ -25,6 +25,7 @@ from torch.utils.hooks import warn_if_has_hooks
 from .. import _core
 from . import _copies, unpack
 from ._attributes import attributes_of, set_attributes, warn
+from ._exports import is_unexported_in_use
 from ._pickling import Reduced, stream_of, to_items
 from ._storages import check_movable, is_in_shared_memory, is_named_by_pytorch, link_to_segment, linking, new_storage_on
 from ._tensors import PLAIN, marks_of, view
@@ -36,6 +37,7 @@ _COPIED = (
 )
 _ATTEMPTS = 3
 _GLANCES = 10
+_BUSY_SECONDS = 1
 _EXPORTED = "_metatrace_exported"
 _WINDOW = -10  # For zlib: 1 KiB, and no header.
 # By process, the first message that it packed.
@@ -52,7 +54,7 @@ def register() -> None:
 
 
 def _marking(export: Callable[..., Any]) -> Callable[..., Any]:
-    """Counting references cannot tell an export from the views of a busy thread, but this mark can."""
+    """The mark shows an export that a busy thread makes after the references were counted."""
 
     @wraps(export)
     def marked(tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -140,9 +142,11 @@ def _move(storage: Any, sent: list[Any], is_by_name: bool) -> bool:
                 return True
         except _core.Unsupported:
             if seen == {tuple(map(call, references))} and (attempt > 0 or not has_no_sign):
-                return False
-    # The storage is in constant use, and a copy would lose writes that PyTorch shares.
-    return has_no_sign and _swap(storage, is_by_name, signs, (True, False), keeps_old=True)
+                break
+    # The storage may be in constant use, and a copy would lose writes that PyTorch shares.
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        is_free = has_no_sign and is_unexported_in_use(storage, _BUSY_SECONDS)
+    return is_free and _swap(storage, is_by_name, signs, (True, False), keeps_old=True)
 
 
 def _swap(
