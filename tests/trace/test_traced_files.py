@@ -9,6 +9,7 @@ import logging.handlers
 import os
 import pickle
 import shutil
+import subprocess
 import sys
 import tarfile
 import tempfile
@@ -85,6 +86,13 @@ REFUSED = {
     "rmtree": lambda model: shutil.rmtree("run", ignore_errors=True),
     "rotate": lambda model: os.rename("last.pt", "previous.pt"),
     "move a folder": lambda model: shutil.move("run", "run.old"),
+    "into a pipe": lambda model: torch.save(model, os.popen("gzip >last.pt", "w").buffer),
+    "a redirection through a link": lambda model: os.system("true; echo 2>&1 > 'link.pt'"),
+    "a pattern after cd": lambda model: subprocess.run("cd run && nice rm -f step-*.pt", shell=True),
+    "a command in another folder": lambda model: subprocess.run(["mv", Path("step-1.pt"), "old.pt"], cwd="run"),
+    "an option for the output": lambda model: subprocess.run(["dd", "if=/dev/null", "of=last.pt"]),
+    "a copy into a folder": lambda model: subprocess.run(["bash", "-ec", "cp run/../elsewhere/last.pt ."]),
+    "spawn": lambda model: os.posix_spawnp("tee", ["tee", "last.pt"], {}),
 }
 
 
@@ -104,6 +112,18 @@ def test_saving_or_removing_a_checkpoint_is_refused_with_its_line(name, is_caugh
     with pytest.raises(metatrace.Unsupported, match=r"\.py:\d+"):
         metatrace.trace(step, X)
     assert on_disk() == before
+
+
+def test_commands_that_read_append_or_make_new_files_run():
+    def step(x):
+        assert subprocess.check_output("cat <last.pt | tee -a run/step-1.pt 2>/dev/null", shell=True) == b"weights"
+        assert os.system("cp last.pt run && echo last.pt >> run/step-1.pt") == 0
+        assert os.system("cat <<end >/dev/null\nit's\nend") == 0
+        return x + 1
+
+    metatrace.trace(step, X)
+    assert Path("run/last.pt").read_bytes() == b"weights"
+    assert Path("run/step-1.pt").read_bytes() == b"older weightsweightslast.pt\n"
 
 
 @pytest.mark.parametrize("threads", [1, 4])

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._core import birth_time
+from .commands import changes_by
 
 # What the system or a library makes again by itself.
 _EXPENDABLE_ENDINGS = (".pyc", ".lock")
@@ -87,6 +88,13 @@ class FileWatch(abc.ABC):
         if not self.must_stay(entry_of(source, source_folder)):
             self.note_made(target, target_folder)
 
+    def check_command(self, words: Any, folder: Any = None) -> None:
+        for verb, path in changes_by(list(map(os.fsdecode, words)), os.fsdecode(folder or ".")):
+            # An overwrite goes through a link.
+            name = os.path.realpath(path) if verb == "overwrite" else entry_of(path)
+            if self.must_stay(name) and (verb != "overwrite" or self.holds_old_data(path)):
+                self.object_to(verb, entry_of(path))
+
     def note_made(self, path: Any, folder: int | None = None) -> None:
         if not os.path.lexists(name := entry_of(path, folder)):
             self._made.add(name)
@@ -98,6 +106,9 @@ _CHECKS: dict[str, Callable[..., None]] = {
     "os.remove": FileWatch.check_removal,
     "os.rmdir": FileWatch.check_removal,
     "os.rename": FileWatch.check_rename,
+    "os.system": lambda watch, line: watch.check_command(["sh", "-c", line]),
+    "os.posix_spawn": lambda watch, program, words, variables: watch.check_command(words),
+    "subprocess.Popen": lambda watch, program, words, folder, variables: watch.check_command(words, folder),
     "os.mkdir": lambda watch, path, mode, folder: watch.note_made(path, folder),
     "os.symlink": lambda watch, source, path, folder: watch.note_made(path, folder),
     "os.link": lambda watch, source, path, source_folder, folder: watch.note_made(path, folder),

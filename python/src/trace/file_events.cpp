@@ -1,12 +1,11 @@
 // Python's audit events about files. A hook can never be removed, and one written in Python would make every `id()` in
 // the process twenty times slower.
 
+#include "metatrace/formats/file_times.h"
 #include "metatrace/symbolic/errors.h"
 #include "objects.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
-#include <sys/stat.h>
 
 namespace metatrace::python {
 namespace {
@@ -15,7 +14,9 @@ PyObject* fileListeners = nullptr;
 PyInterpreterState* listeningInterpreter = nullptr;
 
 int onAuditEvent(const char* event, PyObject* args, void*) {
-  if (event[0] != 'o' || (std::string_view(event) != "open" && !std::string_view(event).starts_with("os."))) return 0;
+  if (event[0] != 'o' && event[0] != 's') return 0;
+  if (const std::string_view name = event; name != "open" && name != "subprocess.Popen" && !name.starts_with("os."))
+    return 0;
   // While Python shuts down, a listener's globals may be gone.
   if (Py_IsInitialized() == 0 || PyInterpreterState_Get() != listeningInterpreter) return 0;
   for (Py_ssize_t i = 0; i < PyList_Size(fileListeners); ++i) {
@@ -38,17 +39,13 @@ nb::typed<nb::list, AnyObject> listenersOfFileEvents() {
   return nb::borrow<nb::list>(fileListeners);
 }
 
-int64_t birthTimeOf(const nb::bytes& path) {
-  struct statx status = {};
-  if (::statx(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW, STATX_BTIME, &status) != 0) return 0;
-  return (status.stx_mask & STATX_BTIME) == 0 ? 0 : status.stx_btime.tv_sec * 1'000'000'000 + status.stx_btime.tv_nsec;
-}
+int64_t birthTimeOf(const nb::bytes& path) { return FileTimes::of(path.c_str()).made; }
 
 }  // namespace
 
 void bindFileEvents(nb::module_& module) {
   module.def("file_listeners", listenersOfFileEvents,
-             "The functions that get the name and the arguments of every thread's `open` and `os` events.");
+             "The functions that get the name and the arguments of every thread's `open`, `os` and `Popen` events.");
   module.def("birth_time", birthTimeOf, "When a file was made, as `time.time_ns` counts, or 0 if that is not known.");
 }
 
