@@ -49,7 +49,8 @@ std::optional<int64_t> parseRankMetadataName(std::string_view name) {
 
 std::optional<StagedName> StagedName::parse(std::string_view name) {
   llvm::StringRef text = name;
-  if (!text.consume_back(".staged") && !text.consume_back(".replaces")) return std::nullopt;
+  if (!text.consume_back(".staged") && !text.consume_back(".replaces") && !text.consume_back(".begun"))
+    return std::nullopt;
   const auto [published, save] = text.rsplit('.');
   const std::optional<int64_t> rank = parseRankMetadataName(published);
   if (!rank || !save.ltrim("0123456789abcdef").empty()) return std::nullopt;
@@ -58,6 +59,7 @@ std::optional<StagedName> StagedName::parse(std::string_view name) {
 
 std::string StagedName::metadata() const { return fmt::format("{}.{}.staged", rankMetadataName(rank), save); }
 std::string StagedName::replacedFiles() const { return fmt::format("{}.{}.replaces", rankMetadataName(rank), save); }
+std::string StagedName::begun() const { return fmt::format("{}.{}.begun", rankMetadataName(rank), save); }
 
 std::optional<int64_t> rankOfMetadata(std::string_view name) {
   const std::optional<StagedName> staged = StagedName::parse(name);

@@ -28,12 +28,15 @@ struct StagedName {
   /// Hexadecimal digits that are the same for all ranks of the save.
   std::string save;
 
-  /// Takes either name.
+  /// Takes any of the three names.
   static std::optional<StagedName> parse(std::string_view name);
   /// `__3.metadata.SAVE.staged`.
   std::string metadata() const;
   /// `__3.metadata.SAVE.replaces`, which lists the rank's files that go once the save is published.
   std::string replacedFiles() const;
+  /// `__3.metadata.SAVE.begun`, which shows that the rank has counted the save. It holds the stamp's number and id.
+  std::string begun() const;
+  static bool isBegun(std::string_view name) { return name.ends_with(".begun"); }
 };
 
 /// The rank of `__3.metadata`, or of a staged file.

@@ -7,11 +7,17 @@
 
 #include <fmt/core.h>
 
+#include <fstream>
+
 namespace metatrace::checkpoint {
 
 StagedName stagedName(int64_t rank, const SaveStamp& stamp) {
   const std::string text = fmt::format("{} {} {}", stamp.number, stamp.ranks, stamp.id);
   return {rank, sha256Of([&](const Sink& sink) { sink(text); }).substr(0, 16)};
+}
+
+void markBegun(const std::string& folder, int64_t rank, const SaveStamp& stamp) {
+  std::ofstream(folder + stagedName(rank, stamp).begun()) << stamp.number << ' ' << stamp.id;
 }
 
 std::optional<SaveStamp> stampIn(const std::string& path) { return parseMetadata(MappedFile(path).bytes()).stamp; }
@@ -26,8 +32,9 @@ void checkSameSave(const std::optional<SaveStamp>& stamp, const std::optional<Sa
 RankSaves::RankSaves(std::string folder, const std::vector<std::string>& names) : folder_(std::move(folder)) {
   for (const std::string& name : names) {
     if (const std::optional<int64_t> rank = parseRankMetadataName(name)) published_.insert(*rank);
-    if (const std::optional<StagedName> staged = StagedName::parse(name); staged && staged->metadata() == name)
-      staged_[staged->save].insert(staged->rank);
+    const std::optional<StagedName> staged = StagedName::parse(name);
+    if (staged && staged->metadata() == name) staged_[staged->save].insert(staged->rank);
+    if (staged && StagedName::isBegun(name)) begun_[staged->save].insert(staged->rank);
   }
 }
 
@@ -64,11 +71,30 @@ std::vector<std::string> RankSaves::unfinished() const {
   return names;
 }
 
-bool RankSaves::mayBeMiscounted() const {
-  return published_.size() > 1 && std::ranges::any_of(unfinished(), [&](const std::string& name) {
-           const std::optional<SaveStamp> stamp = stampOf(name);
-           return stamp && (stamp->id.empty() || stamp->ranks == 0);
-         });
+std::vector<std::string> RankSaves::laterSaves() const {
+  std::vector<std::string> saves;
+  for (const auto& [save, ranks] : begun_) {
+    const std::optional<SaveStamp>& stamp = current();
+    if (!stamp || !stamp->isCountedByRun() || save == stagedName(0, *stamp).save) continue;
+    std::ifstream mark(folder_ + StagedName{*ranks.begin(), save}.begun());
+    SaveStamp marked;
+    // A mark that cannot be read may be of any save.
+    if (!(mark >> marked.number).ignore() || !std::getline(mark, marked.id) ||
+        (marked.id == stamp->id && marked.number > stamp->number))
+      saves.push_back(save);
+  }
+  return saves;
+}
+
+std::string RankSaves::signOfMiscount() const {
+  if (published_.size() <= 1) return "";
+  for (const std::string& name : unfinished())
+    if (const std::optional<SaveStamp> stamp = stampOf(name); stamp && (stamp->id.empty() || stamp->ranks == 0))
+      return name;
+  for (const std::string& save : laterSaves())
+    if (const std::set<int64_t>& ranks = begun_.at(save); !std::ranges::includes(ranks, published_))
+      return StagedName{*ranks.begin(), save}.begun();
+  return "";
 }
 
 std::vector<int64_t> RankSaves::ranksThatStaged(const SaveStamp& stamp) const {
@@ -83,7 +109,7 @@ bool RankSaves::isKnownToLackRanks() const {
   return std::distance(files.begin(), files.lower_bound(stamp->ranks)) < stamp->ranks;
 }
 
-bool RankSaves::isComplete(const SaveStamp& stamp) const {
+bool RankSaves::isComplete(const SaveStamp& stamp, bool mayBeElsewhere) const {
   const std::vector<int64_t> staged = ranksThatStaged(stamp);
   auto hasFinished = [&](int64_t rank) {
     return std::ranges::binary_search(staged, rank) || stampOf(rankMetadataName(rank)) == stamp;
@@ -91,7 +117,7 @@ bool RankSaves::isComplete(const SaveStamp& stamp) const {
   for (const int64_t rank : published_)
     if ((stamp.ranks == 0 || rank < stamp.ranks) && !hasFinished(rank)) return false;
   // Ranks that have never saved here are waited for only if there is a whole checkpoint to lose.
-  if (isKnownToLackRanks()) return true;
+  if (mayBeElsewhere ? published_.empty() : isKnownToLackRanks()) return true;
   for (int64_t rank = 0; rank < stamp.ranks; ++rank)
     if (!published_.contains(rank) && !hasFinished(rank)) return false;
   return true;

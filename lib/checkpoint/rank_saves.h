@@ -17,6 +17,9 @@ namespace metatrace::checkpoint {
 /// The name under which a rank stages its metadata.
 StagedName stagedName(int64_t rank, const SaveStamp& stamp);
 
+/// For a save that the ranks of a run count. The mark stays until this save or a later one is published.
+void markBegun(const std::string& folder, int64_t rank, const SaveStamp& stamp);
+
 /// Empty if the file has none. Throws InputError.
 std::optional<SaveStamp> stampIn(const std::string& path);
 
@@ -36,14 +39,17 @@ public:
   std::map<int64_t, std::string> metadataFiles() const;
   /// The staged files of other saves, which not all ranks have finished.
   std::vector<std::string> unfinished() const;
-  /// Whether the checkpoint could be a mixture of two saves, where there are unfinished ones. Ranks that count their
-  /// saves differ by one, from a save that one of them missed.
-  bool mayBeMiscounted() const;
+  /// The saves that the checkpoint's own run has begun since, by their digests.
+  std::vector<std::string> laterSaves() const;
+  /// Ranks that count their saves differ by one, from a save that one of them missed, and then join parts of two. This
+  /// is a file of a later save that could show it. Empty if there is none.
+  std::string signOfMiscount() const;
 
   /// In ascending order.
   std::vector<int64_t> ranksThatStaged(const SaveStamp& stamp) const;
-  /// Whether enough ranks have finished the save that publishing it loses nothing.
-  bool isComplete(const SaveStamp& stamp) const;
+  /// Whether enough ranks have finished the save that publishing it loses nothing. With `mayBeElsewhere`, ranks that
+  /// the folder lacks may have their part of the checkpoint on another disk, and are waited for too.
+  bool isComplete(const SaveStamp& stamp, bool mayBeElsewhere) const;
   /// The number of this rank's next save: one more than its last, or that of its peers if it has missed a save.
   int64_t nextNumber(int64_t rank) const;
   /// Two other ranks: the lowest and the next. If every rank agrees with its two, all agree, and the reading grows only
@@ -59,6 +65,7 @@ private:
   std::set<int64_t> published_;
   /// The ranks, by the digest of the stamp.
   std::map<std::string, std::set<int64_t>> staged_;
+  std::map<std::string, std::set<int64_t>> begun_;
   mutable std::optional<std::optional<SaveStamp>> current_;
 };
 

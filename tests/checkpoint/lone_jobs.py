@@ -52,27 +52,42 @@ def load(folder):
     return into.popitem()[1].item()
 
 
-def rank_1_dies(rank):
-    save("restart", 100)
-    if rank == 0:
-        with contextlib.suppress(RuntimeError):
-            save("restart", 200)
+def rank_1_dies_while_writing(rank, folder):
+    class Writer(FileSystemWriter):
+        def write_data(self, *args):
+            if rank == 1:
+                os._exit(0)
+            return super().write_data(*args)
+
+    save(folder, 100)
+    with contextlib.suppress(RuntimeError):
+        dcp.save(state(200), storage_writer=Writer(folder), use_collectives=False)
     os._exit(0)
 
 
-def restarted(rank):
-    before = load("restart")
-    save("restart", 150)
-    return before, load("restart")
+def rank_1_skips_a_save(rank, folder):
+    """Each later save of rank 1 meets the one before it of rank 0, whose last waits in vain."""
+    for step in 100, 200, 300:
+        if (rank, step) != (1, 200):
+            with contextlib.suppress(RuntimeError):
+                save(folder, step)
+    time.sleep(rank)  # Its end must not fail the barrier that rank 0 is leaving.
+    os._exit(0)
 
 
-def two_folders(rank):
-    loaded = []
+def restarted(folder):
+    before = load(folder)
+    save(folder, 150)
+    return before, load(folder)
+
+
+def two_folders(disk):
+    loaded, folders = [], {f"{disk}/model": 1, f"{disk}/optim": -1}
     for step in range(1, 21):
-        for saving in [save("model", step, dcp.async_save), save("optim", -step, dcp.async_save)]:
+        for saving in [save(folder, sign * step, dcp.async_save) for folder, sign in folders.items()]:
             saving.result()
         dist.barrier()
-        loaded.append([load("model"), load("optim")])
+        loaded.append(list(map(load, folders)))
     return loaded
 
 
@@ -132,14 +147,22 @@ def each_loads_another_step(rank, disk):
 
 if __name__ == "__main__":
     os.chdir(sys.argv[1])
-    job(2, rank_1_dies)
+    job(2, lambda rank: rank_1_dies_while_writing(rank, "restart"))
+    job(2, lambda rank: rank_1_dies_while_writing(rank, f"restart{rank}"))
+    job(2, lambda rank: rank_1_skips_a_save(rank, "skipped"))
+    job(2, lambda rank: rank_1_skips_a_save(rank, f"skipped{rank}"))
     job(2, lambda rank: save("early", 100) and None)
     job(2, lambda rank: on_own_node(rank, 100))
     job(2, first_save_cut_short)
     jobs = {
         "early": (2, rank_1_comes_first),
-        "restart": (2, restarted),
-        "two folders": (2, two_folders),
+        "restart": (2, lambda rank: restarted("restart")),
+        "restart on own disk": (2, lambda rank: restarted(f"restart{rank}")),
+        "skipped": (2, lambda rank: load("skipped")),
+        "skipped on own disk": (2, lambda rank: load(f"skipped{rank}")),
+        "saved after the skip": (2, lambda rank: save("skipped", 400) and load("skipped")),
+        "two folders": (2, lambda rank: two_folders("both")),
+        "two folders on own disk": (2, lambda rank: two_folders(f"both{rank}")),
         "mixed disks": (2, lambda rank: each_loads_another_step(rank, f"disk{rank}")),
     }
     jobs["swapped"] = 2, swapped_nodes

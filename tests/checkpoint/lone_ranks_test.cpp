@@ -13,9 +13,14 @@ using namespace metatrace;
 using namespace metatrace::checkpoint;
 using namespace metatrace::test;
 
-static void saveAlone(const Folder& folder, int64_t rank, int64_t ranks, int32_t step) {
-  const FileSystemWriter writer(
-      folder, {.syncs = false, .isCoordinated = false, .saveId = std::to_string(step), .ranks = ranks});
+static FileSystemWriter writerOf(const Folder& folder, int64_t ranks, const std::string& id, int64_t number) {
+  return FileSystemWriter(folder,
+                          {.syncs = false, .isCoordinated = false, .saveId = id, .ranks = ranks, .saveNumber = number});
+}
+
+/// With a number, the save is counted rather than named.
+static void saveAlone(const Folder& folder, int64_t rank, int64_t ranks, int32_t step, int64_t number = 0) {
+  const FileSystemWriter writer = writerOf(folder, ranks, number > 0 ? "run" : std::to_string(step), number);
   const Dict state = {{"w", Mesh{{{ranks}}}.distribute(Tensor::of(counting({12}, step)), rank)}};
   SavePlan plan = planSave(state);
   const Metadata metadata = mergePlans({&plan, 1}, {.allowsGaps = true});
@@ -76,6 +81,45 @@ TEST_CASE("a rank that has run ahead is told that its last save is not the one t
   const Checkpoint own(folder, {.rank = 0});
   REQUIRE(own.warnings().size() == 1);
   CHECK(own.warnings()[0].c_str() == doctest::Contains("not all ranks have finished"));
+}
+
+TEST_CASE("a disk with some of the ranks keeps its old part until the save is published") {
+  const Folder folder;
+  auto savedStep = [&] { return Checkpoint(folder, {.rank = 0}).metadata().stamp.value_or(SaveStamp()).id; };
+  for (const int32_t step : {100, 200}) saveAlone(folder, 0, 2, step);
+  CHECK(savedStep() == "100");
+  writerOf(folder, 2, "200", 0).publish(0);
+  CHECK(savedStep() == "200");
+  CHECK(countFiles(folder) == 2);
+}
+
+TEST_CASE("ranks that count their saves are whole only while all have begun the same ones") {
+  const Folder folder;
+  for (const int64_t rank : {0, 1}) saveAlone(folder, rank, 2, 100, 1);
+  (void)writerOf(folder, 2, "a later run", 2).prepare(0);
+  CHECK(holdsStep(folder, 100));
+
+  saveAlone(folder, 0, 2, 200, 2);
+  CHECK_THROWS_WITH(Checkpoint{folder}, doctest::Contains("out of step"));
+  (void)writerOf(folder, 2, "run", 2).prepare(1);  // It fails, but has counted the save.
+  CHECK(holdsStep(folder, 100));
+
+  saveAlone(folder, 0, 2, 300, 3);  // Rank 1 skips this one.
+  (void)writerOf(folder, 2, "run", 4).prepare(0);
+  saveAlone(folder, 1, 2, 400, 3);
+  CHECK_FALSE(verify(folder).problems.empty());
+
+  for (const int64_t rank : {1, 0}) saveAlone(folder, rank, 2, 500, 5);
+  CHECK(holdsStep(folder, 500));
+  CHECK(countFiles(folder) == 4);
+}
+
+TEST_CASE("a counted save with overwriting off does not take its own mark for a checkpoint") {
+  const Folder folder;
+  const FileSystemWriter writer(
+      folder, {.overwrites = false, .isCoordinated = false, .saveId = "run", .ranks = 1, .saveNumber = 1});
+  writer.commit(writer.prepare(0), {}, {});
+  CHECK(verify(folder).isWhole());
 }
 
 TEST_CASE("with overwriting off, the files of further ranks are a checkpoint too") {

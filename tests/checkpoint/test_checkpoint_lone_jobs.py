@@ -20,12 +20,20 @@ def loaded(tmp_path_factory):
     return json.loads(done.stdout)
 
 
-def test_a_restart_after_one_rank_died_in_a_save_loads_the_save_before_and_goes_on(loaded):
-    assert loaded["restart"] == [[100, 150], [100, 150]]
+@pytest.mark.parametrize("job", ["restart", "restart on own disk"])
+def test_a_restart_after_one_rank_died_in_a_save_loads_the_save_before_and_goes_on(loaded, job):
+    assert loaded[job] == [[100, 150], [100, 150]]
 
 
-def test_saves_into_two_folders_at_once(loaded):
-    assert loaded["two folders"] == [[[step, -step] for step in range(1, 21)]] * 2
+@pytest.mark.parametrize("job", ["skipped", "skipped on own disk"])
+def test_ranks_that_are_out_of_step_after_a_skipped_save_are_refused(loaded, job):
+    assert len(loaded[job]) == 2 and all("out of step" in str(answer) for answer in loaded[job])
+    assert loaded["saved after the skip"] == [400, 400]
+
+
+@pytest.mark.parametrize("job", ["two folders", "two folders on own disk"])
+def test_saves_into_two_folders_at_once(loaded, job):
+    assert loaded[job] == [[[step, -step] for step in range(1, 21)]] * 2
 
 
 def test_a_job_that_grows_onto_a_second_nodes_disk(loaded):

@@ -77,7 +77,7 @@ struct Verification {
   int64_t bytesWithCrc = 0;
   int64_t bytesWithoutCrc = 0;
   std::vector<std::string> warnings = {};
-  /// Why the files cannot show that every rank is there, even with no problems. Empty if they can.
+  /// Why the files cannot show that every rank is there, or may be from two saves, even with no problems.
   std::string whyUnknown = {};
   /// Ranks wrote their files on their own, and these do not say which save they are from.
   bool isSaveUnrecorded = false;

@@ -38,12 +38,14 @@ struct Entry {
 
 /// Tells one save from another, where each rank saves on its own.
 struct SaveStamp {
-  /// The caller's name for the save. Without one, the saves into a folder are numbered.
+  /// The caller's name for the save, or with a number, for the run that counts its saves. Without a name, the saves
+  /// into a folder are numbered.
   std::string id = {};
   int64_t number = 0;
   /// 0 if the caller did not say.
   int64_t ranks = 0;
 
+  bool isCountedByRun() const { return !id.empty() && number > 0; }
   bool operator==(const SaveStamp&) const = default;
 };
 

@@ -50,6 +50,9 @@ public:
   const LoadPlanner& planner() const;
   /// What limits the answers, a sentence each.
   const std::vector<std::string>& warnings() const;
+  /// Digests of the saves that a run which counts them has begun in the folder since this one. Ranks whose folders
+  /// differ in these may be out of step.
+  const std::vector<std::string>& laterSaves() const;
 
   /// The tensor's twin. Twins share a storage exactly where the saved tensors do. `entry` is one of its tensors.
   Conversion metaTensor(const Entry& entry, MetaConverter& converter) const;

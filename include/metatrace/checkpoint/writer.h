@@ -24,6 +24,8 @@ struct WriteOptions {
   /// tell by these that the ranks' files belong together, and that none is missing.
   std::string saveId = {};
   int64_t ranks = 0;
+  /// For ranks that cannot name the save: their count of it, from 1. `saveId` then names the run that counts.
+  int64_t saveNumber = 0;
   /// New files get the permissions of the checkpoint that they replace. If there is none, they get this file's.
   std::string permissionsFrom = {};
 };
@@ -77,7 +79,8 @@ public:
   void commit(PendingSave save, Metadata metadata, std::span<const WriteResult> results) const;
   /// Ranks that save on their own replace the old checkpoint when the folder shows that all have committed. Where they
   /// do not all write to one folder, as with a disk on each node, each calls this once it knows that they have.
-  void publish(int64_t rank) const;
+  /// Without `haveAllFinished`, the ranks that have saved in this folder before must show that they have.
+  void publish(int64_t rank, bool haveAllFinished = true) const;
   /// Removes the files of a save that will not be committed.
   void discard(std::span<const WriteResult> results) const;
 

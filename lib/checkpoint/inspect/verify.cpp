@@ -37,6 +37,8 @@ public:
       });
     }
     attempt([&] { checkNoLoneRank(); });
+    for (uint32_t file = 0; file < metadata.files.size() && result_.isComplete(); ++file)
+      result_.whyUnknown = contents_.whyOverwritten(file);
     // Storages can also stand inside other values, and under tensors whose elements we cannot read.
     for (size_t i = 0; i < contents_.archives.size() && result_.problems.empty(); ++i)
       attempt([&] { aboutFile(contents_.folder + metadata.files[i], [&] { contents_.archives[i].checkStorages(); }); });

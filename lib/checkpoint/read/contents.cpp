@@ -135,6 +135,7 @@ StoredTensor Contents::openChunk(const Entry& entry, size_t index) const {
 
 void Contents::finishChunk(const Entry& entry, size_t chunk, const StoredTensor& stored) const {
   stored.storage->finishCheck();
+  checkNotOverwritten(entry.chunks[chunk]);
   const std::lock_guard lock(mutex_);
   checked_.insert(&entry.chunks[chunk]);
 }
@@ -169,6 +170,7 @@ void Contents::streamArchive(const Entry& entry, size_t chunk, const Sink& sink)
   aboutChunk(entry, chunk, [&] {
     if (format == Format::Torch) return opened.write(sink);
     if (opened.archive && options.checksCrc) opened.archive->checkStorages();
+    checkNotOverwritten(entry.chunks[chunk]);
     item(entry.chunks[chunk].place)->stream(sink);
   });
 }

@@ -53,6 +53,8 @@ struct RankFacts {
   /// Whether the files record which save they are from, and whether that record is the caller's name for it.
   bool isSaveRecorded = true;
   bool isSaveNamed = false;
+  /// As `Checkpoint::laterSaves` gives them.
+  std::vector<std::string> laterSaves;
   /// By entry, the copies of each chunk that several ranks saved.
   std::map<size_t, std::vector<std::vector<Replica>>> replicas;
   /// The entries, such as tuples, inside which each rank has its own part of a DTensor.
@@ -89,6 +91,10 @@ struct Contents {
   std::vector<std::string> missingData() const;
   /// False for the places that `missingData` speaks of.
   bool isPresent(const Place& place) const;
+  /// A sentence if the times of a data file show that it may be from a later save.
+  std::string whyOverwritten(uint32_t index) const;
+  /// Throws InputError with that sentence. It follows the chunk's CRC, whose failure says more.
+  void checkNotOverwritten(const Chunk& chunk) const;
 
   /// A sentence if ranks saved the item with different contents. It reads all their copies.
   std::string disagreementOn(const Entry& entry) const;
@@ -119,6 +125,7 @@ private:
   /// The chunks whose CRC held, so that one which is read in several passes is summed in the first alone.
   mutable std::set<const Chunk*> checked_;
   mutable std::set<const Entry*> agreed_;
+  mutable std::map<uint32_t, std::string> overwrites_;
 };
 
 /// With `toleratesDamage`, a file of a known format that cannot be read is noted and skipped.

@@ -61,6 +61,7 @@ struct ChunkReader {
       if (!stored.storage) stored = contents.openChunk(*group.entry, group.chunk);
       fillThroughHost(data, [&](const TensorData& host) { readRegion(stored, item.savedOffsets, host); });
       stored.storage->finishCheck();
+      contents.checkNotOverwritten(group.entry->chunks[group.chunk]);
     });
   }
 

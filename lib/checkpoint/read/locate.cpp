@@ -73,11 +73,9 @@ void chooseRanks(const RankSaves& saves, std::optional<int64_t> rank, Location& 
   }
   llvm::append_range(location.names, llvm::make_second_range(files));
 
-  const Names unfinished = saves.unfinished();
-  if (unfinished.empty()) return;
-  if (saves.mayBeMiscounted())
-    location.refused = StagedName::parse(unfinished[0]);
-  else
+  location.laterSaves = saves.laterSaves();
+  location.signOfMiscount = saves.signOfMiscount();
+  if (const Names unfinished = saves.unfinished(); !unfinished.empty() && location.signOfMiscount.empty())
     location.warnings.push_back(fmt::format("{}{} is from another save, which not all ranks have finished; the last "
                                             "one that they did finish is read",
                                             location.folder, unfinished[0]));

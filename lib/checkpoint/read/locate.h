@@ -24,8 +24,9 @@ struct Location {
   bool isEveryRanksMetadata = false;
   /// Where one rank's metadata was asked for: that of other ranks, which must be from the same save.
   std::vector<std::string> peers = {};
-  /// A staged file of an unfinished save, after which the ranks' files may not belong together.
-  std::optional<StagedName> refused = std::nullopt;
+  /// As `RankSaves` gives them.
+  std::vector<std::string> laterSaves = {};
+  std::string signOfMiscount = {};
 };
 
 /// The file by which a folder of these files would be opened, if that is one of the usual names. Otherwise empty.

@@ -52,12 +52,13 @@ void Opener::open(const Location& location) {
     aboutFile(location.folder.empty() ? "." : location.folder, [&] { failOnSeveral(names); });
   for (const std::string& name : location.missing)
     attempt(name, [] { throw InputError("it is missing, though the names of the other shards count it"); });
-  if (const std::optional<StagedName>& staged = location.refused)
-    attempt(staged->metadata(), [&] {
-      throw InputError(
-          fmt::format("it is from another save, which not all ranks have finished, so ranks that only count "
-                      "their saves may be out of step; remove *.{}.* to read the last finished one",
-                      staged->save));
+  contents_.ranks.laterSaves = location.laterSaves;
+  if (const std::optional<StagedName> staged = StagedName::parse(location.signOfMiscount))
+    attempt(location.signOfMiscount, [&] {
+      throw InputError(fmt::format(
+          "it is from another save, which not all ranks have finished, so ranks that only count their "
+          "saves may be out of step; if none has skipped a save, remove *.{}.* to read the last finished one",
+          staged->save));
     });
   if (location.isEveryRanksMetadata) return addRankMetadata(names);
   if (names.size() == 1)

@@ -22,6 +22,7 @@ Format Checkpoint::format() const { return contents_->format; }
 const Metadata& Checkpoint::metadata() const { return contents_->metadata; }
 const LoadPlanner& Checkpoint::planner() const { return *contents_->planner; }
 const std::vector<std::string>& Checkpoint::warnings() const { return contents_->warnings; }
+const std::vector<std::string>& Checkpoint::laterSaves() const { return contents_->ranks.laterSaves; }
 std::string Checkpoint::whyNoData(const Entry& entry) const { return contents_->whyNoData(entry); }
 
 Bytes Checkpoint::readBytes(const Entry& entry, size_t chunk) const {

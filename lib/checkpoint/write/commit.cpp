@@ -47,8 +47,9 @@ bool isReplacedBy(std::optional<int64_t> rank, int64_t ranks, std::string_view n
 bool checkMayReplace(const std::vector<std::string>& names, std::optional<int64_t> rank, const WriteOptions& options) {
   if (rank && llvm::is_contained(names, kMetadataName))
     throw InputError("it holds a checkpoint of all ranks, which ranks that save on their own cannot replace safely");
-  const bool replaces =
-      llvm::any_of(names, [&](const std::string& name) { return isReplacedBy(rank, options.ranks, name); });
+  const bool replaces = llvm::any_of(names, [&](const std::string& name) {
+    return isReplacedBy(rank, options.ranks, name) && !StagedName::isBegun(name);
+  });
   if (replaces && !options.overwrites) throw InputError("it holds a checkpoint already, and overwriting is off");
   return replaces;
 }
@@ -106,9 +107,13 @@ PendingSave FileSystemWriter::prepare(int64_t rank) const {
     for (const std::string& name : names)
       if (isReplacedBy(own, options_.ranks, targetOfTemporary(name))) state.earlierSaves.push_back(folder_ + name);
     save.replaces = checkMayReplace(names, own, options_);
-    if (own)
-      state.stamp = {options_.saveId, options_.saveId.empty() ? RankSaves(folder_, names).nextNumber(rank) : 0,
-                     options_.ranks};
+    if (own) {
+      const int64_t number = options_.saveId.empty() ? RankSaves(folder_, names).nextNumber(rank) : options_.saveNumber;
+      state.stamp = {options_.saveId, number, options_.ranks};
+      for (const std::string& name : names)
+        if (StagedName::isBegun(name) && rankOfMetadata(name) == rank) state.earlierFiles.insert(name);
+      if (state.stamp->isCountedByRun()) markBegun(folder_, rank, *state.stamp);
+    }
     std::optional<Permissions> permissions = Permissions::of(state.target);
     if (!permissions) permissions = permissionsOfData(folder_, names, rank, options_);
     while (!state.temporary)
@@ -140,7 +145,7 @@ void FileSystemWriter::commit(PendingSave save, Metadata metadata, std::span<con
     for (const std::string& name : metadata.files) replaced.erase(name);
     for (const std::string& name : names)
       if (const std::optional<StagedName> other = StagedName::parse(name);
-          staged ? other && other->rank == staged->rank && other->save != staged->save
+          staged ? other && other->rank == staged->rank && other->save != staged->save && !StagedName::isBegun(name)
                  : rankOfMetadata(name).has_value())
         replaced.insert(name);
     if (staged) return StagedPart{folder_, staged->rank, *state.stamp, options_.syncs}.publishIfComplete(replaced);
@@ -149,10 +154,11 @@ void FileSystemWriter::commit(PendingSave save, Metadata metadata, std::span<con
   });
 }
 
-void FileSystemWriter::publish(int64_t rank) const {
+void FileSystemWriter::publish(int64_t rank, bool haveAllFinished) const {
   if (options_.saveId.empty()) throw InputError("only a save with a name can be published");
   aboutFile(folder_, [&] {
-    StagedPart{folder_, rank, {options_.saveId, 0, options_.ranks}, options_.syncs}.publish();
+    StagedPart{folder_, rank, {options_.saveId, options_.saveNumber, options_.ranks}, options_.syncs}.publish(
+        haveAllFinished);
   });
 }
 

@@ -35,7 +35,7 @@ static std::set<std::string> readReplaced(const std::string& folder, const Stage
 
 static void removeReplaced(const std::string& folder, const StagedName& staged, const std::set<std::string>& names) {
   for (const std::string& name : names) ::unlink((folder + name).c_str());
-  ::unlink((folder + staged.replacedFiles()).c_str());
+  for (const std::string& name : {staged.replacedFiles(), staged.begun()}) ::unlink((folder + name).c_str());
 }
 
 /// The old checkpoint may have had more ranks.
@@ -68,13 +68,17 @@ static void publishSave(const StagedPart& part, const RankSaves& saves, const st
 
 void StagedPart::publishIfComplete(const std::set<std::string>& replaced) const {
   if (!replaced.empty()) std::ofstream(folder + stagedName(rank, stamp).replacedFiles()) << llvm::join(replaced, "\n");
-  if (const RankSaves saves(folder, namesIn(folder)); saves.current() == stamp || saves.isComplete(stamp))
+  if (const RankSaves saves(folder, namesIn(folder));
+      saves.current() == stamp || saves.isComplete(stamp, /*mayBeElsewhere=*/!stamp.id.empty()))
     publishSave(*this, saves, replaced);
 }
 
-void StagedPart::publish() const {
-  if (const StagedName own = stagedName(rank, stamp); ::access((folder + own.metadata()).c_str(), F_OK) == 0)
-    publishSave(*this, RankSaves(folder, namesIn(folder)), readReplaced(folder, own));
+void StagedPart::publish(bool haveAllFinished) const {
+  const StagedName own = stagedName(rank, stamp);
+  if (::access((folder + own.metadata()).c_str(), F_OK) != 0) return;
+  if (const RankSaves saves(folder, namesIn(folder));
+      haveAllFinished || saves.current() == stamp || saves.isComplete(stamp, /*mayBeElsewhere=*/false))
+    publishSave(*this, saves, readReplaced(folder, own));
 }
 
 }  // namespace metatrace::checkpoint

@@ -16,8 +16,8 @@ struct StagedPart {
   /// If this part completes the save, makes that the checkpoint and removes the files that it replaces, for all ranks.
   /// Otherwise the rank that completes it will. `replaced` are this rank's files.
   void publishIfComplete(const std::set<std::string>& replaced) const;
-  /// The same for a save that the caller knows to be complete. Does nothing if the part is published already.
-  void publish() const;
+  /// The same, as `FileSystemWriter::publish` describes it. Does nothing if the part is published already.
+  void publish(bool haveAllFinished) const;
 };
 
 }  // namespace metatrace::checkpoint

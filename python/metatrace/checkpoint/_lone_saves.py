@@ -10,6 +10,7 @@ import collections
 import dataclasses
 import inspect
 import os
+import re
 import threading
 import time
 import uuid
@@ -24,15 +25,16 @@ from torch.distributed.checkpoint.utils import _DistWrapper
 
 @dataclasses.dataclass(frozen=True)
 class LoneSave:
-    """Without an id, the library numbers the saves into a folder. 0 ranks is an unknown number."""
+    """Without a run, the library numbers the saves into a folder. 0 ranks is an unknown number."""
 
-    save_id: str = ""
+    run: str = ""
+    number: int = 0
     ranks: int = 0
     # The store's counts of the ranks that have finished: of those that save under this path, and of all.
     tallies: tuple[str, ...] = ()
 
-    def once_all_have_finished(self, action: Callable[[], None]) -> None:
-        """Follows this rank's commit. `action` runs after PyTorch's barrier, if every rank has made its own."""
+    def after_barrier(self, publish: Callable[[bool], None]) -> None:
+        """Follows this rank's commit. `publish` runs after PyTorch's barrier, and is told if all ranks made theirs."""
         saving: Any = _calling_ranks()
         if not self.tallies:
             return
@@ -43,9 +45,8 @@ class LoneSave:
             del saving.barrier
             saving.barrier()
             # Saves that overlap may share a number, and are then told apart by their paths alone.
-            is_alone = self.save_id == _runs[_group_of(saving)].sole_save
-            if any(_store().add(tally, 0) == self.ranks for tally in self.tallies[: 2 if is_alone else 1]):
-                action()
+            is_alone = self.number == _runs[_group_of(saving)].sole_save
+            publish(any(_store().add(tally, 0) == self.ranks for tally in self.tallies[: 2 if is_alone else 1]))
 
         saving.barrier = barrier
 
@@ -61,7 +62,9 @@ class _Run:
     def __init__(self, group: dist.ProcessGroup) -> None:
         self._key = f"metatrace/run/{group.group_name}"
         self._saves_into: collections.Counter[str] = collections.Counter()
-        self.sole_save = ""
+        self._saves_like: collections.Counter[str] = collections.Counter()
+        self._last_numbers: collections.Counter[str] = collections.Counter()
+        self.sole_save = 0
         fresh = f"{uuid.uuid4().hex}-{time.time():.3f}"
         name = _store().compare_set(self._key, "", fresh).decode()
         # It is an earlier run's if this rank has used it before, or if it is older than this process.
@@ -72,13 +75,18 @@ class _Run:
     def next_save(self, folder: Path, ranks: int) -> LoneSave:
         # A rank whose clock is far ahead may have replaced it.
         name, place = _store().get(self._key).decode(), os.path.realpath(folder)
+        pattern = re.sub(r"\d+", "*", os.path.basename(place))
         self._saves_into[place] += 1
+        self._saves_like[pattern] += 1
         key = f"metatrace/{name}/{place!a}/{self._saves_into[place]}"
-        own = f"{name}-{self._saves_into.total()}"
-        # Threads that save into two folders may come in another order on each rank, so the first rank's id holds.
-        save_id = _store().compare_set(key, "", own).decode()
-        self.sole_save = own if save_id == own else ""
-        return LoneSave(save_id, ranks, (f"{key}/finished", f"metatrace/{save_id}/finished"))
+        own = self._saves_into.total()
+        # Threads that save into two folders may come in another order on each rank, so the first rank's number holds:
+        # the first to save into this folder, or where each has its own, into one with a name like it.
+        usual = _store().compare_set(f"metatrace/{name}/{pattern!a}/{self._saves_like[pattern]}", "", str(own))
+        offered = max(int(usual), self._last_numbers[place] + 1)
+        number = self._last_numbers[place] = int(_store().compare_set(key, "", str(offered)))
+        self.sole_save = own if number == own else 0
+        return LoneSave(name, number, ranks, (f"{key}/finished", f"metatrace/{name}-{number}/finished"))
 
 
 _runs: weakref.WeakKeyDictionary[dist.ProcessGroup, _Run] = weakref.WeakKeyDictionary()

@@ -29,6 +29,7 @@ class _Part(NamedTuple):
     folder: str
     ranks_there: int
     stamp: tuple[str, int] | None
+    later_saves: list[str]
 
 
 class FileSystemReader(AtLocalPath, StorageReader):
@@ -91,20 +92,28 @@ class FileSystemReader(AtLocalPath, StorageReader):
             self.read_metadata(rank=kwargs.get("rank"))
 
     def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
-        stamp = self._opened[0].stamp if self._opened else None
-        ranks_there = sum(1 for _ in self.path.glob("__*.metadata"))
-        return dataclasses.replace(plan, storage_data=_Part(str(self.path.resolve()), ranks_there, stamp))
+        if self._opened is None:
+            return plan
+        reader = self._opened[0]
+        is_lone = not (self.path / ".metadata").exists()
+        ranks_there = sum(1 for _ in self.path.glob("__*.metadata")) if is_lone else 0
+        part = _Part(str(self.path.resolve()), ranks_there, reader.stamp, reader.later_saves)
+        return dataclasses.replace(plan, storage_data=part)
 
     def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
         """Ranks that saved on their own may each read a part on a disk that the others do not see."""
-        firsts: dict[str, tuple[int, Any]] = {}
+        firsts: dict[str, tuple[int, _Part]] = {}
         for rank, plan in enumerate(plans if is_one_of_several() else []):
-            if not isinstance(plan.storage_data, _Part):
+            if not isinstance(part := plan.storage_data, _Part):
                 continue
-            folder, ranks_there, stamp = plan.storage_data
-            first, expected = firsts.setdefault("" if 0 < ranks_there < len(plans) else folder, (rank, stamp))
-            if stamp != expected:
+            first, expected = firsts.setdefault("" if 0 < part.ranks_there < len(plans) else part.folder, (rank, part))
+            if part.stamp != expected.stamp:
                 raise _core.InputError(f"{self.path}: rank {rank}'s part is from another save than rank {first}'s")
+            if missed := {*part.later_saves} ^ {*expected.later_saves}:
+                raise _core.InputError(
+                    f"{self.path}: only one of ranks {first} and {rank} has begun another save, so they may be out of "
+                    f"step; if none has skipped a save, remove *.{min(missed)}.* to read the last finished one"
+                )
         return plans
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> torch.futures.Future[None]:

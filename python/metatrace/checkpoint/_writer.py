@@ -123,7 +123,7 @@ class FileSystemWriter(AtLocalPath, StorageWriter, BlockingAsyncStager):
             for result in own
         ]
         self._writer().commit(pending, entries, written)
-        self._save.once_all_have_finished(functools.partial(self._writer().publish, self._rank))
+        self._save.after_barrier(functools.partial(self._writer().publish, self._rank))
 
     def _writer(self) -> _core.CheckpointWriter:
         """It is made anew each time, so that this object can be pickled for a saving process."""
@@ -136,7 +136,8 @@ class FileSystemWriter(AtLocalPath, StorageWriter, BlockingAsyncStager):
             overwrite=bool(self.overwrite),
             compress=self._compress,
             coordinated=bool(self._is_coordinated),
-            save_id=self._save.save_id,
+            save_id=self._save.run,
+            save_number=self._save.number,
             ranks=self._save.ranks,
         )
 

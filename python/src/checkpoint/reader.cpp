@@ -93,6 +93,7 @@ void bindCheckpointReader(nb::module_& module) {
           "path"_a, "rank"_a.none(), "check_crc"_a, "check_peers"_a = true)
       .def_prop_ro("format", [](const Checkpoint& self) { return name(self.format()); })
       .def_prop_ro("warnings", &Checkpoint::warnings)
+      .def_prop_ro("later_saves", &Checkpoint::laterSaves)
       .def_prop_ro("stamp",
                    [](const Checkpoint& self) {
                      const std::optional<SaveStamp>& stamp = self.metadata().stamp;

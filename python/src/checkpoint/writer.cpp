@@ -105,13 +105,13 @@ void bindCheckpointWriter(nb::module_& module) {
           "__init__",
           [](FileSystemWriter* self, const nb::bytes& folder, bool isFilePerItem, bool syncs, int threads,
              int64_t copyAhead, bool overwrites, bool compresses, bool isCoordinated, const std::string& saveId,
-             int64_t ranks) {
+             int64_t ranks, int64_t saveNumber) {
             new (self)
                 FileSystemWriter(std::string(viewOf(folder)), {isFilePerItem, syncs, threads, copyAhead, overwrites,
-                                                               compresses, isCoordinated, saveId, ranks});
+                                                               compresses, isCoordinated, saveId, ranks, saveNumber});
           },
           "folder"_a, "file_per_item"_a, "sync"_a, "threads"_a, "copy_ahead"_a, "overwrite"_a, "compress"_a,
-          "coordinated"_a, "save_id"_a, "ranks"_a)
+          "coordinated"_a, "save_id"_a, "ranks"_a, "save_number"_a = 0)
       .def("prepare", &FileSystemWriter::prepare, Unlocked())
       .def("write", writeItems)
       .def("commit", commitItems, Unlocked())
