@@ -7,14 +7,17 @@ import sys
 import threading
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.pool import ThreadPool
 from multiprocessing.reduction import ForkingPickler
+from types import SimpleNamespace
 
 import numpy
 import pytest
 import torch
 
 from metatrace import _core, sharing
-from metatrace.sharing import _reducers
+from metatrace.sharing import _autograd, _racing_moves
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 
@@ -161,9 +164,9 @@ def test_an_export_or_a_write_while_the_queue_copies_is_kept(through, monkeypatc
 
         return copying
 
-    monkeypatch.setattr(_reducers, "new_storage_on", then_act(_reducers.new_storage_on))
+    monkeypatch.setattr(_racing_moves, "new_storage_on", then_act(_racing_moves.new_storage_on))
     monkeypatch.setattr(torch.UntypedStorage, "copy_", then_act(torch.UntypedStorage.copy_))
-    received, expected = through(tensor), act(torch.zeros(2)).tolist()
+    received, expected = through(SimpleNamespace(tensor=tensor)).tensor, act(torch.zeros(2)).tolist()
     assert received.tolist() == tensor.tolist() == expected
     assert torch.as_tensor(results[0]).data_ptr() == tensor.data_ptr()
 
@@ -174,7 +177,7 @@ def from_capsule(tensor):
 
 @pytest.mark.parametrize("export", [None, torch.Tensor.numpy, numpy.from_dlpack, from_capsule])
 def test_the_views_of_a_busy_caller_are_no_exports_and_hide_none(through, monkeypatch, export):
-    table, views, check = torch.zeros(3, 2), [], _reducers.check_movable
+    table, views, check = torch.zeros(3, 2), [], _racing_moves.check_movable
     consumer = export and torch.as_tensor(export(table))
 
     def while_viewing(*arguments):
@@ -182,7 +185,7 @@ def test_the_views_of_a_busy_caller_are_no_exports_and_hide_none(through, monkey
         _running = torch.utils.dlpack.to_dlpack(views[-1])  # As an operator on another thread holds a view.
         check(*arguments)
 
-    monkeypatch.setattr(_reducers, "check_movable", while_viewing)
+    monkeypatch.setattr(_racing_moves, "check_movable", while_viewing)
     through(table[1]).fill_(1)
     if export:
         assert consumer.data_ptr() == table.data_ptr()
@@ -192,7 +195,7 @@ def test_the_views_of_a_busy_caller_are_no_exports_and_hide_none(through, monkey
 
 @pytest.mark.parametrize("acts", ["one view", "constant writes"])
 def test_a_bare_capsule_stays_on_a_tensor_that_the_caller_goes_on_using(through, monkeypatch, acts):
-    tensor, views, check = torch.zeros(2), [], _reducers.check_movable
+    tensor, views, check = torch.zeros(2), [], _racing_moves.check_movable
     consumer = from_capsule(tensor)
 
     def while_using(*arguments):
@@ -201,7 +204,7 @@ def test_a_bare_capsule_stays_on_a_tensor_that_the_caller_goes_on_using(through,
             views.append(tensor[0])
         check(*arguments)
 
-    monkeypatch.setattr(_reducers, "check_movable", while_using)
+    monkeypatch.setattr(_racing_moves, "check_movable", while_using)
     assert through(tensor).tolist() == tensor.tolist() != [0, 0]
     assert consumer.data_ptr() == tensor.data_ptr()
 
@@ -282,3 +285,97 @@ def test_it_covers_a_pytorch_that_is_imported_later():
         ours.send(tensor)
         assert theirs.recv().tolist() == [1, 1] and array.ctypes.data == tensor.data_ptr()"""
     subprocess.run([sys.executable, "-c", script], check=True, timeout=300)
+
+
+TRAINING = """
+import multiprocessing, sys, threading, torch, types
+from metatrace import sharing
+
+sharing.install()
+sys.setswitchinterval(1e-5)
+model = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(50)))
+optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
+queue, sent, received = multiprocessing.Queue(), [], []
+taker = threading.Thread(target=lambda: received.extend(iter(queue.get, None)))
+taker.start()
+while len(received) < 8:
+    optimizer.zero_grad()
+    loss = model(torch.ones(8)).sum()
+    loss.backward()
+    optimizer.step()
+    if len(sent) == len(received):
+        sent.append((loss.item(), torch.utils.dlpack.to_dlpack(loss.detach())))  # It makes the queue search widely.
+        queue.put(types.SimpleNamespace(loss=loss.detach()))
+queue.put(None)
+taker.join()
+assert [each.loss.item() for each in received] == [loss for loss, _ in sent]
+"""
+
+
+def test_a_queue_sends_while_its_caller_trains():
+    done = subprocess.run([sys.executable, "-c", TRAINING], capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("kind", [multiprocessing.Queue, multiprocessing.JoinableQueue])
+def test_put_has_moved_the_tensors_when_it_returns(through, kind):
+    class Late:
+        def __reduce__(self):
+            returned.wait(60)
+            return int, ()
+
+    model, queue, returned = torch.nn.Linear(2, 2), kind(), threading.Event()
+    _loss = model(torch.ones(2, requires_grad=True)).sum()
+    queue.put([Late(), {"model": model}])
+    array = model.weight.detach().numpy()
+    returned.set()
+    queue.get(timeout=60)[1]["model"].weight.detach().fill_(7)
+    assert array.tolist() == [[7, 7], [7, 7]]
+
+
+def test_a_pool_of_processes_has_moved_its_arguments_and_one_of_threads_moves_none(through):
+    context, tensors = multiprocessing.get_context("fork"), [torch.ones(2) for _ in range(3)]
+    with context.Pool(1) as pool, ProcessPoolExecutor(1, context) as executor, ThreadPool(1) as threads:
+        moved = []
+        results = [pool.apply_async(torch.neg_, args=tensors[:1]).get]
+        moved.append(tensors[0].is_shared())
+        results.append(executor.submit(torch.neg_, tensors[1]).result)
+        moved.append(tensors[1].is_shared())
+        results.append(threads.apply_async(torch.neg_, tensors[2:]).get)
+        for wait in results:
+            wait(60)
+    assert [*moved, tensors[2].is_shared()] == [True, True, False]
+    assert [tensor.tolist() for tensor in tensors] == [[-1, -1]] * 3
+
+
+def test_no_gradient_is_read_while_another_thread_runs_backward():
+    weight, inside, done = torch.ones(2, requires_grad=True), threading.Event(), threading.Event()
+
+    @weight.register_hook
+    def pause(gradient):
+        inside.set()
+        done.wait(60)
+
+    trainer = threading.Thread(target=weight.sum().backward)
+    trainer.start()
+    inside.wait(60)
+    during = _autograd.gradients_of([weight])
+    done.set()
+    trainer.join()
+    assert during is None
+    assert _autograd.gradients_of([weight])[0] is weight.grad
+
+
+@pytest.mark.parametrize("is_exported", [False, True])
+def test_a_busy_parameter_that_a_graph_has_saved_moves_unless_it_is_exported(through, monkeypatch, is_exported):
+    weight, results, check = torch.nn.Parameter(torch.ones(2)), [], _racing_moves.check_movable
+    _capsule = is_exported and torch.utils.dlpack.to_dlpack(weight.detach())
+
+    def while_running(*arguments):
+        results.append(weight * weight)
+        _running = torch.utils.dlpack.to_dlpack(weight.data)
+        check(*arguments)
+
+    monkeypatch.setattr(_racing_moves, "check_movable", while_running)
+    through(weight)
+    assert results and weight.is_shared() != is_exported

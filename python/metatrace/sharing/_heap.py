@@ -26,6 +26,7 @@ import torch
 _UNUSED_SNAPSHOT_REFERENCES = 3
 # The search goes this many steps from the running functions before it takes in the whole heap.
 _NEAR_STEPS = 4
+_TENSORS_AND_HOLDERS = (torch.Tensor, list, tuple, dict, torch.nn.Module)
 # By call stack, how many references to a tensor the whole heap left unexplained, although it had no array on it. The
 # interpreter or a pickler holds them, as it will at the next such call.
 _harmless: dict[int, int] = {}
@@ -34,6 +35,21 @@ _harmless: dict[int, int] = {}
 def instances(objects: list[Any], base: type) -> list[Any]:
     """Unlike `isinstance`, it runs no code of the objects'."""
     return list(compress(objects, map(MethodType(type.__subclasscheck__, base), map(type, objects))))
+
+
+def tensors_inside(value: Any) -> list[Any]:
+    """Those that lists, tuples, dicts and modules lead to."""
+    tensors: list[Any] = []
+    seen: set[int] = set()
+    found = [value]
+    # Asking the types first passes quickly over a long list of numbers.
+    while kinds := {kind for kind in set(map(type, found)) if issubclass(kind, _TENSORS_AND_HOLDERS)}:
+        found = list(compress(found, map(kinds.__contains__, map(type, found))))
+        tensors += instances(found, torch.Tensor)
+        fresh = {id(each): each for each in found if id(each) not in seen and not isinstance(each, torch.Tensor)}
+        seen.update(fresh)
+        found = gc.get_referents(*fresh.values())
+    return tensors
 
 
 def _callers(frame: FrameType) -> list[FrameType]:

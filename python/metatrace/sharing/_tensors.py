@@ -11,7 +11,7 @@ from torch._subclasses import FakeTensor as TorchFake
 from torch.utils.hooks import warn_if_has_hooks
 
 from .._core import InputError, SharedStorage, Unsupported, check_message
-from ._exports import SPARSE_PARTS
+from ._census import SPARSE_PARTS
 from ._storages import Moves, linking, storage_of
 
 if TYPE_CHECKING:
