@@ -114,6 +114,54 @@ def test_saving_or_removing_a_checkpoint_is_refused_with_its_line(name, is_caugh
     assert on_disk() == before
 
 
+CHANGING_LINES = [
+    "cp run/step-1.pt last.pt 2>/dev/null",
+    "# tidy up\nrm last.pt",
+    "echo ${#PATH}; rm last.pt",
+    "rm \\\n last.pt",
+    "(cd run; ls); echo x > last.pt",
+    "true;>last.pt",
+    "cat <<end\nit's\nend\nrm last.pt",
+    "[ -f last.pt ] && cp run/step-1.pt last.pt",
+    "if true; then A=1 timeout 5 rm la*; fi",
+    "cp -r backup/run .",
+    "cp -t run backup/run/step-1.pt",
+    "ln -sf run last.pt",
+    "gzip last.pt",
+    "tar czf last.pt run",
+    "sed -i s/w/v/ last.pt",
+    "find run -name '*.pt' -delete",
+]
+HARMLESS_LINES = [
+    "grep -c '>' last.pt",
+    "grep -o '[a-z]*' last.pt",
+    "grep -c rm last.pt",
+    "echo rm last.pt # > last.pt",
+    "rm -f 'la*'",
+    "[ -f last.pt ] || cp run/step-1.pt last.pt",
+    "cp -n run/step-1.pt last.pt",
+    "cp -t run last.pt",
+    "cp -r backup/run backup/other",
+    "ln -s run last.pt",
+    "gzip -k last.pt",
+    "tar tf last.pt",
+    "sed -n p last.pt",
+    "cat <<end\nrm last.pt\nend",
+]
+
+
+@pytest.mark.parametrize("line", CHANGING_LINES + HARMLESS_LINES)
+def test_a_line_of_shell_is_refused_exactly_if_the_shell_changes_an_old_file(line):
+    Path("backup/run").mkdir(parents=True)
+    Path("backup/run/step-1.pt").write_bytes(b"a backup")
+    before = on_disk()
+    with pytest.raises(metatrace.Unsupported) if line in CHANGING_LINES else contextlib.nullcontext():
+        metatrace.trace(lambda x: x + os.system(line), X)
+    assert before.items() <= on_disk().items()
+    os.system(line)
+    assert (before.items() <= on_disk().items()) == (line in HARMLESS_LINES)
+
+
 def test_commands_that_read_append_or_make_new_files_run():
     def step(x):
         assert subprocess.check_output("cat <last.pt | tee -a run/step-1.pt 2>/dev/null", shell=True) == b"weights"

@@ -5,56 +5,84 @@ from __future__ import annotations
 import glob
 import os
 import re
-import shlex
 from collections.abc import Iterator
-from itertools import groupby, pairwise
+from itertools import dropwhile, pairwise
+
+from .shell import commands_in
 
 _SHELLS = {"sh", "bash", "dash", "zsh"}
-_REDIRECTIONS = {">", ">|", "&>", ">&"}
-_OUTPUT_OPTIONS = {"-o", "--output", "of"}
-_REMOVERS = {"rm", "unlink"}
+# Programs whose arguments name another program, or a subcommand such as `cp`.
+_WRAPPERS = {"env", "nice", "ionice", "nohup", "time", "timeout", "sudo", "exec", "command", "aws", "gsutil", "gcloud"}
 _COPIERS = {"cp", "mv", "rsync", "scp", "ln"}
+_OUTPUT_OPTIONS = {
+    "curl": "-[A-Za-z]*o|--output",
+    "dd": "of",
+    "sort": "-o|--output",
+    "tar": "-?[A-Za-z]*c[A-Za-z]*f",
+    "wget": "-[A-Za-z]*O|--output-document",
+    "zstd": "-o",
+}
+_OTHERS = {"rm", "unlink", "gzip", "bzip2", "xz", "truncate", "tee", "sed", "find"}
+_KNOWN = {*_SHELLS, *_COPIERS, *_OUTPUT_OPTIONS, *_OTHERS}
 
 
-def _changes_by_shell(line: str, folder: str) -> Iterator[tuple[str, str]]:
-    lexer = shlex.shlex(os.path.expandvars(line).replace("\n", " ; "), posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    try:
-        tokens = list(lexer)
-    except ValueError:  # Quotes that only a shell can pair, as in a here-document.
-        tokens = line.split()
-    for _, command in groupby(tokens, key=lambda token: not token.strip(";&|()")):
-        words, given = [], iter(command)
-        for word in given:
-            if word in _REDIRECTIONS:
-                yield "overwrite", os.path.join(folder, os.path.expanduser(next(given, "")))
-            elif not word.strip("<>&"):
-                next(given, "")
-            else:
-                words += sorted(glob.glob(os.path.expanduser(word), root_dir=folder)) or [word]
-        if words[:1] == ["cd"]:
-            folder = os.path.join(folder, words[-1])
-        yield from changes_by(words, folder)
+def _has(arguments: list[str], letter: str, name: str) -> bool:
+    return any(re.fullmatch(rf"-[A-Za-z]*{letter}[^-]*|--{name}(=.*)?", word) for word in arguments)
+
+
+def _copies(program: str, arguments: list[str], operands: list[str], folder: str) -> Iterator[tuple[str, str]]:
+    target = dict(pairwise(arguments)).get("-t", operands[-1]) if program in ("cp", "mv", "ln") else operands[-1]
+    sources = [operand for operand in operands if operand != target]
+    yield from (("rename", source) for source in sources if program == "mv")
+    if not _has(arguments, "f", "force") if program == "ln" else _has(arguments, "n", "no-clobber"):
+        return
+    for source in sources:
+        is_into = os.path.isdir(os.path.join(folder, target))
+        name = os.path.basename(source if program == "rsync" else source.rstrip("/"))
+        yield "overwrite", (copy := os.path.join(target, name) if is_into else target)
+        for inner in glob.iglob("**", root_dir=os.path.join(folder, source), recursive=True, include_hidden=True):
+            yield "overwrite", os.path.join(copy, inner)
+
+
+def _effect_on_operands(program: str, arguments: list[str]) -> str | None:
+    match program:
+        case "rm" | "unlink":
+            return "remove"
+        case "gzip" | "bzip2" | "xz" if not _has(arguments, "[cklt]", "(stdout|keep|list|test)"):
+            return "remove"
+        case "truncate":
+            return "overwrite"
+        case "tee" if not _has(arguments, "a", "append"):
+            return "overwrite"
+        case "sed" if _has(arguments, "i", "in-place"):
+            return "overwrite"
+    return None
+
+
+def _changes(program: str, arguments: list[str], folder: str) -> Iterator[tuple[str, str]]:
+    """Paths are relative to `folder`."""
+    operands = [word for word in arguments if word and not word.startswith("-")]
+    if program in _OUTPUT_OPTIONS:
+        parts = pairwise(part for word in arguments for part in word.split("=", 1))
+        yield from (("overwrite", path) for option, path in parts if re.fullmatch(_OUTPUT_OPTIONS[program], option))
+    elif program in _COPIERS and operands:
+        yield from _copies(program, arguments, operands, folder)
+    elif program == "find" and {"-delete", "rm"} & {*arguments}:
+        yield "remove", operands[0] if arguments[:1] == operands[:1] else folder
+    elif verb := _effect_on_operands(program, arguments):
+        yield from ((verb, path) for path in operands)
 
 
 def changes_by(words: list[str], folder: str) -> Iterator[tuple[str, str]]:
-    """Each is a verb and a path. The program may stand behind another, as in `nice rm` or `aws s3 cp`."""
-    for option, value in pairwise(part for word in words for part in word.split("=", 1)):
-        if option in _OUTPUT_OPTIONS:
-            yield "overwrite", os.path.join(folder, value)
-    for position, program in enumerate(map(os.path.basename, words)):
-        rest = words[position + 1 :]
-        paths = [os.path.join(folder, word) for word in rest if word and not word.startswith("-")]
-        if program in _SHELLS:
-            for option, line in pairwise(rest):
-                if re.fullmatch(r"-\w*c", option):
-                    yield from _changes_by_shell(line, folder)
-        elif program in _REMOVERS:
-            yield from (("remove", path) for path in paths)
-        elif program == "truncate" or (program == "tee" and not {"-a", "--append"} & {*rest}):
-            yield from (("overwrite", path) for path in paths)
-        elif program in _COPIERS and paths:
-            *sources, target = paths
-            yield from (("rename", source) for source in sources if program == "mv")
-            yield from (("overwrite", os.path.join(target, os.path.basename(source))) for source in sources)
-            yield "overwrite", target
+    """Each is a verb and a path."""
+    words = list(dropwhile(re.compile(r"\w+=").match, words))
+    if words and os.path.basename(words[0]) in _WRAPPERS:
+        words = list(dropwhile(lambda word: os.path.basename(word) not in _KNOWN, words))
+    if not words:
+        return
+    program, folder = os.path.basename(words[0]), os.path.join(os.getcwd(), folder)
+    yield from ((verb, os.path.join(folder, path)) for verb, path in _changes(program, words[1:], folder))
+    for option, line in pairwise(words[1:] if program in _SHELLS else ()):
+        for command in commands_in(line, folder) if re.fullmatch(r"-\w*c", option) else ():
+            yield from (("overwrite", os.path.join(command.folder, path)) for path in command.outputs)
+            yield from changes_by(command.words, command.folder)
