@@ -106,12 +106,12 @@ def test_an_excluded_tensor_that_another_item_would_carry_along_is_refused(cli, 
     private = torch.full((6, 4), SECRET)[:, 1::2]
     torch.save({"public": hide(private), "private": private, "w": torch.ones(1)}, tmp_path / "in")
     refusal = convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--exclude", "private", status=2).stderr
-    assert "private is excluded, but its elements would be written inside" in refusal
+    assert "private is left out, but its elements would be written inside" in refusal
     assert not (tmp_path / "out").exists()
     convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--exclude", "private", "--exclude", "public")
     assert not holds_secret(tmp_path / "out")
     unnamed = convert(cli, tmp_path / "in", tmp_path / "named", "torch", "--only", "public", status=2).stderr
-    assert "private is excluded" in unnamed and not (tmp_path / "named").exists()
+    assert "private is left out" in unnamed and not (tmp_path / "named").exists()
 
 
 @pytest.mark.parametrize("form", ["dcp", "torch_shards"])
@@ -122,6 +122,16 @@ def test_a_tuple_carries_no_excluded_tensor_into_any_format(cli, tmp_path, form)
     assert "inside public" in done.stderr
 
 
+def test_a_module_that_only_names_keeps_the_weights_that_another_item_has_too(cli, tmp_path):
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
+    torch.save({"model": model, "state_dict": model.state_dict()}, tmp_path / "in")
+    assert "(in model)" in convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--only", "model").stderr
+    kept = torch.load(tmp_path / "out", weights_only=False)
+    assert list(kept) == ["model"]
+    torch.testing.assert_close(kept["model"].state_dict(), model.state_dict())
+    convert(cli, tmp_path / "in", tmp_path / "refused", "torch", "--exclude", "state_dict", status=2)
+
+
 def test_an_optimizer_object_is_excluded_only_if_its_state_goes(cli, tmp_path):
     model = torch.nn.Linear(2, 2)
     optimizer = torch.optim.Adam(model.parameters())
@@ -130,9 +140,9 @@ def test_an_optimizer_object_is_excluded_only_if_its_state_goes(cli, tmp_path):
     torch.save({"model": model, "optimizer": optimizer, "scheduler": scheduler}, tmp_path / "in")
     for key, holder in ("optimizer", "scheduler"), ("model", "optimizer"):
         refusal = convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--exclude", key, status=2).stderr
-        assert f"{key} is excluded, but its elements would be written inside {holder}" in refusal
+        assert f"{key} is left out, but its elements would be written inside {holder}" in refusal
     only = convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--only", "model", "--only", "scheduler", status=2)
-    assert "optimizer is excluded, but its elements would be written inside scheduler" in only.stderr
+    assert "optimizer is left out, but its elements would be written inside scheduler" in only.stderr
     assert convert(cli, tmp_path / "in", tmp_path / "kept", "torch", "--exclude", "scheduler").stderr == ""
     convert(cli, tmp_path / "in", tmp_path / "out", "torch", "--exclude", "scheduler", "--exclude", "optimizer")
     assert holds_secret(tmp_path / "kept") and not holds_secret(tmp_path / "out")

@@ -93,6 +93,8 @@ public:
   /// An item that is a tensor with all the view's elements, as a tied weight is. Null if there is none.
   const std::string* tensorCovering(const SavedView& view) { return find(shown_, view, hasAllElementsOf); }
   const std::string* tensorOverlapping(const SavedView& view) { return find(shown_, view, &Footprint::overlaps); }
+  /// An item with a module that has all the view's elements as a parameter or a buffer.
+  const std::string* moduleCovering(const SavedView& view) { return find(weights_, view, hasAllElementsOf); }
   const std::string* holderOf(const SavedView& view) { return find(hidden_, view, &Footprint::overlaps); }
 
 private:
@@ -103,6 +105,12 @@ private:
     for (const SavedView& view : finder_.viewsIn(value))
       if (const bool isOwn = view.call.identity() == own.identity(); isOwn || keepsInsides)
         (isOwn ? shown_ : hidden_)[view.stored.storage.get()].add(view, key);
+    if (!keepsInsides) return;
+    forEachCompound(value, [&](pickle::Value part) {
+      for (const char* table : {"_parameters", "_buffers"})
+        for (const SavedView& view : finder_.viewsIn(part.field(table)))
+          weights_[view.stored.storage.get()].add(view, key);
+    });
   }
 
   template <typename Test>
@@ -118,6 +126,8 @@ private:
   /// Those that are items, and those inside items.
   ByStorage shown_;
   ByStorage hidden_;
+  /// Those of the latter that are a module's own.
+  ByStorage weights_;
 };
 
 }  // namespace
@@ -142,11 +152,13 @@ void checkLeftOutTensors(ConversionJob& job) {
   for (const Entry* entry : leftOut)
     for (const SavedView& view : written.viewsOf(*contents.heldOf(*entry))) {
       const std::string* sharer = written.tensorCovering(view);
+      // Who names a module with --only wants its weights, whatever else has them.
+      if (!sharer && !matchesAny(job.options.exclude, entry->key)) sharer = written.moduleCovering(view);
       if (!sharer) {
         sharer = wholeStorages.contains(view.stored.storage.get()) ? &storage : written.holderOf(view);
         if (sharer)
           throw InputError(
-              fmt::format("{} is excluded, but its elements would be written inside {}; keep both, or neither",
+              fmt::format("{} is left out, but its elements would be written inside {}; keep both, or neither",
                           entry->key, *sharer));
       }
       if (!sharer) sharer = written.tensorOverlapping(view);
