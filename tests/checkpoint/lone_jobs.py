@@ -5,9 +5,11 @@ import glob
 import json
 import multiprocessing
 import os
+import shutil
 import sys
 import threading
 import time
+import warnings
 
 import torch
 import torch.distributed as dist
@@ -63,6 +65,22 @@ def rank_1_dies_while_writing(rank, folder):
     with contextlib.suppress(RuntimeError):
         dcp.save(state(200), storage_writer=Writer(folder), use_collectives=False)
     os._exit(0)
+
+
+def rank_1_dies_between_saves(rank, folder):
+    save(folder, 100)
+    time.sleep(rank)  # Its end must not fail the barrier that rank 0 is leaving.
+    if rank == 0:
+        with contextlib.suppress(RuntimeError):
+            save(folder, 200)
+    os._exit(0)
+
+
+def warnings_of_load(folder):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        load(folder)
+    return " ".join(str(warning.message) for warning in caught)
 
 
 def rank_1_skips_a_save(rank, folder):
@@ -149,7 +167,10 @@ if __name__ == "__main__":
     os.chdir(sys.argv[1])
     job(2, lambda rank: rank_1_dies_while_writing(rank, "restart"))
     job(2, lambda rank: rank_1_dies_while_writing(rank, f"restart{rank}"))
+    job(2, lambda rank: rank_1_dies_between_saves(rank, "between"))
+    job(2, lambda rank: rank_1_dies_between_saves(rank, f"between{rank}"))
     job(2, lambda rank: rank_1_skips_a_save(rank, "skipped"))
+    shutil.copytree("skipped", "mixture")
     job(2, lambda rank: rank_1_skips_a_save(rank, f"skipped{rank}"))
     job(2, lambda rank: save("early", 100) and None)
     job(2, lambda rank: on_own_node(rank, 100))
@@ -158,8 +179,10 @@ if __name__ == "__main__":
         "early": (2, rank_1_comes_first),
         "restart": (2, lambda rank: restarted("restart")),
         "restart on own disk": (2, lambda rank: restarted(f"restart{rank}")),
-        "skipped": (2, lambda rank: load("skipped")),
-        "skipped on own disk": (2, lambda rank: load(f"skipped{rank}")),
+        "between": (2, lambda rank: restarted("between")),
+        "between on own disk": (2, lambda rank: restarted(f"between{rank}")),
+        "skipped": (2, lambda rank: warnings_of_load("skipped")),
+        "skipped on own disk": (2, lambda rank: warnings_of_load(f"skipped{rank}")),
         "saved after the skip": (2, lambda rank: save("skipped", 400) and load("skipped")),
         "two folders": (2, lambda rank: two_folders("both")),
         "two folders on own disk": (2, lambda rank: two_folders(f"both{rank}")),

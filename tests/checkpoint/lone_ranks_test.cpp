@@ -100,14 +100,16 @@ TEST_CASE("ranks that count their saves are whole only while all have begun the 
   CHECK(holdsStep(folder, 100));
 
   saveAlone(folder, 0, 2, 200, 2);
-  CHECK_THROWS_WITH(Checkpoint{folder}, doctest::Contains("out of step"));
+  CHECK(verify(folder).whyUnknown.c_str() == doctest::Contains("out of step"));
+  CHECK(verify(folder, {}, {.isOneSave = true}).isWhole());
+  CHECK(elementsOf(dataAt(loadAll(folder), "w")) == elementsOf(counting({12}, 100)));
   (void)writerOf(folder, 2, "run", 2).prepare(1);  // It fails, but has counted the save.
   CHECK(holdsStep(folder, 100));
 
   saveAlone(folder, 0, 2, 300, 3);  // Rank 1 skips this one.
   (void)writerOf(folder, 2, "run", 4).prepare(0);
   saveAlone(folder, 1, 2, 400, 3);
-  CHECK_FALSE(verify(folder).problems.empty());
+  CHECK_FALSE(verify(folder).isComplete());
 
   for (const int64_t rank : {1, 0}) saveAlone(folder, rank, 2, 500, 5);
   CHECK(holdsStep(folder, 500));

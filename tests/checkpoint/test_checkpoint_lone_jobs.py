@@ -7,11 +7,16 @@ import sys
 from pathlib import Path
 
 import pytest
+from states import convert
 
 
 @pytest.fixture(scope="module")
-def loaded(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("jobs")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("jobs")
+
+
+@pytest.fixture(scope="module")
+def loaded(folder):
     call = [sys.executable, Path(__file__).with_name("lone_jobs.py"), folder]
     done = subprocess.run(
         call, capture_output=True, text=True, timeout=600, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
@@ -20,14 +25,19 @@ def loaded(tmp_path_factory):
     return json.loads(done.stdout)
 
 
-@pytest.mark.parametrize("job", ["restart", "restart on own disk"])
-def test_a_restart_after_one_rank_died_in_a_save_loads_the_save_before_and_goes_on(loaded, job):
+@pytest.mark.parametrize("job", ["restart", "restart on own disk", "between", "between on own disk"])
+def test_a_restart_after_one_rank_died_loads_the_save_before_and_goes_on(loaded, job):
     assert loaded[job] == [[100, 150], [100, 150]]
 
 
 @pytest.mark.parametrize("job", ["skipped", "skipped on own disk"])
-def test_ranks_that_are_out_of_step_after_a_skipped_save_are_refused(loaded, job):
-    assert len(loaded[job]) == 2 and all("out of step" in str(answer) for answer in loaded[job])
+def test_a_load_tells_of_ranks_that_may_be_out_of_step(loaded, job):
+    assert "out of step" in loaded[job][0]
+
+
+def test_ranks_that_are_out_of_step_are_neither_whole_nor_converted(cli, loaded, folder):
+    assert "out of step" in cli.run("checkpoint", "verify", folder / "mixture", status=3).stdout
+    assert "out of step" in convert(cli, folder / "mixture", folder / "out", "torch", status=2).stderr
     assert loaded["saved after the skip"] == [400, 400]
 
 

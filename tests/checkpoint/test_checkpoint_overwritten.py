@@ -55,8 +55,32 @@ def test_a_mixture_of_old_and_new_data_files_is_not_whole(cli, folder, tmp_path)
     assert "was overwritten" in convert(cli, folder, tmp_path / "out", "torch", status=2).stderr
     with pytest.raises(dcp.CheckpointException, match="was overwritten"):
         dcp.load(state(0), storage_reader=FileSystemReader(folder))
-    (folder / ".metadata").touch()
-    cli.run("checkpoint", "verify", folder)
+
+
+def test_an_overwritten_file_that_holds_no_tensor_is_not_converted(cli, folder, tmp_path):
+    for step in 1, 2:
+        writer = Writer(tmp_path / "steps", is_interrupted=step == 2)
+        dcp.save({"step": step, "w": torch.ones(2)}, storage_writer=writer)
+    assert "was overwritten" in convert(cli, tmp_path / "steps", tmp_path / "out", "torch", status=2).stderr
+
+
+def test_a_file_that_was_restored_in_place_is_read_on_the_users_word(cli, folder, tmp_path):
+    (folder / "__0_0.distcp").write_bytes((folder / "__0_0.distcp").read_bytes())
+    assert "--one-save" in cli.run("checkpoint", "verify", folder, status=3).stdout
+    cli.run("checkpoint", "verify", folder, "--one-save")
+    convert(cli, folder, tmp_path / "out", "torch", "--one-save")
+    dcp.load(loaded := state(0), storage_reader=FileSystemReader(folder, one_save=True))
+    torch.testing.assert_close([loaded, torch.load(tmp_path / "out")], [state(1)] * 2)
+
+
+def test_a_parallel_copy_in_which_one_file_takes_longest_is_whole(cli, folder, tmp_path):
+    dcp.save(state(1) | {"c": torch.ones(2)}, storage_writer=Writer(folder, False))
+    (copy := tmp_path / "copy").mkdir()
+    (copy / "__0_0.distcp").touch()
+    for name in "__0_1.distcp", ".metadata", "__0_2.distcp", "__0_0.distcp":
+        tick()
+        shutil.copyfile(folder / name, copy / name)
+    assert "is whole" in cli.run("checkpoint", "verify", copy).stdout
 
 
 def test_a_finished_overwrite_is_whole(cli, folder):

@@ -81,7 +81,7 @@ Checkpoint warned(Checkpoint opened) {
 }
 
 checkpoint::OpenOptions openingOf(const CheckpointOptions& options) {
-  return {.sourceRanks = options.sourceRanks, .fromLowestRank = options.fromLowestRank};
+  return {.sourceRanks = options.sourceRanks, .fromLowestRank = options.fromLowestRank, .isOneSave = options.isOneSave};
 }
 
 }  // namespace

@@ -59,6 +59,7 @@ struct CheckpointOptions {
   std::vector<std::string> noCast;
   std::optional<int64_t> sourceRanks;
   std::vector<std::string> fromLowestRank;
+  bool isOneSave = false;
   std::string shardSize;
   bool isTensorsOnly = false;
   bool overwrites = false;

@@ -106,7 +106,7 @@ constexpr const char* kVerifyFooter = R"(Example:
 
 Exits with 1 if a file is missing or short, chunks overlap or leave a gap, ranks are from
 different saves, or a CRC fails. Exits with 3 if the files cannot show that every rank is there,
-or some were overwritten after the metadata was made.)";
+or may be from two saves.)";
 
 constexpr const char* kPlanFooter = R"(Examples:
   meta-trace checkpoint plan step-1000 --ranks 24             each rank takes some rows, as in FSDP

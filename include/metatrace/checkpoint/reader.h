@@ -25,6 +25,9 @@ struct OpenOptions {
   /// With `rank`: whether other ranks' files in the folder must be from the same save. Ranks that compare their
   /// `Metadata::stamp` among themselves need not look.
   bool checksPeers = true;
+  /// The caller knows that the files are from one save, although their times or a later, unfinished save put it in
+  /// doubt.
+  bool isOneSave = false;
 };
 
 struct ReadOptions {

@@ -37,6 +37,7 @@ void checkRanks(const Contents& contents) {
   if (!contents.ranks.missing.empty()) throw InputError(contents.ranks.missing[0]);
   if (!contents.ranks.whyCountUnknown.empty())
     throw InputError("tensors may come out short or be missing: " + contents.ranks.whyCountUnknown);
+  if (const std::string why = contents.whyMaybeMixed(); !why.empty()) throw InputError(why);
 }
 
 /// An item that is not written, such as the step, may be all that shows ranks to be from different saves.

@@ -37,8 +37,7 @@ public:
       });
     }
     attempt([&] { checkNoLoneRank(); });
-    for (uint32_t file = 0; file < metadata.files.size() && result_.isComplete(); ++file)
-      result_.whyUnknown = contents_.whyOverwritten(file);
+    if (result_.isComplete()) result_.whyUnknown = contents_.whyMaybeMixed();
     // Storages can also stand inside other values, and under tensors whose elements we cannot read.
     for (size_t i = 0; i < contents_.archives.size() && result_.problems.empty(); ++i)
       attempt([&] { aboutFile(contents_.folder + metadata.files[i], [&] { contents_.archives[i].checkStorages(); }); });
@@ -94,7 +93,10 @@ private:
 
 Verification verify(const std::string& path, const Progress& progress, const OpenOptions& options) {
   // Ranks that disagree are one problem among others, and must not stop the reading.
-  const OpenOptions lenient{options.rank, /*checksCrc=*/true, options.sourceRanks, {"*"}};
+  const OpenOptions lenient{.rank = options.rank,
+                            .sourceRanks = options.sourceRanks,
+                            .fromLowestRank = {"*"},
+                            .isOneSave = options.isOneSave};
   return Verifier(*openContents(path, lenient, /*toleratesDamage=*/true), options.fromLowestRank, progress).run();
 }
 

@@ -55,6 +55,8 @@ struct RankFacts {
   bool isSaveNamed = false;
   /// As `Checkpoint::laterSaves` gives them.
   std::vector<std::string> laterSaves;
+  /// Set if only some ranks have begun one of those. A rank may have skipped a save, or just have stopped.
+  std::string whyOutOfStep;
   /// By entry, the copies of each chunk that several ranks saved.
   std::map<size_t, std::vector<std::vector<Replica>>> replicas;
   /// The entries, such as tuples, inside which each rank has its own part of a DTensor.
@@ -91,9 +93,10 @@ struct Contents {
   std::vector<std::string> missingData() const;
   /// False for the places that `missingData` speaks of.
   bool isPresent(const Place& place) const;
-  /// A sentence if the times of a data file show that it may be from a later save.
-  std::string whyOverwritten(uint32_t index) const;
-  /// Throws InputError with that sentence. It follows the chunk's CRC, whose failure says more.
+  /// A sentence if the files may be from two saves, by their times or by `RankFacts::whyOutOfStep`.
+  std::string whyMaybeMixed() const;
+  /// Throws InputError if the times of the chunk's file show that it may be from a later save. It follows the chunk's
+  /// CRC, whose failure says more.
   void checkNotOverwritten(const Chunk& chunk) const;
 
   /// A sentence if ranks saved the item with different contents. It reads all their copies.
@@ -116,6 +119,8 @@ struct Contents {
 private:
   Source file(uint32_t index) const;
   Source item(const Place& place) const;
+  /// A sentence if the data file may be from a later save.
+  std::string whyOverwritten(uint32_t index) const;
   std::string digestOf(const Replica& replica) const;
   StoredTensor tensorInImage(const Entry& entry, const Chunk& chunk) const;
 
@@ -126,6 +131,8 @@ private:
   mutable std::set<const Chunk*> checked_;
   mutable std::set<const Entry*> agreed_;
   mutable std::map<uint32_t, std::string> overwrites_;
+  /// Looked for once, and only if a file is suspect, since each of thousands of ranks would look at every file.
+  mutable std::optional<std::string> untouchedFile_;
 };
 
 /// With `toleratesDamage`, a file of a known format that cannot be read is noted and skipped.

@@ -41,6 +41,27 @@ Entry entryFor(std::string key, Path path, const std::optional<SavedTensor>& sav
   return {std::move(key), std::move(path), std::move(info)};
 }
 
+/// Ranks that count a folder's saves never wait for each other, and so miss one easily. Those that count a run's meet
+/// at a barrier, and the usual reason for one to be behind is that the job has stopped, so they can still be read.
+void Opener::checkInStep(const Location& location) {
+  const std::string& sign = location.signOfMiscount;
+  contents_.ranks.laterSaves = location.laterSaves;
+  if (StagedName::isBegun(sign)) {
+    contents_.ranks.whyOutOfStep = fmt::format(
+        "only some ranks have begun a later save ({}{}), so they are out of step if one has skipped a save; if the job "
+        "has just stopped or is saving now, pass --one-save, or one_save=True in Python",
+        location.folder, sign);
+    if (!toleratesDamage_) contents_.warnings.push_back(contents_.ranks.whyOutOfStep);
+  } else if (const std::optional<StagedName> staged = StagedName::parse(sign)) {
+    attempt(sign, [&] {
+      throw InputError(fmt::format(
+          "it is from another save, which not all ranks have finished, so ranks that only count their "
+          "saves may be out of step; if none has skipped a save, remove *.{}.* to read the last finished one",
+          staged->save));
+    });
+  }
+}
+
 void Opener::open(const Location& location) {
   const Names& names = location.names;
   contents_.folder = location.folder;
@@ -52,14 +73,7 @@ void Opener::open(const Location& location) {
     aboutFile(location.folder.empty() ? "." : location.folder, [&] { failOnSeveral(names); });
   for (const std::string& name : location.missing)
     attempt(name, [] { throw InputError("it is missing, though the names of the other shards count it"); });
-  contents_.ranks.laterSaves = location.laterSaves;
-  if (const std::optional<StagedName> staged = StagedName::parse(location.signOfMiscount))
-    attempt(location.signOfMiscount, [&] {
-      throw InputError(fmt::format(
-          "it is from another save, which not all ranks have finished, so ranks that only count their "
-          "saves may be out of step; if none has skipped a save, remove *.{}.* to read the last finished one",
-          staged->save));
-    });
+  if (!contents_.options.isOneSave) checkInStep(location);
   if (location.isEveryRanksMetadata) return addRankMetadata(names);
   if (names.size() == 1)
     openSingle(names[0]);

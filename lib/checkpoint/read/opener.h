@@ -45,6 +45,7 @@ private:
 
   // rank_metadata.cpp
   void addRankMetadata(const Names& names);
+  void checkInStep(const Location& location);
   void checkPeers(const Location& location);
 
   // rank_slices.cpp

@@ -36,7 +36,8 @@ class FileSystemReader(AtLocalPath, StorageReader):
     """Takes the arguments of PyTorch's `FileSystemReader`. It also reads `torch.save` and safetensors checkpoints.
 
     With `weights_only`, a value that is no tensor may hold only what `torch.load(weights_only=True)` allows, so that
-    no code from the checkpoint runs. `thread_count` is by default one for each core, up to 8.
+    no code from the checkpoint runs. `thread_count` is by default one for each core, up to 8. `one_save` says that the
+    files are from one save, where their times or a later, unfinished save put that in doubt.
     """
 
     def __init__(
@@ -47,11 +48,13 @@ class FileSystemReader(AtLocalPath, StorageReader):
         weights_only: bool = True,
         check_crc: bool = True,
         thread_count: int | None = None,
+        one_save: bool = False,
     ) -> None:
         self.path = local_path(path)
         self.weights_only = weights_only
         self.check_crc = check_crc
         self.thread_count = thread_count
+        self.one_save = one_save
         self.load_id = str(uuid.uuid4())
         self._opened: tuple[_core.CheckpointReader, dcp.Metadata] | None = None
 
@@ -70,7 +73,9 @@ class FileSystemReader(AtLocalPath, StorageReader):
             # PyTorch then asks again, with its rank.
             raise FileNotFoundError(f"{self.path} has no .metadata, since each rank saved on its own")
         # Ranks that load together compare their parts in `prepare_global_plan`.
-        reader = _core.CheckpointReader(os.fsencode(self.path), rank, self.check_crc, not is_one_of_several())
+        reader = _core.CheckpointReader(
+            os.fsencode(self.path), rank, self.check_crc, not is_one_of_several(), self.one_save
+        )
         for warning in reader.warnings:
             warnings.warn(warning, stacklevel=2)
         entries = []
@@ -109,10 +114,11 @@ class FileSystemReader(AtLocalPath, StorageReader):
             first, expected = firsts.setdefault("" if 0 < part.ranks_there < len(plans) else part.folder, (rank, part))
             if part.stamp != expected.stamp:
                 raise _core.InputError(f"{self.path}: rank {rank}'s part is from another save than rank {first}'s")
-            if missed := {*part.later_saves} ^ {*expected.later_saves}:
-                raise _core.InputError(
-                    f"{self.path}: only one of ranks {first} and {rank} has begun another save, so they may be out of "
-                    f"step; if none has skipped a save, remove *.{min(missed)}.* to read the last finished one"
+            if {*part.later_saves} != {*expected.later_saves}:
+                warnings.warn(
+                    f"{self.path}: only some ranks have begun a later save, so they are out of step if one has skipped "
+                    "a save; if the job has just stopped, pass one_save=True",
+                    stacklevel=2,
                 )
         return plans
 

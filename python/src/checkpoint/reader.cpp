@@ -84,13 +84,15 @@ void bindCheckpointReader(nb::module_& module) {
   nb::class_<Checkpoint>(module, "CheckpointReader")
       .def(
           "__init__",
-          [](Checkpoint* self, const nb::bytes& path, std::optional<int64_t> rank, bool checksCrc, bool checksPeers) {
+          [](Checkpoint* self, const nb::bytes& path, std::optional<int64_t> rank, bool checksCrc, bool checksPeers,
+             bool isOneSave) {
             const std::string name(viewOf(path));
             const Interruptible interruptible;
             const WithoutGil released;
-            new (self) Checkpoint(name, {.rank = rank, .checksCrc = checksCrc, .checksPeers = checksPeers});
+            new (self) Checkpoint(
+                name, {.rank = rank, .checksCrc = checksCrc, .checksPeers = checksPeers, .isOneSave = isOneSave});
           },
-          "path"_a, "rank"_a.none(), "check_crc"_a, "check_peers"_a = true)
+          "path"_a, "rank"_a.none(), "check_crc"_a, "check_peers"_a = true, "one_save"_a = false)
       .def_prop_ro("format", [](const Checkpoint& self) { return name(self.format()); })
       .def_prop_ro("warnings", &Checkpoint::warnings)
       .def_prop_ro("later_saves", &Checkpoint::laterSaves)
