@@ -10,7 +10,6 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.pool import ThreadPool
 from multiprocessing.reduction import ForkingPickler
-from types import SimpleNamespace
 
 import numpy
 import pytest
@@ -24,6 +23,18 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::Deprecat
 
 class Subclass(torch.Tensor):
     pass
+
+
+class Holder:
+    def __init__(self, value):
+        self.value = value
+
+
+class Opaque(Holder):
+    """Only the queue's own thread finds its value."""
+
+    def __reduce__(self):
+        return Holder, (self.value,)
 
 
 class FailsToArrive:
@@ -166,7 +177,7 @@ def test_an_export_or_a_write_while_the_queue_copies_is_kept(through, monkeypatc
 
     monkeypatch.setattr(_racing_moves, "new_storage_on", then_act(_racing_moves.new_storage_on))
     monkeypatch.setattr(torch.UntypedStorage, "copy_", then_act(torch.UntypedStorage.copy_))
-    received, expected = through(SimpleNamespace(tensor=tensor)).tensor, act(torch.zeros(2)).tolist()
+    received, expected = through(Opaque(tensor)).value, act(torch.zeros(2)).tolist()
     assert received.tolist() == tensor.tolist() == expected
     assert torch.as_tensor(results[0]).data_ptr() == tensor.data_ptr()
 
@@ -288,8 +299,14 @@ def test_it_covers_a_pytorch_that_is_imported_later():
 
 
 TRAINING = """
-import multiprocessing, sys, threading, torch, types
+import multiprocessing, sys, threading, torch
 from metatrace import sharing
+
+class Later:
+    def __init__(self, loss):
+        self.loss = loss
+    def __getstate__(self):  # Only the queue's own thread finds the tensor.
+        return vars(self)
 
 sharing.install()
 sys.setswitchinterval(1e-5)
@@ -305,7 +322,7 @@ while len(received) < 8:
     optimizer.step()
     if len(sent) == len(received):
         sent.append((loss.item(), torch.utils.dlpack.to_dlpack(loss.detach())))  # It makes the queue search widely.
-        queue.put(types.SimpleNamespace(loss=loss.detach()))
+        queue.put(Later(loss.detach()))
 queue.put(None)
 taker.join()
 assert [each.loss.item() for each in received] == [loss for loss, _ in sent]
@@ -326,18 +343,19 @@ def test_put_has_moved_the_tensors_when_it_returns(through, kind):
 
     model, queue, returned = torch.nn.Linear(2, 2), kind(), threading.Event()
     _loss = model(torch.ones(2, requires_grad=True)).sum()
-    queue.put([Late(), {"model": model}])
+    borrowed = numpy.ones(2)
+    queue.put([Late(), {"model": Holder(model)}, torch.from_numpy(borrowed)])
     array = model.weight.detach().numpy()
     returned.set()
-    queue.get(timeout=60)[1]["model"].weight.detach().fill_(7)
-    assert array.tolist() == [[7, 7], [7, 7]]
+    queue.get(timeout=60)[1]["model"].value.weight.detach().fill_(7)
+    assert array.tolist() == [[7, 7], [7, 7]] and borrowed.tolist() == [1, 1]
 
 
 def test_a_pool_of_processes_has_moved_its_arguments_and_one_of_threads_moves_none(through):
     context, tensors = multiprocessing.get_context("fork"), [torch.ones(2) for _ in range(3)]
     with context.Pool(1) as pool, ProcessPoolExecutor(1, context) as executor, ThreadPool(1) as threads:
         moved = []
-        results = [pool.apply_async(torch.neg_, args=tensors[:1]).get]
+        results = [pool.apply_async(torch.neg_, args=tensors[:1], callback=Holder(tensors[2]).__init__).get]
         moved.append(tensors[0].is_shared())
         results.append(executor.submit(torch.neg_, tensors[1]).result)
         moved.append(tensors[1].is_shared())

@@ -15,9 +15,10 @@ from bisect import bisect
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain, compress, count, filterfalse, islice
 from operator import itemgetter
-from types import FrameType, MethodType
+from types import FrameType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -26,7 +27,9 @@ import torch
 _UNUSED_SNAPSHOT_REFERENCES = 3
 # The search goes this many steps from the running functions before it takes in the whole heap.
 _NEAR_STEPS = 4
-_TENSORS_AND_HOLDERS = (torch.Tensor, list, tuple, dict, torch.nn.Module)
+_PICKLING = ("__reduce_ex__", "__reduce__", "__getstate__")
+# They define their own pickling, which sends what they hold.
+_HOLDERS = (list, tuple, dict, set, deque, SimpleNamespace, MethodType, partial, torch.nn.Module, torch.optim.Optimizer)
 # By call stack, how many references to a tensor the whole heap left unexplained, although it had no array on it. The
 # interpreter or a pickler holds them, as it will at the next such call.
 _harmless: dict[int, int] = {}
@@ -37,13 +40,21 @@ def instances(objects: list[Any], base: type) -> list[Any]:
     return list(compress(objects, map(MethodType(type.__subclasscheck__, base), map(type, objects))))
 
 
+def _leads_to_tensors(kind: type) -> bool:
+    if issubclass(kind, (torch.Tensor, *_HOLDERS)):
+        return True
+    is_plain = all(getattr(kind, name) is getattr(object, name) for name in _PICKLING)
+    # Of the built-in types, such as a generator's, few can be pickled. These three go by name.
+    return is_plain and kind.__module__ != "builtins" and not issubclass(kind, type | FunctionType | ModuleType)
+
+
 def tensors_inside(value: Any) -> list[Any]:
-    """Those that lists, tuples, dicts and modules lead to."""
+    """Those that pickling would reach, apart from any behind a class's own `__reduce__` or `__getstate__`."""
     tensors: list[Any] = []
     seen: set[int] = set()
     found = [value]
     # Asking the types first passes quickly over a long list of numbers.
-    while kinds := {kind for kind in set(map(type, found)) if issubclass(kind, _TENSORS_AND_HOLDERS)}:
+    while kinds := set(filter(_leads_to_tensors, set(map(type, found)))):
         found = list(compress(found, map(kinds.__contains__, map(type, found))))
         tensors += instances(found, torch.Tensor)
         fresh = {id(each): each for each in found if id(each) not in seen and not isinstance(each, torch.Tensor)}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial, wraps
 from itertools import chain, compress
 from operator import call, contains, eq
@@ -57,8 +58,17 @@ def _counters(storage: Any, sent: list[Any]) -> tuple[list[Any], list[Any]]:
     return references, [partial(getattr, tensor, "_version") for tensor in sent if not tensor.is_inference()]
 
 
+def _move_all(private: dict[Any, list[Any]], sent: list[Any]) -> None:
+    """Raises Unsupported, and moves none, if any cannot move. The values are the sent tensors on each storage."""
+    probes = {each: [*chain(*_counters(each, on))] for each, on in private.items() if not is_in_shared_memory(each)}
+    before = [tuple(map(call, counters)) for counters in probes.values()]
+    check_movable(list(probes), sent)
+    for (storage, counters), expected in zip(probes.items(), before, strict=True):
+        _swap(storage, are_segments_named(), counters, expected)
+
+
 def move_together(sent: list[Any]) -> None:
-    """Raises Unsupported, and moves none, if any cannot move."""
+    """Moves the storages that can. Usually all can, and one search shows it."""
     private: defaultdict[Any, list[Any]] = defaultdict(list)
     for tensor in sent:
         if (storage := host_storage(tensor)) is not None and not is_in_shared_memory(storage):
@@ -66,11 +76,12 @@ def move_together(sent: list[Any]) -> None:
     if not private:
         return
     with linking, torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        probes = {each: [*chain(*_counters(each, on))] for each, on in private.items() if not is_in_shared_memory(each)}
-        before = [tuple(map(call, counters)) for counters in probes.values()]
-        check_movable(list(probes), sent)
-        for (storage, counters), expected in zip(probes.items(), before, strict=True):
-            _swap(storage, are_segments_named(), counters, expected)
+        try:
+            _move_all(private, sent)
+        except _core.Unsupported:
+            for storage, on in private.items() if len(private) > 1 else ():
+                with suppress(_core.Unsupported):
+                    _move_all({storage: on}, on)
 
 
 def move(storage: Any, sent: list[Any], is_by_name: bool) -> bool:

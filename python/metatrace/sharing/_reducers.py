@@ -60,6 +60,13 @@ def register() -> None:
                 setattr(cls, name, _moving_first(getattr(cls, name)))
 
 
+def _sent_of(channel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A pool's callbacks, from its fourth argument on, stay in this process."""
+    if isinstance(channel, Pool):
+        return args[:3], [value for name, value in kwargs.items() if not name.endswith("callback")]
+    return args, kwargs
+
+
 def _moving_first(method: Callable[..., Any]) -> Callable[..., Any]:
     """Until it returns, its caller changes no references. What does not move then is left to the sending thread."""
 
@@ -68,7 +75,9 @@ def _moving_first(method: Callable[..., Any]) -> Callable[..., Any]:
         is_ours = isinstance(ForkingPickler._extra_reducers[torch.Tensor], _InPlaceOf)  # type: ignore[attr-defined]
         if is_ours and get_worker_info() is None and not isinstance(channel, ThreadPool):
             with suppress(Exception):
-                move_together([tensor for tensor in tensors_inside((args, kwargs)) if type(tensor) in PLAIN])
+                move_together(
+                    [tensor for tensor in tensors_inside(_sent_of(channel, args, kwargs)) if type(tensor) in PLAIN]
+                )
         return method(channel, *args, **kwargs)
 
     return moving
