@@ -128,6 +128,9 @@ CHANGING_LINES = [
     "cp -t run backup/run/step-1.pt",
     "ln -sf run last.pt",
     "gzip last.pt",
+    "stdbuf -oL rm last.pt",
+    "shuf -o last.pt run/step-1.pt",
+    "[ -s empty ] || rm last.pt",
     "tar czf last.pt run",
     "sed -i s/w/v/ last.pt",
     "find run -name '*.pt' -delete",
@@ -154,6 +157,7 @@ HARMLESS_LINES = [
 def test_a_line_of_shell_is_refused_exactly_if_the_shell_changes_an_old_file(line):
     Path("backup/run").mkdir(parents=True)
     Path("backup/run/step-1.pt").write_bytes(b"a backup")
+    Path("empty").touch()
     before = on_disk()
     with pytest.raises(metatrace.Unsupported) if line in CHANGING_LINES else contextlib.nullcontext():
         metatrace.trace(lambda x: x + os.system(line), X)

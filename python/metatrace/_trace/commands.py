@@ -6,24 +6,23 @@ import glob
 import os
 import re
 from collections.abc import Iterator
-from itertools import dropwhile, pairwise
+from itertools import chain, dropwhile, pairwise
 
 from .shell import commands_in
 
 _SHELLS = {"sh", "bash", "dash", "zsh"}
-# Programs whose arguments name another program, or a subcommand such as `cp`.
-_WRAPPERS = {"env", "nice", "ionice", "nohup", "time", "timeout", "sudo", "exec", "command", "aws", "gsutil", "gcloud"}
+# Their arguments name no program to run, and `-o` is no output.
+_READERS = {"echo", "printf", "grep", "egrep", "rg", "ls", "unzip", "test", "[", "[["}
 _COPIERS = {"cp", "mv", "rsync", "scp", "ln"}
+_OUTPUT_OPTION = "-o|--output"
 _OUTPUT_OPTIONS = {
     "curl": "-[A-Za-z]*o|--output",
     "dd": "of",
-    "sort": "-o|--output",
     "tar": "-?[A-Za-z]*c[A-Za-z]*f",
-    "wget": "-[A-Za-z]*O|--output-document",
-    "zstd": "-o",
+    "wget": "-[A-Za-z]*[oO]|--output-document",
 }
 _OTHERS = {"rm", "unlink", "gzip", "bzip2", "xz", "truncate", "tee", "sed", "find"}
-_KNOWN = {*_SHELLS, *_COPIERS, *_OUTPUT_OPTIONS, *_OTHERS}
+_KNOWN = {*_SHELLS, *_READERS, *_COPIERS, *_OUTPUT_OPTIONS, *_OTHERS}
 
 
 def _has(arguments: list[str], letter: str, name: str) -> bool:
@@ -59,12 +58,16 @@ def _effect_on_operands(program: str, arguments: list[str]) -> str | None:
     return None
 
 
+def _outputs(words: list[str], pattern: str) -> Iterator[tuple[str, str]]:
+    parts = pairwise(part for word in words for part in word.split("=", 1))
+    return (("overwrite", path) for option, path in parts if re.fullmatch(pattern, option))
+
+
 def _changes(program: str, arguments: list[str], folder: str) -> Iterator[tuple[str, str]]:
     """Paths are relative to `folder`."""
     operands = [word for word in arguments if word and not word.startswith("-")]
     if program in _OUTPUT_OPTIONS:
-        parts = pairwise(part for word in arguments for part in word.split("=", 1))
-        yield from (("overwrite", path) for option, path in parts if re.fullmatch(_OUTPUT_OPTIONS[program], option))
+        yield from _outputs(arguments, _OUTPUT_OPTIONS[program])
     elif program in _COPIERS and operands:
         yield from _copies(program, arguments, operands, folder)
     elif program == "find" and {"-delete", "rm"} & {*arguments}:
@@ -74,15 +77,13 @@ def _changes(program: str, arguments: list[str], folder: str) -> Iterator[tuple[
 
 
 def changes_by(words: list[str], folder: str) -> Iterator[tuple[str, str]]:
-    """Each is a verb and a path."""
-    words = list(dropwhile(re.compile(r"\w+=").match, words))
-    if words and os.path.basename(words[0]) in _WRAPPERS:
-        words = list(dropwhile(lambda word: os.path.basename(word) not in _KNOWN, words))
-    if not words:
-        return
-    program, folder = os.path.basename(words[0]), os.path.join(os.getcwd(), folder)
-    yield from ((verb, os.path.join(folder, path)) for verb, path in _changes(program, words[1:], folder))
-    for option, line in pairwise(words[1:] if program in _SHELLS else ()):
+    """Each is a verb and a path. A known program may stand behind another, as in `nice rm` or `aws s3 cp`."""
+    folder = os.path.join(os.getcwd(), folder)
+    known = list(dropwhile(lambda word: os.path.basename(word) not in _KNOWN, words))
+    program = os.path.basename(known[0]) if known else ""
+    changes = chain(_outputs(words[: len(words) - len(known)], _OUTPUT_OPTION), _changes(program, known[1:], folder))
+    yield from ((verb, os.path.join(folder, path)) for verb, path in changes)
+    for option, line in pairwise(known[1:] if program in _SHELLS else ()):
         for command in commands_in(line, folder) if re.fullmatch(r"-\w*c", option) else ():
             yield from (("overwrite", os.path.join(command.folder, path)) for path in command.outputs)
             yield from changes_by(command.words, command.folder)

@@ -14,7 +14,7 @@ _TOKEN = re.compile(
     rf"\#[^\n]*|(?P<redirection>(?:\d*|&)(?:>[>|&]?|<[<&]*))|(?P<end>&&|\|\||[;&|()`\n])|(?P<word>(?:{_PIECE.pattern})++)",
     re.DOTALL,
 )
-_FILE_TESTS = {"-e": os.path.exists, "-f": os.path.isfile, "-d": os.path.isdir, "-s": os.path.isfile}
+_FILE_TESTS = {"-e": os.path.exists, "-f": os.path.isfile, "-d": os.path.isdir}
 _KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "{", "!"}
 
 
