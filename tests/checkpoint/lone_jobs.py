@@ -9,7 +9,6 @@ import shutil
 import sys
 import threading
 import time
-import warnings
 
 import torch
 import torch.distributed as dist
@@ -46,9 +45,9 @@ def save(folder, step, how=dcp.save):
     return how(state(step), storage_writer=FileSystemWriter(folder), use_collectives=False)
 
 
-def load(folder):
+def load(folder, **options):
     try:
-        dcp.load(into := state(0), storage_reader=FileSystemReader(folder))
+        dcp.load(into := state(0), storage_reader=FileSystemReader(folder, **options))
     except dcp.CheckpointException as error:
         return str(error)
     return into.popitem()[1].item()
@@ -76,13 +75,6 @@ def rank_1_dies_between_saves(rank, folder):
     os._exit(0)
 
 
-def warnings_of_load(folder):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        load(folder)
-    return " ".join(str(warning.message) for warning in caught)
-
-
 def rank_1_skips_a_save(rank, folder):
     """Each later save of rank 1 meets the one before it of rank 0, whose last waits in vain."""
     for step in 100, 200, 300:
@@ -93,8 +85,8 @@ def rank_1_skips_a_save(rank, folder):
     os._exit(0)
 
 
-def restarted(folder):
-    before = load(folder)
+def restarted(folder, **options):
+    before = load(folder, **options)
     save(folder, 150)
     return before, load(folder)
 
@@ -179,10 +171,10 @@ if __name__ == "__main__":
         "early": (2, rank_1_comes_first),
         "restart": (2, lambda rank: restarted("restart")),
         "restart on own disk": (2, lambda rank: restarted(f"restart{rank}")),
-        "between": (2, lambda rank: restarted("between")),
-        "between on own disk": (2, lambda rank: restarted(f"between{rank}")),
-        "skipped": (2, lambda rank: warnings_of_load("skipped")),
-        "skipped on own disk": (2, lambda rank: warnings_of_load(f"skipped{rank}")),
+        "between": (2, lambda rank: restarted("between", one_save=True)),
+        "between on own disk": (2, lambda rank: restarted(f"between{rank}", one_save=True)),
+        "skipped": (2, lambda rank: load("skipped")),
+        "skipped on own disk": (2, lambda rank: load(f"skipped{rank}")),
         "saved after the skip": (2, lambda rank: save("skipped", 400) and load("skipped")),
         "two folders": (2, lambda rank: two_folders("both")),
         "two folders on own disk": (2, lambda rank: two_folders(f"both{rank}")),

@@ -102,7 +102,7 @@ TEST_CASE("ranks that count their saves are whole only while all have begun the 
   saveAlone(folder, 0, 2, 200, 2);
   CHECK(verify(folder).whyUnknown.c_str() == doctest::Contains("out of step"));
   CHECK(verify(folder, {}, {.isOneSave = true}).isWhole());
-  CHECK(elementsOf(dataAt(loadAll(folder), "w")) == elementsOf(counting({12}, 100)));
+  CHECK_THROWS_WITH(Checkpoint{folder}, doctest::Contains("out of step"));
   (void)writerOf(folder, 2, "run", 2).prepare(1);  // It fails, but has counted the save.
   CHECK(holdsStep(folder, 100));
 

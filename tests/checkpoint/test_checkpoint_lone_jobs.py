@@ -31,13 +31,14 @@ def test_a_restart_after_one_rank_died_loads_the_save_before_and_goes_on(loaded,
 
 
 @pytest.mark.parametrize("job", ["skipped", "skipped on own disk"])
-def test_a_load_tells_of_ranks_that_may_be_out_of_step(loaded, job):
-    assert "out of step" in loaded[job][0]
+def test_ranks_that_are_out_of_step_after_a_skipped_save_are_refused(loaded, job):
+    assert len(loaded[job]) == 2 and all("out of step" in str(answer) for answer in loaded[job])
 
 
 def test_ranks_that_are_out_of_step_are_neither_whole_nor_converted(cli, loaded, folder):
     assert "out of step" in cli.run("checkpoint", "verify", folder / "mixture", status=3).stdout
     assert "out of step" in convert(cli, folder / "mixture", folder / "out", "torch", status=2).stderr
+    cli.run("checkpoint", "plan", folder / "mixture", "--ranks", "2", "--one-save")
     assert loaded["saved after the skip"] == [400, 400]
 
 

@@ -124,8 +124,8 @@ ExitStatus runCheckpointVerify(const CheckpointOptions& options) {
 
 ExitStatus runCheckpointPlan(const CheckpointOptions& options) {
   const checkpoint::Mesh mesh = checkpoint::parseMesh(options.ranks);
-  (options.format == "json" ? reportReadsJson : reportReadsText)(planReads(openCheckpoint(options.path), mesh),
-                                                                 writeOutput);
+  const Checkpoint opened = warned(Checkpoint(options.path, openingOf(options)));
+  (options.format == "json" ? reportReadsJson : reportReadsText)(planReads(opened, mesh), writeOutput);
   return Done;
 }
 

@@ -105,7 +105,7 @@ CheckpointCommands addCheckpointCommands(CLI::App& app, CheckpointOptions& optio
   for (CLI::App* command : {list, diff, verify, convert})
     addPatterns(command, "--lowest-rank", options.fromLowestRank,
                 "Take the lowest rank's copy of these, where ranks saved different ones");
-  for (CLI::App* command : {list, diff, verify, convert})
+  for (CLI::App* command : {list, diff, verify, plan, convert})
     command->add_flag("--one-save", options.isOneSave, "Take the files as one save, where that is in doubt");
   convert
       ->add_option("--shard-size", options.shardSize,

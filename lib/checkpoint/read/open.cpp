@@ -41,27 +41,6 @@ Entry entryFor(std::string key, Path path, const std::optional<SavedTensor>& sav
   return {std::move(key), std::move(path), std::move(info)};
 }
 
-/// Ranks that count a folder's saves never wait for each other, and so miss one easily. Those that count a run's meet
-/// at a barrier, and the usual reason for one to be behind is that the job has stopped, so they can still be read.
-void Opener::checkInStep(const Location& location) {
-  const std::string& sign = location.signOfMiscount;
-  contents_.ranks.laterSaves = location.laterSaves;
-  if (StagedName::isBegun(sign)) {
-    contents_.ranks.whyOutOfStep = fmt::format(
-        "only some ranks have begun a later save ({}{}), so they are out of step if one has skipped a save; if the job "
-        "has just stopped or is saving now, pass --one-save, or one_save=True in Python",
-        location.folder, sign);
-    if (!toleratesDamage_) contents_.warnings.push_back(contents_.ranks.whyOutOfStep);
-  } else if (const std::optional<StagedName> staged = StagedName::parse(sign)) {
-    attempt(sign, [&] {
-      throw InputError(fmt::format(
-          "it is from another save, which not all ranks have finished, so ranks that only count their "
-          "saves may be out of step; if none has skipped a save, remove *.{}.* to read the last finished one",
-          staged->save));
-    });
-  }
-}
-
 void Opener::open(const Location& location) {
   const Names& names = location.names;
   contents_.folder = location.folder;

@@ -46,6 +46,26 @@ void Opener::addRankMetadata(const Names& names) {
   countRanks(present, stamp && stamp->ranks > 0 ? std::optional(stamp->ranks) : std::nullopt);
 }
 
+void Opener::checkInStep(const Location& location) {
+  const std::string& sign = location.signOfMiscount;
+  contents_.ranks.laterSaves = location.laterSaves;
+  if (StagedName::isBegun(sign)) {
+    contents_.ranks.whyOutOfStep = fmt::format(
+        "only some ranks have begun a later save ({}{}), so they are out of step if one has skipped a save; if the job "
+        "has just stopped or is saving now, pass --one-save, or one_save=True in Python",
+        location.folder, sign);
+    // It is no damage, so `verify` answers unknown.
+    if (!toleratesDamage_) throw InputError(contents_.ranks.whyOutOfStep);
+  } else if (const std::optional<StagedName> staged = StagedName::parse(sign)) {
+    attempt(sign, [&] {
+      throw InputError(fmt::format(
+          "it is from another save, which not all ranks have finished, so ranks that only count their "
+          "saves may be out of step; if none has skipped a save, remove *.{}.* to read the last finished one",
+          staged->save));
+    });
+  }
+}
+
 void Opener::checkPeers(const Location& location) {
   for (const std::string& name : location.peers)
     if (!isBeyond(metadata_.stamp, name))

@@ -115,10 +115,9 @@ class FileSystemReader(AtLocalPath, StorageReader):
             if part.stamp != expected.stamp:
                 raise _core.InputError(f"{self.path}: rank {rank}'s part is from another save than rank {first}'s")
             if {*part.later_saves} != {*expected.later_saves}:
-                warnings.warn(
-                    f"{self.path}: only some ranks have begun a later save, so they are out of step if one has skipped "
-                    "a save; if the job has just stopped, pass one_save=True",
-                    stacklevel=2,
+                raise _core.InputError(
+                    f"{self.path}: only one of ranks {first} and {rank} has begun a later save, so they are out of "
+                    "step if one has skipped a save; if the job has just stopped, pass one_save=True"
                 )
         return plans
 
