@@ -1,6 +1,6 @@
 #include "metatrace/analysis/explain.h"
 
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 #include "metatrace/symbolic/substitution.h"
 #include "metatrace/tensor/format.h"
 #include "search.h"

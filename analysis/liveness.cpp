@@ -1,7 +1,7 @@
 #include "metatrace/analysis/liveness.h"
 
+#include "metatrace/support/interruption.h"
 #include "metatrace/symbolic/extremes.h"
-#include "metatrace/symbolic/interruption.h"
 #include "metatrace/tensor/format.h"
 #include "walk.h"
 

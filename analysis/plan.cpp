@@ -1,7 +1,7 @@
 // From the largest buffer down, each goes into the tightest gap between those that are live with it.
 
 #include "metatrace/analysis/buffers.h"
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 #include "totals.h"
 
 #include <llvm/ADT/STLExtras.h>

@@ -1,6 +1,6 @@
 #include "search.h"
 
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 #include "metatrace/symbolic/substitution.h"
 #include "walk.h"
 

@@ -1,5 +1,5 @@
 #include "totals.h"
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 
 #include <queue>
 

@@ -1,3 +1,4 @@
+add_subdirectory(support)
 add_subdirectory(tensor)
 add_subdirectory(ops)
 add_subdirectory(graph)

@@ -1,1 +1,1 @@
-metatrace_room(symbolic)
+metatrace_room(symbolic USES support)

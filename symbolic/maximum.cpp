@@ -6,8 +6,8 @@
 // rise by the same amount in each, so only the first and the last layer can hold the peak.
 
 #include "bounds.h"
+#include "metatrace/support/interruption.h"
 #include "metatrace/symbolic/extremes.h"
-#include "metatrace/symbolic/interruption.h"
 #include "polynomial.h"
 #include "prover.h"
 

@@ -1,6 +1,6 @@
 #include "metatrace/symbolic/parser.h"
 
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/SmallVector.h>

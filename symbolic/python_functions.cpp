@@ -1,6 +1,6 @@
 // Python's numeric operators and built-ins over symbolic scalars, for parsed text and for graph nodes alike.
 
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 #include "metatrace/symbolic/parser.h"
 #include "prover.h"
 

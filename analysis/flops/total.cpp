@@ -2,8 +2,8 @@
 
 #include "flops/counter.h"
 #include "metatrace/analysis/memory.h"
+#include "metatrace/support/interruption.h"
 #include "metatrace/symbolic/extremes.h"
-#include "metatrace/symbolic/interruption.h"
 #include "metatrace/tensor/format.h"
 
 #include <set>

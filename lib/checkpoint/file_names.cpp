@@ -1,6 +1,6 @@
 #include "file_names.h"
 
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/SmallVector.h>

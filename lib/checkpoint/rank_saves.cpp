@@ -3,7 +3,7 @@
 #include "data/digest.h"
 #include "dcp_metadata.h"
 #include "metatrace/formats/mapped_file.h"
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 
 #include <fmt/core.h>
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "metatrace/checkpoint/inspect.h"
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 
 namespace metatrace::checkpoint {
 

@@ -4,7 +4,7 @@
 #include "metatrace/cuda/current.h"
 #include "metatrace/cuda/ipc.h"
 #include "metatrace/cuda/pointer.h"
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 
 namespace metatrace::cuda {
 

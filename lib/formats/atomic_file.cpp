@@ -3,7 +3,7 @@
 #include "metatrace/formats/atomic_file.h"
 
 #include "metatrace/formats/output_file.h"
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 #include "write_errors.h"
 
 #include <fmt/core.h>

@@ -1,6 +1,6 @@
 #include "metatrace/formats/mapped_file.h"
 
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/MemoryBuffer.h>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 
 #include <string>
 #include <system_error>

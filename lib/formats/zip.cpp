@@ -4,7 +4,7 @@
 #include "metatrace/formats/zip.h"
 
 #include "little_endian.h"
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 
 #include <libdeflate.h>
 

@@ -3,7 +3,7 @@
 #include "zip_writer.h"
 
 #include "little_endian.h"
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 
 #include <fmt/core.h>
 #include <libdeflate.h>

@@ -2,7 +2,7 @@
 
 #include "control/control.h"
 #include "diagnostics.h"
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/DenseMap.h>

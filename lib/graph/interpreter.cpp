@@ -3,7 +3,7 @@
 #include "call_cache.h"
 #include "control/control.h"
 #include "diagnostics.h"
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/STLExtras.h>

@@ -2,7 +2,7 @@
 // if they wait for each other, and short ones are done by threads that are awake already.
 
 #include "pool.h"
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 
 #include <pthread.h>
 

@@ -1,6 +1,6 @@
 #include "metatrace/render/reports.h"
 #include "metatrace/serialize/value_writer.h"
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 #include "phrases.h"
 
 #include <fmt/core.h>

@@ -1,7 +1,7 @@
 // Graphviz. A box is a node with its results, and a cluster is a module or a subgraph.
 
 #include "metatrace/graph/source_paths.h"
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 #include "phrases.h"
 #include "selection.h"
 

@@ -1,6 +1,6 @@
 #include "metatrace/graph/source_paths.h"
 #include "metatrace/serialize/value_writer.h"
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 #include "phrases.h"
 #include "selection.h"
 #include "weights_report.h"

@@ -3,7 +3,7 @@
 
 #include "metatrace/graph/source_paths.h"
 #include "metatrace/serialize/value_writer.h"
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 #include "metatrace/tensor/format.h"
 #include "phrases.h"
 #include "selection.h"

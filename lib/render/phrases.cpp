@@ -2,7 +2,7 @@
 
 #include "metatrace/graph/source_paths.h"
 #include "metatrace/render/dump.h"
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 #include "metatrace/tensor/format.h"
 
 namespace metatrace {

@@ -1,4 +1,4 @@
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 #include "metatrace/tensor/dtype.h"
 #include "metatrace/tensor/typed_text.h"
 

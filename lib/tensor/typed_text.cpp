@@ -1,6 +1,6 @@
 #include "metatrace/tensor/typed_text.h"
 
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 #include "metatrace/symbolic/parser.h"
 
 #include <fmt/core.h>

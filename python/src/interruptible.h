@@ -1,7 +1,7 @@
 #pragma once
 
 #include "gil.h"
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 
 namespace metatrace::python {
 

@@ -1,6 +1,6 @@
 #include "long_text.h"
 
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 
 namespace metatrace::python {
 

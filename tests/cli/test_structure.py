@@ -6,11 +6,12 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 
 MAY_USE = {
+    "support": set(),
     "symbolic": set(),
     "tensor": {"symbolic"},
     "ops": {"symbolic", "tensor"},
     "graph": {"symbolic", "tensor", "ops"},
-    "cuda": {"symbolic"},
+    "cuda": set(),
     "convert": {"symbolic", "tensor", "cuda"},
     "formats": {"symbolic", "tensor"},
     "parallel": {"symbolic", "tensor", "cuda"},
@@ -45,4 +46,4 @@ def test_dependencies_point_one_way():
         sources = ROOT / room if room in ("symbolic", "analysis") else ROOT / "lib" / room
         folders = [sources, ROOT / "include/metatrace" / room, *ROOT.glob(f"lib/internal/metatrace/{room}")]
         for path, name in set().union(*map(includes, folders)):
-            assert not name.startswith("metatrace/") or name.split("/")[1] in allowed | {room}, (path, name)
+            assert not name.startswith("metatrace/") or name.split("/")[1] in allowed | {room, "support"}, (path, name)

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "double/double.h"
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 
 using namespace metatrace;
 using namespace metatrace::cuda;

@@ -9,7 +9,7 @@
 
 #include "double/double.h"
 #include "metatrace/convert/array_interface.h"
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 
 using namespace metatrace;
 using namespace metatrace::cuda;

@@ -1,5 +1,5 @@
 #include "metatrace/formats/byte_source.h"
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 #include "support/seeds.h"
 
 #include <doctest/doctest.h>

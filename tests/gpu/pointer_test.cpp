@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "gpu.h"
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 
 using namespace metatrace;
 using namespace metatrace::cuda;

@@ -1,6 +1,6 @@
 #include "metatrace/parallel/apply.h"
 
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 #include "metatrace/tensor/modes.h"
 
 #include <doctest/doctest.h>

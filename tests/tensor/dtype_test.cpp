@@ -1,6 +1,6 @@
 #include "metatrace/tensor/dtype.h"
 
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 #include "metatrace/tensor/device.h"
 #include "metatrace/tensor/layout.h"
 

@@ -2,7 +2,7 @@
 #include "metatrace/analysis/fit.h"
 #include "metatrace/render/checkpoints.h"
 #include "metatrace/render/terminal.h"
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 
 #include <unistd.h>
 

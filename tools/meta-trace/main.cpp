@@ -2,7 +2,7 @@
 
 #include "commands.h"
 #include "help.h"
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 
 #include <CLI/CLI.hpp>
 

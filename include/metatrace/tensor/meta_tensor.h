@@ -1,6 +1,6 @@
 #pragma once
 
-#include "metatrace/symbolic/inline_vector.h"
+#include "metatrace/support/inline_vector.h"
 #include "metatrace/tensor/dtype.h"
 #include "metatrace/tensor/layout.h"
 #include "metatrace/tensor/storage.h"

@@ -2,7 +2,7 @@
 // metadata fits the new data, and only the files' times show that some are from another save.
 
 #include "metatrace/formats/file_times.h"
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 #include "read/contents.h"
 
 #include <fmt/core.h>

@@ -4,7 +4,7 @@
 #include "data/elements.h"
 #include "data/values.h"
 #include "metatrace/formats/torch_save.h"
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 #include "metatrace/tensor/format.h"
 #include "plan/boxes.h"
 #include "subject.h"

@@ -4,7 +4,7 @@
 #include "write/publish.h"
 
 #include "metatrace/formats/output_file.h"
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 #include "rank_saves.h"
 
 #include <llvm/ADT/StringExtras.h>

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 
 namespace metatrace::cuda {
 

@@ -2,7 +2,7 @@
 
 #include "driver/context.h"
 #include "metatrace/cuda/pointer.h"
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 
 #include <bit>
 #include <map>

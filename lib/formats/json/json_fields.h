@@ -2,7 +2,7 @@
 
 // Typed access to parsed JSON. Each function throws InputError, with what is wrong in the words of `what` or the key.
 
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 
 #include <fmt/core.h>
 #include <simdjson.h>

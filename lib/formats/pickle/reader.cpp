@@ -1,6 +1,6 @@
 #include "little_endian.h"
 #include "metatrace/formats/pickle.h"
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 #include "pickle/opcodes.h"
 
 #include <fmt/core.h>

@@ -1,6 +1,6 @@
 #include "metatrace/formats/byte_source.h"
-#include "metatrace/symbolic/errors.h"
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/errors.h"
+#include "metatrace/support/interruption.h"
 
 #include <fmt/core.h>
 #include <zlib.h>

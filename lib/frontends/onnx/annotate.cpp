@@ -5,7 +5,7 @@
 #include "metatrace/formats/foreign_file.h"
 #include "metatrace/formats/zip.h"
 #include "metatrace/frontends/onnx.h"
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 #include "metatrace/symbolic/substitution.h"
 #include "metatrace/tensor/modes.h"
 #include "metatrace/tensor/onnx_dtype.h"

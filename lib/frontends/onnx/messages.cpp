@@ -1,6 +1,6 @@
 #include "onnx/messages.h"
 
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 #include "onnx/wire.h"
 
 #include <fmt/core.h>

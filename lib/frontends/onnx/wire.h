@@ -2,7 +2,7 @@
 
 // Protobuf's fields. Protozero's own reader keeps lengths in 32 bits, which a graph of over 4 GiB exceeds.
 
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 
 #include <protozero/buffer_string.hpp>
 #include <protozero/types.hpp>

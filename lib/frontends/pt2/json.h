@@ -3,7 +3,7 @@
 // The graph itself is streamed with simdjson's On Demand parser. Its small parts are parsed whole, with the helpers
 // here. A missing field or a wrong type throws simdjson::simdjson_error, which `readProgram` turns into an InputError.
 
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 
 #include <simdjson.h>
 

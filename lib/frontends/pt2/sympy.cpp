@@ -1,6 +1,6 @@
 #include "pt2/sympy.h"
 
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 #include "metatrace/symbolic/parser.h"
 
 #include <llvm/ADT/SmallVector.h>

@@ -1,7 +1,7 @@
 #include "saved/reader.h"
 
 #include "metatrace/graph/graph_builder.h"
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 #include "metatrace/symbolic/parser.h"
 #include "metatrace/symbolic/replay.h"
 #include "saved/format.h"

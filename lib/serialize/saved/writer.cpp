@@ -2,7 +2,7 @@
 #include "metatrace/graph/source_paths.h"
 #include "metatrace/serialize/saved_graph.h"
 #include "metatrace/serialize/value_writer.h"
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 #include "metatrace/symbolic/replay.h"
 #include "saved/format.h"
 #include "saved/tables.h"

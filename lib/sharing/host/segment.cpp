@@ -1,6 +1,6 @@
 #include "host/segment.h"
 
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>

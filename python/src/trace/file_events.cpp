@@ -2,7 +2,7 @@
 // the process twenty times slower.
 
 #include "metatrace/formats/file_times.h"
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 #include "objects.h"
 
 #include <dlfcn.h>

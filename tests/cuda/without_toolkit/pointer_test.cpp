@@ -2,7 +2,7 @@
 
 #include <doctest/doctest.h>
 
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 
 TEST_CASE("a build without the toolkit says so") {
   int value = 0;

@@ -3,7 +3,7 @@
 // Python's pickles as data. A call or an object is recorded, with its class's name and its arguments, and never made.
 
 #include "metatrace/formats/byte_source.h"
-#include "metatrace/symbolic/errors.h"
+#include "metatrace/support/errors.h"
 
 namespace metatrace::pickle {
 

@@ -1,4 +1,4 @@
-#include "metatrace/symbolic/interruption.h"
+#include "metatrace/support/interruption.h"
 
 #include <ctime>
 
