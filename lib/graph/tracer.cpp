@@ -17,24 +17,9 @@ const MetaTensor& Traced::tensor() const { return Arg::ofResult(result_).tensor(
 
 SymScalar Traced::scalar() const { return Arg::ofResult(result_).scalar(); }
 
-Operand::Operand(const Traced& value) : arg_(Arg::ofValue(value.id())) {
-  if (value.id() != kNoId) return;
-  if (const auto* tensor = std::get_if<MetaTensor>(&value.result()))
-    tensor_ = *tensor;
-  else
-    arg_ = Arg::ofResult(value.result());
-}
-
-Operand list(std::vector<Operand> items) {
-  Operand result(std::nullopt);
-  result.arg_ = Arg::ofList({});
-  result.items_ = std::move(items);
-  return result;
-}
-
-Operand named(std::string name, Operand value) {
-  value.name_ = std::move(name);
-  return value;
+Traced::operator Operand() const {
+  if (id_ != kNoId) return Arg::ofValue(id_);
+  return std::holds_alternative<MetaTensor>(result_) ? Operand(tensor()) : Operand(Arg::ofResult(result_));
 }
 
 class Tracer::State {
@@ -71,19 +56,17 @@ public:
   }
 
   Arg encode(const Operand& operand, bool isPreview = false) {
-    if (operand.tensor_ && isPreview) return Arg(&operand.tensor_);
-    if (operand.arg_.kind() == Arg::Kind::String) return Arg(arena().save(operand.text_));
-    if (operand.arg_.kind() == Arg::Kind::Value) return reference(operand.arg_.value());
-    if (!operand.arg_.isList()) return operand.arg_;
-    const std::span<Arg> items = arena().allocate(operand.items_.size());
-    for (size_t i = 0; i < items.size(); ++i) items[i] = encode(operand.items_[i], isPreview);
-    return Arg::ofList(items);
+    return operand.toArg(arena(), [&](const Arg& arg) {
+      if (arg.isTensor() && isPreview) return arg;
+      if (arg.isTensor() || arg.kind() == Arg::Kind::Value) return reference(arg.isTensor() ? kNoId : arg.value());
+      return arg;
+    });
   }
 
   std::vector<NamedArg> encode(const std::vector<Operand>& operands, bool isPreview = false) {
     std::vector<NamedArg> args;
     args.reserve(operands.size());
-    for (const Operand& operand : operands) args.push_back({operand.name_, encode(operand, isPreview)});
+    for (const Operand& operand : operands) args.push_back({operand.name(), encode(operand, isPreview)});
     return args;
   }
 

@@ -4,7 +4,6 @@
 #include "devices.h"
 #include "metatrace/ops/op_call.h"
 #include "metatrace/tensor/contents.h"
-#include "operands.h"
 
 namespace metatrace {
 namespace {
@@ -101,11 +100,9 @@ MetaTensor OpCall::writeOut(const MetaTensor& destination, const MetaTensor& res
 }
 
 void applyRule(const Rule& rule, ShapeEnv& env, std::span<const Arg> args, std::vector<Result>& results) {
-  ArgArena casts;
-  args = applyAutocast(rule, env, args, casts);
-
   const size_t first = results.size();
   OpCall op(rule, env, args, results);
+  if (runUnderAutocast(op)) return;
   checkDevices(op, args);
   if (!rule.writesData) return rule.function(op);
 
@@ -114,6 +111,7 @@ void applyRule(const Rule& rule, ShapeEnv& env, std::span<const Arg> args, std::
   const std::span<Result> own = std::span(results).subspan(first);
   const std::optional<std::vector<SymScalar>> elements = elementsWritten(op, args, own);
   storeResults(op, own);
+  if (!op.writes()) return;
   // A rule that is made of others has had its writes counted by them.
   for (const Write& write : writes)
     if (write.storage->version() == write.versionBefore) write.storage->noteWrite();

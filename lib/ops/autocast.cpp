@@ -1,8 +1,9 @@
 #include "autocast.h"
 
 #include "autocast_policy.h"
-#include "metatrace/tensor/modes.h"
-#include "operands.h"
+#include "step_recorder.h"
+
+#include <llvm/ADT/STLExtras.h>
 
 namespace metatrace {
 namespace {
@@ -10,31 +11,37 @@ namespace {
 /// Autocast for one type of device. It leaves alone tensors that are elsewhere, are not floating, or are float64.
 class Autocast {
 public:
-  Autocast(DeviceType device, DType lower, ShapeEnv& env, ArgArena& arena)
-      : device_(device), lower_(lower), env_(env), arena_(arena) {}
+  Autocast(OpCall& op, DeviceType device, std::optional<DType> Modes::*mode)
+      : op_(op), device_(device), mode_(mode), lower_(*(currentModes().*mode)) {}
 
-  std::span<const Arg> apply(const Rule& rule, std::span<const Arg> args) {
+  bool run() {
     bool hasEligible = false;
     bool hasReduced = false;
-    forEachTensor(args, [&](const MetaTensor& tensor) {
+    forEachTensor(op_.args(), [&](const MetaTensor& tensor) {
       hasEligible |= isEligible(tensor);
       hasReduced |= isEligible(tensor) && tensor.dtype() != DType::Float32;
     });
-    if (!hasEligible) return args;
+    if (!hasEligible) return false;
 
-    std::vector<Result> noResults;
-    OpCall op(rule, env_, args, noResults);
-    const CastPolicy policy = castPolicy(op, device_);
+    const CastPolicy own = device_ == DeviceType::Cpu ? op_.rule().cpuAutocast : op_.rule().cudaAutocast;
+    const CastPolicy policy = own == CastPolicy::None ? castPolicy(op_, device_) : own;
     if (policy == CastPolicy::Unknown || (policy == CastPolicy::WidensInside && hasReduced))
-      op.unsupported("autocast changes dtypes between its steps");
-    switch (policy) {
-    case CastPolicy::Lower: return cast(args, lower_);
-    case CastPolicy::Float32: return cast(args, DType::Float32);
-    case CastPolicy::Float32Result: return withFloat32Result(op, args);
-    case CastPolicy::Widest: return cast(args, widest(op, args));
-    case CastPolicy::Refused: op.fail("it is unsafe to autocast");
-    default: return args;
+      op_.unsupported("autocast changes dtypes between its steps");
+    if (policy == CastPolicy::Refused) op_.fail("it is unsafe to autocast");
+    if (policy == CastPolicy::None || policy == CastPolicy::WidensInside) return false;
+    if (policy == CastPolicy::BySteps) {
+      const size_t earlier = op_.results().size();
+      if (op_.rule().steps) op_.rule().steps(op_);
+      return op_.results().size() > earlier;
     }
+
+    Modes off = currentModes();
+    (off.*mode_).reset();
+    const ModeScope scope(off);
+    const DType dtype = policy == CastPolicy::Lower ? lower_ : policy == CastPolicy::Widest ? widest() : DType::Float32;
+    op_.returnsAll(
+        op_.callAll(op_.rule(), policy == CastPolicy::Float32Result ? withFloat32Result() : cast(op_.args(), dtype)));
+    return true;
   }
 
 private:
@@ -42,20 +49,23 @@ private:
     return tensor.device().type == device_ && isFloating(tensor.dtype()) && tensor.dtype() != DType::Float64;
   }
 
-  DType widest(OpCall& op, std::span<const Arg> args) const {
+  DType widest() const {
     DType dtype = lower_;
-    forEachTensor(args, [&](const MetaTensor& tensor) {
+    forEachTensor(op_.args(), [&](const MetaTensor& tensor) {
       if (!isEligible(tensor) || dtype == DType::Float32) return;
-      op.require(tensor.dtype() == DType::Float32 || tensor.dtype() == lower_, "autocast to {} cannot promote {}",
-                 lower_, tensor.dtype());
+      op_.require(tensor.dtype() == DType::Float32 || tensor.dtype() == lower_, "autocast to {} cannot promote {}",
+                  lower_, tensor.dtype());
       dtype = tensor.dtype();
     });
     return dtype;
   }
 
   MetaTensor cast(const MetaTensor& tensor, DType dtype) {
-    return denseTensor(env_, tensor.sizes(), preservedStrides(env_, tensor), dtype, tensor.device(),
-                       tensor.requiresGrad() && currentModes().isGradEnabled);
+    MetaTensor copy = op_.call("aten.to.dtype", {tensor, dtype});
+    if (op_.recorder() && dtype == lower_ && tensor.dtype() == DType::Float32 && tensor.requiresGrad() &&
+        !tensor.base())
+      op_.recorder()->lastStep().isCachedCast = true;
+    return copy;
   }
 
   std::span<const Arg> cast(std::span<const Arg> args, DType dtype) {
@@ -69,34 +79,32 @@ private:
     return casts;
   }
 
-  std::span<const Arg> withFloat32Result(OpCall& op, std::span<const Arg> args) {
-    if (!op.isNone("dtype")) return args;
-    const std::span<Arg> changed = copy(args);
-    changed[op.rule().schema.find("dtype").value()] = Arg(DType::Float32);
+  std::span<const Arg> withFloat32Result() {
+    if (!op_.isNone("dtype")) return op_.args();
+    const std::span<Arg> changed = copy(op_.args());
+    changed[op_.rule().schema.find("dtype").value()] = Arg(DType::Float32);
     return changed;
   }
 
   std::span<Arg> copy(std::span<const Arg> args) {
     const std::span<Arg> copied = arena_.allocate(args.size());
-    std::copy(args.begin(), args.end(), copied.begin());
+    llvm::copy(args, copied.begin());
     return copied;
   }
 
+  OpCall& op_;
   DeviceType device_;
+  std::optional<DType> Modes::*mode_;
   DType lower_;
-  ShapeEnv& env_;
-  ArgArena& arena_;
+  ArgArena arena_;
 };
 
 }  // namespace
 
-std::span<const Arg> applyAutocast(const Rule& rule, ShapeEnv& env, std::span<const Arg> args, ArgArena& arena) {
+bool runUnderAutocast(OpCall& op) {
   const Modes& modes = currentModes();
-  if (!modes.cudaAutocast && !modes.cpuAutocast) [[likely]]
-    return args;
-  if (modes.cudaAutocast) args = Autocast(DeviceType::Cuda, *modes.cudaAutocast, env, arena).apply(rule, args);
-  if (modes.cpuAutocast) args = Autocast(DeviceType::Cpu, *modes.cpuAutocast, env, arena).apply(rule, args);
-  return args;
+  return (modes.cudaAutocast && Autocast(op, DeviceType::Cuda, &Modes::cudaAutocast).run()) ||
+         (modes.cpuAutocast && Autocast(op, DeviceType::Cpu, &Modes::cpuAutocast).run());
 }
 
 }  // namespace metatrace

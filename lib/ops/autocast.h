@@ -1,10 +1,11 @@
 #pragma once
 
-#include "metatrace/ops/rule_table.h"
+#include "metatrace/ops/op_call.h"
 
 namespace metatrace {
 
-/// The arguments as the operator sees them under this thread's autocast mode. Any casts are kept in `arena`.
-std::span<const Arg> applyAutocast(const Rule& rule, ShapeEnv& env, std::span<const Arg> args, ArgArena& arena);
+/// If this thread's autocast changes the call, makes the steps that eager would, returns their results through `op`,
+/// and gives true. The steps are the casts, and then the operator with autocast off.
+bool runUnderAutocast(OpCall& op);
 
 }  // namespace metatrace

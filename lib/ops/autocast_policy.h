@@ -1,7 +1,7 @@
 #pragma once
 
-#include "metatrace/ops/cast_policy.h"
 #include "metatrace/ops/op_call.h"
+#include "metatrace/ops/policies.h"
 
 namespace metatrace {
 

@@ -2,8 +2,6 @@
 
 #include "devices.h"
 
-#include "operands.h"
-
 #include <algorithm>
 
 namespace metatrace {

@@ -1,12 +1,12 @@
 #include "metatrace/ops/op_call.h"
 
 #include "metatrace/tensor/modes.h"
-#include "operands.h"
 
 namespace metatrace {
 
-OpCall::OpCall(const Rule& rule, ShapeEnv& env, std::span<const Arg> args, std::vector<Result>& results)
-    : rule_(rule), env_(env), args_(args), results_(results) {
+OpCall::OpCall(const Rule& rule, ShapeEnv& env, std::span<const Arg> args, std::vector<Result>& results,
+               detail::StepRecorder* recorder)
+    : rule_(rule), env_(env), args_(args), results_(results), recorder_(recorder) {
   forEachTensor(args, [&](const MetaTensor& tensor) {
     if (device_.isCpu()) device_ = tensor.device();
     tracksGrad_ |= tensor.requiresGrad();
@@ -91,6 +91,16 @@ MetaTensor OpCall::newStrided(const Dims& sizes, const Dims& strides, DType dtyp
 MetaTensor OpCall::newLike(const MetaTensor& tensor, std::optional<DType> dtype, MemoryFormat format) {
   if (format != MemoryFormat::Preserve) return newDense(tensor.sizes(), format, dtype.value_or(tensor.dtype()));
   return newDense(tensor.sizes(), preservedStrides(env_, tensor), dtype.value_or(tensor.dtype()));
+}
+
+const MetaTensor& OpCall::result(size_t index) const {
+  const auto* tensor = index < results_.size() ? std::get_if<MetaTensor>(&results_[index]) : nullptr;
+  if (!tensor) unsupported("a result is not known");
+  return *tensor;
+}
+
+void OpCall::returnsAll(std::span<const Result> results) {
+  results_.insert(results_.end(), results.begin(), results.end());
 }
 
 void OpCall::append(MetaTensor tensor) {

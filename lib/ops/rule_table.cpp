@@ -32,7 +32,7 @@ const RuleTable& builtinsFor(std::string_view name) {
 
 }  // namespace
 
-struct RuleTable::State {
+struct detail::Rules {
   ArgArena arena;
   std::deque<Rule> rules;
   /// Null hides a built-in rule.
@@ -40,7 +40,13 @@ struct RuleTable::State {
   bool hasBuiltins = false;
 };
 
-RuleTable::RuleTable() : state_(std::make_unique<State>()) {}
+const Rule& Rule::sibling(std::string_view other) const {
+  const Rule* own = table ? table->byName.lookup(other) : nullptr;
+  if (const Rule* found = own ? own : RuleTable::builtin().find(other)) return *found;
+  throw InputError(fmt::format("it calls {}, which has no rule", other));
+}
+
+RuleTable::RuleTable() : state_(std::make_unique<detail::Rules>()) {}
 RuleTable::RuleTable(RuleTable&&) noexcept = default;
 RuleTable& RuleTable::operator=(RuleTable&&) noexcept = default;
 RuleTable::~RuleTable() = default;
@@ -62,6 +68,8 @@ RuleTable::Entry RuleTable::add(std::string_view name, std::string_view schema, 
   Rule& rule =
       state_->rules.emplace_back(Rule{arena.save(name), Schema(arena.save(schema), arena), std::move(function)});
   rule.writesData = ranges::any_of(rule.schema.parameters(), &Parameter::isMutated);
+  rule.devices = name.starts_with("aten.") ? DevicePolicy::Same : DevicePolicy::Mixed;
+  rule.table = state_.get();
   state_->byName[rule.name] = &rule;
   return {*this, rule};
 }
@@ -90,6 +98,13 @@ Rule& RuleTable::Entry::derive(std::string_view name, std::string_view schema, R
   derived.form = form;
   derived.writing = writing;
   derived.isDifferentiable = rule_.isDifferentiable;
+  derived.effects = rule_.effects;
+  derived.devices = rule_.devices;
+  derived.hostParameters = rule_.hostParameters;
+  derived.steps = rule_.steps;
+  for (const auto count : {&Rule::flops, &Rule::scratch, &Rule::bytesRead, &Rule::bytesWritten})
+    derived.*count = rule_.*count;
+  forms_.push_back(&derived);
   return derived;
 }
 
@@ -121,9 +136,39 @@ RuleTable::Entry& RuleTable::Entry::out(std::string_view overload, Writing writi
   return *this;
 }
 
-RuleTable::Entry& RuleTable::Entry::nonDifferentiable() {
-  rule_.isDifferentiable = false;
+template <class Field>
+RuleTable::Entry& RuleTable::Entry::set(Field Rule::*field, const Field& value) {
+  for (Rule* form : forms_) form->*field = value;
   return *this;
+}
+
+RuleTable::Entry& RuleTable::Entry::nonDifferentiable() { return set(&Rule::isDifferentiable, false); }
+RuleTable::Entry& RuleTable::Entry::effects(Effects effects) { return set(&Rule::effects, effects); }
+RuleTable::Entry& RuleTable::Entry::cost(const CountFunction& flops) { return set(&Rule::flops, flops); }
+RuleTable::Entry& RuleTable::Entry::scratch(const CountFunction& bytes) { return set(&Rule::scratch, bytes); }
+RuleTable::Entry& RuleTable::Entry::steps(const RuleFunction& steps) { return set(&Rule::steps, steps); }
+
+RuleTable::Entry& RuleTable::Entry::traffic(const CountFunction& bytesRead, const CountFunction& bytesWritten) {
+  return set(&Rule::bytesRead, bytesRead).set(&Rule::bytesWritten, bytesWritten);
+}
+
+RuleTable::Entry& RuleTable::Entry::autocast(CastPolicy cpu, CastPolicy cuda) {
+  if ((cpu == CastPolicy::Float32Result || cuda == CastPolicy::Float32Result) && !rule_.schema.find("dtype"))
+    throw InputError(fmt::format("autocast cannot set the dtype of {}: it has no such parameter", rule_.name));
+  rule_.cpuAutocast = cpu;
+  rule_.cudaAutocast = cuda;
+  return *this;
+}
+
+RuleTable::Entry& RuleTable::Entry::devices(DevicePolicy policy,
+                                            std::initializer_list<std::string_view> hostParameters) {
+  uint64_t bits = 0;
+  for (const std::string_view name : hostParameters) {
+    const std::optional<size_t> position = rule_.schema.find(name);
+    if (!position) throw InputError(fmt::format("{} has no parameter '{}'", rule_.name, name));
+    bits |= uint64_t{1} << *position;
+  }
+  return set(&Rule::devices, policy).set(&Rule::hostParameters, bits);
 }
 
 RuleTable::Entry& RuleTable::Entry::keepsData() {

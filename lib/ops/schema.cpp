@@ -57,7 +57,11 @@ void parseType(StringRef text, Parameter& parameter) {
   if (!type) malformed(text);
   parameter.type = *type;
   text = text.drop_front(base.size());
-  if (text.consume_front("(")) parameter.isMutated = takeUntil(text, ')').contains('!');
+  if (text.consume_front("(")) {
+    const StringRef alias = takeUntil(text, ')');
+    parameter.isMutated = alias.contains('!');
+    parameter.aliasSet = !alias.empty() && llvm::isAlpha(alias.front()) ? alias.front() : '\0';
+  }
   parameter.hasOptionalItems = text.consume_front("?[");
   parameter.isList = parameter.hasOptionalItems || text.consume_front("[");
   if (parameter.isList && !text.consume_front("]") &&
@@ -142,6 +146,18 @@ Schema::Schema(std::string_view text, ArgArena& arena) : text_(text) {
     parameter.name = name;
     if (name.size() < declaration.size()) parameter.defaultValue = parseDefault(defaultText, parameter.type, arena);
   }
+}
+
+std::vector<Parameter> Schema::results() const {
+  StringRef list = returns_;
+  if (list.consume_front("(") && !list.consume_back(")")) malformed(returns_);
+  std::vector<Parameter> results;
+  while (!list.empty()) {
+    StringRef declaration = takeUntil(list, ',');
+    parseType(takeUntil(declaration, ' '), results.emplace_back());
+    results.back().name = declaration;
+  }
+  return results;
 }
 
 std::optional<size_t> Schema::find(std::string_view name) const {

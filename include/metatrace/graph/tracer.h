@@ -1,6 +1,7 @@
 #pragma once
 
 #include "metatrace/graph/graph.h"
+#include "metatrace/ops/operand.h"
 
 namespace metatrace {
 
@@ -16,43 +17,12 @@ public:
   const MetaTensor& tensor() const;
   SymScalar scalar() const;
   SymInt size(int64_t dim) const { return tensor().size(dim); }
+  operator Operand() const;
 
 private:
   ValueId id_;
   Result result_;
 };
-
-/// An argument as it is written in C++: a traced value, a number, a formula, a string, an enumerator, `std::nullopt`
-/// or a `list`.
-class Operand {
-public:
-  Operand(std::nullopt_t) {}
-  Operand(const Traced& value);
-  template <std::integral Int>
-  Operand(Int value) : arg_(Arg::ofScalar(std::conditional_t<std::same_as<Int, bool>, SymBool, SymInt>(value))) {}
-  Operand(double value) : arg_(SymFloat(value)) {}
-  Operand(const char* text) : Operand(std::string(text)) {}
-  Operand(std::string text) : arg_(std::string_view()), text_(std::move(text)) {}
-  template <class T>
-  requires(!std::is_arithmetic_v<T> && !std::is_pointer_v<T> && std::is_constructible_v<Arg, T>) Operand(T value)
-      : arg_(value) {}
-
-  friend Operand list(std::vector<Operand> items);
-  /// Passes an argument by name.
-  friend Operand named(std::string name, Operand value);
-
-private:
-  friend class Tracer;
-
-  Arg arg_;
-  std::string name_, text_;
-  std::vector<Operand> items_;
-  /// A tensor that is in no graph.
-  MetaTensor tensor_;
-};
-
-Operand list(std::vector<Operand> items);
-Operand named(std::string name, Operand value);
 
 /// The rest of what is known about a tensor input. See `Input`.
 struct InputOptions {

@@ -140,6 +140,15 @@ private:
 /// "a tensor", "an integer".
 std::string_view describe(Arg::Kind kind);
 
+/// Visits the tensors among the arguments, and those in lists.
+template <class Visit>
+void forEachTensor(std::span<const Arg> args, const Visit& visit) {
+  for (const Arg& arg : args) {
+    if (arg.isTensor()) visit(arg.tensor());
+    if (arg.isList()) forEachTensor(arg.list(), visit);
+  }
+}
+
 /// Owns the lists, strings and tensors that arguments point to. What it holds never moves.
 class ArgArena {
 public:

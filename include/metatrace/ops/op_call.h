@@ -1,13 +1,17 @@
 #pragma once
 
+#include "metatrace/ops/operand.h"
 #include "metatrace/ops/rule_table.h"
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/strides.h"
 
+#include <array>
+
 namespace metatrace {
 
-/// An absent optional tensor is null.
-using TensorList = InlineVector<const MetaTensor*, 4>;
+namespace detail {
+class StepRecorder;
+}
 
 /// A parameter, by position or by name. A name that the schema lacks reads as None, so one rule serves overloads that
 /// differ in their parameters.
@@ -28,13 +32,15 @@ private:
 /// A message gives the reason alone. The framework adds the operator, the operands and the source line.
 class OpCall {
 public:
-  OpCall(const Rule& rule, ShapeEnv& env, std::span<const Arg> args, std::vector<Result>& results);
+  OpCall(const Rule& rule, ShapeEnv& env, std::span<const Arg> args, std::vector<Result>& results,
+         detail::StepRecorder* recorder = nullptr);
 
   const Rule& rule() const { return rule_; }
   ShapeEnv& env() const { return env_; }
 
   // Arguments.
 
+  std::span<const Arg> args() const { return args_; }
   const Arg& arg(ArgKey key) const {
     const size_t position = positionOf(key);
     return position < args_.size() ? args_[position] : none_;
@@ -141,8 +147,37 @@ public:
   MetaTensor writeInPlace(const MetaTensor& destination, const MetaTensor& result, Writing writing = {});
   MetaTensor writeOut(const MetaTensor& destination, const MetaTensor& result, Writing writing = {});
 
+  /// Says that this call leaves the data of its marked parameters as it is, as `dropout_` does outside training.
+  void writesNothing() { writes_ = false; }
+  bool writes() const { return writes_; }
+
+  // Calls of other operators, which are the steps of a composite one.
+
+  /// The first result, which is null for None.
+  MetaTensor call(std::string_view op, std::initializer_list<Operand> args) { return callFor<1>(op, args)[0]; }
+  /// The first N results: `auto [output, mask] = op.callFor<2>(...)`.
+  template <size_t N>
+  std::array<MetaTensor, N> callFor(std::string_view op, std::initializer_list<Operand> args) {
+    std::vector<Result> results = callAll(op, {args.begin(), args.size()});
+    std::array<MetaTensor, N> tensors;
+    for (size_t i = 0; i < N; ++i)
+      if (auto* tensor = std::get_if<MetaTensor>(&results.at(i))) tensors[i] = std::move(*tensor);
+    return tensors;
+  }
+  std::vector<Result> callAll(std::string_view op, std::span<const Operand> args);
+  /// `args` are in the schema's order.
+  std::vector<Result> callAll(const Rule& rule, std::span<const Arg> args);
+
+  /// Null unless the steps are being recorded.
+  detail::StepRecorder* recorder() const { return recorder_; }
+
+  /// For a `CountFunction`, what the call returned. `result` calls `unsupported` unless that is a tensor.
+  std::span<const Result> results() const { return results_; }
+  const MetaTensor& result(size_t index = 0) const;
+
   // Results. Each call appends, and a list is its items in turn. A null tensor is None.
 
+  void returnsAll(std::span<const Result> results);
   template <class... Values>
   void returns(Values&&... values) {
     (append(std::forward<Values>(values)), ...);
@@ -172,10 +207,12 @@ private:
   ShapeEnv& env_;
   std::span<const Arg> args_;
   std::vector<Result>& results_;
+  detail::StepRecorder* recorder_;
   ArgArena arena_;
   Arg none_;
   Device device_;
   bool tracksGrad_ = false;
+  bool writes_ = true;
 };
 
 }  // namespace metatrace

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "metatrace/ops/policies.h"
 #include "metatrace/ops/schema.h"
 
 #include <functional>
@@ -7,9 +8,16 @@
 namespace metatrace {
 
 class OpCall;
+namespace detail {
+struct Rules;
+}
 
 /// Checks the operands, computes the results' metadata and returns them through the call.
 using RuleFunction = std::function<void(OpCall&)>;
+
+/// A number of FLOPs or of bytes, from the call's arguments and `OpCall::result`. It calls `OpCall::unsupported` if the
+/// number cannot be known.
+using CountFunction = std::function<SymInt(OpCall&)>;
 
 /// How an in-place or `out=` form stores the result that the functional rule computed.
 struct Writing {
@@ -23,6 +31,7 @@ struct Writing {
   bool restrides = false;
 };
 
+/// The definition of an operator: all that the library knows of it. `RuleTable::Entry` explains and sets each part.
 struct Rule {
   enum class Form : uint8_t { Functional, InPlace, Out };
 
@@ -38,12 +47,28 @@ struct Rule {
   bool isDifferentiable = true;
   /// It changes the data of the parameters that the schema marks, not only their metadata.
   bool writesData = false;
+  Effects effects = {};
+  CastPolicy cpuAutocast = CastPolicy::None;
+  CastPolicy cudaAutocast = CastPolicy::None;
+  DevicePolicy devices = DevicePolicy::Mixed;
+  /// A bit for each parameter that the kernel reads on the host.
+  uint64_t hostParameters = 0;
+  RuleFunction steps = nullptr;
+  CountFunction flops = nullptr;
+  CountFunction scratch = nullptr;
+  CountFunction bytesRead = nullptr;
+  CountFunction bytesWritten = nullptr;
+  const detail::Rules* table = nullptr;
+
+  /// An operator of the same table, or else a built-in one. Throws InputError if there is none.
+  const Rule& sibling(std::string_view other) const;
 };
 
 /// The rules, by operator name. A table that no one changes may be read from any number of threads.
 class RuleTable {
 public:
-  /// Derives further forms from the rule just added.
+  /// Completes the definition just added, and derives further forms from it. Each property but autocast also holds for
+  /// the derived forms, whatever the order of the calls.
   class Entry {
   public:
     /// `aten.add.Tensor` gives `aten.add_.Tensor`, unless another full name is given.
@@ -51,18 +76,40 @@ public:
     /// Adds the overload with keyword-only destinations: `out("dim_max", {}, {"max", "max_values"})`.
     Entry& out(std::string_view overload = "out", Writing writing = {},
                std::initializer_list<std::string_view> destinations = {"out"});
-    /// Results never require grad, as with `zeros_like`. Call it before deriving other forms.
+    /// Results never require grad, as with `zeros_like`.
     Entry& nonDifferentiable();
     /// The operator changes its marked parameters' metadata alone, as `t_` does.
     Entry& keepsData();
+    Entry& effects(Effects effects);
+
+    /// The FLOPs of a call, where a multiplication with its addition is two. By default those of its steps, or 0.
+    Entry& cost(const CountFunction& flops);
+    /// The bytes that a call moves. Where a function is null, it reads each operand and writes each result once.
+    Entry& traffic(const CountFunction& bytesRead, const CountFunction& bytesWritten = nullptr);
+    /// The bytes that the kernel holds while it runs, beside its operands and results, on the device of its results.
+    Entry& scratch(const CountFunction& bytes);
+    /// Writes a composite operator as the `OpCall::call`s that eager makes, with the rule's results. A tensor is freed
+    /// when the function's last copy of it goes, as in ATen. It runs only when an analysis asks, once for each way that
+    /// its decisions can go, and leaves no guard. If it calls and returns nothing, the call is one kernel.
+    Entry& steps(const RuleFunction& steps);
+    /// The rule itself is written with `OpCall::call`, and serves as the steps.
+    Entry& composite() { return steps(rule_.function); }
+
+    Entry& autocast(CastPolicy policy) { return autocast(policy, policy); }
+    Entry& autocast(CastPolicy cpu, CastPolicy cuda);
+    /// The default is `Same` for ATen's operators, and `Mixed` for others.
+    Entry& devices(DevicePolicy policy, std::initializer_list<std::string_view> hostParameters = {});
 
   private:
     friend class RuleTable;
-    Entry(RuleTable& table, Rule& rule) : table_(table), rule_(rule) {}
+    Entry(RuleTable& table, Rule& rule) : table_(table), rule_(rule), forms_{&rule} {}
+    template <class Field>
+    Entry& set(Field Rule::*field, const Field& value);
     Rule& derive(std::string_view name, std::string_view schema, Rule::Form form, Writing writing);
 
     RuleTable& table_;
     Rule& rule_;
+    InlineVector<Rule*, 4> forms_;
   };
 
   RuleTable();
@@ -86,8 +133,7 @@ public:
   std::vector<const Rule*> all() const;
 
 private:
-  struct State;
-  std::unique_ptr<State> state_;
+  std::unique_ptr<detail::Rules> state_;
 };
 
 /// Runs a rule under this thread's modes, and appends its results, with lists flattened. `args` are in the schema's

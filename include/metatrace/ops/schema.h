@@ -20,6 +20,8 @@ struct Parameter {
   bool isMutated = false;
   /// In `int[2]`, how many times a lone integer is repeated. 0 if no length is given.
   uint8_t listLength = 0;
+  /// The letter in `Tensor(a)`, or 0. A result may share the storage of a parameter that has its letter.
+  char aliasSet = 0;
 
   /// A reference to a graph's value is accepted for any type, and checked when the rule reads it.
   bool accepts(const Arg& arg) const;
@@ -42,6 +44,8 @@ public:
   const std::vector<Parameter>& parameters() const { return parameters_; }
   /// What follows the arrow.
   std::string_view returns() const { return returns_; }
+  /// That part, parsed on each call. Throws InputError if it is malformed.
+  std::vector<Parameter> results() const;
   std::optional<size_t> find(std::string_view name) const;
 
   /// Puts arguments in the order of the parameters, with defaults for those left out. `bound` has one place for each

@@ -16,7 +16,8 @@ public:
   const ShapeEnv& env() const { return env_; }
   Device device() const { return device_; }
   SymInt nbytes() const { return nbytes_; }
-  void growTo(SymInt nbytes) { nbytes_ = max(nbytes_, nbytes); }
+  void resize(SymInt nbytes) { nbytes_ = nbytes; }
+  void growTo(SymInt nbytes) { resize(max(nbytes_, nbytes)); }
 
   /// How many times an operator has written to it.
   uint32_t version() const { return version_; }

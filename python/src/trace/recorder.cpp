@@ -1,7 +1,7 @@
 // The calls through which the Python half of the tracer builds a graph.
 
 #include "inference.h"
-#include "metatrace/ops/cast_policy.h"
+#include "metatrace/ops/policies.h"
 #include "rules.h"
 #include "tensor.h"
 #include "trace/inputs.h"

@@ -39,7 +39,10 @@ void dropout(OpCall& op) {
 template <Noise noise>
 void dropoutInPlace(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
-  if (!drops(op)) return op.returns(self);
+  if (!drops(op)) {
+    op.writesNothing();
+    return op.returns(self);
+  }
   noiseFor(op, self, noise);
   op.returns(op.writeInPlace(self, self));
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+// What an operator's definition says of it beside its results.
+
 #include <cstdint>
 #include <string_view>
 
@@ -17,10 +19,27 @@ enum class CastPolicy : uint8_t {
   Widest,
   /// Eager refuses the call.
   Refused,
+  /// Autocast does not list it, and acts on each of its steps. The results are then those of the steps.
+  BySteps,
   /// Some of its steps are cast to float32, which no cast of its operands imitates. Float32 operands are unaffected.
   WidensInside,
   /// Some of its steps are cast down, which no cast of its operands imitates.
   Unknown,
+};
+
+enum class DevicePolicy : uint8_t {
+  /// The operands may be anywhere, or the rule checks them itself.
+  Mixed,
+  /// They are on one device. Numbers, advanced indices and the parameters that it reads on the host may be on the CPU.
+  Same,
+};
+
+/// What a call does beyond making its results and writing to the parameters that its schema marks.
+struct Effects {
+  /// It may draw from a random generator, and so change what later calls draw.
+  bool isRandom = false;
+  /// It asserts, prints or communicates, so it must run even if nothing uses its results.
+  bool hasSideEffects = false;
 };
 
 /// The policy of CUDA's autocast for an operator such as `aten.mm.default`, for a frontend that makes the casts itself.
