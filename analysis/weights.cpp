@@ -10,6 +10,7 @@
 #include <llvm/ADT/StringSet.h>
 #include <llvm/ADT/Twine.h>
 
+#include <algorithm>
 #include <set>
 
 namespace metatrace {
@@ -50,7 +51,7 @@ std::vector<Prefixes> findPrefixes(std::span<const ModelWeight> weights, std::sp
                 [&](llvm::StringRef prefix, llvm::StringRef tail) { prefixesOfTail[tail].push_back(prefix); });
   for (auto& entry : prefixesOfTail)
     if (entry.second.size() > kMostPrefixes)
-      std::erase_if(entry.second, [](llvm::StringRef prefix) { return !prefix.empty(); });
+      llvm::erase_if(entry.second, [](llvm::StringRef prefix) { return !prefix.empty(); });
 
   llvm::MapVector<Prefixes, size_t> votes;
   votes[{}] = 0;

@@ -10,6 +10,8 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
+
 using namespace metatrace;
 
 static void convertTensor() {
@@ -42,7 +44,7 @@ static void saveAndLoad() {
   const Tensor weight = Tensor::of(TensorData{numbers.data(), DType::Float32, /*sizes=*/{8, 4}, /*strides=*/{4, 1}});
   save(Dict{{"weight", weight}, {"step", Bytes::of(2000)}}, "step-2000");
 
-  std::fill(numbers.begin(), numbers.end(), 0);
+  std::ranges::fill(numbers, 0);
   State part = Dict{{"weight", parseMesh("2").distribute(weight, /*rank=*/1)}};  // Rows 4 to 7.
   Checkpoint("step-2000").load(part);
   fmt::print("{} {}\n", numbers.front(), numbers.back());  // => 0 1.5

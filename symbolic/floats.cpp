@@ -5,6 +5,8 @@
 #include "polynomial.h"
 #include "prover.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 #include <cmath>
 
 namespace metatrace {
@@ -30,7 +32,7 @@ bool isSmall(const Ratio& ratio) {
   const Polynomial top(ratio.numerator);
   auto isLarge = [](const Operand& term) { return magnitude(term.number) > kLargestScale; };
   return literalOf(ratio.denominator) <= kLargestScale && magnitude(top.constant()) <= Wide(kLargestScale) << 12 &&
-         std::none_of(top.terms().begin(), top.terms().end(), isLarge);
+         llvm::none_of(top.terms(), isLarge);
 }
 
 std::optional<Ratio> ratioOfLiteral(double value) {

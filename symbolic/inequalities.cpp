@@ -63,7 +63,7 @@ bool hasOnlyPositiveShiftedTerms(SymInt p, llvm::ArrayRef<const Node*> atoms) {
     }
     if (terms.size() > kMostTerms) return false;
   }
-  std::sort(terms.begin(), terms.end());
+  llvm::sort(terms, llvm::less_first());
   for (size_t i = 0; i < terms.size();) {
     Wide coefficient = 0;
     for (const uint64_t key = terms[i].first; i < terms.size() && terms[i].first == key; ++i)

@@ -4,6 +4,8 @@
 
 #include <llvm/ADT/STLExtras.h>
 
+#include <algorithm>
+
 namespace metatrace::detail {
 namespace {
 
@@ -34,8 +36,8 @@ bool precedes(const Node* a, const Node* b) {
 
 Operand leadingTerm(SymInt value) {
   const Polynomial polynomial(value);
-  return *std::max_element(polynomial.terms().begin(), polynomial.terms().end(),
-                           [](const Operand& a, const Operand& b) { return precedes(a.node, b.node); });
+  return std::ranges::max(polynomial.terms(),
+                          [](const Operand& a, const Operand& b) { return precedes(a.node, b.node); });
 }
 
 /// Adds to `quotient` each term of `numerator` that `divisor` divides, and returns the other terms.
@@ -89,11 +91,11 @@ void SumBuilder::add(SymInt value, Wide scale) {
 void SumBuilder::combine() {
   // Often a few terms are added to a long sum. Merging allocates, so a short one is sorted whole.
   constexpr ptrdiff_t kLongSum = 32;
-  Operand* const rest = std::is_sorted_until(terms_.begin(), terms_.end(), createdBefore);
+  Operand* const rest = std::ranges::is_sorted_until(terms_, createdBefore);
   if (rest != terms_.end()) {
     Operand* const unsorted = rest - terms_.begin() < kLongSum ? terms_.begin() : rest;
-    std::sort(unsorted, terms_.end(), createdBefore);
-    std::inplace_merge(terms_.begin(), unsorted, terms_.end(), createdBefore);
+    llvm::sort(unsorted, terms_.end(), createdBefore);
+    std::ranges::inplace_merge(terms_.begin(), unsorted, terms_.end(), createdBefore);
   }
   size_t kept = 0;
   for (size_t i = 0; i < terms_.size();) {
@@ -234,7 +236,7 @@ llvm::SmallVector<const Node*, 8> atomsOf(SymInt value) {
     const Monomial monomial(term.node);
     for (const Operand& factor : monomial.factors()) atoms.push_back(factor.node);
   }
-  std::sort(atoms.begin(), atoms.end(), [](const Node* a, const Node* b) { return a->id > b->id; });
+  llvm::sort(atoms, [](const Node* a, const Node* b) { return a->id > b->id; });
   atoms.erase(std::unique(atoms.begin(), atoms.end()), atoms.end());
   return atoms;
 }
@@ -251,7 +253,7 @@ SymInt makeExtremum(Context& context, Kind kind, llvm::ArrayRef<SymInt> values) 
   auto rank = [](const Operand& operand) {
     return std::pair(operand.node ? operand.node->id : UINT32_MAX, operand.number);
   };
-  std::sort(operands.begin(), operands.end(), [&](const Operand& x, const Operand& y) { return rank(x) < rank(y); });
+  llvm::sort(operands, [&](const Operand& x, const Operand& y) { return rank(x) < rank(y); });
   return makeAtom(context, kind, operands);
 }
 

@@ -4,7 +4,8 @@
 #include "metatrace/symbolic/parser.h"
 #include "prover.h"
 
-#include <algorithm>
+#include <llvm/ADT/STLExtras.h>
+
 #include <climits>
 
 namespace metatrace {
@@ -17,7 +18,7 @@ bool holds(const SymScalar& value) {
   return std::holds_alternative<Scalar>(value);
 }
 
-bool anyFloat(Arguments arguments) { return std::any_of(arguments.begin(), arguments.end(), holds<SymFloat>); }
+bool anyFloat(Arguments arguments) { return llvm::any_of(arguments, holds<SymFloat>); }
 
 /// Folds a binary operation over floats if any argument is one, else over integers.
 template <auto Operation>
@@ -75,7 +76,7 @@ SymInt shiftRight(SymInt a, SymInt bits) { return floorDiv(a, pow(SymInt(2), lit
 
 template <char Operator>
 SymScalar bitwise(Arguments arguments) {
-  if (std::all_of(arguments.begin(), arguments.end(), holds<SymBool>)) {
+  if (llvm::all_of(arguments, holds<SymBool>)) {
     SymBool result = asBool(arguments[0]);
     for (const SymScalar& argument : arguments.subspan(1)) {
       const SymBool next = asBool(argument);

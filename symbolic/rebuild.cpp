@@ -158,7 +158,7 @@ std::vector<SymInt> freeSymbols(const SymScalar& value) {
     if (node->kind == Kind::Symbol) symbols.emplace_back(node);
     for (const Operand& operand : node->operands()) pending.push_back(operand.node);
   }
-  std::sort(symbols.begin(), symbols.end(), [](SymInt a, SymInt b) { return a.node()->id < b.node()->id; });
+  llvm::sort(symbols, [](SymInt a, SymInt b) { return a.node()->id < b.node()->id; });
   return symbols;
 }
 

@@ -2,7 +2,7 @@
 
 #include "context.h"
 
-#include <algorithm>
+#include <llvm/ADT/STLExtras.h>
 
 namespace metatrace {
 
@@ -20,7 +20,7 @@ std::vector<SymScalar> partsInOrder(const ShapeEnv& env, std::span<const SymScal
   for (const SymScalar& formula : formulas) add(detail::operandOf(formula).node);
   for (size_t next = 0; next < nodes.size();)
     for (const detail::Operand& operand : nodes[next++]->operands()) add(operand.node);
-  std::sort(nodes.begin(), nodes.end(), [](const Node* a, const Node* b) { return a->id < b->id; });
+  llvm::sort(nodes, [](const Node* a, const Node* b) { return a->id < b->id; });
 
   std::vector<SymScalar> parts;
   for (const Node* node : nodes) {

@@ -9,6 +9,8 @@
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
 
+#include <algorithm>
+
 namespace metatrace {
 namespace {
 
@@ -60,7 +62,7 @@ bool looksWhole(StringRef text) { return isDigits(text.rtrim('0').take_back() ==
 /// `Batch Size` and `batch_size` have the same.
 std::string lettersOf(StringRef name) {
   std::string letters = name.lower();
-  std::erase_if(letters, [](char c) { return c == ' ' || c == '_' || c == '-'; });
+  llvm::erase_if(letters, [](char c) { return c == ' ' || c == '_' || c == '-'; });
   return letters;
 }
 

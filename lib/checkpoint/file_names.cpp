@@ -3,11 +3,11 @@
 #include "metatrace/support/errors.h"
 
 #include <fmt/core.h>
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/SmallVector.h>
 #include <llvm/ADT/StringRef.h>
 #include <llvm/Support/Regex.h>
 
-#include <algorithm>
 #include <filesystem>
 #include <random>
 
@@ -20,14 +20,13 @@ std::vector<std::string> namesIn(const std::string& folder) {
        file.increment(error))
     if (std::string name = file->path().filename(); !name.starts_with("._")) names.push_back(std::move(name));
   if (error) throw InputError("it cannot be read: " + error.message());
-  std::ranges::sort(names);
+  llvm::sort(names);
   return names;
 }
 
 void checkInside(std::string_view name) {
   const std::filesystem::path path = name;
-  if (name.empty() || name.find('\0') != std::string_view::npos || path.is_absolute() ||
-      std::count(path.begin(), path.end(), "..") > 0)
+  if (name.empty() || name.find('\0') != std::string_view::npos || path.is_absolute() || llvm::is_contained(path, ".."))
     throw InputError(fmt::format("it names the file '{}', which is not inside its folder", name));
 }
 

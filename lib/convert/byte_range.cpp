@@ -5,9 +5,8 @@
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/row_major.h"
 
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/Support/MathExtras.h>
-
-#include <algorithm>
 
 namespace metatrace {
 namespace {
@@ -22,7 +21,7 @@ RealTensor describeMemory(uintptr_t first, DType dtype, Device device, Ints size
   checkSizes(sizes);
   RealTensor real{.storage = {.address = first}, .dtype = dtype, .device = device, .sizes = std::move(sizes)};
   real.strides = strides ? *std::move(strides) : rowMajorStrides(real.sizes);
-  if (std::ranges::count(real.sizes, 0) != 0) return real;
+  if (llvm::is_contained(real.sizes, 0)) return real;
 
   // In elements from the first, which a negative stride puts above others.
   int64_t lowest = 0, highest = 0;

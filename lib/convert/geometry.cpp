@@ -4,6 +4,7 @@
 #include "metatrace/tensor/strides.h"
 
 #include <fmt/core.h>
+#include <llvm/ADT/STLExtras.h>
 
 #include <algorithm>
 #include <tuple>
@@ -18,7 +19,7 @@ Ints innermostFirst(const RealTensor& real) {
   Ints order;
   for (size_t dim = 0; dim < real.sizes.size(); ++dim) order.push_back(static_cast<int64_t>(dim));
   auto key = [&](int64_t dim) { return std::tuple(magnitude(real.strides[dim]), real.sizes[dim] > 1, -dim); };
-  std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return key(a) < key(b); });
+  llvm::sort(order, [&](int64_t a, int64_t b) { return key(a) < key(b); });
   return order;
 }
 

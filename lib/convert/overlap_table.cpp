@@ -1,8 +1,12 @@
 #include "overlap_table.h"
 
 #include "checks.h"
+#include "metatrace/support/order_by.h"
 #include "storage_size.h"
 
+#include <llvm/ADT/STLExtras.h>
+
+#include <algorithm>
 #include <bit>
 #include <utility>
 
@@ -51,7 +55,7 @@ uintptr_t commonStart(const std::vector<Grid>& grids) {
   const uintptr_t padding = (lowest - widest.address) % widest.size;
   const uintptr_t start = lowest - padding;
   auto isOnGrid = [&](const Grid& grid) { return (grid.address - start) % grid.size == 0; };
-  if (padding > lowest || !std::ranges::all_of(grids, isOnGrid))
+  if (padding > lowest || !llvm::all_of(grids, isOnGrid))
     throw Unsupported("it overlaps another tensor at a distance that is no whole number of elements");
   return start;
 }
@@ -118,8 +122,7 @@ std::vector<std::shared_ptr<OverlapTable::Block>> OverlapTable::blocksOverlappin
     }
   }
   // The lowest goes first, since its fakes are the likeliest to stay where they are.
-  std::ranges::sort(blocks, {},
-                    [](const std::shared_ptr<Block>& block) { return std::pair(block->start, block.get()); });
+  llvm::sort(blocks, orderBy([](const std::shared_ptr<Block>& block) { return std::pair(block->start, block.get()); }));
   blocks.erase(std::unique(blocks.begin(), blocks.end()), blocks.end());
   return blocks;
 }
@@ -166,7 +169,7 @@ void OverlapTable::place(FakeTensor& fake, TensorMeta meta, const RealTensor& re
 void OverlapTable::enlist(const std::shared_ptr<FakeTensor>& fake) {
   Block& block = *Claim::of(*fake).span->block;
   if (block.schedule.isDue(block.fakes.size())) {
-    std::erase_if(block.fakes, [](const std::weak_ptr<FakeTensor>& weak) { return weak.expired(); });
+    llvm::erase_if(block.fakes, [](const std::weak_ptr<FakeTensor>& weak) { return weak.expired(); });
     block.schedule.noteSweep(block.fakes.size());
   }
   block.fakes.push_back(fake);

@@ -3,6 +3,7 @@
 #include "metatrace/formats/utf8.h"
 
 #include <fmt/core.h>
+#include <llvm/ADT/STLExtras.h>
 
 #include <algorithm>
 #include <bit>
@@ -15,8 +16,7 @@ namespace metatrace {
 static bool isPlain(std::string_view text) {
   using Bytes [[gnu::vector_size(16)]] = signed char;
   auto isSpecial = [](auto c) { return (c < ' ') | (c == 0x7F) | (c == '"') | (c == '\\'); };
-  if (text.size() < sizeof(Bytes))
-    return std::none_of(text.begin(), text.end(), [&](signed char c) { return isSpecial(c); });
+  if (text.size() < sizeof(Bytes)) return llvm::none_of(text, [&](signed char c) { return isSpecial(c); });
   Bytes found{};
   for (size_t start = 0; start < text.size(); start += sizeof(Bytes)) {
     Bytes bytes;

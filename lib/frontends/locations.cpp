@@ -4,6 +4,7 @@
 
 #include <llvm/ADT/StringExtras.h>
 
+#include <algorithm>
 #include <cstring>
 
 namespace metatrace {
@@ -41,7 +42,7 @@ std::string_view innermostScope(std::string_view scopes) {
 std::string moduleInNodeName(std::string_view name) {
   if (!name.starts_with('/')) return "";
   std::string path(llvm::StringRef(name).rsplit('/').first.ltrim('/'));
-  std::replace(path.begin(), path.end(), '/', '.');
+  std::ranges::replace(path, '/', '.');
   return path;
 }
 

@@ -4,6 +4,7 @@
 
 #include <llvm/ADT/STLExtras.h>
 
+#include <algorithm>
 #include <bit>
 
 namespace metatrace {
@@ -174,7 +175,8 @@ void CallCache::remember(const Node& node) {
   if (!std::exchange(isDescribed_, false) || inference_.env.revision() != revision_) return;
   if (RuleTable::builtin().find(node.rule->name) != node.rule) return;
   Recipe recipe{key_};
-  if (!describe(node) || !std::equal(key_.begin(), key_.end(), recipe.key.begin(), recipe.key.end() - 1)) return;
+  if (!describe(node) || !std::ranges::equal(key_.begin(), key_.end(), recipe.key.begin(), recipe.key.end() - 1))
+    return;
   for (uint64_t bits = expanded_ & ~recipe.key.back(); bits != 0; bits &= bits - 1)
     recipe.expanded.push_back(std::countr_zero(bits));
   for (const Arg& output : node.outputs) {

@@ -1,8 +1,9 @@
 #include "metatrace/graph/coverage.h"
 
 #include "control/control.h"
+#include "metatrace/support/order_by.h"
 
-#include <range/v3/algorithm/sort.hpp>
+#include <llvm/ADT/STLExtras.h>
 
 namespace metatrace {
 
@@ -10,7 +11,7 @@ std::vector<KnownOperator> knownOperators(const RuleTable& rules) {
   std::vector<KnownOperator> known;
   for (const Rule* rule : rules.all()) known.push_back({rule->name, rule->schema.text()});
   for (const ControlOperator& control : controlOperators()) known.push_back({control.name, control.schema.text()});
-  ranges::sort(known, {}, &KnownOperator::name);
+  llvm::sort(known, orderBy(&KnownOperator::name));
   return known;
 }
 

@@ -1,6 +1,7 @@
 #include "metatrace/ops/arg.h"
 
 #include <fmt/core.h>
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/Support/Allocator.h>
 #include <llvm/Support/StringSaver.h>
 
@@ -60,7 +61,7 @@ std::span<Arg> ArgArena::allocate(size_t count) {
 
 std::span<const Arg> ArgArena::save(std::span<const Arg> args) {
   const std::span<Arg> copy = allocate(args.size());
-  std::copy(args.begin(), args.end(), copy.begin());
+  llvm::copy(args, copy.begin());
   return copy;
 }
 

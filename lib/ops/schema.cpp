@@ -1,6 +1,7 @@
 #include "metatrace/ops/schema.h"
 
 #include <fmt/core.h>
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/SmallVector.h>
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/ADT/StringSwitch.h>
@@ -120,7 +121,7 @@ bool Parameter::accepts(const Arg& arg) const {
   if (arg.isNone()) return isOptional || type == Type::Any;
   if (!isList || !arg.isList()) return (!isList || listLength > 0) && acceptsItem(type, arg);
   auto fits = [&](const Arg& item) { return item.isNone() ? hasOptionalItems : acceptsItem(type, item); };
-  return std::all_of(arg.list().begin(), arg.list().end(), fits);
+  return llvm::all_of(arg.list(), fits);
 }
 
 Schema::Schema(std::string_view text, ArgArena& arena) : text_(text) {

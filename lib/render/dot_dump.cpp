@@ -9,6 +9,8 @@
 #include <llvm/ADT/SmallVector.h>
 #include <llvm/ADT/StringRef.h>
 
+#include <algorithm>
+
 namespace metatrace {
 namespace {
 
@@ -103,7 +105,7 @@ private:
     for (const NodeId id : nodes) {
       llvm::SmallVector<llvm::StringRef> path;
       llvm::StringRef(graph_.nodes[id].location.module).split(path, '.', kDeepest, false);
-      closeTo(std::mismatch(open.begin(), open.end(), path.begin(), path.end()).first - open.begin());
+      closeTo(std::ranges::mismatch(open, path).in1 - open.begin());
       for (; open.size() < path.size(); open.push_back(path[open.size()]))
         lines += fmt::format("subgraph cluster_{} {{\nlabel=\"{}\";\n", clusters_++, escaped(path[open.size()]));
       node(id, lines);

@@ -5,7 +5,8 @@
 #include "selection.h"
 #include "weights_report.h"
 
-#include <algorithm>
+#include <llvm/ADT/STLExtras.h>
+
 #include <utility>
 
 namespace metatrace {
@@ -31,7 +32,7 @@ public:
     writeHead();
     std::vector<ValueId> shown = userInputs();
     forEachValue(graph_.top().outputs, [&](ValueId value) {
-      if (std::find(shown.begin(), shown.end(), value) == shown.end()) shown.push_back(value);
+      if (!llvm::is_contained(shown, value)) shown.push_back(value);
     });
     json_.raw(",\n");
     outputs(graph_.top());
@@ -133,7 +134,7 @@ private:
   void outputs(std::span<const Arg> list) {
     json_.raw(R"("outputs":)");
     namesIn(list);
-    if (std::all_of(list.begin(), list.end(), [](const Arg& arg) { return arg.kind() == Arg::Kind::Value; })) return;
+    if (llvm::all_of(list, [](const Arg& arg) { return arg.kind() == Arg::Kind::Value; })) return;
     json_.raw(R"(,"returns":)");
     argument(Arg::ofList(list));
   }

@@ -9,6 +9,7 @@
 #include "selection.h"
 
 #include <llvm/ADT/DenseSet.h>
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/ADT/StringMap.h>
 
@@ -195,7 +196,7 @@ private:
         valuesIn(nodes.size() == block.nodes.size() ? std::span(block.outputs) : graph_.nodes[nodes.back()].outputs);
     const std::string types = llvm::join(typesOf(results), ", ");
     functions_.push_back(fmt::format("  func.func @{}({}) -> ({}) {{\n", name, llvm::join(parameters, ","), types));
-    std::ranges::move(body, std::back_inserter(functions_));
+    llvm::move(body, std::back_inserter(functions_));
     functions_.push_back(
         fmt::format("    return {}{}{}\n  }}\n", variables(results), results.empty() ? "" : " : ", types));
   }

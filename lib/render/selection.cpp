@@ -4,6 +4,7 @@
 #include "phrases.h"
 
 #include <fmt/core.h>
+#include <llvm/ADT/STLExtras.h>
 
 #include <algorithm>
 
@@ -15,15 +16,15 @@ static bool touchesModule(const Graph& graph, NodeId id, std::string_view module
   auto holdsOne = [&](const Arg& arg) {
     if (arg.kind() != Arg::Kind::Graph) return false;
     const std::vector<NodeId>& inner = graph.blocks[arg.graph()].nodes;
-    return std::any_of(inner.begin(), inner.end(), [&](NodeId next) { return touchesModule(graph, next, module); });
+    return llvm::any_of(inner, [&](NodeId next) { return touchesModule(graph, next, module); });
   };
-  return isInModule(node.location.module, module) || std::any_of(node.args.begin(), node.args.end(), holdsOne);
+  return isInModule(node.location.module, module) || llvm::any_of(node.args, holdsOne);
 }
 
 std::vector<NodeId> selectNodes(const Graph& graph, const DumpOptions& options) {
   std::vector<NodeId> nodes = graph.top().nodes;
   if (options.module.empty()) return nodes;
-  std::erase_if(nodes, [&](NodeId id) { return !touchesModule(graph, id, options.module); });
+  llvm::erase_if(nodes, [&](NodeId id) { return !touchesModule(graph, id, options.module); });
   if (!nodes.empty()) return nodes;
 
   std::string_view example;
@@ -42,7 +43,7 @@ std::vector<ValueId> valuesOf(const Graph& graph, const Block& block, std::span<
     forEachValue(graph.nodes[id].outputs, add);
   }
   if (isWhole) return values;
-  std::sort(values.begin(), values.end());
+  llvm::sort(values);
   values.erase(std::unique(values.begin(), values.end()), values.end());
   return values;
 }

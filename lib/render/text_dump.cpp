@@ -6,6 +6,9 @@
 #include "selection.h"
 #include "weights_report.h"
 
+#include <llvm/ADT/STLExtras.h>
+
+#include <algorithm>
 #include <utility>
 
 namespace metatrace {
@@ -23,7 +26,7 @@ std::string commaSeparated(const Items& items, const Show& show) {
 
 bool isSameLiteral(const Arg& a, const Arg& b) {
   if (a.kind() != b.kind() || a.kind() == Arg::Kind::Complex) return false;
-  if (a.isList()) return std::equal(a.list().begin(), a.list().end(), b.list().begin(), b.list().end(), isSameLiteral);
+  if (a.isList()) return std::ranges::equal(a.list(), b.list(), isSameLiteral);
   if (a.kind() == Arg::Kind::String) return a.string() == b.string();
   if (a.kind() == Arg::Kind::MemoryFormat) return a.memoryFormat() == b.memoryFormat();
   if (a.kind() == Arg::Kind::Float) return a.symFloat().isSameAs(b.symFloat());
@@ -70,7 +73,7 @@ private:
   std::string weights(std::initializer_list<Input::Kind> kinds, const std::vector<bool>& isShown) {
     std::string lines;
     for (const Input& input : graph_.inputs)
-      if (isShown[input.value] && std::find(kinds.begin(), kinds.end(), input.kind) != kinds.end())
+      if (isShown[input.value] && llvm::is_contained(kinds, input.kind))
         lines += valueLine(input.value, "  ", input.target);
     return lines;
   }

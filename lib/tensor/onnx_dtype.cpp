@@ -1,6 +1,6 @@
 #include "metatrace/tensor/onnx_dtype.h"
 
-#include <algorithm>
+#include <llvm/ADT/STLExtras.h>
 
 namespace metatrace {
 
@@ -19,7 +19,7 @@ std::optional<DType> dtypeOfOnnxNumber(int64_t number) {
 }
 
 std::optional<int64_t> onnxNumberOf(DType dtype) {
-  const DType* found = std::find(std::begin(kOnnxDTypes), std::end(kOnnxDTypes), dtype);
+  const DType* found = llvm::find(kOnnxDTypes, dtype);
   return found == std::end(kOnnxDTypes) ? std::nullopt : std::optional(found - kOnnxDTypes + 1);
 }
 

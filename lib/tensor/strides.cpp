@@ -6,6 +6,7 @@
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/row_major.h"
 
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/Support/MathExtras.h>
 
 #include <algorithm>
@@ -112,7 +113,7 @@ SymBool isContiguous(const MetaTensor& tensor, MemoryFormat format) {
 
 Ints strideOrder(const ShapeEnv& env, const TensorMeta& meta) {
   Ints order = contiguousOrder(meta.sizes.size());
-  std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
+  llvm::sort(order, [&](int64_t a, int64_t b) {
     return std::pair(env.example(meta.strides[a]), b) < std::pair(env.example(meta.strides[b]), a);
   });
   return order;

@@ -58,7 +58,7 @@ TEST_CASE("C6: fakes share a storage exactly when their sources do, in any order
       CHECK(static_cast<bool>(fakes[i]->base()) == (i == 1));
       CHECK(!fakes[i]->isSharingInferred);
     }
-  } while (std::next_permutation(std::begin(order), std::end(order)));
+  } while (std::ranges::next_permutation(order).found);
 }
 
 TEST_CASE("C6: a storage's size follows the real one's, down to 0") {

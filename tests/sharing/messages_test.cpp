@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <filesystem>
 
 using namespace metatrace;
@@ -57,7 +58,7 @@ static void sendRaw(int socket, const std::string& payload, const std::vector<in
   std::vector<cmsghdr> control(2 + descriptors.size());
   msghdr header{nullptr, 0, &data, 1, control.data(), descriptors.empty() ? 0 : CMSG_SPACE(4 * descriptors.size()), 0};
   control[0] = {CMSG_LEN(4 * descriptors.size()), SOL_SOCKET, SCM_RIGHTS};
-  std::copy(descriptors.begin(), descriptors.end(), reinterpret_cast<int*>(&control[1]));
+  std::ranges::copy(descriptors, reinterpret_cast<int*>(&control[1]));
   REQUIRE(::sendmsg(socket, &header, 0) == std::ssize(frame));
 }
 

@@ -120,7 +120,7 @@ private:
     if (!tensor.offset().isSameAs(0)) text += "+" + toString(tensor.offset());
     if (!tensor.device().isCpu()) text += "@" + toString(tensor.device());
     auto shares = [&](const MetaTensor* operand) { return operand->sharesStorageWith(tensor); };
-    return std::any_of(operands_.begin(), operands_.end(), shares) ? text + " view" : text;
+    return std::ranges::any_of(operands_, shares) ? text + " view" : text;
   }
 
   static std::string show(std::string_view heading, const std::vector<Guard>& guards) {

@@ -86,7 +86,7 @@ public:
       const Bindings at = bindingsOf(points_[i]);
       auto passes = [&](const Guard& guard) { return evaluate(guard.condition, at); };
       for (const auto* guards : {&env_.guards(), &fork.guards()})
-        if (std::all_of(guards->begin(), guards->end(), passes) != (expected->integer != 0))
+        if (std::ranges::all_of(*guards, passes) != (expected->integer != 0))
           fail("the guards differ from the conditions", points_[i]);
     }
   }
@@ -198,7 +198,7 @@ private:
       if (const std::optional<Value> value = valueAt(tree, point))
         values.push_back(static_cast<int64_t>(value->integer));
     if (values.empty()) return;
-    const auto [least, most] = std::minmax_element(values.begin(), values.end());
+    const auto [least, most] = std::ranges::minmax_element(values);
     check({Op::Less, {literal(*least), tree}}, false);
     check({Op::Less, {tree, literal(*most)}}, false);
     check({Op::Equal, {tree, literal(values.front())}}, false);

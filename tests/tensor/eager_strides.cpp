@@ -26,7 +26,7 @@ List packed(const List& sizes, const List& order) {
 bool isPacked(const Tensor& tensor, const List& order) {
   const List expected = packed(tensor.sizes, order);
   auto agrees = [&](int64_t dim) { return tensor.sizes[dim] == 1 || tensor.strides[dim] == expected[dim]; };
-  return std::all_of(order.begin(), order.end(), agrees);
+  return std::ranges::all_of(order, agrees);
 }
 
 /// The first operand with an opinion says whether `inner` belongs outside `outer`.
@@ -76,7 +76,7 @@ bool suggestsChannelsLast(const Tensor& tensor) {
 
 bool isDense(const Tensor& tensor) {
   List order = rowMajorOrder(tensor.sizes.size());
-  std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return tensor.strides[a] < tensor.strides[b]; });
+  std::ranges::sort(order, [&](int64_t a, int64_t b) { return tensor.strides[a] < tensor.strides[b]; });
   return isPacked(tensor, order);
 }
 
@@ -85,7 +85,7 @@ List preservedStrides(const Tensor& tensor) {
 }
 
 List elementwiseStrides(const List& sizes, const std::vector<Tensor>& operands) {
-  auto all = [&](auto predicate) { return std::all_of(operands.begin(), operands.end(), predicate); };
+  auto all = [&](auto predicate) { return std::ranges::all_of(operands, predicate); };
   if (all([&](const Tensor& x) { return x.sizes == sizes; })) {
     if (all(isContiguous)) return packed(sizes, rowMajorOrder(sizes.size()));
     if (sizes.size() == 4 && all(isChannelsLastContiguous)) return packed(sizes, channelsLastOrder(4));

@@ -124,7 +124,7 @@ private:
     for (size_t i = 0; i < points_.size(); ++i) {
       if (evaluate(x.tensor.numel(), points_[i]) == 0) continue;
       auto holds = [&](const Guard& guard) { return evaluate(guard.condition, points_[i]); };
-      if (std::all_of(guards.begin(), guards.end(), holds))
+      if (std::ranges::all_of(guards, holds))
         covered.push_back(i);
       else if (i == 0 && mustCoverExample_)
         fail("a layout guard rules the example out", i);
@@ -195,7 +195,7 @@ private:
         smaller.push_back(random_.oneIn(3) ? 1 : sizes[dim]);
       operands.push_back(randomLayout(smaller));
     }
-    if (random_.oneIn(2)) std::reverse(operands.begin(), operands.end());
+    if (random_.oneIn(2)) std::ranges::reverse(operands);
 
     log_ += "\n  elementwise";
     std::vector<const MetaTensor*> tensors;

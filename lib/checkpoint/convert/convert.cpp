@@ -195,7 +195,7 @@ void writeFolder(ConversionJob& job, const std::string& folder) {
   if (job.options.shardBytes) return writeShards(job, folder);
   if (job.options.format != Format::Dcp) return writeFile(job, folder + mainName(job.options));
   std::vector<std::string> replaced = names;
-  std::erase_if(replaced, [](const std::string& name) {
+  llvm::erase_if(replaced, [](const std::string& name) {
     return name != kMetadataName && !rankOfMetadata(name) && !name.ends_with(".distcp");
   });
   checkSparesSource(job.source.contents(), folder, replaced);

@@ -1,7 +1,9 @@
 #include "convert/outputs.h"
 #include "convert/storages.h"
 #include "metatrace/checkpoint/writer.h"
+#include "metatrace/support/order_by.h"
 
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/ScopeExit.h>
 
 namespace metatrace::checkpoint {
@@ -11,7 +13,7 @@ void writeSafetensors(ConversionJob& job, std::span<const Output> outputs, const
   for (const Output& output : outputs)
     if (output.entry.tensor) tensors.emplace_back(&output, *output.entry.tensor);
   // Wider elements come first, so that all are aligned.
-  std::ranges::stable_sort(tensors, std::greater(), [](const auto& tensor) { return itemSize(tensor.second.dtype); });
+  llvm::stable_sort(tensors, orderBy([](const auto& tensor) { return itemSize(tensor.second.dtype); }, std::greater()));
   SafetensorsFile file{{}, job.source.metadata().notes};
   file.notes.try_emplace("format", "pt");
   for (const auto& [output, info] : tensors)
@@ -66,7 +68,7 @@ void writeDcp(ConversionJob& job, const std::string& folder) {
       };
     };
     if (plans[rank].empty()) continue;
-    std::ranges::move(writer.write(static_cast<int64_t>(rank), plans[rank], dataOf), std::back_inserter(results));
+    llvm::move(writer.write(static_cast<int64_t>(rank), plans[rank], dataOf), std::back_inserter(results));
     ++job.result.files;
   }
   removal.release();

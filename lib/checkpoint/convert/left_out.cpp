@@ -2,8 +2,11 @@
 
 #include "convert/containers.h"
 #include "convert/footprint.h"
+#include "metatrace/support/order_by.h"
 
 #include <llvm/ADT/STLExtras.h>
+
+#include <algorithm>
 
 namespace metatrace::checkpoint {
 namespace {
@@ -18,7 +21,7 @@ public:
   const std::string* find(const SavedView& view, Test test) {
     if (sorted_.empty()) sort();
     const Footprint own(view, "");
-    const size_t first = std::ranges::upper_bound(reach_, own.firstByte()) - reach_.begin();
+    const size_t first = llvm::upper_bound(reach_, own.firstByte()) - reach_.begin();
     for (const Footprint& kept : std::span(sorted_).subspan(first)) {
       if (kept.firstByte() >= own.endByte()) break;
       if (std::invoke(test, kept, own)) return &kept.key;
@@ -29,7 +32,7 @@ public:
 private:
   void sort() {
     for (const auto& [view, key] : views_) sorted_.emplace_back(view, key);
-    std::ranges::stable_sort(sorted_, {}, &Footprint::firstByte);
+    llvm::stable_sort(sorted_, orderBy(&Footprint::firstByte));
     for (const Footprint& kept : sorted_)
       reach_.push_back(std::max(reach_.empty() ? 0 : reach_.back(), kept.endByte()));
   }
@@ -86,7 +89,7 @@ public:
       for (const SavedView& view : finder_.viewsIn(isOther ? part : part.field("param_groups")))
         borrowed.insert(view.call.identity());
     });
-    std::erase_if(views, [&](const SavedView& view) { return borrowed.contains(view.call.identity()); });
+    llvm::erase_if(views, [&](const SavedView& view) { return borrowed.contains(view.call.identity()); });
     return views;
   }
 

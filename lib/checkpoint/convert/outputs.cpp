@@ -8,6 +8,8 @@
 #include "plan/boxes.h"
 #include "subject.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 namespace metatrace::checkpoint {
 namespace {
 
@@ -27,8 +29,8 @@ void checkPatterns(const Contents& contents, const ConversionOptions& options) {
        {&options.only, &options.exclude, &options.cast, &options.noCast, &contents.options.fromLowestRank})
     for (const std::string& pattern : *patterns) {
       auto matches = [&](const auto& keyed) { return matchesKey(pattern, keyed.key); };
-      if (std::ranges::none_of(contents.metadata.entries(), matches) &&
-          (!contents.nesting || std::ranges::none_of(featuresOf(*contents.nesting), matches)))
+      if (llvm::none_of(contents.metadata.entries(), matches) &&
+          (!contents.nesting || llvm::none_of(featuresOf(*contents.nesting), matches)))
         throw InputError(fmt::format("no key matches '{}'", pattern));
     }
 }
@@ -162,7 +164,7 @@ void chooseOutputs(ConversionJob& job) {
   if (options.dtype) chooseDTypes(job, *options.dtype, quantization.emplace(contents.metadata));
 
   std::vector<std::string> unfit;
-  std::erase_if(job.outputs, [&](const Output& output) {
+  llvm::erase_if(job.outputs, [&](const Output& output) {
     const std::string why = whyNotHeld(job, output);
     if (!why.empty()) unfit.push_back(fmt::format("{} ({})", output.source->key, why));
     return !why.empty();

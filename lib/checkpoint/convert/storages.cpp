@@ -3,6 +3,7 @@
 #include "convert/casts.h"
 #include "convert/footprint.h"
 #include "data/elements.h"
+#include "metatrace/support/order_by.h"
 #include "subject.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -68,7 +69,7 @@ private:
 
 /// The views are of one storage and one dtype.
 void repack(TorchWriter& writer, std::vector<Footprint> views, DType dtype) {
-  std::ranges::stable_sort(views, {}, &Footprint::start);
+  llvm::stable_sort(views, orderBy(&Footprint::start));
   const SavedView& first = *views[0].view;
   std::vector<Stretch> stretches;
   for (Footprint& view : views) {

@@ -3,6 +3,8 @@
 #include "plan/boxes.h"
 #include "subject.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 namespace metatrace::checkpoint {
 namespace {
 
@@ -29,7 +31,8 @@ public:
   }
 
   void write(Value root, const Sink& sink) {
-    const bool isBigEndian = std::ranges::any_of(contents_.archives, &TorchArchive::isBigEndian);
+    const bool isBigEndian =
+        llvm::any_of(contents_.archives, [](const TorchArchive& archive) { return archive.isBigEndian(); });
     if (!casts_.empty() || job_.leavesOut || isBigEndian) repackStorages(writer_, root, casts_, job_.leavesOut);
     writer_.write(root, sink, job_.carriedNotes());
   }

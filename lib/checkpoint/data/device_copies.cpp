@@ -3,6 +3,8 @@
 #include "data/elements.h"
 #include "metatrace/cuda/pointer.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 #include <algorithm>
 #include <bit>
 #include <mutex>
@@ -34,7 +36,7 @@ void TensorLoader::add(size_t item, int64_t bytes) {
 
 void TensorLoader::start() {
   if (std::exchange(hasStarted_, true) || budget_ <= 0) return;
-  std::ranges::sort(waiting_);
+  llvm::sort(waiting_);
   refill();
 }
 
@@ -45,7 +47,7 @@ void TensorLoader::refill() {
 /// Pinning is slow and unpinning waits for the device, so buffers are used again, and their sizes are rounded up.
 TensorLoader::Buffer TensorLoader::takeBuffer(cuda::CopyStream& stream, size_t bytes) {
   constexpr size_t kCoarsestStep = size_t{1} << 26;
-  std::erase_if(spare_, [&](const Buffer& buffer) { return buffer.bytes < bytes; });
+  llvm::erase_if(spare_, [&](const Buffer& buffer) { return buffer.bytes < bytes; });
   if (spare_.empty()) {
     bytes = std::min(std::bit_ceil(bytes), (bytes + kCoarsestStep - 1) / kCoarsestStep * kCoarsestStep);
     return {stream.pinned(bytes), bytes};

@@ -1,8 +1,12 @@
 #include "data/elements.h"
 
+#include "metatrace/support/order_by.h"
 #include "metatrace/tensor/format.h"
 #include "plan/boxes.h"
 
+#include <llvm/ADT/STLExtras.h>
+
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -23,7 +27,7 @@ InlineVector<Loop> loopsOver(const TensorData& target, const TensorData& source)
     if (target.sizes[dim] > 1)
       loops.push_back({target.sizes[dim], target.strides[dim] * itemSize(target.dtype),
                        source.strides[dim] * itemSize(source.dtype)});
-  std::ranges::sort(loops, {}, &Loop::targetStep);
+  llvm::sort(loops, orderBy(&Loop::targetStep));
   for (size_t i = loops.size(); i-- > 1;) {
     Loop& inner = loops[i - 1];
     if (inner.size * inner.targetStep != loops[i].targetStep || inner.size * inner.sourceStep != loops[i].sourceStep)
@@ -126,7 +130,7 @@ void forEachRow(std::span<const Loop> loops, char* target, const char* source, c
 void swapBytes(std::string& elements, DType dtype) {
   const int64_t width = itemSize(toReal(dtype));
   for (auto element = elements.begin(); element != elements.end(); element += width)
-    std::reverse(element, element + width);
+    std::ranges::reverse(element, element + width);
 }
 
 /// Reads a region in parts whose bytes are close together in the file and few enough to stay in the processor's cache.

@@ -6,6 +6,7 @@
 #include "read/contents.h"
 #include "tally.h"
 
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
 
 #include <cmath>
@@ -138,7 +139,7 @@ Diff diff(const Checkpoint& first, const Checkpoint& second, bool comparesData, 
     else
       ++result.same;
   }
-  std::ranges::move(nestingDifferences(first.contents(), second.contents()), std::back_inserter(result.differences));
+  llvm::move(nestingDifferences(first.contents(), second.contents()), std::back_inserter(result.differences));
   result.same -= result.notCompared.size();
   return result;
 }

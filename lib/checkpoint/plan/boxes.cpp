@@ -1,12 +1,16 @@
 #include "plan/boxes.h"
 
+#include "metatrace/support/order_by.h"
 #include "metatrace/tensor/format.h"
 
+#include <llvm/ADT/STLExtras.h>
+
+#include <algorithm>
 #include <numeric>
 
 namespace metatrace::checkpoint {
 
-int64_t Box::volume() const { return std::reduce(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies()); }
+int64_t Box::volume() const { return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies()); }
 
 bool Box::operator==(const Box& other) const { return isSame(offsets, other.offsets) && isSame(sizes, other.sizes); }
 
@@ -51,7 +55,7 @@ Box relativeTo(Box box, const Ints& origin) {
 void forEachSlab(const Box& box, int64_t volume, const std::function<void(const Box&)>& visit) {
   if (box.volume() == 0) return;
   if (box.volume() <= volume) return visit(box);
-  const size_t dim = std::ranges::find_if(box.sizes, [](int64_t size) { return size > 1; }) - box.sizes.begin();
+  const size_t dim = llvm::find_if(box.sizes, [](int64_t size) { return size > 1; }) - box.sizes.begin();
   const int64_t step = std::max<int64_t>(volume / (box.volume() / box.sizes[dim]), 1);
   Box slab = box;
   for (int64_t done = 0; done < box.sizes[dim]; done += slab.sizes[dim]) {
@@ -70,9 +74,10 @@ std::optional<size_t> ChunkFinder::find(const Entry& entry, const Ints& offsets,
     sorted.resize(chunks.size());
     std::iota(sorted.begin(), sorted.end(), 0);
     std::stable_partition(sorted.begin(), sorted.end(), [&](size_t chunk) { return chunks[chunk].box.volume() > 0; });
-    std::ranges::stable_sort(sorted, IntsOrder(), offsetsOf);
+    llvm::stable_sort(sorted, orderBy(offsetsOf, IntsOrder()));
   }
-  const auto found = std::ranges::lower_bound(sorted, offsets, IntsOrder(), offsetsOf);
+  const auto found =
+      llvm::partition_point(sorted, [&](size_t chunk) { return IntsOrder()(offsetsOf(chunk), offsets); });
   return found != sorted.end() && isSame(offsetsOf(*found), offsets) ? std::optional(*found) : std::nullopt;
 }
 
@@ -116,7 +121,7 @@ void BoxIndex::build(Node node) {
       std::tie(widest, widestSpread) = std::pair(dim, spread);
   }
   auto startOf = [&](uint32_t chunk) { return chunks_[chunk].box.offsets[widest]; };
-  if (rank_ > 0 && !std::ranges::is_sorted(members, {}, startOf))
+  if (rank_ > 0 && !llvm::is_sorted(members, orderBy(startOf)))
     std::ranges::nth_element(members, members.begin() + (node.middle() - node.begin), {}, startOf);
   build(node.left());
   build(node.right());

@@ -2,9 +2,10 @@
 
 #include "metatrace/formats/stored_tensor.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 #include <fnmatch.h>
 
-#include <algorithm>
 #include <utility>
 
 namespace metatrace::checkpoint {
@@ -35,7 +36,7 @@ bool matchesKey(const std::string& pattern, const std::string& key) {
 }
 
 bool matchesAny(std::span<const std::string> patterns, const std::string& key) {
-  return std::ranges::any_of(patterns, [&](const std::string& pattern) { return matchesKey(pattern, key); });
+  return llvm::any_of(patterns, [&](const std::string& pattern) { return matchesKey(pattern, key); });
 }
 
 }  // namespace metatrace::checkpoint

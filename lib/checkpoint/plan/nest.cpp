@@ -1,6 +1,9 @@
 #include "plan/nest.h"
 
-#include <algorithm>
+#include "metatrace/support/order_by.h"
+
+#include <llvm/ADT/STLExtras.h>
+
 #include <map>
 
 namespace metatrace::checkpoint {
@@ -50,7 +53,7 @@ struct NestBuilder {
   }
 
   void spreadOut(Nest& list) {
-    std::ranges::sort(list.children, {}, &Nest::name);
+    llvm::sort(list.children, orderBy(&Nest::name));
     std::vector<Nest> all;
     for (Nest& child : list.children) {
       const int64_t position = std::get<int64_t>(child.name);

@@ -4,6 +4,9 @@
 #include "plan/boxes.h"
 #include "subject.h"
 
+#include <llvm/ADT/STLExtras.h>
+
+#include <algorithm>
 #include <map>
 
 namespace metatrace::checkpoint {
@@ -125,7 +128,7 @@ Metadata mergePlans(std::span<SavePlan> plans, const MergeOptions& options) {
     kept[rank].push_back(item);
   }
   for (size_t rank = 0; rank < plans.size(); ++rank) {
-    std::ranges::sort(kept[rank]);  // Back in the plan's order.
+    llvm::sort(kept[rank]);  // Back in the plan's order.
     SavePlan plan;
     for (WriteItem* item : kept[rank]) plan.push_back(std::move(*item));
     plans[rank] = std::move(plan);

@@ -3,6 +3,7 @@
 #include "metatrace/tensor/format.h"
 #include "plan/boxes.h"
 
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/Support/MathExtras.h>
 
 #include <numeric>
@@ -99,7 +100,7 @@ std::vector<Run> sharded(const std::vector<Run>& runs, int64_t groups, int64_t r
 std::vector<size_t> splittingOrder(Value spec, std::span<const Value> placements) {
   std::vector<size_t> order(placements.size());
   std::iota(order.begin(), order.end(), 0);
-  if (std::ranges::any_of(placements, [](Value placement) { return placement.callee()[1].text() == "_StridedShard"; }))
+  if (llvm::any_of(placements, [](Value placement) { return placement.callee()[1].text() == "_StridedShard"; }))
     return order;
   for (const Value entry : member(spec, "shard_order").items())
     for (const int64_t axis : pickledInts(entry.arguments()[1]))

@@ -9,6 +9,8 @@
 #include "read/contents.h"
 #include "subject.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 namespace metatrace::checkpoint {
 namespace {
 
@@ -78,7 +80,7 @@ std::set<std::string_view> keysThatMeet(std::span<const ReadItem> items, std::sp
     if (const int64_t span = elementsSpanned(targets[i].sizes, targets[i].strides); span > 0)
       ranges.emplace_back(start, start + span * itemSize(targets[i].dtype), items[i].saved.key);
   }
-  std::ranges::sort(ranges);
+  llvm::sort(ranges);
   std::set<std::string_view> keys;
   uintptr_t furthest = 0;
   std::string_view furthestKey;
@@ -99,7 +101,7 @@ void Checkpoint::read(std::span<const ReadItem> items, std::span<const TensorDat
   const std::set<std::string_view> tied = keysThatMeet(items, targets);
   const auto inTurn = std::stable_partition(groups.begin(), groups.end(),
                                             [&](const ChunkReads& group) { return !tied.contains(group.entry->key); });
-  std::sort(inTurn, groups.end(), [](const ChunkReads& a, const ChunkReads& b) { return a.items[0] < b.items[0]; });
+  llvm::sort(inTurn, groups.end(), [](const ChunkReads& a, const ChunkReads& b) { return a.items[0] < b.items[0]; });
 
   auto readGroup = [&](const ChunkReads& group) {
     ChunkReader reader{*contents_, group};
@@ -107,7 +109,7 @@ void Checkpoint::read(std::span<const ReadItem> items, std::span<const TensorDat
   };
   const size_t threads = options.threads > 0 ? options.threads : std::min<size_t>(parallel::availableCores(), 8);
   parallel::forEachTask(inTurn - groups.begin(), threads, [&](size_t index) { readGroup(groups[index]); });
-  std::for_each(inTurn, groups.end(), readGroup);
+  llvm::for_each(llvm::make_range(inTurn, groups.end()), readGroup);
 }
 
 void Checkpoint::readInTurn(std::span<const ReadItem> items,
@@ -140,7 +142,7 @@ void Checkpoint::load(State& state, const ReadOptions& options) const {
     for (Shard& shard : tensor.shards)
       if (shard.isLocal && !shard.data.first) shard.data = TensorData::allocate(tensor.info.dtype, shard.box.sizes);
   }
-  std::erase_if(plan, [](const ReadItem& item) { return !item.saved.offsets; });
+  llvm::erase_if(plan, [](const ReadItem& item) { return !item.saved.offsets; });
   std::vector<TensorData> targets;
   for (const ReadItem& item : plan) {
     const Shard& shard = tensors.at(item.wanted.key)->shards[item.wanted.hint];

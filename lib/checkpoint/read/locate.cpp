@@ -154,8 +154,8 @@ Location locate(const std::string& path, std::optional<int64_t> rank) {
     location.wasSearched = path.find('*', start) != std::string::npos && !std::filesystem::exists(path, error);
     if (!location.wasSearched) return location;
     location.names = namesIn(location.folder);
-    std::erase_if(location.names,
-                  [&](const std::string& name) { return ::fnmatch(path.c_str() + start, name.c_str(), 0) != 0; });
+    llvm::erase_if(location.names,
+                   [&](const std::string& name) { return ::fnmatch(path.c_str() + start, name.c_str(), 0) != 0; });
     if (location.names.empty()) throw InputError("no file matches it");
     location.families[path.substr(start)] = location.names;
     location.isOneCheckpoint = location.names.size() == 1;

@@ -6,7 +6,10 @@
 #include "subject.h"
 
 #include <llvm/ADT/DenseSet.h>
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
+
+#include <algorithm>
 
 namespace metatrace::checkpoint {
 namespace {
@@ -118,7 +121,7 @@ Opener::Names Opener::chooseRankArchives(const Location& location) {
     contents_.warnings.push_back(
         fmt::format("{0}{1} is read, and the other files beside it are not; '{0}{2}' names another set",
                     location.folder, patterns[0], patterns[1]));
-  else if (const auto other = std::ranges::find_if(
+  else if (const auto other = llvm::find_if(
                location.names, [&](const std::string& name) { return !std::ranges::binary_search(chosen, name); });
            other != location.names.end())
     contents_.warnings.push_back(

@@ -1,6 +1,8 @@
 #include "plan/boxes.h"
 #include "read/contents.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 namespace metatrace::checkpoint {
 namespace {
 
@@ -11,7 +13,7 @@ constexpr std::string_view kFormatNames[] = {"dcp", "torch", "safetensors"};
 std::string_view name(Format format) { return kFormatNames[static_cast<size_t>(format)]; }
 
 std::optional<Format> parseFormat(std::string_view name) {
-  const auto* found = std::ranges::find(kFormatNames, name);
+  const auto* found = llvm::find(kFormatNames, name);
   return found == std::end(kFormatNames) ? std::nullopt : std::optional(static_cast<Format>(found - kFormatNames));
 }
 

@@ -5,9 +5,14 @@
 #include "data/values.h"
 #include "metatrace/formats/torch_save.h"
 #include "metatrace/support/interruption.h"
+#include "metatrace/support/order_by.h"
 #include "metatrace/tensor/format.h"
 #include "plan/boxes.h"
 #include "subject.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+#include <algorithm>
 
 namespace metatrace::checkpoint {
 
@@ -20,7 +25,7 @@ std::vector<std::vector<size_t>> splitIntoFiles(std::span<const WriteItem> items
     else
       tensors.push_back(position);
   }
-  std::ranges::stable_sort(tensors, std::greater(), [&](size_t position) { return items[position].bytes(); });
+  llvm::stable_sort(tensors, orderBy([&](size_t position) { return items[position].bytes(); }, std::greater()));
   std::vector<int64_t> loads(files.size());
   for (const size_t position : tensors) {
     const size_t lightest = std::ranges::min_element(loads) - loads.begin();
@@ -62,7 +67,7 @@ void writeItems(OutputFile& file, std::span<const size_t> positions, std::span<c
     return std::move(tensor);
   };
 
-  const bool hasGpu = std::ranges::any_of(positions, [&](size_t position) { return items[position].isOnGpu; });
+  const bool hasGpu = llvm::any_of(positions, [&](size_t position) { return items[position].isOnGpu; });
   TensorLoader loader(tensorOf, hasGpu ? options.copyAhead : 0);
   for (const size_t position : positions)
     if (items[position].tensor) loader.add(position, items[position].bytes());

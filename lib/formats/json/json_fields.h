@@ -5,6 +5,7 @@
 #include "metatrace/support/errors.h"
 
 #include <fmt/core.h>
+#include <llvm/ADT/STLExtras.h>
 #include <simdjson.h>
 
 #include <algorithm>
@@ -50,7 +51,7 @@ T named(std::optional<T> (*parse)(std::string_view), std::string_view name, std:
 /// A misspelt key would otherwise leave its default in force.
 inline void allowOnly(Object json, std::initializer_list<std::string_view> keys, std::string_view what) {
   for (const auto entry : json)
-    if (std::find(keys.begin(), keys.end(), entry.key) == keys.end())
+    if (!llvm::is_contained(keys, entry.key))
       throw InputError(fmt::format("{} cannot have the field '{}'", what, entry.key));
 }
 

@@ -3,6 +3,7 @@
 #include <llvm/ADT/DenseSet.h>
 #include <llvm/Support/Allocator.h>
 
+#include <algorithm>
 #include <bit>
 #include <deque>
 
@@ -99,10 +100,10 @@ static void growTo(Node& node, size_t size, Allocator& memory) {
   if (node.room == 0 || size > size_t{1} << node.room) {
     node.room = node.size == 0 ? 0 : std::bit_width(size);
     auto* larger = memory.template Allocate<Value>(node.room == 0 ? size : size_t{1} << node.room);
-    std::copy_n(node.items, node.size, larger);
+    std::ranges::copy_n(node.items, node.size, larger);
     node.items = larger;
   }
-  std::fill(node.items + node.size, node.items + size, Value());
+  std::ranges::fill(node.items + node.size, node.items + size, Value());
   node.size = static_cast<uint32_t>(size);
 }
 
@@ -117,7 +118,7 @@ void Arena::extend(Value target, Kind kind, std::span<const Value> items) {
     throw InputError("the pickle is damaged: it adds items to a value that cannot take them");
   Node& node = *target.node();
   growTo(node, node.size + items.size(), state_->memory);
-  std::copy_backward(items.begin(), items.end(), node.items + node.size);
+  std::ranges::copy_backward(items, node.items + node.size);
 }
 
 void Arena::setState(Value object, Value state) {

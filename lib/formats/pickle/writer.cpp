@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 #include <llvm/ADT/DenseMap.h>
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/SmallVector.h>
 #include <llvm/ADT/StringMap.h>
 #include <llvm/Support/SwapByteOrder.h>
@@ -63,7 +64,7 @@ private:
 
   void global(std::string_view module, std::string_view name) {
     const std::string lines = fmt::format("{}\n{}\n", module, name);
-    if (std::ranges::count(lines, '\n') != 2) throw InputError("the name of a pickled class holds a line break");
+    if (llvm::count(lines, '\n') != 2) throw InputError("the name of a pickled class holds a line break");
     if (recalled(globals_, lines)) return;
     emit(Opcode::Global);
     bytes_ += lines;

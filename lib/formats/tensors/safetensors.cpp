@@ -3,9 +3,11 @@
 #include "json_fields.h"
 #include "little_endian.h"
 #include "metatrace/formats/json_writer.h"
+#include "metatrace/support/order_by.h"
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/typed_text.h"
 
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringSet.h>
 #include <llvm/Support/Endian.h>
 
@@ -145,8 +147,7 @@ SafetensorsFile readSafetensors(const Source& source) {
     }
   }
 
-  std::ranges::sort(entries, {},
-                    [](const Placed& entry) { return std::tie(entry.begin, entry.end, entry.tensor.name); });
+  llvm::sort(entries, orderBy([](const Placed& entry) { return std::tie(entry.begin, entry.end, entry.tensor.name); }));
   const uint64_t start = kLengthBytes + length;
   int64_t end = 0;
   for (Placed& entry : entries) {

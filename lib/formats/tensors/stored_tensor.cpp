@@ -2,6 +2,7 @@
 
 #include "metatrace/tensor/format.h"
 
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/Support/MathExtras.h>
 
 #include <algorithm>
@@ -16,13 +17,13 @@ int64_t contiguousBytes(const Ints& sizes, DType dtype) {
     if (llvm::MulOverflow(bytes, std::max<int64_t>(size, 1), bytes))
       throw InputError(fmt::format("the sizes {} overflow 64 bits", sizes));
   }
-  return std::ranges::count(sizes, 0) > 0 ? 0 : bytes;
+  return llvm::is_contained(sizes, 0) ? 0 : bytes;
 }
 
 int64_t elementsSpanned(const Ints& sizes, const Ints& strides) {
-  if (sizes.size() != strides.size() || std::ranges::any_of(strides, [](int64_t stride) { return stride < 0; }))
+  if (sizes.size() != strides.size() || llvm::any_of(strides, [](int64_t stride) { return stride < 0; }))
     throw InputError(fmt::format("the sizes {} cannot have the strides {}", sizes, strides));
-  if (std::ranges::count(sizes, 0) > 0) return 0;
+  if (llvm::is_contained(sizes, 0)) return 0;
   int64_t span = 1;
   for (size_t dim = 0; dim < sizes.size(); ++dim)
     if (int64_t step = 0; llvm::MulOverflow(sizes[dim] - 1, strides[dim], step) || llvm::AddOverflow(span, step, span))

@@ -2,7 +2,7 @@
 #include "tensors/torch_names.h"
 #include "zip_writer.h"
 
-#include <algorithm>
+#include <llvm/ADT/STLExtras.h>
 
 namespace metatrace {
 
@@ -11,7 +11,7 @@ using pickle::Value;
 
 /// Empty if the dtype has none.
 static std::string_view storageClassOf(DType dtype) {
-  const auto* found = std::ranges::find(kStorageClasses, dtype, &std::pair<std::string_view, DType>::second);
+  const auto* found = llvm::find_if(kStorageClasses, [&](const auto& entry) { return entry.second == dtype; });
   return found == std::end(kStorageClasses) ? "" : found->first;
 }
 

@@ -1,5 +1,7 @@
 #include "onnx/external_data.h"
 
+#include <algorithm>
+
 namespace metatrace::onnx {
 namespace {
 
@@ -61,7 +63,7 @@ void collectLocations(Message kind, Bytes bytes, int depth, PageBudget& pages, L
 }
 
 bool isInside(const fs::path& file, const fs::path& folder) {
-  return std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first == folder.end();
+  return std::ranges::mismatch(folder, file).in1 == folder.end();
 }
 
 /// A hub's cache links each file of a model to a blob, in `CACHE/MODEL/blobs` or, if models share them, in

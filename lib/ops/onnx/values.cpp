@@ -219,7 +219,7 @@ int64_t axisIn(OpCall& op, int64_t axis, int64_t rank) {
 Ints axesIn(OpCall& op, Ints axes, int64_t rank) {
   for (int64_t& axis : axes) {
     axis = axisIn(op, axis, rank);
-    if (std::find(axes.begin(), &axis, axis) != &axis) op.fail("axis {} is given twice", axis);
+    if (llvm::find(llvm::make_range(axes.begin(), &axis), axis) != &axis) op.fail("axis {} is given twice", axis);
   }
   return axes;
 }

@@ -3,6 +3,7 @@
 #include "metatrace/tensor/format.h"
 #include "phrases.h"
 
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/SmallVector.h>
 #include <llvm/ADT/StringRef.h>
 #include <llvm/Support/MathExtras.h>
@@ -57,7 +58,7 @@ public:
 private:
   std::string headline(int64_t bytes) const {
     const size_t tensors =
-        std::ranges::count_if(listing_.items, [](const ListedItem& item) { return item.entry->tensor.has_value(); });
+        llvm::count_if(listing_.items, [](const ListedItem& item) { return item.entry->tensor.has_value(); });
     std::string text = fmt::format("{}, {}", counted(tensors, "tensor"), readableBytes(bytes));
     if (firstOnStorage_.size() < tensors) text += fmt::format(", on {}", counted(firstOnStorage_.size(), "storage"));
     if (tensors < listing_.items.size())
@@ -114,7 +115,7 @@ private:
         own[0].resize(4);
         own[0][3].insert(0, own[0][3].empty() ? "each" : "each; ");
       }
-      std::ranges::move(own, std::back_inserter(rows));
+      llvm::move(own, std::back_inserter(rows));
     }
     return rows;
   }

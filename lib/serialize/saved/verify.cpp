@@ -6,6 +6,7 @@
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringRef.h>
 
+#include <algorithm>
 #include <map>
 
 namespace metatrace::saved {
@@ -71,8 +72,7 @@ private:
 
 void verifyInputs(const Graph& graph) {
   auto isSame = [](const Input& input, ValueId value) { return input.value == value; };
-  if (!std::equal(graph.inputs.begin(), graph.inputs.end(), graph.top().inputs.begin(), graph.top().inputs.end(),
-                  isSame))
+  if (!std::ranges::equal(graph.inputs, graph.top().inputs, isSame))
     throw InputError("the inputs are not those of the top block");
 
   std::map<uint32_t, Device> devices;

@@ -4,7 +4,8 @@
 #include "aten/convolution/spatial.h"
 #include "aten/views.h"
 
-#include <algorithm>
+#include <llvm/ADT/STLExtras.h>
+
 #include <array>
 
 namespace metatrace::aten {
@@ -67,7 +68,7 @@ MetaTensor padInMode(OpCall& op, Mode mode) {
 }
 
 void pad(OpCall& op) {
-  const auto* found = std::find(kModeNames.begin(), kModeNames.end(), op.string("mode"));
+  const auto* found = llvm::find(kModeNames, op.string("mode"));
   op.require(found != kModeNames.end(), "'{}' is no padding mode", op.string("mode"));
   op.returns(padInMode(op, static_cast<Mode>(found - kModeNames.begin())));
 }

@@ -5,6 +5,8 @@
 #include "aten/indexing/indexing.h"
 #include "broadcast.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 #include <algorithm>
 
 namespace metatrace::aten {
@@ -68,7 +70,7 @@ Selection selectionOf(OpCall& op, const MetaTensor& self, const TensorList& give
   }
   op.require(!selection.indices.empty(), "at least one dimension must be indexed");
   auto isPlain = [](const MetaTensor* index) { return index && !isMask(*index); };
-  if (!indexesNothing.isFalse() && std::any_of(given.begin(), given.end(), isPlain))
+  if (!indexesNothing.isFalse() && llvm::any_of(given, isPlain))
     op.require((!indexesNothing) | (product(selection.indexSizes) == 0), "a dimension of size 0 cannot be indexed");
 
   for (size_t i = 0; i < selection.indexSizes.size(); ++i) {
@@ -81,8 +83,7 @@ Selection selectionOf(OpCall& op, const MetaTensor& self, const TensorList& give
 /// Eager's kernel runs over the indexed tensor and the indices together, so all of them order the result's strides.
 Strides selectedStrides(OpCall& op, const MetaTensor& self, const Selection& selection) {
   auto isCanonical = [](const MetaTensor* tensor) { return tensor->hasCanonicalStrides(); };
-  if (selection.sizes.size() <= 1 ||
-      (isCanonical(&self) && std::all_of(selection.indices.begin(), selection.indices.end(), isCanonical)))
+  if (selection.sizes.size() <= 1 || (isCanonical(&self) && llvm::all_of(selection.indices, isCanonical)))
     return {contiguousStrides(selection.sizes)};
 
   if (self.device().isMeta()) {
@@ -92,7 +93,7 @@ Strides selectedStrides(OpCall& op, const MetaTensor& self, const Selection& sel
   }
 
   Dims aligned(selection.sizes.size(), 1);
-  std::copy(selection.indexSizes.begin(), selection.indexSizes.end(), aligned.begin() + selection.position);
+  llvm::copy(selection.indexSizes, aligned.begin() + selection.position);
   TensorList operands{&op.keep(self.view(selection.sizes, selection.strides, self.offset()))};
   SymBool stridesMatch = true;
   for (const MetaTensor* index : selection.indices) {
@@ -122,8 +123,9 @@ void unsafeIndex(OpCall& op) {
 bool fillsUnderMask(OpCall& op, const MetaTensor& self, const TensorList& indices, const MetaTensor& values) {
   if (op.flag("accumulate") || !values.device().isCpu() || !op.proves(values.numel() == 1)) return false;
   auto isGiven = [](const MetaTensor* index) { return index != nullptr; };
-  const auto* mask = std::find_if(indices.begin(), indices.end(), isGiven);
-  if (mask == indices.end() || !isMask(**mask) || std::any_of(mask + 1, indices.end(), isGiven)) return false;
+  const auto* mask = llvm::find_if(indices, isGiven);
+  if (mask == indices.end() || !isMask(**mask) || llvm::any_of(llvm::make_range(mask + 1, indices.end()), isGiven))
+    return false;
   op.require(indices.size() <= self.sizes().size(), "there are too many indices for {} dimensions", self.rank());
   requireMaskFits(op, self, **mask, mask - indices.begin());
   return true;

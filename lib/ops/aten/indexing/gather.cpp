@@ -3,6 +3,8 @@
 #include "aten/indexing/indexing.h"
 #include "broadcast.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 #include <algorithm>
 
 namespace metatrace::aten {
@@ -82,7 +84,7 @@ void scatterCombining(OpCall& op) {
 void scatterReduce(OpCall& op) {
   constexpr std::string_view kReductions[] = {"sum", "prod", "mean", "amax", "amin", "max", "min"};
   const std::string_view reduce = op.string("reduce");
-  op.require(std::count(std::begin(kReductions), std::end(kReductions), reduce) != 0,
+  op.require(llvm::is_contained(kReductions, reduce),
              "reduce must be 'sum', 'prod', 'mean', 'amax' or 'amin', not '{}'", reduce);
   scatter(op);
 }

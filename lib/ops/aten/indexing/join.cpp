@@ -7,7 +7,7 @@
 #include "broadcast.h"
 #include "metatrace/tensor/contents.h"
 
-#include <algorithm>
+#include <llvm/ADT/STLExtras.h>
 
 namespace metatrace::aten {
 namespace {
@@ -20,7 +20,7 @@ void requireSome(OpCall& op, const TensorList& tensors) {
 Format commonFormat(OpCall& op, const TensorList& tensors, const Dims& sizes) {
   const int64_t rank = tensors[0]->rank();
   auto isPlain = [&](const MetaTensor* tensor) { return tensor->hasCanonicalStrides() || tensor->rank() != rank; };
-  if (std::any_of(tensors.begin(), tensors.end(), isPlain)) return {};
+  if (llvm::any_of(tensors, isPlain)) return {};
   Format common;
   // One contiguous operand settles it, so those that may cost a guard are asked last.
   for (const bool isCertain : {true, false}) {

@@ -7,6 +7,8 @@
 
 #include <llvm/ADT/STLExtras.h>
 
+#include <algorithm>
+
 namespace metatrace::aten {
 namespace {
 
@@ -95,7 +97,7 @@ MetaTensor batchedProduct(OpCall& op, const MetaTensor& a, const MetaTensor& b, 
   order.append(kept.rows);
   order.append(summed);
   order.append(kept.columns);
-  std::reverse(order.begin(), order.end());
+  std::ranges::reverse(order);
   return op.newDense(sizes, {denseStrides(sizes, order), hasNoOtherUnits(op, sizes)}, a.dtype());
 }
 

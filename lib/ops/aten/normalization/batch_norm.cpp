@@ -4,7 +4,7 @@
 #include "aten/elementwise.h"
 #include "aten/normalization/normalization.h"
 
-#include <algorithm>
+#include <llvm/ADT/STLExtras.h>
 
 namespace metatrace::aten {
 namespace {
@@ -193,7 +193,7 @@ void batchNormBackward(OpCall& op) {
   requirePerChannel(op, input, parameters);
   requireGradient(op, op.tensor(0), input.sizes(), input.dtype());
   DType dtype = parameterType(op, input, parameters);
-  if (op.device().isCpu() && !op.isNone("save_mean") && std::ranges::count(parameters, nullptr) == 3)
+  if (op.device().isCpu() && !op.isNone("save_mean") && llvm::count(parameters, nullptr) == 3)
     dtype = op.tensor("save_mean").dtype();
   const auto mask = outputMask(op, 3);
   op.returns(mask[0] ? inputGradient(op, input) : MetaTensor());

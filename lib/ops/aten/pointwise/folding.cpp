@@ -3,7 +3,7 @@
 #include "aten/views.h"
 #include "metatrace/tensor/contents.h"
 
-#include <range/v3/algorithm/all_of.hpp>
+#include <llvm/ADT/STLExtras.h>
 
 namespace metatrace::aten {
 namespace {
@@ -52,7 +52,7 @@ std::vector<SymScalar> compute(OpCall& op, Folded (*fold)(const Input&), std::sp
 template <class Input>
 void record(OpCall& op, Folded (*fold)(const Input&), std::span<const Arg> operands, DType dtype,
             const MetaTensor& result) {
-  if (!canHoldElements(result) || result.numel().isSameAs(0) || !ranges::all_of(operands, mayBeKnown)) return;
+  if (!canHoldElements(result) || result.numel().isSameAs(0) || !llvm::all_of(operands, mayBeKnown)) return;
   try {
     const std::vector<SymScalar> elements = compute(op, fold, operands, dtype, result);
     if (!elements.empty()) setElements(result, elements);

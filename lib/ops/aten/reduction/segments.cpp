@@ -3,7 +3,7 @@
 #include "aten/indexing/indexing.h"
 #include "aten/reduction/reduction.h"
 
-#include <algorithm>
+#include <llvm/ADT/STLExtras.h>
 
 namespace metatrace::aten {
 namespace {
@@ -12,8 +12,8 @@ namespace {
 const MetaTensor& checkedBounds(OpCall& op) {
   const std::string_view reduce = op.string("reduce");
   constexpr std::string_view kReductions[] = {"sum", "prod", "mean", "max", "amax", "min", "amin"};
-  op.require(std::ranges::count(kReductions, reduce) != 0,
-             "reduce must be 'sum', 'prod', 'mean', 'max' or 'min', not '{}'", reduce);
+  op.require(llvm::is_contained(kReductions, reduce), "reduce must be 'sum', 'prod', 'mean', 'max' or 'min', not '{}'",
+             reduce);
   op.require(op.isNone("indices"), "segments cannot be given by indices");
   op.require(!op.isNone("offsets") || !op.isNone("lengths"), "either lengths or offsets must be given");
   const MetaTensor& bounds = op.isNone("offsets") ? op.tensor("lengths") : op.tensor("offsets");

@@ -3,6 +3,8 @@
 #include "aten/families.h"
 #include "aten/views.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -37,15 +39,15 @@ MetaTensor transform(OpCall& op, const MetaTensor& self, Ints dims, size_t sorte
   Ints order(self.sizes().size());
   std::iota(order.begin(), order.end(), 0);
   // Batch dimensions fill the places of transformed ones from the back, which settles ties between their strides.
-  auto isTransformed = [&](int64_t dim) { return std::ranges::find(dims, dim) != dims.end(); };
+  auto isTransformed = [&](int64_t dim) { return llvm::is_contained(dims, dim); };
   const size_t batch = order.size() - dims.size();
   for (size_t place = 0, last = order.size(); place < batch; ++place)
     while (isTransformed(order[place])) order[place] = order[--last];
-  if (op.device().isMeta()) std::sort(order.begin(), order.begin() + batch);
+  if (op.device().isMeta()) llvm::sort(order.begin(), order.begin() + batch);
 
   SymBool isExact = sortOutermostFirst(op, self, {order.data(), batch});
   isExact &= sortOutermostFirst(op, self, {dims.data(), sorted});
-  std::ranges::copy(dims, order.begin() + batch);
+  llvm::copy(dims, order.begin() + batch);
   std::ranges::reverse(order);
   return op.newDense(sizes, {denseStrides(sizes, order), isExact}, dtype);
 }

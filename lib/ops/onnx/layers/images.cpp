@@ -3,6 +3,8 @@
 #include "onnx/families.h"
 #include "onnx/layers/layers.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 #include <cmath>
 
 namespace metatrace::onnx {
@@ -36,7 +38,7 @@ void keepAspectRatio(OpCall& op, const Ints& axes, const Dims& wanted, Dims& siz
     scale = !scale ? own : policy == "not_larger" ? min(*scale, own) : max(*scale, own);
   }
   const Ints given = op.integers("axes");
-  const bool isDisputed = std::any_of(given.begin(), given.end(), [](int64_t axis) { return axis < 0; });
+  const bool isDisputed = llvm::any_of(given, [](int64_t axis) { return axis < 0; });
   for (const int64_t axis : axes)
     sizes[axis] = isDisputed ? dataSize(op, kDisputedSize) : floor(f32(*scale * f32(toFloat(sizes[axis]))) + 0.5);
 }

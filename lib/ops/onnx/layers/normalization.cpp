@@ -4,6 +4,8 @@
 #include "onnx/families.h"
 #include "onnx/values.h"
 
+#include <algorithm>
+
 namespace metatrace::onnx {
 namespace {
 
@@ -32,7 +34,7 @@ Dims checkTrailingScale(OpCall& op) {
     if (parameter)
       op.require(broadcastsTo(parameter->sizes(), sizes) | (parameter->numel() == count),
                  "a parameter of {} does not suit {}", parameter->sizes(), sizes);
-  std::fill(sizes.begin() + axis, sizes.end(), 1);
+  std::ranges::fill(sizes.begin() + axis, sizes.end(), 1);
   return sizes;
 }
 

@@ -5,6 +5,8 @@
 #include "onnx/families.h"
 #include "onnx/layers/layers.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 namespace metatrace::onnx {
 namespace {
 
@@ -44,7 +46,7 @@ void einsum(OpCall& op) {
     requireSameDType(op, *operands[0], *operands[i]);
     const Ints& axes = equation.operandAxes[i];
     for (int64_t dim = 0; dim < operands[i]->rank(); ++dim) {
-      const int64_t first = std::find(axes.begin(), axes.end(), axes[dim]) - axes.begin();
+      const int64_t first = llvm::find(axes, axes[dim]) - axes.begin();
       op.requireEqual(operands[i]->size(first), operands[i]->size(dim), "the sizes of a diagonal");
       sizes[axes[dim]] = broadcastSize(op, sizes[axes[dim]], operands[i]->size(dim));
     }

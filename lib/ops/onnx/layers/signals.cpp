@@ -67,7 +67,7 @@ void countNgrams(OpCall& op) {
   const Ints places = op.integers("ngram_indexes");
   op.require((sizes.size() == 1 || sizes.size() == 2) && !places.empty(), "it needs rows of tokens, and an n-gram");
   if (sizes.size() == 2) op.require(sizes[0] >= 1, "there is no row");
-  sizes.back() = SymInt(*std::max_element(places.begin(), places.end())) + 1;
+  sizes.back() = SymInt(*std::ranges::max_element(places)) + 1;
   op.returns(newTensor(op, sizes, DType::Float32));
 }
 

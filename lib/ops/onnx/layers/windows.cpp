@@ -3,6 +3,8 @@
 #include "onnx/families.h"
 #include "onnx/layers/layers.h"
 
+#include <algorithm>
+
 namespace metatrace::onnx {
 namespace {
 
@@ -136,7 +138,7 @@ void requireNonemptyImage(OpCall& op, const Dims& sizes) {
 void globalPool(OpCall& op) {
   Dims sizes = op.tensor(0).sizes();
   requireNonemptyImage(op, sizes);
-  std::fill(sizes.begin() + 2, sizes.end(), 1);
+  std::ranges::fill(sizes.begin() + 2, sizes.end(), 1);
   op.returns(newTensor(op, sizes, op.tensor(0).dtype()));
 }
 

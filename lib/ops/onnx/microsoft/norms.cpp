@@ -3,11 +3,13 @@
 #include "broadcast.h"
 #include "onnx/microsoft/microsoft.h"
 
+#include <algorithm>
+
 namespace metatrace::onnx::microsoft {
 namespace {
 
 MetaTensor rowStatistic(OpCall& op, Dims sizes, int64_t axis, DType dtype) {
-  std::fill(sizes.begin() + axis, sizes.end(), 1);
+  std::ranges::fill(sizes.begin() + axis, sizes.end(), 1);
   return newTensor(op, std::move(sizes), dtype);
 }
 
