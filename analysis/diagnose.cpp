@@ -183,8 +183,8 @@ std::string failureOf(const std::shared_ptr<const Graph>& graph, std::span<const
 Diagnosis diagnose(const std::shared_ptr<const Graph>& graph, std::span<const InputSizes> sizes) {
   if (sizes.empty()) sizes = graph->defaultSizes;
   Diagnosis diagnosis;
-  if (!graph->preconditions.empty())
-    if (std::string failure = failureOf(withoutPreconditions(graph), sizes); failure != failureOf(graph, sizes))
+  if (llvm::any_of(graph->nodes, [](const Node& node) { return node.kind == Node::Kind::Check; }))
+    if (std::string failure = failureOf(withoutChecks(*graph).graph, sizes); failure != failureOf(graph, sizes))
       diagnosis.failingNode = std::move(failure);
   if (!sizes.empty() && failureOf(graph, withoutNumbers(sizes)).empty())
     diagnosis.nearest = Neighbourhood(graph, sizes).nearest();

@@ -125,9 +125,12 @@ GuardHistory::Effect effectOf(SymBool condition, const ShapeEnv& env) {
 void findNodes(const Inference& inference, std::vector<GuardHistory>& guards) {
   if (llvm::none_of(guards, [](const GuardHistory& entry) { return entry.node == kNoId && !entry.isLayout; })) return;
   try {
-    const Inference free = propagate(withoutPreconditions(inference.graph), inputSizesAt(inference, {}));
+    const Unguarded unguarded = withoutChecks(*inference.graph);
+    const Inference free = propagate(unguarded.graph, inputSizesAt(inference, {}));
     std::map<std::string, NodeId> needs;
-    for (const Guard& guard : free.env.guards()) needs.emplace(toString(guard.condition), guard.origin.node);
+    for (const Guard& guard : free.env.guards())
+      needs.emplace(toString(guard.condition),
+                    guard.origin.node == kNoId ? kNoId : unguarded.originals[guard.origin.node]);
     for (GuardHistory& entry : guards)
       if (const auto found = needs.find(toString(entry.guard.condition)); entry.node == kNoId && found != needs.end())
         entry.node = found->second;

@@ -206,7 +206,7 @@ private:
   /// The inputs and weights, which no layout makes smaller.
   SymInt resident_ = 0;
   /// How many more sizes outside the layout guards may be tried one by one.
-  size_t tries_ = kMostFreshNodes / (inference_.graph->nodes.size() + 50);
+  size_t tries_ = kMostFreshNodes / (inference_.graph->callCount + 50);
 };
 
 }  // namespace

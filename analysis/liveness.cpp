@@ -35,18 +35,19 @@ std::string_view ownerOf(const Input& input) {
 class LivenessWalk {
 public:
   LivenessWalk(const Inference& inference, const MemoryOptions& options)
-      : inference_(inference), graph_(*inference.graph), options_(options), bufferOf_(graph_.values.size(), kNoId) {}
+      : inference_(inference), graph_(*inference.graph), options_(options), bufferOf_(graph_.values.size(), kNoId),
+        callsBeforeDrops_(callsBeforeDrops(graph_)) {}
 
   Liveness run() {
     for (const Input& input : graph_.inputs) addInput(input);
     std::vector<uint32_t> stepOfTopNode;
-    for (const NodeId id : graph_.top().nodes) {
+    for (const NodeId id : graph_.top().calls) {
       addNode(id);
       stepOfTopNode.push_back(step() - 1);
     }
     for (const Input& input : graph_.inputs) keepAsRecorded(input.value, stepOfTopNode);
     if (graph_.hasLifetimes)
-      for (const NodeId id : graph_.top().nodes)
+      for (const NodeId id : graph_.top().calls)
         forEachValue(graph_.nodes[id].outputs, [&](ValueId value) { keepAsRecorded(value, stepOfTopNode); });
     keepOutputs();
     for (Buffer& buffer : result_.buffers) buffer.last = std::min(buffer.last, std::max(step(), 1U) - 1);
@@ -97,7 +98,7 @@ private:
   }
 
   void keepAsRecorded(ValueId value, const std::vector<uint32_t>& stepOfTopNode) {
-    const uint32_t dropped = graph_.values[value].droppedAt;
+    const uint32_t dropped = callsBeforeDrops_[value];
     if (dropped != 0) keep(value, dropped == kNoId ? kForever : stepOfTopNode[dropped - 1]);
   }
 
@@ -163,7 +164,7 @@ private:
   const Graph& graph_;
   const MemoryOptions& options_;
   Liveness result_;
-  std::vector<uint32_t> bufferOf_;
+  std::vector<uint32_t> bufferOf_, callsBeforeDrops_;
   llvm::DenseMap<const Storage*, uint32_t> byStorage_;
   llvm::DenseMap<const detail::Node*, std::optional<SymInt>> bounds_;
 };

@@ -18,7 +18,7 @@ std::map<ValueId, ValueId> standInsForUnread(const Inference& inference) {
       parameters[input.value] = unread[input.target] = &input;
   }
   auto forEachRead = [&](const auto& visit) {
-    for (const Node& node : graph.nodes)
+    for (const Node& node : graph.calls())
       forEachValue(node.args, [&](ValueId value) {
         if (const Input* read = parameters.lookup(value)) visit(node, *read);
       });

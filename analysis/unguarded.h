@@ -4,7 +4,13 @@
 
 namespace metatrace::analysis {
 
-/// The graph without the conditions that its frontend states, so that only its operators refuse sizes.
-std::shared_ptr<const Graph> withoutPreconditions(const std::shared_ptr<const Graph>& graph);
+/// A graph without the checks that its frontend states, so that only its operators refuse sizes.
+struct Unguarded {
+  std::shared_ptr<const Graph> graph;
+  /// For each of its calls, the one of the original graph.
+  std::vector<NodeId> originals;
+};
+
+Unguarded withoutChecks(const Graph& graph);
 
 }  // namespace metatrace::analysis

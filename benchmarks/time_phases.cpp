@@ -32,7 +32,7 @@ int main(int argc, char** argv) try {
   const double render = lap();
   fmt::print(R"({{"nodes": {}, "gaps": {}, "start": {}, "rules": {}, "load": {}, "propagate": {}, "render": {}}})"
              "\n",
-             graph->nodes.size(), inference.gaps.size(), start, table, load, propagation, render);
+             graph->callCount, inference.gaps.size(), start, table, load, propagation, render);
 } catch (const std::exception& error) {
   std::fputs(error.what(), stderr);
   return 1;

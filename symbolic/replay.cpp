@@ -37,4 +37,9 @@ SymScalar redeclare(ShapeEnv& env, Symbol symbol) {
   return SymFloat(env.context().intern(detail::Kind::DataFloat, 0, detail::operandOf(identity)));
 }
 
+void setOriginNode(ShapeEnv& env, std::string_view name, uint32_t node) {
+  if (const Symbol* symbol = env.findSymbol(name))
+    env.context().symbols[symbol - env.symbols().data()].origin.node = node;
+}
+
 }  // namespace metatrace

@@ -42,7 +42,7 @@ public:
 
   Flops run() {
     std::vector<SymInt> terms;
-    for (const NodeId id : graph_.top().nodes) {
+    for (const NodeId id : graph_.top().calls) {
       checkInterruption();
       const SymInt count = bounded(ofNode(graph_.nodes[id]));
       if (count.isSameAs(0)) continue;

@@ -16,7 +16,7 @@ std::vector<KnownOperator> knownOperators(const RuleTable& rules) {
 }
 
 std::vector<OperatorUse> operatorUses(const Inference& inference) {
-  const std::vector<Node>& nodes = inference.graph->nodes;
+  const std::span<const Node> nodes = inference.graph->calls();
   std::vector<std::string_view> reasons(nodes.size());
   for (const Gap& gap : inference.gaps) reasons[gap.node] = gap.reason;
 

@@ -51,11 +51,11 @@ std::string describeFailure(const Graph& graph, const Inference& inference, cons
   return text;
 }
 
-std::string describeFailure(const Graph& graph, const Inference& inference, const Precondition& precondition) {
-  std::string text = fmt::format("error: the guard {} fails at these sizes", precondition.condition);
-  if (!precondition.origin.reason.empty()) text += "\n  from: " + precondition.origin.reason;
+std::string describeFailedCheck(const Graph& graph, const Inference& inference, const Node& check) {
+  std::string text = fmt::format("error: the guard {} fails at these sizes", check.condition());
+  if (const std::string reason = check.origin().reason; !reason.empty()) text += "\n  from: " + reason;
   std::vector<SymInt> symbols;
-  collectSymbols(precondition.condition, symbols);
+  collectSymbols(check.condition(), symbols);
   for (const SymInt symbol : symbols) {
     const auto bound = llvm::find_if(inference.bindings, [&](const auto& pair) { return pair.first.isSameAs(symbol); });
     const Symbol& declared = *graph.env.asSymbol(symbol);

@@ -12,7 +12,7 @@ std::string describeNode(const Node& node);
 /// Where, which operator and why, then the operands, and what their symbols are.
 std::string describeFailure(const Graph& graph, const Inference& inference, const Node& node, std::string_view reason);
 
-/// For a precondition that the input sizes break.
-std::string describeFailure(const Graph& graph, const Inference& inference, const Precondition& precondition);
+/// For a check that the input sizes break.
+std::string describeFailedCheck(const Graph& graph, const Inference& inference, const Node& check);
 
 }  // namespace metatrace

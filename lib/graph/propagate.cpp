@@ -12,9 +12,9 @@
 namespace metatrace {
 namespace {
 
-bool holds(const Precondition& precondition, Interpreter& interpreter) {
+bool holds(const Node& check, Interpreter& interpreter) {
   try {
-    return interpreter.env().tryRequire(interpreter.substitution()(precondition.condition), precondition.origin.reason);
+    return interpreter.env().tryRequire(interpreter.substitution()(check.condition()), check.origin().reason);
   } catch (const ShapeError&) {
     return false;  // It divides by zero at these sizes, which fails in Python too.
   }
@@ -41,24 +41,27 @@ void carryLayoutChoices(const Graph& graph, Interpreter& interpreter, Inference&
 
 void run(const Graph& graph, std::span<const InputSizes> sizes, Inference& inference) {
   CallCache cache(inference);
-  Interpreter interpreter(graph, inference, graph.nodes.size() < CallCache::kFewestNodes ? nullptr : &cache);
+  Interpreter interpreter(graph, inference, graph.callCount < CallCache::kFewestNodes ? nullptr : &cache);
   instantiateInputs(graph, sizes.empty() ? graph.defaultSizes : sizes, interpreter, inference);
 
-  const std::vector<NodeId>& nodes = graph.top().nodes;
-  auto precondition = graph.preconditions.begin();
+  auto modesOf = [](const Node& node) { return std::tuple(node.isGradEnabled, node.cpuAutocast, node.cudaAutocast); };
   std::optional<ModeScope> modes;
-  std::optional<bool> isGradEnabled;
-  for (size_t position = 0; position <= nodes.size(); ++position) {
-    for (; precondition != graph.preconditions.end() && precondition->position <= position; ++precondition) {
-      inference.env.setCurrentNode(precondition->origin.node);
-      if (!holds(*precondition, interpreter)) throw NodeError(describeFailure(graph, inference, *precondition));
+  const Node* last = nullptr;
+  for (const NodeId id : graph.top().nodes) {
+    const Node& node = graph.nodes[id];
+    if (node.kind == Node::Kind::Check) {
+      inference.env.setCurrentNode(node.cause);
+      if (!holds(node, interpreter)) throw NodeError(describeFailedCheck(graph, inference, node));
     }
-    if (position == nodes.size()) break;
-    if (const bool wanted = graph.nodes[nodes[position]].isGradEnabled; std::exchange(isGradEnabled, wanted) != wanted)
-      modes.emplace(Modes{.isGradEnabled = wanted,
+    if (!node.isCall()) continue;
+    if (!last || modesOf(*last) != modesOf(node))
+      modes.emplace(Modes{.isGradEnabled = node.isGradEnabled,
+                          .cpuAutocast = node.cpuAutocast,
+                          .cudaAutocast = node.cudaAutocast,
                           .guardsRanks = currentModes().guardsRanks,
                           .fusesGroupedHeads = !graph.isBeforePyTorch29});
-    interpreter.run(nodes[position]);
+    last = &node;
+    interpreter.run(id);
   }
   inference.env.setCurrentNode(Origin::kNoNode);
   carryLayoutChoices(graph, interpreter, inference);

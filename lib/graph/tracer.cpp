@@ -2,13 +2,14 @@
 
 #include "control/control.h"
 #include "inputs.h"
-#include "metatrace/graph/graph_builder.h"
+#include "metatrace/graph/builder.h"
 #include "metatrace/tensor/modes.h"
 #include "metatrace/tensor/strides.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/ScopeExit.h>
+#include <llvm/ADT/SmallVector.h>
 #include <llvm/ADT/StringMap.h>
 
 namespace metatrace {
@@ -30,13 +31,14 @@ public:
 
   ShapeEnv& env() { return inference_.env; }
   Modes& modes() { return modes_; }
-  ArgArena& arena() { return graph_.arena; }
-
-  Graph& graph() { return graph_; }
+  ArgArena& arena() { return builder_.arena(); }
+  GraphBuilder& builder() { return builder_; }
+  CallSite& site() { return site_; }
+  bool has(const Traced& value) const { return value.id() < graph_.values.size(); }
 
   void setLocation(Location location) {
-    if (location.module != location_.module) location_.module = arena().save(location.module);
-    if (location.source != location_.source) location_.source = arena().save(location.source);
+    if (location.module != site_.location.module) site_.location.module = arena().save(location.module);
+    if (location.source != site_.location.source) site_.location.source = arena().save(location.source);
   }
 
   Traced addInput(std::string_view name, const TensorRecord& record, const InputOptions& options) {
@@ -48,11 +50,9 @@ public:
     return addInput(name, input, inputTensors_.make(input, MetaTensor::strided(env(), record.meta, record.device)));
   }
 
-  Traced addInput(std::string_view name, Input input, Result result) {
+  Traced addInput(std::string_view name, const Input& input, Result result) {
     if (depth_ > 0) throw InputError("an input cannot be declared inside a subgraph");
-    input.value = builder_.addInput(name);
-    graph_.inputs.back() = input;
-    return define(input.value, std::move(result));
+    return define(builder_.addInput(name, input), std::move(result));
   }
 
   Arg encode(const Operand& operand, bool isPreview = false) {
@@ -81,7 +81,7 @@ public:
 
   std::vector<Traced> call(std::string_view op, std::span<const NamedArg> args, std::optional<size_t> count = {}) {
     const NodeId id = addNode(op, args);
-    auto undo = llvm::make_scope_exit([&] { removeLastNode(); });
+    auto undo = llvm::make_scope_exit([&] { builder_.removeLastCall(); });
     std::vector<Inferred> results = infer(graph_.nodes[id], id, count);
     undo.release();
     return defineOutputs(id, std::move(results));
@@ -89,7 +89,7 @@ public:
 
   std::vector<Traced> preview(std::string_view op, std::span<const NamedArg> args) {
     const NodeId id = addNode(op, args);
-    const auto undo = llvm::make_scope_exit([&] { removeLastNode(); });
+    const auto undo = llvm::make_scope_exit([&] { builder_.removeLastCall(); });
     std::vector<Traced> results;
     for (Inferred& value : infer(graph_.nodes[id], Origin::kNoNode, {})) results.emplace_back(kNoId, value.result);
     return results;
@@ -169,23 +169,20 @@ public:
 private:
   NodeId addNode(std::string_view op, std::span<const NamedArg> args) {
     keepGuards();
-    const NodeId id = builder_.addNode(op, args, {}, location_);
-    graph_.nodes[id].isGradEnabled = depth_ == 0 && modes_.isGradEnabled;
-    return id;
+    site_.isGradEnabled = depth_ == 0 && modes_.isGradEnabled;
+    return builder_.addCall(op, args, {}, site_);
   }
 
   /// Names them `add`, `add_1`, ... for `aten.add.Tensor`.
   std::vector<Traced> defineOutputs(NodeId id, std::vector<Inferred> results) {
-    Node& node = graph_.nodes[id];
-    const auto [space, rest] = llvm::StringRef(node.op).split('.');
-    const std::span<Arg> outputs = arena().allocate(results.size());
+    const auto [space, rest] = llvm::StringRef(graph_.nodes[id].op).split('.');
+    llvm::SmallVector<Arg, 4> outputs(results.size());
     std::vector<Traced> traced;
     for (size_t i = 0; i < results.size(); ++i) {
       outputs[i] = Arg::ofValue(builder_.addValue(unusedName(rest.empty() ? space : rest.split('.').first)));
       traced.push_back(define(outputs[i].value(), std::move(results[i].result)));
     }
-    node.outputs = outputs;
-    if (!outputs.empty()) node.name = graph_.values[outputs[0].value()].name;
+    builder_.setOutputs(id, outputs);
     return traced;
   }
 
@@ -210,20 +207,13 @@ private:
     return results;
   }
 
-  void removeLastNode() {
-    const auto id = static_cast<NodeId>(graph_.nodes.size() - 1);
-    graph_.nodes.pop_back();
-    for (Block& block : graph_.blocks)
-      if (!block.nodes.empty() && block.nodes.back() == id) block.nodes.pop_back();
-  }
-
   Traced define(ValueId id, Result result) {
     inference_.values.resize(graph_.values.size());
     const Inferred& value = inference_.values[id] = {result, Inferred::Status::Exact};
     if (const MetaTensor* tensor = value.tensor())
-      graph_.values[id].record = builder_.addRecord(TensorRecord{tensor->meta(), tensor->device()});
+      builder_.setRecord(id, builder_.addRecord(TensorRecord{tensor->meta(), tensor->device()}));
     else if (const std::optional<SymScalar> scalar = value.scalar())
-      graph_.values[id].record = builder_.addRecord(*scalar);
+      builder_.setRecord(id, builder_.addRecord(*scalar));
     return {id, std::move(result)};
   }
 
@@ -233,17 +223,17 @@ private:
     if (depth_ > 0) return;
     for (const Guard& guard : llvm::drop_begin(env().guards(), keptGuards_))
       if (guard.origin.node == Origin::kNoNode || !env().dependsOnData(guard.condition))
-        graph_.preconditions.push_back({guard.condition, guard.origin, graph_.top().nodes.size()});
+        builder_.addCheck(guard.condition, guard.origin);
     keptGuards_ = env().guards().size();
   }
 
   Inference inference_;
   GraphBuilder builder_;
-  Graph& graph_;
+  const Graph& graph_;
   Interpreter interpreter_;
   InputTensors inputTensors_;
   Modes modes_{.isGradEnabled = false};
-  Location location_;
+  CallSite site_;
   llvm::StringMap<unsigned> uses_;
   size_t keptGuards_ = 0;
   int depth_ = 0;
@@ -277,6 +267,10 @@ void Tracer::setLocation(Location location) { state_->setLocation(location); }
 
 void Tracer::setGradEnabled(bool isEnabled) { state_->modes().isGradEnabled = isEnabled; }
 
+void Tracer::setPhase(Phase phase) { state_->site().phase = phase; }
+
+void Tracer::setStream(StreamId stream) { state_->site().stream = stream; }
+
 Traced Tracer::call(std::string_view op, const std::vector<Operand>& args) {
   return state_->call(op, state_->encode(args), 1).front();
 }
@@ -295,21 +289,17 @@ std::vector<Traced> Tracer::callUninferred(std::string_view op, const std::vecto
 }
 
 void Tracer::chooseLayout(SymBool condition, std::string_view reason) {
-  std::vector<Guard>& choices = state_->graph().layoutChoices;
-  if (llvm::none_of(choices, [&](const Guard& choice) { return choice.condition.isSameAs(condition); }))
-    choices.push_back({condition, {.reason = std::string(reason)}});
+  state_->builder().addLayoutChoice({condition, {.reason = std::string(reason)}});
 }
 
-void Tracer::recordLifetimes() { state_->graph().hasLifetimes = true; }
+void Tracer::recordLifetimes() { state_->builder().recordLifetimes(); }
 
 void Tracer::drop(const Traced& value) {
-  Graph& graph = state_->graph();
-  if (value.id() < graph.values.size()) graph.values[value.id()].droppedAt = graph.top().nodes.size();
+  if (state_->has(value)) state_->builder().drop(value.id());
 }
 
 void Tracer::mark(const Traced& value, Input::Kind kind) {
-  Graph& graph = state_->graph();
-  if (value.id() < graph.values.size()) graph.values[value.id()].mark = kind;
+  if (state_->has(value)) state_->builder().mark(value.id(), kind);
 }
 
 std::vector<Traced> Tracer::cond(const Operand& predicate, const Body& whenTrue, const Body& whenFalse,

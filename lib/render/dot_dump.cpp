@@ -33,7 +33,7 @@ public:
 
   std::string write(std::span<const NodeId> nodes) {
     std::string body = block(nodes);
-    if (nodes.size() == graph_.top().nodes.size()) {
+    if (nodes.size() == graph_.top().calls.size()) {
       forEachValue(graph_.top().outputs,
                    [&](ValueId value) { edges_ += fmt::format("{} -> out;\n", source(value, body)); });
       body += "out [label=\"outputs\", fillcolor=\"#d9f0dc\"];\n";

@@ -66,9 +66,7 @@ private:
     if (inferred.status != Inferred::Status::Exact)
       lines += line(2, fmt::format("it is {}, because {}", inferred.isKnown() ? "the file's record" : "unknown",
                                    inference_.whyUnknown(inferred)));
-    for (NodeId node = 0; node < graph_.nodes.size(); ++node)
-      forEachValue(graph_.nodes[node].outputs,
-                   [&](ValueId output) { lines += output == id ? call(node, 2, "made by") : ""; });
+    if (const NodeId maker = graph_.values[id].definition; maker != kNoId) lines += call(maker, 2, "made by");
     return lines + "\n";
   }
 

@@ -195,7 +195,7 @@ private:
     auto write = [this](ValueId id) {
       name(id);
       value(inference_.values[id]);
-      if (const uint32_t dropped = graph_.values[id].droppedAt; dropped != kNoId)
+      if (const uint32_t dropped = callsBeforeDrops_[id]; dropped != kNoId)
         json_.raw(R"(,"dropped_at":)").integer(dropped);
       json_.raw("}");
     };
@@ -231,6 +231,7 @@ private:
   JsonWriter json_;
   ValueWriter values_;
   LiteralFormulas literals_;
+  std::vector<uint32_t> callsBeforeDrops_ = callsBeforeDrops(graph_);
 };
 
 }  // namespace

@@ -193,7 +193,7 @@ private:
     Texts body;
     for (const NodeId id : nodes) body.push_back(call(graph_.nodes[id]));
     const std::vector<ValueId> results =
-        valuesIn(nodes.size() == block.nodes.size() ? std::span(block.outputs) : graph_.nodes[nodes.back()].outputs);
+        valuesIn(nodes.size() == block.calls.size() ? std::span(block.outputs) : graph_.nodes[nodes.back()].outputs);
     const std::string types = llvm::join(typesOf(results), ", ");
     functions_.push_back(fmt::format("  func.func @{}({}) -> ({}) {{\n", name, llvm::join(parameters, ","), types));
     llvm::move(body, std::back_inserter(functions_));

@@ -22,7 +22,7 @@ static bool touchesModule(const Graph& graph, NodeId id, std::string_view module
 }
 
 std::vector<NodeId> selectNodes(const Graph& graph, const DumpOptions& options) {
-  std::vector<NodeId> nodes = graph.top().nodes;
+  std::vector<NodeId> nodes = graph.top().calls;
   if (options.module.empty()) return nodes;
   llvm::erase_if(nodes, [&](NodeId id) { return !touchesModule(graph, id, options.module); });
   if (!nodes.empty()) return nodes;
@@ -35,7 +35,7 @@ std::vector<NodeId> selectNodes(const Graph& graph, const DumpOptions& options) 
 }
 
 std::vector<ValueId> valuesOf(const Graph& graph, const Block& block, std::span<const NodeId> nodes) {
-  const bool isWhole = nodes.size() == block.nodes.size();
+  const bool isWhole = nodes.size() == block.calls.size();
   std::vector<ValueId> values = isWhole ? block.inputs : std::vector<ValueId>();
   auto add = [&](ValueId value) { values.push_back(value); };
   for (const NodeId id : nodes) {

@@ -140,10 +140,10 @@ private:
   }
 
   std::string lifetime(ValueId value) const {
-    const uint32_t count = graph_.values[value].droppedAt;
+    const uint32_t count = callsBeforeDrops_[value];
     if (count == kNoId) return "";
     if (count == 0) return ", dropped at the start";
-    return ", dropped after " + printable(labelOf(graph_.nodes[graph_.top().nodes[count - 1]]));
+    return ", dropped after " + printable(labelOf(graph_.nodes[graph_.top().calls[count - 1]]));
   }
 
   std::string valueLine(ValueId id, std::string_view indent, std::string_view remark = {}) {
@@ -226,6 +226,7 @@ private:
   const Inference& inference_;
   const Graph& graph_;
   LiteralFormulas literals_;
+  std::vector<uint32_t> callsBeforeDrops_ = callsBeforeDrops(graph_);
   Printer printer_;
   StorageNumbers storages_;
   /// In parts, since a copy of the whole could not be interrupted.

@@ -78,7 +78,10 @@ def names_in(args: Iterable[Any]) -> Iterator[str]:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Node:
-    """One call of an operator. `returns` has a Ref for each result, or None for one that has no name."""
+    """One call of an operator. `returns` has a Ref for each result, or None for one that has no name.
+
+    `phase` is `forward`, `backward` or `optimizer`.
+    """
 
     name: str
     op: str
@@ -86,6 +89,7 @@ class Node:
     returns: tuple[Ref | None, ...]
     module: str
     source: str
+    phase: str = "forward"
 
     @property
     def inputs(self) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 // `GraphBuilder` for `metatrace._fx`, which walks an FX graph and says what it finds.
 
-#include "metatrace/graph/graph_builder.h"
+#include "metatrace/graph/builder.h"
 
 #include "inference.h"
 #include "metatrace/symbolic/parser.h"
@@ -27,15 +27,24 @@ public:
     if (isFinished_) throw InputError("the graph is finished");
     return &builder_;
   }
-  Graph& graph() { return (*this)->graph(); }
+  ShapeEnv& env() { return (*this)->env(); }
+  ArgArena& arena() { return (*this)->arena(); }
+
+  template <class Change>
+  void changeLastInput(const Change& change) {
+    const std::vector<Input>& inputs = (*this)->graph().inputs;
+    Input input = inputs.back();
+    change(input);
+    builder_.describeInput(inputs.size() - 1, std::move(input));
+  }
 
   /// A Python literal, a formula, an `Arg`, or a list of these.
   Arg toArg(nb::handle object) {
     if (object.is_none()) return {};
     if (nb::isinstance<Arg>(object)) return nb::cast<Arg>(object);
-    if (nb::isinstance<nb::list>(object)) return Arg::ofList(graph().arena.save(toArgs(object)));
-    if (nb::isinstance<nb::str>(object)) return Arg(graph().arena.save(nb::cast<std::string_view>(object)));
-    if (!PyComplex_Check(object.ptr())) return Arg::ofScalar(FormulaReader(graph().env).scalar(object));
+    if (nb::isinstance<nb::list>(object)) return Arg::ofList(arena().save(toArgs(object)));
+    if (nb::isinstance<nb::str>(object)) return Arg(arena().save(nb::cast<std::string_view>(object)));
+    if (!PyComplex_Check(object.ptr())) return Arg::ofScalar(FormulaReader(env()).scalar(object));
     const auto number = nb::cast<std::complex<double>>(object);
     return Arg(Complex{number.real(), number.imag()});
   }
@@ -47,12 +56,14 @@ public:
   }
 
   Arg withRecord(ValueId value, Index record) {
-    graph().values[value].record = record.value_or(kNoId);
+    (*this)->setRecord(value, record.value_or(kNoId));
     return Arg::ofValue(value);
   }
 
   PyInference finish(const Items& outputs) {
-    std::shared_ptr<const Graph> graph = (*this)->finish(toArgs(outputs));
+    std::vector<Arg> args = toArgs(outputs);
+    (*this)->findBackwardPass(args);
+    std::shared_ptr<const Graph> graph = builder_.finish(std::move(args));
     isFinished_ = true;
     return infer(std::move(graph), rules_);
   }
@@ -75,25 +86,25 @@ private:
 using BuilderRef = PyBuilder&;
 
 IntObject declare(BuilderRef self, std::string name, Bound min, Bound max, Bound example, std::string meaning) {
-  ShapeEnv& env = self.graph().env;
+  ShapeEnv& env = self.env();
   return toPython(env.newSymbol(std::move(name), {min, max}, example, {.reason = std::move(meaning)}), env);
 }
 
 IntObject declareUnbacked(BuilderRef self, std::string name, Bound min, Bound max) {
-  ShapeEnv& env = self.graph().env;
+  ShapeEnv& env = self.env();
   return toPython(env.newUnbacked({min, max}, "a size that PyTorch records as depending on data", std::move(name)),
                   env);
 }
 
 AnyObject parse(BuilderRef self, std::string_view text, const AnyObject& resolve) {
-  const ShapeEnv& env = self.graph().env;
+  const ShapeEnv& env = self.env();
   auto valueOf = [&](std::string_view name) { return FormulaReader(env).scalar(resolve(name)); };
   return toPython(parseExpression(text, valueOf), env);
 }
 
 uint32_t recordTensor(BuilderRef self, const AnyObject& dtype, const AnyObject& device, const DimsObject& sizes,
                       const DimsObject& strides, const IntObject& offset, bool isConj, bool isNeg, bool requiresGrad) {
-  FormulaReader reader(self.graph().env);
+  FormulaReader reader(self.env());
   TensorMeta meta{.sizes = reader.dims(sizes), .strides = reader.dims(strides), .offset = reader.integer(offset)};
   meta.dtype = toDType(dtype);
   meta.isConj = isConj;
@@ -105,11 +116,12 @@ uint32_t recordTensor(BuilderRef self, const AnyObject& dtype, const AnyObject& 
 /// Says what the last input of the top block is.
 void describeWeight(BuilderRef self, std::string_view kind, std::string_view target, Index storage,
                     int64_t storageBytes) {
-  Input& input = self.graph().inputs.back();
-  input.kind = parseInputKind(kind).value_or(Input::Kind::Constant);
-  input.target = self.graph().arena.save(target);
-  input.storage = storage.value_or(kNoId);
-  input.storageBytes = storageBytes;
+  self.changeLastInput([&](Input& input) {
+    input.kind = parseInputKind(kind).value_or(Input::Kind::Constant);
+    input.target = self.arena().save(target);
+    input.storage = storage.value_or(kNoId);
+    input.storageBytes = storageBytes;
+  });
 }
 
 /// Each argument is a pair of its name, which may be empty, and its value.
@@ -117,8 +129,7 @@ void addNode(BuilderRef self, std::string_view op, const Items& arguments, const
              const Arg& source, bool isGradEnabled) {
   std::vector<NamedArg> args;
   for (const nb::handle pair : arguments) args.push_back({self.toArg(pair[0]).string(), self.toArg(pair[1])});
-  const NodeId id = self->addNode(op, args, self.toArgs(outputs), {module.string(), source.string()});
-  self.graph().nodes[id].isGradEnabled = isGradEnabled;
+  self->addCall(op, args, self.toArgs(outputs), {{module.string(), source.string()}, isGradEnabled});
 }
 
 void bindArg(nb::module_& module) {
@@ -140,10 +151,10 @@ void bindGraphBuilder(nb::module_& module) {
       .def("parse", parse, "text"_a, "resolve"_a)
       .def("require",
            [](BuilderRef self, const BoolObject& condition, std::string reason) {
-             const SymBool guard = FormulaReader(self.graph().env).condition(condition);
-             if (!guard.isTrue()) self.graph().preconditions.push_back({guard, {.reason = std::move(reason)}});
+             const SymBool guard = FormulaReader(self.env()).condition(condition);
+             if (!guard.isTrue()) self->addCheck(guard, {.reason = std::move(reason)}, /*afterCalls=*/0);
            })
-      .def("warn", [](BuilderRef self, std::string warning) { self.graph().warnings.push_back(std::move(warning)); })
+      .def("warn", [](BuilderRef self, std::string warning) { self->addWarning(std::move(warning)); })
       .def("record_tensor", recordTensor)
       .def("record_scalar",
            [](BuilderRef self, const AnyObject& value) { return self->addRecord(self.toArg(value).scalar()); })
@@ -155,7 +166,8 @@ void bindGraphBuilder(nb::module_& module) {
           },
           "name"_a, "record"_a.none())
       .def("describe_weight", describeWeight, "kind"_a, "target"_a, "storage"_a.none(), "storage_bytes"_a)
-      .def("mark_transient", [](BuilderRef self) { self.graph().inputs.back().isPersistent = false; })
+      .def("mark_transient",
+           [](BuilderRef self) { self.changeLastInput([](Input& input) { input.isPersistent = false; }); })
       .def(
           "add_value",
           [](BuilderRef self, std::string_view name, Index record) {
@@ -168,7 +180,7 @@ void bindGraphBuilder(nb::module_& module) {
       .def("end_block", [](BuilderRef self, const Items& outputs) { self->endBlock(self.toArgs(outputs)); })
       .def("add_output_role",
            [](BuilderRef self, std::string_view kind, std::string_view target) {
-             self.graph().outputRoles.push_back({self.graph().arena.save(kind), self.graph().arena.save(target)});
+             self->addOutputRole({kind, target});
            })
       .def("finish", &PyBuilder::finish);
 }

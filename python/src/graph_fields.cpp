@@ -33,7 +33,7 @@ public:
   }
 
   nb::tuple nodes(const Block& block) {
-    return toTuple(block.nodes, [&](NodeId id) { return node(graph_.nodes[id]); });
+    return toTuple(block.calls, [&](NodeId id) { return node(graph_.nodes[id]); });
   }
 
   nb::dict values(const Block& block) {
@@ -66,7 +66,7 @@ private:
       args[key.empty() ? toText(std::to_string(position)) : toText(key)] = argument(node.args[position]);
     }
     return types_.attr("Node")(toText(node.name), toText(node.op), args, arguments(node.outputs),
-                               toText(node.location.module), toText(node.location.source));
+                               toText(node.location.module), toText(node.location.source), toText(name(node.phase)));
   }
 
   nb::object argument(const Arg& arg) {
@@ -105,10 +105,11 @@ Rows valueMarks(Self self) {
   std::vector<ValueId> ids = graph.top().inputs;
   for (const NodeId id : graph.top().nodes)
     forEachValue(graph.nodes[id].outputs, [&](ValueId value) { ids.push_back(value); });
+  const std::vector<uint32_t> drops = callsBeforeDrops(graph);
   return toTuple(ids, [&](ValueId id) {
     const Value& value = graph.values[id];
     return nb::make_tuple(toText(value.name), self.inference.values[id].status == Inferred::Status::Recorded,
-                          value.droppedAt == kNoId ? nb::none() : nb::cast(value.droppedAt));
+                          drops[id] == kNoId ? nb::none() : nb::cast(drops[id]));
   });
 }
 

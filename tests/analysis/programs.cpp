@@ -42,7 +42,7 @@ std::optional<Inference> runAt(const std::shared_ptr<const Graph>& graph, int64_
 
 int64_t peakByBruteForce(const Inference& inference) {
   const Graph& graph = *inference.graph;
-  const std::vector<NodeId>& nodes = graph.top().nodes;
+  const std::vector<NodeId>& nodes = graph.top().calls;
   int64_t peak = 0;
   for (size_t step = 0; step < nodes.size(); ++step) {
     std::set<ValueId> made(graph.top().inputs.begin(), graph.top().inputs.end());

@@ -71,7 +71,7 @@ TEST_CASE_FIXTURE(Trace, "a call that fails adds nothing") {
   CHECK_THROWS_AS(tracer.call("my.op.default", {x}), Unsupported);
   CHECK_THROWS_AS(tracer.call("aten.split.Tensor", {x, 2}), InputError);
   const auto graph = tracer.finish({x});
-  CHECK(graph->nodes.empty());
+  CHECK(graph->calls().empty());
   CHECK(guardsOf(propagate(graph)).empty());
 }
 
@@ -182,7 +182,7 @@ TEST_CASE_FIXTURE(Trace, "a preview keeps its guards and adds no node") {
   CHECK(toString(tracer.preview("aten.sum.default", {product}).at(0).tensor()) == "float32[]");
   CHECK_THROWS_AS(tracer.call("aten.relu.default", {product}), InputError);
   const auto graph = tracer.finish({x});
-  CHECK(graph->nodes.empty());
+  CHECK(graph->calls().empty());
   CHECK_NOTHROW(at(graph, "x=4,4"));
   CHECK_THROWS_AS(at(graph, "x=5,4"), ShapeError);
 }
@@ -226,6 +226,6 @@ TEST_CASE_FIXTURE(Trace, "a value dies where the frontend drops it") {
   tracer.drop(sine);
   const auto graph = tracer.finish({result});
   CHECK(graph->hasLifetimes);
-  CHECK(graph->values[sine.id()].droppedAt == 3);
-  CHECK(graph->values[result.id()].droppedAt == kNoId);
+  CHECK(callsBeforeDrops(*graph)[sine.id()] == 3);
+  CHECK(callsBeforeDrops(*graph)[result.id()] == kNoId);
 }

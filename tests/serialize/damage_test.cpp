@@ -31,8 +31,8 @@ TEST_CASE("an error says what is wrong, and where") {
   const struct {
     std::string before, after, expected;
   } cases[] = {
-      {R"("version":1)", R"("version":5)", "of version 5, and this release reads only up to version 4"},
-      {R"("version":1)", R"("version":"1")", "it has no valid version"},
+      {R"("version":5)", R"("version":6)", "of version 6, and this release reads only up to version 5"},
+      {R"("version":5)", R"("version":"5")", "it has no valid version"},
       {R"("format":)", R"("title":)", "not a graph that meta-trace saved"},
       {R"("modules":)", R"("module":)", "it cannot have the field 'module'"},
       {R"("min":1,"max":64)", R"("min":65,"max":64)", "in definitions[0], the range of n is empty"},
@@ -45,6 +45,10 @@ TEST_CASE("an error says what is wrong, and where") {
       {R"("elements":[3])", R"("elements":["3"])", "an element of three is no number"},
       {R"("name":"tied")", R"("name":"w")", "two values are named w"},
       {R"("dropped_at":2)", R"("dropped_at":99)", "linear is dropped after the end of the graph"},
+      {R"("position":2)", R"("position":99)", "a precondition is checked after the end of the graph"},
+      {R"("phase":"backward")", R"("phase":"sideways")", "'sideways' is not a phase"},
+      {R"("stream":3)", R"("stream":65536)", "stream 65536 is out of range"},
+      {R"({"symbol":"u1")", R"({"symbol":"n")", "a data binding is for no unbacked symbol"},
       {R"("args":[{"value":0})", R"("args":[{"value":99})", "in nodes[0], value 99 is out of range"},
       {R"("args":[{"value":0})", R"("args":[{"value":6})", "the value linear is used, but not defined before that"},
       {R"({"graph":2})", R"({"graph":0})", "block 0 takes block 0, which does not follow it"},

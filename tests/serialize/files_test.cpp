@@ -97,6 +97,44 @@ TEST_CASE("version 4 says that an early PyTorch exported the graph") {
 }
 
 TEST_CASE("the writer writes what the stored file of its version holds") {
-  const std::string stored = "tests/serialize/version-1.json";
-  CHECK(savedGraphText(*loadModel(stored)) == contentOf(stored));
+  for (const char* stored : {"tests/serialize/version-1.json", "tests/serialize/version-5.json"})
+    CHECK(savedGraphText(*loadModel(stored)) == contentOf(stored));
+}
+
+TEST_CASE("a graph is written in the oldest version that holds it") {
+  const InputSizes sizes[] = {parseInputSizes("x=rows,_")};
+  CHECK(savedGraphText(*graphWithEverything(/*fitsVersion1=*/true), sizes) ==
+        contentOf("tests/serialize/version-1.json"));
+  for (const char version : {'1', '2', '3', '4', '5'}) {
+    const std::string text = savedGraphText(*loadModel(std::string("tests/serialize/version-") + version + ".json"));
+    CHECK(text.starts_with(std::string(R"({"format":"meta-trace graph","version":)") + version));
+  }
+}
+
+TEST_CASE("a file's preconditions and lifetimes become nodes") {
+  const auto graph = loadModel("tests/serialize/version-1.json");
+  std::string order;
+  for (const NodeId id : graph->top().nodes) {
+    const Node& node = graph->nodes[id];
+    if (node.isCall()) order += std::string(node.name);
+    if (node.kind == Node::Kind::Drop) order += "drop " + std::string(graph->values[node.args[0].value()].name);
+    if (node.kind == Node::Kind::Check) order += "check " + node.origin().reason;
+    if (node.cause != kNoId) order += " for " + std::string(graph->nodes[node.cause].name);
+    order += "; ";
+  }
+  CHECK(order == "check the model's own branch; linear; item; drop linear; check later for item; nonzero; zeros; "
+                 "chosen; region; the_opaque_node; ");
+}
+
+TEST_CASE("version 5 keeps phases, streams, autocast and data bindings") {
+  const auto graph = loadModel("tests/serialize/version-5.json");
+  auto makerOf = [&](const char* name) { return graph->nodes[graph->values[*graph->findValue(name)].definition]; };
+  CHECK(makerOf("chosen").phase == Phase::Forward);
+  CHECK(makerOf("chosen").stream == 0);
+  CHECK(makerOf("region").phase == Phase::Backward);
+  CHECK(makerOf("region").stream == 3);
+  CHECK((makerOf("region").cpuAutocast == DType::BFloat16));
+  CHECK((makerOf("region").cudaAutocast == DType::Float16));
+  REQUIRE(graph->dataBindings.size() == 2);
+  for (const DataBinding& binding : graph->dataBindings) CHECK(binding.value == graph->findValue("nonzero"));
 }

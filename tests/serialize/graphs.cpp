@@ -1,6 +1,6 @@
 #include "serialize/graphs.h"
 
-#include "metatrace/graph/graph_builder.h"
+#include "metatrace/graph/builder.h"
 #include "metatrace/render/dump.h"
 #include "metatrace/serialize/saved_graph.h"
 #include "metatrace/tensor/strides.h"
@@ -22,20 +22,17 @@ TensorRecord dense(const Dims& sizes, DType dtype = DType::Float32) {
 
 struct Assembly {
   GraphBuilder builder;
-  Graph& graph = builder.graph();
-  Location location = {};
+  CallSite site = {};
 
-  Arg list(const std::vector<Arg>& items) { return Arg::ofList(graph.arena.save(items)); }
+  Arg list(const std::vector<Arg>& items) { return Arg::ofList(builder.arena().save(items)); }
 
   Arg recorded(ValueId value, const std::optional<Record>& record) {
-    if (record) graph.values[value].record = builder.addRecord(*record);
+    if (record) builder.setRecord(value, builder.addRecord(*record));
     return Arg::ofValue(value);
   }
 
-  Arg input(std::string_view name, const Record& record, Input details = {}) {
-    details.value = builder.addInput(name);
-    graph.inputs.back() = details;
-    return recorded(details.value, record);
+  Arg input(std::string_view name, const Record& record, const Input& details = {}) {
+    return recorded(builder.addInput(name, details), record);
   }
 
   Arg node(std::string_view name, std::string_view op, const std::vector<Arg>& args,
@@ -44,7 +41,7 @@ struct Assembly {
     positional.reserve(args.size());
     for (const Arg& arg : args) positional.push_back({{}, arg});
     const Arg output = recorded(builder.addValue(name), record);
-    builder.addNode(op, positional, {{output}}, location);
+    builder.addCall(op, positional, {{output}}, site);
     return output;
   }
 
@@ -59,7 +56,7 @@ struct Assembly {
 
 /// An operator without a rule, with every kind of literal, a result that has no name, and one that has no record.
 Arg addOpaqueNode(Assembly& a, Arg x, SymInt n) {
-  const SymFloat scale = a.graph.env.newUnbackedFloat("a learnt scale");
+  const SymFloat scale = a.builder.env().newUnbackedFloat("a learnt scale");
   const std::vector<NamedArg> args{
       {{}, x},
       {"z", a.list({Arg(), Arg(SymBool(true)), Arg(n > 3), Arg(SymInt(INT64_MIN)), a.list({Arg(n * n)})})},
@@ -74,18 +71,17 @@ Arg addOpaqueNode(Assembly& a, Arg x, SymInt n) {
   record.device = {DeviceType::Cuda, 1};
   const Arg result = a.recorded(a.builder.addValue("opaque"), record);
   const Arg unknown = a.recorded(a.builder.addValue("unknown"), {});
-  a.builder.addNode("my.opaque.default", args, {{Arg(), result, unknown}}, a.location, "the_opaque_node");
+  a.builder.addCall("my.opaque.default", args, {{Arg(), result, unknown}}, a.site, "the_opaque_node");
   return result;
 }
 
 }  // namespace
 
-GraphPointer graphWithEverything() {
+GraphPointer graphWithEverything(bool fitsVersion1) {
   using Kind = Input::Kind;
   Assembly a;
-  Graph& graph = a.graph;
-  const SymInt n = graph.env.newSymbol("n", {1, 64}, 6, {.reason = "dimension 0 of x"});
-  const SymInt k = graph.env.newSymbol("k");
+  const SymInt n = a.builder.env().newSymbol("n", {1, 64}, 6, {.reason = "dimension 0 of x"});
+  const SymInt k = a.builder.env().newSymbol("k");
   TensorRecord weight = dense({2, 4});
   weight.meta.requiresGrad = true;
   const Arg x = a.input("x", dense({n, 4}));
@@ -95,34 +91,40 @@ GraphPointer graphWithEverything() {
   a.input("w_grad", dense({2, 4}), {0, Kind::Gradient, "head.weight"});
   a.input("w_avg", dense({2, 4}), {0, Kind::OptimizerState, "head.weight.exp_avg"});
 
-  a.location = {"head", "model.py:3"};
+  a.site.location = {"head", "model.py:3"};
+  a.site.isGradEnabled = true;
   const Arg linear = a.node("linear", "aten.linear.default", {x, w}, dense({n, 3}));  // The record is wrong.
-  graph.nodes.back().isGradEnabled = true;
+  a.site.isGradEnabled = false;
   // An input may come after a node, as in a live trace.
   const Arg three = a.input("three", dense({}, DType::Int64),
                             {.value = 0, .kind = Kind::Constant, .elements = a.list({Arg(SymInt(3))}).list()});
   const Arg item = a.node("item", "aten.item.default", {three}, SymScalar(SymInt(3)));
 
-  a.location = {"tail", "model.py:9"};
-  const SymInt found = graph.env.newUnbacked({0, 256}, "a count");
-  a.node("nonzero", "aten.nonzero.default", {x}, dense({found, 2}, DType::Int64));
+  a.site.location = {"tail", "model.py:9"};
+  const SymInt found = a.builder.env().newUnbacked({0, 256}, "a count");
+  const Arg positions = a.node("nonzero", "aten.nonzero.default", {x}, dense({found, 2}, DType::Int64));
   const Arg zeros = a.node("zeros", "aten.zeros.default", {a.list({Arg(found + 1), item, count})});
   a.block("aten.cos.default");  // No node takes it.
   const Arg whenTrue = a.block("aten.sin.default");
   const Arg whenFalse = a.block("aten.t.default");
   const Arg chosen = a.node("chosen", "higher_order.cond", {Arg(n > 4), whenTrue, whenFalse, a.list({x})});
+  if (!fitsVersion1) {
+    a.site = {a.site.location, false, DType::BFloat16, DType::Float16, Phase::Backward, 3};
+    a.builder.bindData({a.builder.env().newUnbacked({0, 256}, "the same count"), positions.value(), 0});
+  }
   const Arg body = a.block("aten.relu.default");
   const Arg region = a.node("region", "higher_order.wrap_with_set_grad_enabled", {Arg(SymBool(true)), body, w});
-  a.location = {};
+  a.site.location = {};
   const Arg opaque = addOpaqueNode(a, x, n);
 
-  graph.hasLifetimes = true;
-  graph.values[linear.value()].droppedAt = 2;
-  graph.preconditions = {{n != 5, {.reason = "the model's own branch"}, 0}, {(k <= n) | (k == 99), {1, "later"}, 2}};
-  graph.layoutChoices = {{n != 1, {0, "how linear is split"}}};
-  graph.warnings = {"a hook was skipped"};
-  graph.outputRoles = {{"user_output", ""}, {"user_output", ""}, {"buffer_mutation", "embed.weight"},
-                       {"user_output", ""}, {"user_output", ""}, {"user_output", ""}};
+  a.builder.recordLifetimes();
+  a.builder.drop(linear.value(), 2);
+  a.builder.addCheck(n != 5, {.reason = "the model's own branch"}, 0);
+  a.builder.addCheck((k <= n) | (k == 99), {1, "later"}, 2);
+  a.builder.addLayoutChoice({n != 1, {0, "how linear is split"}});
+  a.builder.addWarning("a hook was skipped");
+  for (size_t i = 0; i < 6; ++i)
+    a.builder.addOutputRole(i == 2 ? OutputRole{"buffer_mutation", "embed.weight"} : OutputRole{"user_output", ""});
   return a.builder.finish({zeros, chosen, region, opaque, Arg(), Arg(2 * n)});
 }
 

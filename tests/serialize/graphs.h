@@ -10,7 +10,7 @@ using GraphPointer = std::shared_ptr<const Graph>;
 using Sizes = std::vector<std::string>;
 
 /// Uses every field of Graph and every kind of argument. Its user inputs are `x: [n, 4]` and the integer `k`.
-GraphPointer graphWithEverything();
+GraphPointer graphWithEverything(bool fitsVersion1 = false);
 
 /// Saved and read back, with `sizes` given as for `--input`.
 GraphPointer reloaded(const GraphPointer& graph, const Sizes& sizes = {});

@@ -1,5 +1,5 @@
 #include "metatrace/frontends/model.h"
-#include "metatrace/graph/graph_builder.h"
+#include "metatrace/graph/builder.h"
 #include "metatrace/graph/tracer.h"
 #include "metatrace/ops/op_call.h"
 #include "metatrace/serialize/saved_graph.h"
@@ -96,15 +96,14 @@ TEST_CASE("formulas keep their order of terms") {
     GraphBuilder builder;
     std::vector<SymInt> formulas;
     for (const char* name : {"a", "b", "c"}) {
-      formulas.push_back(builder.graph().env.newSymbol(name, {1, 50}));
-      builder.graph().values[builder.addInput(name)].record = builder.addRecord(SymScalar(formulas.back()));
+      formulas.push_back(builder.env().newSymbol(name, {1, 50}));
+      builder.setRecord(builder.addInput(name), builder.addRecord(SymScalar(formulas.back())));
     }
     while (formulas.size() < 16) {
       formulas.push_back(randomFormula(random, formulas));
       // Later formulas are simplified under the guard, which the reader's environment does not know.
       const SymBool guard = random.oneIn(2) ? formulas.back() >= formulas[0] : mod(formulas[1], 2) == 0;
-      if (random.oneIn(8) && builder.graph().env.tryRequire(guard))
-        builder.graph().preconditions.push_back({guard, {}});
+      if (random.oneIn(8) && builder.env().tryRequire(guard)) builder.addCheck(guard, {});
     }
     const SymBool first = formulas[13] > formulas[12];
     const SymBool second = formulas[11] != formulas[random.between(0, 10)];

@@ -24,7 +24,27 @@ struct Location {
   std::string_view source = {};
 };
 
+/// The part of a training step that a call belongs to. A recomputation belongs to the backward pass.
+enum class Phase : uint8_t { Forward, Backward, Optimizer };
+
+/// `forward`, `backward` or `optimizer`.
+std::string_view name(Phase phase);
+std::optional<Phase> parsePhase(std::string_view name);
+
+/// A stream of a device. 0 is its default one.
+using StreamId = uint16_t;
+
 struct Node {
+  /// Only the top block has drops and checks. They have no operator, name, location or outputs.
+  enum class Kind : uint8_t {
+    /// Of an operator.
+    Call,
+    /// The program lets go of the values that are its arguments. None is used afterwards.
+    Drop,
+    /// A condition that the frontend, rather than a rule, puts on the sizes.
+    Check,
+  };
+
   /// `aten.linear.default`.
   std::string_view op;
   /// Its first named result, unless the frontend gave another name.
@@ -40,9 +60,23 @@ struct Node {
   std::span<const Arg> argNames = {};
   /// With lists flattened: a reference to a value, or None for a result that has no name.
   std::span<const Arg> outputs = {};
-  /// A top-level node runs as under `torch.no_grad()` unless this is set.
+  /// The modes of a top-level call. One in a subgraph runs under those of the call that takes it.
   bool isGradEnabled = false;
+  /// The lower-precision type, while autocast is on for that device.
+  std::optional<DType> cpuAutocast = std::nullopt;
+  std::optional<DType> cudaAutocast = std::nullopt;
+  Kind kind = Kind::Call;
+  /// A drop or a check has those of the call before it.
+  Phase phase = Phase::Forward;
+  StreamId stream = 0;
+  /// For a check: the call whose rule asked for it when the program was traced, or kNoId.
+  NodeId cause = kNoId;
 
+  bool isCall() const { return kind == Kind::Call; }
+  /// Of a check.
+  SymBool condition() const { return args[0].symBool(); }
+  Origin origin() const { return {cause, std::string(args[1].string())}; }
+  /// Of a call.
   std::string_view argName(size_t position) const {
     return schema ? schema->parameters()[position].name : argNames[position].string();
   }
@@ -51,9 +85,12 @@ struct Node {
 /// The top-level graph, or a subgraph that a node takes as an argument.
 struct Block {
   std::vector<ValueId> inputs;
+  /// In the order in which they run, with drops and checks.
   std::vector<NodeId> nodes;
   /// References to values, or literals.
   std::vector<Arg> outputs;
+  /// Those of `nodes` that call an operator.
+  std::vector<NodeId> calls = {};
 };
 
 struct TensorRecord {
@@ -76,7 +113,7 @@ using Record = std::variant<TensorRecord, SymScalar, TypeRecord>;
 struct Input {
   enum class Kind : uint8_t { User, Parameter, Buffer, Constant, Gradient, OptimizerState };
 
-  ValueId value;
+  ValueId value = kNoId;
   Kind kind = Kind::User;
   /// A weight's path in its module: `layers.0.mlp.weight`.
   std::string_view target = {};
@@ -99,10 +136,20 @@ struct Value {
   /// An index into `Graph::records`, or kNoId. Only an input's record is trusted. That of another value stands in
   /// where it cannot be inferred.
   uint32_t record = kNoId;
-  /// With `Graph::hasLifetimes`: how many top-level nodes had run when the program dropped it. kNoId if it never did.
-  uint32_t droppedAt = kNoId;
   /// Set where the frontend knows that a node made a gradient, or something of an optimizer's.
   std::optional<Input::Kind> mark = std::nullopt;
+  /// The call that makes it, or kNoId for an input of its block.
+  NodeId definition = kNoId;
+  /// The one block that defines and uses it.
+  BlockId block = kNoId;
+};
+
+/// A place where a value is read. A drop is none.
+struct Use {
+  /// kNoId where its block returns it.
+  NodeId node;
+  /// The argument that is or holds it, or its place among the block's outputs.
+  uint32_t position;
 };
 
 /// `user`, `parameter`, `buffer`, `constant`, `gradient` or `optimizer_state`.
@@ -115,14 +162,6 @@ struct OutputRole {
   std::string_view kind;
   /// The weight or input that it updates, or is the gradient of.
   std::string_view target;
-};
-
-/// A condition that the frontend, rather than a rule, puts on the sizes.
-struct Precondition {
-  SymBool condition;
-  Origin origin;
-  /// How many top-level nodes run before it is checked.
-  size_t position = 0;
 };
 
 /// Says which inferred size an unbacked symbol of `Graph::env` stands for.
@@ -143,12 +182,24 @@ struct InputSizes {
   std::vector<Size> sizes;
 };
 
-/// A tensor program. Once built it is only read, so threads may propagate one graph at different sizes.
-/// The rule table that it was built with must outlive it.
+namespace detail {
+
+struct UseIndex {
+  UseIndex();
+
+  struct State;
+  std::shared_ptr<State> state;
+};
+
+}  // namespace detail
+
+/// A tensor program, as a GraphBuilder makes it. Once built it is only read, so threads may propagate one graph at
+/// different sizes. The rule table that it was built with must outlive it.
 struct Graph {
-  /// Declares the symbols that records, preconditions and literal arguments use.
+  /// Declares the symbols that records, checks and literal arguments use.
   ShapeEnv env;
   std::vector<Value> values;
+  /// The calls of every block, and then the drops and checks. Only a block gives their order.
   std::vector<Node> nodes;
   std::vector<Block> blocks;
   /// Those of the top block, in order.
@@ -156,8 +207,6 @@ struct Graph {
   /// One for each output of the top block. Empty if the frontend does not say.
   std::vector<OutputRole> outputRoles;
   std::vector<Record> records;
-  /// In order of position.
-  std::vector<Precondition> preconditions;
   /// The conditions under which the traced program picks the operators that were recorded. Outside them it may pick
   /// others, which give the same sizes but other strides, sharing and temporaries.
   std::vector<Guard> layoutChoices;
@@ -167,14 +216,20 @@ struct Graph {
   std::vector<std::string> warnings;
   /// What `propagate` takes when it is given no sizes: those that were fixed or named when the graph was saved.
   std::vector<InputSizes> defaultSizes;
-  /// Whether `Value::droppedAt` was recorded.
+  /// Whether drops were recorded. A value that has none then lives to the end.
   bool hasLifetimes = false;
   /// It was exported by a release that records every offset as 0, and whose CPU attention has no kernel for grouped
   /// heads.
   bool isBeforePyTorch29 = false;
   ArgArena arena;
+  size_t callCount = 0;
+  detail::UseIndex useIndex;
 
   const Block& top() const { return blocks[kTopBlock]; }
+  /// Those of every block.
+  std::span<const Node> calls() const { return std::span(nodes).first(callCount); }
+  /// In the order in which they run. Only for a finished graph.
+  std::span<const Use> usesOf(ValueId value) const;
   /// Null if the frontend stated nothing.
   const Record* recordOf(ValueId value) const {
     return values[value].record == kNoId ? nullptr : &records[values[value].record];
@@ -193,6 +248,9 @@ void forEachValue(std::span<const Arg> args, const Visit& visit) {
     if (arg.isList()) forEachValue(arg.list(), visit);
   }
 }
+
+/// By value: how many top-level calls have run when it is dropped, or kNoId if it never is.
+std::vector<uint32_t> callsBeforeDrops(const Graph& graph);
 
 /// Whether `module` is `path` or lies inside it. Leading parts may be left out: `layers.0` holds `model.layers.0.mlp`.
 bool isInModule(std::string_view module, std::string_view path);

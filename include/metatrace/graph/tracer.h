@@ -63,6 +63,9 @@ public:
   void setLocation(Location location);
   /// The grad mode of the top-level nodes that follow.
   void setGradEnabled(bool isEnabled);
+  /// The phase and the stream of the nodes that follow.
+  void setPhase(Phase phase);
+  void setStream(StreamId stream);
 
   /// Throws ShapeError if eager would refuse the call, Unsupported if it cannot be inferred, and InputError if the
   /// arguments do not fit the schema or, for `call`, if the operator does not have exactly one result.
@@ -78,6 +81,7 @@ public:
   void chooseLayout(SymBool condition, std::string_view reason);
   /// Says that the frontend will report every value that its program lets go of, through `drop`.
   void recordLifetimes();
+  /// A value that is used later lives until then, and an output stays. One of a subgraph dies at its last use.
   void drop(const Traced& value);
   /// See `Value::mark`.
   void mark(const Traced& value, Input::Kind kind);

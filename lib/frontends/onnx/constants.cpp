@@ -106,10 +106,9 @@ std::optional<Bytes> ConstantReader::externalData(Bytes tensor, size_t length) {
     return bytes.substr(offset, length);
   } catch (const InputError& error) {
     entry->second.reset();
-    graph_.warnings.push_back(
-        fmt::format("the external data in {} is not read ({}), so a size that hangs on a constant "
-                    "there counts as depending on data",
-                    location, error.what()));
+    builder_.addWarning(fmt::format("the external data in {} is not read ({}), so a size that hangs on a constant "
+                                    "there counts as depending on data",
+                                    location, error.what()));
     return std::nullopt;
   }
 }
@@ -153,7 +152,7 @@ Constant ConstantReader::dense(Bytes tensor) {
   if (elements.empty() && raw.value_or("").empty()) return constant;  // Its data was stripped.
   if (std::ssize(elements) != count)
     throw InputError(fmt::format("the data of the tensor {} does not fit its sizes {}", constant.name, constant.sizes));
-  constant.elements = keepIfAllKnown(elements, graph_.arena);
+  constant.elements = keepIfAllKnown(elements, builder_.arena());
   return constant;
 }
 
@@ -181,7 +180,7 @@ Constant ConstantReader::sparse(Bytes tensor) {
       throw InputError(fmt::format("an index of the sparse tensor {} is out of range", constant.name));
     elements[position.inlineValue()] = values.elements[i];
   }
-  constant.elements = graph_.arena.save(elements);
+  constant.elements = builder_.arena().save(elements);
   return constant;
 }
 
@@ -204,7 +203,7 @@ Constant ConstantReader::ofAttribute(const AttributeMessage& attribute) {
   for (size_t i = 0; i < std::min(given, elements.size()); ++i)
     elements[i] =
         elementOfBits(isReal ? std::bit_cast<uint32_t>(attribute.reals[i]) : attribute.integers[i], *constant.dtype);
-  constant.elements = keepIfAllKnown(elements, graph_.arena);
+  constant.elements = keepIfAllKnown(elements, builder_.arena());
   return constant;
 }
 

@@ -2,7 +2,7 @@
 
 // Initializers and constants. Only one that is small enough to be a shape, axes or scales has its elements read.
 
-#include "metatrace/graph/graph.h"
+#include "metatrace/graph/builder.h"
 #include "onnx/messages.h"
 
 #include <map>
@@ -22,7 +22,7 @@ struct Constant {
 class ConstantReader {
 public:
   /// Elements go in the graph's arena, and warnings to the graph.
-  ConstantReader(const Source& source, Graph& graph) : source_(source), graph_(graph) {}
+  ConstantReader(const Source& source, GraphBuilder& builder) : source_(source), builder_(builder) {}
 
   Constant dense(Bytes tensor);
   Constant sparse(Bytes tensor);
@@ -34,7 +34,7 @@ private:
   std::optional<Bytes> externalData(Bytes tensor, size_t length);
 
   const Source& source_;
-  Graph& graph_;
+  GraphBuilder& builder_;
   /// By location. Null for one that cannot be read.
   std::map<std::string, std::unique_ptr<MappedFile>> files_;
 };

@@ -67,7 +67,7 @@ TensorRecord contiguousRecord(DType dtype, const Dims& sizes) {
 }
 
 /// Plain names go first, since an expression may use one that a later input has.
-Dimensions::Dimensions(Graph& graph, std::span<const Bytes> inputs) : graph_(graph) {
+Dimensions::Dimensions(GraphBuilder& builder, std::span<const Bytes> inputs) : builder_(builder) {
   for (const Bytes input : inputs) {
     const ByteList dimensions = typeOfValue(input).dimensions.value_or(ByteList());
     for (size_t position = 0; position < dimensions.size(); ++position) {
@@ -75,8 +75,8 @@ Dimensions::Dimensions(Graph& graph, std::span<const Bytes> inputs) : graph_(gra
       if (literalIn(dimension) || isPlaceholder(dimension.name) || !isWord(dimension.name) ||
           byText_.count(dimension.name))
         continue;
-      byText_[dimension.name] = graph.env.newSymbol(symbolFor(dimension.name), {.min = 0}, std::nullopt,
-                                                    {.reason = subjectOf(nameOfValue(input), position)});
+      byText_[dimension.name] = builder.env().newSymbol(symbolFor(dimension.name), {.min = 0}, std::nullopt,
+                                                        {.reason = subjectOf(nameOfValue(input), position)});
     }
   }
 }
@@ -90,8 +90,8 @@ std::optional<SymInt> Dimensions::parse(Bytes text) const {
       for (size_t at = python.find(function); at != std::string::npos; at = python.find(function, at + 1))
         if (at == 0 || !isWord(python.substr(at - 1, 1))) python[at] = 'm';
     const SymScalar value = parseExpression(python, [&](std::string_view name) -> SymScalar {
-      const Symbol* symbol = graph_.env.findSymbol(symbolFor(name));
-      if (!symbol && name.ends_with('_')) symbol = graph_.env.findSymbol(name);
+      const Symbol* symbol = builder_.env().findSymbol(symbolFor(name));
+      if (!symbol && name.ends_with('_')) symbol = builder_.env().findSymbol(name);
       if (!symbol || symbol->isUnbacked) throw InputError("no such size");
       return symbol->value;
     });
@@ -115,7 +115,7 @@ std::optional<SymInt> Dimensions::declareInside(Bytes text, const std::string& s
       return std::nullopt;
     const int64_t least = *max(ceilDiv(-SymInt(affine->offset), affine->scale), SymInt(0)).constant();
     const std::string reason = fmt::format("in {}, which is {}", subject, text);
-    return graph_.env.newSymbol(trial.symbols()[0].name, {.min = least}, std::nullopt, {.reason = reason}) *
+    return builder_.env().newSymbol(trial.symbols()[0].name, {.min = least}, std::nullopt, {.reason = reason}) *
                affine->scale +
            affine->offset;
   } catch (const Error&) {
@@ -128,18 +128,18 @@ SymInt Dimensions::inputSize(const DimensionMessage& dimension, Bytes input, siz
   const std::string subject = subjectOf(input, position);
   if (isPlaceholder(dimension.name)) {
     std::string name = fmt::format("{}_dim{}", input, position);
-    for (size_t number = graph_.env.symbols().size(); !isSymbolName(name) || graph_.env.findSymbol(name); ++number)
+    for (size_t number = builder_.env().symbols().size(); !isSymbolName(name) || builder_.env().findSymbol(name);
+         ++number)
       name = fmt::format("s{}", number);
-    return graph_.env.newSymbol(name, {.min = 0}, std::nullopt, {.reason = subject});
+    return builder_.env().newSymbol(name, {.min = 0}, std::nullopt, {.reason = subject});
   }
   if (const auto known = byText_.find(dimension.name); known != byText_.end()) return known->second;
   std::optional<SymInt> size = parse(dimension.name);
-  if (size && !graph_.env.proves(*size >= 0))
-    graph_.preconditions.push_back({*size >= 0, {.reason = subject + " is a size"}});
+  if (size && !builder_.env().proves(*size >= 0)) builder_.addCheck(*size >= 0, {.reason = subject + " is a size"});
   if (!size) size = declareInside(dimension.name, subject);
   if (!size)
-    size = graph_.env.newSymbol(symbolFor(dimension.name), {.min = 0}, std::nullopt,
-                                {.reason = fmt::format("{}, named '{}'", subject, dimension.name)});
+    size = builder_.env().newSymbol(symbolFor(dimension.name), {.min = 0}, std::nullopt,
+                                    {.reason = fmt::format("{}, named '{}'", subject, dimension.name)});
   return byText_[dimension.name] = *size;
 }
 
@@ -177,8 +177,8 @@ std::optional<Record> Dimensions::ofResult(const TypeMessage& type) {
       sizes.push_back(known->second);
     } else {
       const std::optional<SymInt> size =
-          isWord(dimension.name) && !graph_.env.findSymbol(dimension.name) ? std::nullopt : parse(dimension.name);
-      sizes.push_back(byText_[dimension.name] = size ? *size : graph_.env.newUnbacked({.min = 0}, kMeaning));
+          isWord(dimension.name) && !builder_.env().findSymbol(dimension.name) ? std::nullopt : parse(dimension.name);
+      sizes.push_back(byText_[dimension.name] = size ? *size : builder_.env().newUnbacked({.min = 0}, kMeaning));
     }
   }
   if (llvm::any_of(sizes, [](SymInt size) { return size.isSameAs(Container::kVaries); }))

@@ -2,7 +2,7 @@
 
 // The sizes that a model declares, as formulas.
 
-#include "metatrace/graph/graph.h"
+#include "metatrace/graph/builder.h"
 #include "onnx/messages.h"
 
 #include <llvm/ADT/DenseMap.h>
@@ -20,7 +20,7 @@ std::string nameBehind(std::string_view symbol);
 class Dimensions {
 public:
   /// Declares the symbols of the user's inputs, which are `ValueInfoProto`s.
-  Dimensions(Graph& graph, std::span<const Bytes> inputs);
+  Dimensions(GraphBuilder& builder, std::span<const Bytes> inputs);
 
   /// Absent for a type that is not followed, such as a map.
   std::optional<Record> ofInput(Bytes input);
@@ -34,7 +34,7 @@ private:
   std::optional<SymInt> parse(Bytes text) const;
   std::optional<SymInt> declareInside(Bytes text, const std::string& subject);
 
-  Graph& graph_;
+  GraphBuilder& builder_;
   llvm::DenseMap<llvm::StringRef, SymInt> byText_;
 };
 

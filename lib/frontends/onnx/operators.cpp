@@ -32,9 +32,9 @@ Operators::Found Operators::find(Bytes domain, Bytes type, int64_t version) cons
     // PyTorch's operators have no meaning in ONNX, whatever a domain is called.
     if (!schema || (version == 0 && (RuleTable::builtin().find(name) || !rules_.find(name)))) continue;
     const size_t results = schema->returns().ends_with("[]") ? 0 : llvm::count(schema->returns(), ',') + 1;
-    return {builder_.graph().arena.save(name), schema, results, schema->find("outputs").has_value()};
+    return {builder_.arena().save(name), schema, results, schema->find("outputs").has_value()};
   }
-  return {builder_.graph().arena.save(stem)};
+  return {builder_.arena().save(stem)};
 }
 
 const Operators::Found& Operators::lookUp(const NodeMessage& node, const std::vector<OperatorSet>& sets) {
@@ -56,7 +56,7 @@ void Operators::addNode(const NodeMessage& node, const std::vector<OperatorSet>&
   std::span<const Arg> rest = inputs;
   for (const Parameter& parameter : found.schema ? found.schema->parameters() : std::span<const Parameter>()) {
     if (parameter.isKeywordOnly || rest.empty()) break;
-    args.push_back({{}, parameter.isList ? Arg::ofList(builder_.graph().arena.save(rest)) : rest.front()});
+    args.push_back({{}, parameter.isList ? Arg::ofList(builder_.arena().save(rest)) : rest.front()});
     rest = rest.subspan(parameter.isList ? rest.size() : 1);
   }
   for (const Arg& input : rest) args.push_back({{}, input});
@@ -67,7 +67,7 @@ void Operators::addNode(const NodeMessage& node, const std::vector<OperatorSet>&
     while (outputs.size() > found.results && outputs.back().isNone()) outputs.pop_back();
     outputs.resize(std::max(outputs.size(), found.results));
   }
-  builder_.addNode(found.name, args, outputs, location, node.name);
+  builder_.addCall(found.name, args, outputs, {location}, node.name);
 }
 
 }  // namespace metatrace::onnx

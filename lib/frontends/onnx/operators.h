@@ -2,7 +2,7 @@
 
 // Finding the rule of a node's operator, and fitting the node to it.
 
-#include "metatrace/graph/graph_builder.h"
+#include "metatrace/graph/builder.h"
 #include "onnx/messages.h"
 
 #include <llvm/ADT/DenseMap.h>

@@ -1,6 +1,6 @@
 #include "onnx/ordering.h"
 
-#include "metatrace/graph/graph_builder.h"
+#include "metatrace/graph/builder.h"
 #include "onnx/constants.h"
 
 #include <fmt/core.h>

@@ -34,7 +34,7 @@ class ModelReader {
 public:
   ModelReader(const Source& source, const RuleTable& rules, bool sortsNodes)
       : model_(decodeModel(source.bytes)), builder_(rules), graph_(builder_.graph()), blocks_(builder_),
-        operators_(builder_, rules), constants_(source, graph_), pages_(source.file), sortsNodes_(sortsNodes) {
+        operators_(builder_, rules), constants_(source, builder_), pages_(source.file), sortsNodes_(sortsNodes) {
     for (const Bytes bytes : model_.functions) {
       FunctionMessage function = decodeFunction(bytes);
       if (sortsNodes) function.nodes = inRunningOrder(function.nodes);
@@ -47,23 +47,21 @@ public:
   std::shared_ptr<const Graph> read() {
     const GraphMessage top = decodeGraph(model_.graph, pages_);
     if (model_.irVersion > kNewestIrVersion)
-      graph_.warnings.push_back(fmt::format("its IR version is {}, and what ONNX has added since {} is passed over",
-                                            model_.irVersion, kNewestIrVersion));
+      builder_.addWarning(fmt::format("its IR version is {}, and what ONNX has added since {} is passed over",
+                                      model_.irVersion, kNewestIrVersion));
     Scope scope{.operatorSets = &model_.operatorSets};
     scope.names.reserve(top.nodes.size() + top.initializers.size() + top.inputs.size());
-    graph_.nodes.reserve(top.nodes.size());
-    graph_.values.reserve(top.nodes.size() + top.initializers.size() + top.inputs.size());
-    graph_.records.reserve(top.initializers.size() + top.inputs.size());
+    const size_t inputCount = top.initializers.size() + top.inputs.size();
+    builder_.reserve(top.nodes.size(), top.nodes.size() + inputCount, inputCount);
     addInitializers(top, scope, inputsOfOpenSize(top));
     const std::vector<Bytes> inputs = inputsWithoutDefault(top, scope);
-    Dimensions dimensions(graph_, inputs);
+    Dimensions dimensions(builder_, inputs);
     for (const Bytes input : inputs) {
       const ValueId value = blocks_.addInput(scope, nameOfValue(input)).value;
       if (std::optional<Record> record = dimensions.ofInput(input))
-        graph_.values[value].record = builder_.addRecord(std::move(*record));
+        builder_.setRecord(value, builder_.addRecord(std::move(*record)));
       else
-        graph_.warnings.push_back(
-            fmt::format("the type of the input {} is not one that is followed", nameOfValue(input)));
+        builder_.addWarning(fmt::format("the type of the input {} is not one that is followed", nameOfValue(input)));
     }
     std::vector<Arg> outputs = addBody(top, scope);
     for (const Bytes info : llvm::concat<const Bytes>(top.outputs, top.valueInfos)) addRecord(info, scope, dimensions);
@@ -96,7 +94,7 @@ private:
       }
     }
     if (shaping && model_.irVersion >= 4)  // Before that, every initializer had to be listed as an input.
-      graph_.warnings.push_back(fmt::format("inputs that have a default, such as {}, are taken to keep it", *shaping));
+      builder_.addWarning(fmt::format("inputs that have a default, such as {}, are taken to keep it", *shaping));
     return inputs;
   }
 
@@ -104,31 +102,32 @@ private:
     const auto found = scope.names.find(nameOfValue(info));
     if (found == scope.names.end() || graph_.values[found->second.value].record != kNoId) return;
     const Bytes bytes = bytesOfType(info);
-    auto& id = graph_.values[found->second.value].record;
     if (const auto known = recordsByType_.find(bytes); known != recordsByType_.end()) {
-      id = known->second;
+      builder_.setRecord(found->second.value, known->second);
     } else if (std::optional<Record> record = dimensions.ofResult(decodeType(bytes))) {
-      recordsByType_[bytes] = id = builder_.addRecord(std::move(*record));
+      builder_.setRecord(found->second.value, recordsByType_[bytes] = builder_.addRecord(std::move(*record)));
     }
   }
 
   /// The name starts with `owner`, which is the name of a value or a node, and so tells the module.
   Binding addConstant(const Constant& constant, Bytes name, Bytes owner, Input::Kind kind, bool isMadeUp) {
     const Binding binding = blocks_.addWeight(name, isMadeUp);
-    Input& input = graph_.inputs.back();
+    Input input = graph_.inputs.back();
     input.kind = kind;
     input.target = graph_.values[binding.value].name;
     if (const std::string module = moduleInNodeName(owner); !module.empty())
-      input.target = graph_.arena.save(fmt::format("{}.{}", module, name.substr(owner.rfind('/') + 1)));
-    describeWeight(input, constant);
+      input.target = builder_.arena().save(fmt::format("{}.{}", module, name.substr(owner.rfind('/') + 1)));
+    describeWeight(graph_.inputs.size() - 1, std::move(input), constant);
     return binding;
   }
 
-  void describeWeight(Input& input, const Constant& constant) {
-    Value& value = graph_.values[input.value];
+  void describeWeight(size_t position, Input input, const Constant& constant) {
+    builder_.setRecord(input.value,
+                       constant.dtype ? builder_.addRecord(contiguousRecord(*constant.dtype, constant.sizes)) : kNoId);
+    if (!constant.dtype)
+      builder_.addWarning(fmt::format("the data type of {} is not known", graph_.values[input.value].name));
     input.elements = constant.elements;
-    value.record = constant.dtype ? builder_.addRecord(contiguousRecord(*constant.dtype, constant.sizes)) : kNoId;
-    if (!constant.dtype) graph_.warnings.push_back(fmt::format("the data type of {} is not known", value.name));
+    builder_.describeInput(position, std::move(input));
   }
 
   void defineConstant(const Constant& constant, Bytes name, Input::Kind kind, Scope& scope) {
@@ -141,12 +140,13 @@ private:
   void addInitializers(const GraphMessage& graph, Scope& scope, const llvm::DenseSet<llvm::StringRef>& hidden = {}) {
     auto add = [&](const Constant& constant, Bytes bytes) {
       const auto earlier = scope.names.find(constant.name);
-      if (earlier == scope.names.end() && !hidden.contains(constant.name))
+      if (earlier == scope.names.end() && !hidden.contains(constant.name)) {
         defineConstant(constant, constant.name, Input::Kind::Parameter, scope);
-      else if (earlier != scope.names.end() && earlier->second.depth == 0)  // The runtime takes the last of a name.
-        describeWeight(*llvm::partition_point(graph_.inputs,
-                                              [&](const Input& each) { return each.value < earlier->second.value; }),
-                       constant);
+      } else if (earlier != scope.names.end() && earlier->second.depth == 0) {  // The runtime takes the last of a name.
+        const auto input =
+            llvm::partition_point(graph_.inputs, [&](const Input& each) { return each.value < earlier->second.value; });
+        describeWeight(input - graph_.inputs.begin(), *input, constant);
+      }
       pages_.pass(bytes);
     };
     for (const Bytes bytes : graph.initializers) add(constants_.dense(bytes), bytes);
@@ -174,7 +174,8 @@ private:
     addInitializers(graph, scope);
     const std::vector<Arg> captures = blocks_.end(scope, addBody(graph, scope));
     args.push_back({name, Arg::ofGraph(block)});
-    args.push_back({graph_.arena.save(std::string(name) + "_captures"), Arg::ofList(graph_.arena.save(captures))});
+    args.push_back(
+        {builder_.arena().save(std::string(name) + "_captures"), Arg::ofList(builder_.arena().save(captures))});
   }
 
   /// With references to a call's attributes resolved, and without those that the call leaves out.
@@ -205,7 +206,7 @@ private:
       return args.push_back({attribute.name, Arg(SymFloat(attribute.reals.empty() ? 0 : attribute.reals.back()))});
     case Type::Int:
       return args.push_back({attribute.name, Arg(SymInt(attribute.integers.empty() ? 0 : attribute.integers.back()))});
-    case Type::String: return args.push_back({attribute.name, Arg(graph_.arena.save(part))});
+    case Type::String: return args.push_back({attribute.name, Arg(builder_.arena().save(part))});
     case Type::Tensor:
     case Type::SparseTensor: {
       const std::string name = fmt::format("{}/{}", owner, attribute.name);
@@ -219,7 +220,7 @@ private:
       for (const int64_t value : attribute.integers) items.emplace_back(SymInt(value));
       break;
     case Type::Strings:
-      for (const Bytes text : attribute.parts) items.emplace_back(graph_.arena.save(text));
+      for (const Bytes text : attribute.parts) items.emplace_back(builder_.arena().save(text));
       break;
     case Type::TypeProto:
       if (const TypeMessage type = decodeType(part); dtypeOfOnnxNumber(type.elementType))
@@ -227,18 +228,19 @@ private:
       break;
     default: return args.push_back({attribute.name, Arg()});
     }
-    args.push_back({attribute.name, Arg::ofList(graph_.arena.save(items))});
+    args.push_back({attribute.name, Arg::ofList(builder_.arena().save(items))});
   }
 
   Location locate(const NodeMessage& node, const Scope& scope) {
     Location location = scope.call ? scope.call->location : Location();
     const std::string inName = node.scopes.empty() ? moduleInNodeName(node.name) : std::string();
     if (const Bytes module = node.scopes.empty() ? inName : innermostScope(node.scopes); !module.empty())
-      location.module = lastModule_ = module == lastModule_ ? lastModule_ : graph_.arena.save(module);
+      location.module = lastModule_ = module == lastModule_ ? lastModule_ : builder_.arena().save(module);
     if (node.stackTrace.empty()) return location;
     // Traces are long and repeat from layer to layer, so each is looked up by its length and its end.
     auto& [trace, source] = sources_[{node.stackTrace.size(), llvm::StringRef(node.stackTrace).take_back(64)}];
-    if (std::exchange(trace, node.stackTrace) != node.stackTrace) source = graph_.arena.save(innermostSource(trace));
+    if (std::exchange(trace, node.stackTrace) != node.stackTrace)
+      source = builder_.arena().save(innermostSource(trace));
     location.source = source;
     return location;
   }
@@ -261,7 +263,7 @@ private:
       if (node.outputs[i].empty()) continue;
       const NamedArg result{{}, blocks_.use(scope.find(function.outputs[i]))};
       const Arg output = Arg::ofValue(blocks_.addValue(caller, node.outputs[i]).value);
-      builder_.addNode("onnx.Identity.1", {&result, 1}, {&output, 1}, call.location);
+      builder_.addCall("onnx.Identity.1", {&result, 1}, {&output, 1}, {call.location});
     }
     --callDepth_;
   }
@@ -294,7 +296,7 @@ private:
 
   const ModelMessage model_;
   GraphBuilder builder_;
-  Graph& graph_;
+  const Graph& graph_;
   Blocks blocks_;
   Operators operators_;
   ConstantReader constants_;

@@ -26,12 +26,12 @@ BlockId Blocks::begin() {
 void Blocks::settleNames(const Scope& own) {
   llvm::DenseSet<llvm::StringRef> taken;
   for (const ValueId value : open_.back().madeUp) {
-    std::string_view& name = graph_.values[value].name;
+    const std::string_view& name = graph_.values[value].name;
     auto isAnothers = [&] {
       const auto found = own.names.find(name);
       return found != own.names.end() && found->second.depth == open_.size() - 1 && found->second.value != value;
     };
-    while (isAnothers() || !taken.insert(name).second) name = graph_.arena.save(fmt::format("{}#{}", name, value));
+    while (isAnothers() || !taken.insert(name).second) builder_.rename(value, fmt::format("{}#{}", name, value));
   }
 }
 
@@ -44,8 +44,7 @@ std::vector<Arg> Blocks::end(const Scope& own, std::vector<Arg> outputs) {
 }
 
 ValueId Blocks::newValue(Bytes name, Open* madeUpIn) {
-  const auto value = static_cast<ValueId>(graph_.values.size());
-  graph_.values.push_back({graph_.arena.save(name)});
+  const ValueId value = builder_.addUnscopedValue(name);
   if (madeUpIn) madeUpIn->madeUp.push_back(value);
   return value;
 }
@@ -64,15 +63,13 @@ Binding Blocks::addValue(Scope& scope, Bytes name) {
 
 Binding Blocks::addInput(Scope& scope, Bytes name) {
   const Binding binding = addValue(scope, name);
-  graph_.blocks[open_.back().id].inputs.push_back(binding.value);
-  if (isAtTop()) graph_.inputs.push_back({.value = binding.value, .isPacked = true});
+  builder_.addInputTo(open_.back().id, {.value = binding.value, .isPacked = true});
   return binding;
 }
 
 Binding Blocks::addWeight(Bytes name, bool isMadeUp) {
   const ValueId value = newValue(name, isMadeUp ? &open_.front() : nullptr);
-  graph_.blocks[kTopBlock].inputs.push_back(value);
-  graph_.inputs.push_back({.value = value, .isPacked = true});
+  builder_.addInputTo(kTopBlock, {.value = value, .isPacked = true});
   return {value, 0};
 }
 
@@ -84,7 +81,7 @@ Arg Blocks::use(Binding binding) {
     const auto [entry, isNew] = block.captured.try_emplace(value);
     if (isNew) {
       entry->second = newValue(graph_.values[value].name, &block);
-      graph_.blocks[block.id].inputs.push_back(entry->second);
+      builder_.addInputTo(block.id, {entry->second});
       block.captures.push_back(Arg::ofValue(value));
     }
     value = entry->second;

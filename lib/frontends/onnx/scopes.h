@@ -3,7 +3,7 @@
 // ONNX's names. A subgraph sees the values around it, and a function's body, which is inlined, sees only its own. In
 // the IR a block takes what it uses as inputs, and has each name once.
 
-#include "metatrace/graph/graph_builder.h"
+#include "metatrace/graph/builder.h"
 #include "onnx/messages.h"
 
 #include <llvm/ADT/DenseMap.h>
@@ -78,7 +78,7 @@ private:
   ValueId newValue(Bytes name, Open* madeUpIn);
 
   GraphBuilder& builder_;
-  Graph& graph_;
+  const Graph& graph_;
   std::vector<Open> open_;
 };
 

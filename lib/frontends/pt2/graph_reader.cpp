@@ -57,10 +57,10 @@ void forEachField(object json, const Visit& visit) {
 class GraphReader {
 public:
   GraphReader(GraphBuilder& builder, const RuleTable& rules)
-      : builder_(builder), rules_(rules), arena_(builder.graph().arena) {}
+      : builder_(builder), rules_(rules), arena_(builder.arena()) {}
 
   GraphContents read(object json) {
-    GraphContents contents = block(json);
+    GraphContents contents = block(json, /*isSubgraph=*/false);
     contents.records = std::move(records_);
     return contents;
   }
@@ -70,10 +70,14 @@ private:
   enum class Naming : uint8_t { Uses, DefinesInput, DefinesOutput };
 
   /// Fields are asked for in the order that PyTorch writes them, which takes one pass. Any other order takes a few.
-  GraphContents block(object json) {
+  GraphContents block(object json, bool isSubgraph) {
     GraphContents contents;
-    for (const value input : at(json, "inputs").get_array())
-      contents.inputs.push_back(argument(input, Naming::DefinesInput));
+    for (const value input : at(json, "inputs").get_array()) {
+      const Arg& arg = contents.inputs.emplace_back(argument(input, Naming::DefinesInput));
+      // A literal among a subgraph's inputs still takes up an operand.
+      if (isSubgraph && arg.kind() != Arg::Kind::Value)
+        builder_.addInput(fmt::format("(input {})", contents.inputs.size() - 1));
+    }
     // Outputs come before the nodes that define them, so they are kept as text.
     const std::string_view outputs = at(json, "outputs").get_array().value().raw_json();
     for (const object entry : at(json, "nodes").get_array()) node(entry);
@@ -126,7 +130,7 @@ private:
       if (key == "stack_trace") location.source = remembered(sources_, field, innermostSource);
       if (key == "nn_module_stack") location.module = remembered(modules_, field, innermostModule);
     });
-    builder_.addNode(op, args, outputs, location);
+    builder_.addCall(op, args, outputs, {location});
   }
 
   static void flatten(const Arg& output, Args& outputs) {
@@ -240,14 +244,7 @@ private:
 
   Arg subgraph(object json) {
     const BlockId id = builder_.beginBlock();
-    GraphContents contents = block(json);
-    // A literal among its inputs still takes up an operand.
-    std::vector<ValueId> inputs;
-    for (const Arg& input : contents.inputs)
-      inputs.push_back(input.kind() == Arg::Kind::Value ? input.value()
-                                                        : builder_.addValue(fmt::format("(input {})", inputs.size())));
-    builder_.graph().blocks[id].inputs = std::move(inputs);
-    builder_.endBlock(std::move(contents.outputs));
+    builder_.endBlock(block(json, /*isSubgraph=*/true).outputs);
     return Arg::ofGraph(id);
   }
 

@@ -144,16 +144,16 @@ private:
 
 }  // namespace
 
-void addGuards(Json guardsCode, const CallSignature& call, Graph& graph) {
-  InputResolver resolver(call, graph);
+void addGuards(Json guardsCode, const CallSignature& call, GraphBuilder& builder) {
+  InputResolver resolver(call, builder.graph());
   const NameResolver resolve = std::ref(resolver);
   for (const std::string_view text : guardsCode.get_array()) {
     try {
       const SymBool condition = asBool(parseExpression(text, resolve));
       if (!condition.isTrue())
-        graph.preconditions.push_back({condition, {.reason = "the file's guard " + shortened(text)}});
+        builder.addCheck(condition, {.reason = "the file's guard " + shortened(text)}, /*afterCalls=*/0);
     } catch (const Error& error) {
-      graph.warnings.push_back(fmt::format("the file's guard {} is not checked: {}", shortened(text), error.what()));
+      builder.addWarning(fmt::format("the file's guard {} is not checked: {}", shortened(text), error.what()));
     }
   }
 }

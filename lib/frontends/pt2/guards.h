@@ -3,7 +3,7 @@
 // `guards_code`: Python conditions on the inputs as the model's caller passes them, such as `L['kv'][0].size()[2] >=
 // 16`.
 
-#include "metatrace/graph/graph.h"
+#include "metatrace/graph/builder.h"
 #include "pt2/json.h"
 
 namespace metatrace::pt2 {
@@ -17,7 +17,7 @@ struct CallSignature {
   std::vector<Arg> userInputs;
 };
 
-/// Adds each guard to the graph's preconditions, or a warning for one that cannot be read.
-void addGuards(Json guardsCode, const CallSignature& call, Graph& graph);
+/// Adds a check of each guard before the first call, or a warning for one that cannot be read.
+void addGuards(Json guardsCode, const CallSignature& call, GraphBuilder& builder);
 
 }  // namespace metatrace::pt2

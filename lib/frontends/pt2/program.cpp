@@ -91,57 +91,58 @@ private:
     call.namedTuples = parsedField(module, "treespec_namedtuple_fields");
 
     RecordReader records(builder_, parsed(at(program, "range_constraints").get_object().value().raw_json()));
-    builder_.graph().isBeforePyTorch29 = checkVersion(program) < kMinorOfPyTorch29;
+    builder_.setBeforePyTorch29(checkVersion(program) < kMinorOfPyTorch29);
     contents.records.resize(builder_.graph().values.size());
     records.read(contents.records);
     records.addDerivedRanges();
     call.userInputs = classifyInputs(signature["input_specs"], contents.inputs);
     tieWeights(zip_, files_.weights, files_.constants, builder_);
     readOutputRoles(signature["output_specs"]);
-    if (const std::optional<Json> guards = parsedField(program, "guards_code"))
-      addGuards(*guards, call, builder_.graph());
+    if (const std::optional<Json> guards = parsedField(program, "guards_code")) addGuards(*guards, call, builder_);
     if (builder_.graph().isBeforePyTorch29 &&
         llvm::any_of(builder_.graph().env.symbols(), [](const Symbol& symbol) { return !symbol.isUnbacked; }))
-      builder_.graph().warnings.emplace_back("PyTorch saves guards only from 2.9 on, so sizes at which the model would "
-                                             "take another branch are not refused");
+      builder_.addWarning("PyTorch saves guards only from 2.9 on, so sizes at which the model would "
+                          "take another branch are not refused");
+    builder_.findBackwardPass(contents.outputs);
     return builder_.finish(std::move(contents.outputs));
   }
 
   /// Returns the inputs that the caller passes.
   std::vector<Arg> classifyInputs(simdjson::dom::array specs, const std::vector<Arg>& inputs) {
     if (specs.size() != inputs.size()) throw InputError("the graph's signature does not match its inputs");
-    Graph& graph = builder_.graph();
+    const Graph& graph = builder_.graph();
     std::vector<Arg> userInputs;
     auto given = inputs.begin();
-    auto input = graph.inputs.begin();
+    size_t position = 0;
     for (const Json spec : specs) {
       const auto [kind, details] = unionOf(spec);
       const Arg& arg = *given++;
       if (kind == "user_input" || kind == "constant_input") userInputs.push_back(arg);
       if (arg.isList()) throw InputError("an input of the graph is a list");
       if (arg.kind() != Arg::Kind::Value) continue;
+      Input input;
       if (kind != "user_input")
-        input->kind = kind == "parameter" ? Input::Kind::Parameter
-                      : kind == "buffer"  ? Input::Kind::Buffer
-                                          : Input::Kind::Constant;
+        input.kind = kind == "parameter" ? Input::Kind::Parameter
+                     : kind == "buffer"  ? Input::Kind::Buffer
+                                         : Input::Kind::Constant;
       if (const std::optional<Json> target = optionalField(details, std::string(kind) + "_name"))
-        input->target = graph.arena.save(target->get_string().value());
+        input.target = builder_.arena().save(target->get_string().value());
       if (const std::optional<Json> isPersistent = optionalField(details, "persistent"))
-        input->isPersistent = isPersistent->get_bool().value();
-      if (kind != "token" && kind != "custom_obj" && !graph.recordOf(input->value))
-        throw InputError(fmt::format("the input {} has no recorded sizes", graph.values[input->value].name));
-      ++input;
+        input.isPersistent = isPersistent->get_bool().value();
+      if (kind != "token" && kind != "custom_obj" && !graph.recordOf(arg.value()))
+        throw InputError(fmt::format("the input {} has no recorded sizes", graph.values[arg.value()].name));
+      builder_.describeInput(position++, std::move(input));
     }
     return userInputs;
   }
 
   void readOutputRoles(simdjson::dom::array specs) {
-    Graph& graph = builder_.graph();
     for (const Json spec : specs) {
       const auto [kind, details] = unionOf(spec);
-      OutputRole& role = graph.outputRoles.emplace_back(OutputRole{graph.arena.save(kind), {}});
+      OutputRole role{kind, {}};
       for (const auto [key, field] : details.get_object())
-        if (key.ends_with("_name")) role.target = graph.arena.save(field.get_string().value());
+        if (key.ends_with("_name")) role.target = field.get_string().value();
+      builder_.addOutputRole(role);
     }
   }
 

@@ -74,8 +74,8 @@ SymScalar RecordReader::symbol(std::string_view name, std::string_view assumptio
   if (!range.min && (assumes("positive=True") || assumes("nonnegative=True")))
     range.min = assumes("positive=True") ? 1 : 0;
   if (isUnbackedName(name))
-    return graph_.env.newUnbacked(range, "a size that the file records as depending on data", std::string(name));
-  return graph_.env.newSymbol(std::string(name), range, declaration.example, {.reason = declaration.meaning});
+    return builder_.env().newUnbacked(range, "a size that the file records as depending on data", std::string(name));
+  return builder_.env().newSymbol(std::string(name), range, declaration.example, {.reason = declaration.meaning});
 }
 
 SymScalar RecordReader::scalar(Json json) {
@@ -119,7 +119,7 @@ uint32_t RecordReader::add(std::string_view text) {
 
 void RecordReader::addInput(const Input& input, std::string_view text) {
   const size_t before = graph_.records.size();
-  graph_.values[input.value].record = add(text);
+  builder_.setRecord(input.value, add(text));
   if (graph_.records.size() == before) return;
   // Making the tensor checks its counts of elements and bytes for overflow.
   if (const auto* tensor = std::get_if<TensorRecord>(&graph_.records.back()))
@@ -144,7 +144,7 @@ void RecordReader::read(const RecordTexts& texts) {
 
   for (ValueId value = 0; value < texts.size(); ++value) {
     try {
-      if (!texts[value].empty()) graph_.values[value].record = add(texts[value]);
+      if (!texts[value].empty()) builder_.setRecord(value, add(texts[value]));
     } catch (const Error&) {
       continue;
     } catch (const simdjson::simdjson_error&) {
@@ -159,9 +159,9 @@ void RecordReader::addDerivedRanges() {
       const SymInt value = graph_.env.parse(text);
       const SymBool condition = (range.min ? value >= *range.min : true) & (range.max ? value <= *range.max : true);
       if (!condition.isTrue() && !graph_.env.dependsOnData(condition))
-        graph_.preconditions.push_back({condition, {.reason = "the file's range for " + text}});
+        builder_.addCheck(condition, {.reason = "the file's range for " + text}, /*afterCalls=*/0);
     } catch (const Error& error) {
-      graph_.warnings.push_back(fmt::format("the file's range for {} is not checked: {}", text, error.what()));
+      builder_.addWarning(fmt::format("the file's range for {} is not checked: {}", text, error.what()));
     }
   }
 }

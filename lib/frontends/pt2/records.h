@@ -2,7 +2,7 @@
 
 // The sizes that a file records, and the symbols and ranges behind them.
 
-#include "metatrace/graph/graph_builder.h"
+#include "metatrace/graph/builder.h"
 #include "pt2/json.h"
 
 #include <llvm/ADT/DenseMap.h>
@@ -21,7 +21,7 @@ public:
   /// read is left out.
   void read(const RecordTexts& texts);
 
-  /// A range on a formula, such as `s15 + 1`, becomes a precondition. Call it after `read`.
+  /// A range on a formula, such as `s15 + 1`, becomes a check. Call it after `read`.
   void addDerivedRanges();
 
 private:
@@ -41,7 +41,7 @@ private:
   void addInput(const Input& input, std::string_view text);
 
   GraphBuilder& builder_;
-  Graph& graph_;
+  const Graph& graph_;
   simdjson::dom::parser parser_;
   llvm::StringMap<Declaration> declarations_;
   std::vector<std::pair<std::string, Range>> derivedRanges_;

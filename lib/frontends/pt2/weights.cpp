@@ -81,7 +81,7 @@ private:
 
 void tieWeights(const ZipArchive& zip, const WeightFiles& weights, const WeightFiles& constants,
                 GraphBuilder& builder) {
-  Graph& graph = builder.graph();
+  const Graph& graph = builder.graph();
   // Meta and empty tensors are all given one member, and that means nothing.
   auto hasData = [&](const Input& input) {
     const auto* record = std::get_if<TensorRecord>(graph.recordOf(input.value));
@@ -97,17 +97,19 @@ void tieWeights(const ZipArchive& zip, const WeightFiles& weights, const WeightF
     return hasData(input) && !(input.kind == Input::Kind::Constant || !input.isPersistent ? hasConstants : hasWeights);
   };
   if (llvm::any_of(graph.inputs, isUntold))
-    graph.warnings.push_back(std::string("the file does not say which weights are tied, so none are") +
-                             (graph.isBeforePyTorch29 ? ", nor where they start, so each starts at 0" : ""));
-  for (Input& input : graph.inputs) {
+    builder.addWarning(std::string("the file does not say which weights are tied, so none are") +
+                       (graph.isBeforePyTorch29 ? ", nor where they start, so each starts at 0" : ""));
+  for (size_t position = 0; position < graph.inputs.size(); ++position) {
+    Input input = graph.inputs[position];
     const Place* place = hasData(input) ? places.find(input.target) : nullptr;
     if (!place) continue;
     input.storage = place->storage;
     input.storageBytes = static_cast<int64_t>(std::min<uint64_t>(place->storageBytes, INT64_MAX));
+    builder.describeInput(position, input);
     if (place->offset == 0) continue;
     TensorRecord record = std::get<TensorRecord>(*graph.recordOf(input.value));
     record.meta.offset = place->offset;
-    graph.values[input.value].record = builder.addRecord(std::move(record));
+    builder.setRecord(input.value, builder.addRecord(std::move(record)));
   }
 }
 

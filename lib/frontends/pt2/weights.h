@@ -3,7 +3,7 @@
 // Which weights share a storage. The graph does not say, but the way that their data is kept does.
 
 #include "metatrace/formats/zip.h"
-#include "metatrace/graph/graph_builder.h"
+#include "metatrace/graph/builder.h"
 
 namespace metatrace::pt2 {
 

@@ -10,13 +10,9 @@ constexpr std::string_view kFormat = "meta-trace graph";
 
 /// A reader refuses a field that it does not know, so any new one needs a new version. Older versions stay readable:
 /// `tests/serialize/` keeps a file of each.
-constexpr int64_t kVersion = 4;
+constexpr int64_t kVersion = 5;
 
 /// Millions of nodes fit. Parsing takes several times a file's size in memory.
 constexpr size_t kMostBytes = size_t{1} << 30;
-
-/// Throws InputError unless the graph has the structure that propagation relies on. Each number that refers to a value,
-/// a node, a block or a record must already be in range.
-void verifyStructure(const Graph& graph);
 
 }  // namespace metatrace::saved

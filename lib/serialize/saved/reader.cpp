@@ -1,6 +1,7 @@
 #include "saved/reader.h"
 
-#include "metatrace/graph/graph_builder.h"
+#include "metatrace/graph/builder.h"
+#include "metatrace/graph/verifier.h"
 #include "metatrace/support/interruption.h"
 #include "metatrace/symbolic/parser.h"
 #include "metatrace/symbolic/replay.h"
@@ -53,40 +54,47 @@ InputSizes inputSizes(Object json) {
 }
 
 /// Values, nodes and blocks keep the numbers that the file gives them, since a dump shows their order. So the builder
-/// only binds arguments and data symbols, and `verifyStructure` does the checking that it would do.
+/// is given them unscoped, and the verifier checks how they fit together.
 class Reader : ValueReader {
 public:
   Reader(Object document, GraphBuilder& builder)
-      : ValueReader(builder.graph().arena), document_(document), builder_(builder), graph_(builder.graph()),
+      : ValueReader(builder.arena()), document_(document), builder_(builder), graph_(builder.graph()),
         nodeCount_(field<Array>(document, "nodes").size()), blockCount_(field<Array>(document, "blocks").size()) {}
 
   std::shared_ptr<const Graph> read() {
     allowOnly(document_,
               {"format", "version", "has_lifetimes", "before_pytorch_2_9", "sizes", "warnings", "definitions",
                "preconditions", "layout_choices", "records", "values", "inputs", "output_roles", "operators", "modules",
-               "sources", "nodes", "blocks"},
+               "sources", "nodes", "blocks", "data_bindings"},
               "it");
-    if (blockCount_ == 0) throw InputError("it has no top block");
-    graph_.hasLifetimes = flag(document_, "has_lifetimes");
-    graph_.isBeforePyTorch29 = flag(document_, "before_pytorch_2_9");
-    section<Object>("sizes", [this](Object json) { graph_.defaultSizes.push_back(inputSizes(json)); });
-    section<std::string_view>("warnings", [this](std::string_view text) { graph_.warnings.emplace_back(text); });
+    if (flag(document_, "has_lifetimes")) builder_.recordLifetimes();
+    builder_.setBeforePyTorch29(flag(document_, "before_pytorch_2_9"));
+    builder_.reserve(nodeCount_, 0, 0);
+    std::vector<InputSizes> sizes;
+    section<Object>("sizes", [&](Object json) { sizes.push_back(inputSizes(json)); });
+    builder_.setDefaultSizes(std::move(sizes));
+    section<std::string_view>("warnings", [this](std::string_view text) { builder_.addWarning(std::string(text)); });
     section<Object>("definitions", [this](Object json) { definition(json); });
-    section<Object>("preconditions", [this](Object json) { precondition(json); });
+    section<Object>("preconditions", [this](Object json) { check(json); });
     section<Object>("layout_choices", [this](Object json) { layoutChoice(json); });
     section<Object>("records", [this](Object json) { builder_.addRecord(record(json)); });
     section<Object>("values", [this](Object json) { value(json); });
+    if (optionalField<Array>(document_, "data_bindings"))
+      section<Object>("data_bindings", [this](Object json) { dataBinding(json); });
     section<Object>("inputs", [this](Object json) { input(json); });
     section<Object>("output_roles", [this](Object json) { outputRole(json); });
     section<Object>("operators", [this](Object json) { operatorOf(json); });
     section<std::string_view>("modules", [this](std::string_view text) { modules_.push_back(keep(text)); });
     section<std::string_view>("sources", [this](std::string_view text) { sources_.push_back(keep(text)); });
-    graph_.nodes.reserve(nodeCount_);
     section<Object>("nodes", [this](Object json) { node(json); });
-    graph_.blocks.clear();
-    section<Object>("blocks", [this](Object json) { block(json); });
-    verifyStructure(graph_);
-    return builder_.finish(graph_.top().outputs);
+    std::vector<Block> blocks;
+    section<Object>("blocks", [&](Object json) { blocks.push_back(block(json)); });
+    builder_.setBlocks(std::move(blocks));
+    if (latestPosition_ > graph_.top().calls.size())
+      throw InputError(fmt::format("{} after the end of the graph", latestMarker_));
+    std::shared_ptr<const Graph> graph = builder_.finish(graph_.top().outputs);
+    verifyGraph(*graph);
+    return graph;
   }
 
 private:
@@ -108,7 +116,7 @@ private:
     }
   }
 
-  std::string_view keep(std::string_view text) { return graph_.arena.save(text); }
+  std::string_view keep(std::string_view text) { return builder_.arena().save(text); }
 
   SymScalar resolve(std::string_view name) override {
     const auto found = names_.find(name);
@@ -143,24 +151,36 @@ private:
 
   SymScalar symbol(std::string_view name, Object json) {
     allowOnly(json, {"name", "min", "max", "example", "unbacked", "float", "node", "reason"}, "a symbol");
-    return redeclare(graph_.env, {.name = std::string(name),
-                                  .value = {},
-                                  .range = {optionalField<int64_t>(json, "min"), optionalField<int64_t>(json, "max")},
-                                  .example = optionalField<int64_t>(json, "example"),
-                                  .isUnbacked = flag(json, "unbacked"),
-                                  .origin = origin(json),
-                                  .isFloat = flag(json, "float")});
+    return redeclare(builder_.env(),
+                     {.name = std::string(name),
+                      .value = {},
+                      .range = {optionalField<int64_t>(json, "min"), optionalField<int64_t>(json, "max")},
+                      .example = optionalField<int64_t>(json, "example"),
+                      .isUnbacked = flag(json, "unbacked"),
+                      .origin = origin(json),
+                      .isFloat = flag(json, "float")});
   }
 
-  void precondition(Object json) {
+  void check(Object json) {
     allowOnly(json, {"position", "condition", "node", "reason"}, "it");
     const size_t position = indexBelow(kNumberLimit, field<Element>(json, "position"), "position");
-    graph_.preconditions.push_back({condition(json, "condition"), origin(json), position});
+    builder_.addCheck(condition(json, "condition"), origin(json), position);
+    if (position <= latestPosition_) return;
+    latestPosition_ = position;
+    latestMarker_ = "a precondition is checked";
+  }
+
+  void dataBinding(Object json) {
+    allowOnly(json, {"symbol", "value", "dim"}, "it");
+    const uint32_t dim = optionalIndex(kNumberLimit, json, "dim");
+    builder_.bindData({asInt(resolve(field<std::string_view>(json, "symbol"))),
+                       indexBelow(graph_.values.size(), field<Element>(json, "value"), "value"),
+                       dim == kNoId ? -1 : int64_t{dim}});
   }
 
   void layoutChoice(Object json) {
     allowOnly(json, {"condition", "node", "reason"}, "it");
-    graph_.layoutChoices.push_back({condition(json, "condition"), origin(json)});
+    builder_.addLayoutChoice({condition(json, "condition"), origin(json)});
   }
 
   TypeRecord typeRecord(std::string_view dtype, Object json) {
@@ -196,11 +216,16 @@ private:
   void value(Object json) {
     checkInterruption();
     allowOnly(json, {"name", "record", "dropped_at", "mark"}, "it");
-    graph_.values.push_back({keep(field<std::string_view>(json, "name")),
-                             optionalIndex(graph_.records.size(), json, "record"),
-                             optionalIndex(kNumberLimit, json, "dropped_at")});
-    if (json["mark"].error() == simdjson::SUCCESS)
-      graph_.values.back().mark = named(parseInputKind, field<std::string_view>(json, "mark"), "mark");
+    const auto name = field<std::string_view>(json, "name");
+    const ValueId id = builder_.addUnscopedValue(name);
+    builder_.setRecord(id, optionalIndex(graph_.records.size(), json, "record"));
+    if (const auto mark = optionalNamed(parseInputKind, json, "mark")) builder_.mark(id, *mark);
+    const uint32_t position = optionalIndex(kNumberLimit, json, "dropped_at");
+    if (position == kNoId) return;
+    builder_.drop(id, position);
+    if (position <= latestPosition_) return;
+    latestPosition_ = position;
+    latestMarker_ = fmt::format("{} is dropped", name);
   }
 
   void input(Object json) {
@@ -221,12 +246,12 @@ private:
     // Making the tensor checks its counts of elements and bytes for overflow.
     if (const auto* tensor = std::get_if<TensorRecord>(graph_.recordOf(input.value)))
       MetaTensor::strided(graph_.env, tensor->meta);
-    graph_.inputs.push_back(input);
+    builder_.addInputTo(kTopBlock, std::move(input));
   }
 
   void outputRole(Object json) {
     allowOnly(json, {"kind", "target"}, "it");
-    graph_.outputRoles.push_back({keep(field<std::string_view>(json, "kind")), keep(optionalText(json, "target"))});
+    builder_.addOutputRole({field<std::string_view>(json, "kind"), optionalText(json, "target")});
   }
 
   void operatorOf(Object json) {
@@ -238,7 +263,10 @@ private:
   }
 
   void node(Object json) {
-    allowOnly(json, {"op", "args", "out", "name", "module", "source", "grad"}, "it");
+    allowOnly(
+        json,
+        {"op", "args", "out", "name", "module", "source", "grad", "cpu_autocast", "cuda_autocast", "phase", "stream"},
+        "it");
     const Operator& op = operators_[indexBelow(operators_.size(), field<Element>(json, "op"), "op")];
     const std::span<const Arg> args = arguments(field<Array>(json, "args"));
     if (args.size() != op.parameters.size())
@@ -248,26 +276,33 @@ private:
     for (const Element item : field<Array>(json, "out"))
       outputs_.push_back(item.is_null() ? Arg() : Arg::ofValue(indexBelow(graph_.values.size(), item, "value")));
 
-    Node& added = addNode(op, args);
-    if (const auto name = optionalField<std::string_view>(json, "name")) added.name = keep(*name);
-    added.location = {textAt(modules_, json, "module"), textAt(sources_, json, "source")};
-    added.isGradEnabled = flag(json, "grad");
-  }
-
-  Node& addNode(const Operator& op, std::span<const Arg> args) {
     namedArgs_.clear();
     for (size_t i = 0; i < args.size(); ++i) namedArgs_.push_back({op.parameters[i].string(), args[i]});
+    const CallSite place = site(json);
+    const std::string_view name = optionalText(json, "name");
     try {
-      return graph_.nodes[builder_.addNode(op.name, namedArgs_, outputs_, {})];
+      builder_.addCall(op.name, namedArgs_, outputs_, place, name);
     } catch (const InputError&) {
       // The file was saved with another rule for the operator, or with none, and this one does not take its arguments.
-      return graph_.nodes.emplace_back(Node{.op = op.name,
-                                            .name = graph_.usualName(outputs_),
-                                            .location = {},
-                                            .args = args,
-                                            .argNames = op.parameters,
-                                            .outputs = graph_.arena.save(outputs_)});
+      builder_.addOpaqueCall(op.name, namedArgs_, outputs_, place, name);
     }
+  }
+
+  CallSite site(Object json) const {
+    const uint32_t stream = optionalIndex(size_t{1} << std::numeric_limits<StreamId>::digits, json, "stream");
+    return {.location = {textAt(modules_, json, "module"), textAt(sources_, json, "source")},
+            .isGradEnabled = flag(json, "grad"),
+            .cpuAutocast = optionalNamed(parseDType, json, "cpu_autocast"),
+            .cudaAutocast = optionalNamed(parseDType, json, "cuda_autocast"),
+            .phase = optionalNamed(parsePhase, json, "phase").value_or(Phase::Forward),
+            .stream = static_cast<StreamId>(stream == kNoId ? 0 : stream)};
+  }
+
+  template <class T>
+  static std::optional<T> optionalNamed(std::optional<T> (*parse)(std::string_view), Object json,
+                                        std::string_view key) {
+    const auto text = optionalField<std::string_view>(json, key);
+    return text ? std::optional(named(parse, *text, key)) : std::nullopt;
   }
 
   static std::string_view textAt(const std::vector<std::string_view>& table, Object json, std::string_view key) {
@@ -275,18 +310,21 @@ private:
     return index == kNoId ? "" : table[index];
   }
 
-  void block(Object json) {
+  Block block(Object json) {
     allowOnly(json, {"inputs", "nodes", "outputs"}, "it");
     const std::span<const Arg> outputs = arguments(field<Array>(json, "outputs"));
-    graph_.blocks.push_back({indices(graph_.values.size(), field<Array>(json, "inputs"), "value"),
-                             indices(graph_.nodes.size(), field<Array>(json, "nodes"), "node"),
-                             {outputs.begin(), outputs.end()}});
+    return {indices(graph_.values.size(), field<Array>(json, "inputs"), "value"),
+            indices(graph_.nodes.size(), field<Array>(json, "nodes"), "node"),
+            {outputs.begin(), outputs.end()}};
   }
 
   Object document_;
   GraphBuilder& builder_;
-  Graph& graph_;
+  const Graph& graph_;
   size_t nodeCount_, blockCount_;
+  /// Of all drops and checks, the latest, which can be judged only when the top block is known.
+  size_t latestPosition_ = 0;
+  std::string latestMarker_;
   llvm::StringMap<SymScalar> names_;
   std::vector<Operator> operators_;
   std::vector<std::string_view> modules_, sources_;

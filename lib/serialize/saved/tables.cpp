@@ -9,7 +9,7 @@ namespace {
 
 /// `describe(user, key)` returns the user's item and appends what identifies that to `key`, or nothing if it has none.
 template <class Item, class User, class Describe>
-Table<Item> tabulate(const std::vector<User>& users, const Describe& describe) {
+Table<Item> tabulate(std::span<const User> users, const Describe& describe) {
   Table<Item> table;
   table.numbers.reserve(users.size());
   llvm::StringMap<uint32_t> known;
@@ -51,29 +51,10 @@ void identify(const Record& record, std::string& key) {
     for (const SymInt value : *dims) appendBytes(key, value);
 }
 
-void addFormulas(std::span<const Arg> args, std::vector<SymScalar>& formulas) {
-  for (const Arg& arg : args) {
-    if (arg.isList()) addFormulas(arg.list(), formulas);
-    if (arg.isNumber() && arg.kind() != Arg::Kind::Complex) formulas.push_back(arg.scalar());
-  }
-}
-
-void addFormulas(const Record& record, std::vector<SymScalar>& formulas) {
-  if (const auto* scalar = std::get_if<SymScalar>(&record)) return formulas.push_back(*scalar);
-  if (const auto* type = std::get_if<TypeRecord>(&record)) {
-    if (type->sizes) formulas.insert(formulas.end(), type->sizes->begin(), type->sizes->end());
-    return;
-  }
-  const TensorMeta& meta = std::get<TensorRecord>(record).meta;
-  formulas.insert(formulas.end(), meta.sizes.begin(), meta.sizes.end());
-  formulas.insert(formulas.end(), meta.strides.begin(), meta.strides.end());
-  formulas.insert(formulas.end(), {meta.offset, meta.hasExactUnitStrides});
-}
-
 }  // namespace
 
 Table<const Node*> operatorTable(const Graph& graph) {
-  return tabulate<const Node*>(graph.nodes, [](const Node& node, std::string& key) {
+  return tabulate<const Node*>(graph.calls(), [](const Node& node, std::string& key) {
     appendText(key, node.op);
     for (size_t i = 0; i < node.args.size(); ++i) appendText(key, node.argName(i));
     return &node;
@@ -81,29 +62,18 @@ Table<const Node*> operatorTable(const Graph& graph) {
 }
 
 Table<std::string_view> locationTable(const Graph& graph, std::string_view Location::*part) {
-  return tabulate<std::string_view>(graph.nodes, [&](const Node& node, std::string& key) {
+  return tabulate<std::string_view>(graph.calls(), [&](const Node& node, std::string& key) {
     key += node.location.*part;
     return node.location.*part;
   });
 }
 
 Table<const Record*> recordTable(const Graph& graph) {
-  return tabulate<const Record*>(graph.values, [&](const Value& value, std::string& key) {
+  return tabulate<const Record*>(std::span(graph.values), [&](const Value& value, std::string& key) {
     const Record* record = value.record == kNoId ? nullptr : &graph.records[value.record];
     if (record) identify(*record, key);
     return record;
   });
-}
-
-std::vector<SymScalar> formulasOf(const Graph& graph, std::span<const Record* const> records) {
-  std::vector<SymScalar> formulas;
-  for (const Record* record : records) addFormulas(*record, formulas);
-  for (const Input& input : graph.inputs) addFormulas(input.elements, formulas);
-  for (const Node& node : graph.nodes) addFormulas(node.args, formulas);
-  for (const Block& block : graph.blocks) addFormulas(block.outputs, formulas);
-  for (const Precondition& precondition : graph.preconditions) formulas.emplace_back(precondition.condition);
-  for (const Guard& choice : graph.layoutChoices) formulas.emplace_back(choice.condition);
-  return formulas;
 }
 
 }  // namespace metatrace::saved

@@ -14,14 +14,11 @@ struct Table {
   std::vector<uint32_t> numbers;
 };
 
-/// By node: the first node that has the same operator and argument names.
+/// By call: the first node that has the same operator and argument names.
 Table<const Node*> operatorTable(const Graph& graph);
-/// By node: one part of its location, unless that is empty.
+/// By call: one part of its location, unless that is empty.
 Table<std::string_view> locationTable(const Graph& graph, std::string_view Location::*part);
 /// By value.
 Table<const Record*> recordTable(const Graph& graph);
-
-/// The numbers and conditions in the records, arguments and guards, with repeats.
-std::vector<SymScalar> formulasOf(const Graph& graph, std::span<const Record* const> records);
 
 }  // namespace metatrace::saved

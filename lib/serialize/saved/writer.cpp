@@ -1,5 +1,8 @@
 #include "metatrace/formats/atomic_file.h"
+#include "metatrace/graph/builder.h"
+#include "metatrace/graph/formulas.h"
 #include "metatrace/graph/source_paths.h"
+#include "metatrace/graph/verifier.h"
 #include "metatrace/serialize/saved_graph.h"
 #include "metatrace/serialize/value_writer.h"
 #include "metatrace/support/interruption.h"
@@ -7,6 +10,7 @@
 #include "saved/format.h"
 #include "saved/tables.h"
 
+#include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/Sequence.h>
 
@@ -14,12 +18,27 @@ namespace metatrace {
 namespace saved {
 namespace {
 
+/// Those that a reader would not find in the records by itself.
+std::vector<DataBinding> bindingsBeyondRecords(const Graph& graph) {
+  llvm::DenseMap<const detail::Node*, std::pair<ValueId, int64_t>> implied;
+  for (const DataBinding& binding : bindingsInRecords(graph))
+    implied[binding.symbol.node()] = {binding.value, binding.dim};
+  std::vector<DataBinding> bindings = graph.dataBindings;
+  llvm::erase_if(bindings, [&](const DataBinding& binding) {
+    const auto found = implied.find(binding.symbol.node());
+    return found != implied.end() && found->second == std::pair(binding.value, binding.dim);
+  });
+  return bindings;
+}
+
+/// A file lists only calls as nodes. It places a check or a drop by the number of top-level calls before it.
 class Writer {
 public:
   Writer(const Graph& graph, Sink sink)
       : graph_(graph), json_(std::move(sink)), values_(json_, /*longestInline=*/0), operators_(operatorTable(graph)),
         modules_(locationTable(graph, &Location::module)), sources_(locationTable(graph, &Location::source)),
-        records_(recordTable(graph)) {}
+        records_(recordTable(graph)), callsBeforeDrops_(callsBeforeDrops(graph)),
+        bindings_(bindingsBeyondRecords(graph)) {}
 
   void write(std::span<const InputSizes> sizes) {
     json_.raw(R"({"format":)").string(kFormat).raw(R"(,"version":)").integer(versionNeeded());
@@ -28,25 +47,31 @@ public:
     section("sizes", sizes.empty() ? graph_.defaultSizes : sizes, &Writer::inputSizes);
     section("warnings", graph_.warnings, &Writer::textWithPaths);
     section("definitions", definitions(), &Writer::definition);
-    section("preconditions", graph_.preconditions, &Writer::precondition);
+    section("preconditions", checks(), &Writer::check);
     section("layout_choices", graph_.layoutChoices, &Writer::layoutChoice);
     section("records", records_.distinct, &Writer::record);
     section("values", graph_.values, &Writer::value);
+    if (!bindings_.empty()) section("data_bindings", bindings_, &Writer::dataBinding);
     section("inputs", graph_.inputs, &Writer::input);
     section("output_roles", graph_.outputRoles, &Writer::outputRole);
     section("operators", operators_.distinct, &Writer::operatorOf);
     section("modules", modules_.distinct, &Writer::text);
     section("sources", sources_.distinct, &Writer::textWithPaths);
-    section("nodes", graph_.nodes, &Writer::node);
+    section("nodes", graph_.calls(), &Writer::node);
     section("blocks", graph_.blocks, &Writer::block);
     json_.raw("}\n").flush();
   }
 
 private:
   using Definition = std::variant<const Symbol*, Printer::Definition>;
+  using PlacedCheck = std::pair<int64_t, const Node*>;
 
   /// The oldest that holds the graph, so that earlier releases read what they can.
   int64_t versionNeeded() const {
+    auto saysMore = [](const Node& node) {
+      return node.phase != Phase::Forward || node.stream != 0 || node.cpuAutocast || node.cudaAutocast;
+    };
+    if (!bindings_.empty() || llvm::any_of(graph_.calls(), saysMore)) return 5;
     if (graph_.isBeforePyTorch29) return 4;
     auto isSavedOtherwise = [](const Input& input) { return !input.isPersistent || !input.otherTargets.empty(); };
     if (llvm::any_of(graph_.inputs, isSavedOtherwise)) return 3;
@@ -128,16 +153,33 @@ private:
 
   void closeWithOrigin(const Origin& origin) {
     // A call that failed in a trace leaves its symbols, but no node.
-    if (origin.node < graph_.nodes.size()) number("node", origin.node);
+    if (origin.node < graph_.callCount) number("node", origin.node);
     optionalText("reason", withoutLocalFolders(origin.reason));
     json_.raw("}");
   }
 
-  void precondition(const Precondition& precondition) {
-    json_.raw(R"({"position":)").integer(static_cast<int64_t>(precondition.position));
+  std::vector<PlacedCheck> checks() const {
+    std::vector<PlacedCheck> list;
+    int64_t calls = 0;
+    for (const NodeId id : graph_.top().nodes) {
+      if (graph_.nodes[id].isCall()) ++calls;
+      if (graph_.nodes[id].kind == Node::Kind::Check) list.emplace_back(calls, &graph_.nodes[id]);
+    }
+    return list;
+  }
+
+  void check(const PlacedCheck& placed) {
+    json_.raw(R"({"position":)").integer(placed.first);
     key("condition");
-    values_.condition(precondition.condition);
-    closeWithOrigin(precondition.origin);
+    values_.condition(placed.second->condition());
+    closeWithOrigin(placed.second->origin());
+  }
+
+  void dataBinding(const DataBinding& binding) {
+    json_.raw(R"({"symbol":)").string(graph_.env.asSymbol(binding.symbol)->name);
+    number("value", binding.value);
+    if (binding.dim >= 0) key("dim").integer(binding.dim);
+    json_.raw("}");
   }
 
   void layoutChoice(const Guard& choice) {
@@ -172,7 +214,7 @@ private:
     checkInterruption();
     json_.raw(R"({"name":)").string(value.name);
     number("record", records_.numbers[&value - graph_.values.data()]);
-    number("dropped_at", value.droppedAt);
+    number("dropped_at", callsBeforeDrops_[&value - graph_.values.data()]);
     if (value.mark) key("mark").string(name(*value.mark));
     json_.raw("}");
   }
@@ -217,6 +259,10 @@ private:
     number("module", modules_.numbers[id]);
     number("source", sources_.numbers[id]);
     flag("grad", node.isGradEnabled);
+    if (node.cpuAutocast) key("cpu_autocast").string(name(*node.cpuAutocast));
+    if (node.cudaAutocast) key("cuda_autocast").string(name(*node.cudaAutocast));
+    if (node.phase != Phase::Forward) key("phase").string(name(node.phase));
+    if (node.stream != 0) key("stream").integer(node.stream);
     json_.raw("}");
   }
 
@@ -224,7 +270,7 @@ private:
     json_.raw(R"({"inputs":)");
     numbers(block.inputs);
     key("nodes");
-    numbers(block.nodes);
+    numbers(block.calls);
     arguments("outputs", block.outputs);
     json_.raw("}");
   }
@@ -249,13 +295,15 @@ private:
   Table<const Node*> operators_;
   Table<std::string_view> modules_, sources_;
   Table<const Record*> records_;
+  std::vector<uint32_t> callsBeforeDrops_;
+  std::vector<DataBinding> bindings_;
 };
 
 }  // namespace
 }  // namespace saved
 
 std::string savedGraphText(const Graph& graph, std::span<const InputSizes> sizes) {
-  saved::verifyStructure(graph);
+  verifyGraph(graph);
   std::string text;
   saved::Writer(graph, [&](std::string_view part) { text += part; }).write(sizes);
   if (text.size() > saved::kMostBytes) throw InputError("the graph takes more than 1 GiB, too much for a saved graph");

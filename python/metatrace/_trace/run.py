@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import threading
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -76,6 +78,8 @@ class _Program:
         self._owners: dict[torch.nn.Module, torch.nn.Module] = {}
         self._compiling = contextlib.ExitStack()
         self._thread = threading.get_ident()
+        # They nest: a step's closure runs a backward pass, and a hook in that pass may take a step.
+        self._phases = ["forward"]
         stack.callback(self.session.inputs.close)
         stack.callback(self.session.recorder.close)
         stack.enter_context(files.protected(self.session.recorder))
@@ -172,11 +176,29 @@ class _Program:
         outer, locations.is_in_backward = locations.is_in_backward, True
         try:
             # There are no numbers in which to look for a NaN.
-            with self._mode, self.session.sizes_settled(True), torch.autograd.set_detect_anomaly(False):
+            with (
+                self._in_phase("backward"),
+                self._mode,
+                self.session.sizes_settled(True),
+                torch.autograd.set_detect_anomaly(False),
+            ):
                 return run(*args, **kwargs)
         finally:
             locations.is_in_backward = outer
             self._mark_gradients()
+
+    def _set_phases(self, phases: list[str]) -> None:
+        self._phases = phases
+        self.session.recorder.set_phase(phases[-1])
+
+    @contextlib.contextmanager
+    def _in_phase(self, phase: str) -> Iterator[None]:
+        outer = self._phases
+        self._set_phases([*outer, phase])
+        try:
+            yield
+        finally:
+            self._set_phases(outer)
 
     def _mark_gradients(self) -> None:
         with private.functions_off():
@@ -184,17 +206,27 @@ class _Program:
                 if proxy.is_leaf and type(gradient := proxy.grad) is Proxy:
                     self.session.recorder.mark_gradient(gradient._value)
 
-    def _before_step(self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _before_step(
+        self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
         """An optimizer that is told of compilation takes other steps than it does in eager."""
-        if threading.get_ident() == self._thread:
-            self._compiling.close()
-            with private.functions_off():
-                list(self._snapshot.add(optimizer))
-                self._weights.add_optimizer(optimizer)
-            # A step that is given a closure runs the model too.
-            self.session.recorder.is_in_optimizer = not any(map(callable, (*args[1:], *kwargs.values())))
+        if threading.get_ident() != self._thread:
+            return None
+        self._compiling.close()
+        with private.functions_off():
+            list(self._snapshot.add(optimizer))
+            self._weights.add_optimizer(optimizer)
+        # A step that is given a closure runs the model too.
+        self.session.recorder.is_in_optimizer = not any(map(callable, (*args[1:], *kwargs.values())))
+        self._set_phases([*self._phases, "optimizer"])
+
+        def in_forward(arg: Any) -> Any:
+            return self._in_phase("forward")(arg) if inspect.isroutine(arg) or isinstance(arg, partial) else arg
+
+        return (args[0], *map(in_forward, args[1:])), {name: in_forward(arg) for name, arg in kwargs.items()}
 
     def _after_step(self, *_: Any) -> None:
         if threading.get_ident() == self._thread:
+            self._set_phases(self._phases[:-1])
             self.session.recorder.is_in_optimizer = False
             self._compiling.enter_context(private.compiling())

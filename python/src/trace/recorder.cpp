@@ -203,6 +203,7 @@ void bindRecorder(nb::module_& module) {
              self.tracer().setLocation({path, source});
              self.tracer().setGradEnabled(isGradEnabled);
            })
+      .def("set_phase", [](Self self, std::string_view phase) { self.tracer().setPhase(parsePhase(phase).value()); })
       .def("call", call)
       .def_static("counts_up", countsUp)
       .def_rw("is_in_optimizer", &Recording::isInOptimizer)

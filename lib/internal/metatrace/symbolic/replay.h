@@ -15,4 +15,7 @@ std::vector<SymScalar> partsInOrder(const ShapeEnv& env, std::span<const SymScal
 /// Throws InputError where `ShapeEnv::newSymbol` would.
 SymScalar redeclare(ShapeEnv& env, Symbol symbol);
 
+/// Changes the node that the symbol of this name is charged to, for a graph whose nodes have new numbers.
+void setOriginNode(ShapeEnv& env, std::string_view name, uint32_t node);
+
 }  // namespace metatrace
