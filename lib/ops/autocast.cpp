@@ -1,6 +1,5 @@
 #include "autocast.h"
 
-#include "autocast_policy.h"
 #include "step_recorder.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -14,21 +13,16 @@ public:
   Autocast(OpCall& op, DeviceType device, std::optional<DType> Modes::*mode)
       : op_(op), device_(device), mode_(mode), lower_(*(currentModes().*mode)) {}
 
-  bool run() {
-    bool hasEligible = false;
+  bool run(CastPolicy policy) {
+    if (policy == CastPolicy::None) return false;
     bool hasReduced = false;
     forEachTensor(op_.args(), [&](const MetaTensor& tensor) {
-      hasEligible |= isEligible(tensor);
       hasReduced |= isEligible(tensor) && tensor.dtype() != DType::Float32;
     });
-    if (!hasEligible) return false;
-
-    const CastPolicy own = device_ == DeviceType::Cpu ? op_.rule().cpuAutocast : op_.rule().cudaAutocast;
-    const CastPolicy policy = own == CastPolicy::None ? castPolicy(op_, device_) : own;
     if (policy == CastPolicy::Unknown || (policy == CastPolicy::WidensInside && hasReduced))
       op_.unsupported("autocast changes dtypes between its steps");
     if (policy == CastPolicy::Refused) op_.fail("it is unsafe to autocast");
-    if (policy == CastPolicy::None || policy == CastPolicy::WidensInside) return false;
+    if (policy == CastPolicy::WidensInside) return false;
     if (policy == CastPolicy::BySteps) {
       const size_t earlier = op_.results().size();
       if (op_.rule().steps) op_.rule().steps(op_);
@@ -42,6 +36,12 @@ public:
     op_.returnsAll(
         op_.callAll(op_.rule(), policy == CastPolicy::Float32Result ? withFloat32Result() : cast(op_.args(), dtype)));
     return true;
+  }
+
+  bool hasEligible() const {
+    bool found = false;
+    forEachTensor(op_.args(), [&](const MetaTensor& tensor) { found |= isEligible(tensor); });
+    return found;
   }
 
 private:
@@ -80,7 +80,7 @@ private:
   }
 
   std::span<const Arg> withFloat32Result() {
-    if (!op_.isNone("dtype")) return op_.args();
+    if (!op_.isNone("dtype") || !isEligible(op_.tensor(0))) return op_.args();
     const std::span<Arg> changed = copy(op_.args());
     changed[op_.rule().schema.find("dtype").value()] = Arg(DType::Float32);
     return changed;
@@ -99,12 +99,35 @@ private:
   ArgArena arena_;
 };
 
+/// `policyOf` takes a type of device.
+template <class PolicyOf>
+bool runWithPolicy(OpCall& op, const PolicyOf& policyOf) {
+  for (const auto& [device, mode] :
+       {std::pair{DeviceType::Cuda, &Modes::cudaAutocast}, {DeviceType::Cpu, &Modes::cpuAutocast}}) {
+    if (!(currentModes().*mode)) continue;
+    Autocast autocast(op, device, mode);
+    if (autocast.hasEligible() && autocast.run(policyOf(device))) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 bool runUnderAutocast(OpCall& op) {
-  const Modes& modes = currentModes();
-  return (modes.cudaAutocast && Autocast(op, DeviceType::Cuda, &Modes::cudaAutocast).run()) ||
-         (modes.cpuAutocast && Autocast(op, DeviceType::Cpu, &Modes::cpuAutocast).run());
+  const Rule& rule = op.rule();
+  if (rule.cpuAutocast == CastPolicy::None && rule.cudaAutocast == CastPolicy::None) return false;
+  return runWithPolicy(
+      op, [&](DeviceType device) { return device == DeviceType::Cpu ? rule.cpuAutocast : rule.cudaAutocast; });
+}
+
+RuleFunction castingAs(CastPolicy (*policyOf)(OpCall&, DeviceType)) {
+  return [policyOf](OpCall& op) {
+    if (!op.destination()) runWithPolicy(op, [&](DeviceType device) { return policyOf(op, device); });
+  };
+}
+
+void requireNoAutocastInto(OpCall& op) {
+  if (op.destination()) runWithPolicy(op, [](DeviceType) { return CastPolicy::Unknown; });
 }
 
 }  // namespace metatrace

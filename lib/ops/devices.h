@@ -4,7 +4,7 @@
 
 namespace metatrace {
 
-/// Refuses a call of an ATen operator whose operands are on several devices, where eager does.
+/// Refuses a call whose operands are on devices that the operator's `DevicePolicy` does not let it mix.
 void checkDevices(const OpCall& op, std::span<const Arg> args);
 
 }  // namespace metatrace

@@ -21,4 +21,15 @@ TEST_CASE("numbers, advanced indices and the sources of copies may stay on the C
   });
 }
 
+TEST_CASE("an operator names the operands that it reads on the host, or lets all be anywhere") {
+  checkCalls({
+      {"ctc_loss.Tensor(float32[9, 2, 4]@cuda:0, int64[2, 3], int64[2], int64[2])", "float32[]@cuda:0"},
+      {"ctc_loss.Tensor(float32[9, 2, 4]@cuda:0, int64[2, 3]@cuda:1, int64[2], int64[2])",
+       "error: the operands are on both"},
+      {"copy_.default(float32[b], float32[b]@cuda:0)", "float32[b] view"},
+      {"view_as.default(float32[4]@cuda:0, float32[2, 2])", "float32[2, 2]@cuda:0 view"},
+      {"_foreach_neg.default([float32[b]@cuda:0, float32[n]])", "float32[b]@cuda:0, float32[n]"},
+  });
+}
+
 }  // namespace metatrace::test

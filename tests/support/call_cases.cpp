@@ -46,7 +46,7 @@ std::vector<std::string_view> itemsOf(std::string_view text) {
 
 class Call {
 public:
-  std::string describe(std::string_view text) {
+  std::string describe(std::string_view text, Aspect aspect) {
     const std::string name(text.substr(0, text.find('(')));
     const Rule* rule = RuleTable::builtin().find("aten." + name);
     if (!rule) rule = RuleTable::builtin().find(name);
@@ -62,6 +62,9 @@ public:
     rule->schema.bind(given, args);
     std::vector<Result> results;
     applyRule(*rule, env_, args, results);
+    OpCall op(*rule, env_, args, results);
+    if (aspect == Aspect::Flops) return rule->flops ? toString(rule->flops(op)) : "";
+    if (aspect == Aspect::Traffic) return traffic(op);
 
     std::string answer;
     for (const Result& result : results)
@@ -70,6 +73,12 @@ public:
   }
 
 private:
+  static std::string traffic(OpCall& op) {
+    const Rule& rule = op.rule();
+    return (rule.bytesRead ? "reads " + toString(rule.bytesRead(op)) : "") +
+           (rule.bytesWritten ? ", writes " + toString(rule.bytesWritten(op)) : "");
+  }
+
   SymScalar formula(std::string_view text) {
     return parseExpression(text, [this](std::string_view name) -> SymScalar {
       const Symbol* symbol = env_.findSymbol(name);
@@ -136,9 +145,9 @@ private:
 
 }  // namespace
 
-std::string describeCall(std::string_view call) {
+std::string describeCall(std::string_view call, Aspect aspect) {
   try {
-    return Call().describe(call);
+    return Call().describe(call, aspect);
   } catch (const ShapeError& error) {
     return std::string("error: ") + error.what();
   } catch (const Unsupported& error) {
@@ -146,11 +155,11 @@ std::string describeCall(std::string_view call) {
   }
 }
 
-void checkCalls(std::initializer_list<CallCase> cases) {
+void checkCalls(std::initializer_list<CallCase> cases, Aspect aspect) {
   for (const CallCase& c : cases) {
     INFO(std::string(c.call));
     const bool isRefusal = c.expected.starts_with("error") || c.expected.starts_with("unsupported");
-    const std::string answer = describeCall(c.call);
+    const std::string answer = describeCall(c.call, aspect);
     CHECK_EQ(isRefusal && answer.starts_with(c.expected) ? std::string(c.expected) : answer, std::string(c.expected));
   }
 }

@@ -12,13 +12,23 @@
 // `view` if it shares an operand's storage. Guards follow after `if`, and layout guards after `layout if`.
 // A refused call answers `error: ` or `unsupported: ` and the message.
 
+#include <cstdint>
 #include <initializer_list>
 #include <string>
 #include <string_view>
 
 namespace metatrace::test {
 
-std::string describeCall(std::string_view call);
+/// What an answer says of a call.
+enum class Aspect : uint8_t {
+  Results,
+  /// The operator's own count.
+  Flops,
+  /// `reads 8, writes 4`, for the counts that the operator states.
+  Traffic,
+};
+
+std::string describeCall(std::string_view call, Aspect aspect = Aspect::Results);
 
 struct CallCase {
   std::string_view call;
@@ -26,6 +36,6 @@ struct CallCase {
   std::string_view expected;
 };
 
-void checkCalls(std::initializer_list<CallCase> cases);
+void checkCalls(std::initializer_list<CallCase> cases, Aspect aspect = Aspect::Results);
 
 }  // namespace metatrace::test

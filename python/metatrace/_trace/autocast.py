@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .._core import CastPolicy, ShapeError, Unsupported, cuda_cast_policy
+from .._core import CastPolicy, ShapeError, Unsupported, builtin_definition
 from . import devices, private
 from .composites import Call
 from .proxy import is_on_cuda
@@ -59,7 +59,8 @@ class Autocast:
 
     def _cast_arguments(self, call: Call) -> tuple[Any, dict[str, Any]]:
         signature = signature_of(call.op)
-        match cuda_cast_policy(signature.name):
+        definition = builtin_definition(signature.name)
+        match definition and definition.cuda_autocast:
             case CastPolicy.LOWER:
                 dtype = torch.get_autocast_dtype("cuda")
             case CastPolicy.FLOAT32:

@@ -163,10 +163,18 @@ void bindRecorder(nb::module_& module) {
       .value("FLOAT32_RESULT", CastPolicy::Float32Result)
       .value("WIDEST", CastPolicy::Widest)
       .value("REFUSED", CastPolicy::Refused)
+      .value("BY_STEPS", CastPolicy::BySteps)
       .value("WIDENS_INSIDE", CastPolicy::WidensInside)
       .value("UNKNOWN", CastPolicy::Unknown);
   module.def("has_traced_values", [] { return Recording::liveCount > 0; });
-  module.def("cuda_cast_policy", cudaCastPolicy);
+  nb::class_<Rule>(module, "Definition")
+      .def_ro("cpu_autocast", &Rule::cpuAutocast)
+      .def_ro("cuda_autocast", &Rule::cudaAutocast)
+      .def_prop_ro("is_random", [](const Rule& rule) { return rule.effects.isRandom; })
+      .def_prop_ro("has_side_effects", [](const Rule& rule) { return rule.effects.hasSideEffects; });
+  module.def(
+      "builtin_definition", [](std::string_view op) { return RuleTable::builtin().find(op); },
+      nb::rv_policy::reference);
   module.def("has_builtin_rule", [](std::string_view op) { return RuleTable::builtin().find(op) != nullptr; });
 
   nb::class_<Recording>(module, "Recorder")

@@ -1,6 +1,7 @@
 // The fused attention kernels that decomposed graphs call by name. Operands are `[batch, heads, length, head size]`.
 
 #include "aten/attention/attention.h"
+#include "aten/attention/attention_flops.h"
 #include "aten/convolution/spatial.h"
 #include "aten/normalization/normalization.h"
 #include "aten/views.h"
@@ -133,47 +134,69 @@ void cudnnAttention(OpCall& op) {
 }  // namespace
 
 void registerAttentionKernelRules(RuleTable& rules) {
-  rules.add("aten._scaled_dot_product_flash_attention_for_cpu.default",
-            "(Tensor query, Tensor key, Tensor value, float dropout_p=0.0, bool is_causal=False, *, "
-            "Tensor? attn_mask=None, float? scale=None) -> (Tensor output, Tensor logsumexp)",
-            cpuFlash);
-  rules.add("aten._scaled_dot_product_flash_attention_for_cpu_backward.default",
-            "(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, float dropout_p, "
-            "bool is_causal, *, Tensor? attn_mask=None, float? scale=None) -> "
-            "(Tensor grad_query, Tensor grad_key, Tensor grad_value)",
-            cpuFlashBackward);
-  rules.add("aten._scaled_dot_product_flash_attention.default",
-            "(Tensor query, Tensor key, Tensor value, float dropout_p=0.0, bool is_causal=False, bool "
-            "return_debug_mask=False, *, float? scale=None) -> (Tensor output, Tensor logsumexp, Tensor cum_seq_q, "
-            "Tensor cum_seq_k, SymInt max_q, SymInt max_k, Tensor rng_state, Tensor unused, Tensor debug_attn_mask)",
-            cudaFlash);
-  rules.add(
-      "aten._scaled_dot_product_flash_attention_backward.default",
-      "(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, Tensor? cum_seq_q, "
-      "Tensor? cum_seq_k, SymInt max_q, SymInt max_k, float dropout_p, bool is_causal, Tensor philox_seed, Tensor "
-      "philox_offset, *, float? scale=None) -> (Tensor grad_query, Tensor grad_key, Tensor grad_value)",
-      backwardInKind);
-  rules.add("aten._scaled_dot_product_efficient_attention.default",
-            "(Tensor query, Tensor key, Tensor value, Tensor? attn_bias, bool compute_log_sumexp, float dropout_p=0.0, "
-            "bool is_causal=False, *, float? scale=None) -> (Tensor output, Tensor log_sumexp, Tensor philox_seed, "
-            "Tensor philox_offset)",
-            efficient);
-  rules.add("aten._scaled_dot_product_efficient_attention_backward.default",
-            "(Tensor grad_out_, Tensor query, Tensor key, Tensor value, Tensor? attn_bias, Tensor out, Tensor "
-            "logsumexp, Tensor philox_seed, Tensor philox_offset, float dropout_p, bool[4] grad_input_mask, bool "
-            "is_causal=False, *, float? scale=None) -> (Tensor, Tensor, Tensor, Tensor)",
-            efficientBackward);
-  rules.add("aten._scaled_dot_product_cudnn_attention.default",
-            "(Tensor query, Tensor key, Tensor value, Tensor? attn_bias, bool compute_log_sumexp, float dropout_p=0.0, "
-            "bool is_causal=False, bool return_debug_mask=False, *, float? scale=None) -> (Tensor output, Tensor "
-            "logsumexp, Tensor cum_seq_q, Tensor cum_seq_k, SymInt max_q, SymInt max_k, Tensor philox_seed, Tensor "
-            "philox_offset, Tensor debug_attn_mask)",
-            cudnnAttention);
-  rules.add("aten._scaled_dot_product_cudnn_attention_backward.default",
-            "(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, Tensor "
-            "philox_seed, Tensor philox_offset, Tensor? attn_bias, Tensor? cum_seq_q, Tensor? cum_seq_k, SymInt max_q, "
-            "SymInt max_k, float dropout_p, bool is_causal, *, float? scale=None) -> (Tensor, Tensor, Tensor)",
-            backwardInKind);
+  rules
+      .add("aten._scaled_dot_product_flash_attention_for_cpu.default",
+           "(Tensor query, Tensor key, Tensor value, float dropout_p=0.0, bool is_causal=False, *, "
+           "Tensor? attn_mask=None, float? scale=None) -> (Tensor output, Tensor logsumexp)",
+           cpuFlash)
+      .cost(attentionFlops<>)
+      .effects({.isRandom = true});
+  rules
+      .add("aten._scaled_dot_product_flash_attention_for_cpu_backward.default",
+           "(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, float dropout_p, "
+           "bool is_causal, *, Tensor? attn_mask=None, float? scale=None) -> "
+           "(Tensor grad_query, Tensor grad_key, Tensor grad_value)",
+           cpuFlashBackward)
+      .cost(attentionBackwardFlops<>);
+  rules
+      .add("aten._scaled_dot_product_flash_attention.default",
+           "(Tensor query, Tensor key, Tensor value, float dropout_p=0.0, bool is_causal=False, bool "
+           "return_debug_mask=False, *, float? scale=None) -> (Tensor output, Tensor logsumexp, Tensor cum_seq_q, "
+           "Tensor cum_seq_k, SymInt max_q, SymInt max_k, Tensor rng_state, Tensor unused, Tensor debug_attn_mask)",
+           cudaFlash)
+      .autocast(CastPolicy::None, CastPolicy::Lower)
+      .cost(attentionFlops<>)
+      .effects({.isRandom = true});
+  rules
+      .add("aten._scaled_dot_product_flash_attention_backward.default",
+           "(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, Tensor? cum_seq_q, "
+           "Tensor? cum_seq_k, SymInt max_q, SymInt max_k, float dropout_p, bool is_causal, Tensor philox_seed, Tensor "
+           "philox_offset, *, float? scale=None) -> (Tensor grad_query, Tensor grad_key, Tensor grad_value)",
+           backwardInKind)
+      .cost(attentionBackwardFlops<>);
+  rules
+      .add("aten._scaled_dot_product_efficient_attention.default",
+           "(Tensor query, Tensor key, Tensor value, Tensor? attn_bias, bool compute_log_sumexp, float dropout_p=0.0, "
+           "bool is_causal=False, *, float? scale=None) -> (Tensor output, Tensor log_sumexp, Tensor philox_seed, "
+           "Tensor philox_offset)",
+           efficient)
+      .cost(attentionFlops<>)
+      .effects({.isRandom = true});
+  rules
+      .add("aten._scaled_dot_product_efficient_attention_backward.default",
+           "(Tensor grad_out_, Tensor query, Tensor key, Tensor value, Tensor? attn_bias, Tensor out, Tensor "
+           "logsumexp, Tensor philox_seed, Tensor philox_offset, float dropout_p, bool[4] grad_input_mask, bool "
+           "is_causal=False, *, float? scale=None) -> (Tensor, Tensor, Tensor, Tensor)",
+           efficientBackward)
+      .cost(attentionBackwardFlops<>)
+      .effects({.isRandom = true});
+  rules
+      .add("aten._scaled_dot_product_cudnn_attention.default",
+           "(Tensor query, Tensor key, Tensor value, Tensor? attn_bias, bool compute_log_sumexp, float dropout_p=0.0, "
+           "bool is_causal=False, bool return_debug_mask=False, *, float? scale=None) -> (Tensor output, Tensor "
+           "logsumexp, Tensor cum_seq_q, Tensor cum_seq_k, SymInt max_q, SymInt max_k, Tensor philox_seed, Tensor "
+           "philox_offset, Tensor debug_attn_mask)",
+           cudnnAttention)
+      .cost(attentionFlops<>)
+      .effects({.isRandom = true});
+  rules
+      .add("aten._scaled_dot_product_cudnn_attention_backward.default",
+           "(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, Tensor "
+           "philox_seed, Tensor philox_offset, Tensor? attn_bias, Tensor? cum_seq_q, Tensor? cum_seq_k, SymInt max_q, "
+           "SymInt max_k, float dropout_p, bool is_causal, *, float? scale=None) -> (Tensor, Tensor, Tensor)",
+           backwardInKind)
+      .cost(attentionBackwardFlops<>)
+      .effects({.isRandom = true});
 }
 
 }  // namespace metatrace::aten

@@ -70,14 +70,20 @@ void unpack(OpCall& op) {
 }  // namespace
 
 void registerPackedSequenceRules(RuleTable& rules) {
-  rules.add("aten._pack_padded_sequence.default",
-            "(Tensor input, Tensor lengths, bool batch_first) -> (Tensor, Tensor)", pack);
-  rules.add("aten._pack_padded_sequence_backward.default",
-            "(Tensor grad, SymInt[] input_size, Tensor batch_sizes, bool batch_first) -> Tensor", packBackward);
-  rules.add(
-      "aten._pad_packed_sequence.default",
-      "(Tensor data, Tensor batch_sizes, bool batch_first, Scalar padding_value, int total_length) -> (Tensor, Tensor)",
-      unpack);
+  rules
+      .add("aten._pack_padded_sequence.default", "(Tensor input, Tensor lengths, bool batch_first) -> (Tensor, Tensor)",
+           pack)
+      .devices(DevicePolicy::Same, {"lengths"});
+  rules
+      .add("aten._pack_padded_sequence_backward.default",
+           "(Tensor grad, SymInt[] input_size, Tensor batch_sizes, bool batch_first) -> Tensor", packBackward)
+      .devices(DevicePolicy::Same, {"batch_sizes"});
+  rules
+      .add("aten._pad_packed_sequence.default",
+           "(Tensor data, Tensor batch_sizes, bool batch_first, Scalar padding_value, int total_length) -> (Tensor, "
+           "Tensor)",
+           unpack)
+      .devices(DevicePolicy::Same, {"batch_sizes"});
 }
 
 }  // namespace metatrace::aten

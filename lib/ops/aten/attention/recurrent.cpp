@@ -1,6 +1,7 @@
 // Recurrent layers and their cells. A layer is answered whole, so its sequence length stays symbolic.
 
 #include "aten/attention/attention.h"
+#include "aten/attention/attention_flops.h"
 #include "aten/elementwise.h"
 #include "aten/views.h"
 
@@ -122,6 +123,9 @@ void recurrentCell(OpCall& op, const Cell& cell) {
   }
 }
 
+SymInt layersFlops(OpCall& op) { return projectionFlops(op, {"params"}); }
+SymInt cellFlops(OpCall& op) { return projectionFlops(op, {"w_ih", "w_hh"}); }
+
 }  // namespace
 
 void registerRecurrentRules(RuleTable& rules) {
@@ -131,16 +135,28 @@ void registerRecurrentRules(RuleTable& rules) {
         "{} hx, Tensor[] params, bool has_biases, int num_layers, float dropout, bool train, bool bidirectional",
         state);
     const std::string_view results = cell.isLstm() ? "(Tensor, Tensor, Tensor)" : "(Tensor, Tensor)";
-    rules.add(fmt::format("aten.{}.input", cell.name),
-              fmt::format("(Tensor input, {}, bool batch_first) -> {}", layers, results),
-              [&cell](OpCall& op) { recurrentLayers(op, cell); });
-    rules.add(fmt::format("aten.{}.data", cell.name),
-              fmt::format("(Tensor data, Tensor batch_sizes, {}) -> {}", layers, results),
-              [&cell](OpCall& op) { packedLayers(op, cell); });
-    rules.add(fmt::format("aten.{}_cell.default", cell.name),
-              fmt::format("(Tensor input, {} hx, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None) -> {}",
-                          state, cell.isLstm() ? "(Tensor, Tensor)" : "Tensor"),
-              [&cell](OpCall& op) { recurrentCell(op, cell); });
+    rules
+        .add(fmt::format("aten.{}.input", cell.name),
+             fmt::format("(Tensor input, {}, bool batch_first) -> {}", layers, results),
+             [&cell](OpCall& op) { recurrentLayers(op, cell); })
+        .autocast(CastPolicy::Unknown)
+        .cost(layersFlops)
+        .effects({.isRandom = true});
+    rules
+        .add(fmt::format("aten.{}.data", cell.name),
+             fmt::format("(Tensor data, Tensor batch_sizes, {}) -> {}", layers, results),
+             [&cell](OpCall& op) { packedLayers(op, cell); })
+        .autocast(CastPolicy::Unknown)
+        .cost(layersFlops)
+        .effects({.isRandom = true})
+        .devices(DevicePolicy::Same, {"batch_sizes"});
+    rules
+        .add(fmt::format("aten.{}_cell.default", cell.name),
+             fmt::format("(Tensor input, {} hx, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None) -> {}",
+                         state, cell.isLstm() ? "(Tensor, Tensor)" : "Tensor"),
+             [&cell](OpCall& op) { recurrentCell(op, cell); })
+        .autocast(CastPolicy::Unknown, CastPolicy::Lower)
+        .cost(cellFlops);
   }
 }
 

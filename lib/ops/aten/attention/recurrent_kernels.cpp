@@ -1,6 +1,7 @@
 // The kernels that recurrent layers decompose into: oneDNN's LSTM layer on the CPU, and fused cells on CUDA.
 
 #include "aten/attention/attention.h"
+#include "aten/attention/attention_flops.h"
 #include "metatrace/tensor/modes.h"
 
 namespace metatrace::aten {
@@ -78,33 +79,48 @@ void gruCellBackward(OpCall& op) {
              biasGradient(op, state, kGruGates), biasGradient(op, state, kGruGates));
 }
 
+SymInt oneDnnLayerFlops(OpCall& op) { return projectionFlops(op, {"weight0", "weight1"}); }
+
+/// Each product has a gradient for both of its factors.
+SymInt oneDnnLayerBackwardFlops(OpCall& op) { return 2 * projectionFlops(op, {"weight1", "weight2"}); }
+
 }  // namespace
 
 void registerRecurrentKernelRules(RuleTable& rules) {
-  rules.add("aten.mkldnn_rnn_layer.default",
-            "(Tensor input, Tensor weight0, Tensor weight1, Tensor weight2, Tensor weight3, Tensor hx_, Tensor cx_, "
-            "bool reverse, int[] batch_sizes, int mode, int hidden_size, int num_layers, bool has_biases, bool "
-            "bidirectional, bool batch_first, bool train) -> (Tensor, Tensor, Tensor, Tensor)",
-            oneDnnLayer);
-  rules.add(
-      "aten.mkldnn_rnn_layer_backward.default",
-      "(Tensor input, Tensor weight1, Tensor weight2, Tensor weight3, Tensor weight4, Tensor hx_, Tensor cx_tmp, "
-      "Tensor output, Tensor hy_, Tensor cy_, Tensor? grad_output, Tensor? grad_hy, Tensor? grad_cy, bool reverse, int "
-      "mode, int hidden_size, int num_layers, bool has_biases, bool train, bool bidirectional, int[] batch_sizes, bool "
-      "batch_first, Tensor workspace) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
-      oneDnnLayerBackward);
-  rules.add("aten._thnn_fused_lstm_cell.default",
-            "(Tensor input_gates, Tensor hidden_gates, Tensor cx, Tensor? input_bias=None, Tensor? hidden_bias=None) "
-            "-> (Tensor, Tensor, Tensor)",
-            lstmCell);
+  rules
+      .add("aten.mkldnn_rnn_layer.default",
+           "(Tensor input, Tensor weight0, Tensor weight1, Tensor weight2, Tensor weight3, Tensor hx_, Tensor cx_, "
+           "bool reverse, int[] batch_sizes, int mode, int hidden_size, int num_layers, bool has_biases, bool "
+           "bidirectional, bool batch_first, bool train) -> (Tensor, Tensor, Tensor, Tensor)",
+           oneDnnLayer)
+      .autocast(CastPolicy::Lower, CastPolicy::None)
+      .cost(oneDnnLayerFlops);
+  rules
+      .add("aten.mkldnn_rnn_layer_backward.default",
+           "(Tensor input, Tensor weight1, Tensor weight2, Tensor weight3, Tensor weight4, Tensor hx_, Tensor cx_tmp, "
+           "Tensor output, Tensor hy_, Tensor cy_, Tensor? grad_output, Tensor? grad_hy, Tensor? grad_cy, bool "
+           "reverse, int "
+           "mode, int hidden_size, int num_layers, bool has_biases, bool train, bool bidirectional, int[] batch_sizes, "
+           "bool "
+           "batch_first, Tensor workspace) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
+           oneDnnLayerBackward)
+      .cost(oneDnnLayerBackwardFlops);
+  rules
+      .add("aten._thnn_fused_lstm_cell.default",
+           "(Tensor input_gates, Tensor hidden_gates, Tensor cx, Tensor? input_bias=None, Tensor? hidden_bias=None) "
+           "-> (Tensor, Tensor, Tensor)",
+           lstmCell)
+      .autocast(CastPolicy::None, CastPolicy::Lower);
   rules.add("aten._thnn_fused_lstm_cell_backward_impl.default",
             "(Tensor? grad_hy, Tensor? grad_cy, Tensor cx, Tensor cy, Tensor workspace, bool has_bias) -> (Tensor, "
             "Tensor, Tensor)",
             lstmCellBackward);
-  rules.add("aten._thnn_fused_gru_cell.default",
-            "(Tensor input_gates, Tensor hidden_gates, Tensor hx, Tensor? input_bias=None, Tensor? hidden_bias=None) "
-            "-> (Tensor, Tensor)",
-            gruCell);
+  rules
+      .add("aten._thnn_fused_gru_cell.default",
+           "(Tensor input_gates, Tensor hidden_gates, Tensor hx, Tensor? input_bias=None, Tensor? hidden_bias=None) "
+           "-> (Tensor, Tensor)",
+           gruCell)
+      .autocast(CastPolicy::None, CastPolicy::Lower);
   rules.add("aten._thnn_fused_gru_cell_backward.default",
             "(Tensor grad_hy, Tensor workspace, bool has_bias) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
             gruCellBackward);

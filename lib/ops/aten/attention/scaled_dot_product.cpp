@@ -4,6 +4,7 @@
 // CUDA is taken to be of compute capability 8.0 or later, and to try flash, memory-efficient and math in that order.
 
 #include "aten/attention/attention.h"
+#include "aten/attention/attention_flops.h"
 #include "aten/convolution/convolution.h"
 #include "aten/views.h"
 #include "broadcast.h"
@@ -211,10 +212,17 @@ void registerScaledDotProductRules(RuleTable& rules) {
   const std::string head =
       "(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0.0, bool is_causal=False, ";
   const std::string tail = "*, float? scale=None, bool enable_gqa=False) -> ";
-  rules.add("aten.scaled_dot_product_attention.default", head + tail + "Tensor", scaledDotProductAttention);
-  rules.add("aten._fused_sdp_choice.default", head + tail + "int", kernelChoice);
-  rules.add("aten._scaled_dot_product_attention_math.default",
-            head + "Tensor? dropout_mask=None, " + tail + "(Tensor, Tensor)", mathAttention);
+  rules.add("aten.scaled_dot_product_attention.default", head + tail + "Tensor", scaledDotProductAttention)
+      .autocast(CastPolicy::Lower)
+      .cost(attentionFlops<>)
+      .effects({.isRandom = true});
+  rules.add("aten._fused_sdp_choice.default", head + tail + "int", kernelChoice).effects({.isRandom = true});
+  rules
+      .add("aten._scaled_dot_product_attention_math.default",
+           head + "Tensor? dropout_mask=None, " + tail + "(Tensor, Tensor)", mathAttention)
+      .autocast(CastPolicy::Unknown)
+      .cost(attentionFlops<>)
+      .effects({.isRandom = true});
 }
 
 }  // namespace metatrace::aten

@@ -1,6 +1,7 @@
 // The kernels that `nn.MultiheadAttention` and `nn.TransformerEncoderLayer` call in inference.
 
 #include "aten/attention/attention.h"
+#include "aten/attention/attention_flops.h"
 
 namespace metatrace::aten {
 namespace {
@@ -34,20 +35,32 @@ void encoderLayer(OpCall& op) {
   op.returns(op.newContiguous(input.sizes(), input.dtype()));
 }
 
+SymInt fusedLayerFlops(OpCall& op) {
+  const MetaTensor& input = op.tensor(0);
+  return projectionFlops(op, {"qkv_weight", "proj_weight", "ffn_weight_1", "ffn_weight_2"}) +
+         4 * input.numel() * input.size(1);
+}
+
 }  // namespace
 
 void registerTransformerRules(RuleTable& rules) {
-  rules.add("aten._native_multi_head_attention.default",
-            "(Tensor query, Tensor key, Tensor value, int embed_dim, int num_head, Tensor qkv_weight, Tensor qkv_bias, "
-            "Tensor proj_weight, Tensor proj_bias, Tensor? mask=None, bool need_weights=True, bool "
-            "average_attn_weights=True, int? mask_type=None) -> (Tensor, Tensor)",
-            multiHeadAttention);
-  rules.add("aten._transformer_encoder_layer_fwd.default",
-            "(Tensor src, int embed_dim, int num_heads, Tensor qkv_weight, Tensor qkv_bias, Tensor proj_weight, Tensor "
-            "proj_bias, bool use_gelu, bool norm_first, float eps, Tensor norm_weight_1, Tensor norm_bias_1, Tensor "
-            "norm_weight_2, Tensor norm_bias_2, Tensor ffn_weight_1, Tensor ffn_bias_1, Tensor ffn_weight_2, Tensor "
-            "ffn_bias_2, Tensor? mask=None, int? mask_type=None) -> Tensor",
-            encoderLayer);
+  rules
+      .add("aten._native_multi_head_attention.default",
+           "(Tensor query, Tensor key, Tensor value, int embed_dim, int num_head, Tensor qkv_weight, Tensor qkv_bias, "
+           "Tensor proj_weight, Tensor proj_bias, Tensor? mask=None, bool need_weights=True, bool "
+           "average_attn_weights=True, int? mask_type=None) -> (Tensor, Tensor)",
+           multiHeadAttention)
+      .autocast(CastPolicy::Lower, CastPolicy::Unknown)
+      .cost(fusedLayerFlops);
+  rules
+      .add("aten._transformer_encoder_layer_fwd.default",
+           "(Tensor src, int embed_dim, int num_heads, Tensor qkv_weight, Tensor qkv_bias, Tensor proj_weight, Tensor "
+           "proj_bias, bool use_gelu, bool norm_first, float eps, Tensor norm_weight_1, Tensor norm_bias_1, Tensor "
+           "norm_weight_2, Tensor norm_bias_2, Tensor ffn_weight_1, Tensor ffn_bias_1, Tensor ffn_weight_2, Tensor "
+           "ffn_bias_2, Tensor? mask=None, int? mask_type=None) -> Tensor",
+           encoderLayer)
+      .autocast(CastPolicy::Unknown)
+      .cost(fusedLayerFlops);
 }
 
 }  // namespace metatrace::aten

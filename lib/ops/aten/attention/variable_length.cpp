@@ -2,6 +2,7 @@
 // attention takes `[tokens, heads, head size]` for sequences of different lengths that are joined end to end.
 
 #include "aten/attention/attention.h"
+#include "aten/attention/attention_flops.h"
 #include "aten/convolution/spatial.h"
 
 namespace metatrace::aten {
@@ -72,30 +73,39 @@ void registerVariableLengthRules(RuleTable& rules) {
   const std::string window = "*, float? scale=None, SymInt? window_size_left=None, SymInt? window_size_right=None, ";
   const std::string lengths =
       "Tensor? cum_seq_q, Tensor? cum_seq_k, SymInt max_q, SymInt max_k, float dropout_p, bool is_causal, ";
-  rules.add("aten._flash_attention_forward.default",
-            "(Tensor query, Tensor key, Tensor value, " + lengths + "bool return_debug_mask, " + window +
-                "Tensor? seqused_k=None, Tensor? alibi_slopes=None, Tensor? block_table=None, int? num_splits=None) -> "
-                "(Tensor, Tensor, Tensor, Tensor, Tensor)",
-            flash);
-  rules.add("aten._flash_attention_backward.default",
-            "(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, " + lengths +
-                "Tensor rng_state, Tensor unused, " + window +
-                "Tensor? grad_logsumexp=None) -> (Tensor, Tensor, Tensor)",
-            flashBackward);
-  rules.add("aten._efficient_attention_forward.default",
-            "(Tensor query, Tensor key, Tensor value, Tensor? bias, Tensor? cu_seqlens_q, Tensor? cu_seqlens_k, "
-            "SymInt? max_seqlen_q, SymInt? max_seqlen_k, float dropout_p, int custom_mask_type, "
-            "bool compute_log_sumexp=False, *, float? scale=None, Tensor? seqlen_k=None, int? window_size=None) -> "
-            "(Tensor, Tensor, Tensor, Tensor, SymInt, SymInt)",
-            efficientJoined);
-  rules.add(
-      "aten._efficient_attention_backward.default",
-      "(Tensor grad_out_, Tensor query, Tensor key, Tensor value, Tensor? bias, Tensor out, Tensor? cu_seqlens_q, "
-      "Tensor? cu_seqlens_k, SymInt max_seqlen_q, SymInt max_seqlen_k, Tensor logsumexp, float dropout_p, "
-      "Tensor philox_seed, Tensor philox_offset, int custom_mask_type, bool bias_requires_grad, *, "
-      "float? scale=None, int? num_splits_key=None, int? window_size=None, bool shared_storage_dqdkdv=False) -> "
-      "(Tensor, Tensor, Tensor, Tensor)",
-      efficientJoinedBackward);
+  rules
+      .add("aten._flash_attention_forward.default",
+           "(Tensor query, Tensor key, Tensor value, " + lengths + "bool return_debug_mask, " + window +
+               "Tensor? seqused_k=None, Tensor? alibi_slopes=None, Tensor? block_table=None, int? num_splits=None) -> "
+               "(Tensor, Tensor, Tensor, Tensor, Tensor)",
+           flash)
+      .cost(attentionFlops<1>)
+      .effects({.isRandom = true});
+  rules
+      .add("aten._flash_attention_backward.default",
+           "(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, " + lengths +
+               "Tensor rng_state, Tensor unused, " + window +
+               "Tensor? grad_logsumexp=None) -> (Tensor, Tensor, Tensor)",
+           flashBackward)
+      .cost(attentionBackwardFlops<1>);
+  rules
+      .add("aten._efficient_attention_forward.default",
+           "(Tensor query, Tensor key, Tensor value, Tensor? bias, Tensor? cu_seqlens_q, Tensor? cu_seqlens_k, "
+           "SymInt? max_seqlen_q, SymInt? max_seqlen_k, float dropout_p, int custom_mask_type, "
+           "bool compute_log_sumexp=False, *, float? scale=None, Tensor? seqlen_k=None, int? window_size=None) -> "
+           "(Tensor, Tensor, Tensor, Tensor, SymInt, SymInt)",
+           efficientJoined)
+      .cost(attentionFlops<1>)
+      .effects({.isRandom = true});
+  rules
+      .add("aten._efficient_attention_backward.default",
+           "(Tensor grad_out_, Tensor query, Tensor key, Tensor value, Tensor? bias, Tensor out, Tensor? cu_seqlens_q, "
+           "Tensor? cu_seqlens_k, SymInt max_seqlen_q, SymInt max_seqlen_k, Tensor logsumexp, float dropout_p, "
+           "Tensor philox_seed, Tensor philox_offset, int custom_mask_type, bool bias_requires_grad, *, "
+           "float? scale=None, int? num_splits_key=None, int? window_size=None, bool shared_storage_dqdkdv=False) -> "
+           "(Tensor, Tensor, Tensor, Tensor)",
+           efficientJoinedBackward)
+      .cost(attentionBackwardFlops<1>);
 }
 
 }  // namespace metatrace::aten

@@ -3,6 +3,7 @@
 #include "aten/convolution/backend.h"
 #include "aten/convolution/convolution.h"
 #include "aten/views.h"
+#include "flops.h"
 
 namespace metatrace::aten {
 namespace {
@@ -188,52 +189,99 @@ void convTbc(OpCall& op) {
   op.returns(op.newContiguous({length, self.size(1), weight.size(2)}, self.dtype()));
 }
 
+/// Each element of a transposed convolution's input meets as many weights as each of a plain one's result.
+SymInt transposedFlops(OpCall& op) { return 2 * op.tensor(0).numel() * countFrom(op.tensor("weight"), 1); }
+
+SymInt convolutionFlops(OpCall& op) { return op.flag("transposed") ? transposedFlops(op) : filterFlops<1>(op); }
+
+/// The gradients of the input and of the weight each take as many products as the forward pass, whatever the groups.
+SymInt convolutionBackwardFlops(OpCall& op) {
+  const MetaTensor& image = op.flag("transposed") ? op.tensor("input") : op.tensor("grad_output");
+  const auto mask = outputMask(op, 3);
+  return 2 * image.numel() * countFrom(op.tensor("weight"), 1) * ((mask[0] ? 1 : 0) + (mask[1] ? 1 : 0));
+}
+
+SymInt convTbcFlops(OpCall& op) { return 2 * op.result().numel() * rowCount(op.tensor("weight")); }
+
 }  // namespace
 
 void registerConvolveRules(RuleTable& rules) {
   for (const size_t n : {1, 2, 3}) {
     const std::string head = fmt::format("(Tensor input, Tensor weight, Tensor? bias=None, SymInt[{}] stride=1", n);
-    rules.add(fmt::format("aten.conv{}d.default", n),
-              fmt::format("{0}, SymInt[{1}] padding=0, SymInt[{1}] dilation=1, SymInt groups=1) -> Tensor", head, n),
-              convolutionOf(n, false));
-    rules.add(fmt::format("aten.conv{}d.padding", n),
-              fmt::format("{}, str padding=\"valid\", SymInt[{}] dilation=1, SymInt groups=1) -> Tensor", head, n),
-              convolutionOf(n, false));
-    rules.add(fmt::format("aten.conv_transpose{}d.{}", n, n == 1 ? "default" : "input"),
-              fmt::format("{0}, SymInt[{1}] padding=0, SymInt[{1}] output_padding=0, SymInt groups=1, "
-                          "SymInt[{1}] dilation=1) -> Tensor",
-                          head, n),
-              convolutionOf(n, true));
+    rules
+        .add(fmt::format("aten.conv{}d.default", n),
+             fmt::format("{0}, SymInt[{1}] padding=0, SymInt[{1}] dilation=1, SymInt groups=1) -> Tensor", head, n),
+             convolutionOf(n, false))
+        .autocast(CastPolicy::Lower)
+        .cost(filterFlops<1>);
+    rules
+        .add(fmt::format("aten.conv{}d.padding", n),
+             fmt::format("{}, str padding=\"valid\", SymInt[{}] dilation=1, SymInt groups=1) -> Tensor", head, n),
+             convolutionOf(n, false))
+        .autocast(CastPolicy::Lower)
+        .cost(filterFlops<1>);
+    rules
+        .add(fmt::format("aten.conv_transpose{}d.{}", n, n == 1 ? "default" : "input"),
+             fmt::format("{0}, SymInt[{1}] padding=0, SymInt[{1}] output_padding=0, SymInt groups=1, "
+                         "SymInt[{1}] dilation=1) -> Tensor",
+                         head, n),
+             convolutionOf(n, true))
+        .autocast(CastPolicy::Lower)
+        .cost(transposedFlops);
   }
 
   const std::string head = "(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, ";
   const std::string geometry = "SymInt[] padding, SymInt[] dilation, bool transposed, ";
   const std::string switches = "SymInt groups, bool benchmark, bool deterministic, bool cudnn_enabled";
-  rules.add("aten.convolution.default", head + geometry + "SymInt[] output_padding, SymInt groups) -> Tensor",
-            convolution);
-  rules.add("aten._convolution.default",
-            head + geometry + "SymInt[] output_padding, " + switches + ", bool allow_tf32) -> Tensor", convolution);
-  rules.add("aten._convolution.deprecated", head + geometry + "int[] output_padding, " + switches + ") -> Tensor",
-            convolution);
-  rules.add("aten._convolution_mode.default", head + "str padding, SymInt[] dilation, SymInt groups) -> Tensor",
-            convolution);
-  rules.add("aten.convolution_backward.default",
-            "(Tensor grad_output, Tensor input, Tensor weight, SymInt[]? bias_sizes, SymInt[] stride, " + geometry +
-                "SymInt[] output_padding, SymInt groups, bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
-            convolutionBackward);
+  rules
+      .add("aten.convolution.default", head + geometry + "SymInt[] output_padding, SymInt groups) -> Tensor",
+           convolution)
+      .autocast(CastPolicy::None, CastPolicy::Lower)
+      .cost(convolutionFlops);
+  rules
+      .add("aten._convolution.default",
+           head + geometry + "SymInt[] output_padding, " + switches + ", bool allow_tf32) -> Tensor", convolution)
+      .autocast(CastPolicy::None, CastPolicy::Lower)
+      .cost(convolutionFlops);
+  rules
+      .add("aten._convolution.deprecated", head + geometry + "int[] output_padding, " + switches + ") -> Tensor",
+           convolution)
+      .autocast(CastPolicy::Lower)
+      .cost(convolutionFlops);
+  rules
+      .add("aten._convolution_mode.default", head + "str padding, SymInt[] dilation, SymInt groups) -> Tensor",
+           convolution)
+      .autocast(CastPolicy::None, CastPolicy::Lower)
+      .cost(convolutionFlops);
+  rules
+      .add("aten.convolution_backward.default",
+           "(Tensor grad_output, Tensor input, Tensor weight, SymInt[]? bias_sizes, SymInt[] stride, " + geometry +
+               "SymInt[] output_padding, SymInt groups, bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
+           convolutionBackward)
+      .cost(convolutionBackwardFlops);
   const std::string tuning = "SymInt[] stride, SymInt[] dilation, SymInt groups, bool benchmark, bool deterministic, "
                              "bool allow_tf32) -> Tensor";
   const std::string fused =
       "Tensor? bias, SymInt[] stride, SymInt[] padding, SymInt[] dilation, SymInt groups) -> Tensor";
-  rules.add("aten.cudnn_convolution.default", "(Tensor self, Tensor weight, SymInt[] padding, " + tuning,
-            cudnnConvolution<false>);
-  rules.add("aten.cudnn_convolution_transpose.default",
-            "(Tensor self, Tensor weight, SymInt[] padding, SymInt[] output_padding, " + tuning,
-            cudnnConvolution<true>);
-  rules.add("aten.cudnn_convolution_relu.default", "(Tensor self, Tensor weight, " + fused, cudnnConvolution<false>);
-  rules.add("aten.cudnn_convolution_add_relu.default", "(Tensor self, Tensor weight, Tensor z, Scalar? alpha, " + fused,
-            cudnnConvolution<false>);
-  rules.add("aten.conv_tbc.default", "(Tensor self, Tensor weight, Tensor bias, int pad=0) -> Tensor", convTbc);
+  rules
+      .add("aten.cudnn_convolution.default", "(Tensor self, Tensor weight, SymInt[] padding, " + tuning,
+           cudnnConvolution<false>)
+      .autocast(CastPolicy::None, CastPolicy::Lower)
+      .cost(filterFlops<1>);
+  rules
+      .add("aten.cudnn_convolution_transpose.default",
+           "(Tensor self, Tensor weight, SymInt[] padding, SymInt[] output_padding, " + tuning, cudnnConvolution<true>)
+      .autocast(CastPolicy::None, CastPolicy::Lower)
+      .cost(transposedFlops);
+  rules.add("aten.cudnn_convolution_relu.default", "(Tensor self, Tensor weight, " + fused, cudnnConvolution<false>)
+      .cost(filterFlops<1>);
+  rules
+      .add("aten.cudnn_convolution_add_relu.default", "(Tensor self, Tensor weight, Tensor z, Scalar? alpha, " + fused,
+           cudnnConvolution<false>)
+      .cost(filterFlops<1>);
+  rules.add("aten.conv_tbc.default", "(Tensor self, Tensor weight, Tensor bias, int pad=0) -> Tensor", convTbc)
+      .autocast(CastPolicy::Lower)
+      .cost(convTbcFlops);
 }
 
 }  // namespace metatrace::aten

@@ -3,6 +3,8 @@
 #include "aten/convolution/convolution.h"
 #include "aten/convolution/spatial.h"
 #include "aten/views.h"
+#include "autocast.h"
+#include "traffic.h"
 
 #include <llvm/ADT/STLExtras.h>
 
@@ -79,6 +81,16 @@ void padEnum(OpCall& op) {
   op.returns(padInMode(op, static_cast<Mode>(mode)));
 }
 
+CastPolicy borderPadPolicy(Mode mode, size_t count) {
+  return mode == Mode::Replicate || count < 3 ? CastPolicy::Float32 : CastPolicy::None;
+}
+
+CastPolicy padPolicy(OpCall& op, DeviceType device) {
+  const std::string_view mode = op.string("mode");
+  if (device != DeviceType::Cpu || (mode != "replicate" && mode != "reflect")) return CastPolicy::None;
+  return borderPadPolicy(mode == "reflect" ? Mode::Reflect : Mode::Replicate, op.symInts("pad").size() / 2);
+}
+
 void addBorderPad(RuleTable& rules, std::string_view name, Mode mode, size_t count) {
   const std::string tail = fmt::format("Tensor self, SymInt[{}] padding) -> Tensor", 2 * count);
   const Writing writing{.restrides = count > 1};
@@ -87,7 +99,8 @@ void addBorderPad(RuleTable& rules, std::string_view name, Mode mode, size_t cou
            [=](OpCall& op) {
              op.returns(borderPad(op, op.tensor(0), exactList(op, "padding", 2 * count, "padding"), mode));
            })
-      .out("out", writing);
+      .out("out", writing)
+      .autocast(borderPadPolicy(mode, count), CastPolicy::None);
   rules
       .add(fmt::format("aten.{}_pad{}d_backward.default", name, count), "(Tensor grad_output, " + tail,
            [=](OpCall& op) {
@@ -96,7 +109,8 @@ void addBorderPad(RuleTable& rules, std::string_view name, Mode mode, size_t cou
              requireGradient(op, op.tensor(0), borderSizes(op, self, amounts, mode), self.dtype());
              op.returns(newImage(op, self, self.sizes(), kOnCpu));
            })
-      .out("grad_input", writing, {"grad_input"});
+      .out("grad_input", writing, {"grad_input"})
+      .traffic(operandsBut<1>);
 }
 
 }  // namespace
@@ -129,7 +143,9 @@ MetaTensor constantPad(OpCall& op, const MetaTensor& self, const Dims& amounts) 
 }
 
 void registerPaddingRules(RuleTable& rules) {
-  rules.add("aten.pad.default", "(Tensor self, SymInt[] pad, str mode=\"constant\", float? value=None) -> Tensor", pad);
+  rules.add("aten.pad.default", "(Tensor self, SymInt[] pad, str mode=\"constant\", float? value=None) -> Tensor", pad)
+      .autocast(CastPolicy::BySteps, CastPolicy::None)
+      .steps(castingAs(padPolicy));
   rules.add("aten._pad_enum.default", "(Tensor self, SymInt[] pad, int mode, float? value=None) -> Tensor", padEnum);
   rules.add("aten.constant_pad_nd.default", "(Tensor self, SymInt[] pad, Scalar value=0) -> Tensor",
             [](OpCall& op) { op.returns(constantPad(op, op.tensor(0), op.symInts(1))); });

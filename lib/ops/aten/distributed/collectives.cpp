@@ -81,8 +81,10 @@ void wait(OpCall& op) {
 void registerCollectiveRules(RuleTable& rules) {
   auto add = [&](std::string_view name, std::string_view first, std::string_view rest, std::string_view result,
                  void (*function)(OpCall&)) {
-    rules.add(fmt::format("_c10d_functional.{}.default", name), fmt::format("({}{}) -> {}", first, rest, result),
-              function);
+    rules
+        .add(fmt::format("_c10d_functional.{}.default", name), fmt::format("({}{}) -> {}", first, rest, result),
+             function)
+        .effects({.hasSideEffects = true});
   };
   constexpr std::string_view kOne = "Tensor input";
   constexpr std::string_view kMany = "Tensor[] inputs";
@@ -107,13 +109,19 @@ void registerCollectiveRules(RuleTable& rules) {
   add("all_to_all_single", kOne,
       ", SymInt[] output_split_sizes, SymInt[] input_split_sizes, Any group_name, Any config=None", "Tensor",
       intoNew<exchanged>);
-  rules.add("_c10d_functional_autograd.all_gather_into_tensor.default",
-            "(Tensor input, int group_size, Any group_name) -> Tensor", intoNew<gathered>);
-  rules.add("_c10d_functional_autograd.reduce_scatter_tensor.default",
-            "(Tensor input, str reduce_op, int group_size, Any group_name) -> Tensor", intoNew<scattered>);
-  rules.add("_c10d_functional_autograd.all_to_all_single.default",
-            "(Tensor input, SymInt[] output_split_sizes, SymInt[] input_split_sizes, Any group_name) -> Tensor",
-            intoNew<exchanged>);
+  rules
+      .add("_c10d_functional_autograd.all_gather_into_tensor.default",
+           "(Tensor input, int group_size, Any group_name) -> Tensor", intoNew<gathered>)
+      .effects({.hasSideEffects = true});
+  rules
+      .add("_c10d_functional_autograd.reduce_scatter_tensor.default",
+           "(Tensor input, str reduce_op, int group_size, Any group_name) -> Tensor", intoNew<scattered>)
+      .effects({.hasSideEffects = true});
+  rules
+      .add("_c10d_functional_autograd.all_to_all_single.default",
+           "(Tensor input, SymInt[] output_split_sizes, SymInt[] input_split_sizes, Any group_name) -> Tensor",
+           intoNew<exchanged>)
+      .effects({.hasSideEffects = true});
   // In eager the result is a wrapper that waits on first use, and holds the input's memory.
   add("_wrap_tensor_autograd", kOne, "", "Tensor", [](OpCall& op) { op.returns(withoutBase(op.tensor(0))); });
   add("wait_tensor", "Tensor tensor", "", "Tensor", wait);

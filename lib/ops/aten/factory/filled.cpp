@@ -4,6 +4,7 @@
 #include "aten/factory/options.h"
 #include "aten/pointwise/dtype_checks.h"
 #include "metatrace/tensor/contents.h"
+#include "traffic.h"
 
 namespace metatrace::aten {
 namespace {
@@ -106,8 +107,10 @@ void fill(OpCall& op) {
 }  // namespace
 
 void registerFilledRules(RuleTable& rules) {
-  Factory(rules, "SymInt[] size", empty).addWithFormat("empty.memory_format");
-  Factory(rules, "SymInt[] size", emptyOut).keyword("MemoryFormat? memory_format=None").addOut("empty.out", kFills);
+  Factory(rules, "SymInt[] size", empty, Fills::Nothing).addWithFormat("empty.memory_format");
+  Factory(rules, "SymInt[] size", emptyOut, Fills::Nothing)
+      .keyword("MemoryFormat? memory_format=None")
+      .addOut("empty.out", kFills);
   Factory(rules, "SymInt[] size", constant<empty, 0>)
       .add("zeros.default")
       .add("_efficientzerotensor.default")
@@ -117,25 +120,31 @@ void registerFilledRules(RuleTable& rules) {
       .add("full.default")
       .addOut("full.out", kFills);
   Factory(rules, "Scalar s", scalarTensor).add("scalar_tensor.default");
-  Factory(rules, "SymInt[] size, SymInt[] stride", emptyStrided).add("empty_strided.default");
-  Factory(rules, "SymInt[] size, int[] physical_layout", emptyPermuted).add("empty_permuted.default");
+  Factory(rules, "SymInt[] size, SymInt[] stride", emptyStrided, Fills::Nothing).add("empty_strided.default");
+  Factory(rules, "SymInt[] size, int[] physical_layout", emptyPermuted, Fills::Nothing).add("empty_permuted.default");
   rules.add("metatrace.literal.default",
             "(Scalar[] values, int[] size, *, ScalarType dtype, Device? device=None) -> Tensor", returning(literal));
 
-  Factory(rules, "Tensor self", newLikeSelf).addWithFormat("empty_like.default");
+  Factory(rules, "Tensor self", newLikeSelf, Fills::Nothing).addWithFormat("empty_like.default");
   Factory(rules, "Tensor self", constant<newLikeSelf, 0>).addWithFormat("zeros_like.default");
   Factory(rules, "Tensor self", constant<newLikeSelf, 1>).addWithFormat("ones_like.default");
   Factory(rules, "Tensor self, Scalar fill_value", withFillValue<newLikeSelf>).addWithFormat("full_like.default");
 
-  Factory(rules, "Tensor self, SymInt[] size", newEmpty).add("new_empty.default");
+  Factory(rules, "Tensor self, SymInt[] size", newEmpty, Fills::Nothing).add("new_empty.default");
   Factory(rules, "Tensor self, SymInt[] size", constant<newEmpty, 0>).add("new_zeros.default");
   Factory(rules, "Tensor self, SymInt[] size", constant<newEmpty, 1>).add("new_ones.default");
   Factory(rules, "Tensor self, SymInt[] size, Scalar fill_value", withFillValue<newEmpty>).add("new_full.default");
-  Factory(rules, "Tensor self, SymInt[] size, SymInt[] stride", emptyStrided).add("new_empty_strided.default");
+  Factory(rules, "Tensor self, SymInt[] size, SymInt[] stride", emptyStrided, Fills::Nothing)
+      .add("new_empty_strided.default");
 
-  rules.add("aten.fill.Scalar", "(Tensor self, Scalar value) -> Tensor", fill).inPlace(kFills);
-  rules.add("aten.fill.Tensor", "(Tensor self, Tensor value) -> Tensor", fill).inPlace();
-  rules.add("aten.zero.default", "(Tensor self) -> Tensor", returning(constant<tensorToFill, 0>)).inPlace(kFills);
+  rules.add("aten.fill.Scalar", "(Tensor self, Scalar value) -> Tensor", fill).inPlace(kFills).traffic(operandsBut<0>);
+  rules.add("aten.fill.Tensor", "(Tensor self, Tensor value) -> Tensor", fill)
+      .inPlace()
+      .devices(DevicePolicy::Mixed)
+      .traffic(operandsBut<0>);
+  rules.add("aten.zero.default", "(Tensor self) -> Tensor", returning(constant<tensorToFill, 0>))
+      .inPlace(kFills)
+      .traffic(operandsBut<0>);
 }
 
 }  // namespace metatrace::aten

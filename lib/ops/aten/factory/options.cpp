@@ -1,5 +1,7 @@
 #include "aten/factory/options.h"
 
+#include "traffic.h"
+
 namespace metatrace::aten {
 
 DType applyOptions(OpCall& op, DType fallback) {
@@ -23,8 +25,13 @@ MetaTensor newLikeSelf(OpCall& op) {
   return op.newLike(self, dtype, op.optionalMemoryFormat("memory_format").value_or(MemoryFormat::Preserve));
 }
 
-Factory::Factory(RuleTable& rules, std::string parameters, Make make)
-    : rules_(rules), parameters_(std::move(parameters) + ", *"), make_(make) {}
+Factory::Factory(RuleTable& rules, std::string parameters, Make make, Fills fills)
+    : rules_(rules), parameters_(std::move(parameters) + ", *"), make_(make), fills_(fills) {}
+
+Factory& Factory::devices(DevicePolicy policy) {
+  devices_ = policy;
+  return *this;
+}
 
 Factory& Factory::keyword(std::string_view parameter) {
   (parameters_ += ", ") += parameter;
@@ -41,18 +48,22 @@ Factory& Factory::addWith(std::string_view name, std::string_view dtype, std::st
   const std::string schema = fmt::format(
       "({}, ScalarType? dtype={}, Layout? layout=None, Device? device=None, bool? pin_memory=None{}) -> Tensor",
       parameters_, dtype, last);
-  rules_.add(std::string("aten.").append(name), schema, returning(make_)).nonDifferentiable();
-  return *this;
+  return define(name, schema, returning(make_));
 }
 
 Factory& Factory::addOut(std::string_view name, Writing writing) {
   auto storeResult = [make = make_, writing](OpCall& op) {
     op.returns(op.writeOut(op.tensor("out"), make(op), writing));
   };
-  rules_
-      .add(std::string("aten.").append(name), fmt::format("({}, Tensor(a!) out) -> Tensor(a!)", parameters_),
-           storeResult)
-      .nonDifferentiable();
+  return define(name, fmt::format("({}, Tensor(a!) out) -> Tensor(a!)", parameters_), storeResult);
+}
+
+Factory& Factory::define(std::string_view name, std::string_view schema, RuleFunction function) {
+  rules_.add(std::string("aten.").append(name), schema, std::move(function))
+      .nonDifferentiable()
+      .devices(devices_)
+      .effects({.isRandom = fills_ == Fills::RandomValues})
+      .traffic(noBytes, fills_ == Fills::Nothing ? CountFunction(noBytes) : nullptr);
   return *this;
 }
 

@@ -21,10 +21,17 @@ inline RuleFunction returning(Make make) {
   return [make](OpCall& op) { op.returns(make(op)); };
 }
 
-/// Registers factories whose parameters start alike. Each name is given without `aten.`.
+/// What a factory writes to its result.
+enum class Fills : uint8_t { Nothing, Values, RandomValues };
+
+/// Registers factories whose parameters start alike. Each name is given without `aten.`. They read no operand's data
+/// but for single numbers.
 class Factory {
 public:
-  Factory(RuleTable& rules, std::string parameters, Make make);
+  Factory(RuleTable& rules, std::string parameters, Make make, Fills fills = Fills::Values);
+
+  /// For the overloads that follow.
+  Factory& devices(DevicePolicy policy);
 
   /// Adds a keyword-only parameter, before the options, to the overloads that follow.
   Factory& keyword(std::string_view parameter);
@@ -37,10 +44,13 @@ public:
 
 private:
   Factory& addWith(std::string_view name, std::string_view dtype, std::string_view last);
+  Factory& define(std::string_view name, std::string_view schema, RuleFunction function);
 
   RuleTable& rules_;
   std::string parameters_;
   Make make_;
+  Fills fills_;
+  DevicePolicy devices_ = DevicePolicy::Same;
 };
 
 }  // namespace metatrace::aten

@@ -4,6 +4,7 @@
 #include "aten/factory/options.h"
 #include "aten/pointwise/dtype_checks.h"
 #include "broadcast.h"
+#include "traffic.h"
 
 namespace metatrace::aten {
 namespace {
@@ -157,15 +158,21 @@ constexpr Sampler kSamplers[] = {
 };
 
 void addSampler(RuleTable& rules, const Sampler& sampler) {
+  // A tensor of probabilities is copied to the device.
   auto add = [&](std::string_view name, bool isInPlace) {
     const std::string_view type = isInPlace ? "Tensor(a!)" : "Tensor";
     const std::string schema = fmt::format("({0} self{1}, *, {2}=None) -> {0}", type, sampler.parameters, kGenerator);
-    rules.add(std::string("aten.").append(name), schema, [&sampler, isInPlace](OpCall& op) {
-      sampler.check(op);
-      const MetaTensor& self = op.tensor(0);
-      requireDrawable(op, sampler.kinds, self);
-      op.returns(isInPlace ? op.writeInPlace(self, self) : op.newLike(self));
-    });
+    rules
+        .add(std::string("aten.").append(name), schema,
+             [&sampler, isInPlace](OpCall& op) {
+               sampler.check(op);
+               const MetaTensor& self = op.tensor(0);
+               requireDrawable(op, sampler.kinds, self);
+               op.returns(isInPlace ? op.writeInPlace(self, self) : op.newLike(self));
+             })
+        .effects({.isRandom = true})
+        .traffic(operandsBut<0>)
+        .devices(DevicePolicy::Mixed);
   };
   add(sampler.inPlace, true);
   if (!sampler.functional.empty()) add(sampler.functional, false);
@@ -173,29 +180,32 @@ void addSampler(RuleTable& rules, const Sampler& sampler) {
 
 void registerRandomFactories(RuleTable& rules) {
   for (const std::string name : {"rand", "randn"}) {
-    Factory sized(rules, "SymInt[] size", rand);
+    Factory sized(rules, "SymInt[] size", rand, Fills::RandomValues);
     sized.add(name + ".default").addOut(name + ".out");
     sized.keyword(kGenerator).add(name + ".generator").addOut(name + ".generator_out");
-    Factory like(rules, "Tensor self", randLike);
+    Factory like(rules, "Tensor self", randLike, Fills::RandomValues);
     like.addWithFormat(name + "_like.default").keyword(kGenerator).addWithFormat(name + "_like.generator");
   }
-  Factory below(rules, "SymInt high, SymInt[] size", randint);
+  Factory below(rules, "SymInt high, SymInt[] size", randint, Fills::RandomValues);
   below.add("randint.default", "long").addOut("randint.out");
   below.keyword(kGenerator).add("randint.generator", "long").addOut("randint.generator_out");
-  Factory between(rules, "SymInt low, SymInt high, SymInt[] size", randint);
+  Factory between(rules, "SymInt low, SymInt high, SymInt[] size", randint, Fills::RandomValues);
   between.add("randint.low", "long").addOut("randint.low_out");
   between.keyword(kGenerator).add("randint.low_generator", "long").addOut("randint.low_generator_out");
-  Factory permutation(rules, "SymInt n", randperm);
+  Factory permutation(rules, "SymInt n", randperm, Fills::RandomValues);
   permutation.add("randperm.default", "long").addOut("randperm.out");
   permutation.keyword(kGenerator).add("randperm.generator", "long").addOut("randperm.generator_out");
 
   auto addLike = [&](const char* parameters, std::string_view plain, std::string_view seeded) {
-    Factory(rules, parameters, randintLike).addWithFormat(plain).keyword(kGenerator).addWithFormat(seeded);
+    Factory(rules, parameters, randintLike, Fills::RandomValues)
+        .addWithFormat(plain)
+        .keyword(kGenerator)
+        .addWithFormat(seeded);
   };
   addLike("Tensor self, SymInt high", "randint_like.default", "randint_like.generator");
   addLike("Tensor self, Tensor high", "randint_like.Tensor", "randint_like.Tensor_generator");
   addLike("Tensor self, SymInt low, SymInt high", "randint_like.low_dtype", "randint_like.low_generator_dtype");
-  Factory(rules, "float mean, float std, SymInt[] size", normalOfSize)
+  Factory(rules, "float mean, float std, SymInt[] size", normalOfSize, Fills::RandomValues)
       .keyword("Generator? generator=None")
       .add("normal.float_float")
       .addOut("normal.float_float_out");
@@ -208,13 +218,14 @@ void registerRandomRules(RuleTable& rules) {
   for (const Sampler& sampler : kSamplers) addSampler(rules, sampler);
 
   auto add = [&](std::string_view name, std::string_view parameters, RuleFunction rule) {
-    return rules.add(name, fmt::format("({}, {}=None) -> Tensor", parameters, kGenerator), std::move(rule));
+    return rules.add(name, fmt::format("({}, {}=None) -> Tensor", parameters, kGenerator), std::move(rule))
+        .effects({.isRandom = true});
   };
   add("aten.normal.Tensor_float", "Tensor mean, float std=1, *", normal).out("Tensor_float_out");
   add("aten.normal.float_Tensor", "float mean, Tensor std, *", normal).out("float_Tensor_out");
   add("aten.normal.Tensor_Tensor", "Tensor mean, Tensor std, *", normal).out("Tensor_Tensor_out");
-  add("aten.bernoulli.default", "Tensor self, *", bernoulli).out();
-  add("aten.bernoulli.p", "Tensor self, float p, *", bernoulli);
+  add("aten.bernoulli.default", "Tensor self, *", bernoulli).out().devices(DevicePolicy::Mixed);
+  add("aten.bernoulli.p", "Tensor self, float p, *", bernoulli).traffic(noBytes);
   add("aten.multinomial.default", "Tensor self, SymInt num_samples, bool replacement=False, *", multinomial).out();
   add("aten.poisson.default", "Tensor self", returning(drawnPerElement));
   add("aten._standard_gamma.default", "Tensor self", returning(drawnPerElement));

@@ -4,6 +4,7 @@
 #include "aten/factory/options.h"
 #include "aten/pointwise/dtype_checks.h"
 #include "metatrace/tensor/contents.h"
+#include "traffic.h"
 
 #include <cmath>
 
@@ -155,7 +156,7 @@ void registerSpacedRules(RuleTable& rules, const std::string& name, const std::s
                    {".Tensor_Scalar", ".Tensor_Scalar_out", "Tensor start, Scalar end"},
                    {".Scalar_Tensor", ".Scalar_Tensor_out", "Scalar start, Tensor end"}};
   for (const auto& [overload, out, bounds] : overloads)
-    Factory(rules, bounds + last, linspace).add(name + overload).addOut(name + out);
+    Factory(rules, bounds + last, linspace).devices(DevicePolicy::Mixed).add(name + overload).addOut(name + out);
 }
 
 void registerWindowRules(RuleTable& rules) {
@@ -183,7 +184,7 @@ void registerSequenceRules(RuleTable& rules) {
   registerWindowRules(rules);
   Factory(rules, "int n, float d=1.0", frequencies<false>).add("fft_fftfreq.default").addOut("fft_fftfreq.out");
   Factory(rules, "int n, float d=1.0", frequencies<true>).add("fft_rfftfreq.default").addOut("fft_rfftfreq.out");
-  rules.add("aten._dim_arange.default", "(Tensor like, int dim) -> Tensor", returning(positionsAlong));
+  rules.add("aten._dim_arange.default", "(Tensor like, int dim) -> Tensor", returning(positionsAlong)).traffic(noBytes);
   Factory(rules, "SymInt n", eye).add("eye.default").addOut("eye.out", {.allowsExpanded = true});
   Factory(rules, "SymInt n, SymInt m", eye).add("eye.m").addOut("eye.m_out", {.allowsExpanded = true});
   Factory(rules, "int row, int col, int offset=0", triangleIndices<true>).add("tril_indices.default", "long");

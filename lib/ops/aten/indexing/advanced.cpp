@@ -4,6 +4,8 @@
 #include "aten/data_dependent.h"
 #include "aten/indexing/indexing.h"
 #include "broadcast.h"
+#include "traffic.h"
+#include <llvm/ADT/STLExtras.h>
 
 #include <llvm/ADT/STLExtras.h>
 
@@ -174,22 +176,37 @@ void maskedIndexPut(OpCall& op) {
   op.returns(op.newLike(self));
 }
 
+/// A mask may reach every element.
+SymInt indexedElements(OpCall& op) {
+  const TensorList indices = op.tensors("indices");
+  const bool hasMask = llvm::any_of(indices, [](const MetaTensor* index) {
+    return index && (index->dtype() == DType::Bool || index->dtype() == DType::UInt8);
+  });
+  return (hasMask ? op.tensor(0) : op.call("aten.index.Tensor", {op.tensor(0), indices})).numel();
+}
+
 }  // namespace
 
 void registerAdvancedIndexRules(RuleTable& rules) {
   constexpr std::string_view kRead = "(Tensor self, Tensor?[] indices) -> Tensor";
   constexpr std::string_view kPut = "(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor";
-  rules.add("aten.index.Tensor", kRead, index).out("Tensor_out");
-  rules.add("aten._unsafe_index.Tensor", kRead, unsafeIndex);
-  rules.add("aten.index_put.default", kPut, indexPut).inPlace({.allowsExpanded = true});
-  rules.add("aten._unsafe_index_put.default", kPut, indexPut);
+  rules.add("aten.index.Tensor", kRead, index).out("Tensor_out").traffic(gatheredBytes);
+  rules.add("aten._unsafe_index.Tensor", kRead, unsafeIndex).traffic(gatheredBytes);
+  rules.add("aten.index_put.default", kPut, indexPut)
+      .inPlace({.allowsExpanded = true})
+      .autocast(CastPolicy::None, CastPolicy::Widest)
+      .traffic(scatterReads<indexedElements>, scatterWrites<indexedElements>);
+  rules.add("aten._unsafe_index_put.default", kPut, indexPut).autocast(CastPolicy::None, CastPolicy::Widest);
   rules
       .add("aten._index_put_impl.default",
            "(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False, bool unsafe=False) -> Tensor",
            indexPut)
-      .inPlace({.allowsExpanded = true});
-  rules.add("aten._unsafe_masked_index.default", "(Tensor self, Tensor mask, Tensor?[] indices, Scalar fill) -> Tensor",
-            maskedIndex);
+      .inPlace({.allowsExpanded = true})
+      .traffic(scatterReads<indexedElements>, scatterWrites<indexedElements>);
+  rules
+      .add("aten._unsafe_masked_index.default", "(Tensor self, Tensor mask, Tensor?[] indices, Scalar fill) -> Tensor",
+           maskedIndex)
+      .traffic(gatheredBytes);
   rules.add("aten._unsafe_masked_index_put_accumulate.default",
             "(Tensor self, Tensor mask, Tensor?[] indices, Tensor values) -> Tensor", maskedIndexPut);
 }

@@ -1,6 +1,8 @@
 // Looking up rows of a table, one at a time or summed in bags.
 
 #include "aten/indexing/indexing.h"
+#include "flops.h"
+#include "traffic.h"
 
 namespace metatrace::aten {
 namespace {
@@ -130,14 +132,21 @@ void bagScalesBackward(OpCall& op) {
   op.returns(op.newContiguous(indices.sizes(), grad.dtype()));
 }
 
+/// Each index names one row of the table.
+SymInt elementsOfRows(OpCall& op) { return op.tensor("indices").numel() * countFrom(op.tensor(0), 1); }
+
+SymInt bagReads(OpCall& op) { return bytesAmong(op.tensor(0), elementsOfRows(op)) + operandBytesFrom(op, 1); }
+
 void registerBagRules(RuleTable& rules) {
   constexpr std::string_view kDefaults = "bool scale_grad_by_freq=False, int mode=0, bool sparse=False, "
                                          "Tensor? per_sample_weights=None, bool include_last_offset=False";
   auto add = [&](std::string_view name, std::string_view options, std::string_view padding, void (*function)(OpCall&)) {
-    rules.add(name,
-              fmt::format("(Tensor weight, Tensor indices, Tensor offsets, {}{}) -> (Tensor, Tensor, Tensor, Tensor)",
-                          options, padding),
-              function);
+    rules
+        .add(name,
+             fmt::format("(Tensor weight, Tensor indices, Tensor offsets, {}{}) -> (Tensor, Tensor, Tensor, Tensor)",
+                         options, padding),
+             function)
+        .traffic(bagReads);
   };
   add("aten.embedding_bag.default", kDefaults, "", embeddingBag);
   add("aten.embedding_bag.padding_idx",
@@ -165,10 +174,12 @@ void registerBagRules(RuleTable& rules) {
 }  // namespace
 
 void registerEmbeddingRules(RuleTable& rules) {
-  rules.add("aten.embedding.default",
-            "(Tensor weight, Tensor indices, SymInt padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False) "
-            "-> Tensor",
-            embedding);
+  rules
+      .add("aten.embedding.default",
+           "(Tensor weight, Tensor indices, SymInt padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False) "
+           "-> Tensor",
+           embedding)
+      .traffic(gatheredBytes);
   rules.add("aten.embedding_backward.default",
             "(Tensor grad, Tensor indices, SymInt num_weights, SymInt padding_idx, bool scale_grad_by_freq, "
             "bool sparse) -> Tensor",
@@ -180,7 +191,8 @@ void registerEmbeddingRules(RuleTable& rules) {
   rules
       .add("aten.embedding_renorm.default", "(Tensor self, Tensor indices, float max_norm, float norm_type) -> Tensor",
            embeddingRenorm)
-      .inPlace({.allowsExpanded = true});
+      .inPlace({.allowsExpanded = true})
+      .traffic(scatterReads<elementsOfRows, true>, scatterWrites<elementsOfRows>);
   registerBagRules(rules);
 }
 

@@ -2,6 +2,7 @@
 
 #include "aten/indexing/indexing.h"
 #include "broadcast.h"
+#include "traffic.h"
 
 #include <llvm/ADT/STLExtras.h>
 
@@ -129,23 +130,30 @@ void put(OpCall& op) {
   op.returns(newUpdated(op, self));
 }
 
+SymInt onePerIndex(OpCall& op) { return op.tensor("index").numel(); }
+
 }  // namespace
 
 void registerGatherRules(RuleTable& rules) {
   rules.add("aten.gather.default", "(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor", gather)
-      .out();
-  rules.add("aten.gather_backward.default",
-            "(Tensor grad, Tensor self, int dim, Tensor index, bool sparse_grad) -> Tensor", gatherBackward);
+      .out()
+      .traffic(gatheredBytes);
+  rules
+      .add("aten.gather_backward.default",
+           "(Tensor grad, Tensor self, int dim, Tensor index, bool sparse_grad) -> Tensor", gatherBackward)
+      .traffic(operandsBut<1>);
   rules.add("aten.value_selecting_reduction_backward.default",
             "(Tensor grad, int dim, Tensor indices, SymInt[] sizes, bool keepdim) -> Tensor",
             [](OpCall& op) { op.returns(scatteredGradient(op, op.symInts("sizes"), op.flag("keepdim"))); });
   rules.add("aten.cummaxmin_backward.default", "(Tensor grad, Tensor input, Tensor indices, int dim) -> Tensor",
             runningExtremeBackward);
   rules.add("aten.take_along_dim.default", "(Tensor self, Tensor indices, int? dim=None) -> Tensor", takeAlongDim)
-      .out();
-  rules.add("aten.take.default", "(Tensor self, Tensor index) -> Tensor", take).out();
+      .out()
+      .traffic(gatheredBytes);
+  rules.add("aten.take.default", "(Tensor self, Tensor index) -> Tensor", take).out().traffic(gatheredBytes);
   rules.add("aten.put.default", "(Tensor self, Tensor index, Tensor source, bool accumulate=False) -> Tensor", put)
-      .inPlace();
+      .inPlace()
+      .traffic(scatterReads<onePerIndex>, scatterWrites<onePerIndex>);
 
   const struct {
     std::string_view name, outOverload, parameters;
@@ -155,13 +163,18 @@ void registerGatherRules(RuleTable& rules) {
       {"aten.scatter.value", "value_out", "Scalar value", scatter},
       {"aten.scatter.reduce", "reduce_out", "Tensor src, *, str reduce", scatterCombining},
       {"aten.scatter.value_reduce", "value_reduce_out", "Scalar value, *, str reduce", scatterCombining},
-      {"aten.scatter_add.default", "out", "Tensor src", scatter},
       {"aten.scatter_reduce.two", "two_out", "Tensor src, str reduce, *, bool include_self=True", scatterReduce},
   };
   for (const auto& [name, outOverload, parameters, function] : scatters)
     rules.add(name, fmt::format("(Tensor self, int dim, Tensor index, {}) -> Tensor", parameters), function)
         .inPlace()
-        .out(outOverload);
+        .out(outOverload)
+        .traffic(scatterReads<onePerIndex>, scatterWrites<onePerIndex>);
+  rules.add("aten.scatter_add.default", "(Tensor self, int dim, Tensor index, Tensor src) -> Tensor", scatter)
+      .inPlace()
+      .out()
+      .autocast(CastPolicy::None, CastPolicy::Widest)
+      .traffic(scatterReads<onePerIndex, true>, scatterWrites<onePerIndex>);
 }
 
 }  // namespace metatrace::aten

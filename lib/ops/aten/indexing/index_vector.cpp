@@ -1,6 +1,7 @@
 // Reading and writing whole slices along one dimension, chosen by a vector of indices.
 
 #include "aten/indexing/indexing.h"
+#include "traffic.h"
 
 namespace metatrace::aten {
 namespace {
@@ -87,20 +88,39 @@ void indexFill(OpCall& op) {
   op.returns(losesOrder ? op.newContiguous(self.sizes(), self.dtype()) : newUpdated(op, self));
 }
 
+/// Each index names one slice along `dim`.
+SymInt elementsOfSlices(OpCall& op) {
+  Dims sizes = op.tensor(0).sizes();
+  if (!sizes.empty()) sizes[op.wrapDim(op.integer("dim"), std::ssize(sizes))] = op.tensor("index").numel();
+  return product(sizes);
+}
+
 }  // namespace
 
 void registerIndexVectorRules(RuleTable& rules) {
   auto add = [&](std::string_view name, std::string_view parameters, void (*function)(OpCall&)) {
     return rules.add(name, fmt::format("(Tensor self, int dim, Tensor index{}) -> Tensor", parameters), function);
   };
-  add("aten.index_select.default", "", indexSelect).out();
-  add("aten.index_copy.default", ", Tensor source", indexCopy).inPlace().out();
-  add("aten.index_add.default", ", Tensor source, *, Scalar alpha=1", indexAdd).inPlace().out();
+  add("aten.index_select.default", "", indexSelect).out().traffic(gatheredBytes);
+  add("aten.index_copy.default", ", Tensor source", indexCopy)
+      .inPlace()
+      .out()
+      .autocast(CastPolicy::Widest, CastPolicy::None)
+      .traffic(scatterReads<elementsOfSlices>, scatterWrites<elementsOfSlices>);
+  add("aten.index_add.default", ", Tensor source, *, Scalar alpha=1", indexAdd)
+      .inPlace()
+      .out()
+      .traffic(scatterReads<elementsOfSlices, true>, scatterWrites<elementsOfSlices>);
   add("aten.index_reduce.default", ", Tensor source, str reduce, *, bool include_self=True", indexReduce)
       .inPlace()
-      .out();
-  add("aten.index_fill.int_Scalar", ", Scalar value", indexFill).inPlace({.allowsExpanded = true});
-  add("aten.index_fill.int_Tensor", ", Tensor value", indexFill).inPlace({.allowsExpanded = true});
+      .out()
+      .traffic(scatterReads<elementsOfSlices>, scatterWrites<elementsOfSlices>);
+  add("aten.index_fill.int_Scalar", ", Scalar value", indexFill)
+      .inPlace({.allowsExpanded = true})
+      .traffic(scatterReads<elementsOfSlices>, scatterWrites<elementsOfSlices>);
+  add("aten.index_fill.int_Tensor", ", Tensor value", indexFill)
+      .inPlace({.allowsExpanded = true})
+      .traffic(scatterReads<elementsOfSlices>, scatterWrites<elementsOfSlices>);
   rules.add("aten.index_select_backward.default", "(Tensor grad, SymInt[] self_sizes, int dim, Tensor index) -> Tensor",
             indexSelectBackward);
 }

@@ -229,23 +229,29 @@ void registerJoinRules(RuleTable& rules) {
   constexpr std::string_view kList = "(Tensor[] tensors) -> Tensor";
   constexpr Writing kCasting{.casts = true};
   for (const char* name : {"aten.cat.default", "aten.concat.default", "aten.concatenate.default"})
-    rules.add(name, kAlongDim, catRule).out("out", kCasting);
-  rules.add("aten.stack.default", kAlongDim, stack).out("out", kCasting);
-  rules.add("aten.hstack.default", kList, hstack).out("out", kCasting);
-  rules.add("aten.vstack.default", kList, vstack).out("out", kCasting);
-  rules.add("aten.row_stack.default", kList, vstack).out("out", kCasting);
-  rules.add("aten.dstack.default", kList, dstack).out("out", kCasting);
-  rules.add("aten.column_stack.default", kList, columnStack).out("out", kCasting);
+    rules.add(name, kAlongDim, catRule).out("out", kCasting).autocast(CastPolicy::Widest, CastPolicy::None);
+  rules.add("aten.stack.default", kAlongDim, stack).out("out", kCasting).autocast(CastPolicy::Widest, CastPolicy::None);
+  rules.add("aten.hstack.default", kList, hstack).out("out", kCasting).autocast(CastPolicy::Widest, CastPolicy::None);
+  rules.add("aten.vstack.default", kList, vstack).out("out", kCasting).autocast(CastPolicy::Widest, CastPolicy::None);
+  rules.add("aten.row_stack.default", kList, vstack)
+      .out("out", kCasting)
+      .autocast(CastPolicy::Widest, CastPolicy::None);
+  rules.add("aten.dstack.default", kList, dstack).out("out", kCasting).autocast(CastPolicy::Widest, CastPolicy::None);
+  rules.add("aten.column_stack.default", kList, columnStack)
+      .out("out", kCasting)
+      .autocast(CastPolicy::Widest, CastPolicy::None);
   rules.add("aten._chunk_cat.default", "(Tensor[] tensors, int dim, int num_chunks) -> Tensor", chunkCat)
       .out("out", kCasting);
   rules.add("aten.flatten_dense_tensors.default", kList, flattenDense);
   rules.add("aten.unflatten_dense_tensors.default", "(Tensor flat, Tensor[] tensors) -> Tensor[]", unflattenDense);
   rules.add("aten.block_diag.default", kList, blockDiag);
   rules.add("aten.cartesian_prod.default", kList, cartesianProd);
-  rules.add(
-      "aten.pad_sequence.default",
-      "(Tensor[] sequences, bool batch_first=False, float padding_value=0.0, str padding_side=\"right\") -> Tensor",
-      padSequence);
+  rules
+      .add(
+          "aten.pad_sequence.default",
+          "(Tensor[] sequences, bool batch_first=False, float padding_value=0.0, str padding_side=\"right\") -> Tensor",
+          padSequence)
+      .devices(DevicePolicy::Mixed);
 }
 
 }  // namespace metatrace::aten

@@ -3,6 +3,7 @@
 #include "aten/data_dependent.h"
 #include "aten/indexing/indexing.h"
 #include "broadcast.h"
+#include "traffic.h"
 
 namespace metatrace::aten {
 namespace {
@@ -83,7 +84,9 @@ void registerMaskRules(RuleTable& rules) {
   rules.add("aten.where.default", "(Tensor condition) -> Tensor[]", nonzeroPerDim);
   rules.add("aten.nonzero_static.default", "(Tensor self, *, SymInt size, int fill_value=-1) -> Tensor", nonzeroStatic)
       .out();
-  rules.add("aten.masked_select.default", "(Tensor self, Tensor mask) -> Tensor", maskedSelect).out();
+  rules.add("aten.masked_select.default", "(Tensor self, Tensor mask) -> Tensor", maskedSelect)
+      .out()
+      .traffic(gatheredBytes);
   rules.add("aten.masked_select_backward.default", "(Tensor grad, Tensor input, Tensor mask) -> Tensor",
             maskedSelectBackward);
   rules.add("aten.masked_scatter.default", "(Tensor self, Tensor mask, Tensor source) -> Tensor", maskedScatter)

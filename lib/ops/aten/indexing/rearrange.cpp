@@ -1,6 +1,7 @@
 // Copies with the elements repeated, rotated, mirrored, or laid along a diagonal.
 
 #include "aten/indexing/indexing.h"
+#include "traffic.h"
 
 namespace metatrace::aten {
 namespace {
@@ -138,6 +139,12 @@ void fillDiagonal(OpCall& op) {
   op.returns(self);
 }
 
+SymInt filledDiagonalBytes(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const bool wraps = self.rank() == 2 && op.flag("wrap");
+  return bytesAmong(self, wraps ? ceilDiv(self.numel(), self.size(1) + 1) : min(self.size(0), self.size(1)));
+}
+
 }  // namespace
 
 void registerRearrangeRules(RuleTable& rules) {
@@ -157,11 +164,13 @@ void registerRearrangeRules(RuleTable& rules) {
         .out("out", {.allowsExpanded = true});
   rules.add("aten.diag_embed.default", "(Tensor self, int offset=0, int dim1=-2, int dim2=-1) -> Tensor", diagEmbed)
       .out();
-  rules.add("aten.diag.default", "(Tensor self, int diagonal=0) -> Tensor", diag).out();
+  rules.add("aten.diag.default", "(Tensor self, int diagonal=0) -> Tensor", diag).out().traffic(gatheredBytes);
   rules.add("aten.diagflat.default", "(Tensor self, int offset=0) -> Tensor", diagflat);
   rules.add("aten.combinations.default", "(Tensor self, int r=2, bool with_replacement=False) -> Tensor", combinations);
-  rules.add("aten.fill_diagonal_.default", "(Tensor(a!) self, Scalar fill_value, bool wrap=False) -> Tensor(a!)",
-            fillDiagonal);
+  rules
+      .add("aten.fill_diagonal_.default", "(Tensor(a!) self, Scalar fill_value, bool wrap=False) -> Tensor(a!)",
+           fillDiagonal)
+      .traffic(noBytes, filledDiagonalBytes);
 }
 
 }  // namespace metatrace::aten

@@ -33,7 +33,8 @@ void addScatter(RuleTable& rules, std::string_view name, std::string_view parame
     op.returns(std::move(copy));
   };
   rules.add(name, fmt::format("(Tensor self, Tensor src, {}) -> Tensor", parameters), scatter)
-      .out("out", {.resizesContiguous = true});
+      .out("out", {.resizesContiguous = true})
+      .devices(DevicePolicy::Mixed);
 }
 
 void addBackward(RuleTable& rules, std::string_view name, std::string_view parameters, ViewFunction partOf) {

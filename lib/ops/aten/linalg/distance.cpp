@@ -87,13 +87,33 @@ void cross(OpCall& op) {
   op.returns(op.newContiguous(broadcastSizes(op, a.sizes(), b.sizes()), a.dtype()));
 }
 
+/// Eager multiplies the points, each lengthened by its squared norm and a 1.
+SymInt euclideanFlops(OpCall& op) { return 2 * op.result().numel() * (op.tensor(0).size(-1) + 2); }
+
+/// By default, eager takes Euclidean distances from a product if either side has more than 25 points.
+SymInt cdistFlops(OpCall& op) {
+  const MetaTensor& a = op.tensor(0);
+  const int64_t mode = op.optionalInteger("compute_mode").value_or(0);
+  const SymBool multiplies = mode == 0 ? (a.size(-2) > 25) | (op.tensor(1).size(-2) > 25) : SymBool(mode == 1);
+  return select((op.symFloat("p") == 2.0) & multiplies & (a.size(-1) != 0), euclideanFlops(op), 0);
+}
+
 }  // namespace
 
 void registerDistanceRules(RuleTable& rules) {
-  rules.add("aten.cdist.default", "(Tensor x1, Tensor x2, float p=2, int? compute_mode=None) -> Tensor", cdist);
-  rules.add("aten._cdist_forward.default", "(Tensor x1, Tensor x2, float p, int? compute_mode) -> Tensor", cdist).out();
-  rules.add("aten._euclidean_dist.default", "(Tensor x1, Tensor x2) -> Tensor", cdist).out();
-  rules.add("aten.pdist.default", "(Tensor self, float p=2) -> Tensor", pdist);
+  rules.add("aten.cdist.default", "(Tensor x1, Tensor x2, float p=2, int? compute_mode=None) -> Tensor", cdist)
+      .autocast(CastPolicy::Float32)
+      .cost(cdistFlops);
+  rules.add("aten._cdist_forward.default", "(Tensor x1, Tensor x2, float p, int? compute_mode) -> Tensor", cdist)
+      .out()
+      .autocast(CastPolicy::Unknown)
+      .cost(cdistFlops);
+  rules.add("aten._euclidean_dist.default", "(Tensor x1, Tensor x2) -> Tensor", cdist)
+      .out()
+      .autocast(CastPolicy::Unknown)
+      .cost(euclideanFlops);
+  rules.add("aten.pdist.default", "(Tensor self, float p=2) -> Tensor", pdist)
+      .autocast(CastPolicy::None, CastPolicy::Float32);
   rules
       .add("aten._pdist_forward.default", "(Tensor self, float p=2) -> Tensor",
            [](OpCall& op) {
@@ -109,9 +129,13 @@ void registerDistanceRules(RuleTable& rules) {
       .add("aten._pdist_backward.default", "(Tensor grad_output, Tensor self, float p, Tensor pdist) -> Tensor",
            pdistBackward)
       .out();
-  rules.add("aten.pairwise_distance.default",
-            "(Tensor x1, Tensor x2, float p=2, float eps=1e-06, bool keepdim=False) -> Tensor", pairwiseDistance);
-  rules.add("aten.cross.default", "(Tensor self, Tensor other, int? dim=None) -> Tensor", cross).out();
+  rules
+      .add("aten.pairwise_distance.default",
+           "(Tensor x1, Tensor x2, float p=2, float eps=1e-06, bool keepdim=False) -> Tensor", pairwiseDistance)
+      .autocast(CastPolicy::None, CastPolicy::Float32);
+  rules.add("aten.cross.default", "(Tensor self, Tensor other, int? dim=None) -> Tensor", cross)
+      .out()
+      .autocast(CastPolicy::None, CastPolicy::Widest);
   rules.add("aten.linalg_cross.default", "(Tensor self, Tensor other, *, int dim=-1) -> Tensor", cross).out();
 }
 

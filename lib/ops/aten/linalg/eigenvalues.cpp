@@ -36,19 +36,25 @@ void eig(OpCall& op) {
 }  // namespace
 
 void registerEigenvalueRules(RuleTable& rules) {
-  rules.add("aten.linalg_eigvalsh.default", "(Tensor self, str UPLO=\"L\") -> Tensor", eigvalsh).out();
+  rules.add("aten.linalg_eigvalsh.default", "(Tensor self, str UPLO=\"L\") -> Tensor", eigvalsh)
+      .out()
+      .autocast(CastPolicy::Float32, CastPolicy::None);
   rules
       .add("aten.linalg_eigh.default", "(Tensor self, str UPLO=\"L\") -> (Tensor eigenvalues, Tensor eigenvectors)",
            eigh)
-      .out("eigvals", {}, {"eigvals", "eigvecs"});
+      .out("eigvals", {}, {"eigvals", "eigvecs"})
+      .autocast(CastPolicy::Float32, CastPolicy::None);
   rules
       .add("aten._linalg_eigh.default",
            "(Tensor A, str UPLO=\"L\", bool compute_v=True) -> (Tensor eigenvalues, Tensor eigenvectors)", eigh)
       .out("eigenvalues", {}, {"eigenvalues", "eigenvectors"});
-  rules.add("aten.linalg_eigvals.default", "(Tensor self) -> Tensor", eigvals).out("out", kCopied);
+  rules.add("aten.linalg_eigvals.default", "(Tensor self) -> Tensor", eigvals)
+      .out("out", kCopied)
+      .autocast(CastPolicy::Float32, CastPolicy::None);
   rules.add("aten._linalg_eigvals.default", "(Tensor self) -> Tensor", eigvals);
   rules.add("aten.linalg_eig.default", "(Tensor self) -> (Tensor eigenvalues, Tensor eigenvectors)", eig)
-      .out("out", kCasts, {"eigenvalues", "eigenvectors"});
+      .out("out", kCasts, {"eigenvalues", "eigenvectors"})
+      .autocast(CastPolicy::Float32, CastPolicy::None);
 }
 
 }  // namespace metatrace::aten

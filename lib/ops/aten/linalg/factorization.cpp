@@ -125,16 +125,21 @@ void ormqr(OpCall& op) {
 }  // namespace
 
 void registerFactorizationRules(RuleTable& rules) {
-  rules.add("aten._linalg_check_errors.default", "(Tensor info, str api_name, *, bool is_matrix) -> ()",
-            [](OpCall&) {});
+  rules.add("aten._linalg_check_errors.default", "(Tensor info, str api_name, *, bool is_matrix) -> ()", [](OpCall&) {})
+      .effects({.hasSideEffects = true});
 
-  rules.add("aten.cholesky.default", "(Tensor self, bool upper=False) -> Tensor", legacyCholesky).out("out", kCopied);
-  rules.add("aten.linalg_cholesky.default", "(Tensor self, *, bool upper=False) -> Tensor", cholesky).out();
+  rules.add("aten.cholesky.default", "(Tensor self, bool upper=False) -> Tensor", legacyCholesky)
+      .out("out", kCopied)
+      .autocast(CastPolicy::Float32, CastPolicy::None);
+  rules.add("aten.linalg_cholesky.default", "(Tensor self, *, bool upper=False) -> Tensor", cholesky)
+      .out()
+      .autocast(CastPolicy::Float32, CastPolicy::None);
   rules
       .add("aten.linalg_cholesky_ex.default",
            "(Tensor self, *, bool upper=False, bool check_errors=False) -> (Tensor L, Tensor info)",
            withStatus<cholesky>)
-      .out("L", {}, {"L", "info"});
+      .out("L", {}, {"L", "info"})
+      .autocast(CastPolicy::Float32, CastPolicy::None);
   rules
       .add("aten.linalg_ldl_factor.default", "(Tensor self, *, bool hermitian=False) -> (Tensor LD, Tensor pivots)",
            ldlFactor)
@@ -152,9 +157,11 @@ void registerFactorizationRules(RuleTable& rules) {
            "(Tensor A, *, bool pivot=True, bool check_errors=False) -> (Tensor LU, Tensor pivots, Tensor info)",
            withStatus<luFactor>)
       .out("out", {}, {"LU", "pivots", "info"});
-  rules.add("aten._lu_with_info.default",
-            "(Tensor self, bool pivot=True, bool check_errors=True) -> (Tensor LU, Tensor pivots, Tensor info)",
-            withStatus<luFactor>);
+  rules
+      .add("aten._lu_with_info.default",
+           "(Tensor self, bool pivot=True, bool check_errors=True) -> (Tensor LU, Tensor pivots, Tensor info)",
+           withStatus<luFactor>)
+      .autocast(CastPolicy::Float32, CastPolicy::None);
   rules.add("aten.linalg_lu.default", "(Tensor A, *, bool pivot=True) -> (Tensor P, Tensor L, Tensor U)", lu)
       .out("out", kUnchecked, {"P", "L", "U"});
   rules
@@ -167,19 +174,27 @@ void registerFactorizationRules(RuleTable& rules) {
   rules
       .add("aten.linalg_qr.default", "(Tensor A, str mode='reduced') -> (Tensor Q, Tensor R)",
            [](OpCall& op) { qrIn(op, op.string("mode")); })
-      .out("out", {}, {"Q", "R"});
+      .out("out", {}, {"Q", "R"})
+      .autocast(CastPolicy::Float32, CastPolicy::None);
   rules
       .add("aten.qr.default", "(Tensor self, bool some=True) -> (Tensor Q, Tensor R)",
            [](OpCall& op) { qrIn(op, op.flag("some") ? "reduced" : "complete"); })
-      .out("Q", {}, {"Q", "R"});
-  rules.add("aten.geqrf.default", "(Tensor self) -> (Tensor a, Tensor tau)", geqrf).out("a", kCasts, {"a", "tau"});
+      .out("Q", {}, {"Q", "R"})
+      .autocast(CastPolicy::Float32, CastPolicy::None);
+  rules.add("aten.geqrf.default", "(Tensor self) -> (Tensor a, Tensor tau)", geqrf)
+      .out("a", kCasts, {"a", "tau"})
+      .autocast(CastPolicy::Float32, CastPolicy::None);
   rules.add("aten.linalg_householder_product.default", "(Tensor input, Tensor tau) -> Tensor", householderProduct)
-      .out("out", kCasts);
-  rules.add("aten.orgqr.default", "(Tensor self, Tensor input2) -> Tensor", householderProduct).out("out", kCasts);
+      .out("out", kCasts)
+      .autocast(CastPolicy::Float32, CastPolicy::None);
+  rules.add("aten.orgqr.default", "(Tensor self, Tensor input2) -> Tensor", householderProduct)
+      .out("out", kCasts)
+      .autocast(CastPolicy::Float32, CastPolicy::None);
   rules
       .add("aten.ormqr.default",
            "(Tensor self, Tensor input2, Tensor input3, bool left=True, bool transpose=False) -> Tensor", ormqr)
-      .out();
+      .out()
+      .autocast(CastPolicy::Float32, CastPolicy::None);
 }
 
 }  // namespace metatrace::aten

@@ -66,15 +66,23 @@ void withLu(OpCall& op) {
 }  // namespace
 
 void registerInverseRules(RuleTable& rules) {
-  rules.add("aten.inverse.default", "(Tensor self) -> Tensor", inverse).out();
-  rules.add("aten.linalg_inv.default", "(Tensor A) -> Tensor", inverse).out();
+  rules.add("aten.inverse.default", "(Tensor self) -> Tensor", inverse)
+      .out()
+      .autocast(CastPolicy::Float32, CastPolicy::None);
+  rules.add("aten.linalg_inv.default", "(Tensor A) -> Tensor", inverse)
+      .out()
+      .autocast(CastPolicy::Float32, CastPolicy::None);
   rules
       .add("aten.linalg_inv_ex.default", "(Tensor A, *, bool check_errors=False) -> (Tensor inverse, Tensor info)",
            inverseAndStatus)
-      .out("inverse", {}, {"inverse", "info"});
+      .out("inverse", {}, {"inverse", "info"})
+      .autocast(CastPolicy::Float32, CastPolicy::None);
   rules.add("aten.cholesky_inverse.default", "(Tensor self, bool upper=False) -> Tensor", choleskyInverse)
-      .out("out", kCasts);
-  rules.add("aten.linalg_tensorinv.default", "(Tensor self, int ind=2) -> Tensor", tensorInverse).out("out", kCopied);
+      .out("out", kCasts)
+      .autocast(CastPolicy::Float32, CastPolicy::None);
+  rules.add("aten.linalg_tensorinv.default", "(Tensor self, int ind=2) -> Tensor", tensorInverse)
+      .out("out", kCopied)
+      .autocast(CastPolicy::Float32, CastPolicy::None);
 
   rules.add("aten.det.default", "(Tensor self) -> Tensor", det);
   rules.add("aten.logdet.default", "(Tensor self) -> Tensor", logdet);

@@ -102,7 +102,8 @@ void registerLeastSquaresRules(RuleTable& rules) {
            "(Tensor self, Tensor b, float? rcond=None, *, str? driver=None) -> "
            "(Tensor solution, Tensor residuals, Tensor rank, Tensor singular_values)",
            lstsq)
-      .out("out", kCasts, {"solution", "residuals", "rank", "singular_values"});
+      .out("out", kCasts, {"solution", "residuals", "rank", "singular_values"})
+      .autocast(CastPolicy::Float32, CastPolicy::None);
 }
 
 }  // namespace metatrace::aten

@@ -6,6 +6,7 @@
 #include "aten/reduction/reduction.h"
 #include "aten/views.h"
 #include "broadcast.h"
+#include "flops.h"
 
 #include <bit>
 
@@ -83,13 +84,21 @@ void vander(OpCall& op) {
 void registerPowerRules(RuleTable& rules) {
   for (const std::string_view name : {"aten.linalg_matrix_power.default", "aten.matrix_power.default"})
     rules.add(name, "(Tensor self, int n) -> Tensor", matrixPower)
-        .out("out", {.casts = true, .resizesContiguous = true, .allowsExpanded = true});
+        .out("out", {.casts = true, .resizesContiguous = true, .allowsExpanded = true})
+        .autocast(CastPolicy::Unknown);
+  const CountFunction exponentialFlops = unknownFlops("the norm of a matrix says how many products it takes");
   rules.add("aten.linalg_matrix_exp.default", "(Tensor self) -> Tensor", matrixExp)
-      .out("out", {.resizesContiguous = true});
-  rules.add("aten.matrix_exp.default", "(Tensor self) -> Tensor", matrixExp);
-  rules.add("aten.matrix_exp_backward.default", "(Tensor self, Tensor grad) -> Tensor", matrixExpBackward);
+      .out("out", {.resizesContiguous = true})
+      .autocast(CastPolicy::Unknown)
+      .cost(exponentialFlops);
+  rules.add("aten.matrix_exp.default", "(Tensor self) -> Tensor", matrixExp)
+      .autocast(CastPolicy::Unknown)
+      .cost(exponentialFlops);
+  rules.add("aten.matrix_exp_backward.default", "(Tensor self, Tensor grad) -> Tensor", matrixExpBackward)
+      .cost(exponentialFlops);
   rules.add("aten.linalg_matrix_sqrth.default", "(Tensor self) -> Tensor", hermitianRoot).out();
-  rules.add("aten.linalg_vander.default", "(Tensor x, *, SymInt? N=None) -> Tensor", linalgVander);
+  rules.add("aten.linalg_vander.default", "(Tensor x, *, SymInt? N=None) -> Tensor", linalgVander)
+      .autocast(CastPolicy::None, CastPolicy::WidensInside);
   rules.add("aten.vander.default", "(Tensor x, int? N=None, bool increasing=False) -> Tensor", vander);
 }
 

@@ -138,7 +138,8 @@ void tensorSolve(OpCall& op) {
 }  // namespace
 
 void registerSolverRules(RuleTable& rules) {
-  rules.add("aten.linalg_solve.default", "(Tensor A, Tensor B, *, bool left=True) -> Tensor", solve);
+  rules.add("aten.linalg_solve.default", "(Tensor A, Tensor B, *, bool left=True) -> Tensor", solve)
+      .autocast(CastPolicy::Float32, CastPolicy::None);
   rules.add("aten.linalg_solve.out", "(Tensor A, Tensor B, *, bool left=True, Tensor(a!) out) -> Tensor(a!)", solve);
   auto checked = [](std::string_view rest) {
     return fmt::format("(Tensor A, Tensor B, *, bool left=True, bool check_errors=False{}", rest);
@@ -157,13 +158,16 @@ void registerSolverRules(RuleTable& rules) {
   rules.add("aten.linalg_lu_solve.out",
             "(Tensor LU, Tensor pivots, Tensor B, *, bool left=True, bool adjoint=False, Tensor(a!) out) -> Tensor(a!)",
             luSolve);
-  rules.add("aten.lu_solve.default", "(Tensor self, Tensor LU_data, Tensor LU_pivots) -> Tensor", legacyLuSolve).out();
+  rules.add("aten.lu_solve.default", "(Tensor self, Tensor LU_data, Tensor LU_pivots) -> Tensor", legacyLuSolve)
+      .out()
+      .autocast(CastPolicy::Float32, CastPolicy::None);
   rules
       .add("aten.linalg_ldl_solve.default", "(Tensor LD, Tensor pivots, Tensor B, *, bool hermitian=False) -> Tensor",
            ldlSolve)
       .out();
   rules.add("aten.cholesky_solve.default", "(Tensor self, Tensor input2, bool upper=False) -> Tensor", choleskySolve)
-      .out("out", kCopied);
+      .out("out", kCopied)
+      .autocast(CastPolicy::Float32, CastPolicy::None);
   rules.add("aten._cholesky_solve_helper.default", "(Tensor self, Tensor A, bool upper) -> Tensor", choleskySolve)
       .out("out", {.resizesContiguous = true});
   rules
@@ -171,14 +175,16 @@ void registerSolverRules(RuleTable& rules) {
            "(Tensor self, Tensor A, bool upper=True, bool transpose=False, bool unitriangular=False) -> "
            "(Tensor solution, Tensor cloned_coefficient)",
            legacyTriangularSolve)
-      .out("X", {}, {"X", "M"});
+      .out("X", {}, {"X", "M"})
+      .autocast(CastPolicy::Float32, CastPolicy::None);
   rules
       .add("aten.linalg_solve_triangular.default",
            "(Tensor self, Tensor B, *, bool upper, bool left=True, bool unitriangular=False) -> Tensor",
            solveTriangular)
       .out();
   rules.add("aten.linalg_tensorsolve.default", "(Tensor self, Tensor other, int[]? dims=None) -> Tensor", tensorSolve)
-      .out("out", kCopied);
+      .out("out", kCopied)
+      .autocast(CastPolicy::Float32, CastPolicy::None);
 }
 
 }  // namespace metatrace::aten

@@ -2,6 +2,7 @@
 
 #include "aten/matmul/matmul.h"
 #include "broadcast.h"
+#include "flops.h"
 
 #include <string>
 
@@ -157,44 +158,80 @@ std::string scaled(std::string_view parameters) {
   return fmt::format("(Tensor self, {}, *, Scalar beta=1, Scalar alpha=1) -> Tensor", parameters);
 }
 
+SymInt addmvFlops(OpCall& op) { return 2 * op.tensor("mat").numel(); }
+
 }  // namespace
 
 void registerBlasRules(RuleTable& rules) {
   constexpr Writing kUnchecked = {.allowsExpanded = true};
   constexpr std::string_view kMatrices = "(Tensor self, Tensor mat2) -> Tensor";
-  rules.add("aten.dot.default", "(Tensor self, Tensor tensor) -> Tensor", dot).out();
-  rules.add("aten.vdot.default", "(Tensor self, Tensor other) -> Tensor", vdot).out();
-  rules.add("aten.mv.default", "(Tensor self, Tensor vec) -> Tensor", multiply<matrixByVector>).out("out", kUnchecked);
-  rules.add("aten.mm.default", kMatrices, multiply<matrixByMatrix>).out();
-  rules.add("aten.bmm.default", kMatrices, bmm).out("out", kUnchecked);
-  rules.add("aten._int_mm.default", kMatrices, intMm).out();
+  rules.add("aten.dot.default", "(Tensor self, Tensor tensor) -> Tensor", dot)
+      .out()
+      .autocast(CastPolicy::None, CastPolicy::Widest)
+      .cost(productFlops<0>);
+  rules.add("aten.vdot.default", "(Tensor self, Tensor other) -> Tensor", vdot)
+      .out()
+      .autocast(CastPolicy::None, CastPolicy::Widest)
+      .cost(productFlops<0>);
+  rules.add("aten.mv.default", "(Tensor self, Tensor vec) -> Tensor", multiply<matrixByVector>)
+      .out("out", kUnchecked)
+      .autocast(CastPolicy::None, CastPolicy::Lower)
+      .cost(productFlops<0>);
+  rules.add("aten.mm.default", kMatrices, multiply<matrixByMatrix>)
+      .out()
+      .autocast(CastPolicy::Lower)
+      .cost(productFlops<0>);
+  rules.add("aten.bmm.default", kMatrices, bmm)
+      .out("out", kUnchecked)
+      .autocast(CastPolicy::Lower)
+      .cost(productFlops<0>);
+  rules.add("aten._int_mm.default", kMatrices, intMm).out().cost(productFlops<0>);
 
-  rules.add("aten.addmv.default", scaled("Tensor mat, Tensor vec"), addmv).inPlace(kUnchecked).out();
-  rules.add("aten.addmm.default", scaled("Tensor mat1, Tensor mat2"), addProduct<matrixByMatrix>).inPlace().out();
+  rules.add("aten.addmv.default", scaled("Tensor mat, Tensor vec"), addmv)
+      .inPlace(kUnchecked)
+      .out()
+      .autocast(CastPolicy::None, CastPolicy::Lower)
+      .cost(addmvFlops);
+  rules.add("aten.addmm.default", scaled("Tensor mat1, Tensor mat2"), addProduct<matrixByMatrix>)
+      .inPlace()
+      .out()
+      .autocast(CastPolicy::Lower)
+      .cost(factorFlops<1>);
   rules.add("aten.baddbmm.default", scaled("Tensor batch1, Tensor batch2"), addProduct<batchByBatch>)
       .inPlace(kUnchecked)
-      .out();
-  rules.add("aten.addbmm.default", scaled("Tensor batch1, Tensor batch2"), addProduct<summedOverBatch>).out();
-  rules.add("aten.addbmm_.default",
-            "(Tensor(a!) self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor(a!)",
-            addbmmInPlace);
+      .out()
+      .autocast(CastPolicy::Lower)
+      .cost(factorFlops<1>);
+  rules.add("aten.addbmm.default", scaled("Tensor batch1, Tensor batch2"), addProduct<summedOverBatch>)
+      .out()
+      .autocast(CastPolicy::Lower)
+      .cost(factorFlops<1>);
+  rules
+      .add("aten.addbmm_.default",
+           "(Tensor(a!) self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor(a!)",
+           addbmmInPlace)
+      .cost(factorFlops<1>);
   rules
       .add("aten._addmm_activation.default",
            "(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1, bool use_gelu=False) -> Tensor",
            addProduct<matrixByMatrix>)
-      .out();
+      .out()
+      .autocast(CastPolicy::Lower, CastPolicy::None)
+      .cost(factorFlops<1>);
 
   constexpr std::string_view kWidened = "(Tensor self, Tensor mat2, ScalarType out_dtype) -> Tensor";
-  rules.add("aten.mm.dtype", kWidened, multiplyWidened<matrixByMatrix>).out("dtype_out");
-  rules.add("aten.bmm.dtype", kWidened, multiplyWidened<batchByBatch>).out("dtype_out");
+  rules.add("aten.mm.dtype", kWidened, multiplyWidened<matrixByMatrix>).out("dtype_out").cost(productFlops<0>);
+  rules.add("aten.bmm.dtype", kWidened, multiplyWidened<batchByBatch>).out("dtype_out").cost(productFlops<0>);
   rules
       .add("aten.addmm.dtype", scaled("Tensor mat1, Tensor mat2, ScalarType out_dtype"),
            addProductWidened<matrixByMatrix>)
-      .out("dtype_out");
+      .out("dtype_out")
+      .cost(factorFlops<1>);
   rules
       .add("aten.baddbmm.dtype", scaled("Tensor batch1, Tensor batch2, ScalarType out_dtype"),
            addProductWidened<batchByBatch>)
-      .out("dtype_out");
+      .out("dtype_out")
+      .cost(factorFlops<1>);
 }
 
 }  // namespace metatrace::aten

@@ -2,7 +2,9 @@
 
 #include "aten/matmul/matmul.h"
 #include "aten/reduction/reduction.h"
+#include "autocast.h"
 #include "broadcast.h"
+#include "flops.h"
 
 namespace metatrace::aten {
 namespace {
@@ -18,9 +20,13 @@ MetaTensor contract(OpCall& op, const MetaTensor& a, const MetaTensor& b, const 
   return op.newContiguous(sizes, a.dtype());
 }
 
-void tensordot(OpCall& op) { op.returns(contract(op, op.tensor(0), op.tensor(1), op.integers(2), op.integers(3))); }
+void tensordot(OpCall& op) {
+  requireNoAutocastInto(op);
+  op.returns(contract(op, op.tensor(0), op.tensor(1), op.integers(2), op.integers(3)));
+}
 
 void inner(OpCall& op) {
+  requireNoAutocastInto(op);
   const MetaTensor& a = op.tensor(0);
   const MetaTensor& b = op.tensor(1);
   const bool isScaling = a.rank() == 0 || b.rank() == 0;
@@ -83,6 +89,7 @@ void trilinear(OpCall& op) {
 
 /// The first and the last factor may be vectors.
 void multiDot(OpCall& op) {
+  requireNoAutocastInto(op);
   const TensorList factors = op.tensors(0);
   op.require(factors.size() >= 2, "there must be at least 2 tensors, not {}", factors.size());
   const MetaTensor& first = *factors.front();
@@ -105,24 +112,95 @@ void chainMatmul(OpCall& op) {
   factors.size() == 1 ? op.returns(op.newLike(*factors.front())) : multiDot(op);
 }
 
+/// On the CPU it checks the dtypes first, then calls `mm` unless the result has one element.
+CastPolicy contractionPolicy(OpCall& op, DeviceType device, const Ints& dimsOfA, const Ints& dimsOfB) {
+  if (device == DeviceType::Cuda) return CastPolicy::Widest;
+  if (op.tensor(0).dtype() != op.tensor(1).dtype()) return CastPolicy::None;
+  auto keptCount = [&](const MetaTensor& tensor, const Ints& dims) {
+    return product(reducedSizes(tensor.sizes(), DimSet::of(op, dims, tensor.rank()), false));
+  };
+  const SymBool usesMm = (keptCount(op.tensor(0), dimsOfA) != 1) | (keptCount(op.tensor(1), dimsOfB) != 1);
+  return op.decide(usesMm, "whether autocast meets a matrix product") ? CastPolicy::Lower : CastPolicy::None;
+}
+
+CastPolicy tensordotPolicy(OpCall& op, DeviceType device) {
+  return contractionPolicy(op, device, op.integers(2), op.integers(3));
+}
+
+CastPolicy innerPolicy(OpCall& op, DeviceType device) {
+  const bool isScaling = op.tensor(0).rank() == 0 || op.tensor(1).rank() == 0;
+  return isScaling ? CastPolicy::None : contractionPolicy(op, device, {-1}, {-1});
+}
+
+/// Against a size of 1, the other operand is summed first. With no dimension to sum over, it is an outer product.
+SymInt tensordotFlops(OpCall& op) {
+  const Ints dimsOfA = op.integers(2);
+  const Ints dimsOfB = op.integers(3);
+  SymInt flops = dimsOfA.empty() ? 0 : 2 * op.result().numel();
+  for (size_t i = 0; i < dimsOfA.size(); ++i)
+    flops *= min(op.tensor(0).size(dimsOfA[i]), op.tensor(1).size(dimsOfB[i]));
+  return flops;
+}
+
+SymInt innerFlops(OpCall& op) { return op.tensor(0).rank() == 0 || op.tensor(1).rank() == 0 ? 0 : productFlops<0>(op); }
+
+SymInt vecdotFlops(OpCall& op) { return 2 * product(broadcastSizes(op, op.tensor(0).sizes(), op.tensor(1).sizes())); }
+
+/// For each element of the result, the first input times one matrix of the weight, and that times the second input.
+SymInt bilinearFlops(OpCall& op) {
+  return 2 * op.result().numel() * (op.tensor(0).size(-1) + 1) * op.tensor(1).size(-1);
+}
+
+SymInt trilinearFlops(OpCall& op) {
+  const int64_t rank = op.tensor(0).rank() + std::ssize(op.symInts(3));
+  const DimSet summed = DimSet::of(op, op.integers("sumdim"), rank);
+  Equation equation{.operandAxes = {}, .resultRank = op.result().rank(), .axisCount = rank};
+  for (size_t operand = 0; operand < 3; ++operand) {
+    const DimSet added = DimSet::of(op, op.integers(3 + operand), rank);
+    Ints& axes = equation.operandAxes.emplace_back();
+    for (int64_t dim = 0, nextKept = 0, nextSummed = equation.resultRank; dim < rank; ++dim) {
+      const int64_t axis = summed.contains(dim) ? nextSummed++ : nextKept++;
+      if (!added.contains(dim)) axes.push_back(axis);
+    }
+    if (std::ssize(axes) != op.tensor(operand).rank()) op.unsupported("its operands expand to different ranks");
+  }
+  return contractionFlops(op, equation, {&op.tensor(0), &op.tensor(1), &op.tensor(2)});
+}
+
 }  // namespace
 
 void registerContractionRules(RuleTable& rules) {
-  rules.add("aten.chain_matmul.default", "(Tensor[] matrices) -> Tensor", chainMatmul);
+  rules.add("aten.chain_matmul.default", "(Tensor[] matrices) -> Tensor", chainMatmul).autocast(CastPolicy::Lower);
   rules
       .add("aten.tensordot.default", "(Tensor self, Tensor other, int[] dims_self, int[] dims_other) -> Tensor",
            tensordot)
-      .out();
-  rules.add("aten.inner.default", "(Tensor self, Tensor other) -> Tensor", inner).out("out", {.casts = true});
+      .out()
+      .autocast(CastPolicy::BySteps, CastPolicy::Widest)
+      .steps(castingAs(tensordotPolicy))
+      .cost(tensordotFlops);
+  rules.add("aten.inner.default", "(Tensor self, Tensor other) -> Tensor", inner)
+      .out("out", {.casts = true})
+      .autocast(CastPolicy::BySteps)
+      .steps(castingAs(innerPolicy))
+      .cost(innerFlops);
   rules.add("aten.linalg_vecdot.default", "(Tensor x, Tensor y, *, int dim=-1) -> Tensor", vecdot)
-      .out("out", kUnchecked);
-  rules.add("aten.bilinear.default", "(Tensor input1, Tensor input2, Tensor weight, Tensor? bias=None) -> Tensor",
-            bilinear);
-  rules.add("aten._trilinear.default",
-            "(Tensor i1, Tensor i2, Tensor i3, int[] expand1, int[] expand2, int[] expand3, int[] sumdim, "
-            "int unroll_dim=1) -> Tensor",
-            trilinear);
-  rules.add("aten.linalg_multi_dot.default", "(Tensor[] tensors) -> Tensor", multiDot).out();
+      .out("out", kUnchecked)
+      .autocast(CastPolicy::Lower)
+      .cost(vecdotFlops);
+  rules
+      .add("aten.bilinear.default", "(Tensor input1, Tensor input2, Tensor weight, Tensor? bias=None) -> Tensor",
+           bilinear)
+      .autocast(CastPolicy::None, CastPolicy::Widest)
+      .cost(bilinearFlops);
+  rules
+      .add("aten._trilinear.default",
+           "(Tensor i1, Tensor i2, Tensor i3, int[] expand1, int[] expand2, int[] expand3, int[] sumdim, "
+           "int unroll_dim=1) -> Tensor",
+           trilinear)
+      .cost(trilinearFlops);
+  rules.add("aten.linalg_multi_dot.default", "(Tensor[] tensors) -> Tensor", multiDot)
+      .out()
+      .autocast(CastPolicy::Lower);
 }
 
 }  // namespace metatrace::aten

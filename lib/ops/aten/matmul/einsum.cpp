@@ -2,8 +2,10 @@
 // sum, and by `mul` otherwise. The result keeps the layout of the last step, so this follows the same steps.
 
 #include "aten/matmul/matmul.h"
+#include "autocast.h"
 #include "broadcast.h"
 #include "equation.h"
+#include "flops.h"
 
 #include <llvm/ADT/STLExtras.h>
 
@@ -209,10 +211,33 @@ void einsum(OpCall& op) {
   op.returns(op.newContiguous(sizes, summedType(aligned.dtype())));
 }
 
+/// Two operands meet in `bmm` if both are longer than 1 along a summed axis.
+CastPolicy einsumPolicy(OpCall& op, DeviceType /*device*/) {
+  const TensorList operands = op.tensors("tensors");
+  const Equation equation = parseEquation(op, op.string("equation"), operands);
+  if (operands.size() == 1 || equation.resultRank == equation.axisCount) return CastPolicy::None;
+  if (operands.size() > 2) return CastPolicy::Unknown;
+  SymBool usesBmm = false;
+  for (int64_t a = 0; a < operands[0]->rank(); ++a)
+    for (int64_t b = 0; b < operands[1]->rank(); ++b)
+      if (const int64_t axis = equation.operandAxes[0][a];
+          axis >= equation.resultRank && axis == equation.operandAxes[1][b])
+        usesBmm |= (operands[0]->size(a) != 1) & (operands[1]->size(b) != 1);
+  return op.decide(usesBmm, "whether autocast meets a matrix product") ? CastPolicy::Lower : CastPolicy::None;
+}
+
+SymInt einsumFlops(OpCall& op) {
+  const TensorList operands = op.tensors("tensors");
+  return contractionFlops(op, parseEquation(op, op.string("equation"), operands), operands, op.integers("path"));
+}
+
 }  // namespace
 
 void registerEinsumRules(RuleTable& rules) {
-  rules.add("aten.einsum.default", "(str equation, Tensor[] tensors, *, int[]? path=None) -> Tensor", einsum);
+  rules.add("aten.einsum.default", "(str equation, Tensor[] tensors, *, int[]? path=None) -> Tensor", einsum)
+      .autocast(CastPolicy::BySteps, CastPolicy::Lower)
+      .steps(castingAs(einsumPolicy))
+      .cost(einsumFlops);
 }
 
 }  // namespace metatrace::aten

@@ -2,6 +2,7 @@
 // depends on.
 
 #include "aten/matmul/matmul.h"
+#include "flops.h"
 
 namespace metatrace::aten {
 namespace {
@@ -78,26 +79,42 @@ void groupedMmFallback(OpCall& op) {
   op.returns(op.newContiguous({input.size(0), weight.size(2)}, input.dtype()));
 }
 
+/// Where both operands are matrices, the groups divide the inner dimension among them.
+SymInt groupedFlops(OpCall& op) {
+  const bool dividesInner = op.tensor(0).rank() == 2 && op.tensor(1).rank() == 2;
+  return numbersPerElement(op.tensor(0)) * (dividesInner ? factorFlops<0>(op) : productFlops<0>(op));
+}
+
 }  // namespace
 
 void registerGroupedRules(RuleTable& rules) {
-  rules.add("aten._grouped_mm.default",
-            "(Tensor self, Tensor mat2, Tensor? offs=None, Tensor? bias=None, ScalarType? out_dtype=None) -> Tensor",
-            groupedMm);
-  rules.add("aten._scaled_grouped_mm.default",
-            "(Tensor self, Tensor mat2, Tensor scale_a, Tensor scale_b, Tensor? offs=None, Tensor? bias=None, "
-            "Tensor? scale_result=None, ScalarType? out_dtype=None, bool use_fast_accum=False) -> Tensor",
-            scaledGroupedMm);
-  rules.add("aten._scaled_grouped_mm_v2.default",
-            "(Tensor self, Tensor mat2, Tensor[] scale_a, int[] recipe_a, int[] swizzle_a, Tensor[] scale_b, "
-            "int[] recipe_b, int[] swizzle_b, Tensor? offs=None, Tensor? bias=None, ScalarType? out_dtype=None, "
-            "int[] contraction_dim=[], bool use_fast_accum=False) -> Tensor",
-            scaledGroupedMm);
-  rules.add("transformers.grouped_mm_fallback.default", "(Tensor input, Tensor weight, Tensor offs) -> Tensor",
-            groupedMmFallback);
-  rules.add("transformers.grouped_mm_fallback_backward.default",
-            "(Tensor input, Tensor weight, Tensor offs, Tensor grad_output) -> (Tensor, Tensor)",
-            [](OpCall& op) { op.returns(op.newLike(op.tensor(0)), op.newLike(op.tensor(1))); });
+  rules
+      .add("aten._grouped_mm.default",
+           "(Tensor self, Tensor mat2, Tensor? offs=None, Tensor? bias=None, ScalarType? out_dtype=None) -> Tensor",
+           groupedMm)
+      .cost(groupedFlops);
+  rules
+      .add("aten._scaled_grouped_mm.default",
+           "(Tensor self, Tensor mat2, Tensor scale_a, Tensor scale_b, Tensor? offs=None, Tensor? bias=None, "
+           "Tensor? scale_result=None, ScalarType? out_dtype=None, bool use_fast_accum=False) -> Tensor",
+           scaledGroupedMm)
+      .cost(groupedFlops);
+  rules
+      .add("aten._scaled_grouped_mm_v2.default",
+           "(Tensor self, Tensor mat2, Tensor[] scale_a, int[] recipe_a, int[] swizzle_a, Tensor[] scale_b, "
+           "int[] recipe_b, int[] swizzle_b, Tensor? offs=None, Tensor? bias=None, ScalarType? out_dtype=None, "
+           "int[] contraction_dim=[], bool use_fast_accum=False) -> Tensor",
+           scaledGroupedMm)
+      .cost(groupedFlops);
+  rules
+      .add("transformers.grouped_mm_fallback.default", "(Tensor input, Tensor weight, Tensor offs) -> Tensor",
+           groupedMmFallback)
+      .cost(productFlops<0>);
+  rules
+      .add("transformers.grouped_mm_fallback_backward.default",
+           "(Tensor input, Tensor weight, Tensor offs, Tensor grad_output) -> (Tensor, Tensor)",
+           [](OpCall& op) { op.returns(op.newLike(op.tensor(0)), op.newLike(op.tensor(1))); })
+      .cost([](OpCall& op) { return 2 * factorFlops<0>(op); });
 }
 
 }  // namespace metatrace::aten

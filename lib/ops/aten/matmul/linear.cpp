@@ -3,6 +3,7 @@
 
 #include "aten/matmul/matmul.h"
 #include "broadcast.h"
+#include "flops.h"
 
 namespace metatrace::aten {
 namespace {
@@ -72,8 +73,14 @@ void linear(OpCall& op) {
 
 void registerLinearRules(RuleTable& rules) {
   for (const char* name : {"aten.matmul.default", "aten.linalg_matmul.default"})
-    rules.add(name, "(Tensor self, Tensor other) -> Tensor", matmul).out();
-  rules.add("aten.linear.default", "(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor", linear).out();
+    rules.add(name, "(Tensor self, Tensor other) -> Tensor", matmul)
+        .out()
+        .autocast(CastPolicy::Lower)
+        .cost(productFlops<0>);
+  rules.add("aten.linear.default", "(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor", linear)
+      .out()
+      .autocast(CastPolicy::Lower)
+      .cost(productFlops<0>);
 }
 
 }  // namespace metatrace::aten

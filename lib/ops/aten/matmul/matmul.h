@@ -20,6 +20,9 @@ DType batchedProductType(OpCall& op, const MetaTensor& a, const MetaTensor& b);
 /// the lazy conjugate of the plain one.
 MetaTensor conjugatedIf(bool isConj, MetaTensor tensor);
 
+/// How many numbers each element of a factor holds.
+inline int64_t numbersPerElement(const MetaTensor& factor) { return factor.dtype() == DType::Float4E2M1FNx2 ? 2 : 1; }
+
 /// `a * b`.
 MetaTensor multiplyElements(OpCall& op, const MetaTensor& a, const MetaTensor& b);
 

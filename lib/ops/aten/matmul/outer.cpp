@@ -53,6 +53,9 @@ void kron(OpCall& op) {
   op.returns(view(op, multiplyElements(op, view(op, a, outerPart), view(op, b, innerPart)), sizes));
 }
 
+/// Each product is added to `self`, as in `addmm` with an inner size of 1.
+SymInt addrFlops(OpCall& op) { return 2 * op.result().numel(); }
+
 }  // namespace
 
 void registerOuterRules(RuleTable& rules) {
@@ -63,7 +66,9 @@ void registerOuterRules(RuleTable& rules) {
       .add("aten.addr.default", "(Tensor self, Tensor vec1, Tensor vec2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
            addr)
       .inPlace(kCasts)
-      .out("out", kCasts);
+      .out("out", kCasts)
+      .autocast(CastPolicy::None, CastPolicy::Lower)
+      .cost(addrFlops);
   rules.add("aten.kron.default", "(Tensor self, Tensor other) -> Tensor", kron).out("out", kCasts);
 }
 

@@ -1,6 +1,7 @@
 // Products of 8-bit and 4-bit floats, with scales for the whole, for each row or for each block.
 
 #include "aten/matmul/matmul.h"
+#include "flops.h"
 
 namespace metatrace::aten {
 namespace {
@@ -23,6 +24,8 @@ void scaledMm(OpCall& op) {
   op.returns(op.newContiguous({a.size(0), b.size(1)}, dtype));
 }
 
+SymInt scaledMmFlops(OpCall& op) { return numbersPerElement(op.tensor(0)) * productFlops<0>(op); }
+
 }  // namespace
 
 void registerScaledRules(RuleTable& rules) {
@@ -31,14 +34,16 @@ void registerScaledRules(RuleTable& rules) {
            "(Tensor self, Tensor mat2, Tensor scale_a, Tensor scale_b, Tensor? bias=None, Tensor? scale_result=None, "
            "ScalarType? out_dtype=None, bool use_fast_accum=False) -> Tensor",
            scaledMm)
-      .out();
+      .out()
+      .cost(scaledMmFlops);
   rules
       .add("aten._scaled_mm_v2.default",
            "(Tensor self, Tensor mat2, Tensor[] scale_a, int[] recipe_a, int[] swizzle_a, Tensor[] scale_b, int[] "
            "recipe_b, int[] swizzle_b, Tensor? bias, ScalarType? out_dtype, int[] contraction_dim=[], bool "
            "use_fast_accum=False) -> Tensor",
            scaledMm)
-      .out();
+      .out()
+      .cost(scaledMmFlops);
 }
 
 }  // namespace metatrace::aten

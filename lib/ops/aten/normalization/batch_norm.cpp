@@ -134,6 +134,10 @@ void nativeBatchNorm(OpCall& op) {
   const BatchNorm norm = read(op, op.flag("training"));
   returnNative(op, norm);
   noteUpdate(norm);
+  if (norm.isTraining) return;
+  op.writesNothing();
+  for (const MetaTensor* destination : {op.destination(0), op.destination(1), op.destination(2)})
+    if (destination) destination->storage()->noteWrite();
 }
 
 /// The scratch space that cuDNN keeps for the backward pass, and sizes at run time.
@@ -213,13 +217,15 @@ void registerBatchNormRules(RuleTable& rules) {
   const std::string updated = ", Tensor running_mean_out, Tensor running_var_out)";
   const std::string composite = ", float momentum, float eps, bool cudnn_enabled) -> Tensor";
   auto addWithOut = [&](std::string_view name, const std::string& schema, std::string_view overload) {
-    rules.add(name, schema, nativeBatchNorm)
+    return rules.add(name, schema, nativeBatchNorm)
         .out(overload, {.resizesContiguous = true}, {"out", "save_mean", "save_invstd"});
   };
 
-  rules.add("aten.batch_norm.default", optional + "bool training" + composite, batchNorm);
-  rules.add("aten.instance_norm.default", optional + "bool use_input_stats" + composite, instanceNorm);
-  addWithOut("aten.native_batch_norm.default", optional + native, "out");
+  rules.add("aten.batch_norm.default", optional + "bool training" + composite, batchNorm)
+      .effects({.hasSideEffects = true});
+  rules.add("aten.instance_norm.default", optional + "bool use_input_stats" + composite, instanceNorm)
+      .effects({.hasSideEffects = true});
+  addWithOut("aten.native_batch_norm.default", optional + native, "out").effects({.hasSideEffects = true});
   addWithOut("aten._native_batch_norm_legit.default", mutated + native, "out");
   addWithOut("aten._native_batch_norm_legit.no_stats", head + native, "no_stats_out");
   rules.add("aten._native_batch_norm_legit_no_training.default", given + tail + ")", nativeBatchNorm);
@@ -247,10 +253,12 @@ void registerBatchNormRules(RuleTable& rules) {
             "Tensor? save_mean, Tensor? save_var, bool update, float eps, bool[3] output_mask, Tensor reserve) -> "
             "(Tensor, Tensor, Tensor)",
             batchNormBackward);
-  rules.add("aten.cudnn_batch_norm.default",
-            "(Tensor input, Tensor weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, bool training, "
-            "float exponential_average_factor, float epsilon) -> (Tensor, Tensor, Tensor, Tensor)",
-            cudnnBatchNorm);
+  rules
+      .add("aten.cudnn_batch_norm.default",
+           "(Tensor input, Tensor weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, bool training, "
+           "float exponential_average_factor, float epsilon) -> (Tensor, Tensor, Tensor, Tensor)",
+           cudnnBatchNorm)
+      .effects({.hasSideEffects = true});
   rules.add("aten.cudnn_batch_norm_backward.default",
             "(Tensor input, Tensor grad_output, Tensor weight, Tensor? running_mean, Tensor? running_var, Tensor? "
             "save_mean, Tensor? save_var, float epsilon, Tensor reserveSpace) -> (Tensor, Tensor, Tensor)",

@@ -59,10 +59,12 @@ void groupNormBackward(OpCall& op) {
 }  // namespace
 
 void registerGroupNormRules(RuleTable& rules) {
-  rules.add("aten.group_norm.default",
-            "(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, "
-            "bool cudnn_enabled=True) -> Tensor",
-            groupNorm);
+  rules
+      .add("aten.group_norm.default",
+           "(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, "
+           "bool cudnn_enabled=True) -> Tensor",
+           groupNorm)
+      .autocast(CastPolicy::None, CastPolicy::Float32);
   rules.add("aten.native_group_norm.default",
             "(Tensor input, Tensor? weight, Tensor? bias, SymInt N, SymInt C, SymInt HxW, int group, float eps) -> "
             "(Tensor, Tensor, Tensor)",

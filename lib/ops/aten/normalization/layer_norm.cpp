@@ -99,22 +99,28 @@ void fusedRmsNorm(OpCall& op) {
 }  // namespace
 
 void registerLayerNormRules(RuleTable& rules) {
-  rules.add("aten.layer_norm.default",
-            "(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, "
-            "bool cudnn_enable=True) -> Tensor",
-            layerNorm);
-  rules.add("aten.native_layer_norm.default",
-            "(Tensor input, SymInt[] normalized_shape, Tensor? weight, Tensor? bias, float eps) -> "
-            "(Tensor, Tensor, Tensor)",
-            nativeLayerNorm);
+  rules
+      .add("aten.layer_norm.default",
+           "(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, "
+           "bool cudnn_enable=True) -> Tensor",
+           layerNorm)
+      .autocast(CastPolicy::None, CastPolicy::Float32);
+  rules
+      .add("aten.native_layer_norm.default",
+           "(Tensor input, SymInt[] normalized_shape, Tensor? weight, Tensor? bias, float eps) -> "
+           "(Tensor, Tensor, Tensor)",
+           nativeLayerNorm)
+      .autocast(CastPolicy::None, CastPolicy::Float32);
   rules.add("aten.native_layer_norm_backward.default",
             "(Tensor grad_out, Tensor input, SymInt[] normalized_shape, Tensor mean, Tensor rstd, Tensor? weight, "
             "Tensor? bias, bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
             [](OpCall& op) {
               returnGradients(op, {op.optionalTensor("weight"), op.optionalTensor("bias")});
             });
-  rules.add("aten.rms_norm.default",
-            "(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, float? eps=None) -> Tensor", rmsNorm);
+  rules
+      .add("aten.rms_norm.default",
+           "(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, float? eps=None) -> Tensor", rmsNorm)
+      .autocast(CastPolicy::None, CastPolicy::Float32);
   rules.add("aten._fused_rms_norm.default",
             "(Tensor input, int[] normalized_shape, Tensor? weight, float? eps) -> (Tensor, Tensor)", fusedRmsNorm);
   rules.add("aten._fused_rms_norm_backward.default",

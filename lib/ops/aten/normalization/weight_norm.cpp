@@ -73,8 +73,10 @@ void normOfOthers(OpCall& op) {
 }  // namespace
 
 void registerWeightNormRules(RuleTable& rules) {
-  rules.add("aten.norm_except_dim.default", "(Tensor v, int pow=2, int dim=0) -> Tensor", normOfOthers);
-  rules.add("aten._weight_norm.default", "(Tensor v, Tensor g, int dim=0) -> Tensor", weightNorm);
+  rules.add("aten.norm_except_dim.default", "(Tensor v, int pow=2, int dim=0) -> Tensor", normOfOthers)
+      .autocast(CastPolicy::None, CastPolicy::WidensInside);
+  rules.add("aten._weight_norm.default", "(Tensor v, Tensor g, int dim=0) -> Tensor", weightNorm)
+      .autocast(CastPolicy::None, CastPolicy::WidensInside);
   rules.add("aten._weight_norm_interface.default", "(Tensor v, Tensor g, int dim=0) -> (Tensor, Tensor)",
             weightNormInterface);
   rules.add("aten._weight_norm_interface_backward.default",

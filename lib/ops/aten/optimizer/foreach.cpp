@@ -1,7 +1,7 @@
 // The `_foreach_` operators. Each applies the rule for single tensors at every position of its lists.
 
 #include "aten/optimizer/optimizer.h"
-#include "autocast_policy.h"
+#include "metatrace/ops/op_call.h"
 #include "metatrace/tensor/modes.h"
 
 namespace metatrace::aten {
@@ -55,12 +55,9 @@ InlineVector<Column> bindShared(OpCall& op, const Schema& single, size_t length,
 
 /// CUDA's kernels for whole lists are not autocast, but the calls that it falls back on are.
 void requireNoCudaAutocast(OpCall& op, const Rule& single, std::span<const Arg> args) {
-  if (!currentModes().cudaAutocast) return;
-  std::vector<Result> noResults;
-  OpCall call(single, op.env(), args, noResults);
+  if (!currentModes().cudaAutocast || single.cudaAutocast == CastPolicy::None) return;
   for (const Arg& arg : args)
-    if (arg.isTensor() && arg.tensor().device().isCuda() && isReducedFloating(arg.tensor().dtype()) &&
-        castPolicy(call, DeviceType::Cuda) != CastPolicy::None)
+    if (arg.isTensor() && arg.tensor().device().isCuda() && isReducedFloating(arg.tensor().dtype()))
       op.unsupported("whether autocast applies hangs on the kernel that CUDA picks");
 }
 
@@ -80,6 +77,24 @@ void applyToEach(OpCall& op, const Rule& single) {
     }
     if (!single.writesData) op.returns(std::get<MetaTensor>(std::move(results.front())));
   }
+}
+
+/// Adds up one of the single operator's counts. Null if it has none.
+CountFunction countOfEach(const Rule& single, CountFunction Rule::*count) {
+  if (!(single.*count)) return nullptr;
+  return [&single, count](OpCall& op) {
+    const size_t length = requireOneLength(op);
+    InlineVector<Arg> args(single.schema.parameters().size());
+    const InlineVector<Column> columns = bindShared(op, single.schema, length, args);
+    std::vector<SymInt> terms;
+    for (size_t i = 0; i < length; ++i) {
+      for (const Column& column : columns) args[column.position] = column.items[i];
+      std::vector<Result> results{single.writesData ? args[0].tensor() : op.result(i)};
+      OpCall call(single, op.env(), args, results);
+      terms.push_back((single.*count)(call));
+    }
+    return metatrace::sum(terms);
+  };
 }
 
 /// Registers the overloads of one operator.
@@ -105,8 +120,12 @@ private:
   Foreach& add(std::string_view suffix, std::string_view overload, std::string_view schema, std::string_view of) {
     const Rule* single = rules_.find(fmt::format("aten.{}{}.{}", single_, suffix, of));
     if (!single) throw InputError(fmt::format("_foreach_{} is registered before {}", name_, single_));
-    rules_.add(fmt::format("aten._foreach_{}{}.{}", name_, suffix, overload), schema,
-               [single](OpCall& op) { applyToEach(op, *single); });
+    rules_
+        .add(fmt::format("aten._foreach_{}{}.{}", name_, suffix, overload), schema,
+             [single](OpCall& op) { applyToEach(op, *single); })
+        .devices(DevicePolicy::Mixed)
+        .cost(countOfEach(*single, &Rule::flops))
+        .traffic(countOfEach(*single, &Rule::bytesRead), countOfEach(*single, &Rule::bytesWritten));
     return *this;
   }
 

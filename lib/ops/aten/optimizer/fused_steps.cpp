@@ -48,6 +48,18 @@ void checkStep(OpCall& op) {
   }
 }
 
+/// The gradients change only if it has to unscale them, and the counts of steps never do.
+void stepInPlace(OpCall& op) {
+  checkStep(op);
+  op.writesNothing();
+  const std::vector<Parameter>& parameters = op.rule().schema.parameters();
+  for (size_t list = 0; parameters[list].isList; ++list) {
+    const std::string_view name = parameters[list].name;
+    if (name == "state_steps" || (name == "grads" && op.isNone("grad_scale"))) continue;
+    for (const MetaTensor* tensor : op.tensors(list)) tensor->storage()->noteWrite();
+  }
+}
+
 /// The functional form steps on clones of its first lists, and returns them.
 void stepOnClones(OpCall& op, size_t lists) {
   checkStep(op);
@@ -75,10 +87,14 @@ void addStep(RuleTable& rules, const Step& step, std::string_view overload, std:
   const std::string rest = fmt::format("{}*, {}{} lr, {}, Tensor? grad_scale=None, Tensor? found_inf=None",
                                        step.countsSteps && !writesSteps ? "Tensor[] state_steps, " : "",
                                        step.beforeRate, rateType, step.afterRate);
-  rules.add(fmt::format("aten._fused_{}_.{}", step.name, overload), fmt::format("({}{}) -> ()", marked, rest),
-            checkStep);
-  rules.add(fmt::format("aten._fused_{}.{}", step.name, overload), fmt::format("({}{}) -> ({})", plain, rest, results),
-            [lists = written.size()](OpCall& op) { stepOnClones(op, lists); });
+  rules
+      .add(fmt::format("aten._fused_{}_.{}", step.name, overload), fmt::format("({}{}) -> ()", marked, rest),
+           stepInPlace)
+      .devices(DevicePolicy::Mixed);
+  rules
+      .add(fmt::format("aten._fused_{}.{}", step.name, overload), fmt::format("({}{}) -> ({})", plain, rest, results),
+           [lists = written.size()](OpCall& op) { stepOnClones(op, lists); })
+      .devices(DevicePolicy::Mixed);
 }
 
 }  // namespace

@@ -148,6 +148,10 @@ void checkRrelu(OpCall& op) {
 
 void rrelu(OpCall& op) {
   checkRrelu(op);
+  if (!op.isNone("noise") && !op.flag("training")) {  // Only training stores the slopes.
+    op.writesNothing();
+    if (op.destination()) op.destination()->storage()->noteWrite();
+  }
   if (op.rule().form == Rule::Form::Out && !op.flag("training"))
     return op.returns(pointwise(op, {kFloating}, {op.arg(0)}));
   op.returns(op.newLike(op.tensor(0), std::nullopt, MemoryFormat::Contiguous));
@@ -181,11 +185,13 @@ void registerForwardRules(RuleTable& rules) {
   add("gelu", ", *, str approximate='none'", unaryRule(checked(checkGelu))).inPlace().out();
   add("silu", "", unaryRule({kInexact})).inPlace().out();
   for (const char* name : {"hardsigmoid", "hardswish", "mish"}) add(name, "", floating).inPlace().out();
-  add("softplus", ", Scalar beta=1, Scalar threshold=20", floating).out();
+  add("softplus", ", Scalar beta=1, Scalar threshold=20", floating)
+      .out()
+      .autocast(CastPolicy::None, CastPolicy::Float32);
   add("hardshrink", ", Scalar lambd=0.5", floating).out();
   add("softshrink", ", Scalar lambd=0.5", unaryRule(checked(checkSoftshrink))).out();
   add("glu", ", int dim=-1", glu).out("out", kCasts);
-  add("prelu", ", Tensor weight", prelu);
+  add("prelu", ", Tensor weight", prelu).autocast(CastPolicy::Lower);
   add("_prelu_kernel", ", Tensor weight", preluKernel);
   add("log_sigmoid", "", [](OpCall& op) { op.returns(logSigmoidOf(op, op.tensor(0))); }).out();
   rules.add("aten.log_sigmoid_forward.default", "(Tensor self) -> (Tensor output, Tensor buffer)", logSigmoidForward);
@@ -194,10 +200,12 @@ void registerForwardRules(RuleTable& rules) {
 
   const std::string slopes =
       ", Scalar lower=0.125, Scalar upper=0.3333333333333333, bool training=False, Generator? generator=None";
-  add("rrelu", slopes, rrelu).inPlace();
-  add("rrelu_with_noise", ", Tensor(b!) noise" + slopes, rrelu).inPlace().out();
-  rules.add("aten.rrelu_with_noise_functional.default",
-            "(Tensor self, Tensor noise" + slopes + ") -> (Tensor, Tensor noise_out)", rreluFunctional);
+  add("rrelu", slopes, rrelu).inPlace().effects({.isRandom = true});
+  add("rrelu_with_noise", ", Tensor(b!) noise" + slopes, rrelu).inPlace().out().effects({.isRandom = true});
+  rules
+      .add("aten.rrelu_with_noise_functional.default",
+           "(Tensor self, Tensor noise" + slopes + ") -> (Tensor, Tensor noise_out)", rreluFunctional)
+      .effects({.isRandom = true});
 }
 
 void registerBackwardRules(RuleTable& rules) {

@@ -134,10 +134,14 @@ void registerSumRules(RuleTable& rules) {
   rules.add("aten.rsub.Scalar", kScaledScalar, ruleOf(kSub, {1, 0}));
 
   constexpr std::string_view kFused = "(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor";
-  rules.add("aten.addcmul.default", kFused, ruleOf({kNumber}, {0, 1, 2})).inPlace(kCasts).out("out", kCasts);
+  rules.add("aten.addcmul.default", kFused, ruleOf({kNumber}, {0, 1, 2}))
+      .inPlace(kCasts)
+      .out("out", kCasts)
+      .autocast(CastPolicy::None, CastPolicy::Widest);
   rules.add("aten.addcdiv.default", kFused, ruleOf({kInexact, Yields::Common, checkAddcdiv}, {0, 1, 2}))
       .inPlace(kCasts)
-      .out("out", kCasts);
+      .out("out", kCasts)
+      .autocast(CastPolicy::None, CastPolicy::Widest);
   rules.add("aten.lerp.Scalar", "(Tensor self, Tensor end, Scalar weight) -> Tensor", lerp)
       .inPlace(kCasts)
       .out("Scalar_out", kCasts);
@@ -174,12 +178,19 @@ void registerPowerRules(RuleTable& rules) {
   constexpr std::string_view kScalarBase = "(Scalar self, Tensor exponent) -> Tensor";
   rules.add("aten.pow.Tensor_Tensor", kBothTensors, binaryRule({kNumber}))
       .inPlace(kCasts, "aten.pow_.Tensor")
-      .out("Tensor_Tensor_out", kCasts);
+      .out("Tensor_Tensor_out", kCasts)
+      .autocast(CastPolicy::None, CastPolicy::Float32);
   rules.add("aten.pow.Tensor_Scalar", kScalarExponent, powOfTensor)
       .inPlace(kCasts, "aten.pow_.Scalar")
-      .out("Tensor_Scalar_out", kCasts);
-  rules.add("aten.pow.Scalar", kScalarBase, powOfNumber).out("Scalar_out", {.casts = true, .allowsExpanded = true});
-  rules.add("aten.square.default", kOfTensor, square).inPlace(kCasts).out("out", kCasts);
+      .out("Tensor_Scalar_out", kCasts)
+      .autocast(CastPolicy::None, CastPolicy::Float32);
+  rules.add("aten.pow.Scalar", kScalarBase, powOfNumber)
+      .out("Scalar_out", {.casts = true, .allowsExpanded = true})
+      .autocast(CastPolicy::None, CastPolicy::Float32);
+  rules.add("aten.square.default", kOfTensor, square)
+      .inPlace(kCasts)
+      .out("out", kCasts)
+      .autocast(CastPolicy::None, CastPolicy::Float32);
   rules.add("aten.float_power.Tensor_Tensor", kBothTensors, floatPower)
       .inPlace(kSameDType, "aten.float_power_.Tensor")
       .out("Tensor_Tensor_out");

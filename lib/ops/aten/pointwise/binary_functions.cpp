@@ -67,11 +67,15 @@ void registerBinaryFunctionRules(RuleTable& rules) {
   const struct {
     std::string_view name;
     Law law;
-  } functions[] = {{"atan2", kRealBinary},  {"arctan2", kRealBinary}, {"hypot", {kFloating}},
-                   {"igamma", {kFloating}}, {"igammac", {kFloating}}, {"nextafter", {kFloating}},
-                   {"gcd", {kInteger}},     {"lcm", {kInteger}}};
+  } functions[] = {{"hypot", {kFloating}},     {"igamma", {kFloating}}, {"igammac", {kFloating}},
+                   {"nextafter", {kFloating}}, {"gcd", {kInteger}},     {"lcm", {kInteger}}};
   for (const auto& [name, law] : functions)
     rules.add(ruleName(name), kOfTensors, binaryRule(law)).inPlace(kCasts).out("out", kCasts);
+  for (const char* name : {"atan2", "arctan2"})
+    rules.add(ruleName(name), kOfTensors, binaryRule(kRealBinary))
+        .inPlace(kCasts)
+        .out("out", kCasts)
+        .autocast(CastPolicy::None, CastPolicy::Widest);
   for (const char* name : {"logaddexp", "logaddexp2"})
     rules.add(ruleName(name), kOfTensors, binaryRule({kInexact})).out("out", kCasts);
 
@@ -87,9 +91,14 @@ void registerBinaryFunctionRules(RuleTable& rules) {
            binaryRule({kOrdered, Yields::Common, requireSameDTypes}))
       .inPlace()
       .out();
-  rules.add("aten.ldexp.Tensor", kOfTensors, ldexp).inPlace(kCasts, "aten.ldexp_.default").out("out", kCasts);
+  rules.add("aten.ldexp.Tensor", kOfTensors, ldexp)
+      .inPlace(kCasts, "aten.ldexp_.default")
+      .out("out", kCasts)
+      .autocast(CastPolicy::None, CastPolicy::WidensInside);
   rules.add("aten.complex.default", "(Tensor real, Tensor imag) -> Tensor", complexFromParts).out();
-  rules.add("aten.polar.default", "(Tensor abs, Tensor angle) -> Tensor", complexFromParts).out();
+  rules.add("aten.polar.default", "(Tensor abs, Tensor angle) -> Tensor", complexFromParts)
+      .out()
+      .autocast(CastPolicy::Float32, CastPolicy::None);
   registerSpecialBinaryRules(rules);
 }
 

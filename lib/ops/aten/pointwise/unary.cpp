@@ -53,6 +53,7 @@ void conjPhysical(OpCall& op) {
 /// In place, a tensor that the operator has nothing to change in is not written to, so it may be expanded.
 void overwriteIf(OpCall& op, bool (*changes)(DType)) {
   const MetaTensor& self = op.tensor(0);
+  if (!changes(self.dtype())) op.writesNothing();
   op.returns(op.writeInPlace(self, self, {.allowsExpanded = !changes(self.dtype())}));
 }
 
@@ -104,21 +105,25 @@ void ndtr(OpCall& op) {
 }
 
 void addWithAllForms(RuleTable& rules, const RuleFunction& rule, Writing writing,
-                     std::initializer_list<std::string_view> names) {
+                     std::initializer_list<std::string_view> names, CastPolicy onCuda = CastPolicy::None) {
   for (const std::string_view name : names)
-    rules.add(ruleName(name), kOfTensor, rule).inPlace(writing).out("out", writing);
+    rules.add(ruleName(name), kOfTensor, rule).inPlace(writing).out("out", writing).autocast(CastPolicy::None, onCuda);
 }
 
 void addSpecial(RuleTable& rules, const RuleFunction& rule, std::string_view schema,
-                std::initializer_list<std::string_view> names) {
+                std::initializer_list<std::string_view> names, CastPolicy onCuda = CastPolicy::None) {
   for (const std::string_view name : names)
-    rules.add(ruleName(std::string("special_").append(name)), schema, rule).out("out", kCasts);
+    rules.add(ruleName(std::string("special_").append(name)), schema, rule)
+        .out("out", kCasts)
+        .autocast(CastPolicy::None, onCuda);
 }
 
 void registerSpecialRules(RuleTable& rules) {
-  addSpecial(rules, unaryRule(kAnalytic), kOfTensor, {"exp2", "expit", "expm1", "log1p", "sinc"});
+  addSpecial(rules, unaryRule(kAnalytic), kOfTensor, {"exp2", "expit", "sinc"});
+  addSpecial(rules, unaryRule(kAnalytic), kOfTensor, {"expm1", "log1p"}, CastPolicy::Float32);
   addSpecial(rules, unaryRule(kRealFunction), kOfTensor,
-             {"bessel_j0", "bessel_j1", "bessel_y0", "bessel_y1", "digamma", "entr", "erf", "erfc", "erfcx", "erfinv"});
+             {"bessel_j0", "bessel_j1", "bessel_y0", "bessel_y1", "digamma", "entr", "erf", "erfc", "erfcx"});
+  addSpecial(rules, unaryRule(kRealFunction), kOfTensor, {"erfinv"}, CastPolicy::Float32);
   addSpecial(rules, unaryRule(kRealFunction), kOfTensor,
              {"gammaln", "i0", "i0e", "i1", "i1e", "log_ndtr", "modified_bessel_i0", "modified_bessel_i1",
               "modified_bessel_k0", "modified_bessel_k1", "ndtri", "psi"});
@@ -127,7 +132,7 @@ void registerSpecialRules(RuleTable& rules) {
   addSpecial(rules, ndtr, kOfTensor, {"ndtr"});
   addSpecial(rules, unaryRule(kRealFunction), "(Tensor self, float? eps=None) -> Tensor", {"logit"});
   addSpecial(rules, ruleOf(kPolygamma, {1}), "(int n, Tensor self) -> Tensor", {"polygamma"});
-  addSpecial(rules, mvlgamma, "(Tensor self, int p) -> Tensor", {"multigammaln"});
+  addSpecial(rules, mvlgamma, "(Tensor self, int p) -> Tensor", {"multigammaln"}, CastPolicy::WidensInside);
   rules.add("aten.special_round.default", "(Tensor self, *, int decimals=0) -> Tensor", roundToDecimals).out();
 }
 
@@ -135,11 +140,14 @@ void registerSpecialRules(RuleTable& rules) {
 
 void registerUnaryRules(RuleTable& rules) {
   addWithAllForms(rules, unaryRule(kAnalytic), kCasts,
-                  {"acos",  "acosh", "arccos", "arccosh", "arcsin", "arcsinh",    "arctan", "arctanh",
-                   "asin",  "asinh", "atan",   "atanh",   "cos",    "cosh",       "exp",    "exp2",
-                   "expm1", "log",   "log10",  "log1p",   "log2",   "reciprocal", "rsqrt",  "sigmoid",
-                   "sin",   "sinc",  "sinh",   "sqrt",    "tan",    "tanh"});
-  addWithAllForms(rules, unaryRule(kRealFunction), kCasts, {"digamma", "erf", "erfc", "erfinv", "i0", "lgamma"});
+                  {"acosh", "arccosh", "arcsinh", "arctan", "arctanh", "asinh", "atan", "atanh", "cos", "exp2",
+                   "sigmoid", "sin", "sinc", "sqrt", "tanh"});
+  addWithAllForms(rules, unaryRule(kAnalytic), kCasts,
+                  {"acos", "arccos", "arcsin", "asin", "cosh", "exp", "expm1", "log", "log10", "log1p", "log2",
+                   "reciprocal", "rsqrt", "sinh", "tan"},
+                  CastPolicy::Float32);
+  addWithAllForms(rules, unaryRule(kRealFunction), kCasts, {"digamma", "erf", "erfc", "i0", "lgamma"});
+  addWithAllForms(rules, unaryRule(kRealFunction), kCasts, {"erfinv"}, CastPolicy::Float32);
   addWithAllForms(rules, unaryRule(kRounding), kSameDType, {"ceil", "fix", "floor", "round", "trunc"});
   addWithAllForms(rules, unaryRule(kNeg), kSameDType, {"neg", "negative"});
   addWithAllForms(rules, unaryRule({kFloating}), kSameDType, {"frac"});
@@ -170,7 +178,10 @@ void registerUnaryRules(RuleTable& rules) {
             [](OpCall& op) { overwriteIf(op, isInexact); });
   rules.add("aten.polygamma.default", "(int n, Tensor self) -> Tensor", ruleOf(kPolygamma, {1})).out("out", kCasts);
   rules.add("aten.polygamma_.default", "(Tensor(a!) self, int n) -> Tensor(a!)", polygammaInPlace);
-  rules.add("aten.mvlgamma.default", "(Tensor self, int p) -> Tensor", mvlgamma).inPlace(kCasts).out("out", kCasts);
+  rules.add("aten.mvlgamma.default", "(Tensor self, int p) -> Tensor", mvlgamma)
+      .inPlace(kCasts)
+      .out("out", kCasts)
+      .autocast(CastPolicy::None, CastPolicy::WidensInside);
   registerSpecialRules(rules);
 }
 

@@ -1,6 +1,7 @@
 // Pools that are given their output's size: adaptive and fractional ones.
 
 #include "aten/pooling/pooling.h"
+#include "traffic.h"
 
 namespace metatrace::aten {
 namespace {
@@ -111,23 +112,29 @@ void registerAdaptivePoolRules(RuleTable& rules) {
       add("aten.adaptive_avg_pool{}d.default", "(Tensor self, int[{}] output_size) -> Tensor", adaptiveAvgPool);
       continue;
     }
-    extremes.out("out", {}, {"out", "indices"});
+    extremes.out("out", {}, {"out", "indices"}).autocast(widenedInVolumes(n), CastPolicy::None);
     constexpr std::string_view kAverage = "(Tensor self, SymInt[{}] output_size) -> Tensor";
-    add("aten.adaptive_avg_pool{}d.default", kAverage, adaptiveAvgPool).out("out", {.restrides = n == 2});
+    add("aten.adaptive_avg_pool{}d.default", kAverage, adaptiveAvgPool)
+        .out("out", {.restrides = n == 2})
+        .autocast(widenedInVolumes(n), CastPolicy::None);
     add("aten._adaptive_avg_pool{}d.default", kAverage, adaptiveAvgPoolKernel);
     add("aten._adaptive_avg_pool{}d_backward.default", "(Tensor grad_output, Tensor self) -> Tensor",
-        adaptivePoolBackward);
+        adaptivePoolBackward)
+        .traffic(operandsBut<1>);
     add("aten.adaptive_max_pool{}d_backward.default", "(Tensor grad_output, Tensor self, Tensor indices) -> Tensor",
         adaptivePoolBackward)
-        .out("grad_input", {}, {"grad_input"});
+        .out("grad_input", {}, {"grad_input"})
+        .traffic(operandsBut<1>);
     add("aten.fractional_max_pool{}d.default",
         "(Tensor self, int[{0}] kernel_size, int[{0}] output_size, Tensor random_samples) -> (Tensor, Tensor)",
         fractionalMaxPool)
-        .out("output", {}, {"output", "indices"});
+        .out("output", {}, {"output", "indices"})
+        .autocast(CastPolicy::Float32, CastPolicy::None);
     add("aten.fractional_max_pool{}d_backward.default",
         "(Tensor grad_output, Tensor self, int[{0}] kernel_size, int[{0}] output_size, Tensor indices) -> Tensor",
         fractionalMaxPoolBackward)
-        .out("grad_input", {}, {"grad_input"});
+        .out("grad_input", {}, {"grad_input"})
+        .traffic(operandsBut<1>);
   }
 }
 

@@ -56,24 +56,33 @@ void affineGridBackward(OpCall& op) {
   op.returns(transpose(op, op.newContiguous({sizes[0], sizes.back() + 1, sizes.back()}, gradient.dtype()), 1, 2));
 }
 
+/// Each coordinate of a grid is a row of theta times a point with a 1 appended.
+SymInt affineGridFlops(const MetaTensor& grid) { return 2 * grid.numel() * (grid.size(-1) + 1); }
+
 }  // namespace
 
 void registerGridRules(RuleTable& rules) {
   const std::string operands =
       "Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners";
   const std::string forward = "(" + operands + ") -> Tensor";
-  rules.add("aten.grid_sampler.default", forward,
-            [](OpCall& op) { gridSampler(op, op.tensor(0).rank() == 4 ? 2 : 3); });
+  rules.add("aten.grid_sampler.default", forward, [](OpCall& op) { gridSampler(op, op.tensor(0).rank() == 4 ? 2 : 3); })
+      .autocast(CastPolicy::Float32, CastPolicy::Widest);
   for (const size_t n : {2, 3}) {
-    addSpatialRule(rules, n, "aten.grid_sampler_{}d.default", forward, gridSampler);
+    addSpatialRule(rules, n, "aten.grid_sampler_{}d.default", forward, gridSampler)
+        .autocast(CastPolicy::Float32, CastPolicy::None);
     addSpatialRule(rules, n, "aten.grid_sampler_{}d_backward.default",
                    "(Tensor grad_output, " + operands + ", bool[2] output_mask) -> (Tensor, Tensor)",
                    gridSamplerBackward);
   }
-  rules.add("aten.affine_grid_generator.default", "(Tensor theta, SymInt[] size, bool align_corners) -> Tensor",
-            affineGrid);
-  rules.add("aten.affine_grid_generator_backward.default", "(Tensor grad, SymInt[] size, bool align_corners) -> Tensor",
-            affineGridBackward);
+  rules
+      .add("aten.affine_grid_generator.default", "(Tensor theta, SymInt[] size, bool align_corners) -> Tensor",
+           affineGrid)
+      .autocast(CastPolicy::Lower)
+      .cost([](OpCall& op) { return affineGridFlops(op.result()); });
+  rules
+      .add("aten.affine_grid_generator_backward.default", "(Tensor grad, SymInt[] size, bool align_corners) -> Tensor",
+           affineGridBackward)
+      .cost([](OpCall& op) { return affineGridFlops(op.tensor(0)); });
 }
 
 }  // namespace metatrace::aten

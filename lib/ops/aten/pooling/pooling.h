@@ -21,6 +21,9 @@ void requireIndices(OpCall& op, const Dims& sizes);
 RuleTable::Entry addSpatialRule(RuleTable& rules, size_t count, std::string_view name, std::string_view schema,
                                 void (*rule)(OpCall&, size_t));
 
+/// The CPU's autocast widens the pools of volumes, and not those of sequences or images.
+inline CastPolicy widenedInVolumes(size_t count) { return count == 3 ? CastPolicy::Float32 : CastPolicy::None; }
+
 void registerAdaptivePoolRules(RuleTable& rules);
 void registerGridRules(RuleTable& rules);
 void registerRegionRules(RuleTable& rules);

@@ -3,6 +3,7 @@
 #include "aten/convolution/spatial.h"
 #include "aten/data_dependent.h"
 #include "aten/pooling/pooling.h"
+#include "flops.h"
 
 namespace metatrace::aten {
 namespace {
@@ -77,6 +78,11 @@ void deformConv2d(OpCall& op) {
   op.returns(op.newContiguous({input.size(0), weight.size(0), height, width}, input.dtype()));
 }
 
+/// It computes the gradients of both the sampled input and the weight.
+SymInt deformConv2dBackwardFlops(OpCall& op) {
+  return 4 * op.tensor("grad").numel() * countFrom(op.tensor("weight"), 1);
+}
+
 }  // namespace
 
 void registerRegionRules(RuleTable& rules) {
@@ -105,19 +111,23 @@ void registerRegionRules(RuleTable& rules) {
   addBackward("roi_pool", "Tensor argmax, ", "", "");
   addBackward("ps_roi_align", "Tensor channel_mapping, ", "int sampling_ratio, ", "");
   addBackward("ps_roi_pool", "Tensor channel_mapping, ", "", "");
-  rules.add("torchvision.deform_conv2d.default",
-            "(Tensor input, Tensor weight, Tensor offset, Tensor mask, Tensor bias, SymInt stride_h, SymInt stride_w, "
-            "SymInt pad_h, SymInt pad_w, SymInt dilation_h, SymInt dilation_w, SymInt groups, SymInt offset_groups, "
-            "bool use_mask) -> Tensor",
-            deformConv2d);
-  rules.add("torchvision._deform_conv2d_backward.default",
-            "(Tensor grad, Tensor input, Tensor weight, Tensor offset, Tensor mask, Tensor bias, SymInt stride_h, "
-            "SymInt stride_w, SymInt pad_h, SymInt pad_w, SymInt dilation_h, SymInt dilation_w, SymInt groups, "
-            "SymInt offset_groups, bool use_mask) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
-            [](OpCall& op) {
-              for (int position = 1; position <= 5; ++position)
-                op.returns(op.newContiguous(op.tensor(position).sizes(), op.tensor(position).dtype()));
-            });
+  rules
+      .add("torchvision.deform_conv2d.default",
+           "(Tensor input, Tensor weight, Tensor offset, Tensor mask, Tensor bias, SymInt stride_h, SymInt stride_w, "
+           "SymInt pad_h, SymInt pad_w, SymInt dilation_h, SymInt dilation_w, SymInt groups, SymInt offset_groups, "
+           "bool use_mask) -> Tensor",
+           deformConv2d)
+      .cost(filterFlops<1>);
+  rules
+      .add("torchvision._deform_conv2d_backward.default",
+           "(Tensor grad, Tensor input, Tensor weight, Tensor offset, Tensor mask, Tensor bias, SymInt stride_h, "
+           "SymInt stride_w, SymInt pad_h, SymInt pad_w, SymInt dilation_h, SymInt dilation_w, SymInt groups, "
+           "SymInt offset_groups, bool use_mask) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+           [](OpCall& op) {
+             for (int position = 1; position <= 5; ++position)
+               op.returns(op.newContiguous(op.tensor(position).sizes(), op.tensor(position).dtype()));
+           })
+      .cost(deformConv2dBackwardFlops);
 }
 
 }  // namespace metatrace::aten

@@ -10,16 +10,23 @@ struct Interpolation {
   size_t count;
   bool hasAlignCorners;
   bool gradientKeepsFormat;
+  CastPolicy cudaAutocast = CastPolicy::Float32;
 };
 
 constexpr Interpolation kInterpolations[] = {
-    {"upsample_nearest1d", 1, false, false},       {"upsample_nearest2d", 2, false, true},
-    {"upsample_nearest3d", 3, false, false},       {"_upsample_nearest_exact1d", 1, false, false},
-    {"_upsample_nearest_exact2d", 2, false, true}, {"_upsample_nearest_exact3d", 3, false, false},
-    {"upsample_linear1d", 1, true, false},         {"upsample_bilinear2d", 2, true, true},
-    {"upsample_trilinear3d", 3, true, true},       {"upsample_bicubic2d", 2, true, false},
-    {"_upsample_bilinear2d_aa", 2, true, true},    {"_upsample_bicubic2d_aa", 2, true, false},
-    {"_upsample_lanczos2d_aa", 2, true, false},
+    {"upsample_nearest1d", 1, false, false},
+    {"upsample_nearest2d", 2, false, true},
+    {"upsample_nearest3d", 3, false, false},
+    {"_upsample_nearest_exact1d", 1, false, false},
+    {"_upsample_nearest_exact2d", 2, false, true},
+    {"_upsample_nearest_exact3d", 3, false, false},
+    {"upsample_linear1d", 1, true, false},
+    {"upsample_bilinear2d", 2, true, true},
+    {"upsample_trilinear3d", 3, true, true},
+    {"upsample_bicubic2d", 2, true, false},
+    {"_upsample_bilinear2d_aa", 2, true, true},
+    {"_upsample_bicubic2d_aa", 2, true, false},
+    {"_upsample_lanczos2d_aa", 2, true, false, CastPolicy::None},
 };
 
 /// The output's spatial sizes, as given or as scale factors. Eager multiplies in float64 and rounds down.
@@ -68,11 +75,13 @@ void registerUpsampleRules(RuleTable& rules) {
     const std::string_view align = kind.hasAlignCorners ? "bool align_corners, " : "";
     addSpatialRule(rules, n, fmt::format("aten.{}.vec", kind.name),
                    fmt::format("(Tensor input, SymInt[]? output_size, {}float[]? scale_factors) -> Tensor", align),
-                   upsample);
+                   upsample)
+        .autocast(CastPolicy::None, kind.cudaAutocast);
     addSpatialRule(rules, n, fmt::format("aten.{}.default", kind.name),
                    fmt::format("(Tensor self, SymInt[{}] output_size, {}{}) -> Tensor", n, align, kScales[n - 1]),
                    upsample)
-        .out();
+        .out()
+        .autocast(CastPolicy::None, kind.cudaAutocast);
     rules
         .add(fmt::format("aten.{}_backward.default", kind.name),
              fmt::format("(Tensor grad_output, SymInt[{}] output_size, SymInt[{}] input_size, {}{}) -> Tensor", n,

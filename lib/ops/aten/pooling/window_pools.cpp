@@ -1,6 +1,7 @@
 // Max and average pools over a sliding window, their gradients, and unpooling.
 
 #include "aten/pooling/pooling.h"
+#include "traffic.h"
 
 namespace metatrace::aten {
 namespace {
@@ -140,29 +141,33 @@ void registerWindowPoolRules(RuleTable& rules) {
     const std::string window = "(Tensor self, int[{0}] kernel_size, int[{0}] stride=[], int[{0}] padding=0, ";
     const std::string max = window + "int[{0}] dilation=1, bool ceil_mode=False) -> ";
     const std::string average = window + "bool ceil_mode=False, bool count_include_pad=True";
-    add("aten.max_pool{}d.default", max + "Tensor", maxPool);
+    add("aten.max_pool{}d.default", max + "Tensor", maxPool).autocast(widenedInVolumes(n), CastPolicy::None);
     auto extremes = add("aten.max_pool{}d_with_indices.default", max + "(Tensor, Tensor)", maxPoolWithIndices);
     if (n == 1) {
       add("aten.avg_pool{}d.default", average + ") -> Tensor", avgPool);
       continue;
     }
     add("aten.avg_pool{}d.default", average + ", int? divisor_override=None) -> Tensor", avgPool)
-        .out("out", {.allowsExpanded = n == 3});
+        .out("out", {.allowsExpanded = n == 3})
+        .autocast(widenedInVolumes(n), CastPolicy::None);
 
     extremes.out("out", {.restrides = n == 3}, {"out", "indices"});
     const std::string backward =
         "(Tensor grad_output, Tensor self, int[{0}] kernel_size, int[{0}] stride, int[{0}] padding, ";
     add("aten.avg_pool{}d_backward.default",
         backward + "bool ceil_mode, bool count_include_pad, int? divisor_override) -> Tensor", avgPoolBackward)
-        .out("grad_input", {}, {"grad_input"});
+        .out("grad_input", {}, {"grad_input"})
+        .traffic(operandsBut<1>);
     add("aten.max_pool{}d_with_indices_backward.default",
         backward + "int[{0}] dilation, bool ceil_mode, Tensor indices) -> Tensor", maxPoolBackward)
-        .out("grad_input", {.restrides = n == 3}, {"grad_input"});
+        .out("grad_input", {.restrides = n == 3}, {"grad_input"})
+        .traffic(operandsBut<1>);
     add("aten.max_unpool{}d.default",
         fmt::format("(Tensor self, Tensor indices, SymInt[{}] output_size{}) -> Tensor", n,
                     n == 3 ? ", int[3] stride, int[3] padding" : ""),
         maxUnpool)
-        .out("out", {.restrides = true});
+        .out("out", {.restrides = true})
+        .autocast(CastPolicy::Float32, CastPolicy::None);
   }
 }
 

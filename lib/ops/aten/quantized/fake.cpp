@@ -65,14 +65,14 @@ void maskedGradient(OpCall& op) {
 
 void registerFakeQuantizationRules(RuleTable& rules) {
   auto add = [&](std::string_view name, std::string_view parameters, bool hasMask) {
-    rules.add(name,
-              fmt::format("(Tensor self, {}, int quant_min, int quant_max) -> {}", parameters,
-                          hasMask ? "(Tensor output, Tensor mask)" : "Tensor"),
-              hasMask ? fakeQuantizeWithMask : fakeQuantize);
+    return rules.add(name,
+                     fmt::format("(Tensor self, {}, int quant_min, int quant_max) -> {}", parameters,
+                                 hasMask ? "(Tensor output, Tensor mask)" : "Tensor"),
+                     hasMask ? fakeQuantizeWithMask : fakeQuantize);
   };
   constexpr std::string_view kNumbers = "float scale, int zero_point";
   constexpr std::string_view kChannels = "Tensor scale, Tensor zero_point, int axis";
-  add("aten.fake_quantize_per_tensor_affine.default", kNumbers, false);
+  add("aten.fake_quantize_per_tensor_affine.default", kNumbers, false).autocast(CastPolicy::Float32, CastPolicy::None);
   add("aten.fake_quantize_per_tensor_affine_cachemask.default", kNumbers, true);
   add("aten.fake_quantize_per_tensor_affine.tensor_qparams", "Tensor scale, Tensor zero_point", false);
   add("aten._fake_quantize_per_tensor_affine_cachemask_tensor_qparams.default",

@@ -2,6 +2,7 @@
 
 #include "aten/matmul/matmul.h"
 #include "aten/quantized/quantized.h"
+#include "flops.h"
 
 namespace metatrace::aten {
 namespace {
@@ -63,15 +64,21 @@ void packForCuda(OpCall& op) {
 void registerPackedWeightRules(RuleTable& rules) {
   constexpr std::string_view kPack = "(Tensor self, int innerKTiles) -> Tensor";
   constexpr std::string_view kInt4 = "(Tensor self, Tensor mat2, int qGroupSize, Tensor qScaleAndZeros) -> Tensor";
-  rules.add("aten._weight_int8pack_mm.default", "(Tensor self, Tensor mat2, Tensor scales) -> Tensor", int8Product);
+  rules.add("aten._weight_int8pack_mm.default", "(Tensor self, Tensor mat2, Tensor scales) -> Tensor", int8Product)
+      .cost(productFlops<0>);
   rules.add("aten._convert_weight_to_int4pack_for_cpu.default", kPack, packForCpu);
   rules.add("aten._convert_weight_to_int4pack.default", kPack, packForCuda);
-  rules.add("aten._weight_int4pack_mm_for_cpu.default", kInt4,
-            [](OpCall& op) { returnInt4Product(op, packedOperand(op, 1, 2, DType::UInt8).size(0)); });
-  rules.add("aten._weight_int4pack_mm.default", kInt4, [](OpCall& op) {
-    op.require(!op.device().isCpu(), "this kernel does not run on the CPU");
-    returnInt4Product(op, 8 * packedOperand(op, 1, 4, DType::Int32).size(0));
-  });
+  rules
+      .add("aten._weight_int4pack_mm_for_cpu.default", kInt4,
+           [](OpCall& op) { returnInt4Product(op, packedOperand(op, 1, 2, DType::UInt8).size(0)); })
+      .cost(productFlops<0>);
+  rules
+      .add("aten._weight_int4pack_mm.default", kInt4,
+           [](OpCall& op) {
+             op.require(!op.device().isCpu(), "this kernel does not run on the CPU");
+             returnInt4Product(op, 8 * packedOperand(op, 1, 4, DType::Int32).size(0));
+           })
+      .cost(productFlops<0>);
 }
 
 }  // namespace metatrace::aten

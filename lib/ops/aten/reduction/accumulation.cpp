@@ -4,6 +4,7 @@
 #include "aten/reduction/reduction.h"
 #include "aten/views.h"
 #include "broadcast.h"
+#include "traffic.h"
 
 #include <string>
 
@@ -118,6 +119,8 @@ void registerTruth(RuleTable& rules, const std::string& name) {
       .out("dims_out", kUnchecked);
 }
 
+SymInt traceReads(OpCall& op) { return bytesAmong(op.tensor(0), min(op.tensor(0).size(0), op.tensor(0).size(1))); }
+
 }  // namespace
 
 void registerAccumulationRules(RuleTable& rules) {
@@ -126,17 +129,21 @@ void registerAccumulationRules(RuleTable& rules) {
       "(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor";
   constexpr std::string_view kEither =
       "(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor";
-  rules.add("aten.sum.default", kWhole, sum);
-  rules.add("aten.sum.dim_IntList", kAlong, sum).out("IntList_out", kUnchecked);
+  rules.add("aten.sum.default", kWhole, sum).autocast(CastPolicy::None, CastPolicy::Float32Result);
+  rules.add("aten.sum.dim_IntList", kAlong, sum)
+      .out("IntList_out", kUnchecked)
+      .autocast(CastPolicy::None, CastPolicy::Float32Result);
   rules.add("aten.nansum.default", kEither, nansum).out("out", kUnchecked);
   rules.add("aten.mean.default", kWhole, mean).out("dtype_out");
   rules.add("aten.mean.dim", kAlong, mean).out();
   rules.add("aten.nanmean.default", kEither, nanmean).out();
-  rules.add("aten.prod.default", kWhole, sum);
+  rules.add("aten.prod.default", kWhole, sum).autocast(CastPolicy::Float32, CastPolicy::Float32Result);
   rules.add("aten.prod.dim_int", "(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor", sum)
-      .out("int_out", kUnchecked);
-  rules.add("aten.sum_to_size.default", "(Tensor self, SymInt[] size) -> Tensor", sumToSize);
-  rules.add("aten.trace.default", "(Tensor self) -> Tensor", trace);
+      .out("int_out", kUnchecked)
+      .autocast(CastPolicy::Float32, CastPolicy::Float32Result);
+  rules.add("aten.sum_to_size.default", "(Tensor self, SymInt[] size) -> Tensor", sumToSize)
+      .autocast(CastPolicy::None, CastPolicy::WidensInside);
+  rules.add("aten.trace.default", "(Tensor self) -> Tensor", trace).autocast(CastPolicy::Float32).traffic(traceReads);
   rules.add("aten.trace_backward.default", "(Tensor grad, SymInt[] sizes) -> Tensor", traceBackward);
   rules
       .add("aten.hash_tensor.default", "(Tensor self, int[1] dim=[], *, bool keepdim=False, int mode=0) -> Tensor",
@@ -146,7 +153,9 @@ void registerAccumulationRules(RuleTable& rules) {
   registerMoments(rules, "aten.var");
   registerMoments(rules, "aten.std");
   for (const char* name : {"aten.logsumexp.default", "aten.special_logsumexp.default"})
-    rules.add(name, "(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", logsumexp).out("out", {.casts = true});
+    rules.add(name, "(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", logsumexp)
+        .out("out", {.casts = true})
+        .autocast(CastPolicy::None, CastPolicy::Float32);
 
   registerTruth(rules, "aten.all");
   registerTruth(rules, "aten.any");

@@ -115,12 +115,15 @@ void gradient(OpCall& op) {
 void registerCalculusRules(RuleTable& rules) {
   constexpr std::string_view kAtPoints = "(Tensor y, Tensor x, *, int dim=-1) -> Tensor";
   constexpr std::string_view kEvenly = "(Tensor y, *, Scalar dx=1, int dim=-1) -> Tensor";
-  rules.add("aten.trapezoid.x", kAtPoints, trapezoid);
-  rules.add("aten.trapezoid.dx", kEvenly, trapezoid);
-  rules.add("aten.trapz.x", kAtPoints, trapezoid);
-  rules.add("aten.trapz.dx", "(Tensor y, *, float dx=1, int dim=-1) -> Tensor", trapezoid);
-  rules.add("aten.cumulative_trapezoid.x", kAtPoints, cumulativeTrapezoid);
-  rules.add("aten.cumulative_trapezoid.dx", kEvenly, cumulativeTrapezoid);
+  rules.add("aten.trapezoid.x", kAtPoints, trapezoid).autocast(CastPolicy::None, CastPolicy::WidensInside);
+  rules.add("aten.trapezoid.dx", kEvenly, trapezoid).autocast(CastPolicy::None, CastPolicy::WidensInside);
+  rules.add("aten.trapz.x", kAtPoints, trapezoid).autocast(CastPolicy::None, CastPolicy::WidensInside);
+  rules.add("aten.trapz.dx", "(Tensor y, *, float dx=1, int dim=-1) -> Tensor", trapezoid)
+      .autocast(CastPolicy::None, CastPolicy::WidensInside);
+  rules.add("aten.cumulative_trapezoid.x", kAtPoints, cumulativeTrapezoid)
+      .autocast(CastPolicy::None, CastPolicy::WidensInside);
+  rules.add("aten.cumulative_trapezoid.dx", kEvenly, cumulativeTrapezoid)
+      .autocast(CastPolicy::None, CastPolicy::WidensInside);
 
   constexpr std::pair<std::string_view, std::string_view> kGradients[] = {
       {"aten.gradient.array", "int[] dim"},

@@ -1,6 +1,7 @@
 // Losses over scores for classes: negative log likelihood and cross entropy.
 
 #include "aten/reduction/reduction.h"
+#include "traffic.h"
 
 namespace metatrace::aten {
 namespace {
@@ -96,33 +97,44 @@ void crossEntropy(OpCall& op) {
   op.returns(newLoss(op, positionsOf(op, self), dtype));
 }
 
+/// It reads one log-probability for each target.
+SymInt nllLossReads(OpCall& op) {
+  return bytesAmong(op.tensor(0), op.tensor("target").numel()) + operandBytesFrom(op, 1);
+}
+
 }  // namespace
 
 void registerClassLossRules(RuleTable& rules) {
   constexpr std::string_view kLoss =
       "(Tensor self, Tensor target, Tensor? weight=None, int reduction=Mean, SymInt ignore_index=-100) -> Tensor";
-  rules.add("aten.nll_loss.default", kLoss, nllLoss<false>).out();
-  rules.add("aten.nll_loss2d.default", kLoss, nllLoss<true>).out();
-  rules.add("aten.nll_loss_nd.default", kLoss, nllLossAnyRank);
+  rules.add("aten.nll_loss.default", kLoss, nllLoss<false>).out().autocast(CastPolicy::Float32).traffic(nllLossReads);
+  rules.add("aten.nll_loss2d.default", kLoss, nllLoss<true>).out().autocast(CastPolicy::Float32).traffic(nllLossReads);
+  rules.add("aten.nll_loss_nd.default", kLoss, nllLossAnyRank).autocast(CastPolicy::Float32).traffic(nllLossReads);
 
   constexpr std::string_view kForward =
       "(Tensor self, Tensor target, Tensor? weight, int reduction, SymInt ignore_index) "
       "-> (Tensor output, Tensor total_weight)";
   rules.add("aten.nll_loss_forward.default", kForward, nllLossForward<false>)
-      .out("output", {}, {"output", "total_weight"});
+      .out("output", {}, {"output", "total_weight"})
+      .traffic(nllLossReads);
   rules.add("aten.nll_loss2d_forward.default", kForward, nllLossForward<true>)
-      .out("output", {}, {"output", "total_weight"});
+      .out("output", {}, {"output", "total_weight"})
+      .traffic(nllLossReads);
 
   constexpr std::string_view kBackward =
       "(Tensor grad_output, Tensor self, Tensor target, Tensor? weight, int reduction, "
       "SymInt ignore_index, Tensor total_weight) -> Tensor";
-  rules.add("aten.nll_loss_backward.default", kBackward, nllLossBackward<false>).out("grad_input", {}, {"grad_input"});
-  rules.add("aten.nll_loss2d_backward.default", kBackward, nllLossBackward<true>);
+  rules.add("aten.nll_loss_backward.default", kBackward, nllLossBackward<false>)
+      .out("grad_input", {}, {"grad_input"})
+      .traffic(operandsBut<1>);
+  rules.add("aten.nll_loss2d_backward.default", kBackward, nllLossBackward<true>).traffic(operandsBut<1>);
 
-  rules.add("aten.cross_entropy_loss.default",
-            "(Tensor self, Tensor target, Tensor? weight=None, int reduction=Mean, SymInt ignore_index=-100, "
-            "float label_smoothing=0.0) -> Tensor",
-            crossEntropy);
+  rules
+      .add("aten.cross_entropy_loss.default",
+           "(Tensor self, Tensor target, Tensor? weight=None, int reduction=Mean, SymInt ignore_index=-100, "
+           "float label_smoothing=0.0) -> Tensor",
+           crossEntropy)
+      .autocast(CastPolicy::Float32);
 }
 
 }  // namespace metatrace::aten

@@ -110,23 +110,33 @@ void softMarginLossBackward(OpCall& op) {
 }  // namespace
 
 void registerCompositeLossRules(RuleTable& rules) {
-  rules.add("aten.kl_div.default",
-            "(Tensor self, Tensor target, int reduction=Mean, *, bool log_target=False) -> Tensor", klDiv);
+  rules
+      .add("aten.kl_div.default",
+           "(Tensor self, Tensor target, int reduction=Mean, *, bool log_target=False) -> Tensor", klDiv)
+      .autocast(CastPolicy::Float32);
   constexpr std::string_view kOfPairs =
       "(Tensor input1, Tensor input2, Tensor target, float margin=0.0, int reduction=Mean) -> Tensor";
-  rules.add("aten.margin_ranking_loss.default", kOfPairs, marginRankingLoss);
-  rules.add("aten.cosine_embedding_loss.default", kOfPairs, cosineEmbeddingLoss);
-  rules.add("aten.triplet_margin_loss.default",
-            "(Tensor anchor, Tensor positive, Tensor negative, float margin=1.0, float p=2, float eps=1e-06, "
-            "bool swap=False, int reduction=Mean) -> Tensor",
-            tripletMarginLoss);
-  rules.add("aten.hinge_embedding_loss.default",
-            "(Tensor self, Tensor target, float margin=1.0, int reduction=Mean) -> Tensor", hingeEmbeddingLoss);
-  rules.add("aten.poisson_nll_loss.default",
-            "(Tensor input, Tensor target, bool log_input, bool full, float eps, int reduction) -> Tensor",
-            poissonNllLoss);
-  rules.add("aten.soft_margin_loss.default", "(Tensor self, Tensor target, int reduction=Mean) -> Tensor",
-            softMarginLoss);
+  rules.add("aten.margin_ranking_loss.default", kOfPairs, marginRankingLoss).autocast(CastPolicy::Float32);
+  rules.add("aten.cosine_embedding_loss.default", kOfPairs, cosineEmbeddingLoss).autocast(CastPolicy::Float32);
+  rules
+      .add("aten.triplet_margin_loss.default",
+           "(Tensor anchor, Tensor positive, Tensor negative, float margin=1.0, float p=2, float eps=1e-06, "
+           "bool swap=False, int reduction=Mean) -> Tensor",
+           tripletMarginLoss)
+      .autocast(CastPolicy::Float32);
+  rules
+      .add("aten.hinge_embedding_loss.default",
+           "(Tensor self, Tensor target, float margin=1.0, int reduction=Mean) -> Tensor", hingeEmbeddingLoss)
+      .autocast(CastPolicy::Float32);
+  rules
+      .add("aten.poisson_nll_loss.default",
+           "(Tensor input, Tensor target, bool log_input, bool full, float eps, int reduction) -> Tensor",
+           poissonNllLoss)
+      .autocast(CastPolicy::Float32);
+  rules
+      .add("aten.soft_margin_loss.default", "(Tensor self, Tensor target, int reduction=Mean) -> Tensor",
+           softMarginLoss)
+      .autocast(CastPolicy::Float32);
   rules.add("aten.soft_margin_loss_backward.default",
             "(Tensor grad_output, Tensor self, Tensor target, int reduction) -> Tensor", softMarginLossBackward);
 }

@@ -81,16 +81,25 @@ void registerCtcLossRules(RuleTable& rules) {
     const std::string operands = fmt::format("Tensor log_probs, Tensor targets, {0} input_lengths, {0} target_lengths",
                                              isTensor ? "Tensor" : "int[]");
     const std::string overload = isTensor ? "Tensor" : "default";
-    rules.add(isTensor ? "aten.ctc_loss.Tensor" : "aten.ctc_loss.IntList",
-              "(" + operands + ", int blank=0, int reduction=Mean, bool zero_infinity=False) -> Tensor", ctcLoss);
-    rules.add("aten._ctc_loss." + overload,
-              "(" + operands + ", int blank=0, bool zero_infinity=False) -> (Tensor, Tensor)", ctcKernel);
-    rules.add("aten._cudnn_ctc_loss." + overload,
-              "(" + operands + ", int blank, bool deterministic, bool zero_infinity) -> (Tensor, Tensor)", cudnnKernel);
-    rules.add("aten._ctc_loss_backward." + overload,
-              "(Tensor grad, " + operands +
-                  ", Tensor neg_log_likelihood, Tensor log_alpha, int blank, bool zero_infinity=False) -> Tensor",
-              ctcBackward);
+    rules
+        .add(isTensor ? "aten.ctc_loss.Tensor" : "aten.ctc_loss.IntList",
+             "(" + operands + ", int blank=0, int reduction=Mean, bool zero_infinity=False) -> Tensor", ctcLoss)
+        .autocast(CastPolicy::Float32, CastPolicy::None)
+        .devices(DevicePolicy::Same, {"targets", "input_lengths", "target_lengths"});
+    rules
+        .add("aten._ctc_loss." + overload,
+             "(" + operands + ", int blank=0, bool zero_infinity=False) -> (Tensor, Tensor)", ctcKernel)
+        .devices(DevicePolicy::Same, {"targets", "input_lengths", "target_lengths"});
+    rules
+        .add("aten._cudnn_ctc_loss." + overload,
+             "(" + operands + ", int blank, bool deterministic, bool zero_infinity) -> (Tensor, Tensor)", cudnnKernel)
+        .devices(DevicePolicy::Same, {"targets", "input_lengths", "target_lengths"});
+    rules
+        .add("aten._ctc_loss_backward." + overload,
+             "(Tensor grad, " + operands +
+                 ", Tensor neg_log_likelihood, Tensor log_alpha, int blank, bool zero_infinity=False) -> Tensor",
+             ctcBackward)
+        .devices(DevicePolicy::Same, {"targets", "input_lengths", "target_lengths"});
   }
 }
 

@@ -64,7 +64,8 @@ void registerMarginLossRules(RuleTable& rules) {
            "(Tensor self, Tensor target, Scalar p=1, Scalar margin=1, Tensor? weight=None, int reduction=Mean) -> "
            "Tensor",
            [](OpCall& op) { op.returns(oneLabelLoss(op)); })
-      .out();
+      .out()
+      .autocast(CastPolicy::Float32);
   rules
       .add("aten.multi_margin_loss_backward.default",
            "(Tensor grad_output, Tensor self, Tensor target, Scalar p, Scalar margin, Tensor? weight=None, int "
@@ -74,11 +75,13 @@ void registerMarginLossRules(RuleTable& rules) {
   rules
       .add("aten.multilabel_margin_loss.default", "(Tensor self, Tensor target, int reduction=Mean) -> Tensor",
            [](OpCall& op) { op.returns(manyLabelLoss(op)); })
-      .out();
+      .out()
+      .autocast(CastPolicy::Float32);
   rules
       .add("aten.multilabel_margin_loss_forward.default",
            "(Tensor self, Tensor target, int reduction) -> (Tensor output, Tensor is_target)", manyLabelForward)
-      .out("output", {}, {"output", "is_target"});
+      .out("output", {}, {"output", "is_target"})
+      .autocast(CastPolicy::Float32, CastPolicy::None);
   rules
       .add("aten.multilabel_margin_loss_backward.default",
            "(Tensor grad_output, Tensor self, Tensor target, int reduction, Tensor is_target) -> Tensor",

@@ -120,36 +120,51 @@ void registerNormRules(RuleTable& rules) {
       .add("aten.linalg_vector_norm.default",
            "(Tensor self, Scalar ord=2, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
            vectorNormRule)
-      .out("out", kUnchecked);
-  rules.add("aten.norm.Scalar", "(Tensor self, Scalar p=2) -> Tensor", vectorNormRule);
+      .out("out", kUnchecked)
+      .autocast(CastPolicy::None, CastPolicy::Float32Result);
+  rules.add("aten.norm.Scalar", "(Tensor self, Scalar p=2) -> Tensor", vectorNormRule)
+      .autocast(CastPolicy::None, CastPolicy::Float32);
   rules.add("aten.norm.ScalarOpt_dtype", "(Tensor self, Scalar? p, *, ScalarType dtype) -> Tensor", vectorNormRule);
   rules
       .add("aten.norm.ScalarOpt_dim", "(Tensor self, Scalar? p, int[1] dim, bool keepdim=False) -> Tensor",
            vectorNormRule)
-      .out("out", kUnchecked);
+      .out("out", kUnchecked)
+      .autocast(CastPolicy::None, CastPolicy::Float32);
   rules
       .add("aten.norm.ScalarOpt_dim_dtype",
            "(Tensor self, Scalar? p, int[1] dim, bool keepdim, *, ScalarType dtype) -> Tensor", vectorNormRule)
       .out("dtype_out", kUnchecked);
   rules.add("aten.frobenius_norm.dim", "(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", frobeniusNorm)
-      .out("out", kUnchecked);
+      .out("out", kUnchecked)
+      .autocast(CastPolicy::None, CastPolicy::Float32);
 
   auto taking = [](std::string_view parameters) {
     return fmt::format("(Tensor self, {}, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor", parameters);
   };
   rules.add("aten.linalg__powsum.default", taking("Scalar ord=2, int[1]? dim=None"), powerSum);
-  rules.add("aten.linalg_norm.default", taking("Scalar? ord=None, int[1]? dim=None"), linalgNorm).out();
-  rules.add("aten.linalg_norm.ord_str", taking("str ord, int[1]? dim=None"), linalgNorm).out("ord_str_out");
-  rules.add("aten.linalg_matrix_norm.default", taking("Scalar ord, int[] dim=[-2,-1]"), matrixNormByOrder).out();
+  rules.add("aten.linalg_norm.default", taking("Scalar? ord=None, int[1]? dim=None"), linalgNorm)
+      .out()
+      .autocast(CastPolicy::None, CastPolicy::Float32Result);
+  rules.add("aten.linalg_norm.ord_str", taking("str ord, int[1]? dim=None"), linalgNorm)
+      .out("ord_str_out")
+      .autocast(CastPolicy::None, CastPolicy::Float32Result);
+  rules.add("aten.linalg_matrix_norm.default", taking("Scalar ord, int[] dim=[-2,-1]"), matrixNormByOrder)
+      .out()
+      .autocast(CastPolicy::None, CastPolicy::Float32Result);
   rules.add("aten.linalg_matrix_norm.str_ord", taking("str ord='fro', int[] dim=[-2,-1]"), matrixNormByName)
-      .out("str_ord_out");
+      .out("str_ord_out")
+      .autocast(CastPolicy::None, CastPolicy::Float32Result);
 
-  rules.add("aten.dist.default", "(Tensor self, Tensor other, Scalar p=2) -> Tensor", dist);
-  rules.add("aten.cosine_similarity.default", "(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor",
-            cosineSimilarity);
+  rules.add("aten.dist.default", "(Tensor self, Tensor other, Scalar p=2) -> Tensor", dist)
+      .autocast(CastPolicy::None, CastPolicy::Float32);
+  rules
+      .add("aten.cosine_similarity.default", "(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor",
+           cosineSimilarity)
+      .autocast(CastPolicy::None, CastPolicy::Float32);
   rules.add("aten.renorm.default", "(Tensor self, Scalar p, int dim, Scalar maxnorm) -> Tensor", renorm)
       .inPlace()
-      .out();
+      .out()
+      .autocast(CastPolicy::None, CastPolicy::Float32);
 }
 
 }  // namespace metatrace::aten

@@ -121,15 +121,22 @@ void registerPointwiseLossRules(RuleTable& rules) {
   auto forward = [](std::string_view parameters) {
     return fmt::format("(Tensor self, Tensor target, {}) -> Tensor", parameters);
   };
-  rules.add("aten.mse_loss.default", forward("int reduction=Mean"), distanceLoss).out("out", {.casts = true});
-  rules.add("aten.l1_loss.default", forward("int reduction=Mean"), l1Loss);
+  rules.add("aten.mse_loss.default", forward("int reduction=Mean"), distanceLoss)
+      .out("out", {.casts = true})
+      .autocast(CastPolicy::Float32);
+  rules.add("aten.l1_loss.default", forward("int reduction=Mean"), l1Loss).autocast(CastPolicy::Float32);
   rules.add("aten.smooth_l1_loss.default", forward("int reduction=Mean, float beta=1.0"), distanceLoss)
-      .out("out", {.casts = true});
-  rules.add("aten.huber_loss.default", forward("int reduction=Mean, float delta=1.0"), huberLoss).out();
-  rules.add("aten.binary_cross_entropy.default", forward("Tensor? weight=None, int reduction=Mean"),
-            binaryCrossEntropy);
-  rules.add("aten.binary_cross_entropy_with_logits.default",
-            forward("Tensor? weight=None, Tensor? pos_weight=None, int reduction=Mean"), binaryCrossEntropyWithLogits);
+      .out("out", {.casts = true})
+      .autocast(CastPolicy::Float32);
+  rules.add("aten.huber_loss.default", forward("int reduction=Mean, float delta=1.0"), huberLoss)
+      .out()
+      .autocast(CastPolicy::Float32);
+  rules.add("aten.binary_cross_entropy.default", forward("Tensor? weight=None, int reduction=Mean"), binaryCrossEntropy)
+      .autocast(CastPolicy::Float32, CastPolicy::Refused);
+  rules
+      .add("aten.binary_cross_entropy_with_logits.default",
+           forward("Tensor? weight=None, Tensor? pos_weight=None, int reduction=Mean"), binaryCrossEntropyWithLogits)
+      .autocast(CastPolicy::Float32);
 
   auto backward = [](std::string_view parameters) {
     return fmt::format("(Tensor grad_output, Tensor self, Tensor target, {}) -> Tensor", parameters);

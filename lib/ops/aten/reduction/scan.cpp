@@ -72,7 +72,10 @@ void diff(OpCall& op) {
 
 void registerScanRules(RuleTable& rules) {
   for (const char* name : {"aten.cumsum.default", "aten.cumprod.default"})
-    rules.add(name, "(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor", runningTotal).inPlace().out();
+    rules.add(name, "(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor", runningTotal)
+        .inPlace()
+        .out()
+        .autocast(CastPolicy::None, CastPolicy::Float32Result);
   for (const char* name : {"aten.cummax.default", "aten.cummin.default"})
     rules.add(name, "(Tensor self, int dim) -> (Tensor values, Tensor indices)", runningExtreme)
         .out("out", kUnchecked, {"values", "indices"});

@@ -164,9 +164,11 @@ void registerSelectionRules(RuleTable& rules) {
     rules
         .add(fmt::format("aten.{}.default", name), fmt::format("(Tensor self, Tensor q, {}) -> Tensor", kRest),
              quantile)
-        .out("out", kCopied);
+        .out("out", kCopied)
+        .autocast(CastPolicy::Float32, CastPolicy::None);
     rules.add(fmt::format("aten.{}.scalar", name), fmt::format("(Tensor self, float q, {}) -> Tensor", kRest), quantile)
-        .out("scalar_out", kCopied);
+        .out("scalar_out", kCopied)
+        .autocast(CastPolicy::Float32, CastPolicy::None);
   }
 }
 

@@ -56,11 +56,14 @@ void maskedSoftmaxBackward(OpCall& op) {
 
 void registerSoftmaxRules(RuleTable& rules) {
   constexpr std::string_view kSoftmax = "(Tensor self, int dim, ScalarType? dtype=None) -> Tensor";
-  rules.add("aten.softmax.int", kSoftmax, softmax).out("int_out");
-  rules.add("aten.log_softmax.int", kSoftmax, softmax).out("int_out");
-  rules.add("aten._safe_softmax.default", kSoftmax, softmax);
-  rules.add("aten.special_softmax.default", kSoftmax, softmax);
-  rules.add("aten.special_log_softmax.default", "(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor", softmax);
+  rules.add("aten.softmax.int", kSoftmax, softmax).out("int_out").autocast(CastPolicy::None, CastPolicy::Float32Result);
+  rules.add("aten.log_softmax.int", kSoftmax, softmax)
+      .out("int_out")
+      .autocast(CastPolicy::None, CastPolicy::Float32Result);
+  rules.add("aten._safe_softmax.default", kSoftmax, softmax).autocast(CastPolicy::None, CastPolicy::Float32Result);
+  rules.add("aten.special_softmax.default", kSoftmax, softmax).autocast(CastPolicy::None, CastPolicy::Float32Result);
+  rules.add("aten.special_log_softmax.default", "(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor", softmax)
+      .autocast(CastPolicy::None, CastPolicy::Float32Result);
   for (const char* name : {"aten._softmax.default", "aten._log_softmax.default"})
     rules.add(name, "(Tensor self, int dim, bool half_to_float) -> Tensor", softmaxKernel).out();
 

@@ -118,6 +118,12 @@ void covariance(OpCall& op) {
   op.returns(op.newContiguous(isLone ? Dims{} : Dims(2, self.size(0)), dtype));
 }
 
+/// The centred observations times their transpose.
+SymInt covarianceFlops(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  return 2 * self.numel() * (self.rank() == 2 ? self.size(0) : 1);
+}
+
 }  // namespace
 
 void registerStatisticsRules(RuleTable& rules) {
@@ -147,9 +153,14 @@ void registerStatisticsRules(RuleTable& rules) {
   add("aten._histogramdd_from_bin_cts.default", kCounts, "Tensor", countsAlone);
   add("aten._histogramdd_from_bin_tensors.default", "Tensor[] bins, *", "Tensor", countsAlone);
 
-  rules.add("aten.cov.default",
-            "(Tensor self, *, int correction=1, Tensor? fweights=None, Tensor? aweights=None) -> Tensor", covariance);
-  rules.add("aten.corrcoef.default", "(Tensor self) -> Tensor", covariance);
+  rules
+      .add("aten.cov.default",
+           "(Tensor self, *, int correction=1, Tensor? fweights=None, Tensor? aweights=None) -> Tensor", covariance)
+      .autocast(CastPolicy::Unknown)
+      .cost(covarianceFlops);
+  rules.add("aten.corrcoef.default", "(Tensor self) -> Tensor", covariance)
+      .autocast(CastPolicy::Unknown)
+      .cost(covarianceFlops);
 }
 
 }  // namespace metatrace::aten

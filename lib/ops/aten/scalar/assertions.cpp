@@ -49,28 +49,38 @@ RuleFunction withToken(RuleFunction check) {
 
 void registerAssertionRules(RuleTable& rules) {
   constexpr std::string_view kRange = "(Scalar size, *, int? min=None, int? max=None) -> ()";
-  rules.add("aten._assert_scalar.default", "(Scalar self, str assert_msg) -> ()", assertScalar);
-  rules.add("aten._assert_async.default", "(Tensor self) -> ()", assertAsync);
-  rules.add("aten._assert_async.msg", "(Tensor self, str assert_msg) -> ()", assertAsync);
-  rules.add("aten._functional_assert_scalar.default", "(Scalar self, str assert_msg, Tensor dep_token) -> Tensor",
-            withToken(assertScalar));
-  rules.add("aten._functional_assert_async.msg", "(Tensor self, str assert_msg, Tensor dep_token) -> Tensor",
-            withToken(assertAsync));
+  rules.add("aten._assert_scalar.default", "(Scalar self, str assert_msg) -> ()", assertScalar)
+      .effects({.hasSideEffects = true});
+  rules.add("aten._assert_async.default", "(Tensor self) -> ()", assertAsync).effects({.hasSideEffects = true});
+  rules.add("aten._assert_async.msg", "(Tensor self, str assert_msg) -> ()", assertAsync)
+      .effects({.hasSideEffects = true});
+  rules
+      .add("aten._functional_assert_scalar.default", "(Scalar self, str assert_msg, Tensor dep_token) -> Tensor",
+           withToken(assertScalar))
+      .effects({.hasSideEffects = true});
+  rules
+      .add("aten._functional_assert_async.msg", "(Tensor self, str assert_msg, Tensor dep_token) -> Tensor",
+           withToken(assertAsync))
+      .effects({.hasSideEffects = true});
   for (const std::optional<SymInt> least : {std::optional<SymInt>(), std::optional<SymInt>(0)}) {
     const std::string name = least ? "sym_constrain_range_for_size.default" : "sym_constrain_range.default";
     const RuleFunction check = [least](OpCall& op) { constrainRange(op, least); };
-    rules.add("aten." + name, kRange, check);
-    rules.add("aten._functional_" + name, "(Scalar size, int? min, int? max, Tensor dep_token) -> Tensor",
-              withToken(check));
+    rules.add("aten." + name, kRange, check).effects({.hasSideEffects = true});
+    rules
+        .add("aten._functional_" + name, "(Scalar size, int? min, int? max, Tensor dep_token) -> Tensor",
+             withToken(check))
+        .effects({.hasSideEffects = true});
   }
   rules.add("aten._make_dep_token.default",
             "(*, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, "
             "MemoryFormat? memory_format=None) -> Tensor",
             [](OpCall& op) { op.returns(op.newContiguous({}, op.optionalDType("dtype").value_or(DType::Float32))); });
-  rules.add("aten._assert_tensor_metadata.default",
-            "(Tensor a, SymInt[]? size=None, SymInt[]? stride=None, ScalarType? dtype=None, *, Device? device=None, "
-            "Layout? layout=None) -> ()",
-            assertTensorMetadata);
+  rules
+      .add("aten._assert_tensor_metadata.default",
+           "(Tensor a, SymInt[]? size=None, SymInt[]? stride=None, ScalarType? dtype=None, *, Device? device=None, "
+           "Layout? layout=None) -> ()",
+           assertTensorMetadata)
+      .effects({.hasSideEffects = true});
 }
 
 }  // namespace metatrace::aten

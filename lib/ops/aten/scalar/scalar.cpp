@@ -6,6 +6,7 @@
 #include "aten/families.h"
 #include "broadcast.h"
 #include "metatrace/tensor/contents.h"
+#include "traffic.h"
 
 namespace metatrace::aten {
 namespace {
@@ -111,21 +112,27 @@ void registerScalarRules(RuleTable& rules) {
   rules.add("aten.sym_storage_offset.default", "(Tensor self) -> SymInt", symStorageOffset);
   rules.add("aten.sym_is_contiguous.default", "(Tensor self, MemoryFormat memory_format=contiguous_format) -> SymBool",
             symIsContiguous);
-  rules.add("aten._shape_as_tensor.default", "(Tensor self) -> Tensor", shapeAsTensor);
+  rules.add("aten._shape_as_tensor.default", "(Tensor self) -> Tensor", shapeAsTensor).traffic(noBytes);
   rules.add("aten.promote_types.default", "(ScalarType type1, ScalarType type2) -> ScalarType", promoteTypesRule);
   rules.add("aten.can_cast.default", "(ScalarType from_, ScalarType to) -> bool",
             [](OpCall& op) { op.returns(SymBool(canCast(op.arg(0).dtype(), op.arg(1).dtype()))); });
-  rules.add("aten.is_same_size.default", "(Tensor self, Tensor other) -> bool",
-            [](OpCall& op) { op.returns(areEqual(op.tensor(0).sizes(), op.tensor(1).sizes())); });
-  rules.add("aten._print.default", "(str s) -> ()", [](OpCall&) {});
+  rules
+      .add("aten.is_same_size.default", "(Tensor self, Tensor other) -> bool",
+           [](OpCall& op) { op.returns(areEqual(op.tensor(0).sizes(), op.tensor(1).sizes())); })
+      .devices(DevicePolicy::Mixed);
+  rules.add("aten._print.default", "(str s) -> ()", [](OpCall&) {}).effects({.hasSideEffects = true});
   rules.add("aten.item.default", "(Tensor self) -> Scalar", item);
   rules.add("aten._local_scalar_dense.default", "(Tensor self) -> Scalar", localScalarDense);
   rules.add("aten.is_nonzero.default", "(Tensor self) -> bool", isNonzero);
-  rules.add("aten.equal.default", "(Tensor self, Tensor other) -> bool", equal);
-  rules.add("aten.allclose.default",
-            "(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> bool", allclose);
+  rules.add("aten.equal.default", "(Tensor self, Tensor other) -> bool", equal).traffic(allOperands);
+  rules
+      .add("aten.allclose.default",
+           "(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> bool", allclose)
+      .traffic(allOperands);
   rules.add("aten.is_pinned.default", "(Tensor self, Device? device=None) -> bool", isPinned);
-  rules.add("aten.record_stream.default", "(Tensor(a!) self, Stream s) -> ()", recordStream).keepsData();
+  rules.add("aten.record_stream.default", "(Tensor(a!) self, Stream s) -> ()", recordStream)
+      .keepsData()
+      .effects({.hasSideEffects = true});
   registerPythonOperatorRules(rules);
   registerAssertionRules(rules);
 }

@@ -121,20 +121,26 @@ void registerFourierRules(RuleTable& rules) {
     std::string_view name;
     void (*inOne)(OpCall&);
     void (*inMany)(OpCall&);
+    /// The CPU's autocast widens every transform of one dimension, and this says what it does to the others.
+    CastPolicy manyOnCpu = CastPolicy::Float32;
   } transforms[] = {
-      {"fft", fft, fftn},        {"ifft", ifft, fftn},   {"rfft", rfftn, rfftn},
-      {"irfft", irfftn, irfftn}, {"hfft", hfftn, hfftn}, {"ihfft", ihfft, ihfftn},
+      {"fft", fft, fftn},
+      {"ifft", ifft, fftn},
+      {"rfft", rfftn, rfftn},
+      {"irfft", irfftn, irfftn},
+      {"hfft", hfftn, hfftn, CastPolicy::None},
+      {"ihfft", ihfft, ihfftn, CastPolicy::None},
   };
-  for (const auto& [name, inOne, inMany] : transforms) {
+  for (const auto& [name, inOne, inMany, manyOnCpu] : transforms) {
     auto add = [&, &name = name](std::string_view suffix, std::string_view signal, void (*function)(OpCall&)) {
-      rules
+      return rules
           .add(fmt::format("aten.fft_{}{}.default", name, suffix),
                fmt::format("(Tensor self, {}, str? norm=None) -> Tensor", signal), function)
           .out();
     };
-    add("", "SymInt? n=None, int dim=-1", inOne);
-    add("2", "SymInt[1]? s=None, int[1] dim=[-2,-1]", inMany);
-    add("n", "SymInt[1]? s=None, int[1]? dim=None", inMany);
+    add("", "SymInt? n=None, int dim=-1", inOne).autocast(CastPolicy::Float32, CastPolicy::None);
+    add("2", "SymInt[1]? s=None, int[1] dim=[-2,-1]", inMany).autocast(manyOnCpu, CastPolicy::None);
+    add("n", "SymInt[1]? s=None, int[1]? dim=None", inMany).autocast(manyOnCpu, CastPolicy::None);
   }
 }
 

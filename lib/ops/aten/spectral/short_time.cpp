@@ -127,8 +127,9 @@ void registerShortTimeRules(RuleTable& rules) {
                        centering, last);
   };
   constexpr std::string_view kForward = "bool? return_complex=None, bool? align_to_window=None";
-  rules.add("aten.stft.default", schema("", kForward), stft);
-  rules.add("aten.stft.center", schema("bool center=True, str pad_mode='reflect', ", kForward), stft);
+  rules.add("aten.stft.default", schema("", kForward), stft).autocast(CastPolicy::Float32, CastPolicy::None);
+  rules.add("aten.stft.center", schema("bool center=True, str pad_mode='reflect', ", kForward), stft)
+      .autocast(CastPolicy::Float32, CastPolicy::None);
   rules.add("aten.istft.default", schema("bool center=True, ", "int? length=None, bool return_complex=False"), istft);
 }
 

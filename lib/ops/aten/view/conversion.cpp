@@ -4,6 +4,7 @@
 #include "aten/view/view.h"
 #include "broadcast.h"
 #include "metatrace/tensor/contents.h"
+#include "traffic.h"
 
 namespace metatrace::aten {
 namespace {
@@ -109,13 +110,18 @@ void registerConversionRules(RuleTable& rules) {
   constexpr std::string_view kInFormat = "(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor";
   ViewRule(rules, "aten.to.dtype", fmt::format("ScalarType dtype, {}", kHow), to);
   ViewRule(rules, "aten.to.device", fmt::format("Device device, ScalarType dtype, {}", kHow), to);
-  ViewRule(rules, "aten.to.other", fmt::format("Tensor other, {}", kHow), to);
+  ViewRule(rules, "aten.to.other", fmt::format("Tensor other, {}", kHow), to)
+      .entry()
+      .devices(DevicePolicy::Mixed)
+      .traffic(sourceIfCopied);
   ViewRule(rules, "aten.to.dtype_layout", fmt::format("{}, {}", kOptions, kHow), to);
   rules.add(
       "aten._to_copy.default",
       fmt::format("(Tensor self, {}, bool non_blocking=False, MemoryFormat? memory_format=None) -> Tensor", kOptions),
       toCopy);
-  rules.add("aten.type_as.default", "(Tensor self, Tensor other) -> Tensor", typeAs);
+  rules.add("aten.type_as.default", "(Tensor self, Tensor other) -> Tensor", typeAs)
+      .devices(DevicePolicy::Mixed)
+      .traffic(sourceIfCopied);
   rules.add("aten._pin_memory.default", "(Tensor self, Device? device=None) -> Tensor", pinnedCopy);
   rules.add("aten.chalf.default", kInFormat, toComplexHalf);
 
@@ -123,7 +129,9 @@ void registerConversionRules(RuleTable& rules) {
   rules.add("aten._lazy_clone.default", "(Tensor self) -> Tensor", lazyClone);
   ViewRule(rules, "aten.contiguous.default", "*, MemoryFormat memory_format=contiguous_format", contiguousRule);
   rules.add("aten.copy.default", "(Tensor self, Tensor src, bool non_blocking=False) -> Tensor", copy)
-      .inPlace({.allowsExpanded = true});
+      .inPlace({.allowsExpanded = true})
+      .devices(DevicePolicy::Mixed)
+      .traffic(operandsBut<0>);
 }
 
 }  // namespace metatrace::aten

@@ -145,7 +145,10 @@ void registerReinterpretRules(RuleTable& rules) {
 
   ViewRule(rules, "aten.view.dtype", "ScalarType dtype", viewAsDType).copying("dtype_out");
   ViewRule(rules, "aten.view_as_real.default", "", viewAsReal).copying();
-  ViewRule(rules, "aten.view_as_complex.default", "", viewAsComplex).copying();
+  ViewRule(rules, "aten.view_as_complex.default", "", viewAsComplex)
+      .copying()
+      .entry()
+      .autocast(CastPolicy::Float32, CastPolicy::None);
   ViewRule(rules, "aten.real.default", "", real);
   ViewRule(rules, "aten.imag.default", "", imag);
 }

@@ -2,6 +2,7 @@
 
 #include "aten/view/view.h"
 #include "broadcast.h"
+#include "traffic.h"
 
 namespace metatrace::aten {
 namespace {
@@ -97,9 +98,12 @@ void meshgrid(OpCall& op) {
 void registerAtLeast(RuleTable& rules, int64_t rank) {
   rules.add(fmt::format("aten.atleast_{}d.default", rank), "(Tensor self) -> Tensor",
             [rank](OpCall& op) { op.returns(atLeastRank(op, op.tensor(0), rank)); });
-  rules.add(fmt::format("aten.atleast_{}d.Sequence", rank), "(Tensor[] tensors) -> Tensor[]", [rank](OpCall& op) {
-    for (const MetaTensor* tensor : op.tensors(0)) op.returns(atLeastRank(op, *tensor, rank));
-  });
+  rules
+      .add(fmt::format("aten.atleast_{}d.Sequence", rank), "(Tensor[] tensors) -> Tensor[]",
+           [rank](OpCall& op) {
+             for (const MetaTensor* tensor : op.tensors(0)) op.returns(atLeastRank(op, *tensor, rank));
+           })
+      .devices(DevicePolicy::Mixed);
 }
 
 }  // namespace
@@ -113,12 +117,15 @@ MetaTensor atLeastRank(OpCall& op, const MetaTensor& self, int64_t rank) {
 void registerReshapeRules(RuleTable& rules) {
   constexpr std::string_view kResized = "(Tensor self, SymInt[] size) -> Tensor";
   ViewRule(rules, "aten.view.default", "SymInt[] size", viewRule);
-  ViewRule(rules, "aten.view_as.default", "Tensor other", viewAs);
+  ViewRule(rules, "aten.view_as.default", "Tensor other", viewAs).entry().devices(DevicePolicy::Mixed);
   rules.add("aten._unsafe_view.default", kResized, unsafeView).out("out", {.resizesContiguous = true});
   rules.add("aten.view_copy.default", kResized, reshapeCopy).out();
   rules.add("aten._reshape_copy.default", kResized, reshapeCopy);
   ViewRule(rules, "aten.reshape.default", "SymInt[] shape", reshapeRule);
-  ViewRule(rules, "aten.reshape_as.default", "Tensor other", reshapeAs);
+  ViewRule(rules, "aten.reshape_as.default", "Tensor other", reshapeAs)
+      .entry()
+      .devices(DevicePolicy::Mixed)
+      .traffic(sourceIfCopied);
   ViewRule(rules, "aten.flatten.using_ints", "int start_dim=0, int end_dim=-1", flattenRule);
   ViewRule(rules, "aten.unflatten.int", "int dim, SymInt[] sizes", unflatten);
   ViewRule(rules, "aten.ravel.default", "", ravel);
@@ -130,9 +137,10 @@ void registerReshapeRules(RuleTable& rules) {
   for (const int64_t rank : {1, 2, 3}) registerAtLeast(rules, rank);
 
   ViewRule(rules, "aten.expand.default", "SymInt[] size, *, bool implicit=False", expandRule).copying();
-  ViewRule(rules, "aten.expand_as.default", "Tensor other", expandAs);
+  ViewRule(rules, "aten.expand_as.default", "Tensor other", expandAs).entry().devices(DevicePolicy::Mixed);
   ViewRule(rules, "aten.broadcast_to.default", "SymInt[] size", expandRule);
-  rules.add("aten.broadcast_tensors.default", "(Tensor[] tensors) -> Tensor[]", broadcastTensors);
+  rules.add("aten.broadcast_tensors.default", "(Tensor[] tensors) -> Tensor[]", broadcastTensors)
+      .devices(DevicePolicy::Mixed);
   rules.add("aten.meshgrid.default", "(Tensor[] tensors) -> Tensor[]", meshgrid);
   rules.add("aten.meshgrid.indexing", "(Tensor[] tensors, *, str indexing) -> Tensor[]", meshgrid);
 }

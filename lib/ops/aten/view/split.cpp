@@ -151,8 +151,8 @@ Pieces hsplit(OpCall& op, const MetaTensor& self) { return splitAlong(op, self, 
 Pieces vsplit(OpCall& op, const MetaTensor& self) { return splitAlong(op, self, 0, 2); }
 Pieces dsplit(OpCall& op, const MetaTensor& self) { return splitAlong(op, self, 2, 3); }
 
-void addViews(RuleTable& rules, std::string_view name, std::string_view parameters, Splitter splitter) {
-  rules.add(name, fmt::format("(Tensor(a -> *) self, {}) -> Tensor(a)[]", parameters), [splitter](OpCall& op) {
+RuleTable::Entry addViews(RuleTable& rules, std::string_view name, std::string_view parameters, Splitter splitter) {
+  return rules.add(name, fmt::format("(Tensor(a -> *) self, {}) -> Tensor(a)[]", parameters), [splitter](OpCall& op) {
     for (MetaTensor& piece : splitter(op, op.tensor(0))) op.returns(std::move(piece));
   });
 }
@@ -201,7 +201,8 @@ void registerSplitRules(RuleTable& rules) {
   addViews(rules, "aten.tensor_split.sections", "SymInt sections, int dim=0", tensorSplit);
   addViews(rules, "aten.tensor_split.indices", "SymInt[] indices, int dim=0", tensorSplit);
   addViews(rules, "aten.tensor_split.tensor_indices_or_sections", "Tensor tensor_indices_or_sections, int dim=0",
-           tensorSplit);
+           tensorSplit)
+      .devices(DevicePolicy::Same, {"tensor_indices_or_sections"});
   for (const auto& [name, splitter] : {std::pair{"hsplit", &hsplit}, {"vsplit", &vsplit}, {"dsplit", &dsplit}}) {
     addViews(rules, fmt::format("aten.{}.int", name), "int sections", splitter);
     addViews(rules, fmt::format("aten.{}.array", name), "int[] indices", splitter);

@@ -1,13 +1,14 @@
 #include "aten/view/view.h"
 
 #include "aten/families.h"
+#include "traffic.h"
 
 namespace metatrace::aten {
 
 ViewRule::ViewRule(RuleTable& rules, std::string_view name, std::string_view parameters, ViewFunction function)
-    : rules_(rules), name_(name), parameters_(parameters), function_(function) {
-  rules.add(name, schemaWith("Tensor(a)"), [function](OpCall& op) { op.returns(function(op, op.tensor(0))); });
-}
+    : rules_(rules), name_(name), parameters_(parameters), function_(function),
+      entry_(rules.add(name, schemaWith("Tensor(a)"),
+                       [function](OpCall& op) { op.returns(function(op, op.tensor(0))); })) {}
 
 ViewRule& ViewRule::inPlace(std::string_view name) {
   auto change = [function = function_](OpCall& op) {
@@ -22,7 +23,7 @@ ViewRule& ViewRule::copying(std::string_view outOverload) {
   auto copy = [function = function_](OpCall& op) {
     op.returns(clone(op, function(op, resolved(op, op.tensor(0))), MemoryFormat::Contiguous));
   };
-  rules_.add(nameWith("_copy"), schemaWith("Tensor"), copy).out(outOverload);
+  rules_.add(nameWith("_copy"), schemaWith("Tensor"), copy).out(outOverload).traffic(gatheredBytes);
   return *this;
 }
 

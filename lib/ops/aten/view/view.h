@@ -19,6 +19,8 @@ public:
   ViewRule& inPlace(std::string_view name = {});
   /// `aten.t.default` gives `aten.t_copy.default`, which returns a contiguous copy, and its `out=` overload.
   ViewRule& copying(std::string_view outOverload = "out");
+  /// The view operator's own definition.
+  RuleTable::Entry& entry() { return entry_; }
 
 private:
   std::string nameWith(std::string_view suffix) const;
@@ -27,6 +29,7 @@ private:
   RuleTable& rules_;
   std::string_view name_, parameters_;
   ViewFunction function_;
+  RuleTable::Entry entry_;
 };
 
 /// `torch.atleast_1d`, `atleast_2d` or `atleast_3d`.

@@ -135,7 +135,9 @@ void registerWindowRules(RuleTable& rules) {
            "Tensor src, int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1", sliceInverse);
   ViewRule(rules, "aten.select.int", "int dim, SymInt index", selectRule).copying("int_out");
   ViewRule(rules, "aten.narrow.default", "int dim, SymInt start, SymInt length", narrowRule).copying();
-  ViewRule(rules, "aten.narrow.Tensor", "int dim, Tensor start, SymInt length", narrowFromTensor);
+  ViewRule(rules, "aten.narrow.Tensor", "int dim, Tensor start, SymInt length", narrowFromTensor)
+      .entry()
+      .devices(DevicePolicy::Mixed);
   ViewRule(rules, "aten.diagonal.default", "int offset=0, int dim1=0, int dim2=1", diagonalRule).copying();
   rules.add("aten.linalg_diagonal.default", "(Tensor(a) A, *, int offset=0, int dim1=-2, int dim2=-1) -> Tensor(a)",
             [](OpCall& op) { op.returns(diagonalRule(op, op.tensor(0))); });
@@ -153,11 +155,14 @@ void registerWindowRules(RuleTable& rules) {
   rules
       .add("aten.resize_as_.default",
            "(Tensor(a!) self, Tensor the_template, *, MemoryFormat? memory_format=None) -> Tensor(a!)", resizeAs)
-      .keepsData();
+      .keepsData()
+      .devices(DevicePolicy::Mixed);
   rules.add("aten.resize.default", "(Tensor self, SymInt[] size, *, MemoryFormat? memory_format=None) -> Tensor",
             resize);
-  rules.add("aten.resize_as.default",
-            "(Tensor self, Tensor the_template, *, MemoryFormat? memory_format=None) -> Tensor", resizeAs);
+  rules
+      .add("aten.resize_as.default",
+           "(Tensor self, Tensor the_template, *, MemoryFormat? memory_format=None) -> Tensor", resizeAs)
+      .devices(DevicePolicy::Mixed);
   rules.add("aten.set.source_Tensor", "(Tensor self, Tensor source) -> Tensor", setToSource);
   rules.add("aten.set.default", "(Tensor self) -> Tensor", setToNothing);
   rules.add("aten.set_.source_Tensor", "(Tensor(a!) self, Tensor source) -> Tensor(a!)", setToSource).keepsData();

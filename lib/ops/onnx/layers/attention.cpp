@@ -109,6 +109,10 @@ void tensorScatter(OpCall& op) {
   likeInput(op);
 }
 
+SymInt standardAttentionFlops(OpCall& op) {
+  return attentionFlops(op, op.tensor("Q").numel(), op.tensor("K").size(-2) + cachedKeys(op, "past_key"));
+}
+
 }  // namespace
 
 void registerAttentionRules(RuleTable& rules) {
@@ -118,11 +122,16 @@ void registerAttentionRules(RuleTable& rules) {
       "int? q_num_heads=None, int qk_matmul_output_mode=0, float? scale=None, float softcap=0.0, "
       "int? softmax_precision=None, int left_window_size=-1, "
       "int right_window_size=-1) -> (Tensor, Tensor, Tensor, Tensor)";
-  rules.add("onnx.Attention.23", attention,
-            [](OpCall& op) { standardAttention(op, kernelLawOr(op, AttentionLaw::Standard)); });
-  rules.add("onnx.Attention.24", attention,
-            [](OpCall& op) { standardAttention(op, kernelLawOr(op, AttentionLaw::PaddedMask)); });
-  rules.add("onnx.Attention.25", attention, [](OpCall& op) { standardAttention(op, AttentionLaw::PaddedMask); });
+  rules
+      .add("onnx.Attention.23", attention,
+           [](OpCall& op) { standardAttention(op, kernelLawOr(op, AttentionLaw::Standard)); })
+      .cost(standardAttentionFlops);
+  rules
+      .add("onnx.Attention.24", attention,
+           [](OpCall& op) { standardAttention(op, kernelLawOr(op, AttentionLaw::PaddedMask)); })
+      .cost(standardAttentionFlops);
+  rules.add("onnx.Attention.25", attention, [](OpCall& op) { standardAttention(op, AttentionLaw::PaddedMask); })
+      .cost(standardAttentionFlops);
   rules.add("onnx.RotaryEmbedding.23",
             "(Tensor X, Tensor cos_cache, Tensor sin_cache, Tensor? position_ids=None, *, int interleaved=0, "
             "int? num_heads=None, int rotary_embedding_dim=0) -> Tensor",

@@ -131,6 +131,9 @@ void suppressBoxes(OpCall& op) {
   op.returns(newTensor(op, {count, 3}, DType::Int64));
 }
 
+/// Each coordinate is a row of theta times a point with a 1 appended.
+SymInt affineGridFlops(OpCall& op) { return 2 * op.result().numel() * (op.result().size(-1) + 1); }
+
 }  // namespace
 
 void registerImageRules(RuleTable& rules) {
@@ -149,7 +152,8 @@ void registerImageRules(RuleTable& rules) {
   rules.add("onnx.GridSample.16",
             "(Tensor X, Tensor grid, *, int align_corners=0, str? mode=None, str padding_mode=\"zeros\") -> Tensor",
             gridSample);
-  rules.add("onnx.AffineGrid.20", "(Tensor theta, Tensor size, *, int align_corners=0) -> Tensor", affineGrid);
+  rules.add("onnx.AffineGrid.20", "(Tensor theta, Tensor size, *, int align_corners=0) -> Tensor", affineGrid)
+      .cost(affineGridFlops);
   rules.add("onnx.RoiAlign.10",
             "(Tensor X, Tensor rois, Tensor batch_indices, *, str? coordinate_transformation_mode=None, "
             "str mode=\"avg\", int output_height=1, int output_width=1, int sampling_ratio=0, float spatial_scale=1.0) "

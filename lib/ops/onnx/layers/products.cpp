@@ -74,6 +74,11 @@ void groupedMatMul(OpCall& op) {
   op.returns(newTensor(op, {rows, groups.size(1), weights.size(isTransposed ? 1 : 2)}, input.dtype()));
 }
 
+SymInt einsumFlops(OpCall& op) {
+  const TensorList operands = op.tensors(0);
+  return contractionFlops(op, parseEquation(op, op.string("equation"), operands), operands);
+}
+
 }  // namespace
 
 Dims matmulSizes(OpCall& op, const Dims& a, const Dims& b) {
@@ -98,27 +103,42 @@ Dims gemmSizes(OpCall& op, const MetaTensor& a, const MetaTensor& b, const MetaT
   return sizes;
 }
 
+SymInt matmulFlops(OpCall& op) {
+  const MetaTensor& a = op.tensor(0);
+  const bool isTransposed = a.rank() >= 2 && op.flag("transA");
+  return 2 * op.result().numel() * a.size(!isTransposed ? -1 : op.flag("transBatchA") ? 0 : -2);
+}
+
 void registerProductRules(RuleTable& rules) {
-  rules.add("onnx.MatMul.1", "(Tensor A, Tensor B) -> Tensor", [](OpCall& op) {
-    requireSameDType(op, op.tensor(0), op.tensor(1));
-    op.returns(newProduct(op, op.tensor(0), op.tensor(1), op.tensor(0).dtype()));
-  });
-  rules.add("onnx.MatMulInteger.10",
-            "(Tensor A, Tensor B, Tensor? a_zero_point=None, Tensor? b_zero_point=None) -> Tensor",
-            [](OpCall& op) { op.returns(newProduct(op, op.tensor(0), op.tensor(1), DType::Int32)); });
-  rules.add("onnx.QLinearMatMul.10",
-            "(Tensor a, Tensor a_scale, Tensor a_zero_point, Tensor b, Tensor b_scale, Tensor b_zero_point, "
-            "Tensor y_scale, Tensor y_zero_point) -> Tensor",
-            [](OpCall& op) { op.returns(newProduct(op, op.tensor(0), op.tensor(3), op.tensor(7).dtype())); });
+  rules
+      .add("onnx.MatMul.1", "(Tensor A, Tensor B) -> Tensor",
+           [](OpCall& op) {
+             requireSameDType(op, op.tensor(0), op.tensor(1));
+             op.returns(newProduct(op, op.tensor(0), op.tensor(1), op.tensor(0).dtype()));
+           })
+      .cost(matmulFlops);
+  rules
+      .add("onnx.MatMulInteger.10",
+           "(Tensor A, Tensor B, Tensor? a_zero_point=None, Tensor? b_zero_point=None) -> Tensor",
+           [](OpCall& op) { op.returns(newProduct(op, op.tensor(0), op.tensor(1), DType::Int32)); })
+      .cost(matmulFlops);
+  rules
+      .add("onnx.QLinearMatMul.10",
+           "(Tensor a, Tensor a_scale, Tensor a_zero_point, Tensor b, Tensor b_scale, Tensor b_zero_point, "
+           "Tensor y_scale, Tensor y_zero_point) -> Tensor",
+           [](OpCall& op) { op.returns(newProduct(op, op.tensor(0), op.tensor(3), op.tensor(7).dtype())); })
+      .cost(matmulFlops);
   constexpr std::string_view kGemm =
       "(Tensor A, Tensor B, Tensor? C=None, *, float alpha=1.0, float beta=1.0, int transA=0, int transB=0) -> Tensor";
-  rules.add("onnx.Gemm.7", kGemm, gemm);
-  rules.add("onnx.Gemm.29", kGemm, gemmOfAnyRank);
-  rules.add("onnx.Einsum.12", "(Tensor[] inputs, *, str equation) -> Tensor", einsum);
+  rules.add("onnx.Gemm.7", kGemm, gemm).cost(gemmFlops);
+  rules.add("onnx.Gemm.29", kGemm, gemmOfAnyRank).cost(matmulFlops);
+  rules.add("onnx.Einsum.12", "(Tensor[] inputs, *, str equation) -> Tensor", einsum).cost(einsumFlops);
   rules.add("onnx.Det.11", "(Tensor X) -> Tensor", determinant);
-  rules.add("onnx.GroupedMatMul.29",
-            "(Tensor input, Tensor weights, Tensor group_indices, Tensor? bias=None, *, int transB=0) -> Tensor",
-            groupedMatMul);
+  rules
+      .add("onnx.GroupedMatMul.29",
+           "(Tensor input, Tensor weights, Tensor group_indices, Tensor? bias=None, *, int transB=0) -> Tensor",
+           groupedMatMul)
+      .cost(matmulFlops);
 }
 
 }  // namespace metatrace::onnx

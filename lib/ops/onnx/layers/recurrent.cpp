@@ -113,25 +113,31 @@ void causalConvWithState(OpCall& op) {
 
 void registerRecurrentRules(RuleTable& rules) {
   auto add = [&](std::string_view name, RecurrentCell cell, std::string_view inputs, std::string_view rest) {
-    rules.add(name,
-              fmt::format("(Tensor X, Tensor W, Tensor R, Tensor? B=None, Tensor? sequence_lens=None, "
-                          "Tensor? initial_h=None{}, *, {}, int layout=0{}",
-                          inputs, kRecurrentAttributes, rest),
-              [cell](OpCall& op) { recurrentLayer(op, cell); });
+    rules
+        .add(name,
+             fmt::format("(Tensor X, Tensor W, Tensor R, Tensor? B=None, Tensor? sequence_lens=None, "
+                         "Tensor? initial_h=None{}, *, {}, int layout=0{}",
+                         inputs, kRecurrentAttributes, rest),
+             [cell](OpCall& op) { recurrentLayer(op, cell); })
+        .cost(recurrentFlops);
   };
   add("onnx.RNN.7", RecurrentCell::Plain, "", ") -> (Tensor, Tensor)");
   add("onnx.GRU.7", RecurrentCell::Gru, "", ", int linear_before_reset=0) -> (Tensor, Tensor)");
   add("onnx.LSTM.7", RecurrentCell::Lstm, ", Tensor? initial_c=None, Tensor? P=None",
       ", int input_forget=0) -> (Tensor, Tensor, Tensor)");
-  rules.add("onnx.LinearAttention.27",
-            "(Tensor query, Tensor key, Tensor value, Tensor? past_state=None, Tensor? decay=None, "
-            "Tensor? beta=None, *, int chunk_size=64, int kv_num_heads, int q_num_heads, float scale=0.0, "
-            "str update_rule=\"gated_delta\", int v_num_heads=0) -> (Tensor, Tensor, Tensor)",
-            standardLinearAttention);
-  rules.add("onnx.CausalConvWithState.27",
-            "(Tensor input, Tensor weight, Tensor? bias=None, Tensor? past_state=None, *, "
-            "str activation=\"none\", int dilation=1) -> (Tensor, Tensor)",
-            causalConvWithState);
+  rules
+      .add("onnx.LinearAttention.27",
+           "(Tensor query, Tensor key, Tensor value, Tensor? past_state=None, Tensor? decay=None, "
+           "Tensor? beta=None, *, int chunk_size=64, int kv_num_heads, int q_num_heads, float scale=0.0, "
+           "str update_rule=\"gated_delta\", int v_num_heads=0) -> (Tensor, Tensor, Tensor)",
+           standardLinearAttention)
+      .cost(unknownFlops(kChunksAreOpen));
+  rules
+      .add("onnx.CausalConvWithState.27",
+           "(Tensor input, Tensor weight, Tensor? bias=None, Tensor? past_state=None, *, "
+           "str activation=\"none\", int dilation=1) -> (Tensor, Tensor)",
+           causalConvWithState)
+      .cost(filterFlops<1>);
 }
 
 }  // namespace metatrace::onnx

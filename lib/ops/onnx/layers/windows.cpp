@@ -180,6 +180,8 @@ std::string withWindow(std::string_view inputs, std::string_view attributes, std
       inputs, attributes, results);
 }
 
+SymInt transposedConvFlops(OpCall& op) { return 2 * op.tensor(0).numel() * countFrom(op.tensor(1), 1); }
+
 }  // namespace
 
 Dims convolutionSizes(OpCall& op, const Dims& input, const Dims& weight, const MetaTensor* bias) {
@@ -207,26 +209,37 @@ Dims poolSizes(OpCall& op, const Dims& input) {
 
 void registerWindowRules(RuleTable& rules) {
   const std::string kernel = "int group=1, int[]? kernel_shape=None";
-  rules.add("onnx.Conv.1", withWindow("Tensor X, Tensor W, Tensor? B=None", kernel), [](OpCall& op) {
-    requireSameDType(op, op.tensor(0), op.tensor(1));
-    convolve(op, op.tensor(1), op.optionalTensor(2), op.tensor(0).dtype());
-  });
-  rules.add("onnx.ConvInteger.10",
-            withWindow("Tensor X, Tensor W, Tensor? x_zero_point=None, Tensor? w_zero_point=None", kernel),
-            [](OpCall& op) { convolve(op, op.tensor(1), nullptr, DType::Int32); });
-  rules.add("onnx.QLinearConv.10",
-            withWindow("Tensor X, Tensor x_scale, Tensor x_zero_point, Tensor W, Tensor w_scale, Tensor w_zero_point, "
-                       "Tensor y_scale, Tensor y_zero_point, Tensor? B=None",
-                       kernel),
-            [](OpCall& op) { convolve(op, op.tensor(3), op.optionalTensor(8), op.tensor(7).dtype()); });
-  rules.add("onnx.DeformConv.19",
-            withWindow("Tensor X, Tensor W, Tensor offset, Tensor? B=None, Tensor? mask=None",
-                       kernel + ", int offset_group=1"),
-            [](OpCall& op) { convolve(op, op.tensor(1), op.optionalTensor(3), op.tensor(0).dtype()); });
-  rules.add("onnx.ConvTranspose.1",
-            withWindow("Tensor X, Tensor W, Tensor? B=None",
-                       kernel + ", int[]? output_padding=None, int[]? output_shape=None"),
-            convolveTransposed);
+  rules
+      .add("onnx.Conv.1", withWindow("Tensor X, Tensor W, Tensor? B=None", kernel),
+           [](OpCall& op) {
+             requireSameDType(op, op.tensor(0), op.tensor(1));
+             convolve(op, op.tensor(1), op.optionalTensor(2), op.tensor(0).dtype());
+           })
+      .cost(filterFlops<1>);
+  rules
+      .add("onnx.ConvInteger.10",
+           withWindow("Tensor X, Tensor W, Tensor? x_zero_point=None, Tensor? w_zero_point=None", kernel),
+           [](OpCall& op) { convolve(op, op.tensor(1), nullptr, DType::Int32); })
+      .cost(filterFlops<1>);
+  rules
+      .add("onnx.QLinearConv.10",
+           withWindow("Tensor X, Tensor x_scale, Tensor x_zero_point, Tensor W, Tensor w_scale, Tensor w_zero_point, "
+                      "Tensor y_scale, Tensor y_zero_point, Tensor? B=None",
+                      kernel),
+           [](OpCall& op) { convolve(op, op.tensor(3), op.optionalTensor(8), op.tensor(7).dtype()); })
+      .cost(filterFlops<3>);
+  rules
+      .add("onnx.DeformConv.19",
+           withWindow("Tensor X, Tensor W, Tensor offset, Tensor? B=None, Tensor? mask=None",
+                      kernel + ", int offset_group=1"),
+           [](OpCall& op) { convolve(op, op.tensor(1), op.optionalTensor(3), op.tensor(0).dtype()); })
+      .cost(filterFlops<1>);
+  rules
+      .add("onnx.ConvTranspose.1",
+           withWindow("Tensor X, Tensor W, Tensor? B=None",
+                      kernel + ", int[]? output_padding=None, int[]? output_shape=None"),
+           convolveTransposed)
+      .cost(transposedConvFlops);
 
   const std::string pooling = "int[] kernel_shape, int ceil_mode=0";
   rules.add("onnx.AveragePool.7", withWindow("Tensor X", pooling + ", int count_include_pad=0"), averagePool);

@@ -91,65 +91,88 @@ void mixtureOfExperts(OpCall& op) {
   likeInput(op);
 }
 
+/// Each row meets the matrices of `k` experts. Quantized ones have several weights in each byte.
+SymInt expertFlops(OpCall& op) {
+  const bool isPacked = !op.isNone("quant_type");
+  auto weightsOf = [&](ArgKey matrices, ArgKey ownBits) -> SymInt {
+    if (op.isNone(matrices)) return 0;
+    const int64_t bits = !isPacked ? 8 : op.integer(op.isNone(ownBits) ? ArgKey("expert_weight_bits") : ownBits);
+    if (bits < 1 || (isPacked && op.string("quant_type") != "int"))
+      op.unsupported("its packing of weights is not modelled");
+    return floorDiv(8 * countFrom(op.tensor(matrices), 1), bits);
+  };
+  return 2 * rowCount(op.tensor(0)) * op.integer("k") *
+         (weightsOf("fc1_experts_weights", "fc1_expert_weight_bits") +
+          weightsOf("fc2_experts_weights", "fc2_expert_weight_bits") +
+          weightsOf("fc3_experts_weights", "fc3_expert_weight_bits"));
+}
+
 }  // namespace
 
 void registerFusedRules(RuleTable& rules) {
-  addRules(rules, "Gelu", "(Tensor X) -> Tensor", likeInput);
-  addRules(rules, "QuickGelu", "(Tensor X, *, float? alpha=None) -> Tensor", likeInput);
-  addRules(rules, "FastGelu", "(Tensor X, Tensor? bias=None) -> Tensor", biasedActivation);
-  addRules(rules, "BiasGelu", "(Tensor A, Tensor B) -> Tensor", biasedActivation);
-  addRules(rules, "BiasAdd", "(Tensor X, Tensor bias, Tensor skip) -> Tensor", biasedActivation);
-  addRules(rules, "BiasSplitGelu", "(Tensor X, Tensor bias) -> Tensor", biasSplitGelu);
-  addRules(rules, "BiasSoftmax", "(Tensor data, Tensor bias, *, int axis=1, int is_inner_broadcast) -> Tensor",
-           likeInput);
-  addRules(rules, "BiasDropout",
-           "(Tensor data, Tensor bias, Tensor? residual=None, Tensor? ratio=None, Tensor? training_mode=None, "
-           "*, int? seed=None) -> (Tensor, Tensor)",
-           biasDropout);
+  addRule(rules, "Gelu", "(Tensor X) -> Tensor", likeInput);
+  addRule(rules, "QuickGelu", "(Tensor X, *, float? alpha=None) -> Tensor", likeInput);
+  addRule(rules, "FastGelu", "(Tensor X, Tensor? bias=None) -> Tensor", biasedActivation);
+  addRule(rules, "BiasGelu", "(Tensor A, Tensor B) -> Tensor", biasedActivation);
+  addRule(rules, "BiasAdd", "(Tensor X, Tensor bias, Tensor skip) -> Tensor", biasedActivation);
+  addRule(rules, "BiasSplitGelu", "(Tensor X, Tensor bias) -> Tensor", biasSplitGelu);
+  addRule(rules, "BiasSoftmax", "(Tensor data, Tensor bias, *, int axis=1, int is_inner_broadcast) -> Tensor",
+          likeInput);
+  addRule(rules, "BiasDropout",
+          "(Tensor data, Tensor bias, Tensor? residual=None, Tensor? ratio=None, Tensor? training_mode=None, "
+          "*, int? seed=None) -> (Tensor, Tensor)",
+          biasDropout)
+      .effects({.isRandom = true});
 
   const std::string product = "*, float alpha=1.0, int transA=0, int transB=0";
   const std::string batched = product + ", int transBatchA=0, int transBatchB=0";
   const std::string activation = ", str? activation=None, float? activation_alpha=None, float? activation_beta=None, "
                                  "float? activation_gamma=None";
-  addRules(rules, "TransposeMatMul", "(Tensor A, Tensor B, " + product + ") -> Tensor", fusedMatMul);
-  addRules(rules, "FusedMatMul", "(Tensor A, Tensor B, " + batched + ") -> Tensor", fusedMatMul);
-  addRules(rules, "FusedMatMulActivation",
-           "(Tensor A, Tensor B, " + batched + activation + ", int? activation_axis=None) -> Tensor", fusedMatMul);
-  addRules(rules, "FusedGemm",
-           "(Tensor A, Tensor B, Tensor? C=None, " + product + activation + ", float beta=1.0) -> Tensor", fusedGemm);
-  addRules(rules, "GemmFastGelu", "(Tensor X, Tensor W, Tensor? bias=None) -> Tensor", gemmFastGelu);
-  addRules(rules, "FusedConv",
-           fmt::format("(Tensor X, Tensor W, Tensor? B=None, Tensor? Z=None, *, {}, int group=1, str? activation=None, "
-                       "float[]? activation_params=None) -> Tensor",
-                       kWindowAttributes),
-           fusedConv);
-  addRules(rules, "NhwcConv",
-           fmt::format("(Tensor X, Tensor W, Tensor? B=None, *, {}, int group=1) -> Tensor", kWindowAttributes),
-           nhwcConv);
+  addRule(rules, "TransposeMatMul", "(Tensor A, Tensor B, " + product + ") -> Tensor", fusedMatMul).cost(matmulFlops);
+  addRule(rules, "FusedMatMul", "(Tensor A, Tensor B, " + batched + ") -> Tensor", fusedMatMul).cost(matmulFlops);
+  addRule(rules, "FusedMatMulActivation",
+          "(Tensor A, Tensor B, " + batched + activation + ", int? activation_axis=None) -> Tensor", fusedMatMul)
+      .cost(matmulFlops);
+  addRule(rules, "FusedGemm",
+          "(Tensor A, Tensor B, Tensor? C=None, " + product + activation + ", float beta=1.0) -> Tensor", fusedGemm)
+      .cost(gemmFlops);
+  addRule(rules, "GemmFastGelu", "(Tensor X, Tensor W, Tensor? bias=None) -> Tensor", gemmFastGelu).cost(matmulFlops);
+  addRule(rules, "FusedConv",
+          fmt::format("(Tensor X, Tensor W, Tensor? B=None, Tensor? Z=None, *, {}, int group=1, str? activation=None, "
+                      "float[]? activation_params=None) -> Tensor",
+                      kWindowAttributes),
+          fusedConv)
+      .cost(filterFlops<1>);
+  addRule(rules, "NhwcConv",
+          fmt::format("(Tensor X, Tensor W, Tensor? B=None, *, {}, int group=1) -> Tensor", kWindowAttributes),
+          nhwcConv)
+      .cost(filterFlops<1>);
 
   const std::string routing =
       "*, int k=1, str activation_type=\"relu\", float activation_alpha=1.0, float activation_beta=0.0, "
       "int normalize_routing_weights=0, int swiglu_fusion=0, float? swiglu_limit=None, "
       "int swiglu_limit_after_activation=0, int use_sparse_mixer=0";
-  addRules(rules, "MoE",
-           "(Tensor input, Tensor router_probs, Tensor fc1_experts_weights, Tensor? fc1_experts_bias, "
-           "Tensor fc2_experts_weights, Tensor? fc2_experts_bias=None, Tensor? fc3_experts_weights=None, "
-           "Tensor? fc3_experts_bias=None, " +
-               routing + ") -> Tensor",
-           mixtureOfExperts);
-  addRules(rules, "QMoE",
-           "(Tensor input, Tensor router_probs, Tensor fc1_experts_weights, Tensor? fc1_scales, "
-           "Tensor? fc1_experts_bias, Tensor fc2_experts_weights, Tensor? fc2_scales=None, "
-           "Tensor? fc2_experts_bias=None, Tensor? fc3_experts_weights=None, Tensor? fc3_scales=None, "
-           "Tensor? fc3_experts_bias=None, Tensor? fc1_zero_points=None, Tensor? fc2_zero_points=None, "
-           "Tensor? fc3_zero_points=None, Tensor? router_weights=None, Tensor? fc1_global_scale=None, "
-           "Tensor? fc2_global_scale=None, Tensor? fc1_act_scale=None, Tensor? fc2_act_scale=None, "
-           "Tensor? fc1_act_block_scale=None, Tensor? fc2_act_block_scale=None, " +
-               routing +
-               ", int accuracy_level=0, int? block_size=None, int expert_weight_bits=4, "
-               "int? fc1_expert_weight_bits=None, int? fc2_expert_weight_bits=None, "
-               "int? fc3_expert_weight_bits=None, str quant_type=\"int\", int weights_prepacked=-1) -> Tensor",
-           mixtureOfExperts);
+  addRule(rules, "MoE",
+          "(Tensor input, Tensor router_probs, Tensor fc1_experts_weights, Tensor? fc1_experts_bias, "
+          "Tensor fc2_experts_weights, Tensor? fc2_experts_bias=None, Tensor? fc3_experts_weights=None, "
+          "Tensor? fc3_experts_bias=None, " +
+              routing + ") -> Tensor",
+          mixtureOfExperts)
+      .cost(expertFlops);
+  addRule(rules, "QMoE",
+          "(Tensor input, Tensor router_probs, Tensor fc1_experts_weights, Tensor? fc1_scales, "
+          "Tensor? fc1_experts_bias, Tensor fc2_experts_weights, Tensor? fc2_scales=None, "
+          "Tensor? fc2_experts_bias=None, Tensor? fc3_experts_weights=None, Tensor? fc3_scales=None, "
+          "Tensor? fc3_experts_bias=None, Tensor? fc1_zero_points=None, Tensor? fc2_zero_points=None, "
+          "Tensor? fc3_zero_points=None, Tensor? router_weights=None, Tensor? fc1_global_scale=None, "
+          "Tensor? fc2_global_scale=None, Tensor? fc1_act_scale=None, Tensor? fc2_act_scale=None, "
+          "Tensor? fc1_act_block_scale=None, Tensor? fc2_act_block_scale=None, " +
+              routing +
+              ", int accuracy_level=0, int? block_size=None, int expert_weight_bits=4, "
+              "int? fc1_expert_weight_bits=None, int? fc2_expert_weight_bits=None, "
+              "int? fc3_expert_weight_bits=None, str quant_type=\"int\", int weights_prepacked=-1) -> Tensor",
+          mixtureOfExperts)
+      .cost(expertFlops);
 }
 
 }  // namespace metatrace::onnx::microsoft

@@ -119,6 +119,12 @@ void pagedAttention(OpCall& op) {
              updatedCache(op, "value_cache"));
 }
 
+SymInt groupQueryFlops(OpCall& op) {
+  const Elements total = storedElements(op.tensor("total_sequence_length"));
+  if (total.empty()) op.unsupported("data says how much of its cache is filled");
+  return attentionFlops(op, op.result().numel(), asInt(total[0]));
+}
+
 }  // namespace
 
 void registerGroupedQueryRules(RuleTable& rules) {
@@ -127,34 +133,37 @@ void registerGroupedQueryRules(RuleTable& rules) {
       "*, int num_heads, int kv_num_heads, float? scale=None, int do_rotary=0, int rotary_interleaved=0, ";
   const std::string decoder = common + "float softcap=0.0, int local_window_size=-1, float? qk_norm_epsilon=None, "
                                        "str k_quant_type=\"NONE\", str v_quant_type=\"NONE\", ";
-  addRules(rules, "GroupQueryAttention",
-           inputs +
-               "Tensor? past_key, Tensor? past_value, Tensor seqlens_k, Tensor total_sequence_length, "
-               "Tensor? cos_cache=None, Tensor? sin_cache=None, Tensor? position_ids=None, "
-               "Tensor? attention_bias=None, Tensor? head_sink=None, Tensor? k_scale=None, Tensor? v_scale=None, "
-               "Tensor? q_norm_weight=None, Tensor? k_norm_weight=None, Tensor? query_seqlens=None, " +
-               decoder +
-               "int causal=1, int kv_cache_bit_width=0, int qk_output=0, int sliding_window_cache=0, "
-               "int smooth_softmax=-1, float? k_norm_epsilon=None, "
-               "float? q_norm_epsilon=None) -> (Tensor, Tensor, Tensor, Tensor)",
-           groupQueryAttention);
-  addRules(rules, "SparseAttention",
-           inputs +
-               "Tensor past_key, Tensor past_value, Tensor block_row_indices, Tensor block_col_indices, "
-               "Tensor total_sequence_length, Tensor key_total_sequence_lengths, Tensor? cos_cache=None, "
-               "Tensor? sin_cache=None, " +
-               common + "int sparse_block_size) -> (Tensor, Tensor, Tensor)",
-           sparseAttention);
-  addRules(rules, "PagedAttention",
-           inputs +
-               "Tensor key_cache, Tensor? value_cache, Tensor cumulative_sequence_length, Tensor past_seqlens, "
-               "Tensor block_table, Tensor? cos_cache=None, Tensor? sin_cache=None, Tensor? slot_mapping=None, "
-               "Tensor? head_sink=None, Tensor? q_norm_weight=None, Tensor? k_norm_weight=None, "
-               "Tensor? k_scale=None, Tensor? v_scale=None, Tensor? attention_metadata=None, " +
-               decoder +
-               "int is_causal=1, int rotary_offset=0, int v_head_size=0, str kv_cache_layout=\"SEPARATE\", "
-               "str? k_cache_dtype=None, str? v_cache_dtype=None) -> (Tensor, Tensor, Tensor)",
-           pagedAttention);
+  addRule(rules, "GroupQueryAttention",
+          inputs +
+              "Tensor? past_key, Tensor? past_value, Tensor seqlens_k, Tensor total_sequence_length, "
+              "Tensor? cos_cache=None, Tensor? sin_cache=None, Tensor? position_ids=None, "
+              "Tensor? attention_bias=None, Tensor? head_sink=None, Tensor? k_scale=None, Tensor? v_scale=None, "
+              "Tensor? q_norm_weight=None, Tensor? k_norm_weight=None, Tensor? query_seqlens=None, " +
+              decoder +
+              "int causal=1, int kv_cache_bit_width=0, int qk_output=0, int sliding_window_cache=0, "
+              "int smooth_softmax=-1, float? k_norm_epsilon=None, "
+              "float? q_norm_epsilon=None) -> (Tensor, Tensor, Tensor, Tensor)",
+          groupQueryAttention)
+      .cost(groupQueryFlops);
+  addRule(rules, "SparseAttention",
+          inputs +
+              "Tensor past_key, Tensor past_value, Tensor block_row_indices, Tensor block_col_indices, "
+              "Tensor total_sequence_length, Tensor key_total_sequence_lengths, Tensor? cos_cache=None, "
+              "Tensor? sin_cache=None, " +
+              common + "int sparse_block_size) -> (Tensor, Tensor, Tensor)",
+          sparseAttention)
+      .cost(unknownFlops(kKeysAreData));
+  addRule(rules, "PagedAttention",
+          inputs +
+              "Tensor key_cache, Tensor? value_cache, Tensor cumulative_sequence_length, Tensor past_seqlens, "
+              "Tensor block_table, Tensor? cos_cache=None, Tensor? sin_cache=None, Tensor? slot_mapping=None, "
+              "Tensor? head_sink=None, Tensor? q_norm_weight=None, Tensor? k_norm_weight=None, "
+              "Tensor? k_scale=None, Tensor? v_scale=None, Tensor? attention_metadata=None, " +
+              decoder +
+              "int is_causal=1, int rotary_offset=0, int v_head_size=0, str kv_cache_layout=\"SEPARATE\", "
+              "str? k_cache_dtype=None, str? v_cache_dtype=None) -> (Tensor, Tensor, Tensor)",
+          pagedAttention)
+      .cost(unknownFlops(kKeysAreData));
 }
 
 }  // namespace metatrace::onnx::microsoft

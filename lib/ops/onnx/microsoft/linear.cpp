@@ -61,27 +61,30 @@ void gatedDeltaNet(OpCall& op) {
 }  // namespace
 
 void registerLinearAttentionRules(RuleTable& rules) {
-  addRules(rules, "LinearAttention",
-           "(Tensor query, Tensor key, Tensor value, Tensor? past_state=None, Tensor? decay=None, "
-           "Tensor? beta=None, *, int chunk_size=64, int kv_num_heads, int q_num_heads, float scale=0.0, "
-           "int state_window=0, str update_rule=\"gated_delta\") -> (Tensor, Tensor)",
-           linearAttention);
-  addRules(rules, "LinearAttentionGate",
-           "(Tensor a, Tensor dt_bias, Tensor decay_scale, Tensor? b=None) -> (Tensor, Tensor)", linearAttentionGate);
-  addRules(rules, "CausalConvWithState",
-           "(Tensor input, Tensor weight, Tensor? bias=None, Tensor? past_state=None, *, "
-           "str activation=\"none\", int channels_last=0, int dilation=1, int input_channel_offset=0, "
-           "int input_channels=0, int ndim=1, int state_channels_last=-1, int state_length=0, "
-           "int state_update_capacity=0, int state_window=0) -> (Tensor, Tensor, Tensor)",
-           extendedCausalConv);
-  addRules(rules, "GatedDeltaNet",
-           "(Tensor query, Tensor? key=None, Tensor? value=None, Tensor? cu_seqlens=None, Tensor? decay=None, "
-           "Tensor? beta=None, Tensor? initial_state=None, Tensor? a_log=None, Tensor? dt_bias=None, "
-           "Tensor? capture_count=None, Tensor? state_update_active=None, *, str? beta_activation=None, "
-           "int chunk_size=64, str? gate_activation=None, float? gate_lower_bound=None, int qk_l2_norm=0, "
-           "float scale=0.0, int state_update_capacity=0, "
-           "str update_rule=\"gated_delta\") -> (Tensor, Tensor, Tensor)",
-           gatedDeltaNet);
+  addRule(rules, "LinearAttention",
+          "(Tensor query, Tensor key, Tensor value, Tensor? past_state=None, Tensor? decay=None, "
+          "Tensor? beta=None, *, int chunk_size=64, int kv_num_heads, int q_num_heads, float scale=0.0, "
+          "int state_window=0, str update_rule=\"gated_delta\") -> (Tensor, Tensor)",
+          linearAttention)
+      .cost(unknownFlops(kChunksAreOpen));
+  addRule(rules, "LinearAttentionGate",
+          "(Tensor a, Tensor dt_bias, Tensor decay_scale, Tensor? b=None) -> (Tensor, Tensor)", linearAttentionGate);
+  addRule(rules, "CausalConvWithState",
+          "(Tensor input, Tensor weight, Tensor? bias=None, Tensor? past_state=None, *, "
+          "str activation=\"none\", int channels_last=0, int dilation=1, int input_channel_offset=0, "
+          "int input_channels=0, int ndim=1, int state_channels_last=-1, int state_length=0, "
+          "int state_update_capacity=0, int state_window=0) -> (Tensor, Tensor, Tensor)",
+          extendedCausalConv)
+      .cost(filterFlops<1>);
+  addRule(rules, "GatedDeltaNet",
+          "(Tensor query, Tensor? key=None, Tensor? value=None, Tensor? cu_seqlens=None, Tensor? decay=None, "
+          "Tensor? beta=None, Tensor? initial_state=None, Tensor? a_log=None, Tensor? dt_bias=None, "
+          "Tensor? capture_count=None, Tensor? state_update_active=None, *, str? beta_activation=None, "
+          "int chunk_size=64, str? gate_activation=None, float? gate_lower_bound=None, int qk_l2_norm=0, "
+          "float scale=0.0, int state_update_capacity=0, "
+          "str update_rule=\"gated_delta\") -> (Tensor, Tensor, Tensor)",
+          gatedDeltaNet)
+      .cost(unknownFlops(kChunksAreOpen));
 }
 
 }  // namespace metatrace::onnx::microsoft

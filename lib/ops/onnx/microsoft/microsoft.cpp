@@ -2,14 +2,11 @@
 
 #include "onnx/families.h"
 
-#include <llvm/ADT/StringRef.h>
-
 namespace metatrace::onnx {
 
-void microsoft::addRules(RuleTable& rules, std::string_view names, std::string_view schema,
-                         const RuleFunction& function) {
-  for (llvm::StringRef rest = names; !rest.empty(); rest = rest.split(' ').second)
-    rules.add("com.microsoft." + rest.split(' ').first.str() + ".1", schema, function);
+RuleTable::Entry microsoft::addRule(RuleTable& rules, std::string_view name, std::string_view schema,
+                                    RuleFunction function) {
+  return rules.add(fmt::format("com.microsoft.{}.1", name), schema, std::move(function));
 }
 
 void microsoft::requireAttentionBias(OpCall& op, const Dims& scores) {

@@ -15,8 +15,8 @@ void registerNormRules(RuleTable& rules);
 void registerQuantizedRules(RuleTable& rules);
 void registerWeightOnlyRules(RuleTable& rules);
 
-/// Adds each of the space-separated operators, all of which are at version 1.
-void addRules(RuleTable& rules, std::string_view names, std::string_view schema, const RuleFunction& function);
+/// Each operator of the domain is at version 1.
+RuleTable::Entry addRule(RuleTable& rules, std::string_view name, std::string_view schema, RuleFunction function);
 
 /// The optional input `attention_bias` has the sizes of the scores, but may have 1 for the batch and the heads.
 void requireAttentionBias(OpCall& op, const Dims& scores);

@@ -166,47 +166,71 @@ void restorePadding(OpCall& op) {
   op.returns(newTensor(op, {offsets.size(0), offsets.size(1), x.size(1)}, x.dtype()));
 }
 
+/// Without `key`, the first input holds the queries, the keys and the values.
+SymInt multiHeadFlops(OpCall& op) {
+  const MetaTensor& query = op.tensor("query");
+  const SymInt cached = cachedKeys(op, "past_key");
+  if (op.isNone("key")) return attentionFlops(op, op.result().numel(), query.size(1) + cached);
+  const MetaTensor& key = op.tensor("key");
+  return attentionFlops(op, query.numel(), key.size(key.rank() == 4 ? 2 : 1) + cached);
+}
+
+/// One weight projects the input to queries, keys and values.
+SymInt projectingFlops(OpCall& op) {
+  const MetaTensor& weight = op.tensor(1);
+  const SymInt rows = rowCount(op.tensor(0));
+  const SymInt queryWidth = floorDiv(weight.size(1) - op.result().size(-1), 2);
+  return 2 * rows * weight.numel() +
+         attentionFlops(op, rows * queryWidth, op.tensor(0).size(1) + cachedKeys(op, "past"));
+}
+
 }  // namespace
 
 void registerMultiHeadRules(RuleTable& rules) {
   const std::string common = "*, int num_heads, float? scale=None, float? mask_filter_value=None";
   const std::string projecting = common + ", int do_rotary=0, int past_present_share_buffer=0, int unidirectional=0";
-  addRules(rules, "Attention",
-           "(Tensor input, Tensor weights, Tensor? bias=None, Tensor? mask_index=None, Tensor? past=None, "
-           "Tensor? attention_bias=None, Tensor? past_sequence_length=None, " +
-               projecting + ", int[]? qkv_hidden_sizes=None, int? rotary_embedding_dim=None) -> (Tensor, Tensor)",
-           projectingAttention);
-  addRules(rules, "QAttention",
-           "(Tensor input, Tensor weight, Tensor bias, Tensor input_scale, Tensor weight_scale, "
-           "Tensor? mask_index=None, Tensor? input_zero_point=None, Tensor? weight_zero_point=None, "
-           "Tensor? past=None, " +
-               projecting + ") -> (Tensor, Tensor)",
-           projectingAttention);
-  addRules(rules, "MultiHeadAttention",
-           "(Tensor query, Tensor? key=None, Tensor? value=None, Tensor? bias=None, "
-           "Tensor? key_padding_mask=None, Tensor? attention_bias=None, Tensor? past_key=None, "
-           "Tensor? past_value=None, Tensor? past_sequence_length=None, Tensor? cache_indirection=None, " +
-               common + ", int unidirectional=0, int outputs) -> Tensor[]",
-           [](OpCall& op) { multiHeadAttention(op, /*isDecoder=*/false); });
-  addRules(rules, "DecoderMaskedMultiHeadAttention",
-           "(Tensor query, Tensor? key=None, Tensor? value=None, Tensor? mask_index=None, "
-           "Tensor? attention_bias=None, Tensor? past_key=None, Tensor? past_value=None, "
-           "Tensor? past_sequence_length=None, Tensor? beam_width=None, Tensor? cache_indirection=None, "
-           "Tensor? bias=None, " +
-               common + ", int output_qk=0, int past_present_share_buffer=0, int outputs) -> Tensor[]",
-           [](OpCall& op) { multiHeadAttention(op, /*isDecoder=*/true); });
+  addRule(rules, "Attention",
+          "(Tensor input, Tensor weights, Tensor? bias=None, Tensor? mask_index=None, Tensor? past=None, "
+          "Tensor? attention_bias=None, Tensor? past_sequence_length=None, " +
+              projecting + ", int[]? qkv_hidden_sizes=None, int? rotary_embedding_dim=None) -> (Tensor, Tensor)",
+          projectingAttention)
+      .cost(projectingFlops);
+  addRule(rules, "QAttention",
+          "(Tensor input, Tensor weight, Tensor bias, Tensor input_scale, Tensor weight_scale, "
+          "Tensor? mask_index=None, Tensor? input_zero_point=None, Tensor? weight_zero_point=None, "
+          "Tensor? past=None, " +
+              projecting + ") -> (Tensor, Tensor)",
+          projectingAttention)
+      .cost(projectingFlops);
+  addRule(rules, "MultiHeadAttention",
+          "(Tensor query, Tensor? key=None, Tensor? value=None, Tensor? bias=None, "
+          "Tensor? key_padding_mask=None, Tensor? attention_bias=None, Tensor? past_key=None, "
+          "Tensor? past_value=None, Tensor? past_sequence_length=None, Tensor? cache_indirection=None, " +
+              common + ", int unidirectional=0, int outputs) -> Tensor[]",
+          [](OpCall& op) { multiHeadAttention(op, /*isDecoder=*/false); })
+      .cost(multiHeadFlops);
+  addRule(rules, "DecoderMaskedMultiHeadAttention",
+          "(Tensor query, Tensor? key=None, Tensor? value=None, Tensor? mask_index=None, "
+          "Tensor? attention_bias=None, Tensor? past_key=None, Tensor? past_value=None, "
+          "Tensor? past_sequence_length=None, Tensor? beam_width=None, Tensor? cache_indirection=None, "
+          "Tensor? bias=None, " +
+              common + ", int output_qk=0, int past_present_share_buffer=0, int outputs) -> Tensor[]",
+          [](OpCall& op) { multiHeadAttention(op, /*isDecoder=*/true); })
+      .cost(multiHeadFlops);
 
   const std::string packed =
       "Tensor token_offset, Tensor cumulative_sequence_length, Tensor? attention_bias=None, " + common;
-  addRules(rules, "PackedAttention",
-           "(Tensor input, Tensor weights, Tensor bias, " + packed + ", int[]? qkv_hidden_sizes=None) -> Tensor",
-           packedAttention);
-  addRules(rules, "PackedMultiHeadAttention",
-           "(Tensor query, Tensor? key, Tensor? value, Tensor? bias, " + packed + ") -> Tensor",
-           packedMultiHeadAttention);
-  addRules(rules, "RemovePadding", "(Tensor input, Tensor sequence_token_count) -> (Tensor, Tensor, Tensor, Tensor)",
-           removePadding);
-  addRules(rules, "RestorePadding", "(Tensor input, Tensor token_offset) -> Tensor", restorePadding);
+  addRule(rules, "PackedAttention",
+          "(Tensor input, Tensor weights, Tensor bias, " + packed + ", int[]? qkv_hidden_sizes=None) -> Tensor",
+          packedAttention)
+      .cost(unknownFlops(kKeysAreData));
+  addRule(rules, "PackedMultiHeadAttention",
+          "(Tensor query, Tensor? key, Tensor? value, Tensor? bias, " + packed + ") -> Tensor",
+          packedMultiHeadAttention)
+      .cost(unknownFlops(kKeysAreData));
+  addRule(rules, "RemovePadding", "(Tensor input, Tensor sequence_token_count) -> (Tensor, Tensor, Tensor, Tensor)",
+          removePadding);
+  addRule(rules, "RestorePadding", "(Tensor input, Tensor token_offset) -> Tensor", restorePadding);
 }
 
 }  // namespace metatrace::onnx::microsoft

@@ -2,6 +2,7 @@
 
 #include "broadcast.h"
 #include "onnx/microsoft/microsoft.h"
+#include "traffic.h"
 
 #include <algorithm>
 
@@ -93,6 +94,14 @@ void gatedRmsNorm(OpCall& op) {
   likeInput(op);
 }
 
+/// Each token takes one row from each of the three tables.
+SymInt embeddingReads(OpCall& op) {
+  SymInt bytes = allOperands(op);
+  for (const MetaTensor* table : {op.optionalTensor(2), op.optionalTensor(3), op.optionalTensor(4)})
+    if (table) bytes += bytesAmong(*table, op.result().numel()) - distinctBytes(*table);
+  return bytes;
+}
+
 }  // namespace
 
 void registerNormRules(RuleTable& rules) {
@@ -101,32 +110,34 @@ void registerNormRules(RuleTable& rules) {
             "(Tensor X, Tensor scale, *, int axis=-1, float? epsilon=None, int stash_type=1) -> (Tensor, Tensor)",
             simplifiedLayerNorm);
   const std::string skipTail = "Tensor? bias=None, *, float? epsilon=None) -> (Tensor, Tensor, Tensor, Tensor)";
-  addRules(rules, "SkipLayerNormalization", "(Tensor input, Tensor skip, Tensor gamma, Tensor? beta=None, " + skipTail,
-           skipLayerNorm);
-  addRules(rules, "SkipSimplifiedLayerNormalization", "(Tensor input, Tensor skip, Tensor gamma, " + skipTail,
-           skipLayerNorm);
-  addRules(rules, "EmbedLayerNormalization",
-           "(Tensor input_ids, Tensor? segment_ids, Tensor word_embedding, Tensor position_embedding, "
-           "Tensor? segment_embedding, Tensor gamma, Tensor beta, Tensor? mask=None, Tensor? position_ids=None, "
-           "*, float? epsilon=None, int? mask_index_type=None) -> (Tensor, Tensor, Tensor)",
-           embedLayerNorm);
-  addRules(rules, "QEmbedLayerNormalization",
-           "(Tensor input_ids, Tensor? segment_ids, Tensor word_embedding_quant, "
-           "Tensor position_embedding_quant, Tensor? segment_embedding, Tensor gamma_quant, Tensor beta_quant, "
-           "Tensor? mask, Tensor word_embedding_scale, Tensor position_embedding_scale, "
-           "Tensor? segment_embedding_scale, Tensor gamma_scale, Tensor beta_scale, "
-           "Tensor word_embedding_zero_point, Tensor position_embedding_zero_point, "
-           "Tensor? segment_embedding_zero_point, Tensor gamma_zero_point, Tensor beta_zero_point, *, "
-           "float? epsilon=None) -> (Tensor, Tensor)",
-           embedLayerNorm);
+  addRule(rules, "SkipLayerNormalization", "(Tensor input, Tensor skip, Tensor gamma, Tensor? beta=None, " + skipTail,
+          skipLayerNorm);
+  addRule(rules, "SkipSimplifiedLayerNormalization", "(Tensor input, Tensor skip, Tensor gamma, " + skipTail,
+          skipLayerNorm);
+  addRule(rules, "EmbedLayerNormalization",
+          "(Tensor input_ids, Tensor? segment_ids, Tensor word_embedding, Tensor position_embedding, "
+          "Tensor? segment_embedding, Tensor gamma, Tensor beta, Tensor? mask=None, Tensor? position_ids=None, "
+          "*, float? epsilon=None, int? mask_index_type=None) -> (Tensor, Tensor, Tensor)",
+          embedLayerNorm)
+      .traffic(embeddingReads);
+  addRule(rules, "QEmbedLayerNormalization",
+          "(Tensor input_ids, Tensor? segment_ids, Tensor word_embedding_quant, "
+          "Tensor position_embedding_quant, Tensor? segment_embedding, Tensor gamma_quant, Tensor beta_quant, "
+          "Tensor? mask, Tensor word_embedding_scale, Tensor position_embedding_scale, "
+          "Tensor? segment_embedding_scale, Tensor gamma_scale, Tensor beta_scale, "
+          "Tensor word_embedding_zero_point, Tensor position_embedding_zero_point, "
+          "Tensor? segment_embedding_zero_point, Tensor gamma_zero_point, Tensor beta_zero_point, *, "
+          "float? epsilon=None) -> (Tensor, Tensor)",
+          embedLayerNorm)
+      .traffic(embeddingReads);
   const std::string groups = "*, int activation, int channels_last=1, float? epsilon=None, int groups) -> ";
-  addRules(rules, "GroupNorm", "(Tensor X, Tensor gamma, Tensor beta, " + groups + "Tensor", groupNorm);
-  addRules(rules, "SkipGroupNorm",
-           "(Tensor X, Tensor gamma, Tensor beta, Tensor skip, Tensor? bias=None, " + groups + "(Tensor, Tensor)",
-           groupNorm);
-  addRules(rules, "GatedRMSNorm",
-           "(Tensor X, Tensor scale, Tensor gate, *, str activation=\"silu\", float? epsilon=None) -> Tensor",
-           gatedRmsNorm);
+  addRule(rules, "GroupNorm", "(Tensor X, Tensor gamma, Tensor beta, " + groups + "Tensor", groupNorm);
+  addRule(rules, "SkipGroupNorm",
+          "(Tensor X, Tensor gamma, Tensor beta, Tensor skip, Tensor? bias=None, " + groups + "(Tensor, Tensor)",
+          groupNorm);
+  addRule(rules, "GatedRMSNorm",
+          "(Tensor X, Tensor scale, Tensor gate, *, str activation=\"silu\", float? epsilon=None) -> Tensor",
+          gatedRmsNorm);
 }
 
 }  // namespace metatrace::onnx::microsoft

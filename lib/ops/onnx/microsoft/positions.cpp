@@ -59,24 +59,28 @@ void gatedRelativePositionBias(OpCall& op) {
   op.returns(newTensor(op, {tokens.size(0), heads, tokens.size(1), tokens.size(1)}, query.dtype()));
 }
 
+/// Each head of each query is projected to its gates.
+SymInt gatedBiasFlops(OpCall& op) { return 2 * op.tensor("query_layer").numel() * op.tensor("weight").size(-1); }
+
 }  // namespace
 
 void registerPositionRules(RuleTable& rules) {
   const std::string rotary =
       "(Tensor input, Tensor position_ids, Tensor cos_cache, Tensor sin_cache, *, int interleaved=0, "
       "int is_packed_batching=0, int num_heads=0, int rotary_embedding_dim=0, float? scale=None";
-  addRules(rules, "RotaryEmbedding", rotary + ") -> Tensor", rotaryEmbedding);
-  addRules(rules, "MRotaryEmbedding", rotary + ", int mrope_layout=0, int[] mrope_section) -> Tensor", rotaryEmbedding);
-  addRules(rules, "GemmaRotaryEmbedding",
-           "(Tensor emb, Tensor q, Tensor q_rot, Tensor k, Tensor k_rot) -> (Tensor, Tensor)", gemmaRotaryEmbedding);
-  addRules(rules, "RelativePositionBias",
-           "(Tensor bias_table, Tensor query_length, Tensor key_length, *, int is_bidirectional=0, "
-           "int max_distance) -> Tensor",
-           relativePositionBias);
-  addRules(rules, "GatedRelativePositionBias",
-           "(Tensor query_layer, Tensor query_bias, Tensor rel_pos, Tensor weight, Tensor bias, Tensor eco_a, "
-           "Tensor? token_offset=None, *, int num_heads) -> Tensor",
-           gatedRelativePositionBias);
+  addRule(rules, "RotaryEmbedding", rotary + ") -> Tensor", rotaryEmbedding);
+  addRule(rules, "MRotaryEmbedding", rotary + ", int mrope_layout=0, int[] mrope_section) -> Tensor", rotaryEmbedding);
+  addRule(rules, "GemmaRotaryEmbedding",
+          "(Tensor emb, Tensor q, Tensor q_rot, Tensor k, Tensor k_rot) -> (Tensor, Tensor)", gemmaRotaryEmbedding);
+  addRule(rules, "RelativePositionBias",
+          "(Tensor bias_table, Tensor query_length, Tensor key_length, *, int is_bidirectional=0, "
+          "int max_distance) -> Tensor",
+          relativePositionBias);
+  addRule(rules, "GatedRelativePositionBias",
+          "(Tensor query_layer, Tensor query_bias, Tensor rel_pos, Tensor weight, Tensor bias, Tensor eco_a, "
+          "Tensor? token_offset=None, *, int num_heads) -> Tensor",
+          gatedRelativePositionBias)
+      .cost(gatedBiasFlops);
 }
 
 }  // namespace metatrace::onnx::microsoft

@@ -4,6 +4,8 @@
 #include "onnx/layers/layers.h"
 #include "onnx/microsoft/microsoft.h"
 
+#include <utility>
+
 namespace metatrace::onnx::microsoft {
 namespace {
 
@@ -98,44 +100,47 @@ void quantizedConv(OpCall& op) {
 }  // namespace
 
 void registerQuantizedRules(RuleTable& rules) {
-  addRules(rules, "QuantizeLinear", "(Tensor x, Tensor y_scale, Tensor? y_zero_point=None, *, int axis=1) -> Tensor",
-           quantizeLinear);
-  addRules(rules, "DequantizeLinear", "(Tensor x, Tensor x_scale, Tensor? x_zero_point=None, *, int axis=1) -> Tensor",
-           dequantizeLinear);
-  addRules(rules, "QGemm",
-           "(Tensor A, Tensor a_scale, Tensor a_zero_point, Tensor B, Tensor b_scale, Tensor b_zero_point, "
-           "Tensor? C=None, Tensor? y_scale=None, Tensor? y_zero_point=None, *, float alpha=1.0, int transA=0, "
-           "int transB=0) -> Tensor",
-           quantizedGemm);
-  addRules(rules, "QLinearAdd QLinearMul",
-           "(Tensor A, Tensor A_scale, Tensor? A_zero_point, Tensor B, Tensor B_scale, Tensor? B_zero_point, "
-           "Tensor C_scale, Tensor? C_zero_point=None) -> Tensor",
-           quantizedArithmetic);
-  addRules(rules, "QLinearWhere",
-           "(Tensor condition, Tensor X, Tensor x_scale, Tensor x_zero_point, Tensor Y, Tensor y_scale, "
-           "Tensor y_zero_point, Tensor z_scale, Tensor z_zero_point) -> Tensor",
-           quantizedWhere);
-  addRules(rules, "QLinearConcat", "(Tensor Y_scale, Tensor Y_zero_point, Tensor[] inputs, *, int axis) -> Tensor",
-           quantizedConcat);
+  addRule(rules, "QuantizeLinear", "(Tensor x, Tensor y_scale, Tensor? y_zero_point=None, *, int axis=1) -> Tensor",
+          quantizeLinear);
+  addRule(rules, "DequantizeLinear", "(Tensor x, Tensor x_scale, Tensor? x_zero_point=None, *, int axis=1) -> Tensor",
+          dequantizeLinear);
+  addRule(rules, "QGemm",
+          "(Tensor A, Tensor a_scale, Tensor a_zero_point, Tensor B, Tensor b_scale, Tensor b_zero_point, "
+          "Tensor? C=None, Tensor? y_scale=None, Tensor? y_zero_point=None, *, float alpha=1.0, int transA=0, "
+          "int transB=0) -> Tensor",
+          quantizedGemm)
+      .cost(gemmFlops);
+  for (const char* name : {"QLinearAdd", "QLinearMul"})
+    addRule(rules, name,
+            "(Tensor A, Tensor A_scale, Tensor? A_zero_point, Tensor B, Tensor B_scale, Tensor? B_zero_point, "
+            "Tensor C_scale, Tensor? C_zero_point=None) -> Tensor",
+            quantizedArithmetic);
+  addRule(rules, "QLinearWhere",
+          "(Tensor condition, Tensor X, Tensor x_scale, Tensor x_zero_point, Tensor Y, Tensor y_scale, "
+          "Tensor y_zero_point, Tensor z_scale, Tensor z_zero_point) -> Tensor",
+          quantizedWhere);
+  addRule(rules, "QLinearConcat", "(Tensor Y_scale, Tensor Y_zero_point, Tensor[] inputs, *, int axis) -> Tensor",
+          quantizedConcat);
 
   const std::string unary =
       "(Tensor X, Tensor x_scale, Tensor? x_zero_point, Tensor y_scale, Tensor? y_zero_point=None";
-  addRules(rules, "QLinearSigmoid", unary + ") -> Tensor", likeInput);
-  addRules(rules, "QLinearLeakyRelu", unary + ", *, float? alpha=None) -> Tensor", likeInput);
-  addRules(rules, "QLinearSoftmax", unary + ", *, int axis=-1, int opset) -> Tensor", quantizedSoftmax);
-  addRules(rules, "QLinearGlobalAveragePool", unary + ", *, int channels_last=0) -> Tensor", quantizedGlobalPool);
-  addRules(rules, "QLinearAveragePool",
-           fmt::format("{}, *, {}, int ceil_mode=0, int channels_last=0, int count_include_pad=0) -> Tensor", unary,
-                       kWindowAttributes),
-           [](OpCall& op) { quantizedPool(op, op.flag("channels_last")); });
-  addRules(rules, "NhwcMaxPool", fmt::format("(Tensor x, *, {}, int ceil_mode=0) -> Tensor", kWindowAttributes),
-           [](OpCall& op) { quantizedPool(op, /*isChannelsLast=*/true); });
-  addRules(rules, "QLinearConv",
-           fmt::format("(Tensor x, Tensor x_scale, Tensor x_zero_point, Tensor w, Tensor w_scale, Tensor w_zero_point, "
-                       "Tensor y_scale, Tensor y_zero_point, Tensor? B=None, *, {}, int channels_last=0, "
-                       "int group=1) -> Tensor",
-                       kWindowAttributes),
-           quantizedConv);
+  addRule(rules, "QLinearSigmoid", unary + ") -> Tensor", likeInput);
+  addRule(rules, "QLinearLeakyRelu", unary + ", *, float? alpha=None) -> Tensor", likeInput);
+  addRule(rules, "QLinearSoftmax", unary + ", *, int axis=-1, int opset) -> Tensor", quantizedSoftmax);
+  addRule(rules, "QLinearGlobalAveragePool", unary + ", *, int channels_last=0) -> Tensor", quantizedGlobalPool);
+  addRule(rules, "QLinearAveragePool",
+          fmt::format("{}, *, {}, int ceil_mode=0, int channels_last=0, int count_include_pad=0) -> Tensor", unary,
+                      kWindowAttributes),
+          [](OpCall& op) { quantizedPool(op, op.flag("channels_last")); });
+  addRule(rules, "NhwcMaxPool", fmt::format("(Tensor x, *, {}, int ceil_mode=0) -> Tensor", kWindowAttributes),
+          [](OpCall& op) { quantizedPool(op, /*isChannelsLast=*/true); });
+  addRule(rules, "QLinearConv",
+          fmt::format("(Tensor x, Tensor x_scale, Tensor x_zero_point, Tensor w, Tensor w_scale, Tensor w_zero_point, "
+                      "Tensor y_scale, Tensor y_zero_point, Tensor? B=None, *, {}, int channels_last=0, "
+                      "int group=1) -> Tensor",
+                      kWindowAttributes),
+          quantizedConv)
+      .cost(filterFlops<3>);
 }
 
 }  // namespace metatrace::onnx::microsoft

@@ -2,6 +2,7 @@
 
 #include "onnx/layers/layers.h"
 #include "onnx/microsoft/microsoft.h"
+#include "traffic.h"
 
 namespace metatrace::onnx::microsoft {
 namespace {
@@ -60,35 +61,50 @@ void gatherBlockQuantized(OpCall& op) {
   op.returns(newTensor(op, sizes, op.tensor("scales").dtype()));
 }
 
+/// It reads the packed numbers that it returns, and the scale and zero point of each block of them.
+SymInt blockGatherReads(OpCall& op) {
+  const SymInt numbers = op.result().numel();
+  const SymInt blocks = ceilDiv(numbers, positiveAttribute(op, "block_size"));
+  const SymInt packed = min(distinctBytes(op.tensor("data")), ceilDiv(numbers * op.integer("bits"), 8));
+  return packed + distinctBytes(op.tensor("indices")) + bytesAmong(op.tensor("scales"), blocks) +
+         (op.isNone("zero_points") ? 0 : bytesAmong(op.tensor("zero_points"), blocks));
+}
+
 }  // namespace
 
 void registerWeightOnlyRules(RuleTable& rules) {
-  addRules(rules, "MatMulNBits",
-           "(Tensor A, Tensor B, Tensor scales, Tensor? zero_points=None, Tensor? g_idx=None, "
-           "Tensor? bias=None, *, int K, int N, int accuracy_level=0, int bits=4, int block_size, "
-           "int weight_prepacked=0) -> Tensor",
-           matMulNBits);
-  addRules(rules, "MatMulBnb4",
-           "(Tensor A, Tensor B, Tensor absmax, *, int K, int N, int block_size, int quant_type, "
-           "int training_mode=0, int transB=1) -> Tensor",
-           matMulBnb4);
-  addRules(rules, "GatherBlockQuantized",
-           "(Tensor data, Tensor indices, Tensor scales, Tensor? zero_points=None, *, int bits=4, "
-           "int block_size=128, int gather_axis=0, int quantize_axis=1) -> Tensor",
-           gatherBlockQuantized);
-  addRules(rules, "MatMulIntegerToFloat",
-           "(Tensor A, Tensor B, Tensor a_scale, Tensor b_scale, Tensor? a_zero_point=None, "
-           "Tensor? b_zero_point=None, Tensor? bias=None) -> Tensor",
-           matMulIntegerToFloat);
-  addRules(rules, "DynamicQuantizeMatMul",
-           "(Tensor A, Tensor B, Tensor b_scale, Tensor? b_zero_point=None, Tensor? bias=None) -> Tensor",
-           matMulIntegerToFloat);
-  addRules(rules, "DynamicQuantizeLSTM",
-           fmt::format("(Tensor X, Tensor W, Tensor R, Tensor? B, Tensor? sequence_lens, Tensor? initial_h, "
-                       "Tensor? initial_c, Tensor? P, Tensor W_scale, Tensor W_zero_point, Tensor R_scale, "
-                       "Tensor R_zero_point, *, {}, int input_forget=0) -> (Tensor, Tensor, Tensor)",
-                       kRecurrentAttributes),
-           [](OpCall& op) { recurrentLayer(op, RecurrentCell::Lstm, /*hasSwappedWeights=*/true); });
+  addRule(rules, "MatMulNBits",
+          "(Tensor A, Tensor B, Tensor scales, Tensor? zero_points=None, Tensor? g_idx=None, "
+          "Tensor? bias=None, *, int K, int N, int accuracy_level=0, int bits=4, int block_size, "
+          "int weight_prepacked=0) -> Tensor",
+          matMulNBits)
+      .cost(productFlops<0>);
+  addRule(rules, "MatMulBnb4",
+          "(Tensor A, Tensor B, Tensor absmax, *, int K, int N, int block_size, int quant_type, "
+          "int training_mode=0, int transB=1) -> Tensor",
+          matMulBnb4)
+      .cost(productFlops<0>);
+  addRule(rules, "GatherBlockQuantized",
+          "(Tensor data, Tensor indices, Tensor scales, Tensor? zero_points=None, *, int bits=4, "
+          "int block_size=128, int gather_axis=0, int quantize_axis=1) -> Tensor",
+          gatherBlockQuantized)
+      .traffic(blockGatherReads);
+  addRule(rules, "MatMulIntegerToFloat",
+          "(Tensor A, Tensor B, Tensor a_scale, Tensor b_scale, Tensor? a_zero_point=None, "
+          "Tensor? b_zero_point=None, Tensor? bias=None) -> Tensor",
+          matMulIntegerToFloat)
+      .cost(productFlops<0>);
+  addRule(rules, "DynamicQuantizeMatMul",
+          "(Tensor A, Tensor B, Tensor b_scale, Tensor? b_zero_point=None, Tensor? bias=None) -> Tensor",
+          matMulIntegerToFloat)
+      .cost(productFlops<0>);
+  addRule(rules, "DynamicQuantizeLSTM",
+          fmt::format("(Tensor X, Tensor W, Tensor R, Tensor? B, Tensor? sequence_lens, Tensor? initial_h, "
+                      "Tensor? initial_c, Tensor? P, Tensor W_scale, Tensor W_zero_point, Tensor R_scale, "
+                      "Tensor R_zero_point, *, {}, int input_forget=0) -> (Tensor, Tensor, Tensor)",
+                      kRecurrentAttributes),
+          [](OpCall& op) { recurrentLayer(op, RecurrentCell::Lstm, /*hasSwappedWeights=*/true); })
+      .cost(recurrentFlops);
 }
 
 }  // namespace metatrace::onnx::microsoft

@@ -2,6 +2,7 @@
 
 #include "onnx/families.h"
 #include "onnx/folding.h"
+#include "traffic.h"
 
 #include <bit>
 
@@ -88,9 +89,10 @@ void unpack(OpCall& op) {
 void registerCastRules(RuleTable& rules) {
   rules.add("onnx.Cast.6", "(Tensor input, *, int to, int saturate=1, str round_mode=\"up\") -> Tensor",
             [](OpCall& op) { castTo(op, dtypeAttribute(op, "to")); });
-  rules.add("onnx.CastLike.15",
-            "(Tensor input, Tensor target_type, *, int saturate=1, str round_mode=\"up\") -> Tensor",
-            [](OpCall& op) { castTo(op, op.tensor(1).dtype()); });
+  rules
+      .add("onnx.CastLike.15", "(Tensor input, Tensor target_type, *, int saturate=1, str round_mode=\"up\") -> Tensor",
+           [](OpCall& op) { castTo(op, op.tensor(1).dtype()); })
+      .traffic(sourceIfCopied);
   rules.add("onnx.BitCast.26", "(Tensor input, *, int to) -> Tensor", [](OpCall& op) {
     const DType dtype = dtypeAttribute(op, "to");
     op.require(packedBits(dtype) == packedBits(op.tensor(0).dtype()), "{} and {} differ in width", op.tensor(0).dtype(),

@@ -223,10 +223,11 @@ void registerUnaryRules(RuleTable& rules) {
             [](OpCall& op) { op.returns(op.tensor(0), newSameSizes(op, op.tensor(0))); });
   rules.add("onnx.Dropout.10", "(Tensor data, *, float ratio=0.5) -> (Tensor, Tensor)",
             [](OpCall& op) { op.returns(op.tensor(0), newSameSizes(op, op.tensor(0), DType::Bool)); });
-  rules.add(
-      "onnx.Dropout.12",
-      "(Tensor data, Tensor? ratio=None, Tensor? training_mode=None, *, int? seed=None) -> (Tensor, Tensor)",
-      [](OpCall& op) { op.returns(newSameSizes(op, op.tensor(0)), newSameSizes(op, op.tensor(0), DType::Bool)); });
+  rules
+      .add("onnx.Dropout.12",
+           "(Tensor data, Tensor? ratio=None, Tensor? training_mode=None, *, int? seed=None) -> (Tensor, Tensor)",
+           [](OpCall& op) { op.returns(newSameSizes(op, op.tensor(0)), newSameSizes(op, op.tensor(0), DType::Bool)); })
+      .effects({.isRandom = true});
 }
 
 void gate(OpCall& op) {

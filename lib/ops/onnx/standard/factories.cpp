@@ -2,6 +2,7 @@
 
 #include "onnx/families.h"
 #include "onnx/folding.h"
+#include "traffic.h"
 
 #include <algorithm>
 #include <cmath>
@@ -99,33 +100,48 @@ void oneHot(OpCall& op) {
 }  // namespace
 
 void registerFactoryRules(RuleTable& rules) {
-  rules.add("onnx.Shape.1", "(Tensor data, *, int start=0, int? end=None) -> Tensor", shapeOf);
-  rules.add("onnx.Size.1", "(Tensor data) -> Tensor", sizeOf);
+  rules.add("onnx.Shape.1", "(Tensor data, *, int start=0, int? end=None) -> Tensor", shapeOf).traffic(noBytes);
+  rules.add("onnx.Size.1", "(Tensor data) -> Tensor", sizeOf).traffic(noBytes);
   rules.add("onnx.ConstantOfShape.9", "(Tensor input, *, Tensor? value=None) -> Tensor", constantOfShape);
   rules.add("onnx.Range.11", "(Tensor start, Tensor limit, Tensor delta, *, int stash_type=1) -> Tensor", range);
   rules.add("onnx.OneHot.9", "(Tensor indices, Tensor depth, Tensor values, *, int axis=-1) -> Tensor", oneHot);
-  rules.add("onnx.EyeLike.9", "(Tensor input, *, int? dtype=None, int k=0) -> Tensor", [](OpCall& op) {
-    requireRank(op, op.tensor(0), 2, "the input");
-    likeWithDType(op);
-  });
-  rules.add("onnx.Bernoulli.15", "(Tensor input, *, int? dtype=None, float? seed=None) -> Tensor", likeWithDType);
-  rules.add("onnx.RandomNormalLike.1",
-            "(Tensor input, *, int? dtype=None, float mean=0.0, float scale=1.0, float? seed=None) -> Tensor",
-            likeWithDType);
-  rules.add("onnx.RandomUniformLike.1",
-            "(Tensor input, *, int? dtype=None, float high=1.0, float low=0.0, float? seed=None) -> Tensor",
-            likeWithDType);
-  rules.add("onnx.RandomNormal.1",
-            "(*, int[] shape, int dtype=1, float mean=0.0, float scale=1.0, float? seed=None) -> Tensor",
-            randomOfShape);
-  rules.add("onnx.RandomUniform.1",
-            "(*, int[] shape, int dtype=1, float high=1.0, float low=0.0, float? seed=None) -> Tensor", randomOfShape);
-  rules.add("onnx.Multinomial.7", "(Tensor input, *, int dtype=6, int sample_size=1, float? seed=None) -> Tensor",
-            [](OpCall& op) {
-              requireRank(op, op.tensor(0), 2, "the input");
-              op.require((op.tensor(0).numel() >= 1) & (op.symInt("sample_size") >= 1), "there is nothing to sample");
-              op.returns(newTensor(op, {op.tensor(0).size(0), op.symInt("sample_size")}, dtypeAttribute(op, "dtype")));
-            });
+  rules
+      .add("onnx.EyeLike.9", "(Tensor input, *, int? dtype=None, int k=0) -> Tensor",
+           [](OpCall& op) {
+             requireRank(op, op.tensor(0), 2, "the input");
+             likeWithDType(op);
+           })
+      .traffic(noBytes);
+  rules.add("onnx.Bernoulli.15", "(Tensor input, *, int? dtype=None, float? seed=None) -> Tensor", likeWithDType)
+      .effects({.isRandom = true});
+  rules
+      .add("onnx.RandomNormalLike.1",
+           "(Tensor input, *, int? dtype=None, float mean=0.0, float scale=1.0, float? seed=None) -> Tensor",
+           likeWithDType)
+      .effects({.isRandom = true})
+      .traffic(noBytes);
+  rules
+      .add("onnx.RandomUniformLike.1",
+           "(Tensor input, *, int? dtype=None, float high=1.0, float low=0.0, float? seed=None) -> Tensor",
+           likeWithDType)
+      .effects({.isRandom = true})
+      .traffic(noBytes);
+  rules
+      .add("onnx.RandomNormal.1",
+           "(*, int[] shape, int dtype=1, float mean=0.0, float scale=1.0, float? seed=None) -> Tensor", randomOfShape)
+      .effects({.isRandom = true});
+  rules
+      .add("onnx.RandomUniform.1",
+           "(*, int[] shape, int dtype=1, float high=1.0, float low=0.0, float? seed=None) -> Tensor", randomOfShape)
+      .effects({.isRandom = true});
+  rules
+      .add("onnx.Multinomial.7", "(Tensor input, *, int dtype=6, int sample_size=1, float? seed=None) -> Tensor",
+           [](OpCall& op) {
+             requireRank(op, op.tensor(0), 2, "the input");
+             op.require((op.tensor(0).numel() >= 1) & (op.symInt("sample_size") >= 1), "there is nothing to sample");
+             op.returns(newTensor(op, {op.tensor(0).size(0), op.symInt("sample_size")}, dtypeAttribute(op, "dtype")));
+           })
+      .effects({.isRandom = true});
 }
 
 }  // namespace metatrace::onnx

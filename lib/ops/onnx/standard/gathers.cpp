@@ -2,6 +2,7 @@
 
 #include "onnx/families.h"
 #include "onnx/folding.h"
+#include "traffic.h"
 
 #include <llvm/ADT/STLExtras.h>
 
@@ -201,11 +202,14 @@ void unique(OpCall& op) {
 
 void registerGatherRules(RuleTable& rules) {
   constexpr std::string_view kGather = "(Tensor data, Tensor indices, *, int axis=0) -> Tensor";
-  rules.add("onnx.Gather.1", kGather, gather);
-  rules.add("onnx.GatherElements.11", kGather, gatherElements);
-  rules.add("onnx.GatherND.11", "(Tensor data, Tensor indices, *, int batch_dims=0) -> Tensor", [](OpCall& op) {
-    op.returns(newTensor(op, sizesAtCoordinates(op, op.integer("batch_dims")), op.tensor(0).dtype()));
-  });
+  rules.add("onnx.Gather.1", kGather, gather).traffic(gatheredBytes);
+  rules.add("onnx.GatherElements.11", kGather, gatherElements).traffic(gatheredBytes);
+  rules
+      .add("onnx.GatherND.11", "(Tensor data, Tensor indices, *, int batch_dims=0) -> Tensor",
+           [](OpCall& op) {
+             op.returns(newTensor(op, sizesAtCoordinates(op, op.integer("batch_dims")), op.tensor(0).dtype()));
+           })
+      .traffic(gatheredBytes);
   addEach(rules, "Scatter.9 ScatterElements.11",
           "(Tensor data, Tensor indices, Tensor updates, *, int axis=0, str reduction=\"none\") -> Tensor",
           scatterElements);

@@ -2,6 +2,7 @@
 
 #include "onnx/families.h"
 #include "onnx/folding.h"
+#include "traffic.h"
 
 #include <llvm/ADT/STLExtras.h>
 
@@ -171,9 +172,12 @@ void centerCropPad(OpCall& op) {
 }  // namespace
 
 void registerSliceRules(RuleTable& rules) {
-  rules.add("onnx.Slice.1", "(Tensor data, *, int[] starts, int[] ends, int[]? axes=None) -> Tensor", slice);
-  rules.add("onnx.Slice.10",
-            "(Tensor data, Tensor starts, Tensor ends, Tensor? axes=None, Tensor? steps=None) -> Tensor", slice);
+  rules.add("onnx.Slice.1", "(Tensor data, *, int[] starts, int[] ends, int[]? axes=None) -> Tensor", slice)
+      .traffic(gatheredBytes);
+  rules
+      .add("onnx.Slice.10",
+           "(Tensor data, Tensor starts, Tensor ends, Tensor? axes=None, Tensor? steps=None) -> Tensor", slice)
+      .traffic(gatheredBytes);
   rules.add("onnx.Split.2", "(Tensor input, *, int axis=0, int[]? split=None, int outputs) -> Tensor[]", split);
   rules.add("onnx.Split.13",
             "(Tensor input, Tensor? split=None, *, int axis=0, int? num_outputs=None, int outputs) -> Tensor[]", split);
