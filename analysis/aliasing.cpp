@@ -23,11 +23,11 @@ Storages doubtfulWrites(const Inference& inference) {
   for (const Gap& gap : inference.gaps) addStorages(inference, inference.graph->nodes[gap.node].args, doubtful);
   for (const Node& node : inference.graph->nodes) {
     const std::optional<size_t> train = node.rule ? node.schema->find("train") : std::nullopt;
-    if (isLoop(node) || (train && stemOf(node.op).ends_with("dropout_"))) {
+    if (node.regionKind() == Region::Kind::Loop || (train && stemOf(node.op).ends_with("dropout_"))) {
       addStorages(inference, node.args, doubtful);
       continue;
     }
-    for (size_t i = 0; node.rule && !node.control && node.rule->writesData && i < node.args.size(); ++i)
+    for (size_t i = 0; node.rule && !node.isRegion() && node.rule->writesData && i < node.args.size(); ++i)
       if (node.schema->parameters()[i].isMutated) addStorages(inference, node.args.subspan(i, 1), certain);
   }
   for (const Storage* storage : certain) doubtful.erase(storage);
@@ -38,7 +38,7 @@ Storages doubtfulWrites(const Inference& inference) {
 llvm::DenseSet<ValueId> relaidValues(const Graph& graph) {
   llvm::DenseSet<ValueId> values;
   for (const Node& node : graph.nodes) {
-    if (!node.rule || node.control || node.rule->writesData || node.args.empty()) continue;
+    if (!node.rule || node.isRegion() || node.rule->writesData || node.args.empty()) continue;
     const bool isAutograds = stemOf(node.op) == "detach_" || stemOf(node.op) == "requires_grad_";
     if (node.schema->parameters()[0].isMutated && !isAutograds)
       forEachValue(node.args.first(1), [&](ValueId value) { values.insert(value); });

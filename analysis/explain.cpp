@@ -87,7 +87,7 @@ private:
       return std::ssize(sizesOf(inference_.values[size.value])) - size.dim;
     };
     const bool isAligned = llvm::all_of(same, [&](const Derivation& size) { return fromEnd(size) == fromEnd(at); });
-    return isAligned || node.control ? std::optional(same.front()) : std::nullopt;
+    return isAligned || node.isRegion() ? std::optional(same.front()) : std::nullopt;
   }
 
   Derivation origin(Derivation at) const {

@@ -130,14 +130,15 @@ private:
       forEachSubgraph(node.args, [&](BlockId block) { addSubgraph(id, graph_.blocks[block]); });
     forEachValue(node.args, [&](ValueId value) { keep(value, step()); });
     // A loop fills its results as it goes.
-    forEachValue(node.outputs, [&](ValueId value) { addMade(value, id, isLoop(node) ? start : step()); });
+    forEachValue(node.outputs,
+                 [&](ValueId value) { addMade(value, id, node.regionKind() == Region::Kind::Loop ? start : step()); });
     noteGrowth(node);
     result_.steps.push_back(id);
   }
 
   /// A storage has only its last size, which is too much for the steps before `resize_` or `out=` makes it so.
   void noteGrowth(const Node& node) {
-    if (!node.rule || node.control) return;
+    if (!node.rule || node.isRegion()) return;
     for (size_t i = 0; i < node.args.size(); ++i) {
       const MetaTensor* before = node.schema->parameters()[i].isMutated ? tensorOf(inference_, node.args[i]) : nullptr;
       if (!before) continue;

@@ -41,7 +41,7 @@ void noteData(const Inference& inference, const MemoryOptions& options, Memory& 
                    [&](ValueId id) { isKnown |= inference.values[id].isKnown(); });
       return isKnown;
     };
-    memory.isUpperBound |= node.control && isBranch(node) && wasRun(node.args[1]) && wasRun(node.args[2]);
+    memory.isUpperBound |= node.regionKind() == Region::Kind::Branch && wasRun(node.args[1]) && wasRun(node.args[2]);
   }
 }
 

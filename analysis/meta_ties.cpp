@@ -42,7 +42,7 @@ std::map<ValueId, ValueId> standInsForUnread(const Inference& inference) {
     if (!own || read.target.starts_with(module) || !areAlike(*own, read)) return;
     standIns[own->value] = read.value;
     unread.erase(target);
-    if (node.op == "aten.embedding.default") tiedTables.insert(&read);
+    if (node.rule && node.rule->isEmbedding) tiedTables.insert(&read);
   });
 
   // Transformers also keeps tied parameters in modules that only hold them: the embedding that an encoder and a decoder

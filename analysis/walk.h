@@ -22,14 +22,6 @@ inline std::string_view stemOf(std::string_view op) {
   return op.ends_with('_') ? op.substr(0, op.size() - 1) : op;
 }
 
-inline bool isBranch(const Node& node) { return node.op == "higher_order.cond" || node.op == "onnx.If.1"; }
-
-inline bool isLoop(const Node& node) {
-  const std::string_view stem = node.control ? stemOf(node.op) : "";
-  return stem == "while_loop" || stem == "scan" || stem == "map_impl" || stem == "associative_scan" || stem == "Loop" ||
-         stem == "Scan" || stem == "SequenceMap";
-}
-
 /// Null unless the argument refers to a known tensor.
 inline const MetaTensor* tensorOf(const Inference& inference, const Arg& arg) {
   return arg.kind() == Arg::Kind::Value ? inference.values[arg.value()].tensor() : nullptr;

@@ -17,23 +17,8 @@ using namespace analysis;
 SymInt flopsOf(const Inference& inference, const Node& node) {
   const Counter onnx = findOnnxCounter(node.op);
   const Counter counter = onnx ? onnx : findTorchCounter(node.op);
-  const bool isBuiltin = counter && node.schema && (node.control || RuleTable::builtin().find(node.op));
+  const bool isBuiltin = counter && node.schema && RuleTable::builtin().find(node.op);
   return isBuiltin ? counter(Call(inference, node)) : 0;
-}
-
-/// Absent unless a tensor's size says how often the loop runs, and every iteration has the same sizes.
-std::optional<SymInt> iterationsOf(const Inference& inference, const Node& node) {
-  const Call call(inference, node);
-  if (node.op == "onnx.Scan.9") {
-    const std::span<const Arg> inputs = call.arg("inputs").list();
-    const std::span<const Arg> axes = call.arg("scan_input_axes").list();
-    const MetaTensor* first = tensorOf(inference, inputs[inputs.size() - call.integer(call.arg("num_scan_inputs"))]);
-    return first ? std::optional(first->size(axes.empty() ? 0 : call.integer(axes[0]))) : std::nullopt;
-  }
-  const Arg& sequences = call.arg("xs");
-  const bool isCounted = !sequences.isNone() && stemOf(node.op) != "associative_scan" && !sequences.list().empty();
-  const MetaTensor* first = isCounted ? tensorOf(inference, sequences.list().front()) : nullptr;
-  return first ? std::optional(first->size(0)) : std::nullopt;
 }
 
 class FlopWalk {
@@ -65,24 +50,18 @@ private:
     return bound.value_or(count);
   }
 
-  bool wasRun(const Block& block) const {
-    bool isReached = block.inputs.empty();
-    for (const ValueId input : block.inputs)
-      isReached |= inference_.values[input].status != Inferred::Status::NotReached;
-    return isReached;
-  }
-
-  SymInt ofBlock(BlockId id) {
-    if (!wasRun(graph_.blocks[id])) return 0;
+  /// Over all its runs.
+  SymInt ofBlock(const Node& owner, BlockId id) {
+    const BlockRun& run = inference_.blocks[id];
+    if (!run.hasRun) return 0;
     std::vector<SymInt> terms;
     for (const NodeId node : graph_.blocks[id].nodes) terms.push_back(ofNode(graph_.nodes[node]));
-    return sum(terms);
-  }
-
-  SymInt ofLoop(const Node& node, SymInt once) {
-    if (once.isSameAs(0)) return 0;
-    if (const std::optional<SymInt> iterations = iterationsOf(inference_, node)) return once * *iterations;
-    omitted_.insert(fmt::format("the FLOPs of every iteration of {} but one", node.op));
+    const SymInt once = sum(terms);
+    if (const std::optional<BlockRun::Total> total = run.total(inference_.env, once)) {
+      result_.isUpperBound |= total->isUpperBound;
+      return total->amount;
+    }
+    omitted_.insert(fmt::format("the FLOPs of every iteration of {} but one", owner.op));
     return once;
   }
 
@@ -93,12 +72,18 @@ private:
     } catch (const Unsupported& error) {
       omitted_.insert(fmt::format("the FLOPs of {}, since {}", node.op, error.what()));
     }
-    if (!node.control) return own;
-    SymInt inside = 0;
+    SymInt dearest = 0;  // Of the branches that data picks from.
     forEachSubgraph(node.args, [&](BlockId block) {
-      inside = isBranch(node) ? max(inside, ofBlock(block)) : inside + ofBlock(block);
+      const SymBool condition = inference_.blocks[block].condition;
+      const SymInt inside = ofBlock(node, block);
+      if (!inference_.env.dependsOnData(condition)) {
+        own += select(condition, inside, 0);
+      } else {
+        result_.isUpperBound |= !inside.isSameAs(0);
+        dearest = max(dearest, inside);
+      }
     });
-    return own + (isLoop(node) ? ofLoop(node, inside) : inside);
+    return own + dearest;
   }
 
   const Inference& inference_;

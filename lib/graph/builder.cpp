@@ -1,6 +1,5 @@
 #include "metatrace/graph/builder.h"
 
-#include "control/control.h"
 #include "diagnostics.h"
 #include "markers.h"
 #include "metatrace/support/interruption.h"
@@ -64,11 +63,11 @@ struct GraphBuilder::State {
     llvm::DenseMap<llvm::StringRef, ValueId> names = llvm::DenseMap<llvm::StringRef, ValueId>();
   };
 
-  /// A control operator's last parameter collects the arguments that remain, unless it is given by name.
-  std::span<const NamedArg> packOperands(const ControlOperator& control, std::span<const NamedArg> args) {
-    const size_t fixed = control.schema.parameters().size() - 1;
+  /// A variadic region's last parameter collects the arguments that remain, unless it is given by name.
+  std::span<const NamedArg> packOperands(const Schema& schema, std::span<const NamedArg> args) {
+    const size_t fixed = schema.parameters().size() - 1;
     auto isPacked = [&](const NamedArg& arg) {
-      return arg.name == control.schema.parameters().back().name && arg.value.isList();
+      return arg.name == schema.parameters().back().name && arg.value.isList();
     };
     if (args.size() < fixed || llvm::any_of(args, isPacked)) return args;
     const std::span<Arg> operands = graph->arena.allocate(args.size() - fixed);
@@ -78,9 +77,9 @@ struct GraphBuilder::State {
     return packed;
   }
 
-  /// What follows an operator's name is its arguments, unless the control operator's own are given by name.
-  std::span<const NamedArg> packCall(const ControlOperator& control, std::span<const NamedArg> args) {
-    const size_t fixed = control.schema.parameters().size() - 2;
+  /// What follows an operator's name is its arguments, unless the wrapper's own are given by name.
+  std::span<const NamedArg> packCall(const Schema& schema, std::span<const NamedArg> args) {
+    const size_t fixed = schema.parameters().size() - 2;
     if (args.size() < fixed || !args.front().name.empty()) return args;
     ArgArena& arena = graph->arena;
     llvm::SmallVector<Arg, 8> positional;
@@ -192,32 +191,28 @@ uint32_t GraphBuilder::addRecord(Record record) {
 }
 
 const Schema* GraphBuilder::findSchema(std::string_view op) const {
-  if (const Rule* rule = state_->rules.find(op)) return &rule->schema;
-  const ControlOperator* control = findControlOperator(op);
-  return control ? &control->schema : nullptr;
+  const Rule* rule = state_->rules.find(op);
+  return rule ? &rule->schema : nullptr;
 }
 
 NodeId GraphBuilder::addCall(std::string_view op, std::span<const NamedArg> args, std::span<const Arg> outputs,
                              const CallSite& site, std::string_view name) {
   const Rule* rule = state_->rules.find(op);
-  const ControlOperator* control = rule ? nullptr : findControlOperator(op);
-  const Schema* schema = rule ? &rule->schema : control ? &control->schema : nullptr;
-  const auto passing = control ? control->arguments : ControlOperator::Arguments::Fixed;
+  if (!rule) return addOpaqueCall(op, args, outputs, site, name);
+  const bool wrapsCall = rule->region.kind == Region::Kind::Call;
   std::span<const NamedArg> given = args;
-  if (passing == ControlOperator::Arguments::Variadic) given = state_->packOperands(*control, args);
-  if (passing == ControlOperator::Arguments::Call) given = state_->packCall(*control, args);
-  auto isDeclared = [&](const NamedArg& arg) { return arg.name.empty() || schema->find(arg.name); };
-  if (!schema || !llvm::all_of(passing == ControlOperator::Arguments::Call ? given : args, isDeclared))
-    return addOpaqueCall(op, args, outputs, site, name);
+  if (rule->region.isVariadic) given = state_->packOperands(rule->schema, args);
+  if (wrapsCall) given = state_->packCall(rule->schema, args);
+  auto isDeclared = [&](const NamedArg& arg) { return arg.name.empty() || rule->schema.find(arg.name); };
+  if (!llvm::all_of(wrapsCall ? given : args, isDeclared)) return addOpaqueCall(op, args, outputs, site, name);
 
-  Node node{.op = rule ? rule->name : control->name,
+  Node node{.op = rule->name,
             .name = name.empty() ? graph_->usualName(outputs) : name,
             .location = site.location,
             .rule = rule,
-            .control = control,
-            .schema = schema};
+            .schema = &rule->schema};
   state_->bindArguments(node, given);
-  if (passing == ControlOperator::Arguments::Call) node.rule = state_->rules.find(node.args.last(3)[0].string());
+  if (wrapsCall) node.callee = state_->rules.find(node.args.last(3)[0].string());
   return append(node, outputs, site, name);
 }
 

@@ -112,10 +112,9 @@ bool CallCache::describe(std::span<const Arg> args) {
 
 bool CallCache::describe(const Node& node) {
   const Modes& modes = currentModes();
-  if (!node.rule || node.control || node.rule->writesData || node.outputs.size() > kMostTensors) return false;
+  if (!node.rule || !node.rule->isWorthCaching || node.rule->writesData || node.outputs.size() > kMostTensors)
+    return false;
   if (modes.cpuAutocast || modes.cudaAutocast) return false;
-  if (!node.op.starts_with("aten."))
-    return false;  // ONNX's rules have no strides to work out, and cost less than a key.
   uint64_t named = 1;
   for (const Arg& output : node.outputs) named = named << 1 | static_cast<uint64_t>(!output.isNone());
   key_.assign({wordOf(node.rule), named, packed(modes.isGradEnabled, modes.guardsRanks, modes.fusesGroupedHeads)});

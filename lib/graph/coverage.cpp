@@ -1,17 +1,10 @@
 #include "metatrace/graph/coverage.h"
 
-#include "control/control.h"
-#include "metatrace/support/order_by.h"
-
-#include <llvm/ADT/STLExtras.h>
-
 namespace metatrace {
 
 std::vector<KnownOperator> knownOperators(const RuleTable& rules) {
   std::vector<KnownOperator> known;
   for (const Rule* rule : rules.all()) known.push_back({rule->name, rule->schema.text()});
-  for (const ControlOperator& control : controlOperators()) known.push_back({control.name, control.schema.text()});
-  llvm::sort(known, orderBy(&KnownOperator::name));
   return known;
 }
 

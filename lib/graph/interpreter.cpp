@@ -1,9 +1,9 @@
 #include "interpreter.h"
 
 #include "call_cache.h"
-#include "control/control.h"
 #include "diagnostics.h"
 #include "metatrace/support/interruption.h"
+#include "node_call.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/STLExtras.h>
@@ -114,13 +114,6 @@ Inferred Interpreter::operand(const Arg& arg) {
   return {arg.isNumber() ? resultOf(substitution()(arg.scalar())) : Result(), Status::Exact};
 }
 
-std::vector<Inferred> Interpreter::operands(std::span<const Arg> args) {
-  std::vector<Inferred> values;
-  values.reserve(args.size());
-  for (const Arg& arg : args) values.push_back(operand(arg));
-  return values;
-}
-
 Arg Interpreter::known(const Arg& arg) {
   missing_ = nullptr;
   const Arg resolved = resolve(arg);
@@ -131,8 +124,8 @@ Arg Interpreter::known(const Arg& arg) {
 void Interpreter::infer(const Node& node, std::vector<Inferred>& results) {
   missing_ = nullptr;
   try {
-    if (node.control) {
-      results = node.control->run(*this, node);
+    if (node.isRegion()) {
+      results = NodeCall(*this, node).run();
       missing_ = nullptr;
       return;
     }
@@ -151,7 +144,7 @@ void Interpreter::infer(const Node& node, std::vector<Inferred>& results) {
   } catch (const ShapeError& error) {
     throw NodeError(describeFailure(graph_, inference_, node, error.what()));
   } catch (const InputError& error) {
-    if (node.control) throw;
+    if (node.isRegion()) throw;
     throw InputError(fmt::format("{}: {}", describeNode(node), error.what()));
   }
 }
@@ -169,7 +162,7 @@ bool Interpreter::usesChangedTensor(const Node& node) const {
 void Interpreter::run(NodeId id) {
   if (id % 64 == 0) checkInterruption();  // A replay is too short for one each.
   const Node& node = graph_.nodes[id];
-  if (!cache_ || node.control || usesChangedTensor(node)) {
+  if (!cache_ || node.isRegion() || usesChangedTensor(node)) {
     runAfresh(id);
   } else if (!cache_->replay(node)) {
     const std::pair before(fallBacks_, changes_.size());
@@ -188,7 +181,7 @@ void Interpreter::runAfresh(NodeId id) {
       throw Unsupported(fmt::format("there is no rule for {}{}", node.op,
                                     RuleTable::builtin().find(node.op) ? " with these arguments" : ""));
     std::vector<Inferred> nested;  // A subgraph's nodes use the scratch space themselves.
-    std::vector<Inferred>& results = node.control ? nested : outputs_;
+    std::vector<Inferred>& results = node.isRegion() ? nested : outputs_;
     results.clear();
     infer(node, results);
     if (missing_)
@@ -238,7 +231,7 @@ Inferred Interpreter::unknownResult(const Node& node, std::string_view reason) {
 }
 
 void Interpreter::forgetElements(const Node& node) {
-  if (node.rule && !node.control && !node.rule->writesData) return;
+  if (node.rule && !node.isRegion() && !node.rule->writesData) return;
   if (!graph_.inputs.empty() && graph_.inputs.front().isPacked) return;  // No ONNX operator writes to an operand.
   forEachValue(node.args, [&](ValueId value) {
     if (const MetaTensor* tensor = inference_.values[value].tensor()) tensor->storage()->noteWrite();
@@ -282,7 +275,10 @@ std::vector<Inferred> Interpreter::runBlock(BlockId id, std::span<const Inferred
         fmt::format("a subgraph with {} inputs is given {} operands", block.inputs.size(), operands.size()));
   for (size_t i = 0; i < operands.size(); ++i) inference_.values[block.inputs[i]] = operands[i];
   for (const NodeId node : block.nodes) run(node);
-  return this->operands(block.outputs);
+  std::vector<Inferred> outputs;
+  outputs.reserve(block.outputs.size());
+  for (const Arg& output : block.outputs) outputs.push_back(operand(output));
+  return outputs;
 }
 
 void Interpreter::forgetSubgraphs(std::span<const Arg> args) {
@@ -291,9 +287,11 @@ void Interpreter::forgetSubgraphs(std::span<const Arg> args) {
     if (arg.isList()) forgetSubgraphs(arg.list());
     if (arg.kind() != Arg::Kind::Graph) continue;
     const Block& block = graph_.blocks[arg.graph()];
+    inference_.blocks[arg.graph()] = {};
     llvm::for_each(block.inputs, forget);
     for (const NodeId node : block.nodes) {
       forEachValue(graph_.nodes[node].outputs, forget);
+      inference_.wrappedCalls.erase(node);
       forgetSubgraphs(graph_.nodes[node].args);
     }
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-// The one propagation loop, which `propagate`, the Tracer and the control operators share.
+// The one propagation loop, which `propagate`, the Tracer and the operators with subgraphs share.
 
 #include "metatrace/graph/propagate.h"
 #include "metatrace/symbolic/substitution.h"
@@ -37,24 +37,20 @@ public:
 
   /// Infers the node's outputs. Where it cannot, they are recorded or unknown.
   void run(NodeId id);
-  /// The results of a node that has a rule or a control operator, and known operands. Lets Unsupported through.
+  /// The results of a node that has a rule and known operands. Lets Unsupported through.
   void infer(const Node& node, std::vector<Inferred>& results);
 
   /// For a node that was not inferred, and so may have written to any operand.
   void forgetElements(const Node& node);
 
-  /// Runs a subgraph on the given arguments, and returns its outputs.
-  std::vector<Inferred> runBlock(BlockId id, std::span<const Arg> operands) {
-    return runBlock(id, this->operands(operands));
-  }
+  /// Runs a subgraph on the operands, and returns its outputs.
   std::vector<Inferred> runBlock(BlockId id, std::span<const Inferred> operands);
   /// A reference to a value, or a literal number or None.
   Inferred operand(const Arg& arg);
-  std::vector<Inferred> operands(std::span<const Arg> args);
   /// An argument as a rule would see it, until the next node runs. Throws UnknownOperand.
   Arg known(const Arg& arg);
 
-  /// For one result of a control operator that knows its others. The record stands in for it, if there is one.
+  /// For one result of an operator with subgraphs that knows its others. The record stands in for it, if there is one.
   Inferred unknownResult(const Node& node, std::string_view reason);
   /// How many times a node was not inferred.
   size_t fallBacks() const { return fallBacks_; }

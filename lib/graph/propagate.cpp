@@ -1,7 +1,6 @@
 #include "metatrace/graph/propagate.h"
 
 #include "call_cache.h"
-#include "control/control.h"
 #include "diagnostics.h"
 #include "inputs.h"
 #include "metatrace/tensor/format.h"
@@ -69,20 +68,6 @@ void run(const Graph& graph, std::span<const InputSizes> sizes, Inference& infer
 
 }  // namespace
 
-std::optional<SymScalar> Inferred::scalar() const {
-  const Arg arg = Arg::ofResult(result);
-  return arg.isNumber() && arg.kind() != Arg::Kind::Complex ? std::optional(arg.scalar()) : std::nullopt;
-}
-
-const Container* Inferred::container() const {
-  const auto* shared = std::get_if<SharedContainer>(&result);
-  return shared ? shared->get() : nullptr;
-}
-
-const Storage* Inferred::storage() const {
-  return tensor() ? tensor()->storage().get() : container() ? container()->storage.get() : nullptr;
-}
-
 const Inferred& Inference::operator[](std::string_view name) const {
   if (const std::optional<ValueId> value = graph->findValue(name)) return values[*value];
   throw InputError(fmt::format("there is no value named {}", name));
@@ -111,8 +96,7 @@ std::map<std::string_view, size_t> Inference::missingOperators() const {
   std::map<std::string_view, size_t> counts;
   for (const Gap& gap : gaps) {
     const Node& node = graph->nodes[gap.node];
-    const bool lacksInnerRule =
-        node.control && node.control->arguments == ControlOperator::Arguments::Call && !node.rule;
+    const bool lacksInnerRule = node.regionKind() == Region::Kind::Call && !node.callee;
     ++counts[lacksInnerRule ? node.args.last(3)[0].string() : node.op];
   }
   return counts;
@@ -121,6 +105,8 @@ std::map<std::string_view, size_t> Inference::missingOperators() const {
 Inference propagate(std::shared_ptr<const Graph> graph, std::span<const InputSizes> sizes) {
   Inference inference{std::move(graph), ShapeEnv(), {}, {}, {}, {}};
   inference.values.resize(inference.graph->values.size());
+  inference.blocks.resize(inference.graph->blocks.size());
+  inference.blocks[kTopBlock].hasRun = true;
   inference.warnings = inference.graph->warnings;
   try {
     run(*inference.graph, sizes, inference);

@@ -1,8 +1,8 @@
 #include "metatrace/graph/tracer.h"
 
-#include "control/control.h"
 #include "inputs.h"
 #include "metatrace/graph/builder.h"
+#include "metatrace/ops/builtin_regions.h"
 #include "metatrace/tensor/modes.h"
 #include "metatrace/tensor/strides.h"
 
@@ -309,22 +309,21 @@ std::vector<Traced> Tracer::cond(const Operand& predicate, const Body& whenTrue,
   const SymBool truth = state_->truthOf(condition);
   const Arg first = state_->traceBlock(whenTrue, operands, truth);
   const Arg second = state_->traceBlock(whenFalse, operands, !truth);
-  return state_->call("higher_order.cond", {{{{}, condition}, {{}, first}, {{}, second}, {{}, values}}});
+  return state_->call(kCondOperator, {{{{}, condition}, {{}, first}, {{}, second}, {{}, values}}});
 }
 
 std::vector<Traced> Tracer::withGradEnabled(bool isEnabled, const Body& body, const std::vector<Traced>& operands) {
   Modes modes = state_->modes();
   modes.isGradEnabled = isEnabled;
-  return state_->region("higher_order.wrap_with_set_grad_enabled", state_->encode(std::vector<Operand>{isEnabled}),
-                        modes, body, operands);
+  return state_->region(kGradModeOperator, state_->encode(std::vector<Operand>{isEnabled}), modes, body, operands);
 }
 
 std::vector<Traced> Tracer::withAutocast(DeviceType device, DType dtype, const Body& body,
                                          const std::vector<Traced>& operands) {
   const std::string name = toString(Device{device});
   const std::vector<Operand> args{name, dtype, true, std::nullopt};
-  return state_->region("higher_order.wrap_with_autocast", state_->encode(args),
-                        withAutocastOn(state_->modes(), name, dtype, true), body, operands);
+  return state_->region(kAutocastOperator, state_->encode(args), withAutocastOn(state_->modes(), name, dtype, true),
+                        body, operands);
 }
 
 std::shared_ptr<const Graph> Tracer::finish(const std::vector<Traced>& outputs) {

@@ -69,9 +69,14 @@ RuleTable::Entry RuleTable::add(std::string_view name, std::string_view schema, 
       state_->rules.emplace_back(Rule{arena.save(name), Schema(arena.save(schema), arena), std::move(function)});
   rule.writesData = ranges::any_of(rule.schema.parameters(), &Parameter::isMutated);
   rule.devices = name.starts_with("aten.") ? DevicePolicy::Same : DevicePolicy::Mixed;
+  rule.isWorthCaching = name.starts_with("aten.");
   rule.table = state_.get();
   state_->byName[rule.name] = &rule;
   return {*this, rule};
+}
+
+RuleTable::Entry RuleTable::add(std::string_view name, std::string_view schema) {
+  return add(name, schema, [](OpCall&) { throw Unsupported("it can be inferred only as a node of a graph"); });
 }
 
 void RuleTable::remove(std::string_view name) { state_->byName[state_->arena.save(name)] = nullptr; }
@@ -170,6 +175,27 @@ RuleTable::Entry& RuleTable::Entry::devices(DevicePolicy policy,
   }
   return set(&Rule::devices, policy).set(&Rule::hostParameters, bits);
 }
+
+RuleTable::Entry& RuleTable::Entry::region(Region region) {
+  const std::vector<Parameter>& parameters = rule_.schema.parameters();
+  auto require = [&](bool condition, std::string_view need) {
+    if (!condition) throw InputError(fmt::format("the region of {} needs {}", rule_.name, need));
+  };
+  auto isList = [&](size_t position) { return position < parameters.size() && parameters[position].isList; };
+  const size_t last = parameters.size() - 1;
+  const bool isOnce = region.kind == Region::Kind::Once;
+  require(isOnce || (region && region.function), "a kind and a function");
+  require(!isOnce || (region.body < parameters.size() && !isList(region.body) && isList(region.operands)),
+          "a parameter for its body, and a list for the body's operands");
+  require(!region.isVariadic || isList(last), "a list as its last parameter");
+  require(region.kind != Region::Kind::Call ||
+              (isList(last) && isList(last - 1) && last >= 2 && parameters[last - 2].type == Parameter::Type::String),
+          "a string and two lists as its last parameters");
+  rule_.region = std::move(region);
+  return *this;
+}
+
+RuleTable::Entry& RuleTable::Entry::embedding() { return set(&Rule::isEmbedding, true); }
 
 RuleTable::Entry& RuleTable::Entry::keepsData() {
   rule_.writesData = false;

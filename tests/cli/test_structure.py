@@ -76,7 +76,7 @@ IN_STD = re.findall(
 SYNONYMS = {"reduce": "accumulate", "erase_value": "erase", "contains": "is_contained"}
 
 # Still to be respelt.
-PENDING = r"lib/ops/(devices|autocast.*|rule_table)\.cpp|analysis/(liveness|memory|totals|aliasing|flops/)|/control/"
+PENDING = r"lib/ops/(devices|autocast.*|rule_table)\.cpp|analysis/(liveness|memory|totals|aliasing|flops/)"
 
 
 def spelling(name, sees_llvm):

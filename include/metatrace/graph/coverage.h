@@ -11,7 +11,7 @@ struct KnownOperator {
   std::string_view schema;
 };
 
-/// The table's rules and the operators that take subgraphs, sorted by name.
+/// Sorted by name.
 std::vector<KnownOperator> knownOperators(const RuleTable& rules = RuleTable::builtin());
 
 struct OperatorUse {

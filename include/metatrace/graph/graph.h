@@ -6,14 +6,10 @@
 
 namespace metatrace {
 
-struct ControlOperator;
-
-/// Indices into a Graph's `values`, `nodes` and `blocks`. Subgraphs share the numbering of their graph.
+/// Indices into a Graph's `values` and `nodes`. Subgraphs share the numbering of their graph.
 using ValueId = uint32_t;
 using NodeId = uint32_t;
-using BlockId = uint32_t;
 
-constexpr uint32_t kNoId = UINT32_MAX;
 constexpr BlockId kTopBlock = 0;
 
 /// Where in the user's program a node came from. Either part may be empty.
@@ -50,10 +46,11 @@ struct Node {
   /// Its first named result, unless the frontend gave another name.
   std::string_view name;
   Location location;
-  /// At most one of these two is set. With neither, the node cannot be inferred.
+  /// Without one, the node cannot be inferred.
   const Rule* rule = nullptr;
-  const ControlOperator* control = nullptr;
-  /// The schema of whichever is set. The arguments are then in its order, with defaults filled in.
+  /// For a `Region::Kind::Call`, the rule of the operator that it wraps, if that has one.
+  const Rule* callee = nullptr;
+  /// The rule's. The arguments are then in its order, with defaults filled in.
   const Schema* schema = nullptr;
   std::span<const Arg> args = {};
   /// Without a schema, the arguments' names as strings, some of them empty.
@@ -72,6 +69,8 @@ struct Node {
   /// For a check: the call whose rule asked for it when the program was traced, or kNoId.
   NodeId cause = kNoId;
 
+  Region::Kind regionKind() const { return rule ? rule->region.kind : Region::Kind::None; }
+  bool isRegion() const { return regionKind() != Region::Kind::None; }
   bool isCall() const { return kind == Kind::Call; }
   /// Of a check.
   SymBool condition() const { return args[0].symBool(); }

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "metatrace/graph/graph.h"
+#include "metatrace/ops/block_run.h"
+#include "metatrace/ops/decomposition.h"
 
 #include <map>
 
@@ -9,39 +11,17 @@ namespace metatrace {
 /// Reads `input_ids=8,seq`, split at the last `=`, where `_` leaves a size as it is. Throws InputError.
 InputSizes parseInputSizes(std::string_view text);
 
-/// What is known about one value.
-struct Inferred {
-  enum class Status : uint8_t {
-    /// Its subgraph never runs, or its operator has no rule.
-    NotReached,
-    Exact,
-    /// Taken from the frontend's record. Its strides may be wrong, and its sharing is not known.
-    Recorded,
-    Unknown,
-  };
-
-  Result result = {};
-  Status status = Status::NotReached;
-  /// For a value that is not exact, an index into `Inference::gaps`.
-  uint32_t gap = kNoId;
-  /// For an unknown value, if it is a tensor of which only the rank and the sizes are unknown.
-  std::optional<DType> unrankedDType = std::nullopt;
-
-  bool isKnown() const { return status == Status::Exact || status == Status::Recorded; }
-  /// Null unless it is a known tensor.
-  const MetaTensor* tensor() const { return std::get_if<MetaTensor>(&result); }
-  std::optional<SymScalar> scalar() const;
-  /// Null unless it is a known sequence or optional.
-  const Container* container() const;
-  /// That of a tensor or a container, or null.
-  const Storage* storage() const;
-};
-
 /// A node that could not be inferred although its operands are known.
 struct Gap {
   NodeId node;
   /// "there is no rule for my.op.default".
   std::string reason;
+};
+
+/// The call that a node of `Region::Kind::Call` makes. What it writes to may be copies, which are the node's results.
+struct WrappedCall : CallRecord {
+  /// Holds the arguments and the results.
+  std::shared_ptr<const ArgArena> arena;
 };
 
 /// The values of a graph at one choice of input sizes. The guards are in `env`.
@@ -57,6 +37,9 @@ struct Inference {
   std::vector<std::string> warnings;
   /// The graph's layout choices at these sizes.
   std::vector<Guard> layoutChoices = {};
+  /// By BlockId. The entries of blocks inside one that has not run mean nothing.
+  std::vector<BlockRun> blocks = {};
+  std::map<NodeId, WrappedCall> wrappedCalls = {};
 
   /// The environment's layout guards, and the layout choices that add to them.
   std::vector<Guard> layoutGuards() const;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "metatrace/ops/policies.h"
+#include "metatrace/ops/region.h"
 #include "metatrace/ops/schema.h"
 
 #include <functional>
@@ -58,6 +59,10 @@ struct Rule {
   CountFunction scratch = nullptr;
   CountFunction bytesRead = nullptr;
   CountFunction bytesWritten = nullptr;
+  Region region = {};
+  bool isEmbedding = false;
+  /// A repeated call costs more to infer than to look up. It is so for ATen's rules, which work out strides.
+  bool isWorthCaching = false;
   const detail::Rules* table = nullptr;
 
   /// An operator of the same table, or else a built-in one. Throws InputError if there is none.
@@ -81,6 +86,10 @@ public:
     /// The operator changes its marked parameters' metadata alone, as `t_` does.
     Entry& keepsData();
     Entry& effects(Effects effects);
+    /// The operator takes subgraphs, or wraps a call. Throws InputError if the region does not fit the schema.
+    Entry& region(Region region);
+    /// It looks up rows of an embedding table, which a model may tie to other weights.
+    Entry& embedding();
 
     /// The FLOPs of a call, where a multiplication with its addition is two. By default those of its steps, or 0.
     Entry& cost(const CountFunction& flops);
@@ -124,6 +133,8 @@ public:
 
   /// Throws InputError if the schema is malformed or the name is taken.
   Entry add(std::string_view name, std::string_view schema, RuleFunction function);
+  /// For an operator whose results come from its `Entry::region`.
+  Entry add(std::string_view name, std::string_view schema);
   /// Frees the name, if it is taken, so that another rule can have it. The forms derived from it stay.
   void remove(std::string_view name);
 

@@ -116,7 +116,7 @@ private:
         if (int64_t kind = 0; key == "kind" && field.get(kind) == simdjson::SUCCESS) isPositional = kind == kPositional;
       });
       // A release of PyTorch may rename a parameter, but cannot move it.
-      if (isPositional && rule && !isPython && args.size() <= rule->schema.parameters().size())
+      if (isPositional && rule && !rule->region && !isPython && args.size() <= rule->schema.parameters().size())
         if (const Parameter& parameter = rule->schema.parameters()[args.size() - 1]; !parameter.isKeywordOnly)
           arg.name = parameter.name;
     }

@@ -10,6 +10,7 @@ void registerAttentionRules(RuleTable& rules);
 void registerCollectiveRules(RuleTable& rules);
 void registerConvolutionRules(RuleTable& rules);
 void registerFactoryRules(RuleTable& rules);
+void registerHigherOrderRules(RuleTable& rules);
 void registerIndexingRules(RuleTable& rules);
 void registerLinalgRules(RuleTable& rules);
 void registerMatmulRules(RuleTable& rules);
@@ -28,6 +29,7 @@ inline void registerAllRules(RuleTable& rules) {
   registerCollectiveRules(rules);
   registerConvolutionRules(rules);
   registerFactoryRules(rules);
+  registerHigherOrderRules(rules);
   registerIndexingRules(rules);
   registerLinalgRules(rules);
   registerMatmulRules(rules);

@@ -16,6 +16,7 @@ void registerSliceRules(RuleTable& rules);
 void registerGatherRules(RuleTable& rules);
 void registerReductionRules(RuleTable& rules);
 void registerSequenceRules(RuleTable& rules);
+void registerControlRules(RuleTable& rules);
 
 void registerProductRules(RuleTable& rules);
 void registerWindowRules(RuleTable& rules);
@@ -35,6 +36,7 @@ inline void registerAllRules(RuleTable& rules) {
   registerGatherRules(rules);
   registerReductionRules(rules);
   registerSequenceRules(rules);
+  registerControlRules(rules);
   registerProductRules(rules);
   registerWindowRules(rules);
   registerImageRules(rules);

@@ -179,6 +179,7 @@ void registerEmbeddingRules(RuleTable& rules) {
            "(Tensor weight, Tensor indices, SymInt padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False) "
            "-> Tensor",
            embedding)
+      .embedding()
       .traffic(gatheredBytes);
   rules.add("aten.embedding_backward.default",
             "(Tensor grad, Tensor indices, SymInt num_weights, SymInt padding_idx, bool scale_grad_by_freq, "

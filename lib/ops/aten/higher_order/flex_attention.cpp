@@ -1,21 +1,33 @@
 // `flex_attention` and its backward, as eager runs them: unfused, on every device.
 
-#include "control/control.h"
+#include "aten/higher_order/higher_order.h"
+#include "metatrace/ops/op_call.h"
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/strides.h"
 
 #include <llvm/ADT/STLExtras.h>
 
-namespace metatrace {
+namespace metatrace::aten {
 namespace {
+
+SymInt scoresOf(const MetaTensor& query, const MetaTensor& key) {
+  return query.size(0) * query.size(1) * query.size(2) * key.size(2);
+}
+
+/// Each score takes part in that many products over a head of the query, and over one of the value.
+template <int kOverQuery, int kOverValue>
+SymInt flexFlops(OpCall& op) {
+  const MetaTensor& query = op.tensor("query");
+  const SymInt perScore = kOverQuery * query.size(3) + kOverValue * op.tensor("value").size(3);
+  return 2 * scoresOf(query, op.tensor("key")) * perScore;
+}
 
 class FlexAttention {
 public:
   /// Throws ShapeError unless the query, the key and the value fit each other.
-  FlexAttention(Interpreter& interpreter, const Node& node)
-      : query(interpreter.known(node.args[0]).tensor()), key(interpreter.known(node.args[1]).tensor()),
-        value(interpreter.known(node.args[2]).tensor()), interpreter_(interpreter), env_(interpreter.env()),
-        node_(node) {
+  explicit FlexAttention(RegionCall& call)
+      : query(call.known(call.arg(0)).tensor()), key(call.known(call.arg(1)).tensor()),
+        value(call.known(call.arg(2)).tensor()), call_(call), env_(call.env()) {
     require(query.rank() == 4 && key.rank() == 4 && value.rank() == 4, "query, key and value must have 4 dimensions");
     require(query.device() == key.device() && key.device() == value.device(), "they must be on one device");
     require(query.size(3) == key.size(3), "query and key must have one head size");
@@ -44,14 +56,16 @@ public:
     if (scores > 0) operands.push_back(number(scoreType()));
     for (int index = 0; index < 4; ++index) operands.push_back(number(DType::Int64));
     if (scores > 1) operands.push_back(number(scoreType()));
-    llvm::append_range(operands, interpreter_.operands(buffers.list()));
+    llvm::append_range(operands, call_.operands(buffers.list()));
     if (graph.kind() != Arg::Kind::Graph) throw Unsupported("a function that it takes is not a subgraph");
-    return interpreter_.runBlock(graph.graph(), operands);
+    std::vector<Inferred> results = call_.runBlock(graph.graph(), operands);
+    call_.noteCount(graph.graph(), scoresOf(query, key));
+    return results;
   }
 
   void runMask(const Arg& blockMask) {
     if (blockMask.list().empty()) throw InputError("the block mask of a flex_attention is empty");
-    runOnOneScore(blockMask.list().back(), 0, node_.args.back());
+    runOnOneScore(blockMask.list().back(), 0, call_.args().back());
   }
 
   /// A new tensor whose dimensions are in the order of `model`'s strides, but for the last, which has stride 1.
@@ -77,20 +91,17 @@ public:
   MetaTensor query, key, value;
 
 private:
-  Interpreter& interpreter_;
+  RegionCall& call_;
   ShapeEnv& env_;
-  const Node& node_;
 };
 
-}  // namespace
-
-std::vector<Inferred> runFlexAttention(Interpreter& interpreter, const Node& node) {
-  ShapeEnv& env = interpreter.env();
-  FlexAttention call(interpreter, node);
-  MetaTensor& query = call.query;
+std::vector<Inferred> runFlexAttention(RegionCall& call) {
+  ShapeEnv& env = call.env();
+  FlexAttention flex(call);
+  MetaTensor& query = flex.query;
   const Modes& modes = currentModes();
-  bool tracksGrad = query.requiresGrad() || call.key.requiresGrad() || call.value.requiresGrad();
-  for (const Inferred& buffer : interpreter.operands(node.args[7].list()))
+  bool tracksGrad = query.requiresGrad() || flex.key.requiresGrad() || flex.value.requiresGrad();
+  for (const Inferred& buffer : call.operands(call.arg(7).list()))
     tracksGrad |= buffer.tensor() && buffer.tensor()->requiresGrad();
   tracksGrad &= modes.isGradEnabled;
 
@@ -102,48 +113,48 @@ std::vector<Inferred> runFlexAttention(Interpreter& interpreter, const Node& nod
     query = denseTensor(env, query.sizes(), preservedStrides(env, query), *lower, device);
 
   const ModeScope plain({.isGradEnabled = false});
-  const size_t fallBacks = interpreter.fallBacks();
-  const std::vector<Inferred> score = call.runOnOneScore(node.args[3], 1, node.args[7]);
-  const bool isScoreKnown = interpreter.fallBacks() == fallBacks && score.size() == 1 && score[0].tensor();
-  call.runMask(node.args[4]);
+  const size_t fallBacks = call.fallBacks();
+  const std::vector<Inferred> score = flex.runOnOneScore(call.arg(3), 1, call.arg(7));
+  const bool isScoreKnown = call.fallBacks() == fallBacks && score.size() == 1 && score[0].tensor();
+  flex.runMask(call.arg(4));
 
   Dims sizes = query.sizes();
-  sizes[3] = call.value.size(3);
-  std::vector<Inferred> results{exact(call.newOrderedLike(query, sizes, tracksGrad))};
+  sizes[3] = flex.value.size(3);
+  std::vector<Inferred> results{exact(flex.newOrderedLike(query, sizes, tracksGrad))};
   if (!isScoreKnown) {
-    results.resize(3, interpreter.unknownResult(node, "the dtype of its modified scores is not known"));
+    results.resize(3, call.unknownResult("the dtype of its modified scores is not known"));
     return results;
   }
   // The log-sum-exp and the maximum of each row of the modified scores.
-  const DType dtype = isFloating(score[0].tensor()->dtype()) ? score[0].tensor()->dtype() : call.scoreType();
+  const DType dtype = isFloating(score[0].tensor()->dtype()) ? score[0].tensor()->dtype() : flex.scoreType();
   sizes.pop_back();
   for (const bool requiresGrad : {tracksGrad, false})
     results.push_back(exact(denseTensor(env, sizes, {contiguousStrides(sizes)}, dtype, device, requiresGrad)));
   return results;
 }
 
-std::vector<Inferred> runFlexAttentionBackward(Interpreter& interpreter, const Node& node) {
-  ShapeEnv& env = interpreter.env();
-  FlexAttention call(interpreter, node);
-  call.require(call.query.dtype() == call.key.dtype() && call.key.dtype() == call.value.dtype(),
+std::vector<Inferred> runFlexAttentionBackward(RegionCall& call) {
+  ShapeEnv& env = call.env();
+  FlexAttention flex(call);
+  flex.require(flex.query.dtype() == flex.key.dtype() && flex.key.dtype() == flex.value.dtype(),
                "query, key and value must have one dtype");
-  const Arg& buffers = node.args[12];
-  call.runOnOneScore(node.args[7], 1, buffers);
-  const std::vector<Inferred> gradients = call.runOnOneScore(node.args[8], 2, buffers);
+  const Arg& buffers = call.arg(12);
+  flex.runOnOneScore(call.arg(7), 1, buffers);
+  const std::vector<Inferred> gradients = flex.runOnOneScore(call.arg(8), 2, buffers);
   if (gradients.size() != 5 + buffers.list().size())
     throw InputError("the joint graph of a flex_attention_backward does not return a gradient for each input");
-  call.runMask(node.args[9]);
+  flex.runMask(call.arg(9));
 
-  std::vector<Inferred> results{exact(call.newOrderedLike(call.query, call.query.sizes()))};
-  const bool isShared = !env.decideLayout(call.key.size(0) == call.query.size(0), "whether one key serves the batch");
-  for (const MetaTensor& input : {call.key, call.value}) {
+  std::vector<Inferred> results{exact(flex.newOrderedLike(flex.query, flex.query.sizes()))};
+  const bool isShared = !env.decideLayout(flex.key.size(0) == flex.query.size(0), "whether one key serves the batch");
+  for (const MetaTensor& input : {flex.key, flex.value}) {
     Dims sizes = input.sizes();
-    sizes[0] = call.key.size(0);
+    sizes[0] = flex.key.size(0);
     results.push_back(exact(isShared ? MetaTensor::contiguous(env, sizes, input.dtype(), input.device())
-                                     : call.newOrderedLike(input, sizes)));
+                                     : flex.newOrderedLike(input, sizes)));
   }
   for (size_t i = 0; i < buffers.list().size(); ++i) {
-    const Arg buffer = interpreter.known(buffers.list()[i]);
+    const Arg buffer = call.known(buffers.list()[i]);
     Result gradient;
     if (buffer.isTensor() && (gradients[5 + i].tensor() || !gradients[5 + i].isKnown()))
       gradient =
@@ -153,4 +164,24 @@ std::vector<Inferred> runFlexAttentionBackward(Interpreter& interpreter, const N
   return results;
 }
 
-}  // namespace metatrace
+}  // namespace
+
+void registerFlexAttention(RuleTable& rules) {
+  // Forward, the scores and the weighted values. Backward, the scores again and four gradients.
+  rules
+      .add("higher_order.flex_attention",
+           "(Tensor query, Tensor key, Tensor value, Any score_mod, Any?[] block_mask, Any scale, "
+           "Any kernel_options, Any[] score_mod_other_buffers=[], Any[] mask_mod_other_buffers=[]) -> "
+           "(Tensor, Tensor, Tensor)")
+      .region({Region::Kind::Fused, runFlexAttention})
+      .cost(flexFlops<1, 1>);
+  rules
+      .add("higher_order.flex_attention_backward",
+           "(Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, Tensor? grad_out, "
+           "Tensor? grad_logsumexp, Any fw_graph, Any joint_graph, Any?[] block_mask, Any scale, "
+           "Any kernel_options, Any[] score_mod_other_buffers=[], Any[] mask_mod_other_buffers=[]) -> Any[]")
+      .region({Region::Kind::Fused, runFlexAttentionBackward})
+      .cost(flexFlops<3, 2>);
+}
+
+}  // namespace metatrace::aten

@@ -1,11 +1,12 @@
 // `Loop`. A short one whose course is known runs an iteration at a time. For any other, one run of the body at a
 // symbolic index stands for all, once the claims about what it carries hold by induction.
 
-#include "control/branching.h"
-#include "control/onnx/carried.h"
+#include "metatrace/symbolic/substitution.h"
+#include "metatrace/symbolic/trip_count.h"
 #include "metatrace/tensor/contents.h"
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/strides.h"
+#include "onnx/control/carried.h"
 
 #include <llvm/ADT/STLExtras.h>
 
@@ -17,9 +18,9 @@ constexpr int kMostAttempts = 32;
 class Loop {
 public:
   /// `state` is the condition, then the carried values.
-  Loop(Interpreter& interpreter, const Node& node, std::optional<SymInt> limit, Values state)
-      : interpreter_(interpreter), env_(interpreter.env()), node_(node), limit_(limit), initial_(std::move(state)),
-        starts_(goesOn(initial_, 0)), body_(interpreter, node) {}
+  Loop(RegionCall& call, std::optional<SymInt> limit, Values state)
+      : call_(call), env_(call.env()), limit_(limit), initial_(std::move(state)), starts_(goesOn(initial_, 0)),
+        body_(call) {}
 
   /// Absent if it is long, or it cannot be told when it ends.
   std::optional<Values> unroll() {
@@ -29,7 +30,7 @@ public:
       const Truth truth = env_.prove(goesOn(state, index));
       if (truth == Truth::Unknown || (truth == Truth::True && !body_.mayUnroll(index + 1))) return std::nullopt;
       if (truth == Truth::False) {
-        body_.noteUnrolled();
+        body_.noteUnrolled(index);
         return results(std::move(state), items, index);
       }
       const Values next = iterate(state, index);
@@ -46,12 +47,14 @@ public:
     const SymInt index = env_.newUnbacked({.min = 0}, "the loop's iteration");
     std::optional<Values> items;
     bool endsEarly = true;
+    SymBool continues;
     auto attempt = [&] {
       if (limit_) env_.assume(index < *limit_, "the loop's length");
       Values state;
       for (const Carried& each : carried) state.push_back(each.after(index));
       Values made = iterate(state, index);
-      endsEarly = !limit_ || !env_.proves(asBool(onlyElement(env_, state[0], DType::Bool)));
+      continues = asBool(onlyElement(env_, state[0], DType::Bool));
+      endsEarly = !limit_ || !env_.proves(continues);
       bool changes = false;
       for (size_t i = 0; i < carried.size(); ++i) changes |= carried[i].widen(state[i], index);
       if (!changes) items = std::move(made);
@@ -59,10 +62,14 @@ public:
     };
     for (int attempts = 0; !items; ++attempts) {
       if (attempts == kMostAttempts) throw Unsupported("what its body carries does not settle");
-      if (!suppose(env_, starts_, "the loop's body", attempt)) return results(initial_, {}, 0);
+      if (call_.suppose(starts_, "the loop's body", attempt)) continue;
+      body_.noteCount(0);
+      return results(initial_, {}, 0);
     }
 
     const SymInt count = countIterations(endsEarly);
+    if (const std::optional<TripCount> trips = endsEarly ? followCondition(continues, index) : TripCount{count, false})
+      body_.noteCount(trips->count, trips->isUpperBound);
     Values state;
     for (const Carried& each : carried) state.push_back(each.after(count));
     // Only the runtime's own inference says what an empty stack holds.
@@ -99,6 +106,25 @@ private:
     return count;
   }
 
+  /// How often it runs, where iteration `index` is followed by another if `continues`.
+  std::optional<TripCount> followCondition(SymBool continues, SymInt index) const {
+    const LoopCounter counter{index, 0, 1};
+    std::optional<TripCount> trips =
+        countWhile(env_, continues, {&counter, 1}, [&](const SymScalar& formula) { return body_.isLocal(formula); });
+    if (trips) trips->count += 1;
+    // Exporters write the largest integer, of 32 or 64 bits, for no limit.
+    const bool isLimited = limit_ && !env_.dependsOnData(*limit_) && !env_.proves(*limit_ >= INT32_MAX);
+    if (!trips && !isLimited) return std::nullopt;
+    if (!trips) trips = TripCount{*limit_, true};
+    if (limit_ && env_.dependsOnData(*limit_))
+      trips->isUpperBound = true;
+    else if (limit_ && limit_->constant() != INT64_MAX)
+      trips->count = min(trips->count, *limit_);
+    if (env_.proves(starts_)) return trips;
+    if (!env_.dependsOnData(starts_)) return TripCount{select(starts_, trips->count, 0), trips->isUpperBound};
+    return TripCount{max(trips->count, SymInt(0)), true};
+  }
+
   Values results(Values state, const Values& items, SymInt count) {
     state.erase(state.begin());
     for (const Inferred& item : items) {
@@ -108,33 +134,39 @@ private:
         if (body_.isLocal(size)) size = env_.newUnbacked({.min = 0}, "a size of what a loop stacks");
       state.push_back(exact(packedTensor(env_, sizes, item.tensor()->dtype())));
     }
-    while (items.empty() && state.size() < node_.outputs.size())
-      state.push_back(interpreter_.unknownResult(node_, "its body never runs, so what it stacks has no sizes"));
+    while (items.empty() && state.size() < call_.outputs().size())
+      state.push_back(call_.unknownResult("its body never runs, so what it stacks has no sizes"));
     return state;
   }
 
-  Interpreter& interpreter_;
+  RegionCall& call_;
   ShapeEnv& env_;
-  const Node& node_;
   std::optional<SymInt> limit_;
   Values initial_;
   SymBool starts_;
   Body body_;
 };
 
-}  // namespace
-
-Values runLoop(Interpreter& interpreter, const Node& node) {
-  ShapeEnv& env = interpreter.env();
-  for (const Arg& arg : node.args.first(3)) interpreter.known(arg);
+Values runLoop(RegionCall& call) {
+  ShapeEnv& env = call.env();
+  for (const Arg& arg : call.args().first(3)) call.known(arg);
   std::optional<SymInt> limit;
-  if (!node.args[0].isNone()) limit = asInt(onlyElement(env, interpreter.operand(node.args[0]), DType::Int64));
-  Values state = interpreter.operands(node.args[2].list());
-  state.insert(state.begin(), node.args[1].isNone() ? scalarTensor(env, SymBool(true), DType::Bool)
-                                                    : interpreter.operand(node.args[1]));
-  Loop loop(interpreter, node, limit, std::move(state));
+  if (!call.arg(0).isNone()) limit = asInt(onlyElement(env, call.operand(call.arg(0)), DType::Int64));
+  Values state = call.operands(call.arg(2).list());
+  state.insert(state.begin(),
+               call.arg(1).isNone() ? scalarTensor(env, SymBool(true), DType::Bool) : call.operand(call.arg(1)));
+  Loop loop(call, limit, std::move(state));
   std::optional<Values> results = loop.unroll();
   return results ? std::move(*results) : loop.generalize();
+}
+
+}  // namespace
+
+void registerLoop(RuleTable& rules) {
+  rules
+      .add("onnx.Loop.1",
+           "(Tensor? M=None, Tensor? cond=None, Any[] v_initial=[], *, Any body, Any[] body_captures) -> Any[]")
+      .region({Region::Kind::Loop, runLoop});
 }
 
 }  // namespace metatrace::onnx

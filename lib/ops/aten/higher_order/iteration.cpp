@@ -1,8 +1,7 @@
-#include "control/iteration.h"
+#include "aten/higher_order/iteration.h"
 
-#include "control/branching.h"
-#include "control/control.h"
-#include "diagnostics.h"
+#include "metatrace/symbolic/substitution.h"
+#include "metatrace/tensor/contents.h"
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/strides.h"
 
@@ -10,12 +9,12 @@
 
 #include <map>
 
-namespace metatrace {
+namespace metatrace::aten {
 namespace {
 
 /// Each level multiplies the runs of the innermost body.
 constexpr int kDeepestLoop = 5;
-constexpr int kMostRuns = 8;
+constexpr int kMostRuns = 9;
 
 /// An integer, or a tensor's sizes and offset.
 Dims numbersOf(const Inferred& value) {
@@ -29,6 +28,15 @@ uint64_t writesTo(std::span<const Inferred> values) {
   uint64_t count = 0;
   for (const Inferred& value : values) count += value.tensor() ? value.tensor()->storage()->version() : 0;
   return count;
+}
+
+/// That of an integer tensor with one element, if it is known.
+std::optional<SymInt> soleInteger(const Inferred& value) {
+  const MetaTensor* tensor = value.tensor();
+  if (!tensor || !tensor->numel().isSameAs(1)) return std::nullopt;
+  const std::optional<std::vector<SymScalar>> elements = elementsOf(*tensor);
+  const SymInt* integer = elements ? std::get_if<SymInt>(elements->data()) : nullptr;
+  return integer ? std::optional(*integer) : std::nullopt;
 }
 
 bool shares(const Inferred& value, const MetaTensor& tensor) {
@@ -47,12 +55,16 @@ struct Iteration::Carried {
   bool hasDoubtfulUnitStrides = false;
   /// Those that the body gives it, if they are not `meta`'s.
   std::optional<Dims> nextStrides = std::nullopt;
+  /// For a tensor that may be a counter, its element. Only the runs that count the iterations have it, so that every
+  /// symbol which is left in the body's sizes can be read off a value.
+  std::optional<LoopCounter> element = std::nullopt;
 
-  /// A tensor is on a storage of its own, so nothing is known about its data.
+  /// A tensor is on a storage of its own, so nothing else is known about its data.
   Inferred input(const ShapeEnv& env) const {
     if (!initial.tensor()) return exact(numbers[0]);
     MetaTensor tensor = MetaTensor::strided(env, meta, initial.tensor()->device());
     if (mayHideZeroStride) tensor.storage()->noteZeroStride();
+    if (element) setElements(tensor, {{SymScalar(element->symbol)}});
     return exact(std::move(tensor));
   }
 };
@@ -87,31 +99,24 @@ private:
   Substitution renamed_;
 };
 
-Iteration::Iteration(Interpreter& interpreter, const Node& node)
-    : interpreter_(interpreter), env_(interpreter.env()), node_(node), symbols_(env_.symbols().size()),
-      bindings_(interpreter.inference().bindings.size()) {
-  forEachValue(node.args, [&](ValueId id) {
-    if (Inferred value = interpreter.operand(Arg::ofValue(id)); value.tensor()) operands_.push_back(std::move(value));
-  });
+Iteration::Iteration(RegionCall& call) : call_(call), env_(call.env()) {
+  addOperands(call.args());
   if (currentModes().isGradEnabled && llvm::any_of(operands_, [](auto& x) { return x.tensor()->requiresGrad(); }))
     throw Unsupported("an operand requires grad, and autograd runs another loop in its place");
-  if (interpreter.loopDepth() == kDeepestLoop) throw Unsupported("loops are nested more than 5 deep");
-  ++interpreter.loopDepth();
+  if (call.loopDepth() > kDeepestLoop) throw Unsupported("loops are nested more than 5 deep");
 }
 
 Iteration::~Iteration() {
-  --interpreter_.loopDepth();
-  if (std::uncaught_exceptions() > exceptions_) rewind();
+  if (std::uncaught_exceptions() > exceptions_) call_.rewind();
 }
 
-bool Iteration::isLocal(const SymScalar& formula) const {
-  return llvm::any_of(freeSymbols(formula), [&](SymInt value) {
-    const Symbol* symbol = env_.asSymbol(value);
-    return symbol->isUnbacked && static_cast<size_t>(symbol - env_.symbols().data()) >= symbols_;
-  });
+void Iteration::addOperands(std::span<const Arg> args) {
+  for (const Arg& arg : args) {
+    if (arg.isList()) addOperands(arg.list());
+    if (arg.kind() != Arg::Kind::Value) continue;
+    if (Inferred value = call_.operand(arg); value.tensor()) operands_.push_back(std::move(value));
+  }
 }
-
-void Iteration::rewind() { interpreter_.rewind(node_, bindings_); }
 
 void Iteration::noteWrites() {
   if (writes_)
@@ -136,10 +141,9 @@ Iteration::Values Iteration::itemsOf(std::span<const Inferred> tensors, SymInt l
 void Iteration::checkOutputs(const Values& inputs, const Values& outputs) const {
   if (outputs.size() < inputs.size()) throw InputError("a loop's body returns fewer values than it carries");
   for (const Inferred& output : outputs)
-    if (!output.isKnown())
-      throw Unsupported("a result of its body is unknown, because " + interpreter_.inference().whyUnknown(output));
+    if (!output.isKnown()) throw Unsupported("a result of its body is unknown, because " + call_.whyUnknown(output));
   for (const Inferred& input : llvm::concat<const Inferred>(inputs, operands_))
-    if (input.tensor() && interpreter_.changes().count(input.tensor()->identity()) != 0)
+    if (input.tensor() && call_.wasChanged(*input.tensor()))
       throw Unsupported("its body changes the sizes or strides of an input in place");
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].result.index() != outputs[i].result.index()) throw Unsupported("its body changes a value's kind");
@@ -203,6 +207,23 @@ bool Iteration::widen(Carried& carried, const Inferred& next) {
   return changes;
 }
 
+void Iteration::countTrips(const std::vector<Carried>& carried, const Values& outputs) {
+  std::vector<LoopCounter> counters;
+  auto consider = [&](SymInt symbol, SymInt initial, SymInt next) {
+    if (isLocal(symbol) && !isLocal(next - symbol)) counters.push_back({symbol, initial, next - symbol});
+  };
+  for (size_t i = 0; i < carried.size(); ++i) {
+    const Dims initial = numbersOf(carried[i].initial);
+    const Dims next = numbersOf(outputs[i]);
+    for (size_t j = 0; j < next.size(); ++j) consider(carried[i].numbers[j], initial[j], next[j]);
+    // A write may reach the counter through an alias.
+    const std::optional<SymInt> element = carried[i].element && !writes_ ? soleInteger(outputs[i]) : std::nullopt;
+    if (element) consider(carried[i].element->symbol, carried[i].element->initial, *element);
+  }
+  trips_ = countWhile(env_, *std::exchange(condition_, nullptr), counters,
+                      [&](const SymScalar& formula) { return isLocal(formula); });
+}
+
 Iteration::Values Iteration::resultsOf(const std::vector<Carried>& carried, const Values& inputs, Values outputs) {
   Renaming last(*this, "a number in the loop's last iteration");
   Renaming first(*this, "a size in the loop's first iteration");
@@ -237,6 +258,9 @@ std::optional<Iteration::Values> Iteration::settle(std::vector<Carried>& carried
     bool changes = writesTo(inputs) + writesTo(operands_) != writes && !std::exchange(writes_, true);
     for (size_t i = 0; i < carried.size(); ++i) changes |= widen(carried[i], outputs[i]);
     if (changes) return false;
+    if (condition_) countTrips(carried, outputs);
+    for (Carried& each : carried) changes |= std::exchange(each.element, std::nullopt).has_value();
+    if (changes) return false;
 
     for (size_t i = 0; i < carried.size(); ++i) {
       carried[i].nextStrides.reset();
@@ -251,8 +275,8 @@ std::optional<Iteration::Values> Iteration::settle(std::vector<Carried>& carried
   };
   for (int runs = 0; !results; ++runs) {
     if (runs == kMostRuns) throw Unsupported("what its body carries does not settle");
-    rewind();
-    const bool succeeds = suppose(env_, premise, "the loop's body", attempt);
+    call_.rewind();
+    const bool succeeds = call_.suppose(premise, "the loop's body", attempt);
     noteWrites();
     if (!succeeds) break;
   }
@@ -271,7 +295,10 @@ std::optional<Iteration::Values> Iteration::run(std::span<const Inferred> initia
     if (!value.tensor()) continue;
     each.meta = value.tensor()->meta();
     each.mayHideZeroStride = value.tensor()->storage()->mayHideZeroStride();
+    if (const std::optional<SymInt> element = course.condition ? soleInteger(value) : std::nullopt)
+      each.element = LoopCounter{env_.newUnbacked({}, "a counter that the loop carries"), *element, 0};
   }
+  condition_ = course.condition;
   std::optional<Values> results = settle(carried, course.starts, body);
   auto changesStrides = [](const Carried& each) { return each.nextStrides.has_value(); };
   if (!results || llvm::none_of(carried, changesStrides)) return results;
@@ -296,11 +323,8 @@ std::optional<Iteration::Values> Iteration::run(std::span<const Inferred> initia
         !(isLocal(tensor->offset()) || env_.proves(tensor->offset() == again.offset())))
       throw Unsupported("the layout of a carried tensor hangs on how often its body runs");
   }
-  std::vector<std::string>& warnings = interpreter_.inference().warnings;
-  const std::string warning =
-      fmt::format("inside {}, the first iteration has other strides than those shown", describeNode(node_));
-  if (later && !env_.proves(showsFirst) && !llvm::is_contained(warnings, warning)) warnings.push_back(warning);
+  if (later && !env_.proves(showsFirst)) call_.warn("the first iteration has other strides than those shown");
   return results;
 }
 
-}  // namespace metatrace
+}  // namespace metatrace::aten

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "control/onnx/subgraphs.h"
+#include "onnx/control/subgraphs.h"
 
 namespace metatrace::onnx {
 

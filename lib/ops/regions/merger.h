@@ -1,16 +1,8 @@
 #pragma once
 
-// Code that may not run, and the results of one of two paths.
-
-#include "interpreter.h"
-
-#include <llvm/ADT/STLFunctionalExtras.h>
+#include "metatrace/ops/inferred.h"
 
 namespace metatrace {
-
-/// Runs `action` while supposing the premise. If it returns true, what it required is kept as `not premise or guard`.
-/// Returns false if the premise cannot hold, or if a node fails under it, which makes `not premise` a guard.
-bool suppose(ShapeEnv& env, SymBool premise, std::string_view subject, llvm::function_ref<bool()> action);
 
 /// Makes one value of two, of which the predicate picks the first. Use one for all the results of a node.
 class Merger {

@@ -1,10 +1,10 @@
 // `If`. Each branch runs in a scope that supposes its side of the condition, and the results are merged.
 
-#include "control/branching.h"
-#include "control/onnx/subgraphs.h"
 #include "metatrace/tensor/contents.h"
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/modes.h"
+#include "onnx/control/subgraphs.h"
+#include "regions/merger.h"
 
 #include <llvm/ADT/STLExtras.h>
 
@@ -42,8 +42,7 @@ SharedContainer mergeContainers(ShapeEnv& env, SymBool condition, Container a, c
   auto isSame = [](const Container::Run& x, const Container::Run& y) {
     return x.count.isSameAs(y.count) && x.sizes && y.sizes && areEqual(*x.sizes, *y.sizes).isTrue();
   };
-  if (std::equal(a.runs.begin(), a.runs.end(), b.runs.begin(), b.runs.end(), isSame))
-    return shareContainer(env, std::move(a));
+  if (std::ranges::equal(a.runs, b.runs, isSame)) return shareContainer(env, std::move(a));
   const bool areMany = a.runs.size() + b.runs.size() > kMostMerged;
   for (Container::Run& run : a.runs) run.count = select(condition, run.count, 0);
   for (const Container::Run& run : b.runs) a.runs.push_back({select(condition, 0, run.count), run.sizes});
@@ -53,40 +52,39 @@ SharedContainer mergeContainers(ShapeEnv& env, SymBool condition, Container a, c
   return shareContainer(env, std::move(a));
 }
 
-Inferred mergeResults(Interpreter& interpreter, const Node& node, SymBool condition, const Inferred& a,
-                      const Inferred& b) {
+Inferred mergeResults(RegionCall& call, SymBool condition, const Inferred& a, const Inferred& b) {
   if (!a.isKnown() || !b.isKnown()) return a.isKnown() ? b : a;
   Inferred merged = a.status == Inferred::Status::Exact ? b : a;
   const Container* first = a.container();
   const Container* second = b.container();
   if (first && second && first->dtype == second->dtype && first->isSequence == second->isSequence &&
       first->isOptional == second->isOptional) {
-    merged.result = mergeContainers(interpreter.env(), condition, *first, *second);
+    merged.result = mergeContainers(call.env(), condition, *first, *second);
   } else if (!a.tensor() || !b.tensor() || a.tensor()->dtype() != b.tensor()->dtype()) {
-    merged = interpreter.unknownResult(node, "its branches return values of different types");
+    merged = call.unknownResult("its branches return values of different types");
   } else if (differInRank(a, b)) {
-    merged =
-        interpreter.unknownResult(node, fmt::format("its condition picks between {} and {}", *a.tensor(), *b.tensor()));
+    merged = call.unknownResult(fmt::format("its condition picks between {} and {}", *a.tensor(), *b.tensor()));
     merged.unrankedDType = a.tensor()->dtype();
   } else {
-    merged.result = mergeTensors(interpreter.env(), condition, *a.tensor(), *b.tensor());
+    merged.result = mergeTensors(call.env(), condition, *a.tensor(), *b.tensor());
   }
   return merged;
 }
 
-}  // namespace
-
-Values runIf(Interpreter& interpreter, const Node& node) {
-  ShapeEnv& env = interpreter.env();
-  const SymBool condition = asBool(onlyElement(env, interpreter.operand(node.args[0]), DType::Bool));
+Values runIf(RegionCall& call) {
+  ShapeEnv& env = call.env();
+  const SymBool condition = asBool(onlyElement(env, call.operand(call.arg(0)), DType::Bool));
+  auto blockOf = [&](bool isFirst) { return call.arg(isFirst ? 1 : 2).graph(); };
   auto run = [&](bool isFirst) {
-    return interpreter.runBlock(node.args[isFirst ? 1 : 2].graph(), node.args[isFirst ? 3 : 4].list());
+    Values results = call.runBlock(blockOf(isFirst), call.operands(call.arg(isFirst ? 3 : 4).list()));
+    call.noteCondition(blockOf(isFirst), true);
+    return results;
   };
   if (const Truth truth = env.prove(condition); truth != Truth::Unknown) return run(truth == Truth::True);
 
   Values first, second;
   auto runInto = [&](Values& results, bool isFirst) {
-    return suppose(env, isFirst ? condition : !condition, "a branch", [&] {
+    return call.suppose(isFirst ? condition : !condition, "a branch", [&] {
       results = run(isFirst);
       return true;
     });
@@ -94,12 +92,30 @@ Values runIf(Interpreter& interpreter, const Node& node) {
   if (!runInto(first, true)) return run(false);
   if (!runInto(second, false)) return first;
   if (first.size() != second.size()) throw InputError("the branches of an If return different numbers of values");
+  auto noteTaken = [&](SymBool takesFirst) {
+    call.noteCondition(blockOf(true), takesFirst);
+    call.noteCondition(blockOf(false), !takesFirst);
+  };
+  noteTaken(condition);
 
   // No formula follows a change of rank, so where sizes alone decide, a guard picks the general case.
-  for (size_t i = 0; i < first.size() && currentModes().guardsRanks && !env.dependsOnData(condition); ++i)
-    if (differInRank(first[i], second[i])) return env.decide(condition, "the branches differ in rank") ? first : second;
-  for (size_t i = 0; i < first.size(); ++i) first[i] = mergeResults(interpreter, node, condition, first[i], second[i]);
+  for (size_t i = 0; i < first.size() && currentModes().guardsRanks && !env.dependsOnData(condition); ++i) {
+    if (!differInRank(first[i], second[i])) continue;
+    const bool takesFirst = env.decide(condition, "the branches differ in rank");
+    noteTaken(takesFirst);
+    return takesFirst ? first : second;
+  }
+  for (size_t i = 0; i < first.size(); ++i) first[i] = mergeResults(call, condition, first[i], second[i]);
   return first;
+}
+
+}  // namespace
+
+void registerIf(RuleTable& rules) {
+  rules
+      .add("onnx.If.1", "(Tensor cond, *, Any then_branch, Any else_branch, Any[] then_branch_captures, "
+                        "Any[] else_branch_captures) -> Any[]")
+      .region({Region::Kind::Branch, runIf});
 }
 
 }  // namespace metatrace::onnx

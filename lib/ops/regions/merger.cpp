@@ -1,29 +1,10 @@
-#include "control/branching.h"
+#include "regions/merger.h"
 
 #include "metatrace/tensor/strides.h"
 
-#include <fmt/core.h>
 #include <llvm/ADT/STLExtras.h>
 
 namespace metatrace {
-
-bool suppose(ShapeEnv& env, SymBool premise, std::string_view subject, llvm::function_ref<bool()> action) {
-  if (env.prove(premise) == Truth::False) return false;
-  const uint32_t node = env.setCurrentNode(Origin::kNoNode);
-  env.setCurrentNode(node);
-  try {
-    FactScope scope(env, premise);
-    if (action()) scope.commit();
-    return true;
-  } catch (const NodeError& error) {
-    env.setCurrentNode(node);
-    const std::string_view message = error.what();
-    if (!env.tryRequire(!premise,
-                        fmt::format("otherwise {} fails: {}", subject, message.substr(0, message.find('\n')))))
-      throw;
-    return false;
-  }
-}
 
 Inferred Merger::merge(const Inferred& a, const Inferred& b) {
   if (!a.isKnown() || !b.isKnown()) return a.isKnown() ? b : a;

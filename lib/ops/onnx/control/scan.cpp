@@ -1,20 +1,19 @@
 // `Scan` and `SequenceMap`, which run their bodies on the items of their operands.
 
-#include "control/branching.h"
-#include "control/onnx/subgraphs.h"
+#include "metatrace/tensor/contents.h"
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/strides.h"
+#include "onnx/control/subgraphs.h"
+#include "regions/call_builtin.h"
 
 #include <llvm/ADT/STLExtras.h>
 
 namespace metatrace::onnx {
 namespace {
 
-const Arg& argumentNamed(const Node& node, std::string_view name) { return node.args[*node.schema->find(name)]; }
-
-Values knownInputs(Interpreter& interpreter, const Node& node) {
-  interpreter.known(argumentNamed(node, "inputs"));
-  return interpreter.operands(argumentNamed(node, "inputs").list());
+Values knownInputs(RegionCall& call) {
+  call.known(call.arg("inputs"));
+  return call.operands(call.arg("inputs").list());
 }
 
 const MetaTensor& tensorIn(const Inferred& value) {
@@ -45,11 +44,11 @@ void addAxis(ShapeEnv& env, Inferred& value, int64_t axis, SymInt length) {
   value = exact(packedTensor(env, sizes, value.tensor()->dtype()));
 }
 
-/// Every iteration takes and makes the same sizes, or the runtime fails.
-Values scan(Interpreter& interpreter, const Node& node, Values values, std::span<const Arg> inputAxes,
-            std::span<const Arg> outputAxes) {
-  ShapeEnv& env = interpreter.env();
-  const int64_t scanned = argumentNamed(node, "num_scan_inputs").symInt().constant().value_or(0);
+/// Every iteration takes and makes the same sizes, or the runtime fails. `noteLength` says how often the body runs.
+Values scan(RegionCall& call, Values values, std::span<const Arg> inputAxes, std::span<const Arg> outputAxes,
+            llvm::function_ref<void(Body&, SymInt)> noteLength) {
+  ShapeEnv& env = call.env();
+  const int64_t scanned = call.arg("num_scan_inputs").symInt().constant().value_or(0);
   if (scanned < 1 || scanned > std::ssize(values)) throw ShapeError("num_scan_inputs is out of range");
   const size_t states = values.size() - scanned;
   std::optional<SymInt> length;
@@ -61,7 +60,9 @@ Values scan(Interpreter& interpreter, const Node& node, Values values, std::span
   if (!env.tryRequire(*length >= 1, "there is something to scan"))
     throw Unsupported("its body never runs, so what it stacks has no sizes");
 
-  Values results = Body(interpreter, node).run(values);
+  Body body(call);
+  Values results = body.run(values);
+  noteLength(body, *length);
   if (results.size() < states) throw InputError("a scan's body returns fewer values than it carries");
   for (size_t i = 0; i < results.size(); ++i) {
     const MetaTensor made = tensorIn(results[i]);
@@ -75,32 +76,37 @@ Values scan(Interpreter& interpreter, const Node& node, Values values, std::span
   return results;
 }
 
-}  // namespace
-
-Values runScan(Interpreter& interpreter, const Node& node) {
-  return scan(interpreter, node, knownInputs(interpreter, node), argumentNamed(node, "scan_input_axes").list(),
-              argumentNamed(node, "scan_output_axes").list());
+Values runScan(RegionCall& call) {
+  return scan(call, knownInputs(call), call.arg("scan_input_axes").list(), call.arg("scan_output_axes").list(),
+              [](Body& body, SymInt length) { body.noteCount(length); });
 }
 
-Values runBatchedScan(Interpreter& interpreter, const Node& node) {
-  Values values = knownInputs(interpreter, node);
+Values runBatchedScan(RegionCall& call) {
+  Values values = knownInputs(call);
   std::optional<SymInt> batch;
-  for (Inferred& value : values) takeAxis(interpreter.env(), value, listedAxis({}, 0, tensorIn(value).rank()), batch);
-  Values results = scan(interpreter, node, std::move(values), {}, {});
-  for (Inferred& result : results) addAxis(interpreter.env(), result, 0, *batch);
+  for (Inferred& value : values) takeAxis(call.env(), value, listedAxis({}, 0, tensorIn(value).rank()), batch);
+  Values results = scan(call, std::move(values), {}, {}, [&](Body& body, SymInt length) {
+    const Inferred lengths = call.operand(call.arg("sequence_lens"));
+    const auto known = lengths.tensor() ? storedElements(*lengths.tensor()) : std::span<const SymScalar>();
+    if (known.empty()) return body.noteCount(*batch * length, !call.arg("sequence_lens").isNone());
+    SymInt items = 0;
+    for (const SymScalar& each : known) items += asInt(each);
+    body.noteCount(items);
+  });
+  for (Inferred& result : results) addAxis(call.env(), result, 0, *batch);
   return results;
 }
 
-Values runSequenceMap(Interpreter& interpreter, const Node& node) {
-  ShapeEnv& env = interpreter.env();
-  const Values inputs = knownInputs(interpreter, node);
+Values runSequenceMap(RegionCall& call) {
+  ShapeEnv& env = call.env();
+  const Values inputs = knownInputs(call);
   if (inputs.empty() || !inputs[0].container()) throw ShapeError("it needs a sequence");
   const SymInt length = inputs[0].container()->length();
   for (const Inferred& input : inputs)
     if (input.container() && !env.tryRequire(input.container()->length() == length, "the sequences have one length"))
       throw ShapeError(fmt::format("the sequences' lengths differ: {} and {}", length, input.container()->length()));
 
-  Body body(interpreter, node);
+  Body body(call);
   std::vector<Container> made;
   auto mapItems = [&](SymInt index, SymInt count) {
     Values items = inputs;
@@ -120,18 +126,36 @@ Values runSequenceMap(Interpreter& interpreter, const Node& node) {
   };
   if (length.isInline() && body.mayUnroll(length.inlineValue())) {
     for (int64_t index = 0; index < length.inlineValue(); ++index) mapItems(index, 1);
-    body.noteUnrolled();
+    body.noteUnrolled(length.inlineValue());
   } else {
     const SymInt index = env.newUnbacked({.min = 0}, "the loop's iteration");
-    suppose(env, length >= 1, "the loop's body", [&] {
+    call.suppose(length >= 1, "the loop's body", [&] {
       env.assume(index < length, "the sequence's length");
       return mapItems(index, length);
     });
+    body.noteCount(length);
   }
   if (made.empty()) throw Unsupported("its body never runs, so its results have no dtype");
   Values results;
   for (Container& container : made) results.push_back(exact(shareContainer(env, std::move(container))));
   return results;
+}
+
+}  // namespace
+
+void registerScans(RuleTable& rules) {
+  rules
+      .add("onnx.Scan.8",
+           "(Tensor? sequence_lens, Tensor[] inputs, *, Any body, Any[] body_captures, int num_scan_inputs, "
+           "int[] directions=[]) -> Any[]")
+      .region({Region::Kind::Loop, runBatchedScan});
+  rules
+      .add("onnx.Scan.9",
+           "(Tensor[] inputs, *, Any body, Any[] body_captures, int num_scan_inputs, int[] scan_input_axes=[], "
+           "int[] scan_output_axes=[], int[] scan_input_directions=[], int[] scan_output_directions=[]) -> Any[]")
+      .region({Region::Kind::Loop, runScan});
+  rules.add("onnx.SequenceMap.17", "(Any[] inputs, *, Any body, Any[] body_captures) -> Any[]")
+      .region({Region::Kind::Loop, runSequenceMap});
 }
 
 }  // namespace metatrace::onnx

@@ -1,4 +1,4 @@
-#include "control/onnx/carried.h"
+#include "onnx/control/carried.h"
 
 #include "metatrace/tensor/contents.h"
 #include "metatrace/tensor/format.h"

@@ -1,21 +1,23 @@
 // `while_loop`, `scan`, `map` and `associative_scan`, as the Python loops that eager runs for them.
 
-#include "control/branching.h"
-#include "control/control.h"
-#include "control/iteration.h"
+#include "aten/higher_order/higher_order.h"
+#include "aten/higher_order/iteration.h"
+#include "metatrace/ops/builtin_regions.h"
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/strides.h"
+#include "regions/call_builtin.h"
+#include "regions/merger.h"
 
 #include <llvm/ADT/STLExtras.h>
 
-namespace metatrace {
+namespace metatrace::aten {
 namespace {
 
 using Values = Iteration::Values;
 
-Values knownValues(Interpreter& interpreter, const Arg& list) {
-  interpreter.known(list);
-  return interpreter.operands(list.list());
+Values knownValues(RegionCall& call, const Arg& list) {
+  call.known(list);
+  return call.operands(list.list());
 }
 
 Values joined(Values first, const Values& second, const Values& third = {}) {
@@ -37,15 +39,15 @@ SymInt lengthOf(ShapeEnv& env, const Values& tensors) {
 }
 
 /// The results of a loop that `starts`, or else those that `skip` gives.
-Values orSkipped(ShapeEnv& env, const Iteration& loop, SymBool starts, std::optional<Values> results,
+Values orSkipped(RegionCall& call, const Iteration& loop, SymBool starts, std::optional<Values> results,
                  llvm::function_ref<Values()> skip) {
   if (!results) return skip();
   Values skipped;
-  const bool maySkip = suppose(env, !starts, "skipping the loop", [&] {
+  const bool maySkip = call.suppose(!starts, "skipping the loop", [&] {
     skipped = skip();
     return true;
   });
-  Merger merger(env, starts, loop.operands());
+  Merger merger(call.env(), starts, loop.operands());
   for (size_t i = 0; maySkip && i < skipped.size(); ++i) (*results)[i] = merger.merge((*results)[i], skipped[i]);
   return *results;
 }
@@ -62,32 +64,35 @@ MetaTensor newStack(const ShapeEnv& env, SymInt length, const MetaTensor& item) 
   return MetaTensor::contiguous(env, sizes, item.dtype(), item.device());
 }
 
-SymBool runCondition(Interpreter& interpreter, BlockId block, const Values& operands) {
-  const Values outputs = interpreter.runBlock(block, operands);
+SymBool runCondition(RegionCall& call, BlockId block, const Values& operands) {
+  const Values outputs = call.runBlock(block, operands);
   if (outputs.size() != 1) throw InputError("the condition of a while_loop does not return one value");
   const MetaTensor* tensor = outputs[0].tensor();
   if (tensor ? tensor->dtype() != DType::Bool || tensor->rank() != 0
              : outputs[0].isKnown() && !std::holds_alternative<SymBool>(outputs[0].result))
     throw ShapeError("its condition must be a boolean, or a boolean tensor with no dimensions");
-  return truthOfPredicate(interpreter.env(), outputs[0]);
+  return truthOfPredicate(call.env(), outputs[0]);
 }
 
-}  // namespace
-
-Values runWhileLoop(Interpreter& interpreter, const Node& node) {
-  ShapeEnv& env = interpreter.env();
-  const Values initial = knownValues(interpreter, node.args[2]);
-  const Values others = interpreter.operands(node.args[3].list());
-  Iteration loop(interpreter, node);
-  const SymBool starts = runCondition(interpreter, node.args[0].graph(), joined(initial, others));
-  std::optional<Values> results = loop.run(initial, {starts}, [&](Values carried) {
+Values runWhileLoop(RegionCall& call) {
+  ShapeEnv& env = call.env();
+  const Values initial = knownValues(call, call.arg(2));
+  const Values others = call.operands(call.arg(3).list());
+  Iteration loop(call);
+  const SymBool starts = runCondition(call, call.arg(0).graph(), joined(initial, others));
+  SymBool goesOn;
+  std::optional<Values> results = loop.run(initial, {.starts = starts, .condition = &goesOn}, [&](Values carried) {
     const Values operands = joined(std::move(carried), others);
-    runCondition(interpreter, node.args[0].graph(), operands);
-    Values next = interpreter.runBlock(node.args[1].graph(), operands);
+    goesOn = runCondition(call, call.arg(0).graph(), operands);
+    Values next = call.runBlock(call.arg(1).graph(), operands);
     if (next.size() != initial.size()) throw InputError("the body of a while_loop does not return what it carries");
     return next;
   });
-  return orSkipped(env, loop, starts, std::move(results), [&] {
+  if (const std::optional<TripCount> trips = results ? loop.trips() : TripCount{0, false}) {
+    call.noteCount(call.arg(0).graph(), trips->count + 1, trips->isUpperBound);
+    call.noteCount(call.arg(1).graph(), trips->count, trips->isUpperBound);
+  }
+  return orSkipped(call, loop, starts, std::move(results), [&] {
     Values copies = initial;
     for (Inferred& value : copies)
       if (value.tensor()) value = exact(callBuiltin(env, "aten.clone.default", {Arg(value.tensor())}));
@@ -95,36 +100,37 @@ Values runWhileLoop(Interpreter& interpreter, const Node& node) {
   });
 }
 
-Values runScan(Interpreter& interpreter, const Node& node) {
-  ShapeEnv& env = interpreter.env();
-  Values initial = knownValues(interpreter, node.args[1]);
-  const Values sequences = knownValues(interpreter, node.args[2]);
-  const Values others = interpreter.operands(node.args[3].list());
+Values runScan(RegionCall& call) {
+  ShapeEnv& env = call.env();
+  Values initial = knownValues(call, call.arg(1));
+  const Values sequences = knownValues(call, call.arg(2));
+  const Values others = call.operands(call.arg(3).list());
   const SymInt length = lengthOf(env, sequences);
-  Iteration loop(interpreter, node);
+  Iteration loop(call);
   // With no items the body still runs once, for the sizes of what it would have stacked.
   std::optional<Values> results = loop.run(initial, {.repeats = length >= 2}, [&](Values carried) {
-    return interpreter.runBlock(node.args[0].graph(),
-                                joined(std::move(carried), loop.itemsOf(sequences, length), others));
+    return call.runBlock(call.arg(0).graph(), joined(std::move(carried), loop.itemsOf(sequences, length), others));
   });
+  call.noteCount(call.arg(0).graph(), env.proves(length >= 1) ? length : max(length, SymInt(1)));
   for (Inferred& value : llvm::drop_begin(results.value(), initial.size()))
     if (const MetaTensor* item = stackedItem(value)) value.result = newStack(env, length, *item);
-  if (!env.proves(length == 0)) return orSkipped(env, loop, length >= 1, results, [&] { return initial; });
+  if (!env.proves(length == 0)) return orSkipped(call, loop, length >= 1, results, [&] { return initial; });
   llvm::copy(initial, results->begin());
   return *results;
 }
 
-Values runMap(Interpreter& interpreter, const Node& node) {
-  ShapeEnv& env = interpreter.env();
-  const Values sequences = knownValues(interpreter, node.args[1]);
-  const Values others = interpreter.operands(node.args[2].list());
+Values runMap(RegionCall& call) {
+  ShapeEnv& env = call.env();
+  const Values sequences = knownValues(call, call.arg(1));
+  const Values others = call.operands(call.arg(2).list());
   const SymInt length = lengthOf(env, sequences);
   if (!env.tryRequire(length >= 1, "map needs an item")) throw ShapeError("there is no item to map over");
-  Iteration loop(interpreter, node);
+  Iteration loop(call);
   auto body = [&](const Values&) {
-    return interpreter.runBlock(node.args[0].graph(), joined(loop.itemsOf(sequences, length), others));
+    return call.runBlock(call.arg(0).graph(), joined(loop.itemsOf(sequences, length), others));
   };
   Values results = loop.run({}, {}, body).value();
+  call.noteCount(call.arg(0).graph(), length);
   for (Inferred& value : results) {
     const MetaTensor* item = stackedItem(value);
     if (!item) continue;
@@ -137,20 +143,31 @@ Values runMap(Interpreter& interpreter, const Node& node) {
   return results;
 }
 
+/// Eager combines n - 1 pairs of n items, and scans n // 2 of the results in the same way. A formula has a term for
+/// each bit of n, so one that may be long gives way to the bound that powers of two approach.
+TripCount pairsCombined(const ShapeEnv& env, SymInt length) {
+  constexpr int64_t kLongestExact = 1 << 16;
+  const int64_t longest = env.range(length).max.value_or(INT64_MAX);
+  if (!length.isConstant() && longest > kLongestExact) return {max(2 * length - 3, SymInt(0)), true};
+  SymInt pairs = 0;
+  for (int level = 0; longest >> level >= 2; ++level)
+    pairs += max(floorDiv(length, int64_t{1} << level) - 1, SymInt(0));
+  return {pairs, false};
+}
+
 /// Eager combines many pairs in one call of the body, which is pointwise. It is shown for one pair, as it was traced.
-Values runAssociativeScan(Interpreter& interpreter, const Node& node) {
-  ShapeEnv& env = interpreter.env();
-  Values sequences = knownValues(interpreter, node.args[1]);
-  const Values others = interpreter.operands(node.args[2].list());
+Values runAssociativeScan(RegionCall& call) {
+  ShapeEnv& env = call.env();
+  Values sequences = knownValues(call, call.arg(1));
+  const Values others = call.operands(call.arg(2).list());
   const SymInt length = lengthOf(env, sequences);
-  Iteration loop(interpreter, node);
+  Iteration loop(call);
   std::optional<Values> results = loop.run({}, {length >= 2}, [&](const Values&) {
     // The pairs are items at first, and then what the body made of them.
     Values items;
     for (const Inferred& value : loop.itemsOf(sequences, length))
       items.push_back(exact(callBuiltin(env, "aten.clone.default", {Arg(value.tensor())})));
-    Values combined =
-        interpreter.runBlock(node.args[0].graph(), joined(loop.itemsOf(sequences, length), items, others));
+    Values combined = call.runBlock(call.arg(0).graph(), joined(loop.itemsOf(sequences, length), items, others));
     if (combined.size() != items.size()) throw InputError("the body of an associative_scan does not return one item");
     for (size_t i = 0; i < items.size(); ++i) {
       const MetaTensor& item = *items[i].tensor();
@@ -162,6 +179,8 @@ Values runAssociativeScan(Interpreter& interpreter, const Node& node) {
     }
     return combined;
   });
+  const TripCount pairs = results ? pairsCombined(env, length) : TripCount{0, false};
+  call.noteCount(call.arg(0).graph(), pairs.count, pairs.isUpperBound);
 
   for (size_t i = 0; results && i < sequences.size(); ++i) {
     const MetaTensor& sequence = *sequences[i].tensor();
@@ -176,7 +195,25 @@ Values runAssociativeScan(Interpreter& interpreter, const Node& node) {
     const MetaTensor whole = MetaTensor::contiguous(env, sizes, sequence.dtype(), sequence.device());
     (*results)[i].result = whole.view(sequence.sizes(), whole.strides(), 0);
   }
-  return orSkipped(env, loop, length >= 2, std::move(results), [&] { return sequences; });
+  return orSkipped(call, loop, length >= 2, std::move(results), [&] { return sequences; });
 }
 
-}  // namespace metatrace
+}  // namespace
+
+void registerLoops(RuleTable& rules) {
+  rules
+      .add("higher_order.while_loop", "(Any cond_fn, Any body_fn, Any[] carried_inputs, Any?[] additional_inputs, *, "
+                                      "str mutated_arg_indices=\"\") -> Any[]")
+      .region({Region::Kind::Loop, runWhileLoop});
+  rules
+      .add("higher_order.scan",
+           "(Any combine_fn, Any[] init, Any[] xs, Any?[] additional_inputs, *, str mutated_arg_indices=\"\") -> "
+           "Any[]")
+      .region({Region::Kind::Loop, runScan});
+  rules.add("higher_order.map_impl", "(Any f, Any[] xs, Any?[] pos_args, *, str mutated_arg_indices=\"\") -> Any[]")
+      .region({Region::Kind::Loop, runMap});
+  rules.add("higher_order.associative_scan", "(Any combine_fn, Any[] xs, Any?[] additional_inputs) -> Any[]")
+      .region({Region::Kind::Loop, runAssociativeScan});
+}
+
+}  // namespace metatrace::aten
