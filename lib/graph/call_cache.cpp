@@ -1,7 +1,5 @@
 #include "call_cache.h"
 
-#include "metatrace/tensor/modes.h"
-
 #include <llvm/ADT/STLExtras.h>
 
 #include <algorithm>
@@ -117,7 +115,9 @@ bool CallCache::describe(const Node& node) {
   if (modes.cpuAutocast || modes.cudaAutocast) return false;
   uint64_t named = 1;
   for (const Arg& output : node.outputs) named = named << 1 | static_cast<uint64_t>(!output.isNone());
-  key_.assign({wordOf(node.rule), named, packed(modes.isGradEnabled, modes.guardsRanks, modes.fusesGroupedHeads)});
+  const auto* known = llvm::find(modes_, modes);
+  key_.assign({wordOf(node.rule), named, static_cast<uint64_t>(known - modes_.begin())});
+  if (known == modes_.end()) modes_.push_back(modes);
   slots_.clear();
   expanded_ = 0;
   return describe(node.args);

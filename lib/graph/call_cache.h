@@ -4,6 +4,7 @@
 // description.
 
 #include "metatrace/graph/propagate.h"
+#include "metatrace/tensor/modes.h"
 
 #include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/SmallVector.h>
@@ -65,6 +66,8 @@ private:
   /// By the hash of their keys.
   llvm::DenseMap<uint64_t, std::unique_ptr<Recipe>> recipes_;
   uint64_t revision_ = 0;
+  /// Those that calls have run under, with their targets. A key has the index.
+  llvm::SmallVector<Modes, 2> modes_;
   std::map<std::vector<uint64_t>, uint32_t> kinds_;
   /// Replayed tensors share their metadata, so most are found here. Each tensor keeps its key alive.
   llvm::DenseMap<const TensorMeta*, std::pair<uint32_t, MetaTensor>> kindByAddress_;

@@ -58,7 +58,7 @@ void run(const Graph& graph, std::span<const InputSizes> sizes, Inference& infer
                           .cpuAutocast = node.cpuAutocast,
                           .cudaAutocast = node.cudaAutocast,
                           .guardsRanks = currentModes().guardsRanks,
-                          .fusesGroupedHeads = !graph.isBeforePyTorch29});
+                          .target = graph.target});
     last = &node;
     interpreter.run(id);
   }

@@ -94,7 +94,7 @@ private:
     for (int64_t dim = 0; dim < inferred.rank(); ++dim)
       if (differs(isEmpty | (inferred.size(dim) == 1) | (strides[dim] == inferred.stride(dim))))
         return difference("strides", strides, inferred.strides());
-    if (inference_.graph->isBeforePyTorch29) return std::nullopt;
+    if (!inference_.graph->hasRecordedOffsets) return std::nullopt;
     const SymInt offset = asInt(translate(record.meta.offset).value_or(inferred.offset()));
     if (differs(isEmpty | (offset == inferred.offset()))) return difference("offset", offset, inferred.offset());
     return std::nullopt;

@@ -268,7 +268,9 @@ private:
     for (const OutputRole& role : old_.outputRoles) builder_.addOutputRole(role);
     for (const std::string& warning : old_.warnings) builder_.addWarning(warning);
     builder_.setDefaultSizes(old_.defaultSizes);
-    builder_.setBeforePyTorch29(old_.isBeforePyTorch29);
+    builder_.setTarget(old_.target);
+    builder_.setPickedFor(old_.pickedFor);
+    builder_.setHasRecordedOffsets(old_.hasRecordedOffsets);
   }
 
   const Graph& old_;

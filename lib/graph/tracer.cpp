@@ -239,11 +239,16 @@ private:
   int depth_ = 0;
 };
 
-Tracer::Tracer(const RuleTable& rules) : state_(std::make_unique<State>(rules)) {}
+Tracer::Tracer(const RuleTable& rules, const Target& target) : state_(std::make_unique<State>(rules)) {
+  state_->builder().setTarget(target);
+  state_->modes().target = target;
+}
 
 Tracer::~Tracer() = default;
 
 ShapeEnv& Tracer::env() { return state_->env(); }
+
+const Target& Tracer::target() const { return state_->modes().target; }
 
 Traced Tracer::input(std::string_view name, const TensorRecord& record, const InputOptions& options) {
   return state_->addInput(name, record, options);
@@ -290,6 +295,11 @@ std::vector<Traced> Tracer::callUninferred(std::string_view op, const std::vecto
 
 void Tracer::chooseLayout(SymBool condition, std::string_view reason) {
   state_->builder().addLayoutChoice({condition, {.reason = std::string(reason)}});
+}
+
+void Tracer::notePickedFor(PickedFor parts) {
+  const PickedFor earlier = state_->builder().graph().pickedFor;
+  state_->builder().setPickedFor({earlier.gpu || parts.gpu, earlier.attention || parts.attention});
 }
 
 void Tracer::recordLifetimes() { state_->builder().recordLifetimes(); }

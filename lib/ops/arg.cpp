@@ -42,13 +42,8 @@ struct ArgArena::State {
   std::forward_list<MetaTensor> tensors;
 };
 
-ArgArena::ArgArena() = default;
-ArgArena::ArgArena(ArgArena&&) noexcept = default;
-ArgArena& ArgArena::operator=(ArgArena&&) noexcept = default;
-ArgArena::~ArgArena() = default;
-
 ArgArena::State& ArgArena::state() {
-  if (!state_) state_ = std::make_unique<State>();
+  if (!state_) state_ = std::make_shared<State>();
   return *state_;
 }
 
@@ -72,7 +67,7 @@ std::string_view ArgArena::save(std::string_view text) {
 const MetaTensor* ArgArena::save(MetaTensor tensor) { return &state().tensors.emplace_front(std::move(tensor)); }
 
 void ArgArena::clear() {
-  if (!state_) return;
+  if (state_.use_count() != 1) return state_.reset();
   state_->bytes.Reset();
   state_->tensors.clear();
 }

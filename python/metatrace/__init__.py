@@ -17,6 +17,7 @@ from ._core import (
     SymBool,
     SymFloat,
     SymInt,
+    Target,
     Unsupported,
 )
 from ._from_torch import CompileBackend, Region, from_torch
@@ -60,6 +61,7 @@ __all__ = [
     "SymFloat",
     "SymInt",
     "Symbol",
+    "Target",
     "Unknown",
     "Unsupported",
     "Weight",

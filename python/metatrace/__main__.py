@@ -61,6 +61,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--checkpointing", action="store_true", help="recompute each layer's activations in the backward pass")
     add("--device", default="cpu", help="where the step would run, such as cuda (default: cpu)")
+    add("--gpu", metavar="NAME", help="whose kernels to follow on cuda, such as a100 (default: h100)")
+    add("--torch", metavar="VERSION", help="which PyTorch to follow, such as 2.13 (default: the running one)")
     add(
         "--input",
         action="append",
@@ -100,6 +102,8 @@ def main() -> int:
                 autocast=options.autocast,
                 checkpointing=options.checkpointing,
                 device=options.device,
+                gpu=options.gpu,
+                release=options.torch,
             )
         graph.save(output)
     except (Error, ImportError) as error:

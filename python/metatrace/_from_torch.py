@@ -6,22 +6,27 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
-from ._core import Error
-from ._graph import Graph
+from ._core import Error, Target
+from ._graph import Graph, running_target
 
 
-def from_torch(program: Any) -> Graph:
+def from_torch(program: Any, *, gpu: str | None = None, torch: str | None = None) -> Graph:
     """Infers every value of a `torch.export.ExportedProgram` or a `torch.fx.GraphModule`. No weight is read or copied.
 
+    `gpu` and `torch` name the target, by default an H100 and the running PyTorch.
     Raises Unsupported for a program that cannot be read, and ShapeError if it would fail at every size.
     """
+    return _read(program, running_target(gpu, torch))
+
+
+def _read(program: Any, target: Target) -> Graph:
     import torch
 
     from ._fx.exported import read_exported
     from ._fx.module import read_module
 
     if isinstance(program, torch.export.ExportedProgram):
-        return read_exported(program)
+        return read_exported(program, target)
     if isinstance(program, torch.fx.Graph) and program.owning_module is not None:
         program = program.owning_module
     if not isinstance(program, torch.fx.GraphModule):
@@ -29,7 +34,7 @@ def from_torch(program: Any) -> Graph:
             f"from_torch takes an ExportedProgram or a GraphModule, not {type(program).__name__}: "
             "use trace for a module or a function, and load for a file"
         )
-    return read_module(program)
+    return read_module(program, target)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import Any, NoReturn
 
 from . import _core, _records
-from ._core import MetaTensor, ShapeEnv, Symbol, SymBool, SymInt
+from ._core import MetaTensor, ShapeEnv, Symbol, SymBool, SymInt, Target
 from ._records import Node, Origin, OutputRole, Weight, names_in
 from ._reports import BufferReport, Diagnosis, Explanation, FitReport, MemoryReport
 
@@ -44,6 +44,20 @@ def _counting(subgraphs: bool, cuda_rounding: bool, device: object) -> _core.Mem
     return _core.MemoryOptions(subgraphs, cuda_rounding, None if device is None else str(device))
 
 
+def _typed_target(gpu: str | None, torch: str | None) -> tuple[str, str]:
+    if not all(part is None or isinstance(part, str) for part in (gpu, torch)):
+        raise TypeError('gpu and torch must be strings, as in gpu="h100", torch="2.10"')
+    return gpu or "", torch or ""
+
+
+def running_target(gpu: str | None, torch: str | None) -> Target:
+    """The release is by default that of the running PyTorch."""
+    from torch import __version__
+
+    gpu, torch = _typed_target(gpu, torch)
+    return Target(gpu, torch or str(__version__))
+
+
 class Graph:
     """A tensor program, with every value as a formula of its input sizes. `load`, `trace` and `from_torch` make one.
 
@@ -59,6 +73,11 @@ class Graph:
     def env(self) -> ShapeEnv:
         """The environment of the formulas. A guard that is recorded there becomes one of this graph's."""
         return self._inference.env()
+
+    @property
+    def target(self) -> Target:
+        """The GPU and the release of PyTorch that its values follow."""
+        return self._inference.target()
 
     @property
     def symbols(self) -> Mapping[str, Symbol]:
@@ -148,6 +167,13 @@ class Graph:
         """The same program propagated afresh with these sizes fixed or named, in place of any given before."""
         return Graph(self._inference.with_inputs(input_sizes(inputs)), self._origin)
 
+    def with_target(self, *, gpu: str | None = None, torch: str | None = None) -> Graph:
+        """The same program at the same sizes, propagated afresh for another GPU or release of PyTorch.
+
+        Raises InputError for a trace whose operators were picked for its own target, if that one may pick others.
+        """
+        return Graph(self._inference.with_target(*_typed_target(gpu, torch)), self._origin)
+
     def to_json(self, *, module: str = "") -> str:
         """The text of `meta-trace dump --format json`, narrowed to one module if that is given."""
         return self._inference.to_json(module, "")
@@ -227,13 +253,16 @@ class Graph:
         return ", ".join(parts + ([f"and {len(names) - most} more"] if len(names) > most else []))
 
 
-def load(path: str | os.PathLike[str], inputs: Inputs | None = None) -> Graph:
+def load(
+    path: str | os.PathLike[str], inputs: Inputs | None = None, *, gpu: str | None = None, torch: str | None = None
+) -> Graph:
     """Reads a `.pt2` file, an ONNX model or a saved graph, and infers every value. No weight is read, no code runs.
 
-    `inputs` fixes or names input sizes: `{"input_ids": (8, "seq")}`. Raises OSError if there is no such file,
-    InputError if it is damaged or `inputs` does not fit it, and ShapeError if the program would fail at these sizes.
+    `inputs` fixes or names input sizes: `{"input_ids": (8, "seq")}`. `gpu` and `torch`, such as `"a100"` and `"2.13"`,
+    replace those of the file's target. Raises OSError if there is no such file, InputError if it is damaged or the
+    arguments do not fit it, and ShapeError if the program would fail at these sizes.
     """
     os.stat(os.fspath(path))
     name = os.fsencode(path)
     origin = name if os.path.isabs(name) else os.path.join(os.getcwdb(), name)
-    return Graph(_core.load(name, input_sizes(inputs)), origin)
+    return Graph(_core.load(name, input_sizes(inputs), *_typed_target(gpu, torch)), origin)

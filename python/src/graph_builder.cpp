@@ -146,6 +146,7 @@ void bindGraphBuilder(nb::module_& module) {
   bindArg(module);
   nb::class_<PyBuilder>(module, "GraphBuilder")
       .def(nb::init())
+      .def("set_target", [](BuilderRef self, const Target& target) { self->setTarget(target); })
       .def("declare", declare, "name"_a, "min"_a.none(), "max"_a.none(), "example"_a.none(), "meaning"_a)
       .def("declare_unbacked", declareUnbacked, "name"_a, "min"_a.none(), "max"_a.none())
       .def("parse", parse, "text"_a, "resolve"_a)

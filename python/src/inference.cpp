@@ -29,7 +29,13 @@ InputSizes::Size toSize(nb::handle size) {
 
 std::string toPath(const nb::bytes& path) { return std::string(viewOf(path)); }
 
-PyInference load(const nb::bytes& path, const SizesObject& inputs) {
+/// Empty text leaves that part of the target as it is.
+std::shared_ptr<const Graph> forTarget(const std::shared_ptr<const Graph>& graph, const std::string& gpu,
+                                       const std::string& torch) {
+  return withTarget(graph, graph->target.with(gpu, torch));
+}
+
+PyInference load(const nb::bytes& path, const SizesObject& inputs, const std::string& gpu, const std::string& torch) {
   std::vector<InputSizes> sizes = toInputSizes(inputs);
   std::shared_ptr<const RuleTable> rules = registeredRules();
   std::shared_ptr<const Graph> graph = [&, file = toPath(path)] {
@@ -37,7 +43,7 @@ PyInference load(const nb::bytes& path, const SizesObject& inputs) {
     const WithoutGil release;
     return loadModel(file, tableOf(rules));
   }();
-  return infer(std::move(graph), std::move(rules), std::move(sizes));
+  return infer(forTarget(graph, gpu, torch), std::move(rules), std::move(sizes));
 }
 
 /// `origin` is the file that the graph was loaded from, or empty.
@@ -62,6 +68,10 @@ PyInference readSavedText(const nb::bytes& text) {
 
 PyInference withInputs(const PyInference& self, const SizesObject& inputs) {
   return infer(self.inference.graph, self.rules, toInputSizes(inputs));
+}
+
+PyInference retargeted(const PyInference& self, const std::string& gpu, const std::string& torch) {
+  return infer(forTarget(self.inference.graph, gpu, torch), self.rules, self.sizes);
 }
 
 template <auto Dump>
@@ -96,7 +106,8 @@ void bindInference(nb::module_& module) {
   type.def("to_dot", dump<dumpDot>).def("to_mlir", dump<dumpMlir>).def("to_html", dump<dumpHtml>);
   bindGraphFields(type);
   bindReports(module, type);
-  type.def("saved_text", savedText);
+  type.def("saved_text", savedText).def("with_target", retargeted);
+  type.def("target", [](const PyInference& self) { return self.inference.graph->target; });
   module.def("load", load).def("read_saved_text", readSavedText);
 }
 

@@ -7,6 +7,7 @@ void bindErrors(nanobind::module_& module);
 void bindFormulas(nanobind::module_& module);
 void bindShapeEnv(nanobind::module_& module);
 void bindTensor(nanobind::module_& module);
+void bindTarget(nanobind::module_& module);
 void bindDescriptions(nanobind::module_& module);
 void bindConverter(nanobind::module_& module);
 void bindInference(nanobind::module_& module);
@@ -29,6 +30,7 @@ NB_MODULE(_core, module) {
   bindFormulas(module);
   bindShapeEnv(module);
   bindTensor(module);
+  bindTarget(module);
   bindDescriptions(module);
   bindConverter(module);
   bindInference(module);

@@ -89,7 +89,8 @@ TEST_CASE_FIXTURE(Folder, "a write that fails halfway leaves the old file") {
 TEST_CASE("version 4 says that an early PyTorch exported the graph") {
   for (const char* path : {"tests/serialize/version-4.json", "tests/eager/older/2.6.pt2"}) {
     const auto graph = readSavedGraph(savedGraphText(*loadModel(path)));
-    CHECK(graph->isBeforePyTorch29);
+    CHECK(!graph->hasRecordedOffsets);
+    CHECK(toString(graph->target.torch) == "2.8");
     const Inference inference = propagate(graph);
     CHECK(inference["b_shift"].tensor()->offset().isSameAs(12));
     CHECK(compareWithRecords(inference).empty());

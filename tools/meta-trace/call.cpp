@@ -1,6 +1,7 @@
 #include "metatrace/serialize/call.h"
 
 #include "commands.h"
+#include "metatrace/tensor/modes.h"
 #include "metatrace/tensor/typed_text.h"
 
 #include <iostream>
@@ -8,7 +9,8 @@
 
 namespace metatrace::cli {
 
-ExitStatus runCall() {
+ExitStatus runCall(const TargetOptions& target) {
+  const ModeScope modes({.target = Target().with(target.gpu, target.torch)});
   std::ios::sync_with_stdio(false);
   CallOracle oracle;
   std::string buffer;

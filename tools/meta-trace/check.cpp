@@ -1,6 +1,5 @@
 #include "commands.h"
 #include "metatrace/checkpoint/inspect.h"
-#include "metatrace/frontends/model.h"
 #include "metatrace/render/dump.h"
 #include "metatrace/render/reports.h"
 
@@ -12,7 +11,7 @@ ExitStatus runCheck(const ModelOptions& options, const std::optional<std::string
                     const std::optional<std::string>& prefix) {
   const bool isJson = options.format == "json";
   const std::vector<InputSizes> sizes = inputSizesOf(options);
-  const std::shared_ptr<const Graph> graph = loadModel(options.path);
+  const std::shared_ptr<const Graph> graph = graphOf(options);
   try {
     const Inference inference = warned(propagate(graph, sizes));
     CheckReport report{compareWithRecords(inference)};

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,6 +13,7 @@
 
 namespace metatrace {
 
+struct Graph;
 struct Inference;
 struct InputSizes;
 struct MemoryOptions;
@@ -24,8 +26,15 @@ namespace cli {
 
 enum ExitStatus : int { Done = 0, AnswerIsNo = 1, BadUsage = 2, AnswerIsUnknown = 3 };
 
+/// Empty text leaves that part of the target as it is.
+struct TargetOptions {
+  std::string gpu;
+  std::string torch;
+};
+
 /// What every command that takes a model has.
 struct ModelOptions {
+  TargetOptions target;
   std::string path;
   std::vector<std::string> inputs;
   std::string format = "text";
@@ -77,7 +86,7 @@ ExitStatus runBuffers(const ModelOptions& options, const CountingOptions& counti
 ExitStatus runGuards(const ModelOptions& options, const std::string& name);
 ExitStatus runOps(const ModelOptions& options, bool hasModel);
 ExitStatus runAnnotate(const std::string& model, const std::string& output);
-ExitStatus runCall();
+ExitStatus runCall(const TargetOptions& target);
 ExitStatus runCheckpointList(const CheckpointOptions& options);
 ExitStatus runCheckpointDiff(const CheckpointOptions& options);
 ExitStatus runCheckpointVerify(const CheckpointOptions& options);
@@ -94,6 +103,8 @@ std::vector<InputSizes> inputSizesOf(const ModelOptions& options);
 MemoryOptions memoryOptionsOf(const CountingOptions& counting);
 /// Reports what limits the answer on standard error.
 Inference warned(Inference inference);
+/// For the target that the options give.
+std::shared_ptr<const Graph> graphOf(const ModelOptions& options);
 /// Loads and propagates the model, with those warnings.
 Inference inferModel(const ModelOptions& options);
 /// With its warnings on standard error.

@@ -23,9 +23,14 @@ Inference warned(Inference inference) {
   return inference;
 }
 
+std::shared_ptr<const Graph> graphOf(const ModelOptions& options) {
+  const std::shared_ptr<const Graph> graph = loadModel(options.path);
+  return withTarget(graph, graph->target.with(options.target.gpu, options.target.torch));
+}
+
 Inference inferModel(const ModelOptions& options) {
   const std::vector<InputSizes> sizes = inputSizesOf(options);
-  return warned(propagate(loadModel(options.path), sizes));
+  return warned(propagate(graphOf(options), sizes));
 }
 
 }  // namespace metatrace::cli

@@ -15,6 +15,15 @@ void addFormat(CLI::App* command, std::string& format, const std::vector<std::st
   command->add_option("--format", format, "How to print")->check(CLI::IsMember(formats))->capture_default_str();
 }
 
+void addTarget(CLI::App* command, TargetOptions& target) {
+  command->add_option("--gpu", target.gpu, "Whose kernels to follow, such as a100; by default the file's, else h100")
+      ->type_name("NAME");
+  command
+      ->add_option("--torch", target.torch,
+                   "Which PyTorch to follow, such as 2.13; by default the file's, else the newest")
+      ->type_name("VERSION");
+}
+
 CLI::App* addModelCommand(CLI::App& app, const char* name, const char* purpose, const char* footer,
                           ModelOptions& options, const std::vector<std::string>& formats = {"text", "json"}) {
   CLI::App* command = app.add_subcommand(name, purpose)->footer(footer);
@@ -26,6 +35,7 @@ CLI::App* addModelCommand(CLI::App& app, const char* name, const char* purpose, 
                    "Fix or name an input's sizes: each is a number, a name, or _ to leave it. May be repeated")
       ->type_name("NAME=SIZES")
       ->allow_extra_args(false);
+  addTarget(command, options.target);
   if (!formats.empty()) addFormat(command, options.format, formats);
   return command;
 }
@@ -195,6 +205,7 @@ ExitStatus run(int argc, char** argv) {
   const CheckpointCommands checkpointCommands = addCheckpointCommands(app, checkpoint);
   CLI::App* call =
       app.add_subcommand("call", "Answer operator calls, one JSON line each, from standard input")->footer(kCallFooter);
+  addTarget(call, options.target);
 
   try {
     app.parse(argc, argv);
@@ -216,7 +227,7 @@ ExitStatus run(int argc, char** argv) {
   if (annotate->parsed()) return runAnnotate(options.path, output);
   for (const auto& [command, runCommand] : checkpointCommands)
     if (command->parsed()) return runCommand(checkpoint);
-  if (call->parsed()) return runCall();
+  if (call->parsed()) return runCall(options.target);
   std::cerr << app.help();
   return BadUsage;
 }

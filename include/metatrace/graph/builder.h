@@ -85,7 +85,9 @@ public:
   void addOutputRole(OutputRole role);
   void addWarning(std::string sentence) { graph_->warnings.push_back(std::move(sentence)); }
   void setDefaultSizes(std::vector<InputSizes> sizes) { graph_->defaultSizes = std::move(sizes); }
-  void setBeforePyTorch29(bool isBefore) { graph_->isBeforePyTorch29 = isBefore; }
+  void setTarget(const Target& target) { graph_->target = target; }
+  void setPickedFor(PickedFor parts) { graph_->pickedFor = parts; }
+  void setHasRecordedOffsets(bool hasOffsets) { graph_->hasRecordedOffsets = hasOffsets; }
   /// For a joint graph, whose roles say which of `outputs` are gradients: the calls after the last one that makes any
   /// other output are the backward pass. It does nothing to a graph without gradients.
   void findBackwardPass(std::span<const Arg> outputs);

@@ -3,6 +3,7 @@
 // The graph IR that every frontend builds. It holds structure only: `propagate` computes the values.
 
 #include "metatrace/ops/rule_table.h"
+#include "metatrace/tensor/target.h"
 
 namespace metatrace {
 
@@ -181,6 +182,16 @@ struct InputSizes {
   std::vector<Size> sizes;
 };
 
+/// What a frontend relied on when it picked the graph's operators, and what therefore cannot change.
+struct PickedFor {
+  /// The GPU's compute capability.
+  bool gpu = false;
+  /// The release of PyTorch and its attention settings, by which it recorded a kernel in place of attention.
+  bool attention = false;
+
+  bool operator==(const PickedFor&) const = default;
+};
+
 namespace detail {
 
 struct UseIndex {
@@ -217,9 +228,11 @@ struct Graph {
   std::vector<InputSizes> defaultSizes;
   /// Whether drops were recorded. A value that has none then lives to the end.
   bool hasLifetimes = false;
-  /// It was exported by a release that records every offset as 0, and whose CPU attention has no kernel for grouped
-  /// heads.
-  bool isBeforePyTorch29 = false;
+  /// What its rules follow. `withTarget` gives the graph for another.
+  Target target;
+  PickedFor pickedFor;
+  /// False for a file that records every offset as 0, as those from before PyTorch 2.9 do.
+  bool hasRecordedOffsets = true;
   ArgArena arena;
   size_t callCount = 0;
   detail::UseIndex useIndex;

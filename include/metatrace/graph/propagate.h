@@ -51,6 +51,10 @@ struct Inference {
   std::map<std::string_view, size_t> missingOperators() const;
 };
 
+/// The same program for another target, which `propagate` and every analysis then follow. Throws InputError for a trace
+/// whose operators were picked for its own target, if the given one may pick others.
+std::shared_ptr<const Graph> withTarget(std::shared_ptr<const Graph> graph, const Target& target);
+
 /// Infers every value. Throws ShapeError, with the node, its operands and its source line, if the program would fail at
 /// these sizes, and InputError if `sizes` does not fit the inputs. With none, it takes `Graph::defaultSizes`.
 Inference propagate(std::shared_ptr<const Graph> graph, std::span<const InputSizes> sizes = {});

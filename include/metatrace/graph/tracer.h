@@ -42,13 +42,14 @@ class Tracer {
 public:
   using Body = std::function<std::vector<Traced>(const std::vector<Traced>& operands)>;
 
-  explicit Tracer(const RuleTable& rules = RuleTable::builtin());
+  explicit Tracer(const RuleTable& rules = RuleTable::builtin(), const Target& target = {});
   Tracer(const Tracer&) = delete;
   Tracer& operator=(const Tracer&) = delete;
   ~Tracer();
 
   /// Declare the inputs' symbols here. What the frontend requires or decides here becomes a guard of the graph.
   ShapeEnv& env();
+  const Target& target() const;
 
   /// Contiguous tensors. Inputs are declared outside any subgraph.
   Traced input(std::string_view name, const Dims& sizes, DType dtype = DType::Float32, Device device = {});
@@ -79,6 +80,8 @@ public:
 
   /// Says that the frontend picked its operators for the sizes where `condition` holds. See `Graph::layoutChoices`.
   void chooseLayout(SymBool condition, std::string_view reason);
+  /// Says that the frontend picked operators by these parts of the target.
+  void notePickedFor(PickedFor parts);
   /// Says that the frontend will report every value that its program lets go of, through `drop`.
   void recordLifetimes();
   /// A value that is used later lives until then, and an output stays. One of a subgraph dies at its last use.

@@ -149,14 +149,9 @@ void forEachTensor(std::span<const Arg> args, const Visit& visit) {
   }
 }
 
-/// Owns the lists, strings and tensors that arguments point to. What it holds never moves.
+/// Owns the lists, strings and tensors that arguments point to. What it holds never moves, and a copy shares it.
 class ArgArena {
 public:
-  ArgArena();
-  ArgArena(ArgArena&&) noexcept;
-  ArgArena& operator=(ArgArena&&) noexcept;
-  ~ArgArena();
-
   /// Filled with None.
   std::span<Arg> allocate(size_t count);
   std::span<const Arg> save(std::span<const Arg> args);
@@ -168,7 +163,7 @@ private:
   struct State;
   State& state();
 
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace metatrace

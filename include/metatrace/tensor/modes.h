@@ -1,6 +1,7 @@
 #pragma once
 
 #include "metatrace/tensor/dtype.h"
+#include "metatrace/tensor/target.h"
 
 namespace metatrace {
 
@@ -12,8 +13,9 @@ struct Modes {
   std::optional<DType> cudaAutocast = std::nullopt;
   /// Where sizes decide the rank of an ONNX value, a guard picks the usual case. Otherwise the rank is unknown.
   bool guardsRanks = true;
-  /// The CPU's fused attention takes grouped heads, as it does from PyTorch 2.9 on.
-  bool fusesGroupedHeads = true;
+  Target target = {};
+
+  bool operator==(const Modes&) const = default;
 };
 
 const Modes& currentModes();

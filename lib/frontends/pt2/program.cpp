@@ -29,6 +29,17 @@ int64_t checkVersion(object program) {
                                isNewer ? "" : ", so export it again with PyTorch 2.6 or later"));
 }
 
+/// Empty if the file does not say, or if a build gave itself a version that is no release's.
+std::optional<TorchVersion> writerOf(object program) {
+  std::string_view text;
+  if (at(program, "torch_version").get(text) != simdjson::SUCCESS) return std::nullopt;
+  try {
+    return parseTorchVersion(text);
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
 /// PyTorch 2.6 writes `-Infinity` and `NaN` as they are, which is no JSON.
 std::string withNonFiniteQuoted(llvm::StringRef text) {
   if (!text.contains("Infinity") && !text.contains("NaN")) return text.str();
@@ -91,7 +102,9 @@ private:
     call.namedTuples = parsedField(module, "treespec_namedtuple_fields");
 
     RecordReader records(builder_, parsed(at(program, "range_constraints").get_object().value().raw_json()));
-    builder_.setBeforePyTorch29(checkVersion(program) < kMinorOfPyTorch29);
+    const bool isBeforePyTorch29 = checkVersion(program) < kMinorOfPyTorch29;
+    builder_.setHasRecordedOffsets(!isBeforePyTorch29);
+    builder_.setTarget({.torch = writerOf(program).value_or(isBeforePyTorch29 ? TorchVersion{2, 8} : kNewestTorch)});
     contents.records.resize(builder_.graph().values.size());
     records.read(contents.records);
     records.addDerivedRanges();
@@ -99,7 +112,7 @@ private:
     tieWeights(zip_, files_.weights, files_.constants, builder_);
     readOutputRoles(signature["output_specs"]);
     if (const std::optional<Json> guards = parsedField(program, "guards_code")) addGuards(*guards, call, builder_);
-    if (builder_.graph().isBeforePyTorch29 &&
+    if (isBeforePyTorch29 &&
         llvm::any_of(builder_.graph().env.symbols(), [](const Symbol& symbol) { return !symbol.isUnbacked; }))
       builder_.addWarning("PyTorch saves guards only from 2.9 on, so sizes at which the model would "
                           "take another branch are not refused");

@@ -98,7 +98,7 @@ void tieWeights(const ZipArchive& zip, const WeightFiles& weights, const WeightF
   };
   if (llvm::any_of(graph.inputs, isUntold))
     builder.addWarning(std::string("the file does not say which weights are tied, so none are") +
-                       (graph.isBeforePyTorch29 ? ", nor where they start, so each starts at 0" : ""));
+                       (graph.hasRecordedOffsets ? "" : ", nor where they start, so each starts at 0"));
   for (size_t position = 0; position < graph.inputs.size(); ++position) {
     Input input = graph.inputs[position];
     const Place* place = hasData(input) ? places.find(input.target) : nullptr;

@@ -6,6 +6,7 @@
 #include "metatrace/symbolic/parser.h"
 #include "metatrace/symbolic/replay.h"
 #include "saved/format.h"
+#include "saved/target.h"
 #include "value_reader.h"
 
 #include <llvm/ADT/StringMap.h>
@@ -62,13 +63,13 @@ public:
         nodeCount_(field<Array>(document, "nodes").size()), blockCount_(field<Array>(document, "blocks").size()) {}
 
   std::shared_ptr<const Graph> read() {
-    allowOnly(document_,
-              {"format", "version", "has_lifetimes", "before_pytorch_2_9", "sizes", "warnings", "definitions",
-               "preconditions", "layout_choices", "records", "values", "inputs", "output_roles", "operators", "modules",
-               "sources", "nodes", "blocks", "data_bindings"},
+    allowOnly(document_, {"format",        "version",        "has_lifetimes", "before_pytorch_2_9",
+                          "target",        "sizes",          "warnings",      "definitions",
+                          "preconditions", "layout_choices", "records",       "values",
+                          "inputs",        "output_roles",   "operators",     "modules",
+                          "sources",       "nodes",          "blocks",        "data_bindings"},
               "it");
     if (flag(document_, "has_lifetimes")) builder_.recordLifetimes();
-    builder_.setBeforePyTorch29(flag(document_, "before_pytorch_2_9"));
     builder_.reserve(nodeCount_, 0, 0);
     std::vector<InputSizes> sizes;
     section<Object>("sizes", [&](Object json) { sizes.push_back(inputSizes(json)); });
@@ -78,6 +79,7 @@ public:
     section<Object>("preconditions", [this](Object json) { check(json); });
     section<Object>("layout_choices", [this](Object json) { layoutChoice(json); });
     section<Object>("records", [this](Object json) { builder_.addRecord(record(json)); });
+    readTarget(document_, builder_);
     section<Object>("values", [this](Object json) { value(json); });
     if (optionalField<Array>(document_, "data_bindings"))
       section<Object>("data_bindings", [this](Object json) { dataBinding(json); });

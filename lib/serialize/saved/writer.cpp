@@ -9,6 +9,7 @@
 #include "metatrace/symbolic/replay.h"
 #include "saved/format.h"
 #include "saved/tables.h"
+#include "saved/target.h"
 
 #include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/STLExtras.h>
@@ -43,7 +44,10 @@ public:
   void write(std::span<const InputSizes> sizes) {
     json_.raw(R"({"format":)").string(kFormat).raw(R"(,"version":)").integer(versionNeeded());
     flag("has_lifetimes", graph_.hasLifetimes);
-    flag("before_pytorch_2_9", graph_.isBeforePyTorch29);
+    if (hasAssumedTarget(graph_))
+      flag("before_pytorch_2_9", !graph_.hasRecordedOffsets);
+    else
+      writeTarget(key("target"), graph_);
     section("sizes", sizes.empty() ? graph_.defaultSizes : sizes, &Writer::inputSizes);
     section("warnings", graph_.warnings, &Writer::textWithPaths);
     section("definitions", definitions(), &Writer::definition);
@@ -71,8 +75,8 @@ private:
     auto saysMore = [](const Node& node) {
       return node.phase != Phase::Forward || node.stream != 0 || node.cpuAutocast || node.cudaAutocast;
     };
-    if (!bindings_.empty() || llvm::any_of(graph_.calls(), saysMore)) return 5;
-    if (graph_.isBeforePyTorch29) return 4;
+    if (!hasAssumedTarget(graph_) || !bindings_.empty() || llvm::any_of(graph_.calls(), saysMore)) return 5;
+    if (!graph_.hasRecordedOffsets) return 4;
     auto isSavedOtherwise = [](const Input& input) { return !input.isPersistent || !input.otherTargets.empty(); };
     if (llvm::any_of(graph_.inputs, isSavedOtherwise)) return 3;
     auto isType = [](const Record* record) { return std::holds_alternative<TypeRecord>(*record); };

@@ -8,13 +8,13 @@ from typing import Any
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from .._core import InputError
+from .._core import InputError, Target
 from .._graph import Graph
 from .reader import Reader
 from .sizes import Sizes, integer, sizes_of
 
 
-def read_exported(program: ExportedProgram) -> Graph:
+def read_exported(program: ExportedProgram, target: Target) -> Graph:
     signature = program.graph_signature
     placeholders = program.graph.find_nodes(op="placeholder")
     reader = Reader({node.name: node.meta.get("val") for node in placeholders}, program.range_constraints)
@@ -34,7 +34,7 @@ def read_exported(program: ExportedProgram) -> Graph:
         reader.builder.add_output_role(spec.kind.name.lower(), spec.target or "")
     require_derived_ranges(program, reader.sizes)
     require_guards(program, user_inputs, reader.sizes)
-    return reader.finish(program.graph_module)
+    return reader.finish(program.graph_module, target)
 
 
 def require_derived_ranges(program: ExportedProgram, sizes: Sizes) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from .._core import InputError
+from .._core import InputError, Target
 from .._graph import Graph
 from .locations import dotted
 from .lowering import lowered
@@ -16,7 +16,7 @@ from .reader import Reader, attribute, is_size_check
 from .sizes import NUMBERS, SYMBOLIC, sizes_of
 
 
-def read_module(module: GraphModule) -> Graph:
+def read_module(module: GraphModule, target: Target) -> Graph:
     placeholders = module.graph.find_nodes(op="placeholder")
     examples = {node.name: example_of(node) for node in placeholders}
     shape_env = shape_env_of(examples)
@@ -32,7 +32,7 @@ def read_module(module: GraphModule) -> Graph:
         reader.is_grad_enabled = is_dynamos and torch.is_grad_enabled()
         module = lower(reader, module, examples)
     add_attributes(reader, module)
-    return reader.finish(module)
+    return reader.finish(module, target)
 
 
 def lower(reader: Reader, module: GraphModule, examples: dict[str, Any]) -> GraphModule:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from .._core import Arg, Error, GraphBuilder, InputError, Unsupported
+from .._core import Arg, Error, GraphBuilder, InputError, Target, Unsupported
 from .._graph import Graph
 from .locations import innermost_module, innermost_source
 from .sizes import NUMBERS, SYMBOLIC, Sizes
@@ -112,7 +112,8 @@ class Reader:
         else:
             self.builder.describe_weight(kind, target, None, 0)
 
-    def finish(self, module: GraphModule) -> Graph:
+    def finish(self, module: GraphModule, target: Target) -> Graph:
+        self.builder.set_target(target)
         return Graph(self.builder.finish(self._body(module)))
 
     def _body(self, module: GraphModule) -> list[Any]:

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 
 from .._core import InputError, parse_device
-from .._graph import Graph
+from .._graph import Graph, running_target
 from .._trace import trace
 from . import arguments, models, optimizers
-from .gpu import assumed_gpu
+from .gpu import told_of_gpu
 
 
 def _loss_of(result: Any) -> Any:
@@ -47,11 +47,13 @@ def trace_step(
     autocast: str | None,
     checkpointing: bool,
     device: str,
+    gpu: str | None,
+    release: str | None,
 ) -> Graph:
     device = parse_device(device)
     if not re.fullmatch(r"cpu|cuda(:[0-9]{1,2})?", device):
         raise InputError(f"{device!r} is no device that a step can be traced for: cpu, cuda or cuda:N")
-    target = torch.device(device)
+    place, target = torch.device(device), running_target(gpu, release)
     built = models.build(name, getattr(torch, dtype) if dtype else None)
     model = built.module.train(optimizer != "none")
     given = _checked(model, arguments.parse(inputs or built.usual_inputs, examples, built.longest))
@@ -60,13 +62,15 @@ def trace_step(
     options, labels = built.training_options, built.labels
 
     def traced(step: Callable[..., Any]) -> Graph:
-        with assumed_gpu():
-            return trace(step, (), given.values, dynamic_shapes=given.dynamic_shapes, device=target)
+        with told_of_gpu(target):
+            return trace(
+                step, (), given.values, dynamic_shapes=given.dynamic_shapes, device=place, gpu=gpu, torch=target.torch
+            )
 
     def forward(**tensors: Any) -> Any:
         with (
             torch.set_grad_enabled(optimizer != "none"),
-            torch.autocast(target.type, getattr(torch, autocast or "bfloat16"), bool(autocast)),
+            torch.autocast(place.type, getattr(torch, autocast or "bfloat16"), bool(autocast)),
         ):
             return model(**tensors)
 
@@ -85,7 +89,7 @@ def trace_step(
         trained.update(path for path, parameter in model.named_parameters() if parameter.grad is not None)
 
     traced(find_trained)
-    stepper = optimizers.warmed(optimizer, model, trained, target)
+    stepper = optimizers.warmed(optimizer, model, trained, place)
 
     def step(**tensors: Any) -> Any:
         loss = backward(tensors)

@@ -1,22 +1,32 @@
-"""What a model is told of the GPU on a machine that has none."""
+"""What a model is told of the target's GPU."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
 from types import SimpleNamespace
 
 import torch
 
-from .._trace import private
-
-# An H100 SXM. Transformers picks the kernel for a mixture of experts by these.
-_PROPERTIES = SimpleNamespace(major=9, minor=0, memory_clock_rate=2_619_000, memory_bus_width=5120)
+from .._core import Target
+from .._trace import hook, private
 
 
-@contextlib.contextmanager
-def assumed_gpu() -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        if not torch.cuda.is_available():
-            stack.enter_context(private.replaced(torch.cuda, "get_device_properties", lambda *_: _PROPERTIES))
-        yield
+def told_of_gpu(target: Target) -> contextlib.AbstractContextManager[None]:
+    """Transformers picks the kernel for a mixture of experts by the compute capability and the bandwidth."""
+    major, minor = target.compute_capability
+    # A clock in kHz and a width in bits that give the bandwidth, at two transfers in each cycle.
+    width = 4096
+    clock = target.memory_bytes_per_second * 8 // (2 * 1000 * width)
+
+    def properties(*_: object) -> SimpleNamespace:
+        hook.note_gpu_read()
+        return SimpleNamespace(
+            name=target.gpu.upper(),
+            major=major,
+            minor=minor,
+            total_memory=target.memory_bytes,
+            memory_clock_rate=clock,
+            memory_bus_width=width,
+        )
+
+    return private.replaced(torch.cuda, "get_device_properties", properties)

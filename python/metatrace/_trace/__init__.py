@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .._graph import Graph
+from .._graph import Graph, running_target
 
 
 def is_trace(mode: object) -> bool:
@@ -29,12 +29,15 @@ def trace(
     *,
     dynamic_shapes: Any = None,
     device: Any = None,
+    gpu: str | None = None,
+    torch: str | None = None,
 ) -> Graph:
     """Calls a PyTorch module or function on tensors without data, and returns the graph of what it did.
 
     `dynamic_shapes` is shaped as for `torch.export`, and takes plain names too: `({0: "batch", 1: "seq"},)`. Other
     sizes are fixed. With `device`, the weights and the arguments count as if they had been moved there, whether or not
-    this machine has such a device. The module, its optimizer and the arguments are left as they were.
+    this machine has such a device. The module, its optimizer and the arguments are left as they were. `gpu` and
+    `torch` name the target, by default an H100 and the running PyTorch.
 
     Raises Unsupported, naming the line, if the program branches on tensor data, ShapeError if it would fail at the
     example's sizes, and InputError if `dynamic_shapes` does not fit the arguments.
@@ -43,4 +46,4 @@ def trace(
 
     if not isinstance(args, tuple | list):
         raise TypeError(f"args must be a tuple of arguments, as in (x,), not {type(args).__name__}")
-    return run(module, tuple(args), dict(kwargs or {}), dynamic_shapes, device)
+    return run(module, tuple(args), dict(kwargs or {}), dynamic_shapes, device, running_target(gpu, torch))

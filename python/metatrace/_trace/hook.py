@@ -22,6 +22,12 @@ def is_active() -> bool:
     return bool(_current)
 
 
+def note_gpu_read() -> None:
+    """The program has asked about the GPU, and may pick its operators by the answer."""
+    for session, *_ in _current:
+        session.recorder.note_picked_for(gpu=True, attention=False)
+
+
 @contextlib.contextmanager
 def active(session: Session) -> Iterator[None]:
     autocast = Autocast()

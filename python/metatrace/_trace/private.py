@@ -173,6 +173,15 @@ def lacks_fake_kernel(error: RuntimeError) -> bool:
     return "no fake impl registered" in str(error)
 
 
+def attention_priority() -> list[str]:
+    """The order of CUDA's attention kernels that the program has set. Empty if it is PyTorch's initial one."""
+    names = ("math", "flash", "efficient", "cudnn")
+    order = [names[kernel] for kernel in torch._C._get_sdp_priority_order() if 0 <= kernel < len(names)]
+    return [] if order == _FIRST_ATTENTION_PRIORITY else order
+
+
+_FIRST_ATTENTION_PRIORITY = ["flash", "efficient", "math", "cudnn"]
+
 # The dispatcher
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from .._core import Unsupported
+from .._core import Target, Unsupported
 from .._graph import Graph
 from . import devices, fallback, files, hook, libraries, private
 from .functions import FunctionMode
@@ -37,13 +37,18 @@ _lock = threading.RLock()
 
 
 def run(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: Any, device: Any
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    dynamic_shapes: Any,
+    device: Any,
+    target: Target,
 ) -> Graph:
     named = name_arguments(function, args, kwargs)
     with _lock, collector_paused(), contextlib.ExitStack() as stack:
         if hook.is_active():
             raise Unsupported(f"{source_line()}: a trace cannot start inside another")
-        program = _Program(stack)
+        program = _Program(stack, target)
         values = program.declare(function, named, dynamic_shapes, device)
         with program.watched():
             result = function(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True)))
@@ -67,8 +72,8 @@ def _outputs(result: Any, open_objects: set[int], is_attribute: bool = False) ->
 
 
 class _Program:
-    def __init__(self, stack: contextlib.ExitStack) -> None:
-        self.session = Session(fallback.infer)
+    def __init__(self, stack: contextlib.ExitStack, target: Target) -> None:
+        self.session = Session(target, fallback.infer)
         self._mode = FunctionMode(self.session)
         # Modules with neither a name nor weights, whose work counts as their caller's.
         self._helpers: set[torch.nn.Module] = set()

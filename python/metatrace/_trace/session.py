@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .._core import Literal, Recorder, SymNode, Unsupported, Value
+from .._core import Literal, Recorder, SymNode, Target, Unsupported, Value
 from . import devices, private, twins
 from .inputs import Inputs, check_strided
 from .locations import Locations
@@ -36,10 +36,12 @@ def _to_symbolic(node: SymNode) -> Any:
 
 
 class Session(private.DispatchMode):
-    def __init__(self, fallback: Callable[[Session, private.Operator, Sequence[Any], Keywords, Unsupported], Any]):
+    def __init__(
+        self, target: Target, fallback: Callable[[Session, private.Operator, Sequence[Any], Keywords, Unsupported], Any]
+    ):
         super().__init__()
         self.locations = Locations()
-        self.recorder = Recorder(self.locations.source, self._adapt, _to_symbolic)
+        self.recorder = Recorder(target, self.locations.source, self._adapt, _to_symbolic)
         self.inputs = Inputs(self.recorder, literal)
         # Calls are inferred, but add no node.
         self.is_previewing = False

@@ -5,6 +5,7 @@
 #include "rules.h"
 #include "tensor.h"
 #include "trace/inputs.h"
+#include "trace/operands.h"
 
 #include <fmt/core.h>
 #include <nanobind/stl/optional.h>
@@ -16,56 +17,7 @@
 namespace metatrace::python {
 namespace {
 
-using Arguments = TupleOf<AnyObject>;
-using Keywords = nb::typed<nb::dict, nb::str, AnyObject>;
 using Results = nb::typed<nb::list, AnyObject>;
-
-Operand toOperand(Recording& recording, nb::handle object, bool isAdapted = false);
-
-std::vector<Operand> toOperands(Recording& recording, nb::handle items) {
-  std::vector<Operand> operands;
-  operands.reserve(nb::len(items));
-  for (const nb::handle item : items) operands.push_back(toOperand(recording, item));
-  return operands;
-}
-
-Operand toOperand(Recording& recording, nb::handle object, bool isAdapted) {
-  PyObject* raw = object.ptr();
-  if (object.is_none()) return std::nullopt;
-  if (PyBool_Check(raw)) return raw == Py_True;
-  if (PyLong_Check(raw)) {
-    // An integer beyond 64 bits can only be a scalar operand, such as the largest uint64, whose value sets no size.
-    int overflow = 0;
-    const int64_t value = PyLong_AsLongLongAndOverflow(raw, &overflow);
-    return overflow == 0 ? value : overflow > 0 ? INT64_MAX : INT64_MIN;
-  }
-  if (PyFloat_Check(raw)) return PyFloat_AsDouble(raw);
-  if (PyList_Check(raw) || PyTuple_Check(raw)) return list(toOperands(recording, object));
-  if (PyUnicode_Check(raw)) return nb::cast<std::string>(object);
-  if (PyComplex_Check(raw)) return Complex{PyComplex_RealAsDouble(raw), PyComplex_ImagAsDouble(raw)};
-  if (nb::isinstance<Literal>(object)) return nb::inst_ptr<Literal>(object)->arg;
-
-  auto checkOwner = [&](const std::shared_ptr<Recording>& owner) {
-    if (owner.get() != &recording) throw InputError("a tensor or size of another trace is used in this one");
-  };
-  if (nb::isinstance<Value>(object)) {
-    checkOwner(nb::inst_ptr<Value>(object)->recording);
-    return nb::inst_ptr<Value>(object)->traced;
-  }
-  if (nb::isinstance<SymNode>(object)) {
-    checkOwner(nb::inst_ptr<SymNode>(object)->recording);
-    return Arg::ofScalar(nb::inst_ptr<SymNode>(object)->value);
-  }
-  if (isAdapted) throw nb::type_error("an operator's argument was not adapted");
-  return toOperand(recording, recording.adapt(object), true);
-}
-
-std::vector<Operand> toOperands(Recording& recording, const Arguments& args, const Keywords& keywords) {
-  std::vector<Operand> operands = toOperands(recording, args);
-  for (const auto& [name, value] : keywords)
-    operands.push_back(named(nb::cast<std::string>(name), toOperand(recording, value)));
-  return operands;
-}
 
 Results toResults(Recording& recording, std::vector<Traced> traced) {
   nb::list results;
@@ -149,6 +101,7 @@ AnyObject addInput(Recording& self, std::string_view stem, std::string_view kind
 void bindSymNode(nb::module_& module);
 void bindValue(nb::module_& module);
 void bindFileEvents(nb::module_& module);
+void bindSteps(nb::module_& module, nb::class_<Recording>& recorder);
 
 void bindRecorder(nb::module_& module) {
   using namespace nb::literals;
@@ -177,14 +130,22 @@ void bindRecorder(nb::module_& module) {
       nb::rv_policy::reference);
   module.def("has_builtin_rule", [](std::string_view op) { return RuleTable::builtin().find(op) != nullptr; });
 
-  nb::class_<Recording>(module, "Recorder")
-      .def(nb::new_([](AnyObject where, AnyObject adapt, AnyObject toSymbolic) {
-        return std::make_shared<Recording>(registeredRules(),
+  nb::class_<Recording> recorder(module, "Recorder");
+  bindSteps(module, recorder);
+  recorder
+      .def(nb::new_([](const Target& target, AnyObject where, AnyObject adapt, AnyObject toSymbolic) {
+        return std::make_shared<Recording>(registeredRules(), target,
                                            Callbacks{std::move(where), std::move(adapt), std::move(toSymbolic)});
       }))
       .def_rw("is_decomposing", &Recording::isDecomposing)
       .def_rw("are_sizes_settled", &Recording::areSizesSettled)
       .def_rw("last_error", &Recording::lastError)
+      .def(
+          "note_picked_for",
+          [](Self self, bool gpu, bool attention) {
+            self.tracer().notePickedFor({gpu, attention});
+          },
+          "gpu"_a, "attention"_a)
       .def("note_strides_read", &Recording::noteStridesRead)
       .def(
           "declare_size",

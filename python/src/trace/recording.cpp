@@ -15,8 +15,9 @@ bool dependsOnData(const ShapeEnv& env, const SymScalar& value) {
 
 }  // namespace
 
-Recording::Recording(std::shared_ptr<const RuleTable> rules, Callbacks callbacks)
-    : rules_(std::move(rules)), tracer_(tableOf(rules_)), env_(tracer_.env()), callbacks_(std::move(callbacks)) {
+Recording::Recording(std::shared_ptr<const RuleTable> rules, const Target& target, Callbacks callbacks)
+    : rules_(std::move(rules)), tracer_(tableOf(rules_), target), env_(tracer_.env()),
+      callbacks_(std::move(callbacks)) {
   tracer_.recordLifetimes();
   ++liveCount;
 }

@@ -23,7 +23,7 @@ struct Callbacks {
 
 class Recording : public std::enable_shared_from_this<Recording> {
 public:
-  Recording(std::shared_ptr<const RuleTable> rules, Callbacks callbacks);
+  Recording(std::shared_ptr<const RuleTable> rules, const Target& target, Callbacks callbacks);
   Recording(const Recording&) = delete;
   Recording& operator=(const Recording&) = delete;
   ~Recording() { --liveCount; }

@@ -103,7 +103,8 @@ SymBool hasFusedHeads(const Attention& call) {
 }
 
 SymBool usesCpuFlash(OpCall& op, const Attention& call) {
-  const SymBool isCandidate = (!call.hasDropout) & hasFusedSizes(call, currentModes().fusesGroupedHeads);
+  const SymBool isCandidate =
+      (!call.hasDropout) & hasFusedSizes(call, currentModes().target.torch >= TorchVersion{2, 9});
   if (isCandidate.isFalse() || !isFloating(call.query.dtype())) return false;
   if (call.mask) {
     if (call.mask->requiresGrad()) return false;

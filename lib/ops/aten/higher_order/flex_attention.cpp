@@ -112,7 +112,7 @@ std::vector<Inferred> runFlexAttention(RegionCall& call) {
   if (lower && isFloating(query.dtype()) && query.dtype() != DType::Float64 && query.dtype() != *lower)
     query = denseTensor(env, query.sizes(), preservedStrides(env, query), *lower, device);
 
-  const ModeScope plain({.isGradEnabled = false});
+  const ModeScope plain({.isGradEnabled = false, .target = currentModes().target});
   const size_t fallBacks = call.fallBacks();
   const std::vector<Inferred> score = flex.runOnOneScore(call.arg(3), 1, call.arg(7));
   const bool isScoreKnown = call.fallBacks() == fallBacks && score.size() == 1 && score[0].tensor();

@@ -1,0 +1,83 @@
+#pragma once
+
+// The GPU and the PyTorch whose behaviour the rules follow.
+
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace metatrace {
+
+struct Gpu {
+  /// `h100`.
+  std::string_view name;
+  /// 89 for compute capability 8.9.
+  int computeCapability;
+  /// As `nvidia-smi` reports it. The driver and the context take some.
+  int64_t memoryBytes;
+  int64_t memoryBytesPerSecond;
+};
+
+std::span<const Gpu> knownGpus();
+/// In any letter case. Throws InputError, which lists the names.
+const Gpu& findGpu(std::string_view name);
+
+/// A release of PyTorch, without its patch number.
+struct TorchVersion {
+  int16_t major;
+  int16_t minor;
+
+  auto operator<=>(const TorchVersion&) const = default;
+};
+
+constexpr TorchVersion kOldestTorch{2, 6};
+/// A later release is taken to behave as this one does.
+constexpr TorchVersion kNewestTorch{2, 16};
+
+/// `2.13`, `2.13.0` or `2.16.0+cu132`. Throws InputError for other text, and for a release before the oldest.
+TorchVersion parseTorchVersion(std::string_view text);
+std::string toString(TorchVersion version);
+
+/// Numbered as in PyTorch's `SDPBackend`.
+enum class AttentionKernel : uint8_t { Math, Flash, Efficient, Cudnn };
+
+/// `math`, `flash`, `efficient` or `cudnn`.
+std::string_view name(AttentionKernel kernel);
+/// Throws InputError.
+AttentionKernel parseAttentionKernel(std::string_view name);
+
+/// What `torch.nn.attention.sdpa_kernel` and the switches in `torch.backends.cuda` set.
+struct AttentionSettings {
+  using Order = std::array<AttentionKernel, 4>;
+
+  /// By AttentionKernel.
+  std::array<bool, 4> isEnabled = {true, true, true, true};
+  /// The order in which CUDA tries the kernels, in place of PyTorch's own for the GPU.
+  std::optional<Order> priority = std::nullopt;
+  /// The math path computes float16 and bfloat16 in float32.
+  bool widensMath = true;
+
+  bool enables(AttentionKernel kernel) const { return isEnabled[static_cast<size_t>(kernel)]; }
+  bool operator==(const AttentionSettings&) const = default;
+};
+
+struct Target {
+  /// One of `knownGpus`, or null if none was named.
+  const Gpu* namedGpu = nullptr;
+  TorchVersion torch = kNewestTorch;
+  /// The program's release was not recorded, so a call that only some releases refuse is accepted.
+  bool isTorchAssumed = false;
+  AttentionSettings attention = {};
+
+  /// An H100 unless another is named.
+  const Gpu& gpu() const;
+  /// This target with the GPU and the release that a user typed. Empty text changes nothing. Throws InputError.
+  Target with(std::string_view gpuName, std::string_view torchVersion) const;
+  bool operator==(const Target&) const = default;
+};
+
+}  // namespace metatrace

@@ -1,0 +1,17 @@
+#pragma once
+
+// The field `target` of a saved graph.
+
+#include "json_fields.h"
+#include "metatrace/graph/builder.h"
+#include "metatrace/serialize/value_writer.h"
+
+namespace metatrace::saved {
+
+/// Whether the graph's target is the one that a file without the field has.
+bool hasAssumedTarget(const Graph& graph);
+void writeTarget(JsonWriter& out, const Graph& graph);
+/// From the whole document, once the graph has its records.
+void readTarget(json::Object document, GraphBuilder& builder);
+
+}  // namespace metatrace::saved

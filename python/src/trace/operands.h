@@ -1,0 +1,15 @@
+#pragma once
+
+#include "trace/recording.h"
+
+namespace metatrace::python {
+
+using Arguments = TupleOf<AnyObject>;
+using Keywords = nb::typed<nb::dict, nb::str, AnyObject>;
+
+/// An argument that PyTorch passes to an operator. Throws InputError for a value of another trace.
+Operand toOperand(Recording& recording, nb::handle object, bool isAdapted = false);
+std::vector<Operand> toOperands(Recording& recording, nb::handle items);
+std::vector<Operand> toOperands(Recording& recording, const Arguments& args, const Keywords& keywords);
+
+}  // namespace metatrace::python

@@ -1,0 +1,183 @@
+// Hands the steps of a composite call to `metatrace._trace.steps`, which makes them through PyTorch.
+
+#include "metatrace/ops/decomposition.h"
+#include "rules.h"
+#include "tensor.h"
+#include "trace/operands.h"
+
+#include <fmt/core.h>
+#include <llvm/ADT/DenseMap.h>
+#include <llvm/ADT/STLExtras.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+namespace metatrace::python {
+namespace {
+
+/// Stands for a tensor in a step's arguments. The call's own tensors come first, and then those that its steps make.
+struct Slot {
+  size_t index;
+};
+
+/// The arguments of the composite call, with a tensor of its own for each Python object. Autograd tells apart two
+/// objects that have one value.
+class CompositeCall {
+public:
+  CompositeCall(Recording& recording, const Rule& rule, const Arguments& args, const Keywords& keywords)
+      : recording_(recording), bound_(rule.schema.parameters().size()) {
+    std::vector<NamedArg> given;
+    for (const nb::handle value : args) given.push_back({{}, toArg(value)});
+    for (const auto& [name, value] : keywords) given.push_back({nb::cast<std::string_view>(name), toArg(value)});
+    rule.schema.bind(given, bound_);
+  }
+
+  std::span<const Arg> args() const { return bound_; }
+  nb::handle objectOf(const MetaTensor& tensor) const {
+    return llvm::find_if(tensors_, [&](const auto& entry) { return entry.second == &tensor; })->first;
+  }
+
+private:
+  Arg toArg(nb::handle object) {
+    if (PyList_Check(object.ptr()) || PyTuple_Check(object.ptr())) {
+      std::vector<Arg> items;
+      for (const nb::handle item : object) items.push_back(toArg(item));
+      return Arg::ofList(arena_.save(items));
+    }
+    if (!nb::hasattr(object, "requires_grad")) return toOperand(recording_, object).toArg(arena_);
+    for (const auto& [known, tensor] : tensors_)
+      if (known.is(object)) return Arg(tensor);
+    const nb::object value = recording_.adapt(object);
+    const MetaTensor& tensor = nb::cast<const Value&>(value).tensor();
+    return Arg(tensors_.emplace_back(object, arena_.save(tensor.changed(tensor.meta()))).second);
+  }
+
+  Recording& recording_;
+  ArgArena arena_;
+  std::vector<std::pair<nb::handle, const MetaTensor*>> tensors_;
+  std::vector<Arg> bound_;
+};
+
+class StepWriter {
+public:
+  /// `constant` turns a kind, such as `dtype`, and a name into PyTorch's object.
+  StepWriter(Recording& recording, nb::handle constant) : recording_(recording), constant_(constant) {}
+
+  /// The call's tensors by their slots, the steps, and the results.
+  nb::tuple write(const CompositeCall& call, const Decomposition& decomposition) {
+    std::vector<nb::handle> objects;
+    forEachTensor(call.args(), [&](const MetaTensor& tensor) { objects.push_back(call.objectOf(tensor)); });
+    nb::dict tensors;
+    auto object = objects.begin();
+    forEachTensor(decomposition.args, [&](const MetaTensor& tensor) { tensors[nb::int_(slotOf(tensor))] = *object++; });
+    const nb::tuple steps = toTuple(decomposition.steps, [&](const Step& step) { return describe(step); });
+    return nb::make_tuple(tensors, steps, describe(decomposition.results));
+  }
+
+private:
+  size_t slotOf(const MetaTensor& tensor) {
+    const auto [entry, isNew] = slots_.try_emplace(tensor.identity(), storages_.size());
+    if (isNew) storages_.push_back(tensor.storage().get());
+    return entry->second;
+  }
+
+  nb::tuple describe(const Step& step) {
+    nb::list args;
+    nb::dict keywords;
+    for (size_t i = 0; i < step.args.size(); ++i) {
+      const Parameter& parameter = step.rule->schema.parameters()[i];
+      if (parameter.isKeywordOnly)
+        keywords[toText(parameter.name)] = describe(step.args[i]);
+      else
+        args.append(describe(step.args[i]));
+    }
+    const nb::list results = describe(step.results);
+    nb::list freed;
+    for (size_t slot = 0; slot < storages_.size(); ++slot)
+      if (llvm::is_contained(step.frees, storages_[slot])) freed.append(slot);
+    nb::dict autocast;
+    if (step.modes.cpuAutocast) autocast["cpu"] = describe(Arg(*step.modes.cpuAutocast));
+    if (step.modes.cudaAutocast) autocast["cuda"] = describe(Arg(*step.modes.cudaAutocast));
+    return nb::make_tuple(step.rule->name, args, keywords, results, freed, step.modes.isGradEnabled, autocast,
+                          step.isCachedCast);
+  }
+
+  nb::list describe(std::span<const Arg> args) {
+    nb::list items;
+    for (const Arg& arg : args) items.append(describe(arg));
+    return items;
+  }
+
+  nb::object describe(const Arg& arg) {
+    auto constant = [&](const char* kind) { return constant_(kind, toPython(arg, recording_.env())); };
+    switch (arg.kind()) {
+    case Arg::Kind::Tensor:
+      if (arg.tensor().meta().isWrappedNumber) throw Unsupported("one of its steps takes a number as a tensor");
+      return nb::cast(Slot{slotOf(arg.tensor())});
+    case Arg::Kind::List: return describe(arg.list());
+    case Arg::Kind::Int:
+    case Arg::Kind::Bool:
+    case Arg::Kind::Float: return recording_.toPython(arg.scalar());
+    case Arg::Kind::DType: return constant("dtype");
+    case Arg::Kind::Device: return constant("device");
+    case Arg::Kind::Layout: return constant("layout");
+    case Arg::Kind::MemoryFormat: return constant("memory_format");
+    default: return toPython(arg, recording_.env());
+    }
+  }
+
+  Recording& recording_;
+  nb::handle constant_;
+  llvm::DenseMap<const void*, size_t> slots_;
+  /// By slot.
+  std::vector<const Storage*> storages_;
+};
+
+using DTypeName = std::optional<std::string>;
+
+AnyObject stepsOf(Recording& self, std::string_view op, const Arguments& args, const Keywords& keywords,
+                  bool isGradEnabled, const DTypeName& cpuAutocast, const DTypeName& cudaAutocast,
+                  const AttentionSettings& attention, const AnyObject& constant) {
+  const Rule* rule = tableOf(self.rules()).find(op);
+  if (!rule) throw Unsupported(fmt::format("there is no rule for {}", op));
+  auto dtypeOf = [](const DTypeName& name) { return name ? std::optional(toDType(toText(*name))) : std::nullopt; };
+  Modes modes{isGradEnabled, dtypeOf(cpuAutocast), dtypeOf(cudaAutocast)};
+  modes.target = self.tracer().target();
+  modes.target.attention = attention;
+
+  const CompositeCall call(self, *rule, args, keywords);
+  const ModeScope scope(modes);
+  FactScope untilDone(self.env(), true);  // A call that fails leaves no guards.
+  const std::optional<Decomposition> decomposition = decompose(*rule, self.env(), call.args());
+  untilDone.commit();
+  self.checkExamples();
+  if (!decomposition) return nb::object(nb::none());
+  // The graph will hold only the steps, so the layout guards that picked them must become layout choices.
+  self.noteStridesRead();
+  return nb::object(StepWriter(self, constant).write(call, *decomposition));
+}
+
+AttentionSettings attentionSettings(const std::vector<std::string>& enabled, const std::vector<std::string>& priority,
+                                    bool widensMath) {
+  AttentionSettings settings{.isEnabled = {}, .widensMath = widensMath};
+  for (const std::string& kernel : enabled)
+    settings.isEnabled[static_cast<size_t>(parseAttentionKernel(kernel))] = true;
+  if (priority.size() == settings.isEnabled.size())
+    llvm::transform(priority, settings.priority.emplace().begin(), parseAttentionKernel);
+  return settings;
+}
+
+}  // namespace
+
+void bindSteps(nb::module_& module, nb::class_<Recording>& recorder) {
+  using namespace nb::literals;
+  nb::class_<Slot>(module, "Slot").def_ro("index", &Slot::index);
+  nb::class_<AttentionSettings>(module, "AttentionSettings")
+      .def(nb::new_(&attentionSettings), "enabled"_a, "priority"_a, "widens_math"_a)
+      .def_prop_ro("are_default", [](const AttentionSettings& self) { return self == AttentionSettings(); });
+  recorder.def("steps", stepsOf, "op"_a, "args"_a, "kwargs"_a, "grad_enabled"_a, "cpu_autocast"_a.none(),
+               "cuda_autocast"_a.none(), "attention"_a, "constant"_a);
+}
+
+}  // namespace metatrace::python
