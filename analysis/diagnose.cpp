@@ -169,12 +169,12 @@ private:
   std::set<Sizes> found_;
 };
 
-std::string failureOf(const std::shared_ptr<const Graph>& graph, std::span<const InputSizes> sizes) {
+std::optional<Failure> failureAt(const std::shared_ptr<const Graph>& graph, std::span<const InputSizes> sizes) {
   try {
     propagate(graph, sizes);
-    return {};
+    return std::nullopt;
   } catch (const ShapeError& error) {
-    return error.what();
+    return failureOf(error);
   }
 }
 
@@ -183,10 +183,9 @@ std::string failureOf(const std::shared_ptr<const Graph>& graph, std::span<const
 Diagnosis diagnose(const std::shared_ptr<const Graph>& graph, std::span<const InputSizes> sizes) {
   if (sizes.empty()) sizes = graph->defaultSizes;
   Diagnosis diagnosis;
-  if (llvm::any_of(graph->nodes, [](const Node& node) { return node.kind == Node::Kind::Check; }))
-    if (std::string failure = failureOf(withoutChecks(*graph).graph, sizes); failure != failureOf(graph, sizes))
-      diagnosis.failingNode = std::move(failure);
-  if (!sizes.empty() && failureOf(graph, withoutNumbers(sizes)).empty())
+  if (const std::optional<Failure> failure = failureAt(graph, sizes); failure && failure->kind == Failure::Kind::Guard)
+    diagnosis.withoutGuard = failureAt(withoutChecks(*graph).graph, sizes);
+  if (!sizes.empty() && !failureAt(graph, withoutNumbers(sizes)))
     diagnosis.nearest = Neighbourhood(graph, sizes).nearest();
   return diagnosis;
 }

@@ -3,6 +3,7 @@
 
 #include "metatrace/analysis/fit.h"
 
+#include "certain_peak.h"
 #include "metatrace/symbolic/substitution.h"
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/typed_text.h"
@@ -13,6 +14,7 @@
 
 #include <charconv>
 #include <cmath>
+#include <utility>
 
 namespace metatrace {
 namespace {
@@ -24,32 +26,35 @@ using Sizes = std::vector<int64_t>;
 constexpr size_t kMostFreshNodes = 200'000;
 constexpr size_t kMostRowsOutside = 32;
 
+/// Which figure is held against the budget: the peak, or its lower bound.
+enum class Figure : uint8_t { Peak, CertainPeak };
+
 class Solver {
 public:
-  Solver(const Inference& inference, const MemoryOptions& options, Fit& fit)
-      : inference_(inference), options_(options), fit_(fit), memory_(estimateMemory(inference, options)),
-        axes_(freeAxes(inference)), guards_(conditionsOf(inference.env.conciseGuards())) {
+  Solver(const Inference& inference, const MemoryOptions& options, Figure figure, Fit& fit)
+      : inference_(inference), options_(options), figure_(figure), fit_(fit),
+        memory_(estimateMemory(inference, options)), peak_(figureOf(inference, memory_)), axes_(freeAxes(inference)),
+        guards_(conditionsOf(inference.env.conciseGuards())) {
     for (const Guard& guard : inference.env.layoutGuards())
       if (!inference.env.dependsOnData(guard.condition)) hasLayout_ &= guard.condition;
     for (const Buffer& buffer : memory_.liveness.buffers)
-      if (buffer.node == kNoId && buffer.last + 1 >= memory_.liveness.steps.size()) resident_ += buffer.bytes;
-    for (const SymInt found : freeSymbols(memory_.peakBytes)) {
-      const Symbol& symbol = *inference.env.asSymbol(found);
-      if (llvm::none_of(axes_, [&](const Axis& axis) { return axis.symbol == symbol.name; }))
-        throw Unsupported(fmt::format("the peak grows with {}, which is {}, and has no bound", symbol.name,
-                                      symbol.origin.reason.empty() ? "no size of an input" : symbol.origin.reason));
-    }
+      if (buffer.node == kNoId && buffer.last + 1 >= memory_.liveness.steps.size() && !buffer.isUpperBound &&
+          !inference.env.dependsOnData(buffer.bytes))
+        resident_ += buffer.bytes;
   }
 
+  /// Throws Unsupported if the figure has no bound, or the guards leave too few sizes to find one.
   void solve() {
-    for (const Axis& axis : axes_) fit_.symbols.push_back(axis.symbol);
+    for (const Axis& axis : axes_) {
+      fit_.symbols.push_back(axis.symbol);
+      fit_.ranges.push_back(inference_.env.findSymbol(axis.symbol)->range);
+    }
     if (axes_.size() > 2)
       throw InputError(
           fmt::format("{} sizes are free ({}), but at most two can be; fix the others in the sizes of an input",
                       axes_.size(), llvm::join(meanings(), "; ")));
-    fit_.isUpperBound = memory_.isUpperBound;
-    fit_.isComplete = memory_.isComplete;
     fit_.notCounted = memory_.notCounted;
+    requireBound();
     if (axes_.size() == 2)
       solveFrontier();
     else if (const std::optional<Fit::Point> point = largest(axes_))
@@ -61,6 +66,24 @@ public:
   }
 
 private:
+  /// Also notes what limits the figure.
+  SymInt figureOf(const Inference& inference, const Memory& memory) const {
+    if (figure_ == Figure::CertainPeak) return certainPeak(inference, memory);
+    fit_.isUpperBound |= memory.isUpperBound;
+    if (!memory.isComplete && std::exchange(fit_.isComplete, false))
+      fit_.fits.whyUnknown = inference.gaps.empty() ? "some values could not be inferred" : inference.gaps[0].reason;
+    return memory.peakBytes;
+  }
+
+  void requireBound() const {
+    for (const SymInt found : freeSymbols(peak_)) {
+      const Symbol& symbol = *inference_.env.asSymbol(found);
+      if (llvm::none_of(axes_, [&](const Axis& axis) { return axis.symbol == symbol.name; }))
+        throw Unsupported(fmt::format("the peak grows with {}, which is {}, and has no bound", symbol.name,
+                                      symbol.origin.reason.empty() ? "no size of an input" : symbol.origin.reason));
+    }
+  }
+
   std::vector<std::string> meanings() const {
     std::vector<std::string> phrases;
     for (const std::string& name : fit_.symbols)
@@ -74,7 +97,7 @@ private:
     return findPoint(axes, conditions);
   }
   std::optional<Sizes> findByFormula(std::span<const Axis> axes) const {
-    return find(axes, {memory_.peakBytes <= fit_.budget, hasLayout_});
+    return find(axes, {peak_ <= fit_.budget, hasLayout_});
   }
   std::optional<Sizes> findOutsideLayouts(std::span<const Axis> axes) const {
     return find(axes, {resident_ <= fit_.budget, !hasLayout_});
@@ -83,9 +106,10 @@ private:
   /// Empty if the program fails there.
   std::optional<int64_t> peakAt(const Sizes& sizes) const {
     const Box box = boxAt(axes_, sizes);
-    if (truthWithin(hasLayout_, box) == Truth::True) return rangeWithin(memory_.peakBytes, box).max;
+    if (truthWithin(hasLayout_, box) == Truth::True) return rangeWithin(peak_, box).max;
     try {
-      return estimateMemory(propagate(inference_.graph, inputSizesAt(inference_, box)), options_).peakBytes.constant();
+      const Inference fresh = propagate(inference_.graph, inputSizesAt(inference_, box));
+      return figureOf(fresh, estimateMemory(fresh, options_)).constant();
     } catch (const ShapeError&) {
       return std::nullopt;
     }
@@ -94,7 +118,7 @@ private:
   /// Only the last axis has more than one size.
   std::optional<Fit::Point> largest(std::vector<Axis> axes) {
     if (axes.empty()) {
-      const int64_t peak = inference_.env.example(memory_.peakBytes);
+      const int64_t peak = inference_.env.example(peak_);
       return peak <= fit_.budget ? std::optional(Fit::Point{{}, peak}) : std::nullopt;
     }
     Axis& last = axes.back();
@@ -144,11 +168,13 @@ private:
     Fit row{.budget = fit_.budget};
     try {
       const Inference fresh = propagate(inference_.graph, inputSizesAt(inference_, fixed));
-      Solver(fresh, options_, row).solve();
+      Solver(fresh, options_, figure_, row).solve();
     } catch (const ShapeError&) {
       return std::nullopt;
     }
     fit_.isExhaustive &= row.isExhaustive;
+    fit_.isUpperBound |= row.isUpperBound;
+    if (!row.isComplete && std::exchange(fit_.isComplete, false)) fit_.fits = row.fits;
     if (row.points.empty() || row.symbols.size() != 1) return std::nullopt;
     row.points[0].sizes.insert(row.points[0].sizes.begin(), first);
     return row.points[0];
@@ -198,8 +224,10 @@ private:
 
   const Inference& inference_;
   const MemoryOptions& options_;
+  Figure figure_;
   Fit& fit_;
   Memory memory_;
+  SymInt peak_;
   std::vector<Axis> axes_;
   std::vector<SymBool> guards_;
   SymBool hasLayout_ = true;
@@ -208,6 +236,24 @@ private:
   /// How many more sizes outside the layout guards may be tried one by one.
   size_t tries_ = kMostFreshNodes / (inference_.graph->callCount + 50);
 };
+
+/// Returns why the search could not be done, or nothing.
+std::string trySolving(const Inference& inference, const MemoryOptions& options, Figure figure, Fit& fit) {
+  try {
+    Solver(inference, options, figure, fit).solve();
+    return {};
+  } catch (const Unsupported& error) {
+    return error.what();
+  }
+}
+
+/// Why an empty list of points does not show that nothing fits. Empty if it does.
+std::string doubtAbout(const Fit& fit, const std::string& obstacle) {
+  if (!fit.isComplete) return fit.fits.whyUnknown;
+  if (!obstacle.empty()) return obstacle;
+  if (fit.isUpperBound) return "only an upper bound of the peak exceeds the budget";
+  return fit.isExhaustive ? "" : "not every size outside the layout guards was tried";
+}
 
 }  // namespace
 
@@ -239,7 +285,21 @@ int64_t parseBytes(std::string_view text) {
 Fit fitToBudget(const Inference& inference, int64_t budget, const MemoryOptions& options) {
   if (budget < 0) throw InputError("the budget is negative");
   Fit fit{.budget = budget};
-  Solver(inference, options, fit).solve();
+  const std::string obstacle = trySolving(inference, options, Figure::Peak, fit);
+  if (!fit.points.empty()) {
+    fit.isExhaustive &= obstacle.empty();
+    if (fit.isComplete) fit.fits = {Truth::True};
+    return fit;
+  }
+  const std::string doubt = doubtAbout(fit, obstacle);
+  fit.fits = {doubt.empty() ? Truth::False : Truth::Unknown, doubt};
+  if (doubt.empty()) return fit;
+  Fit least{.budget = budget};
+  if (trySolving(inference, options, Figure::CertainPeak, least).empty() && least.points.empty() &&
+      least.isExhaustive) {
+    fit.fits = {Truth::False};
+    if (least.smallest) fit.certainBytes = least.smallest->peakBytes;
+  }
   return fit;
 }
 

@@ -1,10 +1,13 @@
 """Fixtures for the tests that run the built programs."""
 
+import functools
+import itertools
 import json
 import signal
 import subprocess
 from pathlib import Path
 
+import jsonschema
 import pytest
 
 pytest.register_assert_rewrite("exported", "truth")
@@ -27,7 +30,19 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("bin_dir", folders, ids=[folder.parent.name for folder in folders])
 
 
+# The validator takes about a second for each 100 kB.
+LONGEST_VALIDATED = 60_000
+
+
+@functools.cache
+def validator_of(program, *command):
+    schema = json.loads(subprocess.check_output([program, "schema", *command]))
+    return jsonschema.Draft202012Validator(schema)
+
+
 class Program:
+    """Whatever JSON a test gets from it is also held to that command's schema, unless it is long."""
+
     def __init__(self, path):
         self.path = path
 
@@ -35,7 +50,17 @@ class Program:
         done = subprocess.run([self.path, *map(str, arguments)], capture_output=True, text=True, timeout=120, **options)
         assert status in (None, done.returncode), done.stderr
         assert "Sanitizer" not in done.stderr and "runtime error" not in done.stderr, done.stderr
+        if len(done.stdout) <= LONGEST_VALIDATED:
+            self.validate([*map(str, arguments)], done.stdout)
         return done
+
+    def validate(self, words, output):
+        command = words[: 2 if words[:1] == ["checkpoint"] else 1]
+        if "--format=json" in words or ("--format", "json") in itertools.pairwise(words):
+            validator_of(self.path, *command).validate(json.loads(output))
+        elif words == ["call"]:
+            for line in output.splitlines():
+                validator_of(self.path, "call").validate(json.loads(line))
 
     def dump(self, model, *arguments):
         return json.loads(self.run("dump", model, "--format", "json", *arguments).stdout)

@@ -1,5 +1,6 @@
 #include "metatrace/analysis/sweep.h"
 
+#include "metatrace/analysis/check.h"
 #include "metatrace/parallel/apply.h"
 #include "search.h"
 
@@ -37,11 +38,11 @@ SweepPoint refusedBy(const Error& error) {
 
 SweepPoint measure(const Inference& inference, const MemoryOptions& options) {
   SweepPoint point;
-  if (!inference.gaps.empty()) return {.legality = Legality::Unknown, .note = inference.gaps[0].reason};
   std::vector<std::string> notes;
-  if (!inference.graph->warnings.empty()) {
+  if (const Verdict legal = isLegal(inference); legal.truth == Truth::Unknown) {
+    if (!inference.gaps.empty()) return {.legality = Legality::Unknown, .note = legal.whyUnknown};
     point.legality = Legality::Unknown;
-    notes.push_back(inference.graph->warnings[0]);
+    notes.push_back(legal.whyUnknown);
   }
   if (!inference.env.guards().empty()) notes.emplace_back("some guards depend on data");
   try {
@@ -78,6 +79,7 @@ Sweep sweep(const Inference& inference, SizeTable sizes, const MemoryOptions& op
   for (const std::vector<int64_t>& row : sizes.rows)
     if (row.size() != axes.size()) throw InputError("a row does not have one value for each name");
   Sweep result{std::move(sizes), {}};
+  for (const Axis& axis : axes) result.ranges.push_back(inference.env.findSymbol(axis.symbol)->range);
   result.points.resize(result.sizes.rows.size());
   // The inference's environment serves one thread at a time. Each propagation makes its own.
   std::mutex formulas;
@@ -88,6 +90,8 @@ Sweep sweep(const Inference& inference, SizeTable sizes, const MemoryOptions& op
     std::optional<Inference> fixed;
     try {
       fixed = propagate(inference.graph, inputs);
+    } catch (const Unsupported& error) {
+      result.points[row] = {.legality = Legality::Unknown, .note = error.what()};
     } catch (const Error& error) {
       result.points[row] = refusedBy(error);
     }

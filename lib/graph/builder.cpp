@@ -2,6 +2,7 @@
 
 #include "diagnostics.h"
 #include "markers.h"
+#include "metatrace/ops/fixed_lists.h"
 #include "metatrace/support/interruption.h"
 
 #include <fmt/core.h>
@@ -101,8 +102,10 @@ struct GraphBuilder::State {
     try {
       node.schema->bind(args, bound);
     } catch (const InputError& error) {
-      throw InputError(fmt::format("{}: {}", describeNode(node), error.what()));
+      throw malformedNode(node, error.what());
     }
+    for (size_t i = 0; i < bound.size(); ++i)
+      bound[i] = expandLoneItem(node.schema->parameters()[i], bound[i], graph->arena);
     node.args = bound;
   }
 

@@ -1,5 +1,6 @@
 #include "diagnostics.h"
 
+#include "metatrace/graph/node_info.h"
 #include "metatrace/symbolic/substitution.h"
 #include "metatrace/tensor/format.h"
 
@@ -29,31 +30,34 @@ std::string describeNode(const Node& node) {
   return node.name.empty() ? std::string(node.op) : fmt::format("{} (node {})", node.op, node.name);
 }
 
-std::string describeFailure(const Graph& graph, const Inference& inference, const Node& node, std::string_view reason) {
+Failure describeFailure(const Graph& graph, const Inference& inference, const Node& node, std::string_view reason) {
   std::string text = node.location.source.empty() ? "" : fmt::format("{}: ", node.location.source);
   text += fmt::format("error: {}: {}", describeNode(node), reason);
 
   std::vector<SymInt> symbols;
-  size_t lines = 0;
+  std::vector<OperandInfo> operands;
   for (size_t position = 0; position < node.args.size(); ++position) {
     forEachValue(node.args.subspan(position, 1), [&](ValueId id) {
       const Inferred& value = inference.values[id];
       const std::optional<SymScalar> scalar = value.scalar();
-      if ((!value.tensor() && !scalar) || ++lines > kMostLines) return;
-      text += fmt::format("\n  {}: {}    from {}", node.argName(position),
-                          scalar ? toString(*scalar) : toString(*value.tensor()), graph.values[id].name);
+      if ((!value.tensor() && !scalar) || operands.size() == kMostLines) return;
+      operands.push_back({std::string(node.argName(position)), std::string(graph.values[id].name),
+                          scalar ? toString(*scalar) : toString(*value.tensor())});
       if (scalar) return collectSymbols(*scalar, symbols);
       for (const SymInt size : value.tensor()->sizes()) collectSymbols(size, symbols);
     });
   }
+  for (const OperandInfo& operand : operands)
+    text += fmt::format("\n  {}: {}    from {}", operand.parameter, operand.type, operand.value);
   for (const SymInt symbol : symbols) text += noteOn(*inference.env.asSymbol(symbol), inference.env.range(symbol));
   if (!node.location.module.empty()) text += fmt::format("\n  note: in the module {}", node.location.module);
-  return text;
+  return {Failure::Kind::Shape, std::move(text), std::string(reason), infoOf(node), std::move(operands)};
 }
 
-std::string describeFailedCheck(const Graph& graph, const Inference& inference, const Node& check) {
-  std::string text = fmt::format("error: the guard {} fails at these sizes", check.condition());
-  if (const std::string reason = check.origin().reason; !reason.empty()) text += "\n  from: " + reason;
+Failure describeFailedCheck(const Graph& graph, const Inference& inference, const Node& check) {
+  const std::string reason = fmt::format("the guard {} fails at these sizes", check.condition());
+  std::string text = "error: " + reason;
+  if (const std::string cause = check.origin().reason; !cause.empty()) text += "\n  from: " + cause;
   std::vector<SymInt> symbols;
   collectSymbols(check.condition(), symbols);
   for (const SymInt symbol : symbols) {
@@ -62,7 +66,16 @@ std::string describeFailedCheck(const Graph& graph, const Inference& inference, 
     text +=
         noteOn(declared, declared.range, bound == inference.bindings.end() ? "" : "here " + toString(bound->second));
   }
-  return text;
+  return {Failure::Kind::Guard, std::move(text), reason, infoOf(graph, check.cause)};
+}
+
+NodeError refusedSizes(const std::string& reason) {
+  return NodeError({Failure::Kind::Sizes, "error: " + reason, reason});
+}
+
+MalformedNode malformedNode(const Node& node, std::string_view reason) {
+  return MalformedNode(
+      {Failure::Kind::Input, fmt::format("{}: {}", describeNode(node), reason), std::string(reason), infoOf(node)});
 }
 
 }  // namespace metatrace

@@ -1,7 +1,8 @@
 #pragma once
 
-// The text of shape errors.
+// The text and the fields of the errors that propagation throws.
 
+#include "metatrace/graph/failure.h"
 #include "metatrace/graph/propagate.h"
 
 namespace metatrace {
@@ -10,9 +11,14 @@ namespace metatrace {
 std::string describeNode(const Node& node);
 
 /// Where, which operator and why, then the operands, and what their symbols are.
-std::string describeFailure(const Graph& graph, const Inference& inference, const Node& node, std::string_view reason);
+Failure describeFailure(const Graph& graph, const Inference& inference, const Node& node, std::string_view reason);
 
 /// For a check that the input sizes break.
-std::string describeFailedCheck(const Graph& graph, const Inference& inference, const Node& check);
+Failure describeFailedCheck(const Graph& graph, const Inference& inference, const Node& check);
+
+/// For sizes that an input cannot have.
+NodeError refusedSizes(const std::string& reason);
+
+MalformedNode malformedNode(const Node& node, std::string_view reason);
 
 }  // namespace metatrace

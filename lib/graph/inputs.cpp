@@ -1,5 +1,6 @@
 #include "inputs.h"
 
+#include "diagnostics.h"
 #include "metatrace/symbolic/evaluate.h"
 #include "metatrace/tensor/contents.h"
 #include "metatrace/tensor/format.h"
@@ -122,8 +123,8 @@ private:
     if (range.min) isAllowed &= *size >= *range.min;
     if (range.max) isAllowed &= *size <= *range.max;
     if (!inference_.env.tryRequire(isAllowed, "the range of " + request.subject))
-      throw NodeError(
-          fmt::format("error: {} cannot be {}: the model takes {}", request.subject, *size,
+      throw refusedSizes(
+          fmt::format("{} cannot be {}: the model takes {}", request.subject, *size,
                       request.declared.isSameAs(symbol.value)
                           ? toString(symbol.range, "size")
                           : fmt::format("{}, with {}", request.declared, toString(symbol.range, symbol.name))));
@@ -139,9 +140,9 @@ private:
       inference_.warnings.push_back(
           fmt::format("the name {} is not used, since {} is {}", name, request.subject, actual));
     } else if (!inference_.env.tryRequire(actual == *wanted, "the size given for " + request.subject)) {
-      throw NodeError(fmt::format("error: {} cannot be {}: {} {}", request.subject, *wanted,
-                                  request.declared.isConstant() ? "the model fixes it at" : "the other sizes make it",
-                                  actual));
+      throw refusedSizes(
+          fmt::format("{} cannot be {}: {} {}", request.subject, *wanted,
+                      request.declared.isConstant() ? "the model fixes it at" : "the other sizes make it", actual));
     }
   }
 

@@ -145,7 +145,7 @@ void Interpreter::infer(const Node& node, std::vector<Inferred>& results) {
     throw NodeError(describeFailure(graph_, inference_, node, error.what()));
   } catch (const InputError& error) {
     if (node.isRegion()) throw;
-    throw InputError(fmt::format("{}: {}", describeNode(node), error.what()));
+    throw malformedNode(node, error.what());
   }
 }
 

@@ -2,6 +2,7 @@
 
 // The one propagation loop, which `propagate`, the Tracer and the operators with subgraphs share.
 
+#include "metatrace/graph/failure.h"
 #include "metatrace/graph/propagate.h"
 #include "metatrace/symbolic/substitution.h"
 
@@ -10,12 +11,6 @@
 namespace metatrace {
 
 class CallCache;
-
-/// A ShapeError that already names its node, so that enclosing nodes leave it alone.
-class NodeError : public ShapeError {
-public:
-  using ShapeError::ShapeError;
-};
 
 /// Thrown by `Interpreter::known`. The node's results are then unknown for the operand's reason, as with a rule.
 struct UnknownOperand : std::exception {

@@ -113,7 +113,7 @@ Inference propagate(std::shared_ptr<const Graph> graph, std::span<const InputSiz
   } catch (const NodeError&) {
     throw;
   } catch (const ShapeError& error) {
-    throw NodeError(fmt::format("error: the inputs cannot have these sizes: {}", error.what()));
+    throw refusedSizes(fmt::format("the inputs cannot have these sizes: {}", error.what()));
   }
   return inference;
 }

@@ -1,5 +1,7 @@
 #include "metatrace/ops/schema.h"
 
+#include "metatrace/ops/fixed_lists.h"
+
 #include <fmt/core.h>
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/SmallVector.h>
@@ -145,7 +147,8 @@ Schema::Schema(std::string_view text, ArgArena& arena) : text_(text) {
     const auto [name, defaultText] = declaration.split('=');
     if (name.empty() || parameters_.size() > kMostParameters) malformed(text);
     parameter.name = name;
-    if (name.size() < declaration.size()) parameter.defaultValue = parseDefault(defaultText, parameter.type, arena);
+    if (name.size() < declaration.size())
+      parameter.defaultValue = expandLoneItem(parameter, parseDefault(defaultText, parameter.type, arena), arena);
   }
 }
 

@@ -1,7 +1,7 @@
-#include "metatrace/render/reports.h"
-#include "metatrace/serialize/value_writer.h"
+#include "metatrace/render/report_views.h"
 #include "metatrace/support/interruption.h"
 #include "phrases.h"
+#include "json/common_fields.h"
 
 #include <fmt/core.h>
 
@@ -14,9 +14,8 @@ std::string namesOf(const Graph& graph, const Buffer& buffer) {
   return names;
 }
 
-/// -1 if it has none.
-int64_t offsetOf(const BufferReport& report, const Buffer& buffer) {
-  return report.plan ? report.plan->offsets[&buffer - report.liveness.buffers.data()].value_or(-1) : -1;
+std::optional<int64_t> offsetOf(const BufferReport& report, const Buffer& buffer) {
+  return report.plan ? report.plan->offsets[&buffer - report.liveness.buffers.data()] : std::nullopt;
 }
 
 std::string planLines(const std::optional<BufferPlan>& plan) {
@@ -30,7 +29,82 @@ std::string planLines(const std::optional<BufferPlan>& plan) {
                "<><");
 }
 
+struct MutatedInput {
+  std::string_view input;
+  bool isCertain;
+};
+
+void describeFields(FieldList<MutatedInput>& fields) {
+  fields.record("MutatedInput", "An input whose data or layout the graph changes.");
+  fields.add("input", "Its name.", &MutatedInput::input);
+  fields.add("is_certain", "False if it is only an operand of a node whose effects are not known.",
+             &MutatedInput::isCertain);
+}
+
+struct OutputAlias {
+  std::string_view output;
+  std::string_view input;
+};
+
+void describeFields(FieldList<OutputAlias>& fields) {
+  fields.record("OutputAlias", "An output that shares an input's storage.");
+  fields.add("output", "Its name.", &OutputAlias::output);
+  fields.add("input", "The input's name.", &OutputAlias::input);
+}
+
+struct PlannedBuffer {
+  const Graph& graph;
+  const Buffer& buffer;
+  std::optional<int64_t> offset;
+};
+
+void describeFields(FieldList<PlannedBuffer>& fields) {
+  fields.record("Buffer", "A storage, and the steps in which it is live.");
+  fields.add("value_names", "The values that share it, of which the first made it.",
+             [](auto& it) { return valueNames(it.graph, it.buffer.values); });
+  fields.add("kind", kMemoryKindMeaning, [](auto& it) { return name(it.buffer.kind); });
+  fields.add("bytes", "Its size.", [](auto& it) { return it.buffer.bytes; });
+  fields.add("is_upper_bound", "Whether that was taken at its largest.",
+             [](auto& it) { return it.buffer.isUpperBound; });
+  fields.add("first", "An index into the steps.", [](auto& it) { return it.buffer.first; });
+  fields.add("last", "An index into the steps, inclusive.", [](auto& it) { return it.buffer.last; });
+  fields.add("offset", "Its place in the arena. Null for an input, and without a plan.", &PlannedBuffer::offset);
+}
+
 }  // namespace
+
+static void describeFields(FieldList<BufferPlan>& fields) {
+  fields.record("Plan", "One arena for the storages that nodes make.");
+  fields.add("arena_bytes", "The arena's size.", &BufferPlan::arenaBytes);
+  fields.add("peak_bytes", "The peak of those storages, which no plan can go below.", &BufferPlan::peakBytes);
+  fields.add("waste_bytes", "The difference.", [](auto& it) { return it.arenaBytes - it.peakBytes; });
+}
+
+void describeFields(FieldList<BuffersView>& fields) {
+  fields.report("BufferReport", "Aliasing, live ranges and a plan of one arena.", kLongestSize);
+  fields.add("mutated_inputs", "The inputs that are changed in place.", [](const BuffersView& it) {
+    return listOf(it.report.aliasing.mutatedInputs, [&](const Aliasing::Mutation& mutation) {
+      return MutatedInput{it.inference.graph->values[mutation.input].name, mutation.isCertain};
+    });
+  });
+  fields.add("output_aliases", "Each output with each input whose storage it shares.", [](const BuffersView& it) {
+    const std::vector<Value>& values = it.inference.graph->values;
+    return listOf(it.report.aliasing.outputAliases, [&](const auto& pair) {
+      return OutputAlias{values[pair.first].name, values[pair.second].name};
+    });
+  });
+  fields.add("plan", "Null unless every size is a number.", [](auto& it) { return it.report.plan; });
+  fields.add("is_complete", "Whether every value was inferred.", [](auto& it) { return it.inference.gaps.empty(); });
+  fields.include([](auto& it) { return validityOf(it.inference); });
+  fields.add("steps", "The nodes' names, in the order in which they run.", [](const BuffersView& it) {
+    return listOf(it.report.liveness.steps, [&](NodeId id) { return labelOf(it.inference.graph->nodes[id]); });
+  });
+  fields.add("storages", "In order of their first steps.", [](const BuffersView& it) {
+    return listOf(it.report.liveness.buffers, [&](const Buffer& buffer) {
+      return PlannedBuffer{*it.inference.graph, buffer, offsetOf(it.report, buffer)};
+    });
+  });
+}
 
 void reportBuffersText(const Inference& inference, const BufferReport& report, const Sink& sink) {
   const Graph& graph = *inference.graph;
@@ -44,10 +118,10 @@ void reportBuffersText(const Inference& inference, const BufferReport& report, c
   std::vector<std::vector<std::string>> rows{{"first", "last", "bytes", "offset", "values that alias"}};
   for (const Buffer& buffer : report.liveness.buffers) {
     checkInterruption();
-    const int64_t offset = offsetOf(report, buffer);
+    const std::optional<int64_t> offset = offsetOf(report, buffer);
     rows.push_back({std::to_string(buffer.first), std::to_string(buffer.last),
                     fmt::format("{}{}", buffer.isUpperBound ? "<= " : "", printer.print(buffer.bytes)),
-                    offset >= 0            ? std::to_string(offset)
+                    offset                 ? std::to_string(*offset)
                     : buffer.node == kNoId ? "input"
                                            : "",
                     namesOf(graph, buffer)});
@@ -64,51 +138,7 @@ void reportBuffersText(const Inference& inference, const BufferReport& report, c
 }
 
 void reportBuffersJson(const Inference& inference, const BufferReport& report, const Sink& sink) {
-  const Graph& graph = *inference.graph;
-  JsonWriter json(sink);
-  ValueWriter values(json);
-  auto name = [&](ValueId value) { json.string(graph.values[value].name); };
-  json.raw("{\"version\":1,\n\"mutated_inputs\":[")
-      .join(report.aliasing.mutatedInputs, [&](const Aliasing::Mutation& mutation) {
-        json.raw(R"({"input":)")
-            .string(graph.values[mutation.input].name)
-            .raw(R"(,"is_certain":)")
-            .raw(jsonOf(mutation.isCertain))
-            .raw("}");
-      });
-  json.raw("],\n\"output_aliases\":[").join(report.aliasing.outputAliases, [&](const auto& pair) {
-    json.raw(R"({"output":)")
-        .string(graph.values[pair.first].name)
-        .raw(R"(,"input":)")
-        .string(graph.values[pair.second].name)
-        .raw("}");
-  });
-  json.raw("],\n\"plan\":");
-  if (const std::optional<BufferPlan>& plan = report.plan) {
-    json.raw(R"({"arena_bytes":)").integer(plan->arenaBytes).raw(R"(,"peak_bytes":)").integer(plan->peakBytes);
-    json.raw(R"(,"waste_bytes":)").integer(plan->arenaBytes - plan->peakBytes).raw("}");
-  } else {
-    json.raw("null");
-  }
-  json.raw(",\n\"is_complete\":").raw(jsonOf(inference.gaps.empty()));
-  writeConditions(inference, json, values);
-  json.raw(",\n\"steps\":[").join(report.liveness.steps, [&](NodeId id) { json.string(labelOf(graph.nodes[id])); });
-  auto write = [&](const Buffer& buffer) {
-    checkInterruption();
-    json.raw(R"({"values":[)")
-        .join(buffer.values, name)
-        .raw(R"(],"kind":)")
-        .string(metatrace::name(buffer.kind))
-        .raw(R"(,"bytes":)");
-    values.formula(buffer.bytes);
-    json.raw(R"(,"is_upper_bound":)").raw(jsonOf(buffer.isUpperBound)).raw(R"(,"first":)").integer(buffer.first);
-    json.raw(R"(,"last":)").integer(buffer.last).raw(R"(,"offset":)");
-    const int64_t offset = offsetOf(report, buffer);
-    (offset >= 0 ? json.integer(offset) : json.raw("null")).raw("}");
-  };
-  json.raw("],\n\"storages\":[\n").join(report.liveness.buffers, write, ",\n").raw("],\n\"definitions\":");
-  values.definitions();
-  json.raw("}\n").flush();
+  writeJson(BuffersView{inference, report}, sink);
 }
 
 }  // namespace metatrace

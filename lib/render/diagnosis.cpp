@@ -1,6 +1,6 @@
-#include "metatrace/render/dump.h"
-#include "metatrace/render/reports.h"
+#include "metatrace/render/report_views.h"
 #include "phrases.h"
+#include "json/common_fields.h"
 
 #include <llvm/ADT/StringRef.h>
 
@@ -26,34 +26,38 @@ std::string flagsOf(std::span<const InputSizes> inputs) {
   return flags;
 }
 
-void writeSizes(JsonWriter& json, const InputSizes& given) {
-  json.string(given.input).raw(":[").join(given.sizes, [&](const InputSizes::Size& size) {
-    const auto* number = std::get_if<int64_t>(&size);
-    number ? json.integer(*number) : size.index() == 0 ? json.raw("null") : json.string(std::get<std::string>(size));
-  });
-  json.raw("]");
-}
-
 }  // namespace
 
-void reportDiagnosisText(std::string_view error, const Diagnosis& diagnosis, const Sink& sink) {
+void describeFields(FieldList<DiagnosisView>& fields) {
+  fields.report("Diagnosis", "Why sizes are refused, and the nearest that are not.");
+  fields.include([](auto& it) { return it.failure; });
+  fields.add("without_guard", "If a guard of the file refuses the sizes, the error that there would be without it.",
+             [](auto& it) { return it.diagnosis.withoutGuard; });
+  fields.add("failing_node", "The node that fails at these sizes, or that would without the guard.",
+             [](const DiagnosisView& it) {
+               const Failure failure = it.diagnosis.withoutGuard.value_or(it.failure);
+               return failure.kind == Failure::Kind::Shape ? failure.node : std::nullopt;
+             });
+  fields.add("nearest", "Legal sizes for each input, nearest first. Null leaves a size as it is.", [](auto& it) {
+    return listOf(it.diagnosis.nearest, [](const std::vector<InputSizes>& inputs) {
+      return listOf(inputs, [](const InputSizes& given) { return std::pair(given.input, given.sizes); });
+    });
+  });
+}
+
+void reportDiagnosisText(const Failure& failure, const Diagnosis& diagnosis, const Sink& sink) {
   std::vector<std::string> nearest;
   nearest.reserve(diagnosis.nearest.size());
   for (const std::vector<InputSizes>& sizes : diagnosis.nearest) nearest.push_back(flagsOf(sizes));
-  finishText(printableLines(error, "") + "\n" +
-                 section("without that guard, this node would fail", printableLines(diagnosis.failingNode, "  ")) +
+  const std::string unguarded = diagnosis.withoutGuard ? diagnosis.withoutGuard->message : "";
+  finishText(printableLines(failure.message, "") + "\n" +
+                 section("without that guard, this node would fail", printableLines(unguarded, "  ")) +
                  section("the nearest legal sizes", linesOf(nearest)),
              sink);
 }
 
-void reportDiagnosisJson(std::string_view error, const Diagnosis& diagnosis, const Sink& sink) {
-  JsonWriter json(sink);
-  json.raw(R"({"version":1,"error":)").string(error).raw(",\n\"failing_node\":");
-  diagnosis.failingNode.empty() ? json.raw("null") : json.string(diagnosis.failingNode);
-  json.raw(",\n\"nearest\":[").join(diagnosis.nearest, [&](const std::vector<InputSizes>& inputs) {
-    json.raw("{").join(inputs, [&](const InputSizes& given) { writeSizes(json, given); }).raw("}");
-  });
-  json.raw("]}\n").flush();
+void reportDiagnosisJson(const Failure& failure, const Diagnosis& diagnosis, const Sink& sink) {
+  writeJson(DiagnosisView{failure, diagnosis}, sink);
 }
 
 }  // namespace metatrace

@@ -1,16 +1,15 @@
 #include "metatrace/graph/source_paths.h"
-#include "metatrace/render/dump.h"
-#include "metatrace/render/reports.h"
-#include "metatrace/serialize/value_writer.h"
+#include "metatrace/render/report_views.h"
 #include "metatrace/tensor/format.h"
 #include "phrases.h"
-
-#include <utility>
+#include "json/common_fields.h"
 
 namespace metatrace {
 namespace {
 
 constexpr size_t kMostOperands = 8;
+constexpr size_t kLongestExplained = 200;
+constexpr std::string_view kEffects[] = {"freezes", "bounds", "restricts"};
 
 /// Visits the first few values that a node takes, each with its parameter's name.
 template <class Visit>
@@ -22,10 +21,7 @@ void forEachOperand(const Node& node, const Visit& visit) {
     });
 }
 
-std::string_view nameOf(GuardHistory::Effect effect) {
-  constexpr std::string_view kNames[] = {"freezes", "bounds", "restricts"};
-  return kNames[static_cast<size_t>(effect)];
-}
+std::string_view nameOf(GuardHistory::Effect effect) { return kEffects[static_cast<size_t>(effect)]; }
 
 class ExplanationText {
 public:
@@ -107,90 +103,111 @@ private:
 
   const Inference& inference_;
   const Graph& graph_;
-  Printer printer_{200};
+  Printer printer_{kLongestExplained};
 };
 
-class ExplanationJson {
-public:
-  ExplanationJson(const Inference& inference, const Sink& sink)
-      : inference_(inference), graph_(*inference.graph), json_(sink), values_(json_, 200) {}
+/// For `include`: `node` and `operands`.
+struct Cause {
+  const Inference& inference;
+  NodeId node;
 
-  void write(const Explanation& explanation) {
-    json_.raw(R"({"version":1,"value":)");
-    explanation.value ? json_.string(graph_.values[*explanation.value].name) : json_.raw("null");
-    json_.raw(",\n\"sizes\":[").join(explanation.sizes, [this](const SizeHistory& size) {
-      json_.raw("[").join(size.steps, [this](const Derivation& step) { derivation(step); }).raw("]");
+  std::vector<OperandInfo> operands() const {
+    std::vector<OperandInfo> list;
+    if (node == kNoId) return list;
+    forEachOperand(inference.graph->nodes[node], [&](std::string_view parameter, ValueId id) {
+      list.push_back(
+          {std::string(parameter), std::string(inference.graph->values[id].name), typeOf(inference.values[id])});
     });
-    json_.raw("],\n\"symbols\":{").join(explanation.symbols, [this](SymInt each) { symbol(each); });
-    json_.raw("},\n\"guards\":[")
-        .join(
-            explanation.guards, [this](const GuardHistory& entry) { guard(entry); }, ",\n");
-    json_.raw("],\n\"definitions\":");
-    values_.definitions();
-    json_.raw("}\n").flush();
+    return list;
   }
-
-private:
-  void optional(std::string_view key, std::optional<int64_t> value) {
-    json_.raw(",").string(key).raw(":");
-    value ? json_.integer(*value) : json_.raw("null");
-  }
-
-  /// Also closes the object.
-  void cause(NodeId id) {
-    json_.raw(R"(,"node":)");
-    writeNode(json_, graph_, id);
-    json_.raw(R"(,"operands":[)");
-    const char* separator = "";
-    if (id != kNoId)
-      forEachOperand(graph_.nodes[id], [&](std::string_view parameter, ValueId value) {
-        json_.raw(std::exchange(separator, ",")).raw(R"({"parameter":)").string(parameter).raw(R"(,"value":)");
-        json_.string(graph_.values[value].name)
-            .raw(R"(,"type":)")
-            .string(typeOf(inference_.values[value], values_.printer()))
-            .raw("}");
-      });
-    json_.raw("]}");
-  }
-
-  void derivation(const Derivation& step) {
-    json_.raw(R"({"formula":)");
-    values_.formula(step.formula);
-    json_.raw(R"(,"value":)").string(graph_.values[step.value].name);
-    optional("dim", step.dim < 0 ? std::nullopt : std::optional(step.dim));
-    cause(step.node);
-  }
-
-  void symbol(SymInt value) {
-    const Symbol& declared = *inference_.env.asSymbol(value);
-    json_.string(declared.name).raw(R"(:{"meaning":)").string(withoutLocalFolders(declared.origin.reason));
-    optional("min", inference_.env.range(value).min);
-    optional("max", inference_.env.range(value).max);
-    cause(declared.origin.node);
-  }
-
-  void guard(const GuardHistory& entry) {
-    json_.raw(R"({"condition":)");
-    values_.condition(entry.guard.condition);
-    json_.raw(R"(,"is_layout":)").raw(jsonOf(entry.isLayout)).raw(R"(,"effect":)").string(nameOf(entry.effect));
-    json_.raw(R"(,"reason":)").string(withoutLocalFolders(entry.guard.origin.reason));
-    cause(entry.node);
-  }
-
-  const Inference& inference_;
-  const Graph& graph_;
-  JsonWriter json_;
-  ValueWriter values_;
 };
+
+void describeFields(FieldList<Cause>& fields) {
+  fields.add("node", "The node that caused it, if one did.",
+             [](auto& it) { return infoOf(*it.inference.graph, it.node); });
+  fields.add("operands", "The first few values that the node takes.", &Cause::operands);
+}
+
+template <class Part>
+struct Explained {
+  const Inference& inference;
+  const Part& part;
+};
+
+template <class Part>
+std::vector<Explained<Part>> explained(const Inference& inference, const std::vector<Part>& parts) {
+  return listOf(parts, [&](const Part& part) { return Explained<Part>{inference, part}; });
+}
+
+void describeFields(FieldList<Explained<Derivation>>& fields) {
+  fields.record("Derivation", "Where a formula first appears.");
+  fields.add("formula", "The formula.", [](auto& it) { return it.part.formula; });
+  fields.add("value", "The value that has it.",
+             [](auto& it) { return it.inference.graph->values[it.part.value].name; });
+  fields.add("dim", "Null if the value is an integer.", [](auto& it) { return onlyIf(it.part.dim >= 0, it.part.dim); });
+  fields.include([](auto& it) { return Cause{it.inference, it.part.node}; });
+}
+
+void describeFields(FieldList<Explained<Symbol>>& fields) {
+  fields.record("SymbolHistory", "What a symbol stands for, and its range under the guards.");
+  fields.add("meaning", "Such as dimension 0 of x.",
+             [](auto& it) { return withoutLocalFolders(it.part.origin.reason); });
+  fields.add("min", "Inclusive, or null.", [](auto& it) { return it.inference.env.range(it.part.value).min; });
+  fields.add("max", "Inclusive, or null.", [](auto& it) { return it.inference.env.range(it.part.value).max; });
+  fields.include([](auto& it) { return Cause{it.inference, it.part.origin.node}; });
+}
+
+void describeFields(FieldList<Explained<GuardHistory>>& fields) {
+  fields.record("GuardHistory", "Why a guard is there.");
+  fields.add("condition", "The guard.", [](auto& it) { return it.part.guard.condition; });
+  fields.add("is_layout", "Whether it is a layout guard.", [](auto& it) { return it.part.isLayout; });
+  fields.add("effect", "What it does to a size.", [](auto& it) { return nameOf(it.part.effect); }).oneOf(kEffects);
+  fields.add("reason", "Why it is needed.", [](auto& it) { return withoutLocalFolders(it.part.guard.origin.reason); });
+  fields.include([](auto& it) { return Cause{it.inference, it.part.node}; });
+}
+
+/// Only the symbols and guards that the explanation is about.
+Validity validityOf(const ExplanationView& view) {
+  Validity validity;
+  for (const SymInt value : view.explanation.symbols) {
+    const Symbol& symbol = *view.inference.env.asSymbol(value);
+    validity.symbols.emplace_back(symbol.name, SymbolRange{symbol.range, symbol.isFloat});
+  }
+  for (const GuardHistory& entry : view.explanation.guards)
+    (entry.isLayout ? validity.layoutGuards : validity.guards).push_back(entry.guard);
+  return validity;
+}
 
 }  // namespace
+
+void describeFields(FieldList<ExplanationView>& fields) {
+  fields.report("Explanation", "Where sizes come from, with the symbols and guards involved.", kLongestExplained);
+  fields.add("value", "The subject, if it is a value.", [](const ExplanationView& it) {
+    const std::optional<ValueId> value = it.explanation.value;
+    return value ? std::optional(it.inference.graph->values[*value].name) : std::nullopt;
+  });
+  fields.include([](auto& it) { return validityOf(it); });
+  fields.add("size_histories", "For each of the value's sizes, its origin and then those of its parts.",
+             [](const ExplanationView& it) {
+               return listOf(it.explanation.sizes,
+                             [&](const SizeHistory& size) { return explained(it.inference, size.steps); });
+             });
+  fields.add("symbol_histories", "One for each symbol.", [](const ExplanationView& it) {
+    return listOf(it.explanation.symbols, [&](SymInt value) {
+      const Symbol& symbol = *it.inference.env.asSymbol(value);
+      return std::pair(std::string_view(symbol.name), Explained<Symbol>{it.inference, symbol});
+    });
+  });
+  fields.add("guard_histories", "One for each guard and layout guard.",
+             [](auto& it) { return explained(it.inference, it.explanation.guards); });
+}
 
 void reportExplanationText(const Inference& inference, const Explanation& explanation, const Sink& sink) {
   finishText(ExplanationText(inference).write(explanation), sink);
 }
 
 void reportExplanationJson(const Inference& inference, const Explanation& explanation, const Sink& sink) {
-  ExplanationJson(inference, sink).write(explanation);
+  writeJson(ExplanationView{inference, explanation}, sink);
 }
 
 }  // namespace metatrace

@@ -1,5 +1,7 @@
-#include "metatrace/render/reports.h"
+#include "metatrace/graph/source_paths.h"
+#include "metatrace/render/report_views.h"
 #include "phrases.h"
+#include "json/common_fields.h"
 
 #include <fmt/core.h>
 
@@ -24,6 +26,10 @@ std::string_view remarkOn(Fit::Limit limit) {
 
 std::string answerOf(const Fit& fit) {
   const std::string budget = readableBytes(fit.budget);
+  if (fit.certainBytes)
+    return fmt::format("{} in {}: the tensors whose sizes are certain take {}{}.\n",
+                       fit.symbols.empty() ? "It does not fit" : "Nothing fits", budget,
+                       readableBytes(*fit.certainBytes), fit.symbols.empty() ? "" : " at the smallest sizes");
   if (fit.points.empty()) {
     if (!fit.smallest) return fmt::format("Nothing fits in {}, since no size meets the guards.\n", budget);
     if (fit.symbols.empty())
@@ -45,49 +51,68 @@ std::string answerOf(const Fit& fit) {
                      table(rows, ">>><"));
 }
 
-void writePoint(const Fit& fit, const Fit::Point& point, JsonWriter& json) {
-  writeSizes(json.raw(R"({"sizes":)"), fit.symbols, point.sizes);
-  constexpr std::string_view kLimits[] = {"budget", "guards", "none"};
-  json.raw(R"(,"peak_bytes":)")
-      .integer(point.peakBytes)
-      .raw(R"(,"limit":)")
-      .string(kLimits[static_cast<size_t>(point.limit)])
-      .raw("}");
+std::string unknownAnswerOf(const Fit& fit) {
+  std::string text =
+      fmt::format("Whether {} fits in {} is unknown, because {}.\n", fit.symbols.empty() ? "it" : "any size",
+                  readableBytes(fit.budget), printable(withoutLocalFolders(fit.fits.whyUnknown)));
+  if (!fit.points.empty() && !fit.symbols.empty())
+    return text + "Going only by what could be inferred:\n" + answerOf(fit);
+  const std::optional<Fit::Point> point = fit.points.empty() ? fit.smallest : fit.points.front();
+  if (!point) return text;
+  return text + fmt::format("The estimate of the peak{}{} is {}.\n", fit.symbols.empty() ? "" : " at ",
+                            sizesOf(fit, *point), peakOf(fit, *point));
+}
+
+struct FitPoint {
+  const Fit& fit;
+  const Fit::Point& point;
+};
+
+constexpr std::string_view kLimits[] = {"budget", "guards", "none"};
+
+void describeFields(FieldList<FitPoint>& fields) {
+  fields.record("FitPoint", "Sizes, and the peak there.");
+  fields.add("sizes", "The value of each free symbol.",
+             [](auto& it) { return withNames(it.fit.symbols, it.point.sizes); });
+  fields.add("peak_bytes", "The peak at those sizes.", [](auto& it) { return it.point.peakBytes; });
+  fields
+      .add("limit", "What stops the last size from growing.",
+           [](auto& it) { return kLimits[static_cast<size_t>(it.point.limit)]; })
+      .oneOf(kLimits);
 }
 
 }  // namespace
 
+void describeFields(FieldList<Fit>& fields) {
+  fields.report("FitReport", "The largest sizes whose peak is within a budget.");
+  fields.add("budget", "In bytes.", &Fit::budget);
+  addVerdict(fields, "fits", "Whether any sizes fit, or null if that is unknown.", &Fit::fits);
+  fields.add("symbols", "The sizes that are free.", [](auto& it) { return symbolRanges(it.symbols, it.ranges); });
+  fields.add("points", "The answer, or with two symbols the frontier. If `fits` is null, these are estimates.",
+             [](const Fit& it) {
+               return listOf(it.points, [&](const Fit::Point& point) { return FitPoint{it, point}; });
+             });
+  fields.add("smallest", "Without points, the smallest legal sizes, if the peak has a bound there.", [](const Fit& it) {
+    return it.smallest ? std::optional(FitPoint{it, *it.smallest}) : std::nullopt;
+  });
+  fields.add("certain_bytes", "If nothing fits although the peak is not exact, the least that the smallest sizes need.",
+             &Fit::certainBytes);
+  fields.add("peak_is_upper_bound", "Whether a size was taken at its largest, so that more may fit.",
+             &Fit::isUpperBound);
+  fields.add("is_complete", "Whether every value was inferred.", &Fit::isComplete);
+  fields.add("is_exhaustive", "False if sizes outside the layout guards were left untried.", &Fit::isExhaustive);
+  fields.add("not_counted", "A phrase for each thing that is left out.", &Fit::notCounted);
+}
+
 void reportFitText(const Fit& fit, const Sink& sink) {
-  std::string text = answerOf(fit);
+  std::string text = fit.fits.truth == Truth::Unknown ? unknownAnswerOf(fit) : answerOf(fit);
+  if (fit.certainBytes) return finishText(text, sink);
   if (fit.isUpperBound) text += "Sizes that depend on data or that grow are taken at their largest, so more may fit.\n";
   if (!fit.isComplete) text += "Some values could not be inferred, so the peak may be wrong.\n";
   if (!fit.isExhaustive) text += "Not every size outside the layout guards was tried, so a larger one may fit.\n";
   finishText(text + "\n" + section("not counted", linesOf(fit.notCounted)), sink);
 }
 
-void reportFitJson(const Fit& fit, const Sink& sink) {
-  JsonWriter json(sink);
-  json.raw(R"({"version":1,"budget":)")
-      .integer(fit.budget)
-      .raw(R"(,"fits":)")
-      .raw(jsonOf(!fit.points.empty()))
-      .raw(R"(,"symbols":)");
-  writeStrings(json, fit.symbols);
-  json.raw(",\n\"points\":[")
-      .join(
-          fit.points, [&](const Fit::Point& point) { writePoint(fit, point, json); }, ",\n");
-  json.raw("],\n\"smallest\":");
-  if (fit.smallest)
-    writePoint(fit, *fit.smallest, json);
-  else
-    json.raw("null");
-  json.raw(",\n\"peak_is_upper_bound\":")
-      .raw(jsonOf(fit.isUpperBound))
-      .raw(R"(,"is_complete":)")
-      .raw(jsonOf(fit.isComplete));
-  json.raw(R"(,"is_exhaustive":)").raw(jsonOf(fit.isExhaustive)).raw(",\n\"not_counted\":");
-  writeStrings(json, fit.notCounted);
-  json.raw("}\n").flush();
-}
+void reportFitJson(const Fit& fit, const Sink& sink) { writeJson(fit, sink); }
 
 }  // namespace metatrace

@@ -1,5 +1,6 @@
 // One offline page: the files in `page/`, around the JSON of `dump`, `buffers` and `memory`.
 
+#include "metatrace/formats/json_writer.h"
 #include "metatrace/render/reports.h"
 #include "page_files.h"
 #include "selection.h"

@@ -1,118 +1,43 @@
-#include "metatrace/graph/source_paths.h"
-#include "metatrace/serialize/value_writer.h"
-#include "metatrace/support/interruption.h"
+// The JSON of `dump` and `check`. Their nodes and values are written by hand, since they are nearly all of the text.
+
+#include "metatrace/render/report_views.h"
 #include "phrases.h"
 #include "selection.h"
 #include "weights_report.h"
+#include "json/common_fields.h"
+#include "json/value_types.h"
 
 #include <llvm/ADT/STLExtras.h>
 
 #include <utility>
 
 namespace metatrace {
+
+static void describeFields(FieldList<OutputRole>& fields) {
+  fields.record("OutputPurpose", "What an output is for.");
+  fields.add("kind", "Such as user_output, buffer_mutation or gradient_to_parameter.", &OutputRole::kind);
+  fields.add("target", "The weight or input that it updates, or is the gradient of.", &OutputRole::target);
+}
+
 namespace {
 
 class JsonDump {
 public:
-  JsonDump(const Inference& inference, const Sink& sink)
-      : inference_(inference), graph_(*inference.graph), json_(sink), values_(json_), literals_(inference) {}
+  JsonDump(const Inference& inference, JsonWriter& json, ValueWriter& values)
+      : inference_(inference), graph_(*inference.graph), json_(json), values_(values), literals_(inference) {}
 
-  void writeDump(std::span<const NodeId> nodes) {
-    writeHead();
-    json_.raw(",\n\"weights\":{");
-    std::vector<const Input*> weights;
-    for (const Input& input : graph_.inputs)
-      if (input.kind != Input::Kind::User) weights.push_back(&input);
-    json_.join(weights, [this](const Input* input) { weight(*input); }).raw("},\n");
-    body(graph_.top(), nodes);
-    writeTail();
+  void writeNodes(std::span<const NodeId> nodes) {
+    auto write = [this](NodeId id) { node(graph_.nodes[id]); };
+    json_.raw("[\n").join(nodes, write, ",\n").raw("]");
   }
+  void writeValues(std::span<const ValueId> list) { values(list); }
+  void writeReturns(std::span<const Arg> list) { argument(Arg::ofList(list)); }
 
-  void writeCheck(const CheckReport& report) {
-    writeHead();
-    std::vector<ValueId> shown = userInputs();
-    forEachValue(graph_.top().outputs, [&](ValueId value) {
-      if (!llvm::is_contained(shown, value)) shown.push_back(value);
-    });
-    json_.raw(",\n");
-    outputs(graph_.top());
-    json_.raw(",\n");
-    values(shown);
-    auto write = [this](const RecordDifference& difference) {
-      json_.raw(R"({"value":)")
-          .string(graph_.values[difference.value].name)
-          .raw(R"(,"field":)")
-          .string(difference.field);
-      json_.raw(R"(,"recorded":)")
-          .string(difference.recorded)
-          .raw(R"(,"inferred":)")
-          .string(difference.inferred)
-          .raw("}");
-    };
-    json_.raw(",\n\"differences\":[").join(report.differences, write, ",\n").raw("]");
-    if (report.weights) writeWeights(json_.raw(",\n\"weights\":"), *report.weights);
-    writeTail();
+  static bool areAllValues(std::span<const Arg> list) {
+    return llvm::all_of(list, [](const Arg& arg) { return arg.kind() == Arg::Kind::Value; });
   }
 
 private:
-  std::vector<ValueId> userInputs() const {
-    std::vector<ValueId> inputs;
-    for (const Input& input : graph_.inputs)
-      if (input.kind == Input::Kind::User) inputs.push_back(input.value);
-    return inputs;
-  }
-
-  void writeHead() {
-    const ShapeEnv& env = inference_.env;
-    json_.raw("{\"version\":1,\n\"symbols\":");
-    values_.symbols(env);
-    guards("guards", "guard_origins", env.conciseGuards());
-    guards("layout_guards", "layout_guard_origins", inference_.layoutGuards());
-    json_.raw(",\n\"facts\":[").join(env.facts(), [this](const Guard& fact) { values_.condition(fact.condition); });
-    json_.raw("],\n\"missing_operators\":{");
-    json_.join(inference_.missingOperators(),
-               [this](const auto& entry) { json_.string(entry.first).raw(":").integer(entry.second); });
-    json_.raw("},\n\"warnings\":[").join(inference_.warnings, [this](const std::string& text) {
-      json_.string(withoutLocalFolders(text));
-    });
-    json_.raw("],\n\"output_roles\":[").join(graph_.outputRoles, [this](const OutputRole& role) {
-      json_.raw(R"({"kind":)").string(role.kind).raw(R"(,"target":)").string(role.target).raw("}");
-    });
-    json_.raw("],\n\"has_lifetimes\":").raw(graph_.hasLifetimes ? "true" : "false").raw(",\n\"inputs\":");
-    names(userInputs());
-  }
-
-  void writeTail() {
-    json_.raw(",\n\"definitions\":");
-    values_.definitions();
-    json_.raw("}\n").flush();
-  }
-
-  void guards(std::string_view key, std::string_view originsKey, const std::vector<Guard>& list) {
-    json_.raw(",\n").string(key).raw(":[").join(list,
-                                                [this](const Guard& guard) { values_.condition(guard.condition); });
-    json_.raw("],\n")
-        .string(originsKey)
-        .raw(":[")
-        .join(list, [this](const Guard& guard) { origin(guard.origin); })
-        .raw("]");
-  }
-
-  void origin(const Origin& origin) {
-    json_.raw(R"({"reason":)").string(withoutLocalFolders(origin.reason));
-    if (origin.node != Origin::kNoNode) {
-      const Node& node = graph_.nodes[origin.node];
-      json_.raw(R"(,"node":)").string(node.name).raw(R"(,"op":)").string(node.op);
-      writeLocation(json_, node.location);
-    }
-    json_.raw("}");
-  }
-
-  void weight(const Input& input) {
-    name(input.value);
-    json_.raw(R"(:{"kind":")").raw(metatrace::name(input.kind)).raw(R"(","target":)").string(input.target).raw("}");
-  }
-
   void name(ValueId value) { json_.string(graph_.values[value].name); }
 
   void names(std::span<const ValueId> list) {
@@ -134,24 +59,26 @@ private:
   void outputs(std::span<const Arg> list) {
     json_.raw(R"("outputs":)");
     namesIn(list);
-    if (llvm::all_of(list, [](const Arg& arg) { return arg.kind() == Arg::Kind::Value; })) return;
+    if (areAllValues(list)) return;
     json_.raw(R"(,"returns":)");
     argument(Arg::ofList(list));
   }
-  void outputs(const Block& block) { outputs(block.outputs); }
 
-  void body(const Block& block, std::span<const NodeId> nodes) {
-    outputs(block);
-    json_.raw(",\n\"nodes\":[\n")
-        .join(
-            nodes, [this](NodeId id) { node(graph_.nodes[id]); }, ",\n")
-        .raw("],\n");
-    values(valuesOf(graph_, block, nodes));
+  void subgraph(const Block& block) {
+    json_.raw(R"({"inputs":)");
+    names(block.inputs);
+    json_.raw(",");
+    outputs(block.outputs);
+    json_.raw(",\n\"nodes\":");
+    writeNodes(block.calls);
+    json_.raw(",\n\"values\":");
+    values(valuesOf(graph_, block, block.calls));
+    json_.raw("}");
   }
 
   void node(const Node& node) {
     checkInterruption();
-    json_.raw(R"({"op":)").string(node.op).raw(R"(,"inputs":)");
+    json_.raw(R"({"name":)").string(labelOf(node)).raw(R"(,"op":)").string(node.op).raw(R"(,"inputs":)");
     namesIn(node.args);
     json_.raw(",");
     outputs(node.outputs);
@@ -162,9 +89,8 @@ private:
       (key.empty() ? json_.string(std::to_string(position)) : json_.string(key)).raw(":");
       argument(node.args[position]);
     }
-    json_.raw("}");
-    writeLocation(json_, node.location);
-    json_.raw("}");
+    json_.raw(R"(},"module":)").string(node.location.module);
+    json_.raw(R"(,"source":)").string(withoutLocalFolders(node.location.source)).raw("}");
   }
 
   void argument(const Arg& arg) {
@@ -174,15 +100,11 @@ private:
       name(arg.value());
       json_.raw("}");
       return;
-    case Arg::Kind::Graph: {
-      const Block& block = graph_.blocks[arg.graph()];
-      json_.raw(R"({"graph":{"inputs":)");
-      names(block.inputs);
-      json_.raw(",");
-      body(block, block.nodes);
-      json_.raw("}}");
+    case Arg::Kind::Graph:
+      json_.raw(R"({"graph":)");
+      subgraph(graph_.blocks[arg.graph()]);
+      json_.raw("}");
       return;
-    }
     case Arg::Kind::List: json_.raw("[").join(arg.list(), [this](const Arg& item) { argument(item); }).raw("]"); return;
     case Arg::Kind::Int:
     case Arg::Kind::Bool:
@@ -199,7 +121,7 @@ private:
         json_.raw(R"(,"dropped_at":)").integer(dropped);
       json_.raw("}");
     };
-    json_.raw("\"values\":{\n").join(list, write, ",\n").raw("}");
+    json_.raw("{\n").join(list, write, ",\n").raw("}");
   }
 
   /// Leaves the object open.
@@ -228,20 +150,153 @@ private:
 
   const Inference& inference_;
   const Graph& graph_;
-  JsonWriter json_;
-  ValueWriter values_;
+  JsonWriter& json_;
+  ValueWriter& values_;
   LiteralFormulas literals_;
   std::vector<uint32_t> callsBeforeDrops_ = callsBeforeDrops(graph_);
 };
 
+struct GuardOrigin {
+  const Graph& graph;
+  const Origin& origin;
+};
+
+void describeFields(FieldList<GuardOrigin>& fields) {
+  fields.record("GuardOrigin", "Why a guard is there.");
+  fields.add("reason", "Why it is needed.", [](auto& it) { return withoutLocalFolders(it.origin.reason); });
+  fields.add("node", "The node that caused it, if one did.", [](auto& it) { return infoOf(it.graph, it.origin.node); });
+}
+
+std::vector<ValueId> userInputsOf(const Graph& graph) {
+  std::vector<ValueId> inputs;
+  for (const Input& input : graph.inputs)
+    if (input.kind == Input::Kind::User) inputs.push_back(input.value);
+  return inputs;
+}
+
+std::vector<ValueId> outputValuesOf(const Graph& graph) {
+  std::vector<ValueId> outputs;
+  forEachValue(graph.top().outputs, [&](ValueId value) { outputs.push_back(value); });
+  return outputs;
+}
+
+/// For `include`: what `dump` and `check` both say.
+struct GraphSummary {
+  const Inference& inference;
+  const Graph& graph = *inference.graph;
+  Validity validity = validityOf(inference);
+
+  std::vector<GuardOrigin> originsOf(const std::vector<Guard>& guards) const {
+    return listOf(guards, [this](const Guard& guard) { return GuardOrigin{graph, guard.origin}; });
+  }
+};
+
+struct DifferenceView {
+  const Graph& graph;
+  const RecordDifference& difference;
+};
+
+void describeFields(FieldList<DifferenceView>& fields) {
+  fields.record("RecordDifference", "The first field in which the file's record of a value is not what was inferred.");
+  fields.add("value", "The value's name.", [](auto& it) { return it.graph.values[it.difference.value].name; });
+  fields.add("field", "Such as dtype, sizes or strides.", [](auto& it) { return it.difference.field; });
+  fields.add("in_record", "What the file has.", [](auto& it) { return it.difference.recorded; });
+  fields.add("inferred", "What was inferred.", [](auto& it) { return it.difference.inferred; });
+}
+
+HandWriter valuesWriter(const Inference& inference, std::vector<ValueId> shown) {
+  return [&inference, list = std::move(shown)](JsonWriter& json, ValueWriter& values) {
+    JsonDump(inference, json, values).writeValues(list);
+  };
+}
+
+struct WeightView {
+  const Input& input;
+};
+
+void describeFields(FieldList<WeightView>& fields) {
+  fields.record("Weight", "An input that is not the user's.");
+  fields.add("kind", "Such as parameter, buffer, constant or gradient.", [](auto& it) { return name(it.input.kind); });
+  fields.add("target", "Its path in the module.", [](auto& it) { return it.input.target; });
+}
+
+void describeFields(FieldList<GraphSummary>& fields) {
+  fields.include(&GraphSummary::validity);
+  fields.add("guard_origins", "One for each guard.", [](auto& it) { return it.originsOf(it.validity.guards); });
+  fields.add("layout_guard_origins", "One for each layout guard.",
+             [](auto& it) { return it.originsOf(it.validity.layoutGuards); });
+  fields.add("facts", "What is true of data-dependent sizes by construction.",
+             [](auto& it) { return listOf(it.inference.env.facts(), &Guard::condition); });
+  fields.add("missing_operators", "For each operator that could not be inferred, the number of its nodes.",
+             [](auto& it) { return it.inference.missingOperators(); });
+  fields.add("warnings", "What was not honoured.",
+             [](auto& it) { return listOf(it.inference.warnings, withoutLocalFolders); });
+  fields.add("output_roles", "One for each output, or none if the frontend does not say.",
+             [](auto& it) { return it.graph.outputRoles; });
+  fields.add("has_lifetimes", "Whether the frontend saw when values die.",
+             [](auto& it) { return it.graph.hasLifetimes; });
+  fields.add("inputs", "The names of the user's inputs.",
+             [](auto& it) { return valueNames(it.graph, userInputsOf(it.graph)); });
+  fields.add("outputs", "The names of the outputs that are values.",
+             [](auto& it) { return valueNames(it.graph, outputValuesOf(it.graph)); });
+  auto returns = [](const GraphSummary& it) -> HandWriter {
+    if (JsonDump::areAllValues(it.graph.top().outputs)) return nullptr;
+    return [&](JsonWriter& json, ValueWriter& values) {
+      JsonDump(it.inference, json, values).writeReturns(it.graph.top().outputs);
+    };
+  };
+  fields
+      .addHandWritten<std::vector<written::Argument>>("returns", "Every output in its place, if some are no values.",
+                                                      returns)
+      .isOptional = true;
+}
+
 }  // namespace
 
+void describeFields(FieldList<DumpView>& fields) {
+  fields.report("Dump", "Every node and value of a graph, with its symbols and guards.", kLongestSize);
+  fields.include([](auto& it) { return GraphSummary{it.inference}; });
+  fields.add("weights", "The inputs that are not the user's.", [](const DumpView& it) {
+    ByName<WeightView> weights;
+    for (const Input& input : it.inference.graph->inputs)
+      if (input.kind != Input::Kind::User)
+        weights.emplace_back(it.inference.graph->values[input.value].name, WeightView{input});
+    return weights;
+  });
+  fields.addHandWritten<std::vector<written::Node>>("nodes", "Top-level, in order.", [](const DumpView& it) {
+    return [&](JsonWriter& json, ValueWriter& values) { JsonDump(it.inference, json, values).writeNodes(it.nodes); };
+  });
+  fields.addHandWritten<ByName<written::Value>>("values", "Of the top-level graph.", [](const DumpView& it) {
+    return valuesWriter(it.inference, valuesOf(*it.inference.graph, it.inference.graph->top(), it.nodes));
+  });
+}
+
+void describeFields(FieldList<CheckView>& fields) {
+  fields.report("CheckReport", "Whether a model holds at these sizes, and against its record and a checkpoint.",
+                kLongestSize);
+  addVerdict(fields, "holds", "The answer, or null if it is unknown.",
+             [](auto& it) { return verdictOf(it.inference, it.report); });
+  fields.include([](auto& it) { return GraphSummary{it.inference}; });
+  fields.addHandWritten<ByName<written::Value>>("values", "The inputs and the outputs.", [](const CheckView& it) {
+    std::vector<ValueId> shown = userInputsOf(*it.inference.graph);
+    for (const ValueId value : outputValuesOf(*it.inference.graph))
+      if (!llvm::is_contained(shown, value)) shown.push_back(value);
+    return valuesWriter(it.inference, std::move(shown));
+  });
+  fields.add("differences", "Where the file's record differs.", [](const CheckView& it) {
+    return listOf(it.report.differences, [&](const RecordDifference& found) {
+      return DifferenceView{*it.inference.graph, found};
+    });
+  });
+  fields.addOptional("weights_check", "Present if a checkpoint was given.", [](auto& it) { return it.report.weights; });
+}
+
 void dumpJson(const Inference& inference, const DumpOptions& options, const Sink& sink) {
-  JsonDump(inference, sink).writeDump(selectNodes(*inference.graph, options));
+  writeJson(DumpView{inference, selectNodes(*inference.graph, options)}, sink);
 }
 
 void reportCheckJson(const Inference& inference, const CheckReport& report, const Sink& sink) {
-  JsonDump(inference, sink).writeCheck(report);
+  writeJson(CheckView{inference, report}, sink);
 }
 
 }  // namespace metatrace

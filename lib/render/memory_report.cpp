@@ -1,10 +1,9 @@
 #include "metatrace/graph/source_paths.h"
-#include "metatrace/render/dump.h"
-#include "metatrace/render/reports.h"
-#include "metatrace/serialize/value_writer.h"
+#include "metatrace/render/report_views.h"
 #include "metatrace/symbolic/substitution.h"
 #include "metatrace/tensor/format.h"
 #include "phrases.h"
+#include "json/common_fields.h"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
@@ -178,71 +177,86 @@ private:
   const Graph& graph_;
   const MemoryReport& report_;
   const Memory& memory_;
-  Printer printer_{1000};
+  Printer printer_{kLongestTotal};
 };
 
-void writeBreakdown(const Inference& inference, const MemoryReport& report, JsonWriter& json, ValueWriter& values) {
-  const Graph& graph = *inference.graph;
-  const PeakBreakdown peak = breakDownPeak(inference, report.memory, report.flops);
-  json.raw(R"({"sizes":{)").join(symbolsOf(report), [&](SymInt symbol) {
-    json.string(toString(symbol)).raw(":").integer(inference.env.example(symbol));
+struct LiveTensor {
+  const Inference& inference;
+  const Buffer& buffer;
+  int64_t bytes;
+
+  ValueId value() const { return buffer.values.front(); }
+};
+
+void describeFields(FieldList<LiveTensor>& fields) {
+  fields.record("LiveTensor", "A storage that is live at the peak.");
+  fields.add("value", "The value that made it.", [](auto& it) { return it.inference.graph->values[it.value()].name; });
+  fields.add("bytes", "The storage's size.", &LiveTensor::bytes);
+  fields.add("kind", kMemoryKindMeaning, [](auto& it) { return name(it.buffer.kind); });
+  fields.add("tensor", "Null if the value is none.", [](auto& it) { return it.inference.values[it.value()].tensor(); });
+  fields.include([](auto& it) { return it.buffer.location; });
+}
+
+struct PeakView {
+  const Inference& inference;
+  const MemoryReport& report;
+  PeakBreakdown peak = breakDownPeak(inference, report.memory, report.flops);
+};
+
+void describeFields(FieldList<PeakView>& fields) {
+  fields.record("Peak", "What fills the peak. If symbols are left, it is at their examples.");
+  fields.add("sizes", "The example of each symbol that the figures depend on.", [](const PeakView& it) {
+    return listOf(symbolsOf(it.report),
+                  [&](SymInt symbol) { return std::pair(toString(symbol), it.inference.env.example(symbol)); });
   });
-  json.raw(R"(},"bytes":)").integer(peak.bytes).raw(R"(,"step":)").integer(peak.step).raw(R"(,"node":)");
-  writeNode(json, graph, nodeAt(report, peak));
-  json.raw(",\n\"by_kind\":{").join(peak.byKind, [&](const auto& entry) {
-    json.string(name(entry.first)).raw(":").integer(entry.second);
+  fields.add("bytes", "The peak at those sizes.", [](auto& it) { return it.peak.bytes; });
+  fields.add("step", "The first step at which it is reached.", [](auto& it) { return it.peak.step; });
+  fields.add("node", "The node of that step.",
+             [](auto& it) { return infoOf(*it.inference.graph, nodeAt(it.report, it.peak)); });
+  fields.add("by_kind", "The bytes of each kind, such as weights.", [](const PeakView& it) {
+    return listOf(it.peak.byKind, [](const auto& entry) { return std::pair(name(entry.first), entry.second); });
   });
-  json.raw("},\n\"by_module\":{").join(peak.byModule, [&](const PeakBreakdown::Share& share) {
-    json.string(share.module)
-        .raw(R"(:{"bytes":)")
-        .integer(share.bytes)
-        .raw(R"(,"flops":)")
-        .integer(share.flops)
-        .raw("}");
+  fields.add("by_module", "By path, without the modules inside each.", [](const PeakView& it) {
+    return listOf(it.peak.byModule, [](const PeakBreakdown::Share& share) { return std::pair(share.module, share); });
   });
-  json.raw("},\n\"largest\":[")
-      .join(std::span(peak.buffers).first(std::min(report.largest, peak.buffers.size())), [&](const auto& entry) {
-        const Buffer& buffer = report.memory.liveness.buffers[entry.first];
-        json.raw(R"({"value":)")
-            .string(graph.values[buffer.values.front()].name)
-            .raw(R"(,"bytes":)")
-            .integer(entry.second);
-        json.raw(R"(,"kind":)").string(name(buffer.kind)).raw(R"(,"tensor":)");
-        const MetaTensor* tensor = inference.values[buffer.values.front()].tensor();
-        tensor ? values.tensor(*tensor) : void(json.raw("null"));
-        writeLocation(json, buffer.location);
-        json.raw("}");
-      });
-  json.raw("]}");
+  fields.add("largest", "From the largest down.", [](const PeakView& it) {
+    const auto top = std::span(it.peak.buffers).first(std::min(it.report.largest, it.peak.buffers.size()));
+    return listOf(top, [&](const auto& entry) {
+      return LiveTensor{it.inference, it.report.memory.liveness.buffers[entry.first], entry.second};
+    });
+  });
 }
 
 }  // namespace
+
+static void describeFields(FieldList<PeakBreakdown::Share>& fields) {
+  fields.record("ModuleShare", "What one module accounts for.");
+  fields.add("bytes", "Of the peak.", &PeakBreakdown::Share::bytes);
+  fields.add("flops", "Of the whole graph.", &PeakBreakdown::Share::flops);
+}
+
+void describeFields(FieldList<MemoryView>& fields) {
+  fields.report("MemoryReport", "Weights, peak memory and FLOPs, and what fills the peak.", kLongestTotal);
+  fields.add("weight_bytes", "Parameters, buffers and constants.",
+             [](auto& it) { return it.report.memory.weightBytes; });
+  fields.add("peak_bytes", "The largest total of live storages.", [](auto& it) { return it.report.memory.peakBytes; });
+  fields.add("flops", "Of products, convolutions and attention.", [](auto& it) { return it.report.flops.total; });
+  fields.add("peak_is_upper_bound", "Whether a size was taken at its largest.",
+             [](auto& it) { return it.report.memory.isUpperBound; });
+  fields.add("flops_is_upper_bound", "Whether a size was taken at its largest.",
+             [](auto& it) { return it.report.flops.isUpperBound; });
+  fields.add("is_complete", "Whether every value was inferred.", [](auto& it) { return it.report.memory.isComplete; });
+  fields.add("not_counted", "A phrase for each thing that is left out.", [](auto& it) { return omissions(it.report); });
+  fields.include([](auto& it) { return validityOf(it.inference); });
+  fields.add("peak", "What fills the peak.", [](auto& it) { return PeakView{it.inference, it.report}; });
+}
 
 void reportMemoryText(const Inference& inference, const MemoryReport& report, const Sink& sink) {
   finishText(MemoryText(inference, report).write(), sink);
 }
 
 void reportMemoryJson(const Inference& inference, const MemoryReport& report, const Sink& sink) {
-  JsonWriter json(sink);
-  ValueWriter values(json, 1000);
-  auto formula = [&](std::string_view key, SymInt value) {
-    json.raw(",\n").string(key).raw(":");
-    values.formula(value);
-  };
-  json.raw(R"({"version":1)");
-  formula("weight_bytes", report.memory.weightBytes);
-  formula("peak_bytes", report.memory.peakBytes);
-  formula("flops", report.flops.total);
-  json.raw(",\n\"peak_is_upper_bound\":").raw(jsonOf(report.memory.isUpperBound));
-  json.raw(R"(,"flops_is_upper_bound":)").raw(jsonOf(report.flops.isUpperBound));
-  json.raw(R"(,"is_complete":)").raw(jsonOf(report.memory.isComplete)).raw(",\n\"not_counted\":");
-  writeStrings(json, omissions(report));
-  writeConditions(inference, json, values);
-  json.raw(",\n\"peak\":");
-  writeBreakdown(inference, report, json, values);
-  json.raw(",\n\"definitions\":");
-  values.definitions();
-  json.raw("}\n").flush();
+  writeJson(MemoryView{inference, report}, sink);
 }
 
 }  // namespace metatrace

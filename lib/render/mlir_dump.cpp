@@ -132,7 +132,7 @@ private:
     }
     const bool isInteger = arg.kind() == Arg::Kind::Int && arg.symInt().isConstant();
     if (isInteger) return toString(arg.symInt());
-    if (arg.kind() == Arg::Kind::Bool && arg.symBool().isConstant()) return std::string(jsonOf(arg.symBool().isTrue()));
+    if (arg.kind() == Arg::Kind::Bool && arg.symBool().isConstant()) return arg.symBool().isTrue() ? "true" : "false";
     return quoted(arg.kind() == Arg::Kind::String ? std::string(arg.string()) : literalText(arg, literals_, printer_));
   }
 

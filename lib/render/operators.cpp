@@ -1,7 +1,6 @@
 #include "metatrace/render/operators.h"
 
-#include "metatrace/formats/json_writer.h"
-#include "metatrace/render/terminal.h"
+#include "metatrace/render/report_views.h"
 
 #include <fmt/core.h>
 
@@ -13,12 +12,19 @@ void listOperatorsText(std::span<const KnownOperator> operators, const Sink& sin
   sink(text);
 }
 
+static void describeFields(FieldList<KnownOperator>& fields) {
+  fields.record("KnownOperator", "An operator that can be inferred.");
+  fields.add("name", "Such as aten.mm.default.", &KnownOperator::name);
+  fields.add("schema", "Its signature, in PyTorch's notation.", &KnownOperator::schema);
+}
+
+void describeFields(FieldList<OperatorsView>& fields) {
+  fields.report("OperatorList", "Every operator that can be inferred.");
+  fields.add("operators", "Sorted by name.", &OperatorsView::operators);
+}
+
 void listOperatorsJson(std::span<const KnownOperator> operators, const Sink& sink) {
-  JsonWriter json(sink);
-  json.raw(R"({"version":1,"operators":[)").join(operators, [&](const KnownOperator& known) {
-    json.raw(R"({"name":)").string(known.name).raw(R"(,"schema":)").string(known.schema).raw("}");
-  });
-  json.raw("]}\n").flush();
+  writeJson(OperatorsView{operators}, sink);
 }
 
 void reportCoverageText(std::span<const OperatorUse> uses, const Sink& sink) {
@@ -36,15 +42,20 @@ void reportCoverageText(std::span<const OperatorUse> uses, const Sink& sink) {
   sink(text + fmt::format("{} of {} operators are covered\n", uses.size() - missingCount, uses.size()));
 }
 
-void reportCoverageJson(std::span<const OperatorUse> uses, const Sink& sink) {
-  JsonWriter json(sink);
-  json.raw(R"({"version":1,"operators":[)").join(uses, [&](const OperatorUse& use) {
-    json.raw(R"({"name":)").string(use.name).raw(R"(,"nodes":)").integer(static_cast<int64_t>(use.nodes));
-    json.raw(R"(,"missing":)").integer(static_cast<int64_t>(use.missing));
-    if (use.missing != 0) json.raw(R"(,"reason":)").string(use.reason);
-    json.raw("}");
-  });
-  json.raw("]}\n").flush();
+static void describeFields(FieldList<OperatorUse>& fields) {
+  fields.record("OperatorUse", "An operator of a model.");
+  fields.add("name", "Such as aten.mm.default.", &OperatorUse::name);
+  fields.add("node_count", "How many nodes call it, with those in subgraphs.", &OperatorUse::nodes);
+  fields.add("missing_count", "How many of them cannot be inferred.", &OperatorUse::missing);
+  fields.addOptional("reason", "Why the first of those cannot.",
+                     [](auto& it) { return onlyIf(it.missing != 0, it.reason); });
 }
+
+void describeFields(FieldList<CoverageView>& fields) {
+  fields.report("Coverage", "The operators of a model, and which of them cannot be inferred.");
+  fields.add("uses", "Sorted by name.", &CoverageView::uses);
+}
+
+void reportCoverageJson(std::span<const OperatorUse> uses, const Sink& sink) { writeJson(CoverageView{uses}, sink); }
 
 }  // namespace metatrace

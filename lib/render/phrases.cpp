@@ -32,10 +32,16 @@ std::string placeOf(const Location& location) {
                      location.source.empty() ? "" : " at ", withoutLocalFolders(location.source));
 }
 
+std::string typeOf(const Inferred& value) {
+  if (const std::optional<SymScalar> scalar = value.scalar()) return toString(*scalar);
+  if (value.container()) return toString(*value.container());
+  if (value.tensor()) return toString(*value.tensor());
+  return value.isKnown() ? "no tensor" : "unknown";
+}
+
 std::string typeOf(const Inferred& value, Printer& printer) {
   if (const std::optional<SymScalar> scalar = value.scalar()) return std::string(printer.print(*scalar));
-  if (value.container()) return toString(*value.container());
-  if (!value.tensor()) return value.isKnown() ? "no tensor" : "unknown";
+  if (!value.tensor()) return typeOf(value);
   std::string sizes;
   for (const SymInt size : value.tensor()->sizes()) (sizes += sizes.empty() ? "" : ", ") += printer.print(size);
   return fmt::format("{}[{}]", value.tensor()->dtype(), sizes);
@@ -78,35 +84,6 @@ std::string table(const std::vector<std::vector<std::string>>& rows, std::string
 void finishText(std::string text, const Sink& sink) {
   text.erase(text.find_last_not_of('\n') + 1);
   sink(text.empty() ? text : text + "\n");
-}
-
-void writeLocation(JsonWriter& json, const Location& location) {
-  json.raw(R"(,"module":)").string(location.module).raw(R"(,"source":)").string(withoutLocalFolders(location.source));
-}
-
-void writeNode(JsonWriter& json, const Graph& graph, NodeId id) {
-  if (id == kNoId) return void(json.raw("null"));
-  const Node& node = graph.nodes[id];
-  json.raw(R"({"name":)").string(node.name).raw(R"(,"op":)").string(node.op);
-  writeLocation(json, node.location);
-  json.raw("}");
-}
-
-void writeStrings(JsonWriter& json, std::span<const std::string> texts) {
-  json.raw("[").join(texts, [&](const std::string& text) { json.string(text); }).raw("]");
-}
-
-void writeSizes(JsonWriter& json, std::span<const std::string> names, std::span<const int64_t> sizes) {
-  auto write = [&](const int64_t& size) { json.string(names[&size - sizes.data()]).raw(":").integer(size); };
-  json.raw("{").join(sizes, write).raw("}");
-}
-
-void writeConditions(const Inference& inference, JsonWriter& json, ValueWriter& values) {
-  auto write = [&](const Guard& guard) { values.condition(guard.condition); };
-  json.raw(",\n\"symbols\":");
-  values.symbols(inference.env);
-  json.raw(",\n\"guards\":[").join(inference.env.conciseGuards(), write);
-  json.raw("],\n\"layout_guards\":[").join(inference.layoutGuards(), write).raw("]");
 }
 
 }  // namespace metatrace

@@ -2,9 +2,10 @@
 
 // The small pieces that the reports share. Users' text comes out as it is, unless a function says otherwise.
 
+#include "metatrace/graph/node_info.h"
 #include "metatrace/graph/propagate.h"
 #include "metatrace/render/terminal.h"
-#include "metatrace/serialize/value_writer.h"
+#include "metatrace/symbolic/printer.h"
 
 namespace metatrace {
 
@@ -16,11 +17,12 @@ std::string readableFlops(int64_t flops);
 /// `1 file`, `2 files`.
 std::string counted(uint64_t count, std::string_view noun);
 
-inline std::string_view labelOf(const Node& node) { return node.name.empty() ? node.op : node.name; }
 /// ` in layers.0 at model.py:88`, with as much as is known.
 std::string placeOf(const Location& location);
 /// `float32[s0, 3]`, a number's formula, or `unknown`.
 std::string typeOf(const Inferred& value, Printer& printer);
+/// The same, in text that needs no definitions.
+std::string typeOf(const Inferred& value);
 
 /// A title over its lines and a blank line, or nothing if there are none.
 std::string section(std::string_view title, const std::string& lines);
@@ -31,16 +33,5 @@ std::string definitionLines(const Printer& printer);
 std::string table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment);
 /// Ends the text with one newline.
 void finishText(std::string text, const Sink& sink);
-
-/// The fields `module` and `source`, each after a comma.
-void writeLocation(JsonWriter& json, const Location& location);
-/// An object with the node's `name`, `op`, `module` and `source`, or null for kNoId.
-void writeNode(JsonWriter& json, const Graph& graph, NodeId id);
-void writeStrings(JsonWriter& json, std::span<const std::string> texts);
-/// An object with each size under its name.
-void writeSizes(JsonWriter& json, std::span<const std::string> names, std::span<const int64_t> sizes);
-/// The fields `symbols`, `guards` and `layout_guards`, each after a comma.
-void writeConditions(const Inference& inference, JsonWriter& json, ValueWriter& values);
-inline std::string_view jsonOf(bool truth) { return truth ? "true" : "false"; }
 
 }  // namespace metatrace

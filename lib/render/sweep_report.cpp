@@ -1,6 +1,6 @@
-#include "metatrace/render/dump.h"
-#include "metatrace/render/reports.h"
+#include "metatrace/render/report_views.h"
 #include "phrases.h"
+#include "json/common_fields.h"
 
 #include <fmt/core.h>
 
@@ -53,22 +53,43 @@ void reportSweepCsv(const Sweep& sweep, const Sink& sink) {
   sink(text);
 }
 
-void reportSweepJson(const Sweep& sweep, const Sink& sink) {
-  JsonWriter json(sink);
-  auto figure = [&](std::optional<int64_t> number) { number ? json.integer(*number) : json.raw("null"); };
-  auto write = [&](const SweepPoint& point) {
-    constexpr std::string_view kTruths[] = {"true", "false", "null"};
-    writeSizes(json.raw(R"({"sizes":)"), sweep.sizes.names, sweep.sizes.rows[&point - sweep.points.data()]);
-    json.raw(R"(,"legal":)").raw(kTruths[static_cast<size_t>(point.legality)]).raw(R"(,"peak_bytes":)");
-    figure(point.peakBytes);
-    json.raw(R"(,"flops":)");
-    figure(point.flops);
-    json.raw(R"(,"peak_is_upper_bound":)").raw(jsonOf(point.peakIsUpperBound));
-    json.raw(R"(,"flops_is_upper_bound":)").raw(jsonOf(point.flopsIsUpperBound));
-    json.raw(R"(,"note":)").string(point.note).raw("}");
-  };
-  writeStrings(json.raw(R"({"version":1,"symbols":)"), sweep.sizes.names);
-  json.raw(",\n\"points\":[\n").join(sweep.points, write, ",\n").raw("]}\n").flush();
+namespace {
+
+struct SweepRow {
+  ByName<int64_t> sizes;
+  const SweepPoint& point;
+};
+
+void describeFields(FieldList<SweepRow>& fields) {
+  fields.record("SweepRow", "The figures at one choice of sizes.");
+  fields.add("sizes", "The value of each free symbol.", &SweepRow::sizes);
+  fields.add("legal", "Whether the program runs there, or null if that is unknown.", [](const SweepRow& it) {
+    return onlyIf(it.point.legality != SweepPoint::Legality::Unknown, it.point.legality == SweepPoint::Legality::Legal);
+  });
+  fields.add("peak_bytes", "Null if it is not known.", [](auto& it) { return it.point.peakBytes; });
+  fields.add("flops", "Null if they are not known.", [](auto& it) { return it.point.flops; });
+  fields.add("peak_is_upper_bound", "Whether a size was taken at its largest.",
+             [](auto& it) { return it.point.peakIsUpperBound; });
+  fields.add("flops_is_upper_bound", "Whether a size was taken at its largest.",
+             [](auto& it) { return it.point.flopsIsUpperBound; });
+  fields.add("note", "Why it is illegal or unknown, or what limits the figures.",
+             [](auto& it) { return it.point.note; });
 }
+
+}  // namespace
+
+void describeFields(FieldList<Sweep>& fields) {
+  fields.report("SweepReport", "Legality, peak memory and FLOPs at many sizes.");
+  fields.add("symbols", "The sizes that are swept.", [](auto& it) { return symbolRanges(it.sizes.names, it.ranges); });
+  fields.add("unused_columns", "The columns of a list of sizes that hold whole numbers, but name no free size.",
+             [](auto& it) { return it.sizes.unusedColumns; });
+  fields.add("rows", "In order. The last grid changes fastest.", [](const Sweep& it) {
+    return listOf(it.points, [&](const SweepPoint& point) {
+      return SweepRow{withNames(it.sizes.names, it.sizes.rows[&point - it.points.data()]), point};
+    });
+  });
+}
+
+void reportSweepJson(const Sweep& sweep, const Sink& sink) { writeJson(sweep, sink); }
 
 }  // namespace metatrace

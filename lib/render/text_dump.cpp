@@ -56,8 +56,11 @@ public:
   }
 
   std::string check(std::span<const RecordDifference> differences) {
-    const bool isWhole = inference_.gaps.empty() && graph_.warnings.empty();
-    std::string text = isWhole ? "The shapes hold" : "The shapes and guards that could be checked hold";
+    const Verdict legal = isLegal(inference_);
+    std::string text = legal.truth == Truth::True ? "The shapes hold"
+                                                  : fmt::format("Whether the shapes hold is unknown, because {}.\n"
+                                                                "The shapes and guards that could be checked hold",
+                                                                printable(withoutLocalFolders(legal.whyUnknown)));
     text += inference_.env.guards().empty() ? " at these sizes.\n\n" : " at these sizes, wherever the guards do.\n\n";
     text += summary();
     text += definitions();

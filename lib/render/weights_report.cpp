@@ -41,25 +41,29 @@ std::string weightsText(const WeightsCheck& check) {
                      check.matched, check.missing.size(), check.unexpected.size(), check.mismatched.size());
 }
 
-void writeWeights(JsonWriter& json, const WeightsCheck& check) {
-  json.raw(R"({"fits":)").raw(jsonOf(check.fits())).raw(R"(,"matched":)").integer(static_cast<int64_t>(check.matched));
-  json.raw(R"(,"ignored":)").integer(static_cast<int64_t>(check.ignored));
-  json.raw(R"(,"model_prefix":)")
-      .string(check.modelPrefix)
-      .raw(R"(,"checkpoint_prefix":)")
-      .string(check.checkpointPrefix);
-  writeStrings(json.raw(R"(,"other_prefixes":)"), check.otherPrefixes);
-  writeStrings(json.raw(",\n\"missing\":"), check.missing);
-  writeStrings(json.raw(",\n\"unexpected\":"), check.unexpected);
-  writeStrings(json.raw(",\n\"tied\":"), check.tied);
-  writeStrings(json.raw(",\n\"renamed\":"), check.renamed);
-  writeStrings(json.raw(",\n\"defaulted\":"), check.defaulted);
-  writeStrings(json.raw(",\n\"unused\":"), check.unused);
-  auto write = [&](const WeightMismatch& found) {
-    json.raw(R"({"key":)").string(found.key).raw(R"(,"field":)").string(found.field);
-    json.raw(R"(,"model":)").string(found.model).raw(R"(,"checkpoint":)").string(found.checkpoint).raw("}");
-  };
-  json.raw(",\n\"mismatched\":[").join(check.mismatched, write, ",\n").raw("]}");
+static void describeFields(FieldList<WeightMismatch>& fields) {
+  fields.record("WeightMismatch", "A weight that the checkpoint has in another form.");
+  fields.add("key", "The model's key.", &WeightMismatch::key);
+  fields.add("field", "What differs.", &WeightMismatch::field).oneOf({"sizes", "dtype", "kind"});
+  fields.add("model", "Such as float32[8, 4].", &WeightMismatch::model);
+  fields.add("checkpoint", "Such as float32[8, 5].", &WeightMismatch::checkpoint);
+}
+
+void describeFields(FieldList<WeightsCheck>& fields) {
+  fields.record("WeightsCheck", "How a checkpoint fits the model's parameters and persistent buffers.");
+  fields.add("fits", "Whether nothing is missing, unexpected or mismatched.", &WeightsCheck::fits);
+  fields.add("matched", "How many weights agree.", &WeightsCheck::matched);
+  fields.add("ignored", "How many items are no weights of this model, such as an optimizer's.", &WeightsCheck::ignored);
+  fields.add("model_prefix", "What the model's keys are compared without.", &WeightsCheck::modelPrefix);
+  fields.add("checkpoint_prefix", "What the checkpoint's keys are compared without.", &WeightsCheck::checkpointPrefix);
+  fields.add("other_prefixes", "Those under which as many keys agree.", &WeightsCheck::otherPrefixes);
+  fields.add("missing", "Keys that only the model has.", &WeightsCheck::missing);
+  fields.add("unexpected", "Keys that only the checkpoint has.", &WeightsCheck::unexpected);
+  fields.add("tied", "Weights that are absent, but tied to one that is there.", &WeightsCheck::tied);
+  fields.add("renamed", "Weights that the checkpoint has under a former name.", &WeightsCheck::renamed);
+  fields.add("defaulted", "Buffers that are absent, and that the model sets itself.", &WeightsCheck::defaulted);
+  fields.add("unused", "Tensors of the checkpoint that the model does without.", &WeightsCheck::unused);
+  fields.add("mismatched", "Weights whose sizes or dtypes differ.", &WeightsCheck::mismatched);
 }
 
 }  // namespace metatrace

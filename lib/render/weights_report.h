@@ -1,11 +1,11 @@
 #pragma once
 
 #include "metatrace/analysis/weights.h"
-#include "metatrace/formats/json_writer.h"
+#include "metatrace/render/field_list.h"
 
 namespace metatrace {
 
 std::string weightsText(const WeightsCheck& check);
-void writeWeights(JsonWriter& json, const WeightsCheck& check);
+void describeFields(FieldList<WeightsCheck>& fields);
 
 }  // namespace metatrace

@@ -18,9 +18,9 @@ public:
     } catch (const Unsupported& error) {
       json_.raw(R"({"unsupported":)").string(error.what()).raw("}");
     } catch (const ShapeError& error) {
-      json_.raw(R"({"error":)").string(error.what()).raw("}");
+      json_.raw(R"({"error":)").string(error.what()).raw(R"(,"kind":"shape"})");
     } catch (const InputError& error) {
-      json_.raw(R"({"error":)").string(std::string("bad request: ") + error.what()).raw("}");
+      json_.raw(R"({"error":)").string(std::string("bad request: ") + error.what()).raw(R"(,"kind":"input"})");
     }
     json_.flush();
     return std::exchange(text_, {});

@@ -123,7 +123,7 @@ void ValueWriter::symbols(const ShapeEnv& env) {
     bound(symbol.range.min);
     json_.raw(R"(,"max":)");
     bound(symbol.range.max);
-    json_.raw(symbol.isFloat ? R"(,"float":true})" : "}");
+    json_.raw(symbol.isFloat ? R"(,"is_float":true})" : "}");
   };
   json_.raw("{").join(env.symbols(), write).raw("}");
 }

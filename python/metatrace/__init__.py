@@ -24,7 +24,20 @@ from ._from_torch import CompileBackend, Region, from_torch
 from ._graph import Graph, load
 from ._parallel import parallel_apply
 from ._records import Container, Node, Origin, OutputRole, Ref, Subgraph, Unknown, Weight
-from ._reports import BufferReport, Diagnosis, Explanation, FitReport, MemoryReport
+from ._reports import (
+    BufferReport,
+    CheckReport,
+    Coverage,
+    Diagnosis,
+    Explanation,
+    FitReport,
+    MemoryReport,
+    OperatorList,
+    SweepReport,
+    call,
+    json_schema,
+    operators,
+)
 from ._rules import register_rule
 from ._trace import trace
 
@@ -35,8 +48,10 @@ if _typing.TYPE_CHECKING:
 # Without the submodules, since `onnx` would hide the package of that name.
 __all__ = [
     "BufferReport",
+    "CheckReport",
     "CompileBackend",
     "Container",
+    "Coverage",
     "Diagnosis",
     "Error",
     "Explanation",
@@ -48,6 +63,7 @@ __all__ = [
     "MetaConverter",
     "MetaTensor",
     "Node",
+    "OperatorList",
     "Origin",
     "OutputRole",
     "Ref",
@@ -57,6 +73,7 @@ __all__ = [
     "ShapeError",
     "Storage",
     "Subgraph",
+    "SweepReport",
     "SymBool",
     "SymFloat",
     "SymInt",
@@ -65,9 +82,12 @@ __all__ = [
     "Unknown",
     "Unsupported",
     "Weight",
+    "call",
     "first_difference",
     "from_torch",
+    "json_schema",
     "load",
+    "operators",
     "parallel_apply",
     "register_rule",
     "trace",

@@ -11,7 +11,18 @@ from typing import Any, NoReturn
 from . import _core, _records
 from ._core import MetaTensor, ShapeEnv, Symbol, SymBool, SymInt, Target
 from ._records import Node, Origin, OutputRole, Weight, names_in
-from ._reports import BufferReport, Diagnosis, Explanation, FitReport, MemoryReport
+from ._reports import (
+    BufferReport,
+    CheckReport,
+    Coverage,
+    Diagnosis,
+    Explanation,
+    FitReport,
+    MemoryReport,
+    SweepReport,
+    warn,
+)
+from ._sweep import Grid, SizeList, grid_text, table_text
 
 # A number fixes a size, a string names it, and None leaves it. An integer input takes one of these without a tuple.
 # A string in place of the tuple is read as `--input` is.
@@ -201,12 +212,56 @@ class Graph:
     def fit(
         self, budget: int | str, *, subgraphs: bool = False, cuda_rounding: bool = False, device: object = None
     ) -> FitReport:
-        """The largest sizes whose peak is within `budget`, such as `"24GiB"`. At most two symbols may be free."""
+        """The largest sizes whose peak is within `budget`, such as `"24GiB"`. At most two symbols may be free.
+
+        The report's `fits` is None if the answer is unknown, and testing its truth then raises Unsupported.
+        """
         return FitReport(
             self._inference.fit(
                 _counting(subgraphs, cuda_rounding, device), budget if isinstance(budget, str) else f"{budget:.0f}"
             )
         )
+
+    def sweep(
+        self,
+        grid: Grid | None = None,
+        *,
+        sizes: SizeList | None = None,
+        jobs: int | None = None,
+        subgraphs: bool = False,
+        cuda_rounding: bool = False,
+        device: object = None,
+    ) -> SweepReport:
+        """Legality, peak memory and FLOPs at many sizes. Every free size needs values.
+
+        `grid` has the values of each: `{"batch": [1, 8], "seq": "128..4096:x2"}`. `sizes` is a CSV file, or a mapping
+        for each point, and is crossed with the grid. It runs on all cores or on `jobs`, but on one if the graph was
+        made after a `register_rule`.
+        """
+        if not grid and sizes is None:
+            raise _core.InputError("a sweep needs a grid or sizes")
+        if jobs is not None and not 1 <= jobs <= 1024:
+            raise _core.InputError("jobs must be from 1 to 1024")
+        table = None if sizes is None else table_text(sizes)
+        counting = _counting(subgraphs, cuda_rounding, device)
+        report = SweepReport(*self._inference.sweep(counting, grid_text(grid or {}), table, jobs or 0))
+        warn(f"the column '{name}' is no free size of the inputs, and is not used" for name in report.unused_columns)
+        return report
+
+    def check(self, weights: str | os.PathLike[str] | None = None, *, prefix: str | None = None) -> CheckReport:
+        """Where the frontend's record differs from what is inferred, and whether the checkpoint `weights` fits.
+
+        `prefix` is the part of the checkpoint that holds the weights, instead of the one that is found.
+        """
+        if weights is None and prefix is not None:
+            raise _core.InputError("a prefix needs weights")
+        opened = None if weights is None else _core.CheckpointReader(os.fsencode(weights), None, True)
+        warn(opened.warnings if opened else ())
+        return CheckReport(self._inference.check(opened, prefix))
+
+    def coverage(self) -> Coverage:
+        """Each operator with its number of nodes, and why any cannot be inferred. It is `meta-trace ops MODEL`."""
+        return Coverage(self._inference.coverage())
 
     def buffers(
         self, *, alignment: int = 64, subgraphs: bool = False, cuda_rounding: bool = False, device: object = None

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ._core import NodeInfo
 
 # A value is a MetaTensor, a number, a formula, a Container, None or an Unknown, and an argument is one of ten kinds.
 # Which one is plain from the graph and not to a type checker, so both are annotated `Any`.
@@ -61,10 +64,7 @@ class Origin:
     """Why a guard is there, and the node that caused it, if one did."""
 
     reason: str
-    node: str | None = None
-    op: str | None = None
-    module: str | None = None
-    source: str | None = None
+    node: NodeInfo | None = None
 
 
 def names_in(args: Iterable[Any]) -> Iterator[str]:

@@ -1,23 +1,26 @@
-"""What the analyses answer. Each report prints as its command does, and `to_json` gives that command's JSON."""
+"""What the analyses answer. Each report prints as its command does, and `to_json` gives that command's JSON.
+
+A report's attributes are the fields of that JSON. They come from its base class in `_core`, which makes them from the
+one description that the JSON and its schema are made from. Only conveniences are written here.
+"""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+import warnings
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ._core import SymInt
+from . import _core
 
-# The text, the JSON, and the formulas that the JSON holds as strings.
-Rendered = tuple[str, str, tuple[int | SymInt, ...]]
+# The text, the JSON and the fields.
+Rendered = tuple[str, str, dict[str, Any]]
 
 
 class Report:
     def __init__(self, rendered: Rendered) -> None:
-        self._text, self._json, self._formulas = rendered
-        # Without a hook in Python, Ctrl-C would wait for the whole parse.
-        self._fields: dict[str, Any] = json.loads(self._json, object_hook=lambda fields: fields)
+        self._text, self._json, fields = rendered
+        vars(self).update(fields)
 
     def to_json(self) -> str:
         return self._json
@@ -28,166 +31,112 @@ class Report:
     __repr__ = __str__
 
 
-@dataclass(frozen=True, slots=True)
-class LiveTensor:
-    value: str
-    bytes: int
-    kind: str
-    module: str
-    source: str
+def truth_of(answer: bool | None, question: str, why_unknown: str | None) -> bool:
+    """An unknown answer must pass neither `if report` nor `if not report`."""
+    if answer is None:
+        raise _core.Unsupported(f"whether {question} is unknown, because {why_unknown}")
+    return answer
 
 
-@dataclass(frozen=True, slots=True)
-class ModuleShare:
-    bytes: int
-    flops: int
+def warn(sentences: Iterable[str], stacklevel: int = 3) -> None:
+    """For what a command prints on standard error. By default it is charged to the caller's caller."""
+    for sentence in sentences:
+        warnings.warn(sentence, stacklevel=stacklevel)
 
 
-class MemoryReport(Report):
-    """Three formulas, and what fills the peak at `sizes`, which are the example's for any symbol that is left."""
+class MemoryReport(Report, _core.MemoryReport):
+    """Three formulas, and what fills the peak. The properties here are short for those of `peak`."""
 
-    def __init__(self, rendered: Rendered) -> None:
-        super().__init__(rendered)
-        fields, peak = self._fields, self._fields["peak"]
-        self.weight_bytes, self.peak_bytes, self.flops = self._formulas
-        self.peak_is_upper_bound: bool = fields["peak_is_upper_bound"]
-        self.flops_is_upper_bound: bool = fields["flops_is_upper_bound"]
-        self.is_complete: bool = fields["is_complete"]
-        self.not_counted: tuple[str, ...] = tuple(fields["not_counted"])
-        self.sizes: Mapping[str, int] = peak["sizes"]
-        self.by_kind: Mapping[str, int] = peak["by_kind"]
-        self.by_module = {path: ModuleShare(**share) for path, share in peak["by_module"].items()}
-        self.largest = tuple(LiveTensor(*map(entry.get, LiveTensor.__match_args__)) for entry in peak["largest"])
+    @property
+    def sizes(self) -> Mapping[str, int]:
+        return self.peak.sizes
 
+    @property
+    def by_kind(self) -> Mapping[str, int]:
+        return self.peak.by_kind
 
-@dataclass(frozen=True, slots=True)
-class FitPoint:
-    """`limit` says what stops the last size from growing: `budget`, `guards` or `none`."""
+    @property
+    def by_module(self) -> Mapping[str, _core.ModuleShare]:
+        return self.peak.by_module
 
-    sizes: Mapping[str, int]
-    peak_bytes: int
-    limit: str
+    @property
+    def largest(self) -> tuple[_core.LiveTensor, ...]:
+        return self.peak.largest
 
 
-class FitReport(Report):
-    """`points` is the one answer, or with two symbols the frontier. The report is false if nothing fits."""
+class FitReport(Report, _core.FitReport):
+    """`points` is the one answer, or with two symbols the frontier.
 
-    def __init__(self, rendered: Rendered) -> None:
-        super().__init__(rendered)
-        fields = self._fields
-        self.budget: int = fields["budget"]
-        self.symbols: tuple[str, ...] = tuple(fields["symbols"])
-        self.points = tuple(FitPoint(**point) for point in fields["points"])
-        self.smallest: FitPoint | None = fields["smallest"] and FitPoint(**fields["smallest"])
-        self.peak_is_upper_bound: bool = fields["peak_is_upper_bound"]
-        self.is_complete: bool = fields["is_complete"]
-        self.is_exhaustive: bool = fields["is_exhaustive"]
-        self.not_counted: tuple[str, ...] = tuple(fields["not_counted"])
+    The report is true if something fits, and false if nothing does. If `fits` is None, testing it raises Unsupported.
+    """
 
     def __bool__(self) -> bool:
-        return bool(self.points)
+        return truth_of(self.fits, "it fits", self.why_unknown)
 
 
-@dataclass(frozen=True, slots=True)
-class Buffer:
-    """A storage: the values that alias it, and the steps from `first` to `last` in which it is live."""
+class CheckReport(Report, _core.CheckReport):
+    """The report is true if the model holds, and false if not. If `holds` is None, testing it raises Unsupported."""
 
-    values: tuple[str, ...]
-    kind: str
-    bytes: int | SymInt
-    is_upper_bound: bool
-    first: int
-    last: int
-    offset: int | None
+    def __bool__(self) -> bool:
+        return truth_of(self.holds, "the model holds", self.why_unknown)
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
-    arena_bytes: int
-    peak_bytes: int
-    waste_bytes: int
+class SweepReport(Report, _core.SweepReport):
+    """`rows` has the legality, the peak and the FLOPs at each choice of sizes."""
 
-
-class BufferReport(Report):
-    """`mutated_inputs` says of each whether it is certain. There is a `plan` only if every size is a number."""
-
-    def __init__(self, rendered: Rendered) -> None:
+    def __init__(self, rendered: Rendered, csv: str) -> None:
         super().__init__(rendered)
-        fields = self._fields
-        self.steps: tuple[str, ...] = tuple(fields["steps"])
-        self.storages = tuple(
-            Buffer(**entry | {"values": tuple(entry["values"]), "bytes": formula})
-            for entry, formula in zip(fields["storages"], self._formulas, strict=True)
-        )
-        self.mutated_inputs: Mapping[str, bool] = {row["input"]: row["is_certain"] for row in fields["mutated_inputs"]}
-        self.output_aliases: tuple[tuple[str, str], ...] = tuple(
-            (row["output"], row["input"]) for row in fields["output_aliases"]
-        )
-        self.plan: Plan | None = fields["plan"] and Plan(**fields["plan"])
-        self.is_complete: bool = fields["is_complete"]
+        self._csv = csv
+
+    def to_csv(self) -> str:
+        return self._csv
 
 
-@dataclass(frozen=True, slots=True)
-class Cause:
-    """A node, with a parameter, a value and its type for each operand."""
+class BufferReport(Report, _core.BufferReport):
+    """There is a `plan` only if every size is a number."""
 
-    name: str
-    op: str
-    module: str
-    source: str
-    operands: tuple[tuple[str, str, str], ...]
+    @property
+    def mutated_inputs(self) -> Mapping[str, bool]:  # type: ignore[override]
+        """For each input that may be changed in place, whether that is certain."""
+        return {row.input: row.is_certain for row in super().mutated_inputs}
 
-
-@dataclass(frozen=True, slots=True)
-class Derivation:
-    """Where a formula first appears. An input of the graph has no `node`, and an integer no `dim`."""
-
-    formula: int | SymInt
-    value: str
-    dim: int | None
-    node: Cause | None
+    @property
+    def output_aliases(self) -> tuple[tuple[str, str], ...]:  # type: ignore[override]
+        """Each output with each input whose storage it shares."""
+        return tuple((row.output, row.input) for row in super().output_aliases)
 
 
-@dataclass(frozen=True, slots=True)
-class GuardCause:
-    """`effect` is `freezes`, `bounds` or `restricts`."""
-
-    condition: str
-    is_layout: bool
-    effect: str
-    reason: str
-    node: Cause | None
+class Explanation(Report, _core.Explanation):
+    """Where a value's sizes, the symbols involved and the guards on them come from."""
 
 
-def _cause(entry: dict[str, Any]) -> Cause | None:
-    operands = tuple((row["parameter"], row["value"], row["type"]) for row in entry["operands"])
-    return Cause(**entry["node"], operands=operands) if entry["node"] else None
-
-
-class Explanation(Report):
-    """`sizes` has the history of each of a value's sizes, and `guards` those on the symbols involved."""
-
-    def __init__(self, rendered: Rendered) -> None:
-        super().__init__(rendered)
-        formulas = iter(self._formulas)
-        self.sizes = tuple(
-            tuple(Derivation(next(formulas), step["value"], step["dim"], _cause(step)) for step in steps)
-            for steps in self._fields["sizes"]
-        )
-        self.symbols: tuple[str, ...] = tuple(self._fields["symbols"])
-        self.guards = tuple(
-            GuardCause(row["condition"], row["is_layout"], row["effect"], row["reason"], _cause(row))
-            for row in self._fields["guards"]
-        )
-
-
-class Diagnosis(Report):
+class Diagnosis(Report, _core.Diagnosis):
     """Why sizes are refused. Each of `nearest` is legal, and can be given to `with_inputs`."""
 
-    def __init__(self, rendered: Rendered) -> None:
-        super().__init__(rendered)
-        self.error: str = self._fields["error"]
-        self.failing_node: str | None = self._fields["failing_node"]
-        self.nearest: tuple[Mapping[str, tuple[int | str | None, ...]], ...] = tuple(
-            {name: tuple(sizes) for name, sizes in inputs.items()} for inputs in self._fields["nearest"]
-        )
+
+class Coverage(Report, _core.Coverage):
+    """`uses` has each operator of a graph. The report is true if every node can be inferred."""
+
+    def __bool__(self) -> bool:
+        return not any(use.missing_count for use in self.uses)
+
+
+class OperatorList(Report, _core.OperatorList):
+    """`operators` has the name and the schema of each."""
+
+
+def operators() -> OperatorList:
+    """Every operator that can be inferred, with those of `register_rule`. It is `meta-trace ops`."""
+    return OperatorList(_core.operators())
+
+
+def call(request: Mapping[str, Any], *, gpu: str | None = None, torch: str | None = None) -> dict[str, Any]:
+    """Answers one request of `meta-trace call`, also with the rules of `register_rule`. Both are JSON as dicts."""
+    answer: dict[str, Any] = json.loads(_core.call(json.dumps(dict(request)), gpu or "", torch or ""))
+    return answer
+
+
+def json_schema(command: str = "") -> dict[str, Any]:
+    """The JSON Schema of what a command such as `"memory"` or `"checkpoint list"` prints, or of all of them."""
+    schema: dict[str, Any] = json.loads(_core.json_schema(command))
+    return schema

@@ -1,8 +1,22 @@
 #include "metatrace/support/errors.h"
 
-#include "objects.h"
+#include "metatrace/render/report_views.h"
+#include "report_objects.h"
 
 namespace metatrace::python {
+
+/// The fields of a Failure that an exception has as attributes.
+static bool isErrorAttribute(std::string_view name) {
+  return name == "node" || name == "operands" || name == "location";
+}
+
+static nb::object exceptionFor(nb::handle type, const Error& error) {
+  nb::object exception = type(toText(error.what()));
+  if (const auto* holder = dynamic_cast<const FailureHolder*>(&error))
+    for (const auto [name, value] : fieldValuesOf(holder->failure()))
+      if (isErrorAttribute(nb::str(name).c_str())) exception.attr("__dict__")[name] = value;
+  return exception;
+}
 
 /// A later translator is tried first, so a base is added before the types that derive from it.
 template <class Exception>
@@ -15,7 +29,8 @@ static nb::object addError(nb::module_& module, const char* name, nb::handle bas
     try {
       std::rethrow_exception(thrown);
     } catch (const Exception& error) {
-      PyErr_SetObject(static_cast<PyObject*>(pythonType), toText(error.what()).ptr());
+      PyErr_SetObject(static_cast<PyObject*>(pythonType),
+                      exceptionFor(static_cast<PyObject*>(pythonType), error).ptr());
     }
   };
   nb::register_exception_translator(translate, type.inc_ref().ptr());
@@ -25,6 +40,14 @@ static nb::object addError(nb::module_& module, const char* name, nb::handle bas
 void bindErrors(nb::module_& module) {
   const nb::object base =
       addError<Error>(module, "Error", PyExc_Exception, "The base of the exceptions that metatrace defines.");
+  const LazyReportType failure[] = {reportTypeOf<Failure>};
+  addRecordClasses(module, failure);
+  for (const ReportField& field : reportTypeOf<Failure>().fields) {
+    if (!isErrorAttribute(field.name)) continue;
+    const bool isList = field.type().kind == ReportType::Kind::List;
+    // Unpickling an exception sets each attribute.
+    addFieldProperty(base, field, isList ? nb::tuple().release() : nb::handle(Py_None), /*isWritable=*/true);
+  }
   auto with = [&](PyObject* builtin) { return nb::make_tuple(base, nb::handle(builtin)); };
   addError<ShapeError>(module, "ShapeError", with(PyExc_RuntimeError), "The real program would fail here.");
   addError<InputError>(module, "InputError", with(PyExc_ValueError), "A file, a formula or an argument is malformed.");

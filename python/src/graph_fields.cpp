@@ -1,8 +1,10 @@
 // The parts of an inference as plain tuples, from which `_graph.py` makes the public records.
 
 #include "inference.h"
-#include "metatrace/render/dump.h"
+#include "metatrace/graph/node_info.h"
+#include "metatrace/render/report_views.h"
 #include "metatrace/symbolic/substitution.h"
+#include "report_objects.h"
 #include "tensor.h"
 
 namespace metatrace::python {
@@ -13,14 +15,11 @@ using Rows = TupleOf<TupleOf<AnyObject>>;
 
 const Graph& graphOf(Self self) { return *self.inference.graph; }
 
-/// The conditions' reasons, each followed by its node's name, operator, module and source if it has a node.
+/// Each condition's reason, and its node or None.
 Rows origins(Self self, const std::vector<Guard>& guards) {
   return toTuple(guards, [&](const Guard& guard) {
-    const nb::str reason = toText(guard.origin.reason);
-    if (guard.origin.node == Origin::kNoNode) return nb::make_tuple(reason);
-    const Node& node = graphOf(self).nodes[guard.origin.node];
-    return nb::make_tuple(reason, toText(node.name), toText(node.op), toText(node.location.module),
-                          toText(node.location.source));
+    const ByName<std::optional<NodeInfo>> node{{"node", infoOf(graphOf(self), guard.origin.node)}};
+    return nb::make_tuple(toText(guard.origin.reason), fieldValuesOf(node)["node"]);
   });
 }
 
@@ -65,7 +64,7 @@ private:
       const std::string_view key = node.argName(position);
       args[key.empty() ? toText(std::to_string(position)) : toText(key)] = argument(node.args[position]);
     }
-    return types_.attr("Node")(toText(node.name), toText(node.op), args, arguments(node.outputs),
+    return types_.attr("Node")(toText(labelOf(node)), toText(node.op), args, arguments(node.outputs),
                                toText(node.location.module), toText(node.location.source), toText(name(node.phase)));
   }
 

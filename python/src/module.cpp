@@ -17,6 +17,7 @@ void bindRecorder(nanobind::module_& module);
 void bindGraphBuilder(nanobind::module_& module);
 void bindCheckpointReader(nanobind::module_& module);
 void bindCheckpointWriter(nanobind::module_& module);
+void bindCheckpointQuestions(nanobind::module_& module);
 void bindSharing(nanobind::module_& module);
 void bindParallel(nanobind::module_& module);
 
@@ -40,6 +41,7 @@ NB_MODULE(_core, module) {
   bindGraphBuilder(module);
   bindCheckpointReader(module);
   bindCheckpointWriter(module);
+  bindCheckpointQuestions(module);
   bindSharing(module);
   bindParallel(module);
 }

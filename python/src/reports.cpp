@@ -1,86 +1,138 @@
-// Runs the analyses. Each gives its text, its JSON, and the formulas that the JSON holds as strings.
-
-#include "metatrace/render/reports.h"
+// Runs the analyses, and renders each one's report for `_reports.py`.
 
 #include "formulas.h"
 #include "inference.h"
 #include "interruptible.h"
-#include "long_text.h"
+#include "metatrace/checkpoint/inspect.h"
+#include "metatrace/render/checkpoint_views.h"
+#include "metatrace/render/operators.h"
+#include "metatrace/render/report_views.h"
+#include "metatrace/serialize/call.h"
+#include "metatrace/tensor/modes.h"
 #include "metatrace/tensor/typed_text.h"
+#include "report_objects.h"
+#include "rules.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 namespace metatrace::python {
 namespace {
 
 using Self = const PyInference&;
-using Report = nb::typed<nb::tuple, nb::str, nb::str, TupleOf<IntObject>>;
-
-template <class Text, class Json, class... Parts>
-Report render(const Text& text, const Json& json, const TupleOf<IntObject>& formulas, const Parts&... parts) {
-  auto collect = [&](const auto& write) { return collectText([&](const Sink& sink) { write(parts..., sink); }); };
-  return nb::make_tuple(collect(text), collect(json), formulas);
-}
 
 MemoryOptions optionsOf(bool countsSubgraphs, bool roundsAsCuda, const std::optional<std::string>& name) {
   const auto device = name ? std::optional(parseTypedDevice(*name)) : std::nullopt;
   return {countsSubgraphs, roundsAsCuda ? kCudaRounding : 1, device};
 }
 
-Report memory(Self self, const MemoryOptions& options, size_t largest) {
+Rendered memory(Self self, const MemoryOptions& options, size_t largest) {
   const Inference& inference = self.inference;
   const MemoryReport report{estimateMemory(inference, options), countFlops(inference), largest};
-  const Dims formulas{report.memory.weightBytes, report.memory.peakBytes, report.flops.total};
-  return render(reportMemoryText, reportMemoryJson, toPython(formulas, inference.env), inference, report);
+  auto text = [&](const Sink& sink) { reportMemoryText(inference, report, sink); };
+  return render(MemoryView{inference, report}, text, inference.env);
 }
 
-Report fit(Self self, const MemoryOptions& options, const std::string& budget) {
-  return render(reportFitText, reportFitJson, nb::tuple(), fitToBudget(self.inference, parseBytes(budget), options));
+Rendered fit(Self self, const MemoryOptions& options, const std::string& budget) {
+  const Fit found = fitToBudget(self.inference, parseBytes(budget), options);
+  return render(found, [&](const Sink& sink) { reportFitText(found, sink); });
 }
 
-Report buffers(Self self, const MemoryOptions& options, int64_t alignment) {
+/// Gives the report and its CSV. `table` is the text of a list of sizes.
+nb::typed<nb::tuple, Rendered, nb::str> sweepSizes(Self self, const MemoryOptions& options,
+                                                   const std::vector<std::string>& grid,
+                                                   const std::optional<nb::bytes>& table, size_t jobs) {
+  SizeTable sizes = table ? parseSizeTable(viewOf(*table), freeSizes(self.inference)) : SizeTable();
+  for (const std::string& axis : grid) sizes = crossed(sizes, parseGridAxis(axis));
+  const Sweep found = [&] {
+    // A user's rule calls Python, so it runs on this thread. Otherwise other Python threads may run, and may use this
+    // inference's environment, so the sweep starts from one of its own.
+    std::optional<WithoutGil> release;
+    if (!self.rules) release.emplace();
+    return sweep(propagate(self.inference.graph, self.sizes), std::move(sizes), options, self.rules ? 1 : jobs);
+  }();
+  return nb::make_tuple(render(found, [&](const Sink& sink) { reportSweepText(found, sink); }),
+                        collectText([&](const Sink& sink) { reportSweepCsv(found, sink); }));
+}
+
+Rendered buffers(Self self, const MemoryOptions& options, int64_t alignment) {
   const Inference& inference = self.inference;
   BufferReport report{findLiveness(inference, options), findAliasing(inference), std::nullopt};
   report.plan = planBuffers(report.liveness, alignment);
-  Dims formulas;
-  for (const Buffer& buffer : report.liveness.buffers) formulas.push_back(buffer.bytes);
-  return render(reportBuffersText, reportBuffersJson, toPython(formulas, inference.env), inference, report);
+  auto text = [&](const Sink& sink) { reportBuffersText(inference, report, sink); };
+  return render(BuffersView{inference, report}, text, inference.env);
 }
 
-Report explanation(Self self, const std::string& subject) {
+Rendered explanation(Self self, const std::string& subject) {
   const Explanation found = explain(self.inference, subject);
-  Dims formulas;
-  for (const SizeHistory& size : found.sizes)
-    for (const Derivation& step : size.steps) formulas.push_back(step.formula);
-  return render(reportExplanationText, reportExplanationJson, toPython(formulas, self.inference.env), self.inference,
-                found);
+  auto text = [&](const Sink& sink) { reportExplanationText(self.inference, found, sink); };
+  return render(ExplanationView{self.inference, found}, text, self.inference.env);
 }
 
-std::optional<Report> diagnosis(Self self, const SizesObject& inputs) {
+Rendered checkModel(Self self, const checkpoint::Checkpoint* weights, const std::optional<std::string>& prefix) {
+  const Inference& inference = self.inference;
+  CheckReport report{compareWithRecords(inference)};
+  if (weights) report.weights = checkWeights(inference, checkpoint::savedWeights(*weights), prefix);
+  auto text = [&](const Sink& sink) { reportCheckText(inference, report, sink); };
+  return render(CheckView{inference, report}, text, inference.env);
+}
+
+std::optional<Rendered> diagnosis(Self self, const SizesObject& inputs) {
   const std::vector<InputSizes> sizes = toInputSizes(inputs);
   try {
     propagate(self.inference.graph, sizes);
     return std::nullopt;
   } catch (const ShapeError& error) {
-    return render(reportDiagnosisText, reportDiagnosisJson, nb::tuple(), std::string_view(error.what()),
-                  diagnose(self.inference.graph, sizes));
+    const Failure failure = failureOf(error);
+    const Diagnosis found = diagnose(self.inference.graph, sizes);
+    return render(DiagnosisView{failure, found}, [&](const Sink& sink) { reportDiagnosisText(failure, found, sink); });
   }
+}
+
+Rendered coverage(Self self) {
+  const std::vector<OperatorUse> uses = operatorUses(self.inference);
+  return render(CoverageView{uses}, [&](const Sink& sink) { reportCoverageText(uses, sink); });
+}
+
+Rendered operatorList() {
+  const std::shared_ptr<const RuleTable> rules = registeredRules();
+  const std::vector<KnownOperator> known = knownOperators(tableOf(rules));
+  return render(OperatorsView{known}, [&](const Sink& sink) { listOperatorsText(known, sink); });
+}
+
+nb::str answerCall(const std::string& request, const std::string& gpu, const std::string& torch) {
+  const ModeScope modes({.target = Target().with(gpu, torch)});
+  const std::shared_ptr<const RuleTable> rules = registeredRules();
+  return toText(CallOracle(tableOf(rules)).answer(request));
+}
+
+nb::str schemaOf(const std::string& command) {
+  return collectText([&](const Sink& sink) { writeJsonSchema(checkpoint::allCommands(), command, sink); });
 }
 
 }  // namespace
 
 void bindReports(nb::module_& module, nb::class_<PyInference>& type) {
   using namespace nb::literals;
+  const LazyReportType reports[] = {
+      reportTypeOf<MemoryView>,      reportTypeOf<Fit>,       reportTypeOf<Sweep>,         reportTypeOf<BuffersView>,
+      reportTypeOf<ExplanationView>, reportTypeOf<CheckView>, reportTypeOf<DiagnosisView>, reportTypeOf<CoverageView>,
+      reportTypeOf<OperatorsView>};
+  addRecordClasses(module, reports);
   nb::class_<MemoryOptions>(module, "MemoryOptions")
       .def(nb::new_(&optionsOf), "subgraphs"_a, "cuda_rounding"_a, "device"_a.none());
   const nb::call_guard<Interruptible> interruptible;
   type.def("memory", memory, interruptible)
       .def("fit", fit, interruptible)
+      .def("sweep", sweepSizes, "options"_a, "grid"_a, "table"_a.none(), "jobs"_a, interruptible)
       .def("buffers", buffers, interruptible)
       .def("explain", explanation, interruptible)
-      .def("diagnose", diagnosis, interruptible);
+      .def("check", checkModel, "weights"_a.none(), "prefix"_a.none(), interruptible)
+      .def("diagnose", diagnosis, interruptible)
+      .def("coverage", coverage, interruptible);
   type.def("guards_as_c", [](Self self, const std::string& name) { return guardsAsC(self.inference, name); });
+  module.def("operators", operatorList).def("call", answerCall, interruptible).def("json_schema", schemaOf);
 }
 
 }  // namespace metatrace::python

@@ -25,7 +25,7 @@ def padded(x):
 
 def test_a_formula_is_followed_back_to_the_inputs():
     graph = metatrace.trace(padded, (torch.ones(3, 5),), dynamic_shapes=BOTH)
-    (steps,) = graph.explain(graph.outputs[0]).sizes
+    (steps,) = graph.explain(graph.outputs[0]).size_histories
     found = {str(step.formula): step.node.op if step.node else (step.value, step.dim) for step in steps}
     assert found == {"n*m + n": "aten._unsafe_view.default", "m + 1": "aten.cat.default", "n": ("x", 0), "m": ("x", 1)}
     cat = next(step.node for step in steps if str(step.formula) == "m + 1")
@@ -40,14 +40,14 @@ def constrained(x):
 
 def test_a_frozen_or_bounded_size_names_its_operator_and_line():
     graph = metatrace.trace(constrained, (torch.ones(6, 5),), dynamic_shapes=BOTH)
-    (frozen,) = graph.explain("m").guards
-    assert (frozen.condition, frozen.effect, frozen.node.op) == ("m == 5", "freezes", "aten.matmul.default")
+    (frozen,) = graph.explain("m").guard_histories
+    assert (str(frozen.condition), frozen.effect, frozen.node.op) == ("m == 5", "freezes", "aten.matmul.default")
     assert frozen.node.source.endswith(line_of(constrained, 1)) and "frozen at 5" in str(graph.explain("m"))
-    assert {guard.node.op: guard.effect for guard in graph.explain("n").guards if not guard.is_layout} == {
+    assert {guard.node.op: guard.effect for guard in graph.explain("n").guard_histories if not guard.is_layout} == {
         "aten.unfold.default": "bounds",
         "aten.view.default": "restricts",
     }
-    assert [guard.node.op for guard in graph.explain("2 < n").guards] == ["aten.unfold.default"]
+    assert [guard.node.op for guard in graph.explain("2 < n").guard_histories] == ["aten.unfold.default"]
     with pytest.raises(metatrace.InputError, match="no value, symbol or guard"):
         graph.explain("n > 100")
 
@@ -74,7 +74,7 @@ def test_writes_and_aliases_of_inputs():
         ["y", "b_running_mean", "b_running_var", "b_num_batches_tracked"], True
     )
     assert sorted(given for _, given in report.output_aliases) == ["y", "z"]
-    assert any({"z", "t"} <= set(storage.values) and storage.offset is None for storage in report.storages)
+    assert any({"z", "t"} <= set(storage.value_names) and storage.offset is None for storage in report.storages)
 
 
 def test_a_functional_graph_says_which_inputs_its_outputs_replace():

@@ -1,6 +1,5 @@
 """Peaks against real runs, and FLOPs against PyTorch's counter."""
 
-import dataclasses
 import json
 
 import measured
@@ -99,7 +98,7 @@ def test_a_size_with_no_bound_stays_in_the_formula_and_cannot_be_fitted():
     graph = metatrace.trace(lambda x: torch.zeros(x.sum().item()), (torch.ones(3, dtype=torch.long),))
     assert "u0" in str(graph.memory().peak_bytes)
     with pytest.raises(metatrace.Unsupported, match=r"grows with u0.*has no bound"):
-        graph.fit("1GiB")
+        bool(graph.fit("1GiB"))
 
 
 def product_of(equation, *shapes):
@@ -149,7 +148,7 @@ def test_the_command_gives_the_same_as_python(cli, tiny):
     assert cli.run("memory", tiny, "--input=tokens=batch,seq").stdout == f"{graph.memory()}\n"
     answer = json.loads(cli.run("fit", tiny, "--input=tokens=batch,32", "--budget=1MiB", "--format=json").stdout)
     (point,) = graph.with_inputs({"tokens": ("batch", 32)}).fit("1MiB").points
-    assert answer["points"] == [dataclasses.asdict(point)]
+    assert answer["points"] == [vars(point)]
     peaks = [at(graph.memory().peak_bytes, batch=point.sizes["batch"] + more, seq=32) for more in (0, 1)]
     assert peaks[0] == point.peak_bytes <= 2**20 < peaks[1]
 

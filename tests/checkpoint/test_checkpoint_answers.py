@@ -57,7 +57,7 @@ def test_diff(cli, tmp_path):
     diff = "checkpoint", "diff", tmp_path / "a", tmp_path / "b"
     found = answer(cli, *diff, status=1)
     assert (found["same"], found["only_in_first"], found["only_in_second"]) == (1, ["gone"], ["new"])
-    assert all(each["key"] == each["field"] for each in found["differences"]) and len(found["differences"]) == 5
+    assert [each["key"] == each["field"] for each in found["key_differences"]] == [True] * 5
     assert "data: 2 of 12 elements, by at most 2; first 1 at [1, 2] against 1.5" in cli.run(*diff, status=1).stdout
     assert answer(cli, *diff, "--metadata-only", status=1)["same"] == 3
 
@@ -75,7 +75,7 @@ def test_plan(cli, tmp_path):
 
     def reads(mesh):
         ranks = answer(cli, "checkpoint", "plan", tmp_path / "four", "--ranks", mesh)["ranks"]
-        return [(rank["bytes"], rank["chunk_bytes"], rank["items"]) for rank in ranks]
+        return [(rank["bytes"], rank["chunk_bytes"], rank["item_count"]) for rank in ranks]
 
     assert reads("3") == [(160, 240, 3)] * 3
     assert reads("5") == [(120, 120, 2)] * 4 + [(0, 0, 1)]
@@ -113,7 +113,7 @@ def test_weights_that_fit(cli, tmp_path, model):
     assert "The checkpoint fits" in cli.run("check", model, "--weights", tmp_path / "whole").stdout
     for dropped in "head.weight", "embed.weight":
         save_file({key: value for key, value in state.items() if key != dropped}, tmp_path / "untied")
-        assert answer(cli, "check", model, "--weights", tmp_path / "untied")["weights"]["fits"]
+        assert answer(cli, "check", model, "--weights", tmp_path / "untied")["weights_check"]["fits"]
 
 
 def test_weights_that_do_not_fit(cli, tmp_path, model):
@@ -124,7 +124,7 @@ def test_weights_that_do_not_fit(cli, tmp_path, model):
     }
     del state["norm.running_var"]
     torch.save(state, tmp_path / "s")
-    found = answer(cli, "check", model, "--weights", tmp_path / "s", status=1)["weights"]
+    found = answer(cli, "check", model, "--weights", tmp_path / "s", status=1)["weights_check"]
     assert (found["missing"], found["unexpected"]) == (["norm.running_var"], ["extra"])
     assert [list(each.values()) for each in found["mismatched"]] == [
         ["norm.bias", "sizes", "float32[4]", "float32[5]"],
@@ -135,7 +135,7 @@ def test_weights_that_do_not_fit(cli, tmp_path, model):
 def test_a_prefix_is_noticed(cli, tmp_path, model):
     state = {f"module._orig_mod.{key}": value for key, value in Tied().state_dict().items()}
     dcp.save({"model": state, "optim": {"step": torch.ones(())}}, checkpoint_id=tmp_path)
-    found = answer(cli, "check", model, "--weights", tmp_path)["weights"]
+    found = answer(cli, "check", model, "--weights", tmp_path)["weights_check"]
     assert (found["checkpoint_prefix"], found["model_prefix"], found["ignored"]) == ("model.module._orig_mod.", "", 1)
     assert "the prefix 'model.module._orig_mod.'" in cli.run("check", model, "--weights", tmp_path).stdout
 
@@ -143,9 +143,9 @@ def test_a_prefix_is_noticed(cli, tmp_path, model):
 def test_prefixes_that_do_equally_well_are_named(cli, tmp_path, model):
     state = Tied().state_dict()
     torch.save({"model": state, "ema": {key: value.half() for key, value in state.items()}}, tmp_path / "s")
-    found = answer(cli, "check", model, "--weights", tmp_path / "s")["weights"]
+    found = answer(cli, "check", model, "--weights", tmp_path / "s")["weights_check"]
     assert (found["checkpoint_prefix"], found["other_prefixes"]) == ("model.", ["ema."])
-    assert answer(cli, "check", model, "--weights", tmp_path / "s", "--prefix", "ema", status=1)["weights"][
+    assert answer(cli, "check", model, "--weights", tmp_path / "s", "--prefix", "ema", status=1)["weights_check"][
         "mismatched"
     ]
 
@@ -154,11 +154,11 @@ def test_another_layers_name_is_no_prefix(cli, tmp_path):
     module = torch.nn.Sequential(collections.OrderedDict(fc=torch.nn.Linear(3, 3)))
     metatrace.trace(module, (torch.ones(3),)).save(tmp_path / "model")
     torch.save(torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Linear(3, 7)).state_dict(), tmp_path / "s")
-    found = answer(cli, "check", tmp_path / "model", "--weights", tmp_path / "s", status=1)["weights"]
+    found = answer(cli, "check", tmp_path / "model", "--weights", tmp_path / "s", status=1)["weights_check"]
     assert found["missing"] == ["fc.weight", "fc.bias"]
 
 
 def test_a_version_3_graph_keeps_which_buffers_are_saved(cli, tmp_path):
     """The file was written from a trace of `Tied`. Never write it again: a new version gets a new file."""
     torch.save(Tied().state_dict(), tmp_path / "s")
-    assert answer(cli, "check", VERSION_3, "--weights", tmp_path / "s")["weights"]["missing"] == []
+    assert answer(cli, "check", VERSION_3, "--weights", tmp_path / "s")["weights_check"]["missing"] == []

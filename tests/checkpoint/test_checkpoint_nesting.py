@@ -126,8 +126,8 @@ def test_diff_sees_the_nesting(cli, tmp_path, first, second, found):
     convert(cli, tmp_path / "b", tmp_path / "dcp", "dcp")
     for other in "b", "dcp":
         answer = cli.run("checkpoint", "diff", tmp_path / "a", tmp_path / other, "--format=json", status=1).stdout
-        [difference] = json.loads(answer)["differences"]
-        assert difference == dict(zip(("key", "first", "second"), found, strict=True), field="nesting")
+        [difference] = json.loads(answer)["key_differences"]
+        assert difference == dict(zip(("key", "in_first", "in_second"), found, strict=True), field="nesting")
 
 
 def test_the_notes_of_safetensors_survive_the_other_formats(cli, tmp_path):

@@ -12,7 +12,7 @@ NAMES = ("--input", "tokens=batch,seq")
 def test_names_reach_every_formula(cli, tiny):
     dump = cli.dump(tiny, *NAMES)
     assert dump["symbols"] == {"batch": {"min": 1, "max": 1024}, "seq": {"min": 1, "max": 4096}}
-    assert (dump["version"], dump["inputs"], dump["guards"]) == (1, ["tokens"], [])
+    assert (dump["version"], dump["inputs"], dump["guards"]) == (2, ["tokens"], [])
     last = dump["values"]["select"]["tensor"]
     assert (last["sizes"], last["strides"], last["offset"]) == (["batch", 16], ["16*seq", 1], "16*seq - 16")
     assert dump["values"][dump["outputs"][0]]["tensor"]["sizes"] == ["batch", 64]
@@ -89,7 +89,7 @@ def test_check_lists_where_the_record_differs(cli, tiny, tmp_path):
 
     assert "agrees with every inferred value" in cli.run("check", tiny, "--input=tokens=3,7").stdout
     done = cli.run("check", edited(tiny, tmp_path / "m.pt2", spoil), "--input=tokens=3,7", "--format=json", status=1)
-    difference = {"value": "gelu", "field": "strides", "recorded": "[448, 64, 2]", "inferred": "[448, 64, 1]"}
+    difference = {"value": "gelu", "field": "strides", "in_record": "[448, 64, 2]", "inferred": "[448, 64, 1]"}
     assert json.loads(done.stdout)["differences"] == [difference]
 
 
@@ -118,9 +118,9 @@ def test_ops_says_what_a_model_lacks(cli, tiny, tmp_path):
         tiny, tmp_path / "m.pt2", lambda p: node_of(p, "gelu.default").update(target="torch.ops.my.act.default")
     )
     assert "missing nodes:\n       1  my.act.default  # there is no rule" in cli.run("ops", model, status=1).stdout
-    uses = json.loads(cli.run("ops", model, "--format", "json", status=1).stdout)["operators"]
-    assert [(use["name"], use["missing"]) for use in uses if "reason" in use] == [("my.act.default", 1)]
-    assert sum(use["nodes"] for use in uses) == len(cli.dump(model)["nodes"])
+    uses = json.loads(cli.run("ops", model, "--format", "json", status=1).stdout)["uses"]
+    assert [(use["name"], use["missing_count"]) for use in uses if "reason" in use] == [("my.act.default", 1)]
+    assert sum(use["node_count"] for use in uses) == len(cli.dump(model)["nodes"])
 
 
 def test_a_guard_that_cannot_be_read_is_reported(cli, tiny, tmp_path):
@@ -163,7 +163,7 @@ def test_call_answers_each_line_and_goes_on(cli):
 def test_call_refuses_a_misspelt_key(cli):
     tensor = {"tensor": {"dtype": "float32", "sizes": [2, 3], "stride": [1, 2]}}
     answer = cli.run("call", input=json.dumps({"op": "aten.t.default", "args": [tensor]})).stdout
-    assert json.loads(answer) == {"error": "bad request: a tensor cannot have the field 'stride'"}
+    assert json.loads(answer) == {"error": "bad request: a tensor cannot have the field 'stride'", "kind": "input"}
 
 
 def test_help_has_examples(cli):

@@ -21,7 +21,7 @@ def test_each_model_is_answered_as_if_alone_and_in_order(cli, tiny, tmp_path, co
             "path": str(path),
             "status": one.returncode,
             "messages": one.stderr,
-            "result": json.loads(one.stdout or "null"),
+            "result": json.loads(one.stdout),
         }
         for path, one in zip(paths, alone, strict=True)
     ]
@@ -38,13 +38,13 @@ def test_the_worst_status_counts(cli, tiny):
 def test_a_sweep_gives_what_memory_gives_at_each_point(cli, tiny):
     grid = "--grid", "batch=1,3", "--grid", "seq=2..200000:x100"
     rows = list(csv.DictReader(io.StringIO(cli.run("sweep", tiny, *NAMED, *grid, "--format", "csv").stdout)))
-    points = json.loads(cli.run("sweep", tiny, *NAMED, *grid, "--format", "json", "-j", "1").stdout)["points"]
+    points = json.loads(cli.run("sweep", tiny, *NAMED, *grid, "--format", "json", "-j", "1").stdout)["rows"]
     assert [point["sizes"] for point in points] == [{"batch": b, "seq": s} for b in (1, 3) for s in (2, 200, 20000)]
     assert {point["legal"] for point in points} == {True, False}
     for row, point in zip(rows, points, strict=True):
         alone = cli.run("memory", tiny, f"--input=tokens={row['batch']},{row['seq']}", "--format=json", status=None)
         assert point["legal"] == (alone.returncode == 0) == (row["legal"] == "yes")
-        expected = json.loads(alone.stdout or "{}")
+        expected = json.loads(alone.stdout)
         for field in "peak_bytes", "flops":
             assert point[field] == expected.get(field) and row[field] == str(expected.get(field, ""))
         assert row["note"] == point["note"] and point["note"] in alone.stderr
@@ -62,8 +62,8 @@ def test_a_file_of_sizes_is_crossed_with_the_grid(cli, tiny, tmp_path):
     (tmp_path / "sizes").write_bytes(b"seq\r\n\r\n5\r\n3\r\n")
     sweep = "sweep", tiny, *NAMED, "--grid", "batch=1..2", "--format", "json", "--sizes"
     found = json.loads(cli.run(*sweep, tmp_path / "sizes").stdout)
-    assert found["symbols"] == ["seq", "batch"]
-    assert [point["sizes"] for point in found["points"]] == [{"seq": s, "batch": b} for s in (5, 3) for b in (1, 2)]
+    assert list(found["symbols"]) == ["seq", "batch"]
+    assert [point["sizes"] for point in found["rows"]] == [{"seq": s, "batch": b} for s in (5, 3) for b in (1, 2)]
     assert json.loads(cli.run(*sweep, "-", input="seq\n5\n3").stdout) == found
 
 

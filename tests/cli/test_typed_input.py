@@ -24,7 +24,7 @@ def sweep(cli, tiny, tmp_path):
         (tmp_path / "sizes.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
         flags = f"--input=tokens={sizes}", "--sizes", tmp_path / "sizes.csv", "--format=json", *flags
         done = cli.run("sweep", tiny, *flags, status=status)
-        return [point["sizes"] for point in json.loads(done.stdout)["points"]] if status == 0 else done.stderr
+        return [point["sizes"] for point in json.loads(done.stdout)["rows"]] if status == 0 else done.stderr
 
     return run
 
@@ -84,7 +84,7 @@ def test_thousands_on_the_command_line(cli, tiny):
     flags = "--input=tokens=1,seq", "--format=json"
     for values in "4,096", "512..4,096:512", "[1, 4,096]":
         assert "write 4096" in cli.run("sweep", tiny, *flags, f"--grid=seq={values}", status=2).stderr
-    points = json.loads(cli.run("sweep", tiny, *flags, "--grid=seq=[1,128]").stdout)["points"]
+    points = json.loads(cli.run("sweep", tiny, *flags, "--grid=seq=[1,128]").stdout)["rows"]
     assert [point["sizes"]["seq"] for point in points] == [1, 128]
     assert "write 1024" in cli.run("check", tiny, "--input=tokens=1,024", status=2).stderr
     assert "write 1536" in cli.run("sweep", tiny, "--input=tokens=1,n", "--grid=n=1,536", status=2).stderr

@@ -78,7 +78,7 @@ def test_a_tensor_in_an_attribute_belongs_to_the_module_of_its_node(cli, tmp_pat
 @pytest.mark.parametrize(("op", "is_bound"), [("Relu", False), ("NonZero", True)])
 def test_a_sweep_says_whether_its_peak_is_a_bound(cli, tmp_path, op, is_bound):
     path = saved(tmp_path, f"g (float[n] x) => (y) {{ y = {op}(x) }}")
-    (point,) = json.loads(cli.run("sweep", path, "--grid", "n=5", "--format", "json").stdout)["points"]
+    (point,) = json.loads(cli.run("sweep", path, "--grid", "n=5", "--format", "json").stdout)["rows"]
     assert point["peak_bytes"] == 5 * (4 + (8 if is_bound else 4))
     assert (point["peak_is_upper_bound"], point["flops_is_upper_bound"]) == (is_bound, False)
 

@@ -88,7 +88,8 @@ class Comparison:
     def block(self, ours, written):
         self.ends(ours, written)
         for node, entry in zip(ours.nodes, written["nodes"], strict=True):
-            assert (node.op, node.module, node.source) == (entry["op"], entry["module"], entry["source"])
+            assert (node.name, node.op) == (entry["name"], entry["op"])
+            assert (node.module, node.source) == (entry["module"], entry["source"])
             assert [*node.args] == [*entry["args"]]
             self.ends(node, entry)
             self.argument(tuple(node.args.values()), entry["args"].values())
@@ -104,12 +105,10 @@ def test_every_field_is_the_dumps(cli, path):
     assert len(set(comparison.storages.values())) == len(comparison.storages)
     for field in "guards", "layout_guards", "facts":
         comparison.formulas(getattr(graph, field), dump[field])
-    for field in "guard_origins", "layout_guard_origins", "output_roles":
-        rows = [
-            {key: part for key, part in dataclasses.asdict(row).items() if part is not None}
-            for row in getattr(graph, field)
-        ]
+    for field in "guard_origins", "layout_guard_origins":
+        rows = [{"reason": row.reason, "node": row.node and vars(row.node)} for row in getattr(graph, field)]
         assert rows == dump[field]
+    assert [dataclasses.asdict(role) for role in graph.output_roles] == dump["output_roles"]
     assert {name: (symbol.min, symbol.max) for name, symbol in graph.symbols.items()} == {
         name: (symbol.get("min"), symbol.get("max")) for name, symbol in dump["symbols"].items()
     }

@@ -3,8 +3,6 @@
 #include "metatrace/render/dump.h"
 #include "metatrace/render/reports.h"
 
-#include <algorithm>
-
 namespace metatrace::cli {
 
 ExitStatus runCheck(const ModelOptions& options, const std::optional<std::string>& weights,
@@ -17,16 +15,11 @@ ExitStatus runCheck(const ModelOptions& options, const std::optional<std::string
     CheckReport report{compareWithRecords(inference)};
     if (weights) report.weights = checkWeights(inference, checkpoint::savedWeights(openCheckpoint(*weights)), prefix);
     (isJson ? reportCheckJson : reportCheckText)(inference, report, writeOutput);
-    // Strides and offsets have no bearing on whether a checkpoint fits.
-    auto decides = [&](const RecordDifference& found) {
-      return !weights || (found.field != "strides" && found.field != "offset");
-    };
-    const bool fits = !report.weights || report.weights->fits();
-    return fits && std::ranges::none_of(report.differences, decides) ? Done : AnswerIsNo;
+    return statusOf(verdictOf(inference, report).truth);
   } catch (const ShapeError& error) {
     const Diagnosis diagnosis = diagnose(graph, sizes);
-    reportDiagnosisText(error.what(), diagnosis, writeErrors);
-    if (isJson) reportDiagnosisJson(error.what(), diagnosis, writeOutput);
+    reportDiagnosisText(failureOf(error), diagnosis, writeErrors);
+    if (isJson) reportDiagnosisJson(failureOf(error), diagnosis, writeOutput);
     return AnswerIsNo;
   }
 }

@@ -143,7 +143,10 @@ ExitStatus runCheckpointConvert(const CheckpointOptions& options) {
     });
     warn(source.warnings());
     warn(converted.warnings);
-    reportConvertedText(converted, options.otherPath, writeOutput);
+    if (options.format == "json")
+      reportConvertedJson(converted, writeOutput);
+    else
+      reportConvertedText(converted, options.otherPath, writeOutput);
     return Done;
   } catch (const Stopped&) {
     std::raise(stopSignal);

@@ -17,6 +17,7 @@ struct Graph;
 struct Inference;
 struct InputSizes;
 struct MemoryOptions;
+enum class Truth : uint8_t;
 
 namespace checkpoint {
 class Checkpoint;
@@ -25,6 +26,8 @@ class Checkpoint;
 namespace cli {
 
 enum ExitStatus : int { Done = 0, AnswerIsNo = 1, BadUsage = 2, AnswerIsUnknown = 3 };
+
+ExitStatus statusOf(Truth answer);
 
 /// Empty text leaves that part of the target as it is.
 struct TargetOptions {
@@ -87,17 +90,20 @@ ExitStatus runGuards(const ModelOptions& options, const std::string& name);
 ExitStatus runOps(const ModelOptions& options, bool hasModel);
 ExitStatus runAnnotate(const std::string& model, const std::string& output);
 ExitStatus runCall(const TargetOptions& target);
+/// The words are a command's name, such as `checkpoint list`.
+ExitStatus runSchema(const std::vector<std::string>& words);
 ExitStatus runCheckpointList(const CheckpointOptions& options);
 ExitStatus runCheckpointDiff(const CheckpointOptions& options);
 ExitStatus runCheckpointVerify(const CheckpointOptions& options);
 ExitStatus runCheckpointPlan(const CheckpointOptions& options);
 ExitStatus runCheckpointConvert(const CheckpointOptions& options);
 
-/// Runs a command on each model, on all cores, and returns the worst status. One model's failure stops no other.
+/// Runs a command on each model, on all cores, and returns the worst status: bad usage, then no, then unknown. One
+/// model's failure stops no other.
 ExitStatus runOnEach(const std::vector<std::string>& paths, const ModelOptions& options,
                      const std::function<ExitStatus(const ModelOptions&)>& command);
-/// Turns an exception into a message and a status.
-ExitStatus reportingErrors(const std::function<ExitStatus()>& work);
+/// Turns an exception into a message and a status. With `isJson` it is also the output, unless that has begun.
+ExitStatus reportingErrors(bool isJson, const std::function<ExitStatus()>& work);
 
 std::vector<InputSizes> inputSizesOf(const ModelOptions& options);
 MemoryOptions memoryOptionsOf(const CountingOptions& counting);

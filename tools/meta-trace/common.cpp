@@ -6,6 +6,10 @@
 
 namespace metatrace::cli {
 
+ExitStatus statusOf(Truth answer) {
+  return answer == Truth::True ? Done : answer == Truth::False ? AnswerIsNo : AnswerIsUnknown;
+}
+
 std::vector<InputSizes> inputSizesOf(const ModelOptions& options) {
   std::vector<InputSizes> sizes;
   sizes.reserve(options.inputs.size());

@@ -8,6 +8,8 @@
 
 namespace metatrace::cli {
 
+static int severityOf(int status) { return status == Done ? 0 : status == AnswerIsUnknown ? 1 : status + 1; }
+
 ExitStatus runOnEach(const std::vector<std::string>& paths, const ModelOptions& options,
                      const std::function<ExitStatus(const ModelOptions&)>& command) {
   auto runOn = [&](const std::string& path) {
@@ -21,7 +23,7 @@ ExitStatus runOnEach(const std::vector<std::string>& paths, const ModelOptions& 
   parallel::forEachTask(paths.size(), options.jobs == 0 ? parallel::availableCores() : options.jobs, [&](size_t i) {
     Captured written;
     const CaptureScope capturing(written);
-    const ExitStatus status = reportingErrors([&] { return runOn(paths[i]); });
+    const ExitStatus status = reportingErrors(options.format == "json", [&] { return runOn(paths[i]); });
     outcomes[i] = {paths[i], status, std::move(written.output), std::move(written.errors)};
   });
   int worst = Done;
@@ -29,7 +31,7 @@ ExitStatus runOnEach(const std::vector<std::string>& paths, const ModelOptions& 
     const std::string heading = fmt::format("==> {} <==\n", printable(outcome.path));
     if (options.format != "json") writeOutput((&outcome == outcomes.data() ? "" : "\n") + heading + outcome.output);
     if (!outcome.errors.empty()) writeErrors(heading + outcome.errors);
-    worst = std::max(worst, outcome.status);
+    if (severityOf(outcome.status) > severityOf(worst)) worst = outcome.status;
   }
   if (options.format == "json") reportOutcomesJson(outcomes, writeOutput);
   return static_cast<ExitStatus>(worst);

@@ -8,7 +8,7 @@ ExitStatus runFit(const ModelOptions& options, const CountingOptions& counting, 
   const MemoryOptions memory = memoryOptionsOf(counting);
   const Fit fit = fitToBudget(inferModel(options), bytes, memory);
   (options.format == "json" ? reportFitJson : reportFitText)(fit, writeOutput);
-  return fit.points.empty() ? AnswerIsNo : Done;
+  return statusOf(fit.fits.truth);
 }
 
 }  // namespace metatrace::cli

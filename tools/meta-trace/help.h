@@ -15,6 +15,7 @@ constexpr const char* kFooter = R"(Examples:
   meta-trace annotate llama.onnx -o shaped.onnx
   meta-trace checkpoint list step-1000
   meta-trace call < calls.jsonl
+  meta-trace schema memory
 
 Exit status: 0 done, 1 the answer is no (a shape error, a mismatch, nothing fits), 2 bad usage or an unreadable file,
 3 the answer is unknown.)";
@@ -35,7 +36,8 @@ constexpr const char* kCheckFooter = R"(Examples:
 
 Exits with 1 on a shape error, for which it gives the nearest legal sizes, if
 the file's record differs from what is inferred, or if the checkpoint does not fit.
-With --weights, a record that differs only in strides or offsets is no failure.)";
+With --weights, a record that differs only in strides or offsets is no failure.
+Exits with 3 if nothing is wrong, but a node or a guard could not be checked.)";
 
 constexpr const char* kMemoryFooter = R"(Examples:
   meta-trace memory llama.pt2 --input input_ids=batch,seq    formulas
@@ -45,13 +47,15 @@ constexpr const char* kFitFooter = R"(Examples:
   meta-trace fit llama.pt2 --budget 24GiB --input input_ids=batch,4096    the largest batch
   meta-trace fit llama.pt2 --budget 24GiB --input input_ids=batch,seq     the largest seq for each batch
 
-Exits with 1 if nothing fits.)";
+Exits with 1 if nothing fits, and with 3 if that is unknown: a value could not be
+inferred, or only an upper bound of the peak exceeds the budget.)";
 
 constexpr const char* kSweepFooter = R"(Examples:
   meta-trace sweep llama.pt2 --input input_ids=batch,seq --grid batch=1,8 --grid seq=128..4096:x2
   meta-trace sweep llama.pt2 --input input_ids=batch,seq --sizes requests.csv --format csv
 
-Every size that is still free needs values. Sizes that are not legal are rows like the others.)";
+Every size that is still free needs values. Sizes that are not legal are rows like the others.
+Exits with 3 if it is unknown whether some sizes are legal.)";
 
 constexpr const char* kExplainFooter = R"(Examples:
   meta-trace explain llama.pt2 linear_3                      where this value's sizes come from
@@ -80,6 +84,11 @@ folder it gets a copy of the external data, and no file that is there is changed
 
 constexpr const char* kCallFooter = R"(Example:
   echo '{"op": "aten.t.default", "args": [{"tensor": {"dtype": "float32", "sizes": ["n", 3]}}]}' | meta-trace call)";
+
+constexpr const char* kSchemaFooter = R"(Examples:
+  meta-trace schema memory                                   what memory --format json prints, errors included
+  meta-trace schema checkpoint list
+  meta-trace schema > meta-trace.schema.json                 every command)";
 
 constexpr const char* kCheckpointFooter = R"(Examples:
   meta-trace checkpoint list step-1000

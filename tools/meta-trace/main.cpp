@@ -95,7 +95,6 @@ CheckpointCommands addCheckpointCommands(CLI::App& app, CheckpointOptions& optio
   CLI::App* verify = add("verify", "Check that a checkpoint is whole", kVerifyFooter);
   CLI::App* plan = add("plan", "Print what each rank of a new mesh would read", kPlanFooter);
   addRanks(plan)->required();
-  for (CLI::App* command : {list, diff, verify, plan}) addFormat(command, options.format, {"text", "json"});
 
   CLI::App* convert = add("convert", "Write a checkpoint in another format or sharding", kConvertFooter, "destination");
   convert->add_option("--to", options.target, "The format")
@@ -123,11 +122,21 @@ CheckpointCommands addCheckpointCommands(CLI::App& app, CheckpointOptions& optio
       ->type_name("BYTES");
   convert->add_flag("--tensors-only", options.isTensorsOnly, "Drop what the format cannot hold");
   convert->add_flag("--overwrite", options.overwrites, "Replace a checkpoint that is there");
+  for (CLI::App* command : {list, diff, verify, plan, convert}) addFormat(command, options.format, {"text", "json"});
   return {{list, runCheckpointList},
           {diff, runCheckpointDiff},
           {verify, runCheckpointVerify},
           {plan, runCheckpointPlan},
           {convert, runCheckpointConvert}};
+}
+
+/// Read apart from the parser, so that its own errors are JSON too.
+bool asksForJson(int argc, char** argv) {
+  for (int i = 1; i < argc && argv[i] != std::string_view("--"); ++i) {
+    const std::string_view word = argv[i];
+    if (word == "--format=json" || (word == "json" && argv[i - 1] == std::string_view("--format"))) return true;
+  }
+  return false;
 }
 
 ExitStatus run(int argc, char** argv) {
@@ -206,6 +215,10 @@ ExitStatus run(int argc, char** argv) {
   CLI::App* call =
       app.add_subcommand("call", "Answer operator calls, one JSON line each, from standard input")->footer(kCallFooter);
   addTarget(call, options.target);
+  std::vector<std::string> described;
+  CLI::App* schema = app.add_subcommand("schema", "Print the JSON Schema of a command's JSON")->footer(kSchemaFooter);
+  schema->add_option("command", described, "Such as memory, or checkpoint list; by default every command")
+      ->type_name("COMMAND");
 
   try {
     app.parse(argc, argv);
@@ -228,6 +241,7 @@ ExitStatus run(int argc, char** argv) {
   for (const auto& [command, runCommand] : checkpointCommands)
     if (command->parsed()) return runCommand(checkpoint);
   if (call->parsed()) return runCall(options.target);
+  if (schema->parsed()) return runSchema(described);
   std::cerr << app.help();
   return BadUsage;
 }
@@ -237,5 +251,6 @@ ExitStatus run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // A write past the limit on file sizes then fails, as on a full disk.
-  return metatrace::cli::reportingErrors([&] { return metatrace::cli::run(argc, argv); });
+  using namespace metatrace::cli;
+  return reportingErrors(asksForJson(argc, argv), [&] { return run(argc, argv); });
 }

@@ -2,6 +2,8 @@
 #include "metatrace/formats/mapped_file.h"
 #include "metatrace/render/reports.h"
 
+#include <algorithm>
+
 namespace metatrace::cli {
 
 ExitStatus runSweep(const ModelOptions& options, const CountingOptions& counting, const std::vector<std::string>& grid,
@@ -22,7 +24,8 @@ ExitStatus runSweep(const ModelOptions& options, const CountingOptions& counting
   (options.format == "json"  ? reportSweepJson
    : options.format == "csv" ? reportSweepCsv
                              : reportSweepText)(found, writeOutput);
-  return Done;
+  auto isUnknown = [](const SweepPoint& point) { return point.legality == SweepPoint::Legality::Unknown; };
+  return std::ranges::any_of(found.points, isUnknown) ? AnswerIsUnknown : Done;
 }
 
 }  // namespace metatrace::cli

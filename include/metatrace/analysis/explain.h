@@ -2,6 +2,7 @@
 
 // Why a value has its sizes, why a symbol is bounded, and what to change when sizes are refused.
 
+#include "metatrace/graph/failure.h"
 #include "metatrace/graph/propagate.h"
 
 namespace metatrace {
@@ -46,8 +47,8 @@ struct Explanation {
 Explanation explain(const Inference& inference, std::string_view subject = {});
 
 struct Diagnosis {
-  /// If a stated guard refused the sizes: how the first node to fail would do so, had it not. Else empty.
-  std::string failingNode;
+  /// If a stated guard refused the sizes: how the first node to fail would do so, had it not.
+  std::optional<Failure> withoutGuard;
   /// Legal sizes, nearest first. Each has been propagated.
   std::vector<std::vector<InputSizes>> nearest;
 };

@@ -46,6 +46,8 @@ struct Sweep {
   SizeTable sizes;
   /// One for each row.
   std::vector<SweepPoint> points;
+  /// The declared range of each size.
+  std::vector<Range> ranges = {};
 };
 
 /// Propagates afresh at each row, on that many threads, or with 0 on all cores. Throws InputError unless the names are

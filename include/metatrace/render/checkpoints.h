@@ -28,5 +28,6 @@ void reportReadsText(std::span<const checkpoint::RankReads> ranks, const Sink& s
 void reportReadsJson(std::span<const checkpoint::RankReads> ranks, const Sink& sink);
 
 void reportConvertedText(const checkpoint::Converted& converted, std::string_view destination, const Sink& sink);
+void reportConvertedJson(const checkpoint::Converted& converted, const Sink& sink);
 
 }  // namespace metatrace

@@ -1,8 +1,7 @@
 #pragma once
 
-#include "metatrace/analysis/weights.h"
+#include "metatrace/analysis/check.h"
 #include "metatrace/formats/sink.h"
-#include "metatrace/graph/record_check.h"
 
 namespace metatrace {
 
@@ -20,11 +19,6 @@ void dumpDot(const Inference& inference, const DumpOptions& options, const Sink&
 void dumpMlir(const Inference& inference, const DumpOptions& options, const Sink& sink);
 /// One offline page. It holds the whole graph, and opens with a search for the module.
 void dumpHtml(const Inference& inference, const DumpOptions& options, const Sink& sink);
-
-struct CheckReport {
-  std::vector<RecordDifference> differences;
-  std::optional<WeightsCheck> weights = std::nullopt;
-};
 
 /// The inputs, outputs and guards, where the frontend's records differ, and how a checkpoint fits.
 void reportCheckText(const Inference& inference, const CheckReport& report, const Sink& sink);

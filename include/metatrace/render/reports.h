@@ -39,9 +39,11 @@ void reportBuffersJson(const Inference& inference, const BufferReport& report, c
 void reportExplanationText(const Inference& inference, const Explanation& explanation, const Sink& sink);
 void reportExplanationJson(const Inference& inference, const Explanation& explanation, const Sink& sink);
 
-/// `error` is the message of the ShapeError that the diagnosis is for.
-void reportDiagnosisText(std::string_view error, const Diagnosis& diagnosis, const Sink& sink);
-void reportDiagnosisJson(std::string_view error, const Diagnosis& diagnosis, const Sink& sink);
+/// `failure` is that of the ShapeError that the diagnosis is for.
+void reportDiagnosisText(const Failure& failure, const Diagnosis& diagnosis, const Sink& sink);
+void reportDiagnosisJson(const Failure& failure, const Diagnosis& diagnosis, const Sink& sink);
+
+void reportErrorJson(const Failure& failure, const Sink& sink);
 
 /// C99 source of two functions of the inputs' sizes: `name` checks the guards, and `name_layouts` the layout guards
 /// too. Throws InputError if the name is no identifier.

@@ -1,5 +1,5 @@
+#include "metatrace/render/checkpoint_views.h"
 #include "metatrace/render/checkpoints.h"
-#include "metatrace/render/dump.h"
 #include "metatrace/tensor/format.h"
 #include "phrases.h"
 
@@ -131,26 +131,52 @@ void reportListingText(const Listing& listing, const TreeOptions& options, const
   finishText(ListingText(listing, options).run(), sink);
 }
 
+namespace checkpoint {
+namespace {
+
+struct ListedTensor {
+  const ListedItem& item;
+  const TensorInfo& info;
+  bool hasDigest;
+};
+
+void describeFields(FieldList<ListedTensor>& fields) {
+  fields.record("SavedTensor", "A tensor of a checkpoint.");
+  fields.add("dtype", "An unknown one is as the file names it.", [](auto& it) { return it.info.dtypeName(); });
+  fields.add("sizes", "One for each dimension.", [](auto& it) { return it.info.sizes; });
+  fields.add("storage", "Equal where tensors share a storage.", [](auto& it) { return it.item.storage; });
+  fields.add("chunks", "How many pieces it is saved in.", [](auto& it) { return it.item.entry->chunks.size(); });
+  fields.addOptional("unreadable", "Why its elements cannot be read.",
+                     [](auto& it) { return onlyIf(!it.item.note.empty(), it.item.note); });
+  fields.addOptional("sha256", "The digest of its elements, if that was asked for. Null if they cannot be read.",
+                     [](auto& it) { return onlyIf(it.hasDigest, onlyIf(!it.item.sha256.empty(), it.item.sha256)); });
+}
+
+}  // namespace
+
+void describeFields(FieldList<ListingView>& fields) {
+  fields.report("Listing", "The items of a checkpoint.");
+  fields.add("format", "How it is stored.", [](auto& it) { return name(it.listing.format); })
+      .oneOf({"dcp", "torch", "safetensors"});
+  fields.add("tensors", "By key, in the checkpoint's order.", [](const ListingView& it) {
+    ByName<ListedTensor> tensors;
+    for (const ListedItem& item : it.listing.items)
+      if (const std::optional<TensorInfo>& info = item.entry->tensor)
+        tensors.emplace_back(item.entry->key, ListedTensor{item, *info, it.hasDigests});
+    return tensors;
+  });
+  fields.add("bytes_items", "The keys of the other values.", [](const ListingView& it) {
+    std::vector<std::string_view> keys;
+    for (const ListedItem& item : it.listing.items)
+      if (!item.entry->tensor) keys.emplace_back(item.entry->key);
+    return keys;
+  });
+}
+
+}  // namespace checkpoint
+
 void reportListingJson(const Listing& listing, bool hasDigests, const Sink& sink) {
-  JsonWriter json(sink);
-  json.raw(R"({"version":1,"format":)").string(name(listing.format)).raw(",\n\"tensors\":{");
-  std::vector<std::string> others;
-  std::string_view separator = "\n";
-  for (const ListedItem& item : listing.items) {
-    const checkpoint::Entry& entry = *item.entry;
-    if (!entry.tensor) {
-      others.push_back(entry.key);
-      continue;
-    }
-    json.raw(std::exchange(separator, ",\n")).string(entry.key).raw(R"(:{"dtype":)").string(entry.tensor->dtypeName());
-    json.raw(R"(,"sizes":[)").join(entry.tensor->sizes, [&](int64_t size) { json.integer(size); });
-    json.raw(R"(],"storage":)").integer(item.storage).raw(R"(,"chunks":)").integer(std::ssize(entry.chunks));
-    if (!item.note.empty()) json.raw(R"(,"unreadable":)").string(item.note);
-    if (hasDigests) item.sha256.empty() ? json.raw(R"(,"sha256":null)") : json.raw(R"(,"sha256":)").string(item.sha256);
-    json.raw("}");
-  }
-  writeStrings(json.raw("},\n\"bytes_items\":"), others);
-  json.raw("}\n").flush();
+  writeJson(checkpoint::ListingView{listing, hasDigests}, sink);
 }
 
 }  // namespace metatrace

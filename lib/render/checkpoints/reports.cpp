@@ -1,6 +1,7 @@
+#include "metatrace/render/checkpoint_views.h"
 #include "metatrace/render/checkpoints.h"
-#include "metatrace/render/dump.h"
 #include "phrases.h"
+#include "json/common_fields.h"
 
 #include <fmt/core.h>
 
@@ -29,24 +30,7 @@ void reportDiffText(const checkpoint::Diff& diff, const Sink& sink) {
   finishText(text, sink);
 }
 
-void reportDiffJson(const checkpoint::Diff& diff, const Sink& sink) {
-  JsonWriter json(sink);
-  json.raw(R"({"version":1,"same":)")
-      .integer(static_cast<int64_t>(diff.same))
-      .raw(R"(,"compared_data":)")
-      .raw(jsonOf(diff.comparedData));
-  writeStrings(json.raw(",\n\"only_in_first\":"), diff.onlyInFirst);
-  writeStrings(json.raw(",\n\"only_in_second\":"), diff.onlyInSecond);
-  writeStrings(json.raw(",\n\"not_compared\":"), diff.notCompared);
-  auto write = [&](const KeyDifference& found) {
-    json.raw(R"({"key":)").string(found.key).raw(R"(,"field":)").string(found.field);
-    json.raw(R"(,"first":)").string(found.first).raw(R"(,"second":)").string(found.second);
-    if (found.elements > 0) json.raw(R"(,"elements":)").integer(found.elements);
-    if (found.largestGap) json.raw(R"(,"largest_gap":)").real(*found.largestGap);
-    json.raw("}");
-  };
-  json.raw(",\n\"differences\":[").join(diff.differences, write, ",\n").raw("]}\n").flush();
-}
+void reportDiffJson(const checkpoint::Diff& diff, const Sink& sink) { writeJson(diff, sink); }
 
 constexpr const char* kSaveUnrecorded = "the ranks' files do not record which save they are from";
 
@@ -71,17 +55,7 @@ void reportVerificationText(const checkpoint::Verification& verification, const 
 }
 
 void reportVerificationJson(const checkpoint::Verification& verification, const Sink& sink) {
-  JsonWriter json(sink);
-  json.raw(R"({"version":1,"items":)").integer(static_cast<int64_t>(verification.items));
-  json.raw(R"(,"files":)").integer(static_cast<int64_t>(verification.files));
-  json.raw(R"(,"bytes_with_crc":)").integer(verification.bytesWithCrc);
-  json.raw(R"(,"bytes_without_crc":)").integer(verification.bytesWithoutCrc);
-  writeStrings(json.raw(",\n\"problems\":"), verification.problems);
-  json.raw(",\n\"is_whole\":")
-      .raw(verification.problems.empty() && !verification.isWhole() ? "null" : jsonOf(verification.isWhole()));
-  if (verification.problems.empty() && !verification.isWhole())
-    json.raw(R"(,"why_unknown":)").string(verification.isComplete() ? kSaveUnrecorded : verification.whyUnknown);
-  json.raw("}\n").flush();
+  writeJson(verification, sink);
 }
 
 void reportReadsText(std::span<const RankReads> ranks, const Sink& sink) {
@@ -102,13 +76,7 @@ void reportReadsText(std::span<const RankReads> ranks, const Sink& sink) {
 }
 
 void reportReadsJson(std::span<const RankReads> ranks, const Sink& sink) {
-  JsonWriter json(sink);
-  auto write = [&](const RankReads& reads) {
-    json.raw(R"({"rank":)").integer(&reads - ranks.data()).raw(R"(,"bytes":)").integer(reads.neededBytes);
-    json.raw(R"(,"chunk_bytes":)").integer(reads.chunkBytes).raw(R"(,"items":)").integer(reads.items);
-    json.raw(R"(,"files":)").integer(reads.files).raw("}");
-  };
-  json.raw("{\"version\":1,\"ranks\":[\n").join(ranks, write, ",\n").raw("]}\n").flush();
+  writeJson(checkpoint::ReadsView{ranks}, sink);
 }
 
 void reportConvertedText(const checkpoint::Converted& converted, std::string_view destination, const Sink& sink) {
@@ -118,10 +86,104 @@ void reportConvertedText(const checkpoint::Converted& converted, std::string_vie
                    printable(destination), counted(converted.files, "data file")));
 }
 
+void reportConvertedJson(const checkpoint::Converted& converted, const Sink& sink) { writeJson(converted, sink); }
+
 std::string progressText(int64_t done, int64_t total) {
   return fmt::format("{:3.0f}%  {} of {}",
                      100.0 * static_cast<double>(done) / static_cast<double>(std::max<int64_t>(total, 1)),
                      readableBytes(done), readableBytes(total));
 }
 
+namespace checkpoint {
+
+static void describeFields(FieldList<KeyDifference>& fields) {
+  fields.record("KeyDifference", "An item that two checkpoints both have, but not alike.");
+  fields.add("key", "Empty for the outermost container.", &KeyDifference::key);
+  fields.add("field", "What differs. Nesting is a container, or the type of a key.", &KeyDifference::field)
+      .oneOf({"kind", "dtype", "sizes", "data", "value", "nesting"});
+  fields.add("in_first", "What the first has. For data, its first element that differs.", &KeyDifference::first);
+  fields.add("in_second", "What the second has.", &KeyDifference::second);
+  fields.addOptional("elements", "For data, how many elements differ.",
+                     [](auto& it) { return onlyIf(it.elements > 0, it.elements); });
+  fields.addOptional("largest_gap", "For real numbers, the largest difference.", &KeyDifference::largestGap);
+}
+
+static Verdict isSame(const Diff& diff) {
+  if (!diff.isEmpty()) return {Truth::False};
+  if (diff.notCompared.empty()) return {Truth::True};
+  return {Truth::Unknown, fmt::format("the elements of {} cannot be read", diff.notCompared[0])};
+}
+
+void describeFields(FieldList<Diff>& fields) {
+  fields.report("Diff", "How two checkpoints differ.");
+  addVerdict(fields, "is_same", "Whether they are the same, or null if that is unknown.", isSame);
+  fields.add("same", "How many items agree.", &Diff::same);
+  fields.add("compared_data", "Whether data was read.", &Diff::comparedData);
+  fields.add("only_in_first", "Keys.", &Diff::onlyInFirst);
+  fields.add("only_in_second", "Keys.", &Diff::onlyInSecond);
+  fields.add("not_compared", "Keys whose elements cannot be read, and are not stored alike.", &Diff::notCompared);
+  fields.add("key_differences", "The items that differ.", &Diff::differences);
+}
+
+static Verdict isWhole(const Verification& found) {
+  if (!found.problems.empty()) return {Truth::False};
+  if (found.isWhole()) return {Truth::True};
+  return {Truth::Unknown, found.isComplete() ? kSaveUnrecorded : found.whyUnknown};
+}
+
+void describeFields(FieldList<Verification>& fields) {
+  fields.report("Verification", "Whether a checkpoint is whole.");
+  addVerdict(fields, "is_whole", "The answer, or null if it is unknown.", isWhole);
+  fields.add("problems", "A sentence each.", &Verification::problems);
+  fields.add("item_count", "How many items it has.", &Verification::items);
+  fields.add("file_count", "How many data files it has.", &Verification::files);
+  fields.add("bytes_with_crc", "Tensor data that a CRC covers.", &Verification::bytesWithCrc);
+  fields.add("bytes_without_crc", "Tensor data in which a changed bit would go unnoticed.",
+             &Verification::bytesWithoutCrc);
+}
+
+namespace {
+
+struct NumberedReads {
+  int64_t rank;
+  const RankReads& reads;
+};
+
+void describeFields(FieldList<NumberedReads>& fields) {
+  fields.record("RankReads", "What one rank would read.");
+  fields.add("rank", "Counted from 0.", &NumberedReads::rank);
+  fields.add("bytes", "The tensor data that it needs.", [](auto& it) { return it.reads.neededBytes; });
+  fields.add("chunk_bytes", "The size of the chunks that hold that.", [](auto& it) { return it.reads.chunkBytes; });
+  fields.add("item_count", "How many reads it makes.", [](auto& it) { return it.reads.items; });
+  fields.add("file_count", "How many files it opens.", [](auto& it) { return it.reads.files; });
+}
+
+}  // namespace
+
+void describeFields(FieldList<ReadsView>& fields) {
+  fields.report("ReadPlan", "What each rank of a new mesh would read.");
+  fields.add("ranks", "In order.", [](const ReadsView& it) {
+    return listOf(it.ranks, [&](const RankReads& reads) { return NumberedReads{&reads - it.ranks.data(), reads}; });
+  });
+}
+
+void describeFields(FieldList<Converted>& fields) {
+  fields.report("Conversion", "What a conversion wrote.");
+  fields.add("tensor_count", "How many tensors.", &Converted::tensors);
+  fields.add("value_count", "How many other values.", &Converted::values);
+  fields.add("bytes", "Of tensor data.", &Converted::bytes);
+  fields.add("file_count", "How many data files.", &Converted::files);
+}
+
+std::vector<JsonCommand> allCommands() {
+  std::vector<JsonCommand> commands = graphCommands();
+  commands.insert(commands.end(), {{"checkpoint list", {reportTypeOf<ListingView>, errorReportType}},
+                                   {"checkpoint diff", {reportTypeOf<Diff>, errorReportType}},
+                                   {"checkpoint verify", {reportTypeOf<Verification>, errorReportType}},
+                                   {"checkpoint plan", {reportTypeOf<ReadsView>, errorReportType}},
+                                   {"checkpoint convert", {reportTypeOf<Converted>, errorReportType}}});
+  return commands;
+}
+
+}  // namespace checkpoint
 }  // namespace metatrace

@@ -10,7 +10,7 @@ dump.nodes.forEach((node, step) => {
   for (const name of node.outputs) makers.set(name, step);
   for (const name of new Set(node.inputs)) (users.get(name) ?? users.set(name, []).get(name)).push(step);
 });
-const storageOf = new Map(buffers.storages.flatMap((storage, index) => storage.values.map((name) => [name, index])));
+const storageOf = new Map(buffers.storages.flatMap((storage, index) => storage.value_names.map((name) => [name, index])));
 
 const faint = (text) => element("span", { className: "faint" }, text);
 const code = (text) => element("span", { className: "type" }, text);
@@ -54,7 +54,7 @@ function resultRows(name) {
     const storage = buffers.storages[storageOf.get(name)];
     list.push(["sizes", both(tensor.sizes)], ["strides", both(tensor.strides)], ["offset", code(String(tensor.offset))]);
     list.push(["storage", `${readableBytes(timeline.bytes[storageOf.get(name)])} on ${tensor.device}, live in steps ${storage.first} to ${storage.last}`]);
-    if (storage.values.length > 1) list.push(["aliases", storage.values.filter((other) => other !== name).slice(0, 20).flatMap((other) => [valueLink(other), " "])]);
+    if (storage.value_names.length > 1) list.push(["aliases", storage.value_names.filter((other) => other !== name).slice(0, 20).flatMap((other) => [valueLink(other), " "])]);
   }
   return users.has(name) ? [...list, ["used by", users.get(name).slice(0, 20).map((step) => link(step))]] : list;
 }

@@ -1,6 +1,23 @@
-"""A writer and a reader for `torch.distributed.checkpoint.save`, `async_save` and `load`. This imports PyTorch."""
+"""A writer and a reader for `torch.distributed.checkpoint`, and what `meta-trace checkpoint` does.
 
+This imports PyTorch.
+"""
+
+from ._questions import Conversion, Diff, Listing, ReadPlan, Verification, convert, diff, list_items, plan, verify
 from ._reader import FileSystemReader as FileSystemReader
 from ._writer import FileSystemWriter as FileSystemWriter
 
-__all__ = ["FileSystemReader", "FileSystemWriter"]
+__all__ = [
+    "Conversion",
+    "Diff",
+    "FileSystemReader",
+    "FileSystemWriter",
+    "Listing",
+    "ReadPlan",
+    "Verification",
+    "convert",
+    "diff",
+    "list_items",
+    "plan",
+    "verify",
+]
