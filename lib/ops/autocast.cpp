@@ -120,12 +120,6 @@ bool runUnderAutocast(OpCall& op) {
       op, [&](DeviceType device) { return device == DeviceType::Cpu ? rule.cpuAutocast : rule.cudaAutocast; });
 }
 
-RuleFunction castingAs(CastPolicy (*policyOf)(OpCall&, DeviceType)) {
-  return [policyOf](OpCall& op) {
-    if (!op.destination()) runWithPolicy(op, [&](DeviceType device) { return policyOf(op, device); });
-  };
-}
-
 void requireNoAutocastInto(OpCall& op) {
   if (op.destination()) runWithPolicy(op, [](DeviceType) { return CastPolicy::Unknown; });
 }

@@ -8,9 +8,6 @@ namespace metatrace {
 /// and gives true. The steps are the casts, and then the operator with autocast off.
 bool runUnderAutocast(OpCall& op);
 
-/// Stands in for the steps of an operator whose sizes or options say which listed operator it calls.
-RuleFunction castingAs(CastPolicy (*policyOf)(OpCall&, DeviceType));
-
 /// For an `out=` form whose steps autocast changes, though it does not change the last, which writes the result.
 void requireNoAutocastInto(OpCall& op);
 

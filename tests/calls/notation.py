@@ -30,7 +30,11 @@ def parse(text, device="cpu"):
     return {"op": name if name.count(".") == 2 else f"aten.{name}", **found}
 
 
+def texts(path):
+    """The calls in a file. A call goes on over indented lines, and `#` starts a comment."""
+    return [text for text in re.sub(r"\n +", " ", re.sub(r" *#.*", "", path.read_text())).splitlines() if text]
+
+
 def read(path, device="cpu"):
-    """The calls in a file by their text. A call goes on over indented lines, and `#` starts a comment."""
-    texts = re.sub(r"\n +", " ", re.sub(r" *#.*", "", path.read_text())).splitlines()
-    return {text: parse(text, device) for text in texts if text}
+    """The calls in a file by their text."""
+    return {text: parse(text, device) for text in texts(path)}

@@ -63,6 +63,12 @@ def decode(value, storages):
     return makers[tag](content) if tag in makers else getattr(torch, content)
 
 
+def arguments(call, storages=None):
+    """The positional and the keyword arguments, with real tensors."""
+    storages = _storages(call) if storages is None else storages
+    return decode(call["args"], storages), {name: decode(value, storages) for name, value in call["kwargs"].items()}
+
+
 def encode(value, numbers):
     """`numbers` maps storages to their numbers, and gains the new ones."""
     if isinstance(value, (list, tuple)):
@@ -95,8 +101,7 @@ def answer(call):
     """None where eager's refusal says nothing about metadata."""
     storages = _storages(call)
     op = operator(call["op"])
-    args = decode(call["args"], storages)
-    kwargs = {name: decode(value, storages) for name, value in call["kwargs"].items()}
+    args, kwargs = arguments(call, storages)
     try:
         with warnings.catch_warnings(action="ignore"):
             result = op(*args, **kwargs)

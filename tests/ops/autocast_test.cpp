@@ -36,6 +36,13 @@ TEST_CASE("composite operators follow the steps that CPU autocast meets") {
       {"inner.default(float32[b, 4], float32[4])", "bfloat16[b] if b != 1"},
       {"outer.default(float32[b], float32[4])", "float32[b, 4]"},
       {"nll_loss_nd.default(bfloat16[b, 4], int64[b])", "float32[]"},
+      {"einsum.default('ij,jk,kl', [float32[b, 2], float32[2, 3], float32[3, 5]])", "bfloat16[b, 5]"},
+      {"einsum.default('ij,jk,ik->ik', [float32[4, 2], float32[2, 3], float32[4, 3]])", "float32[4, 3]"},
+      {"linalg_multi_dot.default([float32[b, 2], float32[2, 3], float32[3, n]])", "bfloat16[b, n]"},
+      {"linalg_matrix_power.default(float32[n, n], 3)", "bfloat16[n, n]"},
+      {"linalg_matrix_power.default(float32[n, n], 1)", "float32[n, n]"},
+      {"rnn_tanh_cell.default(float32[b, 2], float32[b, 8], float32[8, 2], float32[8, 8])", "bfloat16[b, 8]"},
+      {"pad.default(bfloat16[b, 4, 8], [1, 1], 'reflect')", "float32[b, 4, 10]"},
   });
 }
 

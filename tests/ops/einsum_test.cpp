@@ -65,7 +65,7 @@ TEST_CASE_FIXTURE(Einsum, "CPU autocast reaches einsum only through bmm") {
   const ModeScope scope({.cpuAutocast = DType::BFloat16});
   CHECK_EQ(einsum("ij,jk->ik", {{2, 4}, {4, 3}}), "bfloat16[2, 3]:[3, 1]");
   CHECK_EQ(einsum("ij,jk->ik", {{2, 1}, {1, 3}}), "float32[2, 3]:[3, 1]");
-  CHECK_THROWS_AS(einsum("ij,jk,k->ik", {{2, 4}, {4, 3}, {3}}), Unsupported);
+  CHECK_EQ(einsum("ij,jk,k->ik", {{2, 4}, {4, 3}, {3}}), "float32[2, 3]:[3, 1]");
 }
 
 TEST_CASE_FIXTURE(Einsum, "CUDA autocast casts every einsum") {

@@ -1,5 +1,6 @@
 #include "support/call_cases.h"
 
+#include "metatrace/ops/decomposition.h"
 #include "metatrace/ops/op_call.h"
 #include "metatrace/symbolic/parser.h"
 
@@ -54,7 +55,7 @@ public:
 
     std::vector<NamedArg> given;
     for (const std::string_view item : itemsOf(text.substr(name.size()))) {
-      const size_t equals = item.find_first_not_of("abcdefghijklmnopqrstuvwxyz_0123456789");
+      const size_t equals = item.find_first_not_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789");
       const bool isNamed = equals != std::string_view::npos && item[equals] == '=';
       given.push_back({isNamed ? item.substr(0, equals) : "", argument(item.substr(isNamed ? equals + 1 : 0))});
     }
@@ -69,10 +70,31 @@ public:
     std::string answer;
     for (const Result& result : results)
       answer += (answer.empty() ? "" : ", ") + std::visit([&](const auto& value) { return show(value); }, result);
-    return answer + show(" if ", env_.guards()) + show(" layout if ", env_.layoutGuards());
+    answer += show(" if ", env_.guards()) + show(" layout if ", env_.layoutGuards());
+    return answer + faultOfSteps(*rule, args, results);
   }
 
 private:
+  /// Empty unless the operator's steps fail, or give other sizes or dtypes than its rule.
+  std::string faultOfSteps(const Rule& rule, std::span<const Arg> args, const std::vector<Result>& results) {
+    try {
+      const std::optional<Decomposition> steps = rule.steps ? decompose(rule, env_, args) : std::nullopt;
+      if (!steps) return "";
+      if (steps->results.size() != results.size()) return ", but its steps give another number of results";
+      auto isEqual = [&](SymInt a, SymInt b) { return env_.example(a) == env_.example(b); };
+      for (size_t i = 0; i < results.size(); ++i) {
+        const auto& wanted = std::get<MetaTensor>(results[i]);
+        const MetaTensor& given = steps->results[i].tensor();
+        if (!std::ranges::equal(wanted.sizes(), given.sizes(), isEqual) ||
+            (wanted.dtype() != given.dtype() && rule.form == Rule::Form::Functional))
+          return ", but its steps give " + toString(given);
+      }
+      return "";
+    } catch (const Error& error) {
+      return std::string(", but its steps fail: ") + error.what();
+    }
+  }
+
   static std::string traffic(OpCall& op) {
     const Rule& rule = op.rule();
     return (rule.bytesRead ? "reads " + toString(rule.bytesRead(op)) : "") +

@@ -10,7 +10,8 @@
 //
 // The answer lists the results, each with its strides unless they are contiguous, its offset unless that is 0, and
 // `view` if it shares an operand's storage. Guards follow after `if`, and layout guards after `layout if`.
-// A refused call answers `error: ` or `unsupported: ` and the message.
+// A refused call answers `error: ` or `unsupported: ` and the message. The steps of a composite operator must give the
+// sizes and dtypes that its rule does.
 
 #include <cstdint>
 #include <initializer_list>

@@ -45,9 +45,14 @@ DType resultType(const TensorList& operands) {
   return type.get();
 }
 
-MetaTensor elementwise(OpCall& op, const TensorList& operands, DType dtype, std::optional<DType> computeType) {
+Dims commonSizes(OpCall& op, const TensorList& operands) {
   Dims sizes = operands.front()->sizes();
   for (size_t i = 1; i < operands.size(); ++i) sizes = broadcastSizes(op, sizes, operands[i]->sizes());
+  return sizes;
+}
+
+MetaTensor elementwise(OpCall& op, const TensorList& operands, DType dtype, std::optional<DType> computeType) {
+  const Dims sizes = commonSizes(op, operands);
   // The in-place form keeps the strides that it has, so choosing others would only record needless layout guards.
   if (op.rule().form == Rule::Form::InPlace) return op.newContiguous(sizes, dtype);
 

@@ -26,6 +26,12 @@ private:
 
 DType resultType(const TensorList& operands);
 
+/// The dtype of a quotient.
+inline DType inexactType(DType dtype) { return isInexact(dtype) ? dtype : kDefaultFloat; }
+
+/// The sizes that the operands broadcast to.
+Dims commonSizes(OpCall& op, const TensorList& operands);
+
 /// The result of an operator that broadcasts its operands, with TensorIterator's strides.
 /// Give `computeType` if the operator promotes its operands: on the CPU it copies each of another dtype first, and
 /// the copy's strides are the ones that count.

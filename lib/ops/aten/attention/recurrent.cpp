@@ -2,7 +2,9 @@
 
 #include "aten/attention/attention.h"
 #include "aten/attention/attention_flops.h"
+#include "aten/eager.h"
 #include "aten/elementwise.h"
+#include "aten/scratch.h"
 #include "aten/views.h"
 
 namespace metatrace::aten {
@@ -126,6 +128,48 @@ void recurrentCell(OpCall& op, const Cell& cell) {
 SymInt layersFlops(OpCall& op) { return projectionFlops(op, {"params"}); }
 SymInt cellFlops(OpCall& op) { return projectionFlops(op, {"w_ih", "w_hh"}); }
 
+/// CUDA's kernels take both products without their biases.
+void fusedCellSteps(OpCall& op, const Cell& cell, const TensorList& states) {
+  auto gatesOf = [&](const MetaTensor& source, ArgKey weight) {
+    return op.call("aten.matmul.default", {source, op.call("aten.t.default", {op.arg(weight)})});
+  };
+  const MetaTensor ofInput = gatesOf(op.tensor(0), "w_ih");
+  const MetaTensor ofState = gatesOf(*states.front(), "w_hh");
+  const auto [hidden, second] =
+      op.callFor<2>(cell.isLstm() ? "aten._thnn_fused_lstm_cell.default" : "aten._thnn_fused_gru_cell.default",
+                    {ofInput, ofState, states.back(), op.arg("b_ih"), op.arg("b_hh")});
+  op.returns(hidden);
+  if (cell.isLstm()) op.returns(second);
+}
+
+void cellSteps(OpCall& op, const Cell& cell) {
+  const TensorList states = readStates(op, cell, 2);
+  if (op.device().isCuda() && cell.gates > 1) return fusedCellSteps(op, cell, states);
+  const MetaTensor& state = *states.front();
+  auto ofInput = [&] { return op.call("aten.linear.default", {inputOfRank(op, 2), op.arg("w_ih"), op.arg("b_ih")}); };
+  auto addTo = [&](const MetaTensor& a, const MetaTensor& b) { return op.call("aten.add_.Tensor", {a, b}); };
+  auto gate = [&](const MetaTensor& gates, int64_t index) {
+    return op.call("aten.narrow.default", {gates, 1, index * state.size(1), state.size(1)});
+  };
+  auto sigmoid = [&](const MetaTensor& self) { return op.call("aten.sigmoid_.default", {self}); };
+  const MetaTensor gates = op.call("aten.linear.default", {state, op.arg("w_hh"), op.arg("b_hh")});
+  if (cell.isGru()) {
+    const MetaTensor others = ofInput();
+    const MetaTensor reset = sigmoid(addTo(gate(gates, 0), gate(others, 0)));
+    const MetaTensor update = sigmoid(addTo(gate(gates, 1), gate(others, 1)));
+    const MetaTensor candidate = op.call(
+        "aten.tanh_.default", {eager::add(op, gate(others, 2), op.call("aten.mul_.Tensor", {gate(gates, 2), reset}))});
+    return op.returns(addTo(op.call("aten.mul_.Tensor", {eager::sub(op, state, candidate), update}), candidate));
+  }
+  if (!cell.isLstm())
+    return op.returns(
+        op.call(cell.name == "rnn_tanh" ? "aten.tanh.default" : "aten.relu.default", {addTo(gates, ofInput())}));
+  addTo(gates, ofInput());
+  const MetaTensor memory = eager::mul(op, sigmoid(gate(gates, 1)), states.back());
+  addTo(memory, eager::mul(op, sigmoid(gate(gates, 0)), op.call("aten.tanh_.default", {gate(gates, 2)})));
+  op.returns(eager::mul(op, sigmoid(gate(gates, 3)), op.call("aten.tanh.default", {memory})), memory);
+}
+
 }  // namespace
 
 void registerRecurrentRules(RuleTable& rules) {
@@ -141,7 +185,8 @@ void registerRecurrentRules(RuleTable& rules) {
              [&cell](OpCall& op) { recurrentLayers(op, cell); })
         .autocast(CastPolicy::Unknown)
         .cost(layersFlops)
-        .effects({.isRandom = true});
+        .effects({.isRandom = true})
+        .scratch(notCounted("the gates and the states of its layers are not modelled"));
     rules
         .add(fmt::format("aten.{}.data", cell.name),
              fmt::format("(Tensor data, Tensor batch_sizes, {}) -> {}", layers, results),
@@ -149,14 +194,16 @@ void registerRecurrentRules(RuleTable& rules) {
         .autocast(CastPolicy::Unknown)
         .cost(layersFlops)
         .effects({.isRandom = true})
-        .devices(DevicePolicy::Same, {"batch_sizes"});
+        .devices(DevicePolicy::Same, {"batch_sizes"})
+        .scratch(notCounted("the gates and the states of its layers are not modelled"));
     rules
         .add(fmt::format("aten.{}_cell.default", cell.name),
              fmt::format("(Tensor input, {} hx, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None) -> {}",
                          state, cell.isLstm() ? "(Tensor, Tensor)" : "Tensor"),
              [&cell](OpCall& op) { recurrentCell(op, cell); })
-        .autocast(CastPolicy::Unknown, CastPolicy::Lower)
-        .cost(cellFlops);
+        .autocast(CastPolicy::BySteps, CastPolicy::Lower)
+        .cost(cellFlops)
+        .steps([&cell](OpCall& op) { cellSteps(op, cell); });
   }
 }
 

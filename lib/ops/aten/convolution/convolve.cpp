@@ -2,6 +2,7 @@
 
 #include "aten/convolution/backend.h"
 #include "aten/convolution/convolution.h"
+#include "aten/scratch.h"
 #include "aten/views.h"
 #include "flops.h"
 
@@ -203,6 +204,19 @@ SymInt convolutionBackwardFlops(OpCall& op) {
 
 SymInt convTbcFlops(OpCall& op) { return 2 * op.result().numel() * rowCount(op.tensor("weight")); }
 
+/// The copies that eager makes before it picks a backend. The backend's own workspace is not among them.
+SymInt convolutionCopies(OpCall& op) {
+  const MetaTensor& input = op.tensor(0);
+  const MetaTensor& weight = op.tensor(1);
+  if (op.arg("padding").kind() != Arg::Kind::String || op.string("padding") != "same") return imageCopyBytes(input);
+  // Where the two sides need different padding, the input is first padded by the difference.
+  const int64_t count = weight.rank() - 2;
+  const Dims dilation = perDimension(op, "dilation", count, "dilation");
+  Dims sizes = input.sizes();
+  for (int64_t i = 0; i < count; ++i) sizes[input.rank() - count + i] += mod(dilation[i] * (weight.size(i + 2) - 1), 2);
+  return select(areEqual(sizes, input.sizes()), imageCopyBytes(input), packedBytes(product(sizes), input.dtype()));
+}
+
 }  // namespace
 
 void registerConvolveRules(RuleTable& rules) {
@@ -213,13 +227,15 @@ void registerConvolveRules(RuleTable& rules) {
              fmt::format("{0}, SymInt[{1}] padding=0, SymInt[{1}] dilation=1, SymInt groups=1) -> Tensor", head, n),
              convolutionOf(n, false))
         .autocast(CastPolicy::Lower)
-        .cost(filterFlops<1>);
+        .cost(filterFlops<1>)
+        .scratch(convolutionCopies);
     rules
         .add(fmt::format("aten.conv{}d.padding", n),
              fmt::format("{}, str padding=\"valid\", SymInt[{}] dilation=1, SymInt groups=1) -> Tensor", head, n),
              convolutionOf(n, false))
         .autocast(CastPolicy::Lower)
-        .cost(filterFlops<1>);
+        .cost(filterFlops<1>)
+        .scratch(convolutionCopies);
     rules
         .add(fmt::format("aten.conv_transpose{}d.{}", n, n == 1 ? "default" : "input"),
              fmt::format("{0}, SymInt[{1}] padding=0, SymInt[{1}] output_padding=0, SymInt groups=1, "
@@ -227,7 +243,8 @@ void registerConvolveRules(RuleTable& rules) {
                          head, n),
              convolutionOf(n, true))
         .autocast(CastPolicy::Lower)
-        .cost(transposedFlops);
+        .cost(transposedFlops)
+        .scratch(convolutionCopies);
   }
 
   const std::string head = "(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, ";
@@ -237,28 +254,33 @@ void registerConvolveRules(RuleTable& rules) {
       .add("aten.convolution.default", head + geometry + "SymInt[] output_padding, SymInt groups) -> Tensor",
            convolution)
       .autocast(CastPolicy::None, CastPolicy::Lower)
-      .cost(convolutionFlops);
+      .cost(convolutionFlops)
+      .scratch(convolutionCopies);
   rules
       .add("aten._convolution.default",
            head + geometry + "SymInt[] output_padding, " + switches + ", bool allow_tf32) -> Tensor", convolution)
       .autocast(CastPolicy::None, CastPolicy::Lower)
-      .cost(convolutionFlops);
+      .cost(convolutionFlops)
+      .scratch(convolutionCopies);
   rules
       .add("aten._convolution.deprecated", head + geometry + "int[] output_padding, " + switches + ") -> Tensor",
            convolution)
       .autocast(CastPolicy::Lower)
-      .cost(convolutionFlops);
+      .cost(convolutionFlops)
+      .scratch(convolutionCopies);
   rules
       .add("aten._convolution_mode.default", head + "str padding, SymInt[] dilation, SymInt groups) -> Tensor",
            convolution)
       .autocast(CastPolicy::None, CastPolicy::Lower)
-      .cost(convolutionFlops);
+      .cost(convolutionFlops)
+      .scratch(convolutionCopies);
   rules
       .add("aten.convolution_backward.default",
            "(Tensor grad_output, Tensor input, Tensor weight, SymInt[]? bias_sizes, SymInt[] stride, " + geometry +
                "SymInt[] output_padding, SymInt groups, bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
            convolutionBackward)
-      .cost(convolutionBackwardFlops);
+      .cost(convolutionBackwardFlops)
+      .scratch(imageCopies({"grad_output", "input"}));
   const std::string tuning = "SymInt[] stride, SymInt[] dilation, SymInt groups, bool benchmark, bool deterministic, "
                              "bool allow_tf32) -> Tensor";
   const std::string fused =

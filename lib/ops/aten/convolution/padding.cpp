@@ -2,8 +2,8 @@
 
 #include "aten/convolution/convolution.h"
 #include "aten/convolution/spatial.h"
+#include "aten/scratch.h"
 #include "aten/views.h"
-#include "autocast.h"
 #include "traffic.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -85,10 +85,14 @@ CastPolicy borderPadPolicy(Mode mode, size_t count) {
   return mode == Mode::Replicate || count < 3 ? CastPolicy::Float32 : CastPolicy::None;
 }
 
-CastPolicy padPolicy(OpCall& op, DeviceType device) {
+void padSteps(OpCall& op) {
   const std::string_view mode = op.string("mode");
-  if (device != DeviceType::Cpu || (mode != "replicate" && mode != "reflect")) return CastPolicy::None;
-  return borderPadPolicy(mode == "reflect" ? Mode::Reflect : Mode::Replicate, op.symInts("pad").size() / 2);
+  if (mode != "reflect" && mode != "replicate") return;
+  if (!op.isNone("value")) op.require(op.symFloat("value") == 0.0, "only constant padding takes a value");
+  const size_t count = op.symInts("pad").size();
+  op.require(count == 2 || count == 4 || count == 6, "only constant padding takes {} amounts", count);
+  op.returns(op.call(fmt::format("aten.{}_pad{}d.default", mode == "reflect" ? "reflection" : "replication", count / 2),
+                     {op.arg(0), op.arg("pad")}));
 }
 
 void addBorderPad(RuleTable& rules, std::string_view name, Mode mode, size_t count) {
@@ -100,7 +104,8 @@ void addBorderPad(RuleTable& rules, std::string_view name, Mode mode, size_t cou
              op.returns(borderPad(op, op.tensor(0), exactList(op, "padding", 2 * count, "padding"), mode));
            })
       .out("out", writing)
-      .autocast(borderPadPolicy(mode, count), CastPolicy::None);
+      .autocast(borderPadPolicy(mode, count), CastPolicy::None)
+      .scratch(mode == Mode::Reflect ? imageCopies({"self"}) : onCpu(imageCopies({"self"})));
   rules
       .add(fmt::format("aten.{}_pad{}d_backward.default", name, count), "(Tensor grad_output, " + tail,
            [=](OpCall& op) {
@@ -110,7 +115,8 @@ void addBorderPad(RuleTable& rules, std::string_view name, Mode mode, size_t cou
              op.returns(newImage(op, self, self.sizes(), kOnCpu));
            })
       .out("grad_input", writing, {"grad_input"})
-      .traffic(operandsBut<1>);
+      .traffic(operandsBut<1>)
+      .scratch(onCpu(imageCopies({"grad_output"})));
 }
 
 }  // namespace
@@ -145,7 +151,7 @@ MetaTensor constantPad(OpCall& op, const MetaTensor& self, const Dims& amounts) 
 void registerPaddingRules(RuleTable& rules) {
   rules.add("aten.pad.default", "(Tensor self, SymInt[] pad, str mode=\"constant\", float? value=None) -> Tensor", pad)
       .autocast(CastPolicy::BySteps, CastPolicy::None)
-      .steps(castingAs(padPolicy));
+      .steps(padSteps);
   rules.add("aten._pad_enum.default", "(Tensor self, SymInt[] pad, int mode, float? value=None) -> Tensor", padEnum);
   rules.add("aten.constant_pad_nd.default", "(Tensor self, SymInt[] pad, Scalar value=0) -> Tensor",
             [](OpCall& op) { op.returns(constantPad(op, op.tensor(0), op.symInts(1))); });

@@ -2,6 +2,7 @@
 
 #include "aten/convolution/convolution.h"
 #include "aten/convolution/spatial.h"
+#include "aten/scratch.h"
 
 namespace metatrace::aten {
 namespace {
@@ -59,8 +60,10 @@ void col2im(OpCall& op) {
 
 void registerPatchRules(RuleTable& rules) {
   const std::string window = "int[2] kernel_size, int[2] dilation, int[2] padding, int[2] stride) -> Tensor";
-  rules.add("aten.im2col.default", "(Tensor self, " + window, im2col).out();
-  rules.add("aten.col2im.default", "(Tensor self, SymInt[2] output_size, " + window, col2im).out();
+  rules.add("aten.im2col.default", "(Tensor self, " + window, im2col).out().scratch(contiguousCopies({"self"}));
+  rules.add("aten.col2im.default", "(Tensor self, SymInt[2] output_size, " + window, col2im)
+      .out()
+      .scratch(contiguousCopies({"self"}));
 }
 
 }  // namespace metatrace::aten

@@ -2,6 +2,7 @@
 
 #include "aten/convolution/convolution.h"
 #include "aten/convolution/spatial.h"
+#include "aten/scratch.h"
 #include "aten/views.h"
 
 namespace metatrace::aten {
@@ -60,9 +61,12 @@ void channelShuffle(OpCall& op) {
 }  // namespace
 
 void registerShuffleRules(RuleTable& rules) {
-  rules.add("aten.pixel_shuffle.default", "(Tensor self, int upscale_factor) -> Tensor", pixelShuffle);
-  rules.add("aten.pixel_unshuffle.default", "(Tensor self, int downscale_factor) -> Tensor", pixelUnshuffle);
-  rules.add("aten.channel_shuffle.default", "(Tensor self, SymInt groups) -> Tensor", channelShuffle);
+  rules.add("aten.pixel_shuffle.default", "(Tensor self, int upscale_factor) -> Tensor", pixelShuffle)
+      .scratch(imageCopies({"self"}));
+  rules.add("aten.pixel_unshuffle.default", "(Tensor self, int downscale_factor) -> Tensor", pixelUnshuffle)
+      .scratch(imageCopies({"self"}));
+  rules.add("aten.channel_shuffle.default", "(Tensor self, SymInt groups) -> Tensor", channelShuffle)
+      .scratch(imageCopies({"self"}));
   rules.add("aten.native_channel_shuffle.default", "(Tensor self, SymInt groups) -> Tensor",
             [](OpCall& op) { op.returns(shuffleChannels(op)); });
 }

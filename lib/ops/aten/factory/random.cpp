@@ -3,6 +3,7 @@
 #include "aten/factory/factory.h"
 #include "aten/factory/options.h"
 #include "aten/pointwise/dtype_checks.h"
+#include "aten/scratch.h"
 #include "broadcast.h"
 #include "traffic.h"
 
@@ -226,7 +227,9 @@ void registerRandomRules(RuleTable& rules) {
   add("aten.normal.Tensor_Tensor", "Tensor mean, Tensor std, *", normal).out("Tensor_Tensor_out");
   add("aten.bernoulli.default", "Tensor self, *", bernoulli).out().devices(DevicePolicy::Mixed);
   add("aten.bernoulli.p", "Tensor self, float p, *", bernoulli).traffic(noBytes);
-  add("aten.multinomial.default", "Tensor self, SymInt num_samples, bool replacement=False, *", multinomial).out();
+  add("aten.multinomial.default", "Tensor self, SymInt num_samples, bool replacement=False, *", multinomial)
+      .out()
+      .scratch([](OpCall& op) { return denseBytes(op.tensor(0)); });
   add("aten.poisson.default", "Tensor self", returning(drawnPerElement));
   add("aten._standard_gamma.default", "Tensor self", returning(drawnPerElement));
   add("aten._sample_dirichlet.default", "Tensor self", returning(drawnPerElement));

@@ -3,6 +3,7 @@
 
 #include "aten/data_dependent.h"
 #include "aten/indexing/indexing.h"
+#include "aten/scratch.h"
 #include "broadcast.h"
 #include "traffic.h"
 #include <llvm/ADT/STLExtras.h>
@@ -206,9 +207,12 @@ void registerAdvancedIndexRules(RuleTable& rules) {
   rules
       .add("aten._unsafe_masked_index.default", "(Tensor self, Tensor mask, Tensor?[] indices, Scalar fill) -> Tensor",
            maskedIndex)
-      .traffic(gatheredBytes);
-  rules.add("aten._unsafe_masked_index_put_accumulate.default",
-            "(Tensor self, Tensor mask, Tensor?[] indices, Tensor values) -> Tensor", maskedIndexPut);
+      .traffic(gatheredBytes)
+      .scratch(notCounted("its clamped indices and masked values are not modelled"));
+  rules
+      .add("aten._unsafe_masked_index_put_accumulate.default",
+           "(Tensor self, Tensor mask, Tensor?[] indices, Tensor values) -> Tensor", maskedIndexPut)
+      .scratch(notCounted("its clamped indices and masked values are not modelled"));
 }
 
 }  // namespace metatrace::aten

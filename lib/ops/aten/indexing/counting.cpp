@@ -2,6 +2,7 @@
 
 #include "aten/data_dependent.h"
 #include "aten/indexing/indexing.h"
+#include "aten/scratch.h"
 #include "metatrace/tensor/contents.h"
 
 namespace metatrace::aten {
@@ -212,10 +213,13 @@ void isin(OpCall& op) {
 void registerUniqueRules(RuleTable& rules) {
   auto add = [&](std::string_view name, std::string_view before, std::string_view after, void (*function)(OpCall&)) {
     constexpr std::string_view kFlags = "bool return_inverse=False, bool return_counts=False";
-    rules.add(name, fmt::format("(Tensor self, {}{}{}) -> (Tensor, Tensor, Tensor)", before, kFlags, after), function);
+    rules.add(name, fmt::format("(Tensor self, {}{}{}) -> (Tensor, Tensor, Tensor)", before, kFlags, after), function)
+        .scratch(notCounted("its sorted copies are not modelled"));
   };
-  rules.add("aten._unique.default", "(Tensor self, bool sorted=True, bool return_inverse=False) -> (Tensor, Tensor)",
-            unique);
+  rules
+      .add("aten._unique.default", "(Tensor self, bool sorted=True, bool return_inverse=False) -> (Tensor, Tensor)",
+           unique)
+      .scratch(notCounted("its sorted copies are not modelled"));
   add("aten._unique2.default", "bool sorted=True, ", "", unique);
   add("aten.unique_dim.default", "int dim, bool sorted=True, ", "", uniqueAlongDim);
   add("aten.unique_dim_consecutive.default", "int dim, ", "", uniqueAlongDim);
@@ -234,7 +238,8 @@ void registerCountingRules(RuleTable& rules) {
     rules
         .add(fmt::format("aten.isin.{}", overload),
              fmt::format("({}, *, bool assume_unique=False, bool invert=False) -> Tensor", operands), isin)
-        .out(fmt::format("{}_out", overload));
+        .out(fmt::format("{}_out", overload))
+        .scratch(notCounted("its sorted copies are not modelled"));
   };
   addIsin("Tensor_Tensor", "Tensor elements, Tensor test_elements");
   addIsin("Tensor_Scalar", "Tensor elements, Scalar test_element");
@@ -243,8 +248,10 @@ void registerCountingRules(RuleTable& rules) {
   rules.add("aten.repeat_interleave.Tensor", "(Tensor repeats, *, SymInt? output_size=None) -> Tensor", repeatIndices);
   rules.add("aten.repeat_interleave.self_Tensor",
             "(Tensor self, Tensor repeats, int? dim=None, *, SymInt? output_size=None) -> Tensor", repeatInterleave);
-  rules.add("aten.repeat_interleave.self_int",
-            "(Tensor self, SymInt repeats, int? dim=None, *, SymInt? output_size=None) -> Tensor", repeatInterleave);
+  rules
+      .add("aten.repeat_interleave.self_int",
+           "(Tensor self, SymInt repeats, int? dim=None, *, SymInt? output_size=None) -> Tensor", repeatInterleave)
+      .scratch([](OpCall& op) { return op.isNone("dim") ? contiguousCopyBytes(op.tensor(0)) : 0; });
 
   for (const std::string_view type : {"Tensor", "Scalar"}) {
     constexpr std::string_view kOptions = "*, bool out_int32=False, bool right=False";
@@ -252,13 +259,15 @@ void registerCountingRules(RuleTable& rules) {
     rules
         .add(fmt::format("aten.bucketize.{}", type),
              fmt::format("({} self, Tensor boundaries, {}) -> Tensor", type, kOptions), bucketize)
-        .out(out);
+        .out(out)
+        .scratch(contiguousCopies({"self", "boundaries"}));
     rules
         .add(fmt::format("aten.searchsorted.{}", type),
              fmt::format("(Tensor sorted_sequence, {} self, {}, str? side=None, Tensor? sorter=None) -> Tensor", type,
                          kOptions),
              searchsorted)
-        .out(out);
+        .out(out)
+        .scratch(contiguousCopies({"self", "sorted_sequence"}));
   }
 }
 

@@ -1,6 +1,7 @@
 // Looking up rows of a table, one at a time or summed in bags.
 
 #include "aten/indexing/indexing.h"
+#include "aten/scratch.h"
 #include "flops.h"
 #include "traffic.h"
 
@@ -180,15 +181,20 @@ void registerEmbeddingRules(RuleTable& rules) {
            "-> Tensor",
            embedding)
       .embedding()
-      .traffic(gatheredBytes);
-  rules.add("aten.embedding_backward.default",
-            "(Tensor grad, Tensor indices, SymInt num_weights, SymInt padding_idx, bool scale_grad_by_freq, "
-            "bool sparse) -> Tensor",
-            embeddingBackward);
-  rules.add("aten.embedding_dense_backward.default",
-            "(Tensor grad_output, Tensor indices, SymInt num_weights, SymInt padding_idx, bool scale_grad_by_freq) -> "
-            "Tensor",
-            embeddingBackward);
+      .traffic(gatheredBytes)
+      .scratch(contiguousCopies({"indices"}));
+  rules
+      .add("aten.embedding_backward.default",
+           "(Tensor grad, Tensor indices, SymInt num_weights, SymInt padding_idx, bool scale_grad_by_freq, "
+           "bool sparse) -> Tensor",
+           embeddingBackward)
+      .scratch(contiguousCopies({0, "indices"}));
+  rules
+      .add("aten.embedding_dense_backward.default",
+           "(Tensor grad_output, Tensor indices, SymInt num_weights, SymInt padding_idx, bool scale_grad_by_freq) -> "
+           "Tensor",
+           embeddingBackward)
+      .scratch(contiguousCopies({0, "indices"}));
   rules
       .add("aten.embedding_renorm.default", "(Tensor self, Tensor indices, float max_norm, float norm_type) -> Tensor",
            embeddingRenorm)

@@ -1,6 +1,7 @@
 // Reading and writing single elements, through an index tensor with one entry for each.
 
 #include "aten/indexing/indexing.h"
+#include "aten/scratch.h"
 #include "broadcast.h"
 #include "traffic.h"
 
@@ -132,6 +133,11 @@ void put(OpCall& op) {
 
 SymInt onePerIndex(OpCall& op) { return op.tensor("index").numel(); }
 
+/// The broadcast indices are wrapped into range first.
+SymInt takeAlongDimScratch(OpCall& op) {
+  return op.isNone("dim") ? contiguousCopyBytes(op.tensor(0)) : denseBytes(op.result(), DType::Int64);
+}
+
 }  // namespace
 
 void registerGatherRules(RuleTable& rules) {
@@ -149,7 +155,8 @@ void registerGatherRules(RuleTable& rules) {
             runningExtremeBackward);
   rules.add("aten.take_along_dim.default", "(Tensor self, Tensor indices, int? dim=None) -> Tensor", takeAlongDim)
       .out()
-      .traffic(gatheredBytes);
+      .traffic(gatheredBytes)
+      .scratch(takeAlongDimScratch);
   rules.add("aten.take.default", "(Tensor self, Tensor index) -> Tensor", take).out().traffic(gatheredBytes);
   rules.add("aten.put.default", "(Tensor self, Tensor index, Tensor source, bool accumulate=False) -> Tensor", put)
       .inPlace()

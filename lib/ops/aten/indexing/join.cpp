@@ -3,6 +3,7 @@
 #include "aten/convolution/spatial.h"
 #include "aten/elementwise.h"
 #include "aten/indexing/indexing.h"
+#include "aten/scratch.h"
 #include "aten/view/view.h"
 #include "broadcast.h"
 #include "metatrace/tensor/contents.h"
@@ -241,7 +242,8 @@ void registerJoinRules(RuleTable& rules) {
       .out("out", kCasting)
       .autocast(CastPolicy::Widest, CastPolicy::None);
   rules.add("aten._chunk_cat.default", "(Tensor[] tensors, int dim, int num_chunks) -> Tensor", chunkCat)
-      .out("out", kCasting);
+      .out("out", kCasting)
+      .scratch(onCpu(notCounted("its padded chunks are not modelled")));
   rules.add("aten.flatten_dense_tensors.default", kList, flattenDense);
   rules.add("aten.unflatten_dense_tensors.default", "(Tensor flat, Tensor[] tensors) -> Tensor[]", unflattenDense);
   rules.add("aten.block_diag.default", kList, blockDiag);

@@ -1,7 +1,9 @@
 // Finding, reading and writing the elements under a mask. The same unmodified mask always gives the same count.
 
 #include "aten/data_dependent.h"
+#include "aten/elementwise.h"
 #include "aten/indexing/indexing.h"
+#include "aten/scratch.h"
 #include "broadcast.h"
 #include "traffic.h"
 
@@ -75,6 +77,13 @@ void maskedScatterBackward(OpCall& op) {
   op.returns(op.newContiguous(op.symInts(2), grad.dtype()));
 }
 
+/// The CPU counts the mask's elements as int64. CUDA indexes with the coordinates of those that are set.
+SymInt maskedSelectScratch(OpCall& op) {
+  const Dims sizes = commonSizes(op, {&op.tensor(0), &op.tensor(1)});
+  if (op.device().isCuda()) return packedBytes(op.result().numel() * std::ssize(sizes), DType::Int64);
+  return max(packedBytes(product(sizes), DType::Int64) - denseBytes(op.result()), 0);
+}
+
 }  // namespace
 
 void registerMaskRules(RuleTable& rules) {
@@ -86,13 +95,18 @@ void registerMaskRules(RuleTable& rules) {
       .out();
   rules.add("aten.masked_select.default", "(Tensor self, Tensor mask) -> Tensor", maskedSelect)
       .out()
-      .traffic(gatheredBytes);
-  rules.add("aten.masked_select_backward.default", "(Tensor grad, Tensor input, Tensor mask) -> Tensor",
-            maskedSelectBackward);
+      .traffic(gatheredBytes)
+      .scratch(maskedSelectScratch);
+  rules
+      .add("aten.masked_select_backward.default", "(Tensor grad, Tensor input, Tensor mask) -> Tensor",
+           maskedSelectBackward)
+      .scratch(notCounted("the elements that it selects are not modelled"));
   rules.add("aten.masked_scatter.default", "(Tensor self, Tensor mask, Tensor source) -> Tensor", maskedScatter)
       .inPlace();
-  rules.add("aten.masked_scatter_backward.default", "(Tensor grad_output, Tensor mask, SymInt[] sizes) -> Tensor",
-            maskedScatterBackward);
+  rules
+      .add("aten.masked_scatter_backward.default", "(Tensor grad_output, Tensor mask, SymInt[] sizes) -> Tensor",
+           maskedScatterBackward)
+      .scratch(notCounted("the elements that it selects are not modelled"));
 }
 
 }  // namespace metatrace::aten

@@ -1,6 +1,7 @@
 // Copies with the elements repeated, rotated, mirrored, or laid along a diagonal.
 
 #include "aten/indexing/indexing.h"
+#include "aten/scratch.h"
 #include "traffic.h"
 
 namespace metatrace::aten {
@@ -145,15 +146,44 @@ SymInt filledDiagonalBytes(OpCall& op) {
   return bytesAmong(self, wraps ? ceilDiv(self.numel(), self.size(1) + 1) : min(self.size(0), self.size(1)));
 }
 
+/// The CPU copies matrices that do not follow each other in memory.
+SymInt triangleScratch(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  SymBool areInSequence = true;
+  SymInt extent = self.size(-2) * self.size(-1);
+  for (int64_t dim = self.rank() - 2; dim-- > 0; extent *= self.size(dim)) areInSequence &= self.stride(dim) == extent;
+  return select(areInSequence, 0, contiguousCopyBytes(self));
+}
+
+/// Each dimension is rolled in turn, and each result lives until the last is made.
+SymInt rollScratch(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const int64_t count = std::ssize(op.symInts("shifts"));
+  if (count > 1) return denseBytes(self) * (count - 1);
+  return op.device().isCuda() || op.symInts("dims").empty() ? contiguousCopyBytes(self) : 0;
+}
+
+template <bool isInverse>
+void fftShiftSteps(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  Ints dims = op.integers("dim");
+  if (op.isNone("dim"))
+    for (int64_t dim = 0; dim < self.rank(); ++dim) dims.push_back(dim);
+  Dims shifts;
+  for (const int64_t dim : dims) shifts.push_back(floorDiv(self.size(dim) + (isInverse ? 1 : 0), 2));
+  op.returns(op.call("aten.roll.default", {self, shifts, dims}));
+}
+
 }  // namespace
 
 void registerRearrangeRules(RuleTable& rules) {
   rules.add("aten.repeat.default", "(Tensor self, SymInt[] repeats) -> Tensor", repeat);
   rules.add("aten.tile.default", "(Tensor self, SymInt[] dims) -> Tensor", tile);
-  rules.add("aten.roll.default", "(Tensor self, SymInt[1] shifts, int[1] dims=[]) -> Tensor", roll);
+  rules.add("aten.roll.default", "(Tensor self, SymInt[1] shifts, int[1] dims=[]) -> Tensor", roll)
+      .scratch(rollScratch);
   constexpr std::string_view kShift = "(Tensor self, int[1]? dim=None) -> Tensor";
-  rules.add("aten.fft_fftshift.default", kShift, [](OpCall& op) { fftShift(op, false); });
-  rules.add("aten.fft_ifftshift.default", kShift, [](OpCall& op) { fftShift(op, true); });
+  rules.add("aten.fft_fftshift.default", kShift, [](OpCall& op) { fftShift(op, false); }).steps(fftShiftSteps<false>);
+  rules.add("aten.fft_ifftshift.default", kShift, [](OpCall& op) { fftShift(op, true); }).steps(fftShiftSteps<true>);
   rules.add("aten.flip.default", "(Tensor self, int[] dims) -> Tensor", flip);
   rules.add("aten.flipud.default", "(Tensor self) -> Tensor", [](OpCall& op) { flipAlong(op, 0); });
   rules.add("aten.fliplr.default", "(Tensor self) -> Tensor", [](OpCall& op) { flipAlong(op, 1); });
@@ -161,7 +191,8 @@ void registerRearrangeRules(RuleTable& rules) {
   for (const char* name : {"aten.tril.default", "aten.triu.default"})
     rules.add(name, "(Tensor self, SymInt diagonal=0) -> Tensor", triangle)
         .inPlace({.allowsExpanded = true})
-        .out("out", {.allowsExpanded = true});
+        .out("out", {.allowsExpanded = true})
+        .scratch(onCpu(triangleScratch));
   rules.add("aten.diag_embed.default", "(Tensor self, int offset=0, int dim1=-2, int dim2=-1) -> Tensor", diagEmbed)
       .out();
   rules.add("aten.diag.default", "(Tensor self, int diagonal=0) -> Tensor", diag).out().traffic(gatheredBytes);

@@ -1,8 +1,10 @@
 // Distances and cross products between vectors. Their results are contiguous.
 
+#include "aten/eager.h"
 #include "aten/elementwise.h"
 #include "aten/linalg/linalg.h"
 #include "aten/reduction/reduction.h"
+#include "aten/scratch.h"
 #include "aten/views.h"
 #include "broadcast.h"
 
@@ -25,6 +27,54 @@ void cdist(OpCall& op) {
   op.requireEqual(a.size(-1), b.size(-1), "the numbers of coordinates");
   const Dims batch = broadcastSizes(op, batchSizes(a), batchSizes(b));
   op.returns(op.newContiguous(followedBy(batch, {a.size(-2), b.size(-2)}), a.dtype()));
+}
+
+/// `|a|^2 - 2 a.b + |b|^2` as one product of points with two more coordinates.
+void euclideanSteps(OpCall& op) {
+  const MetaTensor a = eager::anyLayout(op, op.tensor(0));
+  const MetaTensor b = eager::anyLayout(op, op.tensor(1));
+  auto squaredNorms = [&](const MetaTensor& points) {
+    return eager::sum(op, op.call("aten.pow.Tensor_Scalar", {points, 2}), {-1}, true);
+  };
+  MetaTensor normsOfA = squaredNorms(a);
+  MetaTensor normsOfB = squaredNorms(b);
+  auto ones = [&](const MetaTensor& norms) { return op.call("aten.ones_like.default", {norms}); };
+  const MetaTensor left = op.call("aten.cat.default", {list({eager::mul(op, a, -2), normsOfA, ones(normsOfA)}), -1});
+  normsOfA = {};
+  const MetaTensor right = op.call("aten.cat.default", {list({b, ones(normsOfB), normsOfB}), -1});
+  normsOfB = {};
+  const MetaTensor squares = op.call("aten.matmul.default", {left, op.call("aten.mT.default", {right})});
+  op.returns(op.call("aten.sqrt_.default", {op.call("aten.clamp_min_.default", {squares, 0})}));
+}
+
+bool usesProduct(OpCall& op) {
+  constexpr int64_t kMostForKernel = 25;
+  const int64_t mode = op.optionalInteger("compute_mode").value_or(0);
+  const SymBool areMany = (op.tensor(0).size(-2) > kMostForKernel) | (op.tensor(1).size(-2) > kMostForKernel);
+  return op.real("p") == 2 && (mode == 1 || (mode == 0 && op.decide(areMany, "whether there are many points")));
+}
+
+/// Both sets of points are expanded to one batch, and made contiguous.
+void cdistSteps(OpCall& op) {
+  if (!usesProduct(op)) return;
+  const Dims batch = broadcastSizes(op, batchSizes(op.tensor(0)), batchSizes(op.tensor(1)));
+  auto flatBatch = [&](const MetaTensor& points) {
+    const MetaTensor expanded =
+        op.call("aten.expand.default", {points, followedBy(batch, {points.size(-2), points.size(-1)})});
+    return eager::contiguousView(op, expanded, {product(batch), points.size(-2), points.size(-1)});
+  };
+  const MetaTensor a = flatBatch(op.tensor(0));
+  const MetaTensor b = flatBatch(op.tensor(1));
+  op.returns(
+      eager::view(op, op.call("aten._euclidean_dist.default", {a, b}), followedBy(batch, {a.size(1), b.size(1)})));
+}
+
+SymInt expandedPointCopies(OpCall& op) {
+  const Dims batch = broadcastSizes(op, batchSizes(op.tensor("x1")), batchSizes(op.tensor("x2")));
+  SymInt bytes = 0;
+  for (const MetaTensor* points : {&op.tensor("x1"), &op.tensor("x2")})
+    bytes += contiguousCopyBytes(expand(op, *points, followedBy(batch, {points->size(-2), points->size(-1)})));
+  return bytes;
 }
 
 /// The gradient of the first operand, still broadcast against the second unless there are no distances.
@@ -68,6 +118,13 @@ void pairwiseDistance(OpCall& op) {
                               isInexact(dtype) ? toReal(dtype) : kDefaultFloat));
 }
 
+void pairwiseDistanceSteps(OpCall& op) {
+  const auto [a, b] = eager::anyLayouts<2>(op);
+  const MetaTensor differences = eager::sub(op, a, b);
+  op.returns(op.call("aten.norm.ScalarOpt_dim",
+                     {eager::add(op, differences, op.arg("eps")), op.arg("p"), Ints{-1}, op.arg("keepdim")}));
+}
+
 int64_t firstDimOfThree(OpCall& op, const MetaTensor& self) {
   for (int64_t dim = 0; dim < self.rank(); ++dim)
     if (op.proves(self.size(dim) == 3)) return dim;
@@ -103,17 +160,23 @@ SymInt cdistFlops(OpCall& op) {
 void registerDistanceRules(RuleTable& rules) {
   rules.add("aten.cdist.default", "(Tensor x1, Tensor x2, float p=2, int? compute_mode=None) -> Tensor", cdist)
       .autocast(CastPolicy::Float32)
-      .cost(cdistFlops);
+      .cost(cdistFlops)
+      .steps(cdistSteps)
+      .scratch(expandedPointCopies);
   rules.add("aten._cdist_forward.default", "(Tensor x1, Tensor x2, float p, int? compute_mode) -> Tensor", cdist)
       .out()
-      .autocast(CastPolicy::Unknown)
-      .cost(cdistFlops);
+      .autocast(CastPolicy::BySteps)
+      .cost(cdistFlops)
+      .steps(cdistSteps)
+      .scratch(expandedPointCopies);
   rules.add("aten._euclidean_dist.default", "(Tensor x1, Tensor x2) -> Tensor", cdist)
       .out()
-      .autocast(CastPolicy::Unknown)
-      .cost(euclideanFlops);
+      .autocast(CastPolicy::BySteps)
+      .cost(euclideanFlops)
+      .steps(euclideanSteps);
   rules.add("aten.pdist.default", "(Tensor self, float p=2) -> Tensor", pdist)
-      .autocast(CastPolicy::None, CastPolicy::Float32);
+      .autocast(CastPolicy::None, CastPolicy::Float32)
+      .scratch(contiguousCopies({"self"}));
   rules
       .add("aten._pdist_forward.default", "(Tensor self, float p=2) -> Tensor",
            [](OpCall& op) {
@@ -124,7 +187,8 @@ void registerDistanceRules(RuleTable& rules) {
   rules
       .add("aten._cdist_backward.default",
            "(Tensor grad_output, Tensor x1, Tensor x2, float p, Tensor cdist) -> Tensor", cdistBackward)
-      .out();
+      .out()
+      .scratch(expandedPointCopies);
   rules
       .add("aten._pdist_backward.default", "(Tensor grad_output, Tensor self, float p, Tensor pdist) -> Tensor",
            pdistBackward)
@@ -132,7 +196,8 @@ void registerDistanceRules(RuleTable& rules) {
   rules
       .add("aten.pairwise_distance.default",
            "(Tensor x1, Tensor x2, float p=2, float eps=1e-06, bool keepdim=False) -> Tensor", pairwiseDistance)
-      .autocast(CastPolicy::None, CastPolicy::Float32);
+      .autocast(CastPolicy::None, CastPolicy::BySteps)
+      .steps(pairwiseDistanceSteps);
   rules.add("aten.cross.default", "(Tensor self, Tensor other, int? dim=None) -> Tensor", cross)
       .out()
       .autocast(CastPolicy::None, CastPolicy::Widest);

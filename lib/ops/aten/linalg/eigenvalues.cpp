@@ -38,23 +38,28 @@ void eig(OpCall& op) {
 void registerEigenvalueRules(RuleTable& rules) {
   rules.add("aten.linalg_eigvalsh.default", "(Tensor self, str UPLO=\"L\") -> Tensor", eigvalsh)
       .out()
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
   rules
       .add("aten.linalg_eigh.default", "(Tensor self, str UPLO=\"L\") -> (Tensor eigenvalues, Tensor eigenvectors)",
            eigh)
       .out("eigvals", {}, {"eigvals", "eigvecs"})
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
   rules
       .add("aten._linalg_eigh.default",
            "(Tensor A, str UPLO=\"L\", bool compute_v=True) -> (Tensor eigenvalues, Tensor eigenvectors)", eigh)
-      .out("eigenvalues", {}, {"eigenvalues", "eigenvectors"});
+      .out("eigenvalues", {}, {"eigenvalues", "eigenvectors"})
+      .scratch(factorizationWorkspace);
   rules.add("aten.linalg_eigvals.default", "(Tensor self) -> Tensor", eigvals)
       .out("out", kCopied)
-      .autocast(CastPolicy::Float32, CastPolicy::None);
-  rules.add("aten._linalg_eigvals.default", "(Tensor self) -> Tensor", eigvals);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
+  rules.add("aten._linalg_eigvals.default", "(Tensor self) -> Tensor", eigvals).scratch(factorizationWorkspace);
   rules.add("aten.linalg_eig.default", "(Tensor self) -> (Tensor eigenvalues, Tensor eigenvectors)", eig)
       .out("out", kCasts, {"eigenvalues", "eigenvectors"})
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
 }
 
 }  // namespace metatrace::aten

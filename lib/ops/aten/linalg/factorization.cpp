@@ -163,7 +163,8 @@ void registerFactorizationRules(RuleTable& rules) {
            withStatus<luFactor>)
       .autocast(CastPolicy::Float32, CastPolicy::None);
   rules.add("aten.linalg_lu.default", "(Tensor A, *, bool pivot=True) -> (Tensor P, Tensor L, Tensor U)", lu)
-      .out("out", kUnchecked, {"P", "L", "U"});
+      .out("out", kUnchecked, {"P", "L", "U"})
+      .scratch(factorizationWorkspace);
   rules
       .add("aten.lu_unpack.default",
            "(Tensor LU_data, Tensor LU_pivots, bool unpack_data=True, bool unpack_pivots=True) -> (Tensor P, Tensor L, "
@@ -175,26 +176,31 @@ void registerFactorizationRules(RuleTable& rules) {
       .add("aten.linalg_qr.default", "(Tensor A, str mode='reduced') -> (Tensor Q, Tensor R)",
            [](OpCall& op) { qrIn(op, op.string("mode")); })
       .out("out", {}, {"Q", "R"})
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
   rules
       .add("aten.qr.default", "(Tensor self, bool some=True) -> (Tensor Q, Tensor R)",
            [](OpCall& op) { qrIn(op, op.flag("some") ? "reduced" : "complete"); })
       .out("Q", {}, {"Q", "R"})
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
   rules.add("aten.geqrf.default", "(Tensor self) -> (Tensor a, Tensor tau)", geqrf)
       .out("a", kCasts, {"a", "tau"})
       .autocast(CastPolicy::Float32, CastPolicy::None);
   rules.add("aten.linalg_householder_product.default", "(Tensor input, Tensor tau) -> Tensor", householderProduct)
       .out("out", kCasts)
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
   rules.add("aten.orgqr.default", "(Tensor self, Tensor input2) -> Tensor", householderProduct)
       .out("out", kCasts)
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
   rules
       .add("aten.ormqr.default",
            "(Tensor self, Tensor input2, Tensor input3, bool left=True, bool transpose=False) -> Tensor", ormqr)
       .out()
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
 }
 
 }  // namespace metatrace::aten

@@ -68,35 +68,44 @@ void withLu(OpCall& op) {
 void registerInverseRules(RuleTable& rules) {
   rules.add("aten.inverse.default", "(Tensor self) -> Tensor", inverse)
       .out()
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
   rules.add("aten.linalg_inv.default", "(Tensor A) -> Tensor", inverse)
       .out()
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
   rules
       .add("aten.linalg_inv_ex.default", "(Tensor A, *, bool check_errors=False) -> (Tensor inverse, Tensor info)",
            inverseAndStatus)
       .out("inverse", {}, {"inverse", "info"})
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
   rules.add("aten.cholesky_inverse.default", "(Tensor self, bool upper=False) -> Tensor", choleskyInverse)
       .out("out", kCasts)
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
   rules.add("aten.linalg_tensorinv.default", "(Tensor self, int ind=2) -> Tensor", tensorInverse)
       .out("out", kCopied)
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
 
-  rules.add("aten.det.default", "(Tensor self) -> Tensor", det);
-  rules.add("aten.logdet.default", "(Tensor self) -> Tensor", logdet);
-  rules.add("aten.linalg_det.default", "(Tensor A) -> Tensor", det).out();
+  rules.add("aten.det.default", "(Tensor self) -> Tensor", det).scratch(factorizationWorkspace);
+  rules.add("aten.logdet.default", "(Tensor self) -> Tensor", logdet).scratch(factorizationWorkspace);
+  rules.add("aten.linalg_det.default", "(Tensor A) -> Tensor", det).out().scratch(factorizationWorkspace);
   rules.add("aten._linalg_det.default", "(Tensor A) -> (Tensor result, Tensor LU, Tensor pivots)", withLu<det>)
-      .out("result", {}, {"result", "LU", "pivots"});
+      .out("result", {}, {"result", "LU", "pivots"})
+      .scratch(factorizationWorkspace);
   rules.add("aten.slogdet.default", "(Tensor self) -> (Tensor sign, Tensor logabsdet)", slogdet)
-      .out("out", {}, {"sign", "logabsdet"});
+      .out("out", {}, {"sign", "logabsdet"})
+      .scratch(factorizationWorkspace);
   rules.add("aten.linalg_slogdet.default", "(Tensor A) -> (Tensor sign, Tensor logabsdet)", slogdet)
-      .out("out", {}, {"sign", "logabsdet"});
+      .out("out", {}, {"sign", "logabsdet"})
+      .scratch(factorizationWorkspace);
   rules
       .add("aten._linalg_slogdet.default", "(Tensor A) -> (Tensor sign, Tensor logabsdet, Tensor LU, Tensor pivots)",
            withLu<slogdet>)
-      .out("sign", {}, {"sign", "logabsdet", "LU", "pivots"});
+      .out("sign", {}, {"sign", "logabsdet", "LU", "pivots"})
+      .scratch(factorizationWorkspace);
 }
 
 }  // namespace metatrace::aten

@@ -103,7 +103,8 @@ void registerLeastSquaresRules(RuleTable& rules) {
            "(Tensor solution, Tensor residuals, Tensor rank, Tensor singular_values)",
            lstsq)
       .out("out", kCasts, {"solution", "residuals", "rank", "singular_values"})
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
 }
 
 }  // namespace metatrace::aten

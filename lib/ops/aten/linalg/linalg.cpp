@@ -105,6 +105,10 @@ bool holdsVectors(OpCall& op, const MetaTensor& a, const MetaTensor& b) {
                                     "whether the right-hand side is a batch of vectors");
 }
 
+SymInt factorizationWorkspace(OpCall& op) {
+  op.unsupported("the copies and the workspace of a factorisation are not modelled");
+}
+
 void registerLinalgRules(RuleTable& rules) {
   registerDistanceRules(rules);
   registerEigenvalueRules(rules);

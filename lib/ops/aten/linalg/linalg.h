@@ -74,6 +74,9 @@ MetaTensor newInDestination(OpCall& op, const Dims& sizes, DType dtype, size_t r
 /// Whether the right-hand side `b` of a system with the matrices `a` holds vectors rather than matrices.
 bool holdsVectors(OpCall& op, const MetaTensor& a, const MetaTensor& b);
 
+/// For `Entry::scratch`: a factorisation works in copies of its operands and in a workspace that its library sizes.
+[[noreturn]] SymInt factorizationWorkspace(OpCall& op);
+
 void registerDistanceRules(RuleTable& rules);
 void registerEigenvalueRules(RuleTable& rules);
 void registerFactorizationRules(RuleTable& rules);

@@ -4,6 +4,7 @@
 #include "aten/linalg/linalg.h"
 #include "aten/matmul/matmul.h"
 #include "aten/reduction/reduction.h"
+#include "aten/scratch.h"
 #include "aten/views.h"
 #include "broadcast.h"
 #include "flops.h"
@@ -28,6 +29,22 @@ void matrixPower(OpCall& op) {
   requireUnexpanded(op, 0, self.sizes(), isCopied || exponent == -1 || self.rank() != 3);  // `bmm` does not look.
   op.returns(exponent == -1 ? newColumnMajor(op, self.sizes(), self.dtype())
                             : op.newContiguous(self.sizes(), self.dtype()));
+}
+
+/// Repeated squaring.
+void matrixPowerSteps(OpCall& op) {
+  const int64_t exponent = op.integer("n");
+  if (exponent == 0 || exponent == 1) return;
+  requireSquare(op, op.tensor(0));
+  auto multiply = [&](const MetaTensor& a, const MetaTensor& b) { return op.call("aten.matmul.default", {a, b}); };
+  const MetaTensor base = exponent < 0 ? op.call("aten.linalg_inv.default", {op.tensor(0)}) : op.tensor(0);
+  MetaTensor square = base;
+  MetaTensor result;
+  for (uint64_t rest = exponent < 0 ? -static_cast<uint64_t>(exponent) : exponent; rest > 0; rest /= 2) {
+    if (rest % 2 == 1) result = result ? multiply(result, square) : square;
+    if (rest > 1) square = multiply(square, square);
+  }
+  op.returns(result);
 }
 
 /// Matrices of one element go to the pointwise `exp`. The others are viewed as one flat batch.
@@ -85,20 +102,27 @@ void registerPowerRules(RuleTable& rules) {
   for (const std::string_view name : {"aten.linalg_matrix_power.default", "aten.matrix_power.default"})
     rules.add(name, "(Tensor self, int n) -> Tensor", matrixPower)
         .out("out", {.casts = true, .resizesContiguous = true, .allowsExpanded = true})
-        .autocast(CastPolicy::Unknown);
+        .autocast(CastPolicy::BySteps)
+        .steps(matrixPowerSteps);
   const CountFunction exponentialFlops = unknownFlops("the norm of a matrix says how many products it takes");
   rules.add("aten.linalg_matrix_exp.default", "(Tensor self) -> Tensor", matrixExp)
       .out("out", {.resizesContiguous = true})
       .autocast(CastPolicy::Unknown)
-      .cost(exponentialFlops);
+      .cost(exponentialFlops)
+      .scratch(notCounted("the powers in its series are not modelled"));
   rules.add("aten.matrix_exp.default", "(Tensor self) -> Tensor", matrixExp)
       .autocast(CastPolicy::Unknown)
-      .cost(exponentialFlops);
+      .cost(exponentialFlops)
+      .scratch(notCounted("the powers in its series are not modelled"));
   rules.add("aten.matrix_exp_backward.default", "(Tensor self, Tensor grad) -> Tensor", matrixExpBackward)
-      .cost(exponentialFlops);
-  rules.add("aten.linalg_matrix_sqrth.default", "(Tensor self) -> Tensor", hermitianRoot).out();
+      .cost(exponentialFlops)
+      .scratch(notCounted("the powers in its series are not modelled"));
+  rules.add("aten.linalg_matrix_sqrth.default", "(Tensor self) -> Tensor", hermitianRoot)
+      .out()
+      .scratch(factorizationWorkspace);
   rules.add("aten.linalg_vander.default", "(Tensor x, *, SymInt? N=None) -> Tensor", linalgVander)
-      .autocast(CastPolicy::None, CastPolicy::WidensInside);
+      .autocast(CastPolicy::None, CastPolicy::WidensInside)
+      .scratch([](OpCall& op) { return denseBytes(op.result()); });
   rules.add("aten.vander.default", "(Tensor x, int? N=None, bool increasing=False) -> Tensor", vander);
 }
 

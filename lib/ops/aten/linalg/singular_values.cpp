@@ -130,75 +130,94 @@ void registerSingularValueRules(RuleTable& rules) {
       .add("aten.linalg_svdvals.default", "(Tensor A, *, str? driver=None) -> Tensor",
            [](OpCall& op) { op.returns(singularValues(op)); })
       .out()
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
   rules
       .add("aten.linalg_svd.default",
            "(Tensor A, bool full_matrices=True, *, str? driver=None) -> (Tensor U, Tensor S, Tensor Vh)", svd)
       .out("U", {}, {"U", "S", "Vh"})
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
   rules
       .add("aten._linalg_svd.default",
            "(Tensor A, bool full_matrices=False, bool compute_uv=True, *, str? driver=None) -> (Tensor U, Tensor S, "
            "Tensor Vh)",
            svd)
-      .out("U", {}, {"U", "S", "Vh"});
+      .out("U", {}, {"U", "S", "Vh"})
+      .scratch(factorizationWorkspace);
   rules
       .add("aten.svd.default", "(Tensor self, bool some=True, bool compute_uv=True) -> (Tensor U, Tensor S, Tensor V)",
            legacySvd)
       .out("U", kUnchecked, {"U", "S", "V"})
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
 
   constexpr std::string_view kWithFloats =
       "(Tensor self, *, float? atol=None, float? rtol=None, bool hermitian=False) -> Tensor";
   rules.add("aten.pinverse.default", "(Tensor self, float rcond=1e-15) -> Tensor", pinv)
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
   rules.add("aten.linalg_pinv.default", "(Tensor self, float rcond, bool hermitian=False) -> Tensor", pinv)
       .out("out", kCopied)
-      .autocast(CastPolicy::Unknown);
+      .autocast(CastPolicy::Unknown)
+      .scratch(factorizationWorkspace);
   rules.add("aten.linalg_pinv.rcond_tensor", "(Tensor self, Tensor rcond, bool hermitian=False) -> Tensor", pinv)
       .out("out_rcond_tensor", kCopied)
-      .autocast(CastPolicy::Unknown);
+      .autocast(CastPolicy::Unknown)
+      .scratch(factorizationWorkspace);
   rules.add("aten.linalg_pinv.atol_rtol_float", kWithFloats, pinv)
       .out("atol_rtol_float_out", kCopied)
-      .autocast(CastPolicy::Unknown);
+      .autocast(CastPolicy::Unknown)
+      .scratch(factorizationWorkspace);
   rules
       .add("aten.linalg_pinv.atol_rtol_tensor",
            "(Tensor self, *, Tensor? atol=None, Tensor? rtol=None, bool hermitian=False) -> Tensor", pinv)
       .out("atol_rtol_tensor_out", kCopied)
-      .autocast(CastPolicy::Unknown);
+      .autocast(CastPolicy::Unknown)
+      .scratch(factorizationWorkspace);
 
-  rules.add("aten.linalg_polar.default", "(Tensor A) -> (Tensor U, Tensor H)", polar).out("out", {}, {"U", "H"});
+  rules.add("aten.linalg_polar.default", "(Tensor A) -> (Tensor U, Tensor H)", polar)
+      .out("out", {}, {"U", "H"})
+      .scratch(factorizationWorkspace);
 
   constexpr Writing kSummed = {.casts = true, .allowsExpanded = true};
   rules.add("aten.linalg_matrix_rank.default", "(Tensor self, float tol, bool hermitian=False) -> Tensor", matrixRank)
       .out("out", kSummed)
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
   rules
       .add("aten.linalg_matrix_rank.tol_tensor", "(Tensor input, Tensor tol, bool hermitian=False) -> Tensor",
            matrixRank)
       .out("out_tol_tensor", kSummed)
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
   rules.add("aten.linalg_matrix_rank.atol_rtol_float", kWithFloats, matrixRank)
       .out("atol_rtol_float_out", kSummed)
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
   rules
       .add("aten.linalg_matrix_rank.atol_rtol_tensor",
            "(Tensor input, *, Tensor? atol=None, Tensor? rtol=None, bool hermitian=False) -> Tensor", matrixRank)
       .out("atol_rtol_tensor_out", kSummed)
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
 
   rules.add("aten.linalg_cond.default", "(Tensor self, Scalar? p=None) -> Tensor", cond)
       .out("out", kCopied)
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
   rules.add("aten.linalg_cond.p_str", "(Tensor self, str p) -> Tensor", cond)
       .out("p_str_out", kCopied)
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
   rules.add("aten.nuclear_norm.default", "(Tensor self, bool keepdim=False) -> Tensor", nuclearNorm)
       .out()
-      .autocast(CastPolicy::None, CastPolicy::Float32);
+      .autocast(CastPolicy::None, CastPolicy::Float32)
+      .scratch(factorizationWorkspace);
   rules.add("aten.nuclear_norm.dim", "(Tensor self, int[2] dim, bool keepdim=False) -> Tensor", nuclearNorm)
       .out("dim_out")
-      .autocast(CastPolicy::None, CastPolicy::Float32);
+      .autocast(CastPolicy::None, CastPolicy::Float32)
+      .scratch(factorizationWorkspace);
 }
 
 }  // namespace metatrace::aten

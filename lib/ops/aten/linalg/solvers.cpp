@@ -139,52 +139,72 @@ void tensorSolve(OpCall& op) {
 
 void registerSolverRules(RuleTable& rules) {
   rules.add("aten.linalg_solve.default", "(Tensor A, Tensor B, *, bool left=True) -> Tensor", solve)
-      .autocast(CastPolicy::Float32, CastPolicy::None);
-  rules.add("aten.linalg_solve.out", "(Tensor A, Tensor B, *, bool left=True, Tensor(a!) out) -> Tensor(a!)", solve);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
+  rules.add("aten.linalg_solve.out", "(Tensor A, Tensor B, *, bool left=True, Tensor(a!) out) -> Tensor(a!)", solve)
+      .scratch(factorizationWorkspace);
   auto checked = [](std::string_view rest) {
     return fmt::format("(Tensor A, Tensor B, *, bool left=True, bool check_errors=False{}", rest);
   };
-  rules.add("aten.linalg_solve_ex.default", checked(") -> (Tensor result, Tensor info)"), solveWithStatus);
-  rules.add("aten.linalg_solve_ex.out", checked(", Tensor(a!) result, Tensor(b!) info) -> (Tensor(a!), Tensor(b!))"),
-            solveWithStatus);
-  rules.add("aten._linalg_solve_ex.default", checked(") -> (Tensor result, Tensor LU, Tensor pivots, Tensor info)"),
-            solveWithFactors);
-  rules.add("aten._linalg_solve_ex.result",
-            checked(", Tensor(a!) result, Tensor(b!) LU, Tensor(c!) pivots, Tensor(d!) info) -> "
-                    "(Tensor(a!), Tensor(b!), Tensor(c!), Tensor(d!))"),
-            solveWithFactors);
-  rules.add("aten.linalg_lu_solve.default",
-            "(Tensor LU, Tensor pivots, Tensor B, *, bool left=True, bool adjoint=False) -> Tensor", luSolve);
-  rules.add("aten.linalg_lu_solve.out",
-            "(Tensor LU, Tensor pivots, Tensor B, *, bool left=True, bool adjoint=False, Tensor(a!) out) -> Tensor(a!)",
-            luSolve);
+  rules.add("aten.linalg_solve_ex.default", checked(") -> (Tensor result, Tensor info)"), solveWithStatus)
+      .scratch(factorizationWorkspace);
+  rules
+      .add("aten.linalg_solve_ex.out", checked(", Tensor(a!) result, Tensor(b!) info) -> (Tensor(a!), Tensor(b!))"),
+           solveWithStatus)
+      .scratch(factorizationWorkspace);
+  rules
+      .add("aten._linalg_solve_ex.default", checked(") -> (Tensor result, Tensor LU, Tensor pivots, Tensor info)"),
+           solveWithFactors)
+      .scratch(factorizationWorkspace);
+  rules
+      .add("aten._linalg_solve_ex.result",
+           checked(", Tensor(a!) result, Tensor(b!) LU, Tensor(c!) pivots, Tensor(d!) info) -> "
+                   "(Tensor(a!), Tensor(b!), Tensor(c!), Tensor(d!))"),
+           solveWithFactors)
+      .scratch(factorizationWorkspace);
+  rules
+      .add("aten.linalg_lu_solve.default",
+           "(Tensor LU, Tensor pivots, Tensor B, *, bool left=True, bool adjoint=False) -> Tensor", luSolve)
+      .scratch(factorizationWorkspace);
+  rules
+      .add("aten.linalg_lu_solve.out",
+           "(Tensor LU, Tensor pivots, Tensor B, *, bool left=True, bool adjoint=False, Tensor(a!) out) -> Tensor(a!)",
+           luSolve)
+      .scratch(factorizationWorkspace);
   rules.add("aten.lu_solve.default", "(Tensor self, Tensor LU_data, Tensor LU_pivots) -> Tensor", legacyLuSolve)
       .out()
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
   rules
       .add("aten.linalg_ldl_solve.default", "(Tensor LD, Tensor pivots, Tensor B, *, bool hermitian=False) -> Tensor",
            ldlSolve)
-      .out();
+      .out()
+      .scratch(factorizationWorkspace);
   rules.add("aten.cholesky_solve.default", "(Tensor self, Tensor input2, bool upper=False) -> Tensor", choleskySolve)
       .out("out", kCopied)
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
   rules.add("aten._cholesky_solve_helper.default", "(Tensor self, Tensor A, bool upper) -> Tensor", choleskySolve)
-      .out("out", {.resizesContiguous = true});
+      .out("out", {.resizesContiguous = true})
+      .scratch(factorizationWorkspace);
   rules
       .add("aten.triangular_solve.default",
            "(Tensor self, Tensor A, bool upper=True, bool transpose=False, bool unitriangular=False) -> "
            "(Tensor solution, Tensor cloned_coefficient)",
            legacyTriangularSolve)
       .out("X", {}, {"X", "M"})
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
   rules
       .add("aten.linalg_solve_triangular.default",
            "(Tensor self, Tensor B, *, bool upper, bool left=True, bool unitriangular=False) -> Tensor",
            solveTriangular)
-      .out();
+      .out()
+      .scratch(factorizationWorkspace);
   rules.add("aten.linalg_tensorsolve.default", "(Tensor self, Tensor other, int[]? dims=None) -> Tensor", tensorSolve)
       .out("out", kCopied)
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(factorizationWorkspace);
 }
 
 }  // namespace metatrace::aten

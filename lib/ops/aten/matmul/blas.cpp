@@ -154,6 +154,35 @@ void intMm(OpCall& op) {
   op.returns(op.newContiguous(sizes, DType::Int32));
 }
 
+/// BLAS takes a matrix whose rows or columns are contiguous and do not overlap.
+SymBool suitsBlas(const MetaTensor& matrices) {
+  auto isLaidAlong = [&](int64_t inner, int64_t outer) {
+    return (matrices.stride(inner) == 1) &
+           ((matrices.size(outer) == 1) | (matrices.stride(outer) >= matrices.size(inner)));
+  };
+  return isLaidAlong(-1, -2) | isLaidAlong(-2, -1);
+}
+
+/// The copies of the factors, from the parameter `first` on, that BLAS cannot take. The CPU copies one matrix of a
+/// batch at a time, and multiplies small ones without BLAS.
+template <size_t first>
+SymInt factorCopies(OpCall& op) {
+  SymInt bytes = 0;
+  for (const MetaTensor* factor : {&op.tensor(first), &op.tensor(first + 1)}) {
+    if (factor->rank() < 2 || factor->hasCanonicalStrides()) continue;
+    SymBool isTaken = suitsBlas(*factor);
+    SymInt count = factor->numel();
+    if (factor->rank() == 3 && op.device().isCpu()) {
+      constexpr int64_t kSmallestForBlas = 400;
+      const MetaTensor& right = op.tensor(first + 1);
+      isTaken |= op.tensor(first).size(1) * right.size(1) * right.size(2) < kSmallestForBlas;
+      count = factor->size(1) * factor->size(2);
+    }
+    if (!op.proves(isTaken)) bytes += select(isTaken, 0, packedBytes(count, factor->dtype()));
+  }
+  return bytes;
+}
+
 std::string scaled(std::string_view parameters) {
   return fmt::format("(Tensor self, {}, *, Scalar beta=1, Scalar alpha=1) -> Tensor", parameters);
 }
@@ -176,32 +205,38 @@ void registerBlasRules(RuleTable& rules) {
   rules.add("aten.mv.default", "(Tensor self, Tensor vec) -> Tensor", multiply<matrixByVector>)
       .out("out", kUnchecked)
       .autocast(CastPolicy::None, CastPolicy::Lower)
-      .cost(productFlops<0>);
+      .cost(productFlops<0>)
+      .scratch(factorCopies<0>);
   rules.add("aten.mm.default", kMatrices, multiply<matrixByMatrix>)
       .out()
       .autocast(CastPolicy::Lower)
-      .cost(productFlops<0>);
+      .cost(productFlops<0>)
+      .scratch(factorCopies<0>);
   rules.add("aten.bmm.default", kMatrices, bmm)
       .out("out", kUnchecked)
       .autocast(CastPolicy::Lower)
-      .cost(productFlops<0>);
+      .cost(productFlops<0>)
+      .scratch(factorCopies<0>);
   rules.add("aten._int_mm.default", kMatrices, intMm).out().cost(productFlops<0>);
 
   rules.add("aten.addmv.default", scaled("Tensor mat, Tensor vec"), addmv)
       .inPlace(kUnchecked)
       .out()
       .autocast(CastPolicy::None, CastPolicy::Lower)
-      .cost(addmvFlops);
+      .cost(addmvFlops)
+      .scratch(factorCopies<1>);
   rules.add("aten.addmm.default", scaled("Tensor mat1, Tensor mat2"), addProduct<matrixByMatrix>)
       .inPlace()
       .out()
       .autocast(CastPolicy::Lower)
-      .cost(factorFlops<1>);
+      .cost(factorFlops<1>)
+      .scratch(factorCopies<1>);
   rules.add("aten.baddbmm.default", scaled("Tensor batch1, Tensor batch2"), addProduct<batchByBatch>)
       .inPlace(kUnchecked)
       .out()
       .autocast(CastPolicy::Lower)
-      .cost(factorFlops<1>);
+      .cost(factorFlops<1>)
+      .scratch(factorCopies<1>);
   rules.add("aten.addbmm.default", scaled("Tensor batch1, Tensor batch2"), addProduct<summedOverBatch>)
       .out()
       .autocast(CastPolicy::Lower)
@@ -217,21 +252,30 @@ void registerBlasRules(RuleTable& rules) {
            addProduct<matrixByMatrix>)
       .out()
       .autocast(CastPolicy::Lower, CastPolicy::None)
-      .cost(factorFlops<1>);
+      .cost(factorFlops<1>)
+      .scratch(factorCopies<1>);
 
   constexpr std::string_view kWidened = "(Tensor self, Tensor mat2, ScalarType out_dtype) -> Tensor";
-  rules.add("aten.mm.dtype", kWidened, multiplyWidened<matrixByMatrix>).out("dtype_out").cost(productFlops<0>);
-  rules.add("aten.bmm.dtype", kWidened, multiplyWidened<batchByBatch>).out("dtype_out").cost(productFlops<0>);
+  rules.add("aten.mm.dtype", kWidened, multiplyWidened<matrixByMatrix>)
+      .out("dtype_out")
+      .cost(productFlops<0>)
+      .scratch(factorCopies<0>);
+  rules.add("aten.bmm.dtype", kWidened, multiplyWidened<batchByBatch>)
+      .out("dtype_out")
+      .cost(productFlops<0>)
+      .scratch(factorCopies<0>);
   rules
       .add("aten.addmm.dtype", scaled("Tensor mat1, Tensor mat2, ScalarType out_dtype"),
            addProductWidened<matrixByMatrix>)
       .out("dtype_out")
-      .cost(factorFlops<1>);
+      .cost(factorFlops<1>)
+      .scratch(factorCopies<1>);
   rules
       .add("aten.baddbmm.dtype", scaled("Tensor batch1, Tensor batch2, ScalarType out_dtype"),
            addProductWidened<batchByBatch>)
       .out("dtype_out")
-      .cost(factorFlops<1>);
+      .cost(factorFlops<1>)
+      .scratch(factorCopies<1>);
 }
 
 }  // namespace metatrace::aten

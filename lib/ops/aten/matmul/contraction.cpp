@@ -112,26 +112,6 @@ void chainMatmul(OpCall& op) {
   factors.size() == 1 ? op.returns(op.newLike(*factors.front())) : multiDot(op);
 }
 
-/// On the CPU it checks the dtypes first, then calls `mm` unless the result has one element.
-CastPolicy contractionPolicy(OpCall& op, DeviceType device, const Ints& dimsOfA, const Ints& dimsOfB) {
-  if (device == DeviceType::Cuda) return CastPolicy::Widest;
-  if (op.tensor(0).dtype() != op.tensor(1).dtype()) return CastPolicy::None;
-  auto keptCount = [&](const MetaTensor& tensor, const Ints& dims) {
-    return product(reducedSizes(tensor.sizes(), DimSet::of(op, dims, tensor.rank()), false));
-  };
-  const SymBool usesMm = (keptCount(op.tensor(0), dimsOfA) != 1) | (keptCount(op.tensor(1), dimsOfB) != 1);
-  return op.decide(usesMm, "whether autocast meets a matrix product") ? CastPolicy::Lower : CastPolicy::None;
-}
-
-CastPolicy tensordotPolicy(OpCall& op, DeviceType device) {
-  return contractionPolicy(op, device, op.integers(2), op.integers(3));
-}
-
-CastPolicy innerPolicy(OpCall& op, DeviceType device) {
-  const bool isScaling = op.tensor(0).rank() == 0 || op.tensor(1).rank() == 0;
-  return isScaling ? CastPolicy::None : contractionPolicy(op, device, {-1}, {-1});
-}
-
 /// Against a size of 1, the other operand is summed first. With no dimension to sum over, it is an outer product.
 SymInt tensordotFlops(OpCall& op) {
   const Ints dimsOfA = op.integers(2);
@@ -170,37 +150,43 @@ SymInt trilinearFlops(OpCall& op) {
 }  // namespace
 
 void registerContractionRules(RuleTable& rules) {
-  rules.add("aten.chain_matmul.default", "(Tensor[] matrices) -> Tensor", chainMatmul).autocast(CastPolicy::Lower);
+  rules.add("aten.chain_matmul.default", "(Tensor[] matrices) -> Tensor", chainMatmul)
+      .autocast(CastPolicy::BySteps, CastPolicy::Lower)
+      .steps(matrixChainSteps);
   rules
       .add("aten.tensordot.default", "(Tensor self, Tensor other, int[] dims_self, int[] dims_other) -> Tensor",
            tensordot)
       .out()
       .autocast(CastPolicy::BySteps, CastPolicy::Widest)
-      .steps(castingAs(tensordotPolicy))
-      .cost(tensordotFlops);
+      .cost(tensordotFlops)
+      .steps(tensordotSteps);
   rules.add("aten.inner.default", "(Tensor self, Tensor other) -> Tensor", inner)
       .out("out", {.casts = true})
       .autocast(CastPolicy::BySteps)
-      .steps(castingAs(innerPolicy))
-      .cost(innerFlops);
+      .cost(innerFlops)
+      .steps(innerSteps);
   rules.add("aten.linalg_vecdot.default", "(Tensor x, Tensor y, *, int dim=-1) -> Tensor", vecdot)
       .out("out", kUnchecked)
       .autocast(CastPolicy::Lower)
-      .cost(vecdotFlops);
+      .cost(vecdotFlops)
+      .steps(vecdotSteps);
   rules
       .add("aten.bilinear.default", "(Tensor input1, Tensor input2, Tensor weight, Tensor? bias=None) -> Tensor",
            bilinear)
       .autocast(CastPolicy::None, CastPolicy::Widest)
-      .cost(bilinearFlops);
+      .cost(bilinearFlops)
+      .steps(bilinearSteps);
   rules
       .add("aten._trilinear.default",
            "(Tensor i1, Tensor i2, Tensor i3, int[] expand1, int[] expand2, int[] expand3, int[] sumdim, "
            "int unroll_dim=1) -> Tensor",
            trilinear)
-      .cost(trilinearFlops);
+      .cost(trilinearFlops)
+      .scratch(trilinearScratch);
   rules.add("aten.linalg_multi_dot.default", "(Tensor[] tensors) -> Tensor", multiDot)
       .out()
-      .autocast(CastPolicy::Lower);
+      .autocast(CastPolicy::BySteps, CastPolicy::Lower)
+      .steps(matrixChainSteps);
 }
 
 }  // namespace metatrace::aten

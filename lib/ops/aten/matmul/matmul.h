@@ -26,6 +26,15 @@ inline int64_t numbersPerElement(const MetaTensor& factor) { return factor.dtype
 /// `a * b`.
 MetaTensor multiplyElements(OpCall& op, const MetaTensor& a, const MetaTensor& b);
 
+void tensordotSteps(OpCall& op);
+void innerSteps(OpCall& op);
+void vecdotSteps(OpCall& op);
+void bilinearSteps(OpCall& op);
+/// `_trilinear` loops over one dimension. Each turn holds the product of the first two operands, and that of all three.
+SymInt trilinearScratch(OpCall& op);
+/// For `multi_dot` and `chain_matmul`.
+void matrixChainSteps(OpCall& op);
+
 void registerBlasRules(RuleTable& rules);
 void registerContractionRules(RuleTable& rules);
 void registerEinsumRules(RuleTable& rules);

@@ -1,8 +1,10 @@
 // Batch and instance normalisation, whose parameters and statistics have one element a channel.
 
 #include "aten/convolution/spatial.h"
+#include "aten/eager.h"
 #include "aten/elementwise.h"
 #include "aten/normalization/normalization.h"
+#include "aten/scratch.h"
 
 #include <llvm/ADT/STLExtras.h>
 
@@ -205,6 +207,52 @@ void batchNormBackward(OpCall& op) {
     op.returns(isWanted ? op.newContiguous({input.size(1)}, dtype) : MetaTensor());
 }
 
+/// cuDNN's kernel is no step, since the size of its reserve is known only at run time.
+void batchNormSteps(OpCall& op) {
+  const BatchNorm norm = read(op, op.flag("training"));
+  if (op.proves(norm.input.numel() == 0) || !usesCudnn(norm).isFalse()) return;
+  op.returns(op.call("aten.native_batch_norm.default", {norm.input, norm.weight, norm.bias, norm.mean, norm.variance,
+                                                        norm.isTraining, op.arg("momentum"), op.arg("eps")}));
+}
+
+SymInt cudnnBatchNormScratch(OpCall& op) {
+  const MetaTensor& input = op.tensor("input");
+  if (!op.device().isCuda() || input.rank() < 2) return 0;
+  const SymInt statistics = op.flag("training") ? 2 * input.size(1) : 0;
+  return imageCopyBytes(input) + packedBytes(statistics, accumulationType(input.dtype()));
+}
+
+/// A batch norm of one sample, whose channels are those of every instance.
+void instanceNormSteps(OpCall& op) {
+  const MetaTensor& input = op.tensor("input");
+  const SymInt instances = input.size(0);
+  std::vector<MetaTensor> repeated;
+  for (const MetaTensor* parameter : read(op, true).parameters())
+    repeated.push_back(parameter ? op.call("aten.repeat.default", {parameter, Dims{instances}}) : MetaTensor());
+  Dims sizes = input.sizes();
+  sizes[0] = 1;
+  sizes[1] *= instances;
+  const MetaTensor sample = eager::contiguousView(op, input, sizes);
+  const MetaTensor result = op.call(
+      "aten.batch_norm.default", {sample, repeated[0], repeated[1], repeated[2], repeated[3], op.arg("use_input_stats"),
+                                  op.arg("momentum"), op.arg("eps"), op.arg("cudnn_enabled")});
+  auto update = [&](ArgKey running, const MetaTensor& ofInstances) {
+    if (!ofInstances) return;
+    const MetaTensor rows = eager::view(op, ofInstances, {instances, input.size(1)});
+    op.call("aten.copy_.default", {op.arg(running), op.call("aten.mean.dim", {rows, Ints{0}})});
+  };
+  update("running_mean", repeated[2]);
+  update("running_var", repeated[3]);
+  op.returns(eager::contiguousView(op, result, input.sizes()));
+}
+
+/// The CPU's kernel for contiguous operands makes the input's gradient twice.
+SymInt batchNormBackwardScratch(OpCall& op) {
+  if (!op.device().isCpu() || !outputMask(op, 3)[0]) return 0;
+  const MetaTensor& input = op.tensor("input");
+  return denseBytes(input) - max(imageCopyBytes(input), imageCopyBytes(op.tensor(0)));
+}
+
 }  // namespace
 
 void registerBatchNormRules(RuleTable& rules) {
@@ -222,9 +270,12 @@ void registerBatchNormRules(RuleTable& rules) {
   };
 
   rules.add("aten.batch_norm.default", optional + "bool training" + composite, batchNorm)
-      .effects({.hasSideEffects = true});
+      .effects({.hasSideEffects = true})
+      .steps(batchNormSteps)
+      .scratch(cudnnBatchNormScratch);
   rules.add("aten.instance_norm.default", optional + "bool use_input_stats" + composite, instanceNorm)
-      .effects({.hasSideEffects = true});
+      .effects({.hasSideEffects = true})
+      .steps(instanceNormSteps);
   addWithOut("aten.native_batch_norm.default", optional + native, "out").effects({.hasSideEffects = true});
   addWithOut("aten._native_batch_norm_legit.default", mutated + native, "out");
   addWithOut("aten._native_batch_norm_legit.no_stats", head + native, "no_stats_out");
@@ -243,16 +294,20 @@ void registerBatchNormRules(RuleTable& rules) {
     returnUpdatedStatistics(op);
   });
 
-  rules.add("aten.native_batch_norm_backward.default",
-            "(Tensor grad_out, Tensor input, Tensor? weight, Tensor? running_mean, Tensor? running_var, "
-            "Tensor? save_mean, Tensor? save_invstd, bool train, float eps, bool[3] output_mask) -> "
-            "(Tensor, Tensor, Tensor)",
-            batchNormBackward);
-  rules.add("aten.batch_norm_backward.default",
-            "(Tensor grad_out, Tensor input, Tensor weight, Tensor? running_mean, Tensor? running_var, "
-            "Tensor? save_mean, Tensor? save_var, bool update, float eps, bool[3] output_mask, Tensor reserve) -> "
-            "(Tensor, Tensor, Tensor)",
-            batchNormBackward);
+  rules
+      .add("aten.native_batch_norm_backward.default",
+           "(Tensor grad_out, Tensor input, Tensor? weight, Tensor? running_mean, Tensor? running_var, "
+           "Tensor? save_mean, Tensor? save_invstd, bool train, float eps, bool[3] output_mask) -> "
+           "(Tensor, Tensor, Tensor)",
+           batchNormBackward)
+      .scratch(batchNormBackwardScratch);
+  rules
+      .add("aten.batch_norm_backward.default",
+           "(Tensor grad_out, Tensor input, Tensor weight, Tensor? running_mean, Tensor? running_var, "
+           "Tensor? save_mean, Tensor? save_var, bool update, float eps, bool[3] output_mask, Tensor reserve) -> "
+           "(Tensor, Tensor, Tensor)",
+           batchNormBackward)
+      .scratch(batchNormBackwardScratch);
   rules
       .add("aten.cudnn_batch_norm.default",
            "(Tensor input, Tensor weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, bool training, "

@@ -2,6 +2,7 @@
 
 #include "aten/convolution/spatial.h"
 #include "aten/normalization/normalization.h"
+#include "aten/scratch.h"
 
 namespace metatrace::aten {
 namespace {
@@ -56,6 +57,14 @@ void groupNormBackward(OpCall& op) {
     op.returns(isWanted ? op.newContiguous({op.symInt("C")}, dtype) : MetaTensor());
 }
 
+void groupNormSteps(OpCall& op) {
+  const MetaTensor& input = op.tensor(0);
+  const SymInt area = product(std::span<const SymInt>(input.sizes()).subspan(2));
+  const MetaTensor source = op.device().isMeta() ? op.call("aten.contiguous.default", {input}) : input;
+  op.returns(op.call("aten.native_group_norm.default", {source, op.arg("weight"), op.arg("bias"), input.size(0),
+                                                        input.size(1), area, op.arg("num_groups"), op.arg("eps")}));
+}
+
 }  // namespace
 
 void registerGroupNormRules(RuleTable& rules) {
@@ -64,15 +73,20 @@ void registerGroupNormRules(RuleTable& rules) {
            "(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, "
            "bool cudnn_enabled=True) -> Tensor",
            groupNorm)
-      .autocast(CastPolicy::None, CastPolicy::Float32);
-  rules.add("aten.native_group_norm.default",
-            "(Tensor input, Tensor? weight, Tensor? bias, SymInt N, SymInt C, SymInt HxW, int group, float eps) -> "
-            "(Tensor, Tensor, Tensor)",
-            nativeGroupNorm);
-  rules.add("aten.native_group_norm_backward.default",
-            "(Tensor grad_out, Tensor input, Tensor mean, Tensor rstd, Tensor? weight, SymInt N, SymInt C, SymInt HxW, "
-            "int group, bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
-            groupNormBackward);
+      .autocast(CastPolicy::None, CastPolicy::Float32)
+      .steps(groupNormSteps);
+  rules
+      .add("aten.native_group_norm.default",
+           "(Tensor input, Tensor? weight, Tensor? bias, SymInt N, SymInt C, SymInt HxW, int group, float eps) -> "
+           "(Tensor, Tensor, Tensor)",
+           nativeGroupNorm)
+      .scratch(imageCopies({"input"}));
+  rules
+      .add("aten.native_group_norm_backward.default",
+           "(Tensor grad_out, Tensor input, Tensor mean, Tensor rstd, Tensor? weight, SymInt N, SymInt C, SymInt HxW, "
+           "int group, bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
+           groupNormBackward)
+      .scratch(imageCopies({"grad_out", "input"}));
 }
 
 }  // namespace metatrace::aten

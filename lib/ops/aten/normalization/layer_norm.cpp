@@ -1,8 +1,10 @@
 // Layer and root-mean-square normalisation, over the last dimensions.
 
 #include "aten/convolution/spatial.h"
+#include "aten/eager.h"
 #include "aten/elementwise.h"
 #include "aten/normalization/normalization.h"
+#include "aten/scratch.h"
 #include "aten/views.h"
 
 namespace metatrace::aten {
@@ -83,17 +85,52 @@ Dims returnRmsNorm(OpCall& op, bool mayFuse) {
   return statistics;
 }
 
-void rmsNorm(OpCall& op) {
+bool fusesRmsNorm(OpCall& op) {
   const MetaTensor& input = op.tensor(0);
   const MetaTensor* weight = op.optionalTensor(2);
-  returnRmsNorm(op, op.device().isCuda() && isFloating(input.dtype()) &&
-                        (!weight || weight->dtype() == input.dtype()) &&
-                        suggestMemoryFormat(op.env(), input) == MemoryFormat::Contiguous);
+  return op.device().isCuda() && isFloating(input.dtype()) && (!weight || weight->dtype() == input.dtype()) &&
+         suggestMemoryFormat(op.env(), input) == MemoryFormat::Contiguous;
 }
+
+void rmsNorm(OpCall& op) { returnRmsNorm(op, fusesRmsNorm(op)); }
 
 void fusedRmsNorm(OpCall& op) {
   const Dims statistics = returnRmsNorm(op, true);
   op.returns(op.newContiguous(statistics, accumulationType(op.tensor(0).dtype())));
+}
+
+void layerNormSteps(OpCall& op) {
+  op.returns(op.call("aten.native_layer_norm.default", {op.arg(0), op.arg(1), op.arg(2), op.arg(3), op.arg("eps")}));
+}
+
+/// The output and the inverse root mean squares, computed in float32 where the input is narrower.
+std::array<MetaTensor, 2> compositeRmsSteps(OpCall& op) {
+  const MetaTensor& input = op.tensor(0);
+  Ints dims;
+  for (int64_t back = std::ssize(op.symInts("normalized_shape")); back > 0; --back) dims.push_back(-back);
+  MetaTensor result = eager::to(op, input, accumulationType(input.dtype()));
+  const MetaTensor scale =
+      op.call("aten.rsqrt.default",
+              {op.call("aten.add_.Scalar",
+                       {op.call("aten.mean.dim", {op.call("aten.pow.Tensor_Scalar", {result, 2}), dims, true}),
+                        op.isNone("eps") ? SymFloat(0.0) : op.symFloat("eps")})});
+  result = op.isNone("weight") ? eager::mul(op, result, scale)
+                               : eager::mul(op, eager::mul(op, result, scale), op.arg("weight"));
+  result = eager::to(op, result, input.dtype());
+  if (suggestMemoryFormat(op.env(), input) == MemoryFormat::Contiguous)
+    result = op.call("aten.contiguous.default", {result});
+  return {result, scale};
+}
+
+void rmsNormSteps(OpCall& op) {
+  op.returns(fusesRmsNorm(op) ? op.call("aten._fused_rms_norm.default", {op.arg(0), op.arg(1), op.arg(2), op.arg(3)})
+                              : compositeRmsSteps(op)[0]);
+}
+
+void fusedRmsNormSteps(OpCall& op) {
+  if (op.device().isCuda()) return;
+  const auto [result, scale] = compositeRmsSteps(op);
+  op.returns(result, scale);
 }
 
 }  // namespace
@@ -104,29 +141,39 @@ void registerLayerNormRules(RuleTable& rules) {
            "(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, "
            "bool cudnn_enable=True) -> Tensor",
            layerNorm)
-      .autocast(CastPolicy::None, CastPolicy::Float32);
+      .autocast(CastPolicy::None, CastPolicy::Float32)
+      .steps(layerNormSteps);
   rules
       .add("aten.native_layer_norm.default",
            "(Tensor input, SymInt[] normalized_shape, Tensor? weight, Tensor? bias, float eps) -> "
            "(Tensor, Tensor, Tensor)",
            nativeLayerNorm)
-      .autocast(CastPolicy::None, CastPolicy::Float32);
-  rules.add("aten.native_layer_norm_backward.default",
-            "(Tensor grad_out, Tensor input, SymInt[] normalized_shape, Tensor mean, Tensor rstd, Tensor? weight, "
-            "Tensor? bias, bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
-            [](OpCall& op) {
-              returnGradients(op, {op.optionalTensor("weight"), op.optionalTensor("bias")});
-            });
+      .autocast(CastPolicy::None, CastPolicy::Float32)
+      .scratch(contiguousCopies({"input"}));
+  rules
+      .add("aten.native_layer_norm_backward.default",
+           "(Tensor grad_out, Tensor input, SymInt[] normalized_shape, Tensor mean, Tensor rstd, Tensor? weight, "
+           "Tensor? bias, bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
+           [](OpCall& op) {
+             returnGradients(op, {op.optionalTensor("weight"), op.optionalTensor("bias")});
+           })
+      .scratch(contiguousCopies({"grad_out", "input"}));
   rules
       .add("aten.rms_norm.default",
            "(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, float? eps=None) -> Tensor", rmsNorm)
-      .autocast(CastPolicy::None, CastPolicy::Float32);
-  rules.add("aten._fused_rms_norm.default",
-            "(Tensor input, int[] normalized_shape, Tensor? weight, float? eps) -> (Tensor, Tensor)", fusedRmsNorm);
-  rules.add("aten._fused_rms_norm_backward.default",
-            "(Tensor grad_out, Tensor input, int[] normalized_shape, Tensor rstd, Tensor? weight, bool[2] output_mask) "
-            "-> (Tensor, Tensor)",
-            [](OpCall& op) { returnGradients(op, {op.optionalTensor("weight")}); });
+      .autocast(CastPolicy::None, CastPolicy::Float32)
+      .steps(rmsNormSteps);
+  rules
+      .add("aten._fused_rms_norm.default",
+           "(Tensor input, int[] normalized_shape, Tensor? weight, float? eps) -> (Tensor, Tensor)", fusedRmsNorm)
+      .scratch(contiguousCopies({"input"}))
+      .steps(fusedRmsNormSteps);
+  rules
+      .add("aten._fused_rms_norm_backward.default",
+           "(Tensor grad_out, Tensor input, int[] normalized_shape, Tensor rstd, Tensor? weight, bool[2] output_mask) "
+           "-> (Tensor, Tensor)",
+           [](OpCall& op) { returnGradients(op, {op.optionalTensor("weight")}); })
+      .scratch(contiguousCopies({"grad_out", "input"}));
 }
 
 }  // namespace metatrace::aten

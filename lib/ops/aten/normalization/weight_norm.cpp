@@ -1,6 +1,7 @@
 // Weight normalisation: `v * g / norm(v)`, with the norm taken over every dimension but one.
 
 #include "aten/convolution/spatial.h"
+#include "aten/eager.h"
 #include "aten/elementwise.h"
 #include "aten/normalization/normalization.h"
 
@@ -8,6 +9,10 @@ namespace metatrace::aten {
 namespace {
 
 bool hasFusedKernel(const MetaTensor& v, int64_t dim) { return dim == 0 || dim == v.rank() - 1; }
+
+bool fusesWeightNorm(const MetaTensor& v, const MetaTensor& g, int64_t dim) {
+  return hasFusedKernel(v, dim) && v.rank() > 0 && v.dtype() != DType::Float16 && g.dtype() != DType::Float16;
+}
 
 void requireFused(OpCall& op, const MetaTensor& v, const MetaTensor& g) {
   const int64_t dim = op.integer("dim");
@@ -30,7 +35,7 @@ void weightNorm(OpCall& op) {
   const int64_t dim = op.integer("dim");
   op.require(isInexact(v.dtype()), "the directions must be floating or complex, not {}", v.dtype());
   op.require(v.rank() > 0 || dim == -1, "a tensor with no dimensions has none to keep");
-  if (hasFusedKernel(v, dim) && v.rank() > 0 && v.dtype() != DType::Float16 && g.dtype() != DType::Float16) {
+  if (fusesWeightNorm(v, g, dim)) {
     requireFused(op, v, g);
     op.returns(op.newContiguous(v.sizes(), v.dtype()));
     return;
@@ -70,13 +75,46 @@ void normOfOthers(OpCall& op) {
   op.returns(op.newDense(sizes, {contiguousStrides(sizes), dim == 0}, toReal(self.dtype())));
 }
 
+void weightNormSteps(OpCall& op) {
+  const MetaTensor& v = op.tensor(0);
+  const MetaTensor& g = op.tensor(1);
+  if (!fusesWeightNorm(v, g, op.integer("dim")))
+    return op.returns(
+        eager::mul(op, v, eager::div(op, g, op.call("aten.norm_except_dim.default", {v, 2, op.arg("dim")}))));
+  op.returns(op.call("aten._weight_norm_interface.default", {eager::contiguousView(op, v, v.sizes()),
+                                                             eager::contiguousView(op, g, g.sizes()), op.arg("dim")}));
+}
+
+/// The norms of the rows or the columns of a contiguous matrix. A dimension in the middle is moved to the front.
+void normOfOthersSteps(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  if (op.integer("dim") == -1) return op.returns(op.call("aten.norm.Scalar", {self, op.arg("pow")}));
+  const int64_t dim = op.wrapDim(op.integer("dim"), self.rank());
+  op.require(self.size(dim) != 0, "dimension {} is empty", dim);
+  if (dim != 0 && dim != self.rank() - 1) {
+    const MetaTensor norms =
+        op.call("aten.norm_except_dim.default", {op.call("aten.transpose.int", {self, 0, dim}), op.arg("pow"), 0});
+    return op.returns(op.call("aten.transpose.int", {norms, 0, dim}));
+  }
+  Dims sizes = self.sizes();
+  sizes[dim] = 1;
+  const Dims matrix = dim == 0 ? Dims{self.size(dim), product(sizes)} : Dims{product(sizes), self.size(dim)};
+  const MetaTensor norms = op.call("aten.norm.ScalarOpt_dim",
+                                   {eager::contiguousView(op, self, matrix), op.arg("pow"), Ints{dim == 0 ? 1 : 0}});
+  sizes = Dims(self.rank(), 1);
+  sizes[dim] = self.size(dim);
+  op.returns(eager::view(op, norms, sizes));
+}
+
 }  // namespace
 
 void registerWeightNormRules(RuleTable& rules) {
   rules.add("aten.norm_except_dim.default", "(Tensor v, int pow=2, int dim=0) -> Tensor", normOfOthers)
-      .autocast(CastPolicy::None, CastPolicy::WidensInside);
+      .autocast(CastPolicy::None, CastPolicy::BySteps)
+      .steps(normOfOthersSteps);
   rules.add("aten._weight_norm.default", "(Tensor v, Tensor g, int dim=0) -> Tensor", weightNorm)
-      .autocast(CastPolicy::None, CastPolicy::WidensInside);
+      .autocast(CastPolicy::None, CastPolicy::BySteps)
+      .steps(weightNormSteps);
   rules.add("aten._weight_norm_interface.default", "(Tensor v, Tensor g, int dim=0) -> (Tensor, Tensor)",
             weightNormInterface);
   rules.add("aten._weight_norm_interface_backward.default",

@@ -1,8 +1,10 @@
 // Activation functions and their gradients.
 
+#include "aten/eager.h"
 #include "aten/elementwise.h"
 #include "aten/pointwise/law.h"
 #include "aten/pointwise/pointwise.h"
+#include "aten/scratch.h"
 #include "broadcast.h"
 
 #include <fmt/core.h>
@@ -193,14 +195,19 @@ void registerForwardRules(RuleTable& rules) {
   add("glu", ", int dim=-1", glu).out("out", kCasts);
   add("prelu", ", Tensor weight", prelu).autocast(CastPolicy::Lower);
   add("_prelu_kernel", ", Tensor weight", preluKernel);
-  add("log_sigmoid", "", [](OpCall& op) { op.returns(logSigmoidOf(op, op.tensor(0))); }).out();
+  add("log_sigmoid", "", [](OpCall& op) { op.returns(logSigmoidOf(op, op.tensor(0))); })
+      .out()
+      .steps(eager::forwardsTo("aten.log_sigmoid_forward.default"))
+      .scratch(onCpu(contiguousCopies({"self"})));
   rules.add("aten.log_sigmoid_forward.default", "(Tensor self) -> (Tensor output, Tensor buffer)", logSigmoidForward);
   rules.add("aten.log_sigmoid_forward.output",
             "(Tensor self, *, Tensor(a!) output, Tensor(b!) buffer) -> (Tensor(a!), Tensor(b!))", logSigmoidForwardOut);
 
   const std::string slopes =
       ", Scalar lower=0.125, Scalar upper=0.3333333333333333, bool training=False, Generator? generator=None";
-  add("rrelu", slopes, rrelu).inPlace().effects({.isRandom = true});
+  add("rrelu", slopes, rrelu).inPlace().effects({.isRandom = true}).scratch([](OpCall& op) {
+    return denseBytes(op.tensor(0));
+  });
   add("rrelu_with_noise", ", Tensor(b!) noise" + slopes, rrelu).inPlace().out().effects({.isRandom = true});
   rules
       .add("aten.rrelu_with_noise_functional.default",

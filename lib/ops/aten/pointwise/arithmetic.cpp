@@ -3,6 +3,7 @@
 #include "aten/elementwise.h"
 #include "aten/pointwise/law.h"
 #include "aten/pointwise/pointwise.h"
+#include "aten/scratch.h"
 #include "aten/views.h"
 
 namespace metatrace::aten {
@@ -104,6 +105,14 @@ void floatPower(OpCall& op) {
   op.returns(iterate(op, operands, dtype));
 }
 
+SymInt floatPowerScratch(OpCall& op) {
+  SymInt bytes = 0;
+  forEachTensor(op.args().first(2), [&](const MetaTensor& operand) {
+    if (operand.dtype() != op.result().dtype()) bytes += denseBytes(operand, op.result().dtype());
+  });
+  return bytes;
+}
+
 void checkAddcdiv(OpCall& op, DType) {
   op.require(!isIntegerOrBool(op.arg(1).elementType()) || !isIntegerOrBool(op.arg(2).elementType()),
              "it does not divide integers");
@@ -121,8 +130,11 @@ void lerp(OpCall& op) {
 
 void addOperator(RuleTable& rules, std::string_view name, const Law& law, std::string_view ofTensors = kOfTensors,
                  std::string_view ofScalar = kOfTensorAndScalar) {
-  rules.add(ruleName(name, "Tensor"), ofTensors, binaryRule(law)).inPlace(kCasts).out("out", kCasts);
-  rules.add(ruleName(name, "Scalar"), ofScalar, binaryRule(law)).inPlace(kCasts);
+  rules.add(ruleName(name, "Tensor"), ofTensors, binaryRule(law))
+      .inPlace(kCasts)
+      .out("out", kCasts)
+      .scratch(promotedOperands);
+  rules.add(ruleName(name, "Scalar"), ofScalar, binaryRule(law)).inPlace(kCasts).scratch(promotedOperands);
 }
 
 void registerSumRules(RuleTable& rules) {
@@ -130,18 +142,20 @@ void registerSumRules(RuleTable& rules) {
   constexpr std::string_view kScaledScalar = "(Tensor self, Scalar other, Scalar alpha=1) -> Tensor";
   addOperator(rules, "add", kAdd, kScaled, kScaledScalar);
   for (const char* name : {"sub", "subtract"}) addOperator(rules, name, kSub, kScaled, kScaledScalar);
-  rules.add("aten.rsub.Tensor", kScaled, ruleOf(kSub, {1, 0}));
-  rules.add("aten.rsub.Scalar", kScaledScalar, ruleOf(kSub, {1, 0}));
+  rules.add("aten.rsub.Tensor", kScaled, ruleOf(kSub, {1, 0})).scratch(promotedOperands);
+  rules.add("aten.rsub.Scalar", kScaledScalar, ruleOf(kSub, {1, 0})).scratch(promotedOperands);
 
   constexpr std::string_view kFused = "(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor";
   rules.add("aten.addcmul.default", kFused, ruleOf({kNumber}, {0, 1, 2}))
       .inPlace(kCasts)
       .out("out", kCasts)
-      .autocast(CastPolicy::None, CastPolicy::Widest);
+      .autocast(CastPolicy::None, CastPolicy::Widest)
+      .scratch(promotedOperands);
   rules.add("aten.addcdiv.default", kFused, ruleOf({kInexact, Yields::Common, checkAddcdiv}, {0, 1, 2}))
       .inPlace(kCasts)
       .out("out", kCasts)
-      .autocast(CastPolicy::None, CastPolicy::Widest);
+      .autocast(CastPolicy::None, CastPolicy::Widest)
+      .scratch(promotedOperands);
   rules.add("aten.lerp.Scalar", "(Tensor self, Tensor end, Scalar weight) -> Tensor", lerp)
       .inPlace(kCasts)
       .out("Scalar_out", kCasts);
@@ -157,16 +171,21 @@ void registerQuotientRules(RuleTable& rules) {
         .add(ruleName(name, "Tensor_mode"), "(Tensor self, Tensor other, *, str? rounding_mode) -> Tensor",
              divideWithMode)
         .inPlace(kCasts)
-        .out("out_mode", kCasts);
+        .out("out_mode", kCasts)
+        .scratch(promotedOperands);
     rules
         .add(ruleName(name, "Scalar_mode"), "(Tensor self, Scalar other, *, str? rounding_mode) -> Tensor",
              divideWithMode)
-        .inPlace(kCasts);
+        .inPlace(kCasts)
+        .scratch(promotedOperands);
   }
   rules.add("aten.floor_divide.default", kOfTensors, binaryRule(kFloorDiv))
       .inPlace(kCasts, "aten.floor_divide_.Tensor")
-      .out("out", kCasts);
-  rules.add("aten.floor_divide.Scalar", kOfTensorAndScalar, binaryRule(kFloorDiv)).inPlace(kCasts);
+      .out("out", kCasts)
+      .scratch(promotedOperands);
+  rules.add("aten.floor_divide.Scalar", kOfTensorAndScalar, binaryRule(kFloorDiv))
+      .inPlace(kCasts)
+      .scratch(promotedOperands);
   addTensorAndScalarForms(rules, "fmod", kFmod);
   addTensorAndScalarForms(rules, "remainder", kRemainder);
   rules.add("aten.remainder.Scalar_Tensor", kOfScalarAndTensor, binaryRule(kRemainder));
@@ -179,11 +198,13 @@ void registerPowerRules(RuleTable& rules) {
   rules.add("aten.pow.Tensor_Tensor", kBothTensors, binaryRule({kNumber}))
       .inPlace(kCasts, "aten.pow_.Tensor")
       .out("Tensor_Tensor_out", kCasts)
-      .autocast(CastPolicy::None, CastPolicy::Float32);
+      .autocast(CastPolicy::None, CastPolicy::Float32)
+      .scratch(promotedOperands);
   rules.add("aten.pow.Tensor_Scalar", kScalarExponent, powOfTensor)
       .inPlace(kCasts, "aten.pow_.Scalar")
       .out("Tensor_Scalar_out", kCasts)
-      .autocast(CastPolicy::None, CastPolicy::Float32);
+      .autocast(CastPolicy::None, CastPolicy::Float32)
+      .scratch(promotedOperands);
   rules.add("aten.pow.Scalar", kScalarBase, powOfNumber)
       .out("Scalar_out", {.casts = true, .allowsExpanded = true})
       .autocast(CastPolicy::None, CastPolicy::Float32);
@@ -193,11 +214,13 @@ void registerPowerRules(RuleTable& rules) {
       .autocast(CastPolicy::None, CastPolicy::Float32);
   rules.add("aten.float_power.Tensor_Tensor", kBothTensors, floatPower)
       .inPlace(kSameDType, "aten.float_power_.Tensor")
-      .out("Tensor_Tensor_out");
+      .out("Tensor_Tensor_out")
+      .scratch(floatPowerScratch);
   rules.add("aten.float_power.Tensor_Scalar", kScalarExponent, floatPower)
       .inPlace(kSameDType, "aten.float_power_.Scalar")
-      .out("Tensor_Scalar_out");
-  rules.add("aten.float_power.Scalar", kScalarBase, floatPower).out("Scalar_out");
+      .out("Tensor_Scalar_out")
+      .scratch(floatPowerScratch);
+  rules.add("aten.float_power.Scalar", kScalarBase, floatPower).out("Scalar_out").scratch(floatPowerScratch);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "aten/elementwise.h"
 #include "aten/pointwise/law.h"
 #include "aten/pointwise/pointwise.h"
+#include "aten/scratch.h"
 
 #include <fmt/core.h>
 
@@ -42,7 +43,7 @@ void addSpecial(RuleTable& rules, std::string_view function, std::string_view fi
   const std::string name = std::string("special_").append(function);
   auto add = [&](const std::string& overload, const std::string& out, const char* firstType, const char* secondType) {
     const std::string schema = fmt::format("({} {}, {} {}) -> Tensor", firstType, first, secondType, second);
-    rules.add(ruleName(name, overload), schema, binaryRule(kRealBinary)).out(out, kCasts);
+    rules.add(ruleName(name, overload), schema, binaryRule(kRealBinary)).out(out, kCasts).scratch(promotedOperands);
   };
   add("default", "out", "Tensor", "Tensor");
   add(std::string(first) + "_scalar", std::string(first) + "_scalar_out", "Scalar", "Tensor");
@@ -70,21 +71,36 @@ void registerBinaryFunctionRules(RuleTable& rules) {
   } functions[] = {{"hypot", {kFloating}},     {"igamma", {kFloating}}, {"igammac", {kFloating}},
                    {"nextafter", {kFloating}}, {"gcd", {kInteger}},     {"lcm", {kInteger}}};
   for (const auto& [name, law] : functions)
-    rules.add(ruleName(name), kOfTensors, binaryRule(law)).inPlace(kCasts).out("out", kCasts);
+    rules.add(ruleName(name), kOfTensors, binaryRule(law)).inPlace(kCasts).out("out", kCasts).scratch(promotedOperands);
   for (const char* name : {"atan2", "arctan2"})
     rules.add(ruleName(name), kOfTensors, binaryRule(kRealBinary))
         .inPlace(kCasts)
         .out("out", kCasts)
-        .autocast(CastPolicy::None, CastPolicy::Widest);
+        .autocast(CastPolicy::None, CastPolicy::Widest)
+        .scratch(promotedOperands);
   for (const char* name : {"logaddexp", "logaddexp2"})
-    rules.add(ruleName(name), kOfTensors, binaryRule({kInexact})).out("out", kCasts);
+    rules.add(ruleName(name), kOfTensors, binaryRule({kInexact})).out("out", kCasts).scratch(promotedOperands);
 
   const RuleFunction realFunction = binaryRule(kRealBinary);
-  rules.add("aten.copysign.Tensor", kOfTensors, realFunction).inPlace(kCasts).out("out", kCasts);
-  rules.add("aten.copysign.Scalar", kOfTensorAndScalar, realFunction).inPlace(kCasts).out("Scalar_out", kCasts);
-  rules.add("aten.xlogy.Tensor", kOfTensors, realFunction).inPlace(kCasts).out("OutTensor", kCasts);
-  rules.add("aten.xlogy.Scalar_Self", kOfScalarAndTensor, realFunction).out("OutScalar_Self", kCasts);
-  rules.add("aten.xlogy.Scalar_Other", kOfTensorAndScalar, realFunction).inPlace(kCasts).out("OutScalar_Other", kCasts);
+  rules.add("aten.copysign.Tensor", kOfTensors, realFunction)
+      .inPlace(kCasts)
+      .out("out", kCasts)
+      .scratch(promotedOperands);
+  rules.add("aten.copysign.Scalar", kOfTensorAndScalar, realFunction)
+      .inPlace(kCasts)
+      .out("Scalar_out", kCasts)
+      .scratch(promotedOperands);
+  rules.add("aten.xlogy.Tensor", kOfTensors, realFunction)
+      .inPlace(kCasts)
+      .out("OutTensor", kCasts)
+      .scratch(promotedOperands);
+  rules.add("aten.xlogy.Scalar_Self", kOfScalarAndTensor, realFunction)
+      .out("OutScalar_Self", kCasts)
+      .scratch(promotedOperands);
+  rules.add("aten.xlogy.Scalar_Other", kOfTensorAndScalar, realFunction)
+      .inPlace(kCasts)
+      .out("OutScalar_Other", kCasts)
+      .scratch(promotedOperands);
 
   rules
       .add("aten.heaviside.default", "(Tensor self, Tensor values) -> Tensor",
@@ -94,7 +110,8 @@ void registerBinaryFunctionRules(RuleTable& rules) {
   rules.add("aten.ldexp.Tensor", kOfTensors, ldexp)
       .inPlace(kCasts, "aten.ldexp_.default")
       .out("out", kCasts)
-      .autocast(CastPolicy::None, CastPolicy::WidensInside);
+      .autocast(CastPolicy::None, CastPolicy::WidensInside)
+      .scratch([](OpCall& op) { return denseBytes(op.tensor(1), op.result().dtype()); });
   rules.add("aten.complex.default", "(Tensor real, Tensor imag) -> Tensor", complexFromParts).out();
   rules.add("aten.polar.default", "(Tensor abs, Tensor angle) -> Tensor", complexFromParts)
       .out()

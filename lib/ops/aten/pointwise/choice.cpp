@@ -3,6 +3,7 @@
 #include "aten/elementwise.h"
 #include "aten/pointwise/law.h"
 #include "aten/pointwise/pointwise.h"
+#include "aten/scratch.h"
 #include "broadcast.h"
 
 namespace metatrace::aten {
@@ -67,18 +68,34 @@ void maskedFill(OpCall& op) {
   op.returns(op.newContiguous(broadcastSizes(op, self.sizes(), mask.sizes()), self.dtype()));
 }
 
+SymInt whereScratch(OpCall& op) {
+  SymInt bytes = 0;
+  for (size_t i = 0; i < 3; ++i) {
+    const DType wanted = i == 0 ? DType::Bool : op.result().dtype();
+    if (op.tensor(i).rank() > 0 && op.tensor(i).dtype() != wanted) bytes += denseBytes(op.tensor(i), wanted);
+  }
+  return bytes;
+}
+
 void addClamp(RuleTable& rules, std::string_view name, std::string_view ofNumbers, std::string_view ofTensors) {
   rules.add(ruleName(name), ofNumbers, clamp).inPlace().out();
-  rules.add(ruleName(name, "Tensor"), ofTensors, clamp).inPlace(kCasts).out("Tensor_out", kCasts);
+  rules.add(ruleName(name, "Tensor"), ofTensors, clamp)
+      .inPlace(kCasts)
+      .out("Tensor_out", kCasts)
+      .scratch(promotedOperands);
 }
 
 }  // namespace
 
 void registerChoiceRules(RuleTable& rules) {
   for (const char* name : {"aten.minimum.default", "aten.fmin.default", "aten.min.other"})
-    rules.add(name, kOfTensors, binaryRule({kOrdered, Yields::Common, nullptr, foldMin})).out("out", kCasts);
+    rules.add(name, kOfTensors, binaryRule({kOrdered, Yields::Common, nullptr, foldMin}))
+        .out("out", kCasts)
+        .scratch(promotedOperands);
   for (const char* name : {"aten.maximum.default", "aten.fmax.default", "aten.max.other"})
-    rules.add(name, kOfTensors, binaryRule({kOrdered, Yields::Common, nullptr, foldMax})).out("out", kCasts);
+    rules.add(name, kOfTensors, binaryRule({kOrdered, Yields::Common, nullptr, foldMax}))
+        .out("out", kCasts)
+        .scratch(promotedOperands);
 
   for (const char* name : {"clamp", "clip"})
     addClamp(rules, name, "(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor",
@@ -86,9 +103,13 @@ void registerChoiceRules(RuleTable& rules) {
   addClamp(rules, "clamp_min", "(Tensor self, Scalar min) -> Tensor", "(Tensor self, Tensor min) -> Tensor");
   addClamp(rules, "clamp_max", "(Tensor self, Scalar max) -> Tensor", "(Tensor self, Tensor max) -> Tensor");
 
-  rules.add("aten.where.self", "(Tensor condition, Tensor self, Tensor other) -> Tensor", where).out("self_out");
-  rules.add("aten.where.ScalarSelf", "(Tensor condition, Scalar self, Tensor other) -> Tensor", where);
-  rules.add("aten.where.ScalarOther", "(Tensor condition, Tensor self, Scalar other) -> Tensor", where);
+  rules.add("aten.where.self", "(Tensor condition, Tensor self, Tensor other) -> Tensor", where)
+      .out("self_out")
+      .scratch(whereScratch);
+  rules.add("aten.where.ScalarSelf", "(Tensor condition, Scalar self, Tensor other) -> Tensor", where)
+      .scratch(whereScratch);
+  rules.add("aten.where.ScalarOther", "(Tensor condition, Tensor self, Scalar other) -> Tensor", where)
+      .scratch(whereScratch);
   rules.add("aten.where.Scalar", "(Tensor condition, Scalar self, Scalar other) -> Tensor", where);
 
   rules.add("aten.masked_fill.Scalar", "(Tensor self, Tensor mask, Scalar value) -> Tensor", maskedFill)

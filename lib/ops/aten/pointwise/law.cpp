@@ -2,6 +2,7 @@
 
 #include "aten/elementwise.h"
 #include "aten/overlap.h"
+#include "aten/scratch.h"
 #include "broadcast.h"
 
 namespace metatrace::aten {
@@ -81,8 +82,14 @@ std::string ruleName(std::string_view name, std::string_view overload) {
 }
 
 void addTensorAndScalarForms(RuleTable& rules, std::string_view name, const Law& law) {
-  rules.add(ruleName(name, "Tensor"), kOfTensors, binaryRule(law)).inPlace(kCasts).out("Tensor_out", kCasts);
-  rules.add(ruleName(name, "Scalar"), kOfTensorAndScalar, binaryRule(law)).inPlace(kCasts).out("Scalar_out", kCasts);
+  rules.add(ruleName(name, "Tensor"), kOfTensors, binaryRule(law))
+      .inPlace(kCasts)
+      .out("Tensor_out", kCasts)
+      .scratch(promotedOperands);
+  rules.add(ruleName(name, "Scalar"), kOfTensorAndScalar, binaryRule(law))
+      .inPlace(kCasts)
+      .out("Scalar_out", kCasts)
+      .scratch(promotedOperands);
 }
 
 }  // namespace metatrace::aten

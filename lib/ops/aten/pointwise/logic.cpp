@@ -1,7 +1,11 @@
 // Comparisons, tests of single elements, and logical and bitwise operators.
 
+#include "aten/eager.h"
 #include "aten/pointwise/law.h"
 #include "aten/pointwise/pointwise.h"
+#include "aten/scratch.h"
+
+#include <cmath>
 
 namespace metatrace::aten {
 namespace {
@@ -40,6 +44,33 @@ void checkIsClose(OpCall& op, DType) {
   op.require((op.symFloat("rtol") >= 0.0) & (op.symFloat("atol") >= 0.0), "a tolerance is negative");
 }
 
+void isFiniteSteps(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  if (!isFloating(self.dtype())) return;
+  const MetaTensor magnitudes = op.call("aten.abs.default", {self});
+  op.returns(
+      eager::mul(op, op.call("aten.eq.Tensor", {self, self}), op.call("aten.ne.Scalar", {magnitudes, HUGE_VAL})));
+}
+
+void isInfSteps(OpCall& op) {
+  if (isFloating(op.tensor(0).dtype()))
+    op.returns(op.call("aten.eq.Scalar", {op.call("aten.abs.default", {op.arg(0)}), HUGE_VAL}));
+}
+
+void isCloseSteps(OpCall& op) {
+  const MetaTensor isClose = op.call("aten.eq.Tensor", {op.arg(0), op.arg(1)});
+  if (op.real("rtol") == 0 && op.real("atol") == 0) return op.returns(isClose);
+  const DType dtype = inexactType(op.tensor(0).dtype());
+  const MetaTensor other = eager::to(op, op.tensor(1), dtype);
+  auto magnitude = [&](const MetaTensor& self) { return op.call("aten.abs.default", {self}); };
+  const MetaTensor allowed = eager::add(op, magnitude(eager::mul(op, other, op.arg("rtol"))), op.arg("atol"));
+  const MetaTensor actual = magnitude(
+      eager::sub(op, op.tensor(0).dtype() == DType::Bool ? eager::to(op, op.tensor(0), dtype) : op.tensor(0), other));
+  const MetaTensor isWithin = op.call("aten.isfinite.default", {actual});
+  op.call("aten.bitwise_and_.Tensor", {isWithin, op.call("aten.le.Tensor", {actual, allowed})});
+  op.returns(op.call("aten.bitwise_or_.Tensor", {isClose, isWithin}));
+}
+
 void registerComparisonRules(RuleTable& rules) {
   const struct {
     std::string_view name, alias;
@@ -56,12 +87,16 @@ void registerComparisonRules(RuleTable& rules) {
     addTensorAndScalarForms(rules, name, law);
     if (!alias.empty()) addTensorAndScalarForms(rules, alias, law);
   }
-  rules.add("aten.isclose.default",
-            "(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> Tensor",
-            binaryRule({kAnyKind, Yields::Bool, checkIsClose}));
+  rules
+      .add("aten.isclose.default",
+           "(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> Tensor",
+           binaryRule({kAnyKind, Yields::Bool, checkIsClose}))
+      .steps(isCloseSteps);
 
   rules.add("aten.isnan.default", kOfTensor, unaryRule(predicate(kAnyKind)));
-  for (const char* name : {"isfinite", "isinf", "isreal"}) rules.add(ruleName(name), kOfTensor, classify);
+  rules.add("aten.isfinite.default", kOfTensor, classify).steps(isFiniteSteps);
+  rules.add("aten.isinf.default", kOfTensor, classify).steps(isInfSteps);
+  rules.add("aten.isreal.default", kOfTensor, classify);
   for (const char* name : {"isneginf", "isposinf", "signbit"})
     rules.add(ruleName(name), kOfTensor, unaryRule(predicate(kOrdered))).out();
 }
@@ -70,13 +105,15 @@ void registerComparisonRules(RuleTable& rules) {
 void addPythonOperator(RuleTable& rules, const std::string& name, const Law& law) {
   for (const auto& [overload, schema] : {std::pair("Tensor", kOfTensors), std::pair("Scalar", kOfTensorAndScalar)})
     rules.add(ruleName("__" + name + "__", overload), schema, binaryRule(law))
-        .inPlace(kCasts, ruleName("__i" + name + "__", overload));
+        .inPlace(kCasts, ruleName("__i" + name + "__", overload))
+        .scratch(promotedOperands);
 }
 
 void addConnective(RuleTable& rules, const std::string& name, Fold logical, const Law& bitwise) {
   rules.add(ruleName("logical_" + name), kOfTensors, binaryRule(predicate(kAnyKind, logical)))
       .inPlace(kCasts)
-      .out("out", kCasts);
+      .out("out", kCasts)
+      .scratch(promotedOperands);
   addTensorAndScalarForms(rules, "bitwise_" + name, bitwise);
   rules.add(ruleName("bitwise_" + name, "Scalar_Tensor"), kOfScalarAndTensor, binaryRule(bitwise));
   addPythonOperator(rules, name, bitwise);

@@ -3,6 +3,7 @@
 #include "aten/elementwise.h"
 #include "aten/pointwise/law.h"
 #include "aten/pointwise/pointwise.h"
+#include "aten/scratch.h"
 
 namespace metatrace::aten {
 namespace {
@@ -104,10 +105,20 @@ void ndtr(OpCall& op) {
   op.returns(op.destination() ? op.newContiguous(self.sizes(), dtype) : pointwise(op, kRealFunction, {op.arg(0)}));
 }
 
+/// `(1 + erf(x / sqrt(2))) / 2`, with every part alive until the end.
+SymInt ndtrScratch(OpCall& op) { return 3 * denseBytes(op.result()); }
+
+/// `p` shifted arguments for each element.
+SymInt mvlgammaScratch(OpCall& op) { return op.symInt("p") * denseBytes(op.result()); }
+
 void addWithAllForms(RuleTable& rules, const RuleFunction& rule, Writing writing,
                      std::initializer_list<std::string_view> names, CastPolicy onCuda = CastPolicy::None) {
   for (const std::string_view name : names)
-    rules.add(ruleName(name), kOfTensor, rule).inPlace(writing).out("out", writing).autocast(CastPolicy::None, onCuda);
+    rules.add(ruleName(name), kOfTensor, rule)
+        .inPlace(writing)
+        .out("out", writing)
+        .autocast(CastPolicy::None, onCuda)
+        .scratch(promotedOperands);
 }
 
 void addSpecial(RuleTable& rules, const RuleFunction& rule, std::string_view schema,
@@ -115,7 +126,8 @@ void addSpecial(RuleTable& rules, const RuleFunction& rule, std::string_view sch
   for (const std::string_view name : names)
     rules.add(ruleName(std::string("special_").append(name)), schema, rule)
         .out("out", kCasts)
-        .autocast(CastPolicy::None, onCuda);
+        .autocast(CastPolicy::None, onCuda)
+        .scratch(promotedOperands);
 }
 
 void registerSpecialRules(RuleTable& rules) {
@@ -129,10 +141,13 @@ void registerSpecialRules(RuleTable& rules) {
               "modified_bessel_k0", "modified_bessel_k1", "ndtri", "psi"});
   addSpecial(rules, unaryRule(kRealFunction), "(Tensor x) -> Tensor",
              {"airy_ai", "scaled_modified_bessel_k0", "scaled_modified_bessel_k1", "spherical_bessel_j0"});
-  addSpecial(rules, ndtr, kOfTensor, {"ndtr"});
+  rules.add("aten.special_ndtr.default", kOfTensor, ndtr).out("out", kCasts).scratch(ndtrScratch);
   addSpecial(rules, unaryRule(kRealFunction), "(Tensor self, float? eps=None) -> Tensor", {"logit"});
   addSpecial(rules, ruleOf(kPolygamma, {1}), "(int n, Tensor self) -> Tensor", {"polygamma"});
-  addSpecial(rules, mvlgamma, "(Tensor self, int p) -> Tensor", {"multigammaln"}, CastPolicy::WidensInside);
+  rules.add("aten.special_multigammaln.default", "(Tensor self, int p) -> Tensor", mvlgamma)
+      .out("out", kCasts)
+      .autocast(CastPolicy::None, CastPolicy::WidensInside)
+      .scratch(mvlgammaScratch);
   rules.add("aten.special_round.default", "(Tensor self, *, int decimals=0) -> Tensor", roundToDecimals).out();
 }
 
@@ -168,7 +183,8 @@ void registerUnaryRules(RuleTable& rules) {
       .out("decimals_out");
   rules.add("aten.logit.default", "(Tensor self, float? eps=None) -> Tensor", unaryRule(kRealFunction))
       .inPlace(kCasts)
-      .out("out", kCasts);
+      .out("out", kCasts)
+      .scratch(promotedOperands);
   rules
       .add("aten.nan_to_num.default",
            "(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor", nanToNum)
@@ -181,7 +197,8 @@ void registerUnaryRules(RuleTable& rules) {
   rules.add("aten.mvlgamma.default", "(Tensor self, int p) -> Tensor", mvlgamma)
       .inPlace(kCasts)
       .out("out", kCasts)
-      .autocast(CastPolicy::None, CastPolicy::WidensInside);
+      .autocast(CastPolicy::None, CastPolicy::WidensInside)
+      .scratch(mvlgammaScratch);
   registerSpecialRules(rules);
 }
 

@@ -99,6 +99,13 @@ void fractionalMaxPoolBackward(OpCall& op, size_t count) {
   returnGradient(op, outputSize(op, count), kNowhere);
 }
 
+/// A volume is read through its strides, and so is an input that is averaged whole.
+CountFunction averagedCopy(size_t count) {
+  if (count == 3) return nullptr;
+  return
+      [copy = pooledCopy(count)](OpCall& op) { return select(product(op.symInts("output_size")) == 1, 0, copy(op)); };
+}
+
 }  // namespace
 
 void registerAdaptivePoolRules(RuleTable& rules) {
@@ -107,17 +114,20 @@ void registerAdaptivePoolRules(RuleTable& rules) {
       return addSpatialRule(rules, n, name, schema, rule);
     };
     auto extremes = add("aten.adaptive_max_pool{}d.default", "(Tensor self, int[{}] output_size) -> (Tensor, Tensor)",
-                        adaptiveMaxPool);
+                        adaptiveMaxPool)
+                        .scratch(pooledCopy(n));
     if (n == 1) {
-      add("aten.adaptive_avg_pool{}d.default", "(Tensor self, int[{}] output_size) -> Tensor", adaptiveAvgPool);
+      add("aten.adaptive_avg_pool{}d.default", "(Tensor self, int[{}] output_size) -> Tensor", adaptiveAvgPool)
+          .scratch(averagedCopy(n));
       continue;
     }
     extremes.out("out", {}, {"out", "indices"}).autocast(widenedInVolumes(n), CastPolicy::None);
     constexpr std::string_view kAverage = "(Tensor self, SymInt[{}] output_size) -> Tensor";
     add("aten.adaptive_avg_pool{}d.default", kAverage, adaptiveAvgPool)
         .out("out", {.restrides = n == 2})
-        .autocast(widenedInVolumes(n), CastPolicy::None);
-    add("aten._adaptive_avg_pool{}d.default", kAverage, adaptiveAvgPoolKernel);
+        .autocast(widenedInVolumes(n), CastPolicy::None)
+        .scratch(averagedCopy(n));
+    add("aten._adaptive_avg_pool{}d.default", kAverage, adaptiveAvgPoolKernel).scratch(averagedCopy(n));
     add("aten._adaptive_avg_pool{}d_backward.default", "(Tensor grad_output, Tensor self) -> Tensor",
         adaptivePoolBackward)
         .traffic(operandsBut<1>);

@@ -1,6 +1,7 @@
 #include "aten/pooling/pooling.h"
 
 #include "aten/families.h"
+#include "aten/scratch.h"
 #include "aten/views.h"
 
 namespace metatrace::aten {
@@ -29,6 +30,11 @@ RuleTable::Entry addSpatialRule(RuleTable& rules, size_t count, std::string_view
                                 void (*rule)(OpCall&, size_t)) {
   return rules.add(fmt::format(fmt::runtime(name), count), fmt::format(fmt::runtime(schema), count),
                    [=](OpCall& op) { rule(op, count); });
+}
+
+CountFunction pooledCopy(size_t count) {
+  // A sequence is pooled as an image of one row.
+  return [count](OpCall& op) { return imageCopyBytes(count == 1 ? unsqueeze(op, op.tensor(0), -2) : op.tensor(0)); };
 }
 
 void registerPoolingRules(RuleTable& rules) {

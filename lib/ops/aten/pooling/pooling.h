@@ -24,6 +24,10 @@ RuleTable::Entry addSpatialRule(RuleTable& rules, size_t count, std::string_view
 /// The CPU's autocast widens the pools of volumes, and not those of sequences or images.
 inline CastPolicy widenedInVolumes(size_t count) { return count == 3 ? CastPolicy::Float32 : CastPolicy::None; }
 
+/// The scratch memory of pooling in `count` dimensions: a copy of an input that is neither contiguous nor
+/// channels-last.
+CountFunction pooledCopy(size_t count);
+
 void registerAdaptivePoolRules(RuleTable& rules);
 void registerGridRules(RuleTable& rules);
 void registerRegionRules(RuleTable& rules);

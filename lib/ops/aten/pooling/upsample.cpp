@@ -1,6 +1,7 @@
 // Resizing an image by interpolation.
 
 #include "aten/pooling/pooling.h"
+#include "aten/scratch.h"
 
 namespace metatrace::aten {
 namespace {
@@ -87,7 +88,8 @@ void registerUpsampleRules(RuleTable& rules) {
              fmt::format("(Tensor grad_output, SymInt[{}] output_size, SymInt[{}] input_size, {}{}) -> Tensor", n,
                          n + 2, align, kScales[n - 1]),
              [&kind](OpCall& op) { upsampleBackward(op, kind); })
-        .out("grad_input", {}, {"grad_input"});
+        .out("grad_input", {}, {"grad_input"})
+        .scratch(imageCopies({"grad_output"}));
   }
 }
 

@@ -1,6 +1,8 @@
 // Max and average pools over a sliding window, their gradients, and unpooling.
 
+#include "aten/eager.h"
 #include "aten/pooling/pooling.h"
+#include "aten/scratch.h"
 #include "traffic.h"
 
 namespace metatrace::aten {
@@ -131,6 +133,14 @@ void maxUnpool(OpCall& op, size_t count) {
   op.returns(newImage(op, self, sizes, count == 2 ? kOnCpu : kNowhere));
 }
 
+/// Eager computes the indices too, except along one dimension on the CPU where no gradient is needed.
+RuleFunction maxPoolSteps(size_t count) {
+  return [count,
+          withIndices = eager::forwardsTo(fmt::format("aten.max_pool{}d_with_indices.default", count))](OpCall& op) {
+    if (count > 1 || !op.device().isCpu() || op.tracksGrad()) withIndices(op);
+  };
+}
+
 }  // namespace
 
 void registerWindowPoolRules(RuleTable& rules) {
@@ -141,15 +151,20 @@ void registerWindowPoolRules(RuleTable& rules) {
     const std::string window = "(Tensor self, int[{0}] kernel_size, int[{0}] stride=[], int[{0}] padding=0, ";
     const std::string max = window + "int[{0}] dilation=1, bool ceil_mode=False) -> ";
     const std::string average = window + "bool ceil_mode=False, bool count_include_pad=True";
-    add("aten.max_pool{}d.default", max + "Tensor", maxPool).autocast(widenedInVolumes(n), CastPolicy::None);
-    auto extremes = add("aten.max_pool{}d_with_indices.default", max + "(Tensor, Tensor)", maxPoolWithIndices);
+    add("aten.max_pool{}d.default", max + "Tensor", maxPool)
+        .autocast(widenedInVolumes(n), CastPolicy::None)
+        .steps(maxPoolSteps(n))
+        .scratch(contiguousCopies({"self"}));
+    auto extremes = add("aten.max_pool{}d_with_indices.default", max + "(Tensor, Tensor)", maxPoolWithIndices)
+                        .scratch(pooledCopy(n));
     if (n == 1) {
-      add("aten.avg_pool{}d.default", average + ") -> Tensor", avgPool);
+      add("aten.avg_pool{}d.default", average + ") -> Tensor", avgPool).scratch(pooledCopy(n));
       continue;
     }
     add("aten.avg_pool{}d.default", average + ", int? divisor_override=None) -> Tensor", avgPool)
         .out("out", {.allowsExpanded = n == 3})
-        .autocast(widenedInVolumes(n), CastPolicy::None);
+        .autocast(widenedInVolumes(n), CastPolicy::None)
+        .scratch(pooledCopy(n));
 
     extremes.out("out", {.restrides = n == 3}, {"out", "indices"});
     const std::string backward =
@@ -157,11 +172,13 @@ void registerWindowPoolRules(RuleTable& rules) {
     add("aten.avg_pool{}d_backward.default",
         backward + "bool ceil_mode, bool count_include_pad, int? divisor_override) -> Tensor", avgPoolBackward)
         .out("grad_input", {}, {"grad_input"})
-        .traffic(operandsBut<1>);
+        .traffic(operandsBut<1>)
+        .scratch(imageCopies({"grad_output"}));
     add("aten.max_pool{}d_with_indices_backward.default",
         backward + "int[{0}] dilation, bool ceil_mode, Tensor indices) -> Tensor", maxPoolBackward)
         .out("grad_input", {.restrides = n == 3}, {"grad_input"})
-        .traffic(operandsBut<1>);
+        .traffic(operandsBut<1>)
+        .scratch(imageCopies({"grad_output"}));
     add("aten.max_unpool{}d.default",
         fmt::format("(Tensor self, Tensor indices, SymInt[{}] output_size{}) -> Tensor", n,
                     n == 3 ? ", int[3] stride, int[3] padding" : ""),

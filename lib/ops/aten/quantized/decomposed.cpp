@@ -1,9 +1,9 @@
 // `quantized_decomposed`, the operators of export-based quantisation. They work on ordinary tensors, and eager composes
 // them from pointwise steps, whose layouts they have.
 
+#include "aten/eager.h"
 #include "aten/quantized/quantized.h"
 #include "aten/reduction/reduction.h"
-#include "aten/steps.h"
 #include "aten/views.h"
 
 namespace metatrace::aten {
@@ -49,17 +49,15 @@ MetaTensor quantizedInput(OpCall& op) {
 }
 
 /// `round(input / scales + zeros)`, clamped.
-MetaTensor quantized(OpCall& op, const MetaTensor& input, const MetaTensor& scales, const MetaTensor& zeros) {
-  const Steps steps(op);
-  MetaTensor shifted = steps.combine(steps.combine(input, steps.divide(steps.number(), scales)), zeros);
+MetaTensor quantized(OpCall& op, const MetaTensor& input, const Operand& scales, const Operand& zeros) {
+  MetaTensor shifted = eager::add(op, eager::mul(op, input, eager::div(op, 1.0, scales)), zeros);
   op.require(!isComplex(shifted.dtype()), "{} values cannot be rounded", shifted.dtype());
   return shifted;
 }
 
 /// `(input - zeros) * scales`.
-MetaTensor dequantized(OpCall& op, const MetaTensor& input, const MetaTensor& scales, const MetaTensor& zeros) {
-  const Steps steps(op);
-  return steps.combine(zeros ? steps.subtract(input, zeros) : input, scales);
+MetaTensor dequantized(OpCall& op, const MetaTensor& input, const Operand& scales, const Operand& zeros) {
+  return eager::mul(op, eager::sub(op, input, zeros), scales);
 }
 
 /// The overloads that take tensors read each as a number.
@@ -70,20 +68,18 @@ void requireNumbers(OpCall& op) {
 
 void quantizePerTensor(OpCall& op) {
   requireNumbers(op);
-  const MetaTensor number = Steps(op).number();
-  op.returns(toDType(op, quantized(op, floatInput(op), number, number), boundedType(op)));
+  op.returns(toDType(op, quantized(op, floatInput(op), 1.0, 1.0), boundedType(op)));
 }
 
 void dequantizePerTensor(OpCall& op) {
   requireNumbers(op);
   const MetaTensor input = toDType(op, quantizedInput(op), op.optionalDType("out_dtype").value_or(DType::Float32));
-  const Steps steps(op);
-  auto number = [&](ArgKey key) { return steps.number(op.arg(key).elementType()); };
-  op.returns(
-      dequantized(op, input, op.arg("scale").isTensor() ? number("scale") : steps.number(), number("zero_point")));
+  // A number of the kind that the parameter holds.
+  auto number = [&](ArgKey key) { return isInexact(op.arg(key).elementType()) ? Operand(1.0) : Operand(1); };
+  op.returns(dequantized(op, input, op.arg("scale").isTensor() ? number("scale") : 1.0, number("zero_point")));
 }
 
-using Conversion = MetaTensor (*)(OpCall&, const MetaTensor&, const MetaTensor&, const MetaTensor&);
+using Conversion = MetaTensor (*)(OpCall&, const MetaTensor&, const Operand&, const Operand&);
 
 /// Eager swaps the channels to the front and back again.
 MetaTensor perChannel(OpCall& op, const MetaTensor& input, Conversion convert) {
@@ -91,9 +87,10 @@ MetaTensor perChannel(OpCall& op, const MetaTensor& input, Conversion convert) {
   op.require(input.rank() > 0 && op.tensor("scales").rank() > 0, "the input and the scales need a dimension");
   Dims sizes(input.rank(), 1);
   sizes[0] = op.tensor("scales").size(0);
-  const MetaTensor zeros = op.isNone("zero_points") ? MetaTensor() : view(op, op.tensor("zero_points"), sizes);
-  return transpose(op, convert(op, transpose(op, input, 0, axis), view(op, op.tensor("scales"), sizes), zeros), 0,
-                   axis);
+  const MetaTensor channels = transpose(op, input, 0, axis);
+  const MetaTensor scales = view(op, op.tensor("scales"), sizes);
+  if (op.isNone("zero_points")) return transpose(op, eager::mul(op, channels, scales), 0, axis);
+  return transpose(op, convert(op, channels, scales, view(op, op.tensor("zero_points"), sizes)), 0, axis);
 }
 
 void quantizePerChannel(OpCall& op) {

@@ -1,7 +1,7 @@
 // Quantisation-aware training, which rounds a tensor and keeps its dtype. A mask says which elements were not clamped.
 
+#include "aten/eager.h"
 #include "aten/quantized/quantized.h"
-#include "aten/steps.h"
 
 namespace metatrace::aten {
 namespace {
@@ -58,7 +58,7 @@ void maskedGradient(OpCall& op) {
   op.require(mask.dtype() == DType::Bool, "the mask must be bool, not {}", mask.dtype());
   op.requireEqual(grad.numel(), mask.numel(), "the numbers of elements");
   if (op.decideLayout(grad.numel() == 0, "whether the gradient is returned")) return op.returns(grad);
-  op.returns(Steps(op).combine(grad, mask));
+  op.returns(eager::mul(op, grad, mask));
 }
 
 }  // namespace

@@ -1,7 +1,9 @@
 // Reductions that combine every element: sums, products, moments and truth.
 
+#include "aten/eager.h"
 #include "aten/elementwise.h"
 #include "aten/reduction/reduction.h"
+#include "aten/scratch.h"
 #include "aten/views.h"
 #include "broadcast.h"
 #include "traffic.h"
@@ -99,6 +101,37 @@ void traceBackward(OpCall& op) {
   op.returns(op.newContiguous(sizes, op.tensor(0).dtype()));
 }
 
+/// The CPU sums 16-bit floats for a mean in float32.
+SymInt meanScratch(OpCall& op) {
+  const bool widens = op.device().isCpu() && isReducedFloating(op.result().dtype());
+  return widens ? denseBytes(op.tensor(0), DType::Float32) + denseBytes(op.result(), DType::Float32)
+                : convertedInput(op);
+}
+
+void nanmeanSteps(OpCall& op) {
+  const MetaTensor self = eager::anyLayout(op, op.tensor(0));
+  const MetaTensor counts =
+      op.call("aten.sum.dim_IntList", {op.call("aten.logical_not_.default", {op.call("aten.isnan.default", {self})}),
+                                       op.arg("dim"), op.arg("keepdim")});
+  op.returns(eager::div(
+      op, op.call("aten.nansum.default", {self, op.arg("dim"), op.arg("keepdim"), named("dtype", op.arg("dtype"))}),
+      counts));
+}
+
+/// The maxima, the exponentials of the differences from them, and a floating copy of an input of integers.
+SymInt logsumexpScratch(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  return denseBytes(op.result()) + denseBytes(self, inexactType(self.dtype())) * (isInexact(self.dtype()) ? 1 : 2);
+}
+
+/// The CPU has a kernel that counts over the whole tensor.
+void countNonzerosSteps(OpCall& op) {
+  const Ints dims = op.arg("dim").isNumber() ? Ints{op.integer("dim")} : op.integers("dim");
+  if (dims.empty() && op.device().isCpu()) return;
+  const MetaTensor& self = op.tensor(0);
+  op.returns(eager::sum(op, self.dtype() == DType::Bool ? self : op.call("aten.ne.Scalar", {self, 0}), dims));
+}
+
 void registerMoments(RuleTable& rules, const std::string& name) {
   const std::string whole = "(Tensor self, bool unbiased=True) -> ";
   const std::string along = "(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False) -> ";
@@ -129,18 +162,24 @@ void registerAccumulationRules(RuleTable& rules) {
       "(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor";
   constexpr std::string_view kEither =
       "(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor";
-  rules.add("aten.sum.default", kWhole, sum).autocast(CastPolicy::None, CastPolicy::Float32Result);
+  rules.add("aten.sum.default", kWhole, sum)
+      .autocast(CastPolicy::None, CastPolicy::Float32Result)
+      .scratch(convertedInput);
   rules.add("aten.sum.dim_IntList", kAlong, sum)
       .out("IntList_out", kUnchecked)
-      .autocast(CastPolicy::None, CastPolicy::Float32Result);
-  rules.add("aten.nansum.default", kEither, nansum).out("out", kUnchecked);
-  rules.add("aten.mean.default", kWhole, mean).out("dtype_out");
-  rules.add("aten.mean.dim", kAlong, mean).out();
-  rules.add("aten.nanmean.default", kEither, nanmean).out();
-  rules.add("aten.prod.default", kWhole, sum).autocast(CastPolicy::Float32, CastPolicy::Float32Result);
+      .autocast(CastPolicy::None, CastPolicy::Float32Result)
+      .scratch(convertedInput);
+  rules.add("aten.nansum.default", kEither, nansum).out("out", kUnchecked).scratch(convertedInput);
+  rules.add("aten.mean.default", kWhole, mean).out("dtype_out").scratch(meanScratch);
+  rules.add("aten.mean.dim", kAlong, mean).out().scratch(meanScratch);
+  rules.add("aten.nanmean.default", kEither, nanmean).out().steps(nanmeanSteps);
+  rules.add("aten.prod.default", kWhole, sum)
+      .autocast(CastPolicy::Float32, CastPolicy::Float32Result)
+      .scratch(convertedInput);
   rules.add("aten.prod.dim_int", "(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor", sum)
       .out("int_out", kUnchecked)
-      .autocast(CastPolicy::Float32, CastPolicy::Float32Result);
+      .autocast(CastPolicy::Float32, CastPolicy::Float32Result)
+      .scratch(convertedInput);
   rules.add("aten.sum_to_size.default", "(Tensor self, SymInt[] size) -> Tensor", sumToSize)
       .autocast(CastPolicy::None, CastPolicy::WidensInside);
   rules.add("aten.trace.default", "(Tensor self) -> Tensor", trace).autocast(CastPolicy::Float32).traffic(traceReads);
@@ -155,14 +194,17 @@ void registerAccumulationRules(RuleTable& rules) {
   for (const char* name : {"aten.logsumexp.default", "aten.special_logsumexp.default"})
     rules.add(name, "(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", logsumexp)
         .out("out", {.casts = true})
-        .autocast(CastPolicy::None, CastPolicy::Float32);
+        .autocast(CastPolicy::None, CastPolicy::Float32)
+        .scratch(logsumexpScratch);
 
   registerTruth(rules, "aten.all");
   registerTruth(rules, "aten.any");
   rules.add("aten._is_all_true.default", "(Tensor self) -> Tensor", truthOfBooleans);
   rules.add("aten._is_any_true.default", "(Tensor self) -> Tensor", truthOfBooleans);
-  rules.add("aten.count_nonzero.default", "(Tensor self, int? dim=None) -> Tensor", countNonzeros);
-  rules.add("aten.count_nonzero.dim_IntList", "(Tensor self, int[] dim) -> Tensor", countNonzeros);
+  rules.add("aten.count_nonzero.default", "(Tensor self, int? dim=None) -> Tensor", countNonzeros)
+      .steps(countNonzerosSteps);
+  rules.add("aten.count_nonzero.dim_IntList", "(Tensor self, int[] dim) -> Tensor", countNonzeros)
+      .steps(countNonzerosSteps);
 }
 
 }  // namespace metatrace::aten

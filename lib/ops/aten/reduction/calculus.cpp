@@ -1,8 +1,9 @@
 // Integrals and derivatives of sampled functions.
 
+#include "aten/eager.h"
 #include "aten/indexing/indexing.h"
 #include "aten/reduction/reduction.h"
-#include "aten/steps.h"
+#include "aten/scratch.h"
 
 namespace metatrace::aten {
 namespace {
@@ -14,20 +15,34 @@ MetaTensor newAlong(OpCall& op, int64_t rank, int64_t dim, SymInt length, DType 
   return op.newContiguous(sizes, dtype);
 }
 
+/// The samples but the last, and those but the first.
+std::array<MetaTensor, 2> neighbours(OpCall& op, const MetaTensor& samples, int64_t dim) {
+  const SymInt count = max(samples.size(dim) - 1, 0);
+  if (!op.recorder()) {
+    Dims sizes = samples.sizes();
+    sizes[dim] = count;
+    const MetaTensor part = op.newContiguous(sizes, samples.dtype());
+    return {part, part};
+  }
+  return {op.call("aten.narrow.default", {samples, dim, 0, count}),
+          op.call("aten.narrow.default", {samples, dim, samples.size(dim) - count, count})};
+}
+
 /// The distances between neighbouring samples, from the parameter `dx` or `x`.
-MetaTensor intervalsOf(OpCall& op, const Steps& steps, const MetaTensor& y, int64_t dim) {
+Operand intervalsOf(OpCall& op, const MetaTensor& y, int64_t dim) {
   if (op.isNone("x")) {
     const DType given = op.arg("dx").elementType();
     op.require(given != DType::Bool && !isComplex(given), "dx must be a real number");
-    return steps.number();
+    return op.symFloat("dx");
   }
   MetaTensor x = op.tensor("x");
-  if (x.rank() == 1)
-    x = newAlong(op, y.rank(), dim, op.requireEqual(x.size(0), y.size(dim), "the numbers of points and samples"),
-                 x.dtype());
-  while (x.rank() < y.rank()) x = unsqueeze(op, x, 0);
-  const MetaTensor left = slice(op, x, dim, 0, -1);
-  return steps.subtract(left, left);
+  if (x.rank() == 1) {
+    op.requireEqual(x.size(0), y.size(dim), "the numbers of points and samples");
+    while (x.rank() < y.rank() - dim) x = op.call("aten.unsqueeze.default", {x, -1});
+  }
+  while (x.rank() < y.rank()) x = op.call("aten.unsqueeze.default", {x, 0});
+  const auto [left, right] = neighbours(op, x, dim);
+  return eager::sub(op, right, left);
 }
 
 int64_t sampledDim(OpCall& op) {
@@ -35,35 +50,46 @@ int64_t sampledDim(OpCall& op) {
   return op.wrapDim(op.integer("dim"), op.tensor("y").rank());
 }
 
-/// Stands for the area of each trapezoid. What is summed from them is contiguous.
-MetaTensor areasOf(OpCall& op, int64_t dim) {
-  const MetaTensor& y = op.tensor("y");
-  op.require(y.dtype() != DType::Bool, "bool cannot be integrated");
-  const Steps steps(op, /*choosesLayouts=*/false);
-  return steps.divide(steps.combine(slice(op, y, dim, 0, -1), intervalsOf(op, steps, y, dim)), steps.number());
+/// Half of what `total` makes of the doubled areas of the trapezoids.
+template <class Total>
+MetaTensor integral(OpCall& op, int64_t dim, const Total& total) {
+  const Operand intervals = intervalsOf(op, op.tensor("y"), dim);
+  const auto [left, right] = neighbours(op, op.tensor("y"), dim);
+  const MetaTensor heights = eager::add(op, left, right);
+  return eager::div(op, total(eager::mul(op, heights, intervals)), 2.0);
 }
 
 void trapezoid(OpCall& op) {
   const MetaTensor& y = op.tensor("y");
   const int64_t dim = sampledDim(op);
-  const MetaTensor areas = op.decide(y.size(dim) == 0, "whether there are no samples") ? y : areasOf(op, dim);
-  Dims sizes = areas.sizes();
-  sizes.eraseAt(dim);
-  op.returns(op.newContiguous(sizes, areas.dtype()));
+  if (op.decide(y.size(dim) == 0, "whether there are no samples"))
+    return op.returns(
+        op.call("aten.new_zeros.default", {y, reducedSizes(y.sizes(), DimSet::of(op, {dim}, y.rank()), false)}));
+  op.require(y.dtype() != DType::Bool, "bool cannot be integrated");
+  if (op.isNone("x")) {
+    // With even spacing eager sums the samples as they are, and takes off half of the two ends.
+    auto end = [&](int64_t index) { return eager::anyLayout(op, op.call("aten.select.int", {y, dim, index})); };
+    const MetaTensor ends = eager::mul(op, eager::add(op, end(0), end(-1)), 0.5);
+    return op.returns(eager::mul(op, eager::sub(op, eager::sum(op, y, {dim}), ends), intervalsOf(op, y, dim)));
+  }
+  op.returns(integral(op, dim, [&](const MetaTensor& areas) { return eager::sum(op, areas, {dim}); }));
 }
 
-void cumulativeTrapezoid(OpCall& op) { op.returns(areasOf(op, sampledDim(op))); }
+void cumulativeTrapezoid(OpCall& op) {
+  const int64_t dim = sampledDim(op);
+  op.require(op.tensor("y").dtype() != DType::Bool, "bool cannot be integrated");
+  op.returns(integral(op, dim, [&](const MetaTensor& areas) { return op.call("aten.cumsum.default", {areas, dim}); }));
+}
 
 /// The derivative along one dimension, in the interior and at either end, which eager joins.
 struct Derivative {
   MetaTensor inner, edge;
 };
 
-Derivative withEvenSpacing(OpCall& op, const Derivative& samples, DType spacing, bool isSecondOrder) {
-  const Steps steps(op);
-  auto slope = [&](const MetaTensor& part) { return steps.divide(steps.subtract(part, part), steps.number(spacing)); };
-  return {steps.divide(slope(samples.inner), steps.number()),
-          slope(isSecondOrder ? steps.combine(samples.edge, steps.number()) : samples.edge)};
+Derivative withEvenSpacing(OpCall& op, const Derivative& samples, const Operand& spacing, bool isSecondOrder) {
+  auto slope = [&](const MetaTensor& part) { return eager::div(op, eager::sub(op, part, part), spacing); };
+  return {eager::div(op, slope(samples.inner), 2.0),
+          slope(isSecondOrder ? eager::mul(op, samples.edge, 1.5) : samples.edge)};
 }
 
 Derivative withCoordinates(OpCall& op, const Derivative& samples, int64_t dim, const MetaTensor& coordinates,
@@ -71,16 +97,15 @@ Derivative withCoordinates(OpCall& op, const Derivative& samples, int64_t dim, c
   op.require(coordinates.rank() == 1 && coordinates.dtype() != DType::Bool, "{} is no vector of coordinates",
              coordinates);
   op.require(coordinates.size(0) >= (isSecondOrder ? 3 : 2), "{} coordinates are too few", coordinates.size(0));
-  const Steps steps(op);
-  auto weighted = [&](const MetaTensor& weights, const MetaTensor& part) {
-    const MetaTensor term = steps.combine(weights, part);
-    return steps.combine(term, term);
+  auto weightedSum = [&](const MetaTensor& weights, const MetaTensor& part) {
+    const MetaTensor term = eager::mul(op, weights, part);
+    return eager::add(op, term, term);
   };
   const DType dtype = inexactType(coordinates.dtype());
-  return {weighted(newAlong(op, samples.inner.rank(), dim, coordinates.size(0) - 2, dtype), samples.inner),
+  return {weightedSum(newAlong(op, samples.inner.rank(), dim, coordinates.size(0) - 2, dtype), samples.inner),
           isSecondOrder
-              ? weighted(op.newContiguous({}, dtype), samples.edge)
-              : steps.divide(steps.subtract(samples.edge, samples.edge), op.newContiguous({}, coordinates.dtype()))};
+              ? weightedSum(op.newContiguous({}, dtype), samples.edge)
+              : eager::div(op, eager::sub(op, samples.edge, samples.edge), op.newContiguous({}, coordinates.dtype()))};
 }
 
 void gradient(OpCall& op) {
@@ -105,7 +130,7 @@ void gradient(OpCall& op) {
     const Derivative parts =
         spacing.isTensor()
             ? withCoordinates(op, samples, dim, spacing.tensor(), order == 2)
-            : withEvenSpacing(op, samples, spacing.isNone() ? DType::Float64 : spacing.elementType(), order == 2);
+            : withEvenSpacing(op, samples, spacing.isNone() ? Operand(1.0) : Operand(spacing), order == 2);
     op.returns(cat(op, {&parts.edge, &parts.inner, &parts.edge}, dim));
   }
 }
@@ -115,15 +140,18 @@ void gradient(OpCall& op) {
 void registerCalculusRules(RuleTable& rules) {
   constexpr std::string_view kAtPoints = "(Tensor y, Tensor x, *, int dim=-1) -> Tensor";
   constexpr std::string_view kEvenly = "(Tensor y, *, Scalar dx=1, int dim=-1) -> Tensor";
-  rules.add("aten.trapezoid.x", kAtPoints, trapezoid).autocast(CastPolicy::None, CastPolicy::WidensInside);
-  rules.add("aten.trapezoid.dx", kEvenly, trapezoid).autocast(CastPolicy::None, CastPolicy::WidensInside);
-  rules.add("aten.trapz.x", kAtPoints, trapezoid).autocast(CastPolicy::None, CastPolicy::WidensInside);
+  rules.add("aten.trapezoid.x", kAtPoints, trapezoid).autocast(CastPolicy::None, CastPolicy::BySteps).composite();
+  rules.add("aten.trapezoid.dx", kEvenly, trapezoid).autocast(CastPolicy::None, CastPolicy::BySteps).composite();
+  rules.add("aten.trapz.x", kAtPoints, trapezoid).autocast(CastPolicy::None, CastPolicy::BySteps).composite();
   rules.add("aten.trapz.dx", "(Tensor y, *, float dx=1, int dim=-1) -> Tensor", trapezoid)
-      .autocast(CastPolicy::None, CastPolicy::WidensInside);
+      .autocast(CastPolicy::None, CastPolicy::BySteps)
+      .composite();
   rules.add("aten.cumulative_trapezoid.x", kAtPoints, cumulativeTrapezoid)
-      .autocast(CastPolicy::None, CastPolicy::WidensInside);
+      .autocast(CastPolicy::None, CastPolicy::BySteps)
+      .composite();
   rules.add("aten.cumulative_trapezoid.dx", kEvenly, cumulativeTrapezoid)
-      .autocast(CastPolicy::None, CastPolicy::WidensInside);
+      .autocast(CastPolicy::None, CastPolicy::BySteps)
+      .composite();
 
   constexpr std::pair<std::string_view, std::string_view> kGradients[] = {
       {"aten.gradient.array", "int[] dim"},
@@ -135,7 +163,8 @@ void registerCalculusRules(RuleTable& rules) {
       {"aten.gradient.tensorarray", "Tensor[] spacing, int[] dim"},
   };
   for (const auto& [name, parameters] : kGradients)
-    rules.add(name, fmt::format("(Tensor self, *, {}, int edge_order=1) -> Tensor[]", parameters), gradient);
+    rules.add(name, fmt::format("(Tensor self, *, {}, int edge_order=1) -> Tensor[]", parameters), gradient)
+        .scratch(notCounted("its differences are not modelled"));
 }
 
 }  // namespace metatrace::aten

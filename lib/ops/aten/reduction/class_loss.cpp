@@ -1,6 +1,8 @@
 // Losses over scores for classes: negative log likelihood and cross entropy.
 
+#include "aten/eager.h"
 #include "aten/reduction/reduction.h"
+#include "aten/scratch.h"
 #include "traffic.h"
 
 namespace metatrace::aten {
@@ -102,24 +104,107 @@ SymInt nllLossReads(OpCall& op) {
   return bytesAmong(op.tensor(0), op.tensor("target").numel()) + operandBytesFrom(op, 1);
 }
 
+/// Unreduced losses are read through the strides, except by CUDA.
+SymInt nllLossScratch(OpCall& op) {
+  if (!reducesLoss(op) && !op.device().isCuda()) return 0;
+  return contiguousCopyBytes(op.tensor("self")) + contiguousCopyBytes(op.tensor("target"));
+}
+
+/// Ranks that neither kernel takes are viewed as images of one row.
+void nllLossSteps(OpCall& op) {
+  const MetaTensor& self = op.tensor("self");
+  const MetaTensor& target = op.tensor("target");
+  auto lossOf = [&](const MetaTensor& scores, const MetaTensor& classes) {
+    return op.call(scores.rank() <= 2 ? "aten.nll_loss.default" : "aten.nll_loss2d.default",
+                   {scores, classes, op.arg("weight"), op.arg("reduction"), op.arg("ignore_index")});
+  };
+  if (self.rank() <= 2 || self.rank() == 4) return op.returns(lossOf(self, target));
+  const Dims positions = positionsOf(op, self);
+  op.requireEqual(positions, target.sizes(), "the input's positions and the target's sizes");
+  const SymInt width = product(std::span<const SymInt>(positions).subspan(1));
+  const MetaTensor scores = eager::contiguousView(op, self, {self.size(0), self.size(1), 1, width});
+  const MetaTensor loss = lossOf(scores, eager::contiguousView(op, target, {self.size(0), 1, width}));
+  op.returns(reducesLoss(op) ? loss : eager::view(op, loss, positions));
+}
+
+/// `terms` times the weights of their classes, if there are any.
+MetaTensor weighted(OpCall& op, const MetaTensor& terms) {
+  if (op.isNone("weight")) return terms;
+  const int64_t dim = classDim(op, terms);
+  Dims sizes(terms.rank(), 1);
+  sizes[dim] = terms.size(dim);
+  return eager::mul(op, terms, eager::contiguousView(op, op.tensor("weight"), sizes));
+}
+
+SymFloat smoothingOfClass(OpCall& op) {
+  const MetaTensor& self = op.tensor("self");
+  return op.symFloat("label_smoothing") / toFloat(max(self.size(classDim(op, self)), 1));
+}
+
+MetaTensor lossOfProbabilities(OpCall& op, const MetaTensor& logarithms) {
+  op.requireEqual(logarithms.sizes(), op.tensor("target").sizes(), "the sizes of the input and of the probabilities");
+  op.require(op.symInt("ignore_index") < 0, "ignore_index cannot be used with probabilities");
+  MetaTensor target = eager::anyLayout(op, op.tensor("target"));
+  if (const double smoothing = op.real("label_smoothing"); smoothing > 0)
+    target = eager::add(op, eager::mul(op, target, 1 - smoothing), smoothingOfClass(op));
+  const MetaTensor products = eager::mul(op, logarithms, target);
+  const MetaTensor terms = weighted(op, products);
+  return eager::neg(op, reducesLoss(op) ? eager::sum(op, terms) : eager::sum(op, terms, {classDim(op, terms)}));
+}
+
+/// Mixes in the loss against a uniform target. The divisor of a mean is left out: its size depends on the targets.
+MetaTensor smoothed(OpCall& op, const MetaTensor& loss, const MetaTensor& logarithms) {
+  const MetaTensor uniform = eager::neg(op, eager::sum(op, weighted(op, logarithms), {classDim(op, logarithms)}));
+  const MetaTensor isIgnored =
+      op.call("aten.eq.Scalar", {eager::anyLayout(op, op.tensor("target")), op.arg("ignore_index")});
+  if (isIgnored.rank() == uniform.rank()) op.call("aten.masked_fill_.Scalar", {uniform, isIgnored, 0.0});
+  const MetaTensor total = reducesLoss(op) ? eager::sum(op, uniform) : uniform;
+  return eager::add(op, eager::mul(op, loss, 1 - op.real("label_smoothing")),
+                    eager::mul(op, total, smoothingOfClass(op)));
+}
+
+void crossEntropySteps(OpCall& op) {
+  const MetaTensor& self = op.tensor("self");
+  const MetaTensor& target = op.tensor("target");
+  op.require(op.real("label_smoothing") <= 1, "label_smoothing must be at most 1");
+  const MetaTensor logarithms = op.call("aten.log_softmax.int", {self, classDim(op, self), self.dtype()});
+  if (isFloating(target.dtype())) return op.returns(lossOfProbabilities(op, logarithms));
+  const MetaTensor loss = op.call("aten.nll_loss_nd.default",
+                                  {logarithms, target, op.arg("weight"), op.arg("reduction"), op.arg("ignore_index")});
+  op.returns(op.real("label_smoothing") > 0 ? smoothed(op, loss, logarithms) : loss);
+}
+
 }  // namespace
 
 void registerClassLossRules(RuleTable& rules) {
   constexpr std::string_view kLoss =
       "(Tensor self, Tensor target, Tensor? weight=None, int reduction=Mean, SymInt ignore_index=-100) -> Tensor";
-  rules.add("aten.nll_loss.default", kLoss, nllLoss<false>).out().autocast(CastPolicy::Float32).traffic(nllLossReads);
-  rules.add("aten.nll_loss2d.default", kLoss, nllLoss<true>).out().autocast(CastPolicy::Float32).traffic(nllLossReads);
-  rules.add("aten.nll_loss_nd.default", kLoss, nllLossAnyRank).autocast(CastPolicy::Float32).traffic(nllLossReads);
+  rules.add("aten.nll_loss.default", kLoss, nllLoss<false>)
+      .out()
+      .autocast(CastPolicy::Float32)
+      .traffic(nllLossReads)
+      .scratch(nllLossScratch);
+  rules.add("aten.nll_loss2d.default", kLoss, nllLoss<true>)
+      .out()
+      .autocast(CastPolicy::Float32)
+      .traffic(nllLossReads)
+      .scratch(nllLossScratch);
+  rules.add("aten.nll_loss_nd.default", kLoss, nllLossAnyRank)
+      .autocast(CastPolicy::BySteps)
+      .traffic(nllLossReads)
+      .steps(nllLossSteps);
 
   constexpr std::string_view kForward =
       "(Tensor self, Tensor target, Tensor? weight, int reduction, SymInt ignore_index) "
       "-> (Tensor output, Tensor total_weight)";
   rules.add("aten.nll_loss_forward.default", kForward, nllLossForward<false>)
       .out("output", {}, {"output", "total_weight"})
-      .traffic(nllLossReads);
+      .traffic(nllLossReads)
+      .scratch(nllLossScratch);
   rules.add("aten.nll_loss2d_forward.default", kForward, nllLossForward<true>)
       .out("output", {}, {"output", "total_weight"})
-      .traffic(nllLossReads);
+      .traffic(nllLossReads)
+      .scratch(nllLossScratch);
 
   constexpr std::string_view kBackward =
       "(Tensor grad_output, Tensor self, Tensor target, Tensor? weight, int reduction, "
@@ -134,7 +219,8 @@ void registerClassLossRules(RuleTable& rules) {
            "(Tensor self, Tensor target, Tensor? weight=None, int reduction=Mean, SymInt ignore_index=-100, "
            "float label_smoothing=0.0) -> Tensor",
            crossEntropy)
-      .autocast(CastPolicy::Float32);
+      .autocast(CastPolicy::Float32, CastPolicy::BySteps)
+      .steps(crossEntropySteps);
 }
 
 }  // namespace metatrace::aten

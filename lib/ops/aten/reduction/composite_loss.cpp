@@ -1,111 +1,132 @@
-// Losses that eager composes from pointwise operators. Each rule takes the same steps, for their dtypes and layouts.
+// Losses that eager composes from pointwise operators. Most rules are those very steps.
 
+#include "aten/eager.h"
 #include "aten/elementwise.h"
 #include "aten/reduction/reduction.h"
-#include "aten/steps.h"
+#include "aten/scratch.h"
 
 #include <cmath>
+#include <numbers>
 
 namespace metatrace::aten {
 namespace {
 
-Steps lossSteps(OpCall& op) { return Steps(op, /*choosesLayouts=*/!reducesLoss(op)); }
+/// A reduced loss has no layout, so none is guarded on the way to it.
+template <size_t N>
+std::array<MetaTensor, N> lossOperands(OpCall& op) {
+  if (reducesLoss(op)) return eager::anyLayouts<N>(op);
+  std::array<MetaTensor, N> operands;
+  for (size_t i = 0; i < N; ++i) operands[i] = op.tensor(i);
+  return operands;
+}
+
+MetaTensor clampedAtZero(OpCall& op, const MetaTensor& self) { return op.call("aten.clamp_min_.default", {self, 0}); }
+
+MetaTensor zeroLike(OpCall& op, const MetaTensor& self) { return op.call("aten.new_zeros.default", {self, Dims{}}); }
 
 void klDiv(OpCall& op) {
-  const MetaTensor& input = op.tensor(0);
-  const MetaTensor& target = op.tensor(1);
+  const auto [input, target] = lossOperands<2>(op);
   op.require(isFloating(input.dtype()) && isFloating(target.dtype()), "the input and the target must be floating");
-  const Steps steps = lossSteps(op);
-  op.returns(reducedLoss(op, steps.combine(steps.function(target), steps.combine(target, input))));
+  const MetaTensor losses =
+      op.flag("log_target")
+          ? eager::mul(op, op.call("aten.exp.default", {target}), eager::sub(op, target, input))
+          : eager::sub(op, op.call("aten.xlogy.Tensor", {target, target}), eager::mul(op, target, input));
+  op.returns(reducedLoss(op, losses));
 }
 
 void marginRankingLoss(OpCall& op) {
-  const Steps steps = lossSteps(op);
-  const MetaTensor ranking = steps.combine(steps.negate(op.tensor(2)), steps.subtract(op.tensor(0), op.tensor(1)));
-  requireOrdered(op, ranking);
-  op.returns(reducedLoss(op, steps.combine(ranking, steps.number())));
-}
-
-/// Stands for the sums or norms of `terms` along their last dimension.
-MetaTensor alongLast(OpCall& op, const MetaTensor& terms, DType dtype) {
-  Dims sizes = terms.sizes();
-  if (!sizes.empty()) sizes.pop_back();
-  return op.newContiguous(sizes, dtype);
+  const auto [first, second, target] = lossOperands<3>(op);
+  const MetaTensor losses =
+      eager::add(op, eager::mul(op, eager::neg(op, target), eager::sub(op, first, second)), op.arg("margin"));
+  op.returns(reducedLoss(op, clampedAtZero(op, losses)));
 }
 
 void tripletMarginLoss(OpCall& op) {
-  const Steps steps(op, /*choosesLayouts=*/false);
   auto distances = [&](const MetaTensor& a, const MetaTensor& b) {
     op.require(a.rank() == b.rank(), "ranks differ: {} and {}", a.rank(), b.rank());
-    const MetaTensor differences = steps.subtract(a, b);
-    if (differences.rank() > 0 && (op.real("p") < 0 || std::isinf(op.real("p"))))
-      op.require(differences.size(-1) != 0, "a norm of this order needs elements");
-    return alongLast(op, differences, toReal(inexactType(differences.dtype())));
+    if (a.rank() > 0 && (op.real("p") < 0 || std::isinf(op.real("p"))))
+      op.require((a.size(-1) != 0) & (b.size(-1) != 0), "a norm of this order needs elements");
+    return op.call("aten.pairwise_distance.default", {a, b, op.arg("p"), op.arg("eps")});
   };
+  const MetaTensor positive = distances(op.tensor(0), op.tensor(1));
   MetaTensor negative = distances(op.tensor(0), op.tensor(2));
-  if (op.flag("swap")) negative = steps.combine(negative, distances(op.tensor(1), op.tensor(2)));
-  op.returns(reducedLoss(op, steps.combine(distances(op.tensor(0), op.tensor(1)), negative)));
+  if (op.flag("swap")) negative = op.call("aten.minimum.default", {negative, distances(op.tensor(1), op.tensor(2))});
+  const MetaTensor losses = eager::sub(op, eager::add(op, positive, op.arg("margin")), negative);
+  op.returns(reducedLoss(op, op.call("aten.clamp_min.default", {losses, 0})));
 }
 
 void cosineEmbeddingLoss(OpCall& op) {
-  const MetaTensor& a = op.tensor(0);
-  const MetaTensor& b = op.tensor(1);
-  const MetaTensor& target = op.tensor(2);
-  op.require(target.rank() <= 1 && a.rank() == target.rank() + 1 && b.rank() == a.rank(),
+  const auto [a, b] = eager::anyLayouts<2>(op);
+  const MetaTensor target = eager::anyLayout(op, op.tensor(2));
+  op.require(target.rank() <= 1 && op.tensor(0).rank() == target.rank() + 1 && op.tensor(1).rank() == target.rank() + 1,
              "the target must have one label for each vector");
-  const Steps steps(op, /*choosesLayouts=*/false);
-  const DType dtype = promoteTypes(inexactType(a.dtype()), inexactType(b.dtype()));
-  const MetaTensor cosines = alongLast(op, steps.combine(a, b), dtype);
-  requireOrdered(op, cosines);
-  op.returns(reducedLoss(op, steps.map({&cosines, &target}, dtype)));
+  auto dot = [&](const MetaTensor& x, const MetaTensor& y) { return eager::sum(op, eager::mul(op, x, y), {-1}); };
+  constexpr double kEpsilon = 1e-12;
+  const MetaTensor products = dot(a, b);
+  const MetaTensor squaresOfA = eager::add(op, dot(a, a), kEpsilon);
+  const MetaTensor squaresOfB = eager::add(op, dot(b, b), kEpsilon);
+  const MetaTensor cosines =
+      eager::div(op, products, op.call("aten.sqrt_.default", {eager::mul(op, squaresOfA, squaresOfB)}));
+  const MetaTensor zero = zeroLike(op, cosines);
+  auto labelled = [&](int64_t label, const MetaTensor& losses) {
+    return op.call("aten.where.self", {op.call("aten.eq.Scalar", {target, label}), losses, zero});
+  };
+  const MetaTensor alike = labelled(1, op.call("aten.rsub.Scalar", {cosines, 1}));
+  const MetaTensor unlike = labelled(-1, clampedAtZero(op, eager::sub(op, cosines, op.arg("margin"))));
+  op.returns(reducedLoss(op, eager::add(op, alike, unlike)));
 }
 
-/// The sum of two `where`s, each of which picks between a function of the input and contiguous zeros.
 void hingeEmbeddingLoss(OpCall& op) {
-  const MetaTensor& self = op.tensor(0);
-  const DType dtype = self.dtype();
-  op.require(isFloating(dtype) || isInteger(dtype), "the input must hold real numbers, not {}", dtype);
-  const Steps steps = lossSteps(op);
-  const MetaTensor zeros = op.newContiguous(self.sizes(), dtype);
-  const MetaTensor condition = steps.combine(op.tensor(1), steps.number(DType::Int64));
-  const MetaTensor margin = reducesLoss(op) ? zeros : op.newLike(self);
-  op.returns(reducedLoss(op, steps.combine(steps.map({&condition, &margin, &zeros}, dtype),
-                                           steps.map({&condition, &self, &zeros}, dtype))));
+  const std::array<MetaTensor, 2> operands = lossOperands<2>(op);
+  const MetaTensor& self = operands[0];
+  op.require(isFloating(self.dtype()) || isInteger(self.dtype()), "the input must hold real numbers, not {}",
+             self.dtype());
+  const MetaTensor zero = zeroLike(op, self);
+  const MetaTensor margins = op.call("aten.empty_like.default", {self});
+  clampedAtZero(op, op.call("aten.sub_.Tensor", {op.call("aten.fill_.Scalar", {margins, op.arg("margin")}), self}));
+  auto unless = [&](int64_t label, const MetaTensor& losses) {
+    return op.call("aten.where.self", {op.call("aten.ne.Scalar", {operands[1], label}), losses, zero});
+  };
+  const MetaTensor unlike = unless(1, margins);
+  const MetaTensor alike = unless(-1, self);
+  op.returns(reducedLoss(op, eager::add(op, unlike, alike)));
 }
 
 void poissonNllLoss(OpCall& op) {
-  const MetaTensor& input = op.tensor(0);
-  const MetaTensor& target = op.tensor(1);
-  const Steps steps = lossSteps(op);
-  const MetaTensor loss =
-      op.flag("log_input")
-          ? steps.subtract(steps.function(input), steps.combine(target, input))
-          : steps.subtract(input, steps.combine(target, steps.function(steps.combine(input, steps.number()))));
-  if (op.flag("full"))
-    op.require(target.dtype() != DType::Bool && !isComplex(target.dtype()), "Stirling's term is not defined for {}",
-               target.dtype());
-  op.returns(reducedLoss(op, loss));
+  const auto [input, target] = lossOperands<2>(op);
+  auto log = [&](const MetaTensor& self) { return op.call("aten.log.default", {self}); };
+  const MetaTensor losses =
+      op.flag("log_input") ? eager::sub(op, op.call("aten.exp.default", {input}), eager::mul(op, target, input))
+                           : eager::sub(op, input, eager::mul(op, target, log(eager::add(op, input, op.arg("eps")))));
+  if (op.flag("full")) {
+    const MetaTensor counts = eager::anyLayout(op, target);
+    const MetaTensor stirling = eager::add(op, eager::sub(op, eager::mul(op, counts, log(counts)), counts),
+                                           eager::mul(op, log(eager::mul(op, counts, 2 * std::numbers::pi)), 0.5));
+    op.call("aten.add_.Tensor",
+            {losses, op.call("aten.masked_fill.Scalar", {stirling, op.call("aten.le.Scalar", {counts, 1}), 0})});
+  }
+  op.returns(reducedLoss(op, losses));
 }
 
 /// Eager negates the input, and does the rest in place.
 void softMarginLoss(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   requireInexact(op, self.dtype());
-  const Steps steps = lossSteps(op);
-  steps.requireUpdate(self, op.tensor(1));
-  op.returns(reducedLoss(op, steps.negate(self)));
+  const MetaTensor losses = eager::neg(op, reducesLoss(op) ? eager::anyLayout(op, self) : self);
+  op.call("aten.log1p_.default", {op.call("aten.exp_.default", {op.call("aten.mul_.Tensor", {losses, op.tensor(1)})})});
+  op.returns(reducedLoss(op, losses));
 }
 
+/// Eager writes the product of the target and the scale into a tensor of the input's dtype, and goes on in place.
 void softMarginLossBackward(OpCall& op) {
   const MetaTensor& self = op.tensor(1);
   const MetaTensor& target = op.tensor(2);
-  const Steps steps(op);
-  const MetaTensor scale = steps.function(steps.combine(steps.negate(target), self));
+  const MetaTensor scale = op.call("aten.exp.default", {eager::mul(op, eager::neg(op, target), self)});
   const MetaTensor result = elementwise(op, {&target, &scale}, self.dtype(), resultType({&target, &scale}));
-  steps.requireUpdate(result, scale);
-  steps.requireUpdate(result, op.tensor(0));
-  op.returns(result);
+  op.returns(op.call("aten.mul_.Tensor", {op.call("aten.div_.Tensor", {result, scale}), op.tensor(0)}));
 }
+
+SymInt softMarginBackwardScratch(OpCall& op) { return 2 * denseBytes(op.result()); }
 
 }  // namespace
 
@@ -113,32 +134,41 @@ void registerCompositeLossRules(RuleTable& rules) {
   rules
       .add("aten.kl_div.default",
            "(Tensor self, Tensor target, int reduction=Mean, *, bool log_target=False) -> Tensor", klDiv)
-      .autocast(CastPolicy::Float32);
+      .autocast(CastPolicy::Float32)
+      .composite();
   constexpr std::string_view kOfPairs =
       "(Tensor input1, Tensor input2, Tensor target, float margin=0.0, int reduction=Mean) -> Tensor";
-  rules.add("aten.margin_ranking_loss.default", kOfPairs, marginRankingLoss).autocast(CastPolicy::Float32);
-  rules.add("aten.cosine_embedding_loss.default", kOfPairs, cosineEmbeddingLoss).autocast(CastPolicy::Float32);
+  rules.add("aten.margin_ranking_loss.default", kOfPairs, marginRankingLoss).autocast(CastPolicy::Float32).composite();
+  rules.add("aten.cosine_embedding_loss.default", kOfPairs, cosineEmbeddingLoss)
+      .autocast(CastPolicy::Float32)
+      .composite();
   rules
       .add("aten.triplet_margin_loss.default",
            "(Tensor anchor, Tensor positive, Tensor negative, float margin=1.0, float p=2, float eps=1e-06, "
            "bool swap=False, int reduction=Mean) -> Tensor",
            tripletMarginLoss)
-      .autocast(CastPolicy::Float32);
+      .autocast(CastPolicy::Float32)
+      .composite();
   rules
       .add("aten.hinge_embedding_loss.default",
            "(Tensor self, Tensor target, float margin=1.0, int reduction=Mean) -> Tensor", hingeEmbeddingLoss)
-      .autocast(CastPolicy::Float32);
+      .autocast(CastPolicy::Float32)
+      .composite();
   rules
       .add("aten.poisson_nll_loss.default",
            "(Tensor input, Tensor target, bool log_input, bool full, float eps, int reduction) -> Tensor",
            poissonNllLoss)
-      .autocast(CastPolicy::Float32);
+      .autocast(CastPolicy::Float32)
+      .composite();
   rules
       .add("aten.soft_margin_loss.default", "(Tensor self, Tensor target, int reduction=Mean) -> Tensor",
            softMarginLoss)
-      .autocast(CastPolicy::Float32);
-  rules.add("aten.soft_margin_loss_backward.default",
-            "(Tensor grad_output, Tensor self, Tensor target, int reduction) -> Tensor", softMarginLossBackward);
+      .autocast(CastPolicy::Float32)
+      .composite();
+  rules
+      .add("aten.soft_margin_loss_backward.default",
+           "(Tensor grad_output, Tensor self, Tensor target, int reduction) -> Tensor", softMarginLossBackward)
+      .scratch(softMarginBackwardScratch);
 }
 
 }  // namespace metatrace::aten

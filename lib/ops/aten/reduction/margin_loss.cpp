@@ -1,6 +1,8 @@
 // Hinge losses over scores for classes. The input is `[samples, classes]`, or one sample.
 
+#include "aten/eager.h"
 #include "aten/reduction/reduction.h"
+#include "aten/scratch.h"
 
 #include <cmath>
 
@@ -65,28 +67,33 @@ void registerMarginLossRules(RuleTable& rules) {
            "Tensor",
            [](OpCall& op) { op.returns(oneLabelLoss(op)); })
       .out()
-      .autocast(CastPolicy::Float32);
+      .autocast(CastPolicy::Float32)
+      .scratch(contiguousCopies({"self"}));
   rules
       .add("aten.multi_margin_loss_backward.default",
            "(Tensor grad_output, Tensor self, Tensor target, Scalar p, Scalar margin, Tensor? weight=None, int "
            "reduction=Mean) -> Tensor",
            backward<oneLabelLoss>)
-      .out("grad_input", {}, {"grad_input"});
+      .out("grad_input", {}, {"grad_input"})
+      .scratch(contiguousCopies({"self"}));
   rules
       .add("aten.multilabel_margin_loss.default", "(Tensor self, Tensor target, int reduction=Mean) -> Tensor",
            [](OpCall& op) { op.returns(manyLabelLoss(op)); })
       .out()
-      .autocast(CastPolicy::Float32);
+      .autocast(CastPolicy::Float32)
+      .steps(eager::forwardsTo("aten.multilabel_margin_loss_forward.default"));
   rules
       .add("aten.multilabel_margin_loss_forward.default",
            "(Tensor self, Tensor target, int reduction) -> (Tensor output, Tensor is_target)", manyLabelForward)
       .out("output", {}, {"output", "is_target"})
-      .autocast(CastPolicy::Float32, CastPolicy::None);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(contiguousCopies({"self"}));
   rules
       .add("aten.multilabel_margin_loss_backward.default",
            "(Tensor grad_output, Tensor self, Tensor target, int reduction, Tensor is_target) -> Tensor",
            backward<manyLabelLoss>)
-      .out("grad_input", {}, {"grad_input"});
+      .out("grad_input", {}, {"grad_input"})
+      .scratch(contiguousCopies({"self"}));
 }
 
 }  // namespace metatrace::aten

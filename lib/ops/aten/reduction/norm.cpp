@@ -1,7 +1,8 @@
 // Norms of vectors and matrices, and the distances built on them.
 
+#include "aten/eager.h"
 #include "aten/reduction/reduction.h"
-#include "aten/steps.h"
+#include "aten/scratch.h"
 
 #include <cmath>
 #include <limits>
@@ -90,14 +91,41 @@ void linalgNorm(OpCall& op) {
 }
 
 void dist(OpCall& op) {
-  op.returns(
-      vectorNorm(op, Steps(op, /*choosesLayouts=*/false).subtract(op.tensor(0), op.tensor(1)), orderOf(op, "p")));
+  const auto [a, b] = eager::anyLayouts<2>(op);
+  op.returns(op.call("aten.linalg_vector_norm.default", {eager::sub(op, a, b), op.arg("p")}));
 }
 
+/// Both operands are expanded first, so each quotient has the sizes of their product.
 void cosineSimilarity(OpCall& op) {
-  const MetaTensor products = Steps(op, /*choosesLayouts=*/false).combine(op.tensor(0), op.tensor(1));
-  op.require(isFloating(products.dtype()), "the common dtype must be floating, not {}", products.dtype());
-  op.returns(reduce(op, products, products.dtype()));
+  const std::array<MetaTensor, 2> given = eager::anyLayouts<2>(op);
+  const DType dtype = resultType({&given[0], &given[1]});
+  op.require(isFloating(dtype), "the common dtype must be floating, not {}", dtype);
+  const Dims sizes = commonSizes(op, {&given[0], &given[1]});
+  const Ints dims{op.integer("dim")};
+  auto expanded = [&](const MetaTensor& x) {
+    return eager::anyLayout(op, op.call("aten.expand.default", {eager::to(op, x, dtype), sizes}));
+  };
+  auto normsOf = [&](const MetaTensor& x) {
+    return op.call("aten.clamp_min_.default",
+                   {op.call("aten.linalg_vector_norm.default", {x, 2, dims, true}), op.arg("eps")});
+  };
+  const MetaTensor a = expanded(given[0]);
+  const MetaTensor b = expanded(given[1]);
+  const MetaTensor normsOfA = normsOf(a);
+  const MetaTensor normsOfB = normsOf(b);
+  op.returns(eager::sum(op, eager::mul(op, eager::div(op, a, normsOfA), eager::div(op, b, normsOfB)), dims));
+}
+
+/// A matrix norm of order 1 or infinity takes an extreme of sums. Those of order 2 and the nuclear norm decompose.
+SymInt linalgNormScratch(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const int64_t count = op.isNone("dim") ? self.rank() : std::ssize(op.symInts("dim"));
+  const bool isNamed = op.arg("ord").kind() == Arg::Kind::String;
+  if (count != 2 || op.isNone("ord") || (isNamed && op.string("ord") == "fro")) return convertedInput(op);
+  if (isNamed || std::abs(op.real("ord")) == 2)
+    op.unsupported("the singular value decomposition's copies are not modelled");
+  const int64_t kept = matrixDims(op, self)[std::abs(op.real("ord")) == 1 ? 1 : 0];
+  return convertedInput(op) + denseBytes(op.result()) * self.size(kept);
 }
 
 void renorm(OpCall& op) {
@@ -121,10 +149,12 @@ void registerNormRules(RuleTable& rules) {
            "(Tensor self, Scalar ord=2, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
            vectorNormRule)
       .out("out", kUnchecked)
-      .autocast(CastPolicy::None, CastPolicy::Float32Result);
+      .autocast(CastPolicy::None, CastPolicy::Float32Result)
+      .scratch(convertedInput);
   rules.add("aten.norm.Scalar", "(Tensor self, Scalar p=2) -> Tensor", vectorNormRule)
       .autocast(CastPolicy::None, CastPolicy::Float32);
-  rules.add("aten.norm.ScalarOpt_dtype", "(Tensor self, Scalar? p, *, ScalarType dtype) -> Tensor", vectorNormRule);
+  rules.add("aten.norm.ScalarOpt_dtype", "(Tensor self, Scalar? p, *, ScalarType dtype) -> Tensor", vectorNormRule)
+      .scratch(convertedInput);
   rules
       .add("aten.norm.ScalarOpt_dim", "(Tensor self, Scalar? p, int[1] dim, bool keepdim=False) -> Tensor",
            vectorNormRule)
@@ -133,7 +163,8 @@ void registerNormRules(RuleTable& rules) {
   rules
       .add("aten.norm.ScalarOpt_dim_dtype",
            "(Tensor self, Scalar? p, int[1] dim, bool keepdim, *, ScalarType dtype) -> Tensor", vectorNormRule)
-      .out("dtype_out", kUnchecked);
+      .out("dtype_out", kUnchecked)
+      .scratch(convertedInput);
   rules.add("aten.frobenius_norm.dim", "(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", frobeniusNorm)
       .out("out", kUnchecked)
       .autocast(CastPolicy::None, CastPolicy::Float32);
@@ -144,23 +175,29 @@ void registerNormRules(RuleTable& rules) {
   rules.add("aten.linalg__powsum.default", taking("Scalar ord=2, int[1]? dim=None"), powerSum);
   rules.add("aten.linalg_norm.default", taking("Scalar? ord=None, int[1]? dim=None"), linalgNorm)
       .out()
-      .autocast(CastPolicy::None, CastPolicy::Float32Result);
+      .autocast(CastPolicy::None, CastPolicy::Float32Result)
+      .scratch(linalgNormScratch);
   rules.add("aten.linalg_norm.ord_str", taking("str ord, int[1]? dim=None"), linalgNorm)
       .out("ord_str_out")
-      .autocast(CastPolicy::None, CastPolicy::Float32Result);
+      .autocast(CastPolicy::None, CastPolicy::Float32Result)
+      .scratch(linalgNormScratch);
   rules.add("aten.linalg_matrix_norm.default", taking("Scalar ord, int[] dim=[-2,-1]"), matrixNormByOrder)
       .out()
-      .autocast(CastPolicy::None, CastPolicy::Float32Result);
+      .autocast(CastPolicy::None, CastPolicy::Float32Result)
+      .scratch(linalgNormScratch);
   rules.add("aten.linalg_matrix_norm.str_ord", taking("str ord='fro', int[] dim=[-2,-1]"), matrixNormByName)
       .out("str_ord_out")
-      .autocast(CastPolicy::None, CastPolicy::Float32Result);
+      .autocast(CastPolicy::None, CastPolicy::Float32Result)
+      .scratch(linalgNormScratch);
 
   rules.add("aten.dist.default", "(Tensor self, Tensor other, Scalar p=2) -> Tensor", dist)
-      .autocast(CastPolicy::None, CastPolicy::Float32);
+      .autocast(CastPolicy::None, CastPolicy::Float32)
+      .composite();
   rules
       .add("aten.cosine_similarity.default", "(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor",
            cosineSimilarity)
-      .autocast(CastPolicy::None, CastPolicy::Float32);
+      .autocast(CastPolicy::None, CastPolicy::Float32)
+      .composite();
   rules.add("aten.renorm.default", "(Tensor self, Scalar p, int dim, Scalar maxnorm) -> Tensor", renorm)
       .inPlace()
       .out()

@@ -1,8 +1,8 @@
 // Losses that compare an input with a target element by element, and then may reduce.
 
+#include "aten/eager.h"
 #include "aten/elementwise.h"
 #include "aten/reduction/reduction.h"
-#include "aten/steps.h"
 #include "broadcast.h"
 
 namespace metatrace::aten {
@@ -19,12 +19,6 @@ void requireValidThreshold(OpCall& op) {
 
 void requireFits(OpCall& op, const MetaTensor* operand, const Dims& sizes) {
   if (operand) op.require(broadcastsTo(operand->sizes(), sizes), "{} does not broadcast to {}", *operand, sizes);
-}
-
-Dims commonSizes(OpCall& op, const TensorList& operands) {
-  Dims sizes;
-  for (const MetaTensor* operand : operands) sizes = broadcastSizes(op, sizes, operand->sizes());
-  return sizes;
 }
 
 /// Laid out as a pointwise result. A reduced loss has no layout, so none is chosen for it.
@@ -48,9 +42,9 @@ void distanceLoss(OpCall& op) {
 }
 
 void l1Loss(OpCall& op) {
-  const Steps steps(op, /*choosesLayouts=*/!reducesLoss(op));
-  const MetaTensor differences = steps.subtract(op.tensor(0), op.tensor(1));
-  op.returns(reducedLoss(op, steps.map({&differences}, toReal(differences.dtype()))));
+  const auto [input, target] = reducesLoss(op) ? eager::anyLayouts<2>(op) : std::array{op.tensor(0), op.tensor(1)};
+  const MetaTensor differences = eager::sub(op, input, target);
+  op.returns(reducedLoss(op, op.call("aten.abs.default", {differences})));
 }
 
 void huberLoss(OpCall& op) {
@@ -115,6 +109,30 @@ void binaryCrossEntropyWithLogits(OpCall& op) {
   op.returns(newLoss(op, {&one, &target}, target.dtype()));
 }
 
+void binaryCrossEntropyWithLogitsSteps(OpCall& op) {
+  const MetaTensor& self = op.tensor("self");
+  const MetaTensor& target = op.tensor("target");
+  const MetaTensor logSigmoid = op.call("aten.log_sigmoid.default", {self});
+  if (const MetaTensor* positiveWeight = op.optionalTensor("pos_weight")) {
+    const MetaTensor scale = eager::mul(op, eager::sub(op, positiveWeight, 1), target);
+    op.call("aten.mul_.Tensor", {logSigmoid, op.call("aten.add_.Tensor", {scale, 1})});
+  }
+  const MetaTensor losses = op.call("aten.rsub.Scalar", {target, 1});
+  op.call("aten.sub_.Tensor", {op.call("aten.mul_.Tensor", {losses, self}), logSigmoid});
+  if (!op.isNone("weight")) op.call("aten.mul_.Tensor", {losses, op.tensor("weight")});
+  op.returns(reducedLoss(op, losses));
+}
+
+/// The steps of a kernel that computes every loss before it reduces them.
+RuleFunction reducesLossesOf(std::string_view kernel) {
+  return [kernel](OpCall& op) {
+    if (!reducesLoss(op)) return;
+    std::vector<Arg> args(op.args().begin(), op.args().end() - op.rule().destinations);
+    args[op.rule().schema.find("reduction").value()] = Arg(SymInt(0));
+    op.returns(reducedLoss(op, std::get<MetaTensor>(op.callAll(op.rule().sibling(kernel), args).front())));
+  };
+}
+
 }  // namespace
 
 void registerPointwiseLossRules(RuleTable& rules) {
@@ -123,20 +141,25 @@ void registerPointwiseLossRules(RuleTable& rules) {
   };
   rules.add("aten.mse_loss.default", forward("int reduction=Mean"), distanceLoss)
       .out("out", {.casts = true})
-      .autocast(CastPolicy::Float32);
-  rules.add("aten.l1_loss.default", forward("int reduction=Mean"), l1Loss).autocast(CastPolicy::Float32);
+      .autocast(CastPolicy::Float32)
+      .steps(reducesLossesOf("aten.mse_loss.default"));
+  rules.add("aten.l1_loss.default", forward("int reduction=Mean"), l1Loss).autocast(CastPolicy::Float32).composite();
   rules.add("aten.smooth_l1_loss.default", forward("int reduction=Mean, float beta=1.0"), distanceLoss)
       .out("out", {.casts = true})
-      .autocast(CastPolicy::Float32);
+      .autocast(CastPolicy::Float32)
+      .steps(reducesLossesOf("aten.smooth_l1_loss.default"));
   rules.add("aten.huber_loss.default", forward("int reduction=Mean, float delta=1.0"), huberLoss)
       .out()
-      .autocast(CastPolicy::Float32);
+      .autocast(CastPolicy::Float32)
+      .steps(reducesLossesOf("aten.huber_loss.default"));
   rules.add("aten.binary_cross_entropy.default", forward("Tensor? weight=None, int reduction=Mean"), binaryCrossEntropy)
-      .autocast(CastPolicy::Float32, CastPolicy::Refused);
+      .autocast(CastPolicy::Float32, CastPolicy::Refused)
+      .steps(reducesLossesOf("aten.binary_cross_entropy.default"));
   rules
       .add("aten.binary_cross_entropy_with_logits.default",
            forward("Tensor? weight=None, Tensor? pos_weight=None, int reduction=Mean"), binaryCrossEntropyWithLogits)
-      .autocast(CastPolicy::Float32);
+      .autocast(CastPolicy::Float32)
+      .steps(binaryCrossEntropyWithLogitsSteps);
 
   auto backward = [](std::string_view parameters) {
     return fmt::format("(Tensor grad_output, Tensor self, Tensor target, {}) -> Tensor", parameters);

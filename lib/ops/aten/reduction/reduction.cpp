@@ -1,6 +1,7 @@
 #include "aten/reduction/reduction.h"
 
 #include "aten/families.h"
+#include "aten/scratch.h"
 
 namespace metatrace::aten {
 
@@ -55,6 +56,13 @@ DType accumulatedType(OpCall& op, const MetaTensor& self) {
   return isIntegerOrBool(self.dtype()) ? DType::Int64 : self.dtype();
 }
 
+SymInt convertedInput(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const DType dtype = op.optionalDType("dtype").value_or(isInexact(self.dtype()) ? self.dtype() : op.result().dtype());
+  const bool widensAsItReads = op.device().isCuda() && isReducedFloating(self.dtype()) && dtype == DType::Float32;
+  return dtype == self.dtype() || widensAsItReads ? 0 : denseBytes(self, dtype);
+}
+
 bool reducesLoss(OpCall& op) {
   const int64_t reduction = op.integer("reduction");
   if (reduction < 0 || reduction > 2) op.unsupported("kernels disagree on a reduction other than none, mean and sum");
@@ -64,8 +72,7 @@ bool reducesLoss(OpCall& op) {
 MetaTensor reducedLoss(OpCall& op, const MetaTensor& losses) {
   if (!reducesLoss(op)) return losses;
   constexpr int64_t kMean = 1;
-  if (op.integer("reduction") == kMean) requireInexact(op, losses.dtype());
-  return op.newContiguous({}, accumulatedType(op, losses));
+  return op.call(op.integer("reduction") == kMean ? "aten.mean.default" : "aten.sum.default", {losses});
 }
 
 void registerReductionRules(RuleTable& rules) {

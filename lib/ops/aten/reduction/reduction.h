@@ -43,6 +43,9 @@ void requireOrdered(OpCall& op, const MetaTensor& self);
 /// The dtype of a sum or product: the parameter `dtype`, else the destination's, else int64 for integers.
 DType accumulatedType(OpCall& op, const MetaTensor& self);
 
+/// The scratch memory of a reduction that copies its input to the dtype that it accumulates in.
+SymInt convertedInput(OpCall& op);
+
 /// Whether a loss's parameter `reduction` asks for a mean or a sum, and so for a result without dimensions.
 bool reducesLoss(OpCall& op);
 /// `losses`, their mean or their sum, as that parameter asks.

@@ -2,6 +2,7 @@
 
 #include "aten/elementwise.h"
 #include "aten/reduction/reduction.h"
+#include "aten/scratch.h"
 #include "aten/views.h"
 
 namespace metatrace::aten {
@@ -68,6 +69,26 @@ void diff(OpCall& op) {
   op.returns(order == 1 ? first : difference(op, first, dim, order - 1));
 }
 
+SymInt runningTotalScratch(OpCall& op) {
+  return op.tensor(0).dtype() == op.result().dtype() ? 0 : denseBytes(op.result());
+}
+
+void diffSteps(OpCall& op) {
+  const int64_t order = op.integer("n");
+  if (order == 0) return;
+  const int64_t dim = op.integer("dim");
+  std::vector<MetaTensor> parts;
+  for (const MetaTensor* part : {op.optionalTensor("prepend"), &op.tensor(0), op.optionalTensor("append")})
+    if (part) parts.push_back(*part);
+  const MetaTensor whole = parts.size() == 1 ? parts.front() : op.call("aten.cat.default", {parts, dim});
+  MetaTensor result = whole;
+  for (int64_t i = 0; i < order && !op.proves(result.size(dim) == 0); ++i)
+    result =
+        op.call(whole.dtype() == DType::Bool ? "aten.logical_xor.default" : "aten.sub.Tensor",
+                {op.call("aten.slice.Tensor", {result, dim, 1}), op.call("aten.slice.Tensor", {result, dim, 0, -1})});
+  op.returns(result);
+}
+
 }  // namespace
 
 void registerScanRules(RuleTable& rules) {
@@ -75,7 +96,8 @@ void registerScanRules(RuleTable& rules) {
     rules.add(name, "(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor", runningTotal)
         .inPlace()
         .out()
-        .autocast(CastPolicy::None, CastPolicy::Float32Result);
+        .autocast(CastPolicy::None, CastPolicy::Float32Result)
+        .scratch(runningTotalScratch);
   for (const char* name : {"aten.cummax.default", "aten.cummin.default"})
     rules.add(name, "(Tensor self, int dim) -> (Tensor values, Tensor indices)", runningExtreme)
         .out("out", kUnchecked, {"values", "indices"});
@@ -84,7 +106,8 @@ void registerScanRules(RuleTable& rules) {
   rules
       .add("aten.diff.default",
            "(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None) -> Tensor", diff)
-      .out("out", {.casts = true});
+      .out("out", {.casts = true})
+      .steps(diffSteps);
 }
 
 }  // namespace metatrace::aten

@@ -1,7 +1,9 @@
 // Operators that pick elements by their order: extremes, medians, sorting and top-k.
 
+#include "aten/eager.h"
 #include "aten/overlap.h"
 #include "aten/reduction/reduction.h"
+#include "aten/scratch.h"
 
 #include <string>
 
@@ -91,9 +93,10 @@ void argsort(OpCall& op) { op.returns(sorted(op, DType::Int64)); }
 void msort(OpCall& op) { op.returns(sorted(op, op.tensor(0).dtype())); }
 
 /// Adds a rule that returns values and their indices, with its `out=` form.
-void addPair(RuleTable& rules, std::string_view name, std::string_view parameters, const RuleFunction& function,
-             std::string_view outOverload, std::string_view values = "values", std::string_view indices = "indices") {
-  rules.add(name, std::string(parameters) + " -> (Tensor values, Tensor indices)", function)
+RuleTable::Entry addPair(RuleTable& rules, std::string_view name, std::string_view parameters,
+                         const RuleFunction& function, std::string_view outOverload, std::string_view values = "values",
+                         std::string_view indices = "indices") {
+  return rules.add(name, std::string(parameters) + " -> (Tensor values, Tensor indices)", function)
       .out(outOverload, {}, {values, indices});
 }
 
@@ -120,17 +123,36 @@ void quantile(OpCall& op) {
   op.returns(op.newDense(sizes, {strides}, self.dtype()));
 }
 
+SymInt copyOfInput(OpCall& op) { return denseBytes(op.tensor(0)); }
+
+/// The CPU selects in copies of the values and of their indices.
+SymInt kthvalueScratch(OpCall& op) { return copyOfInput(op) + denseBytes(op.tensor(0), DType::Int64); }
+
+/// The CPU gathers the elements along the dimension, unless they are adjacent.
+SymInt medianScratch(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  return self.rank() == 0 ? 0 : select(self.stride(op.integer("dim")) > 1, denseBytes(self), contiguousCopyBytes(self));
+}
+
+/// Over all dimensions, the input is flattened first.
+SymInt flattenedInput(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  return op.isNone("dim") ? select(eager::areMergeable(self, 0, self.rank()), 0, denseBytes(self)) : 0;
+}
+
 }  // namespace
 
 void registerSelectionRules(RuleTable& rules) {
   constexpr std::string_view kWhole = "(Tensor self) -> Tensor";
   constexpr std::string_view kAlong = "(Tensor self, int dim, bool keepdim=False)";
   for (const char* name : {"aten.max.default", "aten.min.default"})
-    rules.add(name, kWhole, wholeExtreme).out("unary_out", {.casts = true});
+    rules.add(name, kWhole, wholeExtreme).out("unary_out", {.casts = true}).scratch(onCpu(contiguousCopies({"self"})));
   for (const char* name : {"aten.amax.default", "aten.amin.default"})
     rules.add(name, "(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor", extremeAlong).out("out", kUnchecked);
   for (const char* name : {"aten.argmax.default", "aten.argmin.default"})
-    rules.add(name, "(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", pickIndices).out("out", kUnchecked);
+    rules.add(name, "(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", pickIndices)
+        .out("out", kUnchecked)
+        .scratch(flattenedInput);
   addPair(rules, "aten.max.dim", kAlong, pickValuesAndIndices, "dim_max", "max", "max_values");
   addPair(rules, "aten.min.dim", kAlong, pickValuesAndIndices, "dim_min", "min", "min_indices");
   rules
@@ -140,24 +162,28 @@ void registerSelectionRules(RuleTable& rules) {
   rules.add("aten._aminmax.default", "(Tensor self) -> (Tensor, Tensor)", pickBothExtremes);
   rules.add("aten._aminmax.dim", std::string(kAlong) + " -> (Tensor, Tensor)", pickBothExtremes);
 
-  rules.add("aten.median.default", kWhole, wholeMedian);
-  rules.add("aten.nanmedian.default", kWhole, wholeMedian);
-  addPair(rules, "aten.median.dim", kAlong, pickValuesAndIndices, "dim_values");
-  addPair(rules, "aten.nanmedian.dim", kAlong, pickValuesAndIndices, "dim_values");
+  rules.add("aten.median.default", kWhole, wholeMedian).scratch(copyOfInput);
+  rules.add("aten.nanmedian.default", kWhole, wholeMedian).scratch(copyOfInput);
+  addPair(rules, "aten.median.dim", kAlong, pickValuesAndIndices, "dim_values").scratch(onCpu(medianScratch));
+  addPair(rules, "aten.nanmedian.dim", kAlong, pickValuesAndIndices, "dim_values").scratch(onCpu(medianScratch));
   addPair(rules, "aten.mode.default", "(Tensor self, int dim=-1, bool keepdim=False)", pickValuesAndIndices, "values");
-  addPair(rules, "aten.kthvalue.default", "(Tensor self, SymInt k, int dim=-1, bool keepdim=False)", kthvalue,
-          "values");
+  addPair(rules, "aten.kthvalue.default", "(Tensor self, SymInt k, int dim=-1, bool keepdim=False)", kthvalue, "values")
+      .scratch(onCpu(kthvalueScratch));
   addPair(rules, "aten.topk.default", "(Tensor self, SymInt k, int dim=-1, bool largest=True, bool sorted=True)", topk,
           "values");
 
   addPair(rules, "aten.sort.default", "(Tensor self, int dim=-1, bool descending=False)", sort, "values");
   addPair(rules, "aten.sort.stable", "(Tensor self, *, bool? stable, int dim=-1, bool descending=False)", sort,
           "values_stable");
-  rules.add("aten.argsort.default", "(Tensor self, int dim=-1, bool descending=False) -> Tensor", argsort);
+  rules.add("aten.argsort.default", "(Tensor self, int dim=-1, bool descending=False) -> Tensor", argsort)
+      .steps(eager::forwardsTo("aten.sort.default", 1));
   rules
       .add("aten.argsort.stable", "(Tensor self, *, bool stable, int dim=-1, bool descending=False) -> Tensor", argsort)
-      .out("stable_out");
-  rules.add("aten.msort.default", kWhole, msort).out();
+      .out("stable_out")
+      .steps(eager::forwardsTo("aten.sort.stable", 1));
+  rules.add("aten.msort.default", kWhole, msort).out().steps([](OpCall& op) {
+    op.returns(op.call("aten.sort.default", {op.arg(0), 0}));
+  });
   for (const std::string_view name : {"quantile", "nanquantile"}) {
     constexpr std::string_view kRest = "int? dim=None, bool keepdim=False, *, str interpolation='linear'";
     constexpr Writing kCopied{.resizesContiguous = true};
@@ -165,10 +191,12 @@ void registerSelectionRules(RuleTable& rules) {
         .add(fmt::format("aten.{}.default", name), fmt::format("(Tensor self, Tensor q, {}) -> Tensor", kRest),
              quantile)
         .out("out", kCopied)
-        .autocast(CastPolicy::Float32, CastPolicy::None);
+        .autocast(CastPolicy::Float32, CastPolicy::None)
+        .scratch(notCounted("its sorted copies are not modelled"));
     rules.add(fmt::format("aten.{}.scalar", name), fmt::format("(Tensor self, float q, {}) -> Tensor", kRest), quantile)
         .out("scalar_out", kCopied)
-        .autocast(CastPolicy::Float32, CastPolicy::None);
+        .autocast(CastPolicy::Float32, CastPolicy::None)
+        .scratch(notCounted("its sorted copies are not modelled"));
   }
 }
 

@@ -1,6 +1,8 @@
 // Softmax and its logarithm. Every result is contiguous, unless there is a mask.
 
+#include "aten/eager.h"
 #include "aten/reduction/reduction.h"
+#include "aten/scratch.h"
 
 namespace metatrace::aten {
 namespace {
@@ -52,20 +54,56 @@ void maskedSoftmaxBackward(OpCall& op) {
   op.returns(op.newContiguous(grad.sizes(), grad.dtype()));
 }
 
+/// CUDA's kernel widens float16 as it reads. Any other conversion is a copy.
+RuleFunction softmaxSteps(std::string_view kernel) {
+  return [kernel](OpCall& op) {
+    const MetaTensor& self = op.tensor(0);
+    const DType dtype = op.optionalDType(2).value_or(self.dtype());
+    const bool widens = op.device().isCuda() && self.dtype() == DType::Float16 && dtype == DType::Float32;
+    op.returns(op.call(kernel, {widens ? self : eager::to(op, self, dtype), op.arg("dim"), widens}));
+  };
+}
+
+/// Zeroes the rows that are masked out whole.
+void safeSoftmaxSteps(OpCall& op) {
+  const MetaTensor self = eager::anyLayout(op, op.tensor(0));
+  const MetaTensor result = op.call("aten.softmax.int", {self, op.arg("dim"), op.arg("dtype")});
+  const MetaTensor isMasked = op.call("aten.isneginf.default", {self});
+  const MetaTensor isRowMasked = op.call("aten.all.dim", {isMasked, op.arg("dim"), true});
+  op.returns(op.call("aten.masked_fill_.Scalar", {result, isRowMasked, 0}));
+}
+
+/// CUDA multiplies the gradient by the output before its kernel runs.
+SymInt softmaxBackwardScratch(OpCall& op) {
+  const MetaTensor& grad = op.tensor(0);
+  return (op.device().isCuda() ? denseBytes(grad) : 0) + contiguousCopyBytes(grad) + contiguousCopyBytes(op.tensor(1));
+}
+
 }  // namespace
 
 void registerSoftmaxRules(RuleTable& rules) {
   constexpr std::string_view kSoftmax = "(Tensor self, int dim, ScalarType? dtype=None) -> Tensor";
-  rules.add("aten.softmax.int", kSoftmax, softmax).out("int_out").autocast(CastPolicy::None, CastPolicy::Float32Result);
+  rules.add("aten.softmax.int", kSoftmax, softmax)
+      .out("int_out")
+      .autocast(CastPolicy::None, CastPolicy::Float32Result)
+      .steps(softmaxSteps("aten._softmax.default"));
   rules.add("aten.log_softmax.int", kSoftmax, softmax)
       .out("int_out")
-      .autocast(CastPolicy::None, CastPolicy::Float32Result);
-  rules.add("aten._safe_softmax.default", kSoftmax, softmax).autocast(CastPolicy::None, CastPolicy::Float32Result);
-  rules.add("aten.special_softmax.default", kSoftmax, softmax).autocast(CastPolicy::None, CastPolicy::Float32Result);
+      .autocast(CastPolicy::None, CastPolicy::Float32Result)
+      .steps(softmaxSteps("aten._log_softmax.default"));
+  rules.add("aten._safe_softmax.default", kSoftmax, softmax)
+      .autocast(CastPolicy::None, CastPolicy::BySteps)
+      .steps(safeSoftmaxSteps);
+  rules.add("aten.special_softmax.default", kSoftmax, softmax)
+      .autocast(CastPolicy::None, CastPolicy::BySteps)
+      .steps(eager::forwardsTo("aten.softmax.int"));
   rules.add("aten.special_log_softmax.default", "(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor", softmax)
-      .autocast(CastPolicy::None, CastPolicy::Float32Result);
+      .autocast(CastPolicy::None, CastPolicy::BySteps)
+      .steps(eager::forwardsTo("aten.log_softmax.int"));
   for (const char* name : {"aten._softmax.default", "aten._log_softmax.default"})
-    rules.add(name, "(Tensor self, int dim, bool half_to_float) -> Tensor", softmaxKernel).out();
+    rules.add(name, "(Tensor self, int dim, bool half_to_float) -> Tensor", softmaxKernel)
+        .out()
+        .scratch(contiguousCopies({"self"}));
 
   constexpr std::string_view kBackward =
       "(Tensor grad_output, Tensor output, int dim, ScalarType input_dtype) -> Tensor";
@@ -73,8 +111,12 @@ void registerSoftmaxRules(RuleTable& rules) {
     op.requireEqual(op.tensor(0).sizes(), op.tensor(1).sizes(), "the sizes of the gradient and the output");
     softmaxBackward(op);
   };
-  rules.add("aten._softmax_backward_data.default", kBackward, withEqualSizes).out("out", {}, {"grad_input"});
-  rules.add("aten._log_softmax_backward_data.default", kBackward, softmaxBackward).out();
+  rules.add("aten._softmax_backward_data.default", kBackward, withEqualSizes)
+      .out("out", {}, {"grad_input"})
+      .scratch(softmaxBackwardScratch);
+  rules.add("aten._log_softmax_backward_data.default", kBackward, softmaxBackward)
+      .out()
+      .scratch(contiguousCopies({"grad_output", "output"}));
 
   rules.add("aten._masked_softmax.default", "(Tensor self, Tensor mask, int? dim=None, int? mask_type=None) -> Tensor",
             maskedSoftmax);

@@ -2,7 +2,7 @@
 
 #include "aten/elementwise.h"
 #include "aten/reduction/reduction.h"
-#include "aten/steps.h"
+#include "aten/scratch.h"
 
 #include <cmath>
 
@@ -100,14 +100,13 @@ void covariance(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   op.require(self.rank() <= 2 && self.dtype() != DType::Bool, "{} holds no observations of variables", self);
   const SymInt observations = self.rank() == 2 ? self.size(1) : self.numel();
-  const Steps steps(op, /*choosesLayouts=*/false);
   MetaTensor weights;
   auto weighBy = [&](const MetaTensor* given, bool (*suits)(DType), std::string_view kind) {
     if (!given) return;
     op.require(suits(given->dtype()) && given->rank() <= 1, "{} is no vector of {} weights", *given, kind);
     op.requireEqual(given->numel(), observations, "the numbers of weights and observations");
     op.require(observations != 0, "the weights of no observations sum to 0");
-    weights = weights ? steps.combine(weights, *given) : *given;
+    weights = weights ? op.newContiguous(commonSizes(op, {&weights, given}), resultType({&weights, given})) : *given;
   };
   weighBy(op.optionalTensor("fweights"), isInteger, "integer");
   weighBy(op.optionalTensor("aweights"), isFloating, "floating");
@@ -135,7 +134,8 @@ void registerStatisticsRules(RuleTable& rules) {
     return rules
         .add(name, fmt::format("(Tensor self, {}, Tensor? weight=None, bool density=False) -> {}", bins, results),
              function)
-        .nonDifferentiable();
+        .nonDifferentiable()
+        .scratch(notCounted("its copies of the points and the counts are not modelled"));
   };
   constexpr std::string_view kPair = "(Tensor hist, Tensor bin_edges)";
   add("aten.histogram.bin_ct", "int bins=100, *, float[]? range=None", kPair, histogram)
@@ -157,10 +157,12 @@ void registerStatisticsRules(RuleTable& rules) {
       .add("aten.cov.default",
            "(Tensor self, *, int correction=1, Tensor? fweights=None, Tensor? aweights=None) -> Tensor", covariance)
       .autocast(CastPolicy::Unknown)
-      .cost(covarianceFlops);
+      .cost(covarianceFlops)
+      .scratch(notCounted("its centred copies are not modelled"));
   rules.add("aten.corrcoef.default", "(Tensor self) -> Tensor", covariance)
       .autocast(CastPolicy::Unknown)
-      .cost(covarianceFlops);
+      .cost(covarianceFlops)
+      .scratch(notCounted("its centred copies are not modelled"));
 }
 
 }  // namespace metatrace::aten

@@ -4,6 +4,7 @@
 
 #include "aten/data_dependent.h"
 #include "aten/families.h"
+#include "aten/scratch.h"
 #include "broadcast.h"
 #include "metatrace/tensor/contents.h"
 #include "traffic.h"
@@ -128,7 +129,8 @@ void registerScalarRules(RuleTable& rules) {
   rules
       .add("aten.allclose.default",
            "(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> bool", allclose)
-      .traffic(allOperands);
+      .traffic(allOperands)
+      .scratch(notCounted("the differences that it compares are not modelled"));
   rules.add("aten.is_pinned.default", "(Tensor self, Device? device=None) -> bool", isPinned);
   rules.add("aten.record_stream.default", "(Tensor(a!) self, Stream s) -> ()", recordStream)
       .keepsData()

@@ -114,6 +114,16 @@ void ihfftn(OpCall& op) {
   op.returns(op.destination() ? op.newContiguous(op.destination()->sizes(), half.dtype()) : conjugate(half));
 }
 
+/// The CPU transforms contiguous signals along their last dimension straight into a complex result, unless it pads
+/// them.
+SymInt transformScratch(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const bool isAlongLast = op.arg("dim").isNumber() && op.wrapDim(op.integer("dim"), self.rank()) == self.rank() - 1;
+  const bool isAsGiven = op.isNone("n") && self.hasCanonicalStrides() && isInexact(self.dtype());
+  if (op.device().isCpu() && isAlongLast && isAsGiven && isComplex(op.result().dtype())) return 0;
+  op.unsupported("the copies around a Fourier transform are not modelled");
+}
+
 }  // namespace
 
 void registerFourierRules(RuleTable& rules) {
@@ -136,7 +146,8 @@ void registerFourierRules(RuleTable& rules) {
       return rules
           .add(fmt::format("aten.fft_{}{}.default", name, suffix),
                fmt::format("(Tensor self, {}, str? norm=None) -> Tensor", signal), function)
-          .out();
+          .out()
+          .scratch(transformScratch);
     };
     add("", "SymInt? n=None, int dim=-1", inOne).autocast(CastPolicy::Float32, CastPolicy::None);
     add("2", "SymInt[1]? s=None, int[1] dim=[-2,-1]", inMany).autocast(manyOnCpu, CastPolicy::None);

@@ -2,6 +2,7 @@
 
 #include "aten/convolution/convolution.h"
 #include "aten/elementwise.h"
+#include "aten/scratch.h"
 #include "aten/spectral/spectral.h"
 #include "aten/views.h"
 
@@ -127,10 +128,14 @@ void registerShortTimeRules(RuleTable& rules) {
                        centering, last);
   };
   constexpr std::string_view kForward = "bool? return_complex=None, bool? align_to_window=None";
-  rules.add("aten.stft.default", schema("", kForward), stft).autocast(CastPolicy::Float32, CastPolicy::None);
+  rules.add("aten.stft.default", schema("", kForward), stft)
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(notCounted("its windowed frames are not modelled"));
   rules.add("aten.stft.center", schema("bool center=True, str pad_mode='reflect', ", kForward), stft)
-      .autocast(CastPolicy::Float32, CastPolicy::None);
-  rules.add("aten.istft.default", schema("bool center=True, ", "int? length=None, bool return_complex=False"), istft);
+      .autocast(CastPolicy::Float32, CastPolicy::None)
+      .scratch(notCounted("its windowed frames are not modelled"));
+  rules.add("aten.istft.default", schema("bool center=True, ", "int? length=None, bool return_complex=False"), istft)
+      .scratch(notCounted("its windowed frames are not modelled"));
 }
 
 }  // namespace metatrace::aten
