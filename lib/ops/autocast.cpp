@@ -15,10 +15,13 @@ public:
 
   bool run(CastPolicy policy) {
     if (policy == CastPolicy::None) return false;
+    bool hasEligible = false;
     bool hasReduced = false;
     forEachTensor(op_.args(), [&](const MetaTensor& tensor) {
+      hasEligible |= isEligible(tensor);
       hasReduced |= isEligible(tensor) && tensor.dtype() != DType::Float32;
     });
+    if (policy == CastPolicy::Unknown && !hasEligible) return false;
     if (policy == CastPolicy::Unknown || (policy == CastPolicy::WidensInside && hasReduced))
       op_.unsupported("autocast changes dtypes between its steps");
     if (policy == CastPolicy::Refused) op_.fail("it is unsafe to autocast");
@@ -36,12 +39,6 @@ public:
     op_.returnsAll(
         op_.callAll(op_.rule(), policy == CastPolicy::Float32Result ? withFloat32Result() : cast(op_.args(), dtype)));
     return true;
-  }
-
-  bool hasEligible() const {
-    bool found = false;
-    forEachTensor(op_.args(), [&](const MetaTensor& tensor) { found |= isEligible(tensor); });
-    return found;
   }
 
 private:
@@ -99,14 +96,15 @@ private:
   ArgArena arena_;
 };
 
-/// `policyOf` takes a type of device.
+/// The autocast of each type of device that an operand is on sees the call. `policyOf` takes that type.
 template <class PolicyOf>
 bool runWithPolicy(OpCall& op, const PolicyOf& policyOf) {
   for (const auto& [device, mode] :
        {std::pair{DeviceType::Cuda, &Modes::cudaAutocast}, {DeviceType::Cpu, &Modes::cpuAutocast}}) {
     if (!(currentModes().*mode)) continue;
-    Autocast autocast(op, device, mode);
-    if (autocast.hasEligible() && autocast.run(policyOf(device))) return true;
+    bool isThere = false;
+    forEachTensor(op.args(), [&, type = device](const MetaTensor& tensor) { isThere |= tensor.device().type == type; });
+    if (isThere && Autocast(op, device, mode).run(policyOf(device))) return true;
   }
   return false;
 }

@@ -30,6 +30,20 @@ const RuleTable& builtinsFor(std::string_view name) {
   return isOnnx ? sharedRules<onnx::registerAllRules>() : sharedRules<aten::registerAllRules>();
 }
 
+/// A rule that replaces a built-in one is still that operator's, so it keeps all but what computes the results.
+void inheritProperties(Rule& rule, const Rule& builtin) {
+  auto haveOneName = [](const Parameter& a, const Parameter& b) { return a.name == b.name; };
+  const std::vector<Parameter>& own = rule.schema.parameters();
+  const std::vector<Parameter>& theirs = builtin.schema.parameters();
+  if (!std::equal(own.begin(), own.end(), theirs.begin(), theirs.end(), haveOneName)) return;
+  for (const auto policy : {&Rule::cpuAutocast, &Rule::cudaAutocast})
+    rule.*policy = builtin.*policy == CastPolicy::BySteps ? CastPolicy::Unknown : builtin.*policy;
+  for (const auto count : {&Rule::flops, &Rule::bytesRead, &Rule::bytesWritten}) rule.*count = builtin.*count;
+  rule.effects = builtin.effects;
+  rule.devices = builtin.devices;
+  rule.hostParameters = builtin.hostParameters;
+}
+
 }  // namespace
 
 struct detail::Rules {
@@ -39,6 +53,14 @@ struct detail::Rules {
   llvm::DenseMap<llvm::StringRef, const Rule*> byName;
   bool hasBuiltins = false;
 };
+
+bool Rule::mayHaveEffects(std::span<const Arg> args) const {
+  if (!effects.isRandom && !effects.hasSideEffects) return false;
+  const std::optional<size_t> position = effects.onlyIf.empty() ? std::nullopt : schema.find(effects.onlyIf);
+  if (!position) return true;
+  const Arg& gate = args[*position];
+  return !gate.isNumber() || gate.kind() == Arg::Kind::Complex || !asBool(gate.scalar()).isFalse();
+}
 
 const Rule& Rule::sibling(std::string_view other) const {
   const Rule* own = table ? table->byName.lookup(other) : nullptr;
@@ -71,6 +93,8 @@ RuleTable::Entry RuleTable::add(std::string_view name, std::string_view schema, 
   rule.devices = name.starts_with("aten.") ? DevicePolicy::Same : DevicePolicy::Mixed;
   rule.isWorthCaching = name.starts_with("aten.");
   rule.table = state_.get();
+  if (const Rule* builtin = state_->hasBuiltins ? builtinsFor(name).find(name) : nullptr)
+    inheritProperties(rule, *builtin);
   state_->byName[rule.name] = &rule;
   return {*this, rule};
 }
@@ -148,7 +172,11 @@ RuleTable::Entry& RuleTable::Entry::set(Field Rule::*field, const Field& value) 
 }
 
 RuleTable::Entry& RuleTable::Entry::nonDifferentiable() { return set(&Rule::isDifferentiable, false); }
-RuleTable::Entry& RuleTable::Entry::effects(Effects effects) { return set(&Rule::effects, effects); }
+RuleTable::Entry& RuleTable::Entry::effects(Effects effects) {
+  if (!effects.onlyIf.empty() && !rule_.schema.find(effects.onlyIf))
+    throw InputError(fmt::format("{} has no parameter '{}'", rule_.name, effects.onlyIf));
+  return set(&Rule::effects, effects);
+}
 RuleTable::Entry& RuleTable::Entry::cost(const CountFunction& flops) { return set(&Rule::flops, flops); }
 RuleTable::Entry& RuleTable::Entry::scratch(const CountFunction& bytes) { return set(&Rule::scratch, bytes); }
 RuleTable::Entry& RuleTable::Entry::steps(const RuleFunction& steps) { return set(&Rule::steps, steps); }

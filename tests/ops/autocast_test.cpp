@@ -1,3 +1,4 @@
+#include "metatrace/ops/op_call.h"
 #include "metatrace/tensor/modes.h"
 #include "support/call_cases.h"
 
@@ -59,9 +60,28 @@ TEST_CASE("CUDA autocast has lists of its own") {
       {"dot.default(float16[b]@cuda, float16[b]@cuda)", "float16[]@cuda"},
       {"dot.default(bfloat16[b]@cuda, bfloat16[b]@cuda)", "error: autocast to float16 cannot promote bfloat16"},
       {"binary_cross_entropy.default(float32[b]@cuda, float32[b]@cuda)", "error: it is unsafe to autocast"},
+      {"binary_cross_entropy.default(float64[b]@cuda, float64[b]@cuda)", "error: it is unsafe to autocast"},
       {"sum_to_size.default(float16[2, 4]@cuda, [4])", "unsupported"},
       {"sum_to_size.default(float32[2, 4]@cuda, [4])", "float32[4]@cuda"},
   });
+}
+
+TEST_CASE("a rule that replaces a built-in one keeps its policy and its cost") {
+  RuleTable rules = RuleTable::withBuiltins();
+  rules.remove("aten.mm.default");
+  rules.add("aten.mm.default", "(Tensor self, Tensor mat2) -> Tensor",
+            [](OpCall& op) { op.returns(op.newLike(op.tensor(0))); });
+  const Rule& rule = *rules.find("aten.mm.default");
+  ShapeEnv env;
+  const MetaTensor x =
+      MetaTensor::strided(env, {.dtype = DType::Float32, .sizes = {3, 3}, .strides = {3, 1}}, Device());
+  const std::array args{Arg(&x), Arg(&x)};
+  std::vector<Result> results;
+  const ModeScope scope({.cpuAutocast = DType::BFloat16});
+  applyRule(rule, env, args, results);
+  OpCall op(rule, env, args, results);
+  CHECK((op.result().dtype() == DType::BFloat16));
+  CHECK(rule.flops(op).isSameAs(2 * 3 * 3 * 3));
 }
 
 }  // namespace metatrace::test

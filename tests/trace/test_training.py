@@ -79,7 +79,7 @@ def test_autocast_on_cuda_follows_pytorchs_lists():
                 low.softmax(-1),
                 F.layer_norm(low, (3,)),
                 low.sum(),
-                low.relu(),
+                F.conv1d(x[:, None], torch.ones(1, 1, 2, device=x.device)),
                 torch.ones(2, 2).mm(torch.eye(2)),
             )
         found[1].sum().backward()
@@ -89,6 +89,35 @@ def test_autocast_on_cuda_follows_pytorchs_lists():
     dtypes = [graph.values[name].dtype for name in graph.outputs]
     assert dtypes == ["bfloat16", "float32", "float32", "float32", "bfloat16", "float32", "float32"]
     assert sum("p_weight" in node.inputs for node in graph.nodes) == 1, "a weight is cast once"
+
+
+def test_autocast_on_cuda_casts_a_weight_once_in_each_region_and_an_activation_at_each_use():
+    model = nn.Linear(6, 6, bias=False)
+
+    def program(x):
+        for _ in range(2):
+            with torch.autocast("cuda", torch.float16):
+                wide = model(x).exp()
+                x = (model(wide) + model(wide)).float()
+        return x
+
+    graph = metatrace.trace(program, rows(6)(4), dynamic_shapes=({0: "n"},), device="cuda")
+    assert sum("p_weight" in node.inputs for node in graph.nodes) == 2
+    for wide in (node.outputs[0] for node in graph.nodes if node.op == "aten.exp.default"):
+        assert sum(wide in node.inputs for node in graph.nodes) == 2
+
+
+def test_autocast_on_cuda_leaves_float64_and_refuses_what_eager_does():
+    def cast(function):
+        def program(x):
+            with torch.autocast("cuda"):
+                return function(x, x)
+
+        return metatrace.trace(program, (torch.ones(4, 4, dtype=torch.float64),), device="cuda")
+
+    assert [node.op for node in cast(F.linear).nodes] == ["aten.linear.default"]
+    with pytest.raises(metatrace.ShapeError, match=r"test_training.py:\d+: error: .*unsafe to autocast"):
+        cast(F.binary_cross_entropy)
 
 
 @pytest.mark.parametrize("use_reentrant", [False, True])

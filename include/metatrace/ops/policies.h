@@ -13,7 +13,7 @@ enum class CastPolicy : uint8_t {
   /// They are cast to the mode's lower-precision type.
   Lower,
   Float32,
-  /// The parameter `dtype` becomes float32, unless it is given.
+  /// The parameter `dtype` becomes float32, if it is not given and the first operand is eligible.
   Float32Result,
   /// They are cast to float32 if one of them is float32.
   Widest,
@@ -38,11 +38,12 @@ enum class DevicePolicy : uint8_t {
 struct Effects {
   /// It may draw from a random generator, and so change what later calls draw.
   bool isRandom = false;
-  /// It asserts, prints or communicates, so it must run even if nothing uses its results.
+  /// It asserts, prints, communicates or writes to an unmarked parameter, so it must run even if nothing uses its
+  /// results.
   bool hasSideEffects = false;
+  /// A parameter, such as `training` or `dropout_p`. A call where it is false or 0 has neither effect. The text must
+  /// outlive the rule.
+  std::string_view onlyIf = {};
 };
-
-/// The policy of CUDA's autocast for an operator such as `aten.mm.default`, for a frontend that makes the casts itself.
-CastPolicy cudaCastPolicy(std::string_view op);
 
 }  // namespace metatrace

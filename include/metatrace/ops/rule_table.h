@@ -65,6 +65,8 @@ struct Rule {
   bool isWorthCaching = false;
   const detail::Rules* table = nullptr;
 
+  /// Whether a call may have one of `effects`. `args` are in the schema's order, and may refer to a graph's values.
+  bool mayHaveEffects(std::span<const Arg> args) const;
   /// An operator of the same table, or else a built-in one. Throws InputError if there is none.
   const Rule& sibling(std::string_view other) const;
 };
@@ -135,7 +137,8 @@ public:
   Entry add(std::string_view name, std::string_view schema, RuleFunction function);
   /// For an operator whose results come from its `Entry::region`.
   Entry add(std::string_view name, std::string_view schema);
-  /// Frees the name, if it is taken, so that another rule can have it. The forms derived from it stay.
+  /// Frees the name, if it is taken, so that another rule can have it. The forms derived from it stay. A rule
+  /// that replaces a built-in one and has its parameters starts with its cost, traffic, effects and policies.
   void remove(std::string_view name);
 
   /// Null if there is no rule. A rule lives as long as its table.

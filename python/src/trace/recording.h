@@ -72,8 +72,10 @@ public:
 
   std::shared_ptr<const Graph> finish(const std::vector<Operand>& outputs);
 
-private:
+  /// The text, after the program's current line.
   std::string at(std::string_view text) const;
+
+private:
   [[noreturn]] void throwNeedsData(std::string_view what, const SymScalar& value);
 
   std::shared_ptr<const RuleTable> rules_;

@@ -1,6 +1,7 @@
 // Hands the steps of a composite call to `metatrace._trace.steps`, which makes them through PyTorch.
 
 #include "metatrace/ops/decomposition.h"
+#include "metatrace/tensor/format.h"
 #include "rules.h"
 #include "tensor.h"
 #include "trace/operands.h"
@@ -87,10 +88,15 @@ private:
     nb::dict keywords;
     for (size_t i = 0; i < step.args.size(); ++i) {
       const Parameter& parameter = step.rule->schema.parameters()[i];
+      const Arg& arg = step.args[i];
+      // PyTorch's bindings take no lone integer for `SymInt[2]`.
+      const nb::object value = parameter.isList && arg.isNumber()
+                                   ? nb::object(describe(std::vector<Arg>(parameter.listLength, arg)))
+                                   : describe(arg);
       if (parameter.isKeywordOnly)
-        keywords[toText(parameter.name)] = describe(step.args[i]);
+        keywords[toText(parameter.name)] = value;
       else
-        args.append(describe(step.args[i]));
+        args.append(value);
     }
     const nb::list results = describe(step.results);
     nb::list freed;
@@ -136,6 +142,20 @@ private:
 
 using DTypeName = std::optional<std::string>;
 
+/// No node will report a refusal, so this names the line and the operands.
+std::optional<Decomposition> decomposeTraced(Recording& recording, const Rule& rule, std::span<const Arg> args) {
+  try {
+    return decompose(rule, recording.env(), args);
+  } catch (const ShapeError& error) {
+    std::string message = recording.at(fmt::format("error: {}: {}", rule.name, error.what()));
+    for (size_t i = 0; i < args.size(); ++i)
+      forEachTensor(args.subspan(i, 1), [&](const MetaTensor& operand) {
+        message += fmt::format("\n  {}: {}", rule.schema.parameters()[i].name, operand);
+      });
+    throw ShapeError(message);
+  }
+}
+
 AnyObject stepsOf(Recording& self, std::string_view op, const Arguments& args, const Keywords& keywords,
                   bool isGradEnabled, const DTypeName& cpuAutocast, const DTypeName& cudaAutocast,
                   const AttentionSettings& attention, const AnyObject& constant) {
@@ -149,12 +169,13 @@ AnyObject stepsOf(Recording& self, std::string_view op, const Arguments& args, c
   const CompositeCall call(self, *rule, args, keywords);
   const ModeScope scope(modes);
   FactScope untilDone(self.env(), true);  // A call that fails leaves no guards.
-  const std::optional<Decomposition> decomposition = decompose(*rule, self.env(), call.args());
+  const std::optional<Decomposition> decomposition = decomposeTraced(self, *rule, call.args());
   untilDone.commit();
   self.checkExamples();
   if (!decomposition) return nb::object(nb::none());
   // The graph will hold only the steps, so the layout guards that picked them must become layout choices.
-  self.noteStridesRead();
+  // Autocast's casts, which end in the operator itself, depend on no layout.
+  if (decomposition->steps.empty() || decomposition->steps.back().rule != rule) self.noteStridesRead();
   return nb::object(StepWriter(self, constant).write(call, *decomposition));
 }
 

@@ -140,7 +140,7 @@ void registerAttentionKernelRules(RuleTable& rules) {
            "Tensor? attn_mask=None, float? scale=None) -> (Tensor output, Tensor logsumexp)",
            cpuFlash)
       .cost(attentionFlops<>)
-      .effects({.isRandom = true});
+      .effects({.isRandom = true, .onlyIf = "dropout_p"});
   rules
       .add("aten._scaled_dot_product_flash_attention_for_cpu_backward.default",
            "(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, float dropout_p, "
@@ -156,7 +156,7 @@ void registerAttentionKernelRules(RuleTable& rules) {
            cudaFlash)
       .autocast(CastPolicy::None, CastPolicy::Lower)
       .cost(attentionFlops<>)
-      .effects({.isRandom = true});
+      .effects({.isRandom = true, .onlyIf = "dropout_p"});
   rules
       .add("aten._scaled_dot_product_flash_attention_backward.default",
            "(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, Tensor? cum_seq_q, "
@@ -171,7 +171,7 @@ void registerAttentionKernelRules(RuleTable& rules) {
            "Tensor philox_offset)",
            efficient)
       .cost(attentionFlops<>)
-      .effects({.isRandom = true});
+      .effects({.isRandom = true, .onlyIf = "dropout_p"});
   rules
       .add("aten._scaled_dot_product_efficient_attention_backward.default",
            "(Tensor grad_out_, Tensor query, Tensor key, Tensor value, Tensor? attn_bias, Tensor out, Tensor "
@@ -179,7 +179,7 @@ void registerAttentionKernelRules(RuleTable& rules) {
            "is_causal=False, *, float? scale=None) -> (Tensor, Tensor, Tensor, Tensor)",
            efficientBackward)
       .cost(attentionBackwardFlops<>)
-      .effects({.isRandom = true});
+      .effects({.isRandom = true, .onlyIf = "dropout_p"});
   rules
       .add("aten._scaled_dot_product_cudnn_attention.default",
            "(Tensor query, Tensor key, Tensor value, Tensor? attn_bias, bool compute_log_sumexp, float dropout_p=0.0, "
@@ -188,7 +188,7 @@ void registerAttentionKernelRules(RuleTable& rules) {
            "philox_offset, Tensor debug_attn_mask)",
            cudnnAttention)
       .cost(attentionFlops<>)
-      .effects({.isRandom = true});
+      .effects({.isRandom = true, .onlyIf = "dropout_p"});
   rules
       .add("aten._scaled_dot_product_cudnn_attention_backward.default",
            "(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, Tensor "
@@ -196,7 +196,7 @@ void registerAttentionKernelRules(RuleTable& rules) {
            "SymInt max_k, float dropout_p, bool is_causal, *, float? scale=None) -> (Tensor, Tensor, Tensor)",
            backwardInKind)
       .cost(attentionBackwardFlops<>)
-      .effects({.isRandom = true});
+      .effects({.isRandom = true, .onlyIf = "dropout_p"});
 }
 
 }  // namespace metatrace::aten

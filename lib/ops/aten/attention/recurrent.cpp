@@ -185,7 +185,7 @@ void registerRecurrentRules(RuleTable& rules) {
              [&cell](OpCall& op) { recurrentLayers(op, cell); })
         .autocast(CastPolicy::Unknown)
         .cost(layersFlops)
-        .effects({.isRandom = true})
+        .effects({.isRandom = true, .onlyIf = "train"})
         .scratch(notCounted("the gates and the states of its layers are not modelled"));
     rules
         .add(fmt::format("aten.{}.data", cell.name),
@@ -193,7 +193,7 @@ void registerRecurrentRules(RuleTable& rules) {
              [&cell](OpCall& op) { packedLayers(op, cell); })
         .autocast(CastPolicy::Unknown)
         .cost(layersFlops)
-        .effects({.isRandom = true})
+        .effects({.isRandom = true, .onlyIf = "train"})
         .devices(DevicePolicy::Same, {"batch_sizes"})
         .scratch(notCounted("the gates and the states of its layers are not modelled"));
     rules

@@ -216,14 +216,15 @@ void registerScaledDotProductRules(RuleTable& rules) {
   rules.add("aten.scaled_dot_product_attention.default", head + tail + "Tensor", scaledDotProductAttention)
       .autocast(CastPolicy::Lower)
       .cost(attentionFlops<>)
-      .effects({.isRandom = true});
-  rules.add("aten._fused_sdp_choice.default", head + tail + "int", kernelChoice).effects({.isRandom = true});
+      .effects({.isRandom = true, .onlyIf = "dropout_p"});
+  rules.add("aten._fused_sdp_choice.default", head + tail + "int", kernelChoice)
+      .effects({.isRandom = true, .onlyIf = "dropout_p"});
   rules
       .add("aten._scaled_dot_product_attention_math.default",
            head + "Tensor? dropout_mask=None, " + tail + "(Tensor, Tensor)", mathAttention)
       .autocast(CastPolicy::Unknown)
       .cost(attentionFlops<>)
-      .effects({.isRandom = true});
+      .effects({.isRandom = true, .onlyIf = "dropout_p"});
 }
 
 }  // namespace metatrace::aten

@@ -80,7 +80,7 @@ void registerVariableLengthRules(RuleTable& rules) {
                "(Tensor, Tensor, Tensor, Tensor, Tensor)",
            flash)
       .cost(attentionFlops<1>)
-      .effects({.isRandom = true});
+      .effects({.isRandom = true, .onlyIf = "dropout_p"});
   rules
       .add("aten._flash_attention_backward.default",
            "(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, " + lengths +
@@ -96,7 +96,7 @@ void registerVariableLengthRules(RuleTable& rules) {
            "(Tensor, Tensor, Tensor, Tensor, SymInt, SymInt)",
            efficientJoined)
       .cost(attentionFlops<1>)
-      .effects({.isRandom = true});
+      .effects({.isRandom = true, .onlyIf = "dropout_p"});
   rules
       .add("aten._efficient_attention_backward.default",
            "(Tensor grad_out_, Tensor query, Tensor key, Tensor value, Tensor? bias, Tensor out, Tensor? cu_seqlens_q, "

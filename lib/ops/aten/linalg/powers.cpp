@@ -119,7 +119,8 @@ void registerPowerRules(RuleTable& rules) {
       .scratch(notCounted("the powers in its series are not modelled"));
   rules.add("aten.linalg_matrix_sqrth.default", "(Tensor self) -> Tensor", hermitianRoot)
       .out()
-      .scratch(factorizationWorkspace);
+      .scratch(factorizationWorkspace)
+      .autocast(CastPolicy::Float32);
   rules.add("aten.linalg_vander.default", "(Tensor x, *, SymInt? N=None) -> Tensor", linalgVander)
       .autocast(CastPolicy::None, CastPolicy::WidensInside)
       .scratch([](OpCall& op) { return denseBytes(op.result()); });

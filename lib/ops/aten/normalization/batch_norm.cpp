@@ -270,13 +270,14 @@ void registerBatchNormRules(RuleTable& rules) {
   };
 
   rules.add("aten.batch_norm.default", optional + "bool training" + composite, batchNorm)
-      .effects({.hasSideEffects = true})
+      .effects({.hasSideEffects = true, .onlyIf = "training"})
       .steps(batchNormSteps)
       .scratch(cudnnBatchNormScratch);
   rules.add("aten.instance_norm.default", optional + "bool use_input_stats" + composite, instanceNorm)
-      .effects({.hasSideEffects = true})
+      .effects({.hasSideEffects = true, .onlyIf = "use_input_stats"})
       .steps(instanceNormSteps);
-  addWithOut("aten.native_batch_norm.default", optional + native, "out").effects({.hasSideEffects = true});
+  addWithOut("aten.native_batch_norm.default", optional + native, "out")
+      .effects({.hasSideEffects = true, .onlyIf = "training"});
   addWithOut("aten._native_batch_norm_legit.default", mutated + native, "out");
   addWithOut("aten._native_batch_norm_legit.no_stats", head + native, "no_stats_out");
   rules.add("aten._native_batch_norm_legit_no_training.default", given + tail + ")", nativeBatchNorm);
@@ -313,7 +314,7 @@ void registerBatchNormRules(RuleTable& rules) {
            "(Tensor input, Tensor weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, bool training, "
            "float exponential_average_factor, float epsilon) -> (Tensor, Tensor, Tensor, Tensor)",
            cudnnBatchNorm)
-      .effects({.hasSideEffects = true});
+      .effects({.hasSideEffects = true, .onlyIf = "training"});
   rules.add("aten.cudnn_batch_norm_backward.default",
             "(Tensor input, Tensor grad_output, Tensor weight, Tensor? running_mean, Tensor? running_var, Tensor? "
             "save_mean, Tensor? save_var, float epsilon, Tensor reserveSpace) -> (Tensor, Tensor, Tensor)",

@@ -205,14 +205,17 @@ void registerForwardRules(RuleTable& rules) {
 
   const std::string slopes =
       ", Scalar lower=0.125, Scalar upper=0.3333333333333333, bool training=False, Generator? generator=None";
-  add("rrelu", slopes, rrelu).inPlace().effects({.isRandom = true}).scratch([](OpCall& op) {
+  add("rrelu", slopes, rrelu).inPlace().effects({.isRandom = true, .onlyIf = "training"}).scratch([](OpCall& op) {
     return denseBytes(op.tensor(0));
   });
-  add("rrelu_with_noise", ", Tensor(b!) noise" + slopes, rrelu).inPlace().out().effects({.isRandom = true});
+  add("rrelu_with_noise", ", Tensor(b!) noise" + slopes, rrelu)
+      .inPlace()
+      .out()
+      .effects({.isRandom = true, .onlyIf = "training"});
   rules
       .add("aten.rrelu_with_noise_functional.default",
            "(Tensor self, Tensor noise" + slopes + ") -> (Tensor, Tensor noise_out)", rreluFunctional)
-      .effects({.isRandom = true});
+      .effects({.isRandom = true, .onlyIf = "training"});
 }
 
 void registerBackwardRules(RuleTable& rules) {

@@ -69,9 +69,9 @@ void nativeDropoutBackward(OpCall& op) {
 template <Noise noise>
 void addDropout(RuleTable& rules, const std::string& name) {
   rules.add(ruleName(name), "(Tensor input, float p, bool train) -> Tensor", dropout<noise>)
-      .effects({.isRandom = true});
+      .effects({.isRandom = true, .onlyIf = "train"});
   rules.add(ruleName(name + "_"), "(Tensor(a!) self, float p, bool train) -> Tensor(a!)", dropoutInPlace<noise>)
-      .effects({.isRandom = true});
+      .effects({.isRandom = true, .onlyIf = "train"});
 }
 
 }  // namespace
@@ -80,7 +80,7 @@ void registerDropoutRules(RuleTable& rules) {
   for (const char* name : {"dropout", "alpha_dropout"}) addDropout<Noise::PerElement>(rules, name);
   for (const char* name : {"feature_dropout", "feature_alpha_dropout"}) addDropout<Noise::PerChannel>(rules, name);
   rules.add("aten.native_dropout.default", "(Tensor input, float p, bool? train) -> (Tensor, Tensor)", nativeDropout)
-      .effects({.isRandom = true});
+      .effects({.isRandom = true, .onlyIf = "train"});
   rules.add("aten.native_dropout_backward.default", "(Tensor grad_output, Tensor mask, float scale) -> Tensor",
             nativeDropoutBackward);
 }
