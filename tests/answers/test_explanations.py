@@ -28,9 +28,9 @@ def test_a_formula_is_followed_back_to_the_inputs():
     (steps,) = graph.explain(graph.outputs[0]).size_histories
     found = {str(step.formula): step.node.op if step.node else (step.value, step.dim) for step in steps}
     assert found == {"n*m + n": "aten._unsafe_view.default", "m + 1": "aten.cat.default", "n": ("x", 0), "m": ("x", 1)}
-    cat = next(step.node for step in steps if str(step.formula) == "m + 1")
-    assert cat.source.endswith(line_of(padded, 1))
-    assert [kind for *_, kind in cat.operands] == ["float32[n, m]", "float32[n, 1]"]
+    cat = next(step for step in steps if str(step.formula) == "m + 1")
+    assert cat.node.source.endswith(line_of(padded, 1))
+    assert [operand.type for operand in cat.operands] == ["float32[n, m]", "float32[n, 1]"]
 
 
 def constrained(x):

@@ -22,26 +22,26 @@ struct Fit {
   };
 
   int64_t budget;
-  /// Whether any sizes fit. Yes needs every value to be inferred. No needs the storages whose sizes are certain to
-  /// exceed the budget by themselves, at every size.
-  Verdict fits = {};
   /// The symbols of the inputs that are still free: none, one or two.
   std::vector<std::string> symbols = {};
-  /// Their declared ranges.
-  std::vector<Range> ranges = {};
   /// With two symbols, the frontier: the largest second one for the first at about each power of 2, and at its largest.
   /// Otherwise the one answer. Empty if none was found. Unless `fits` is true, these rest on what could be inferred.
   std::vector<Point> points = {};
   /// Without points, the smallest sizes that meet the guards, if any do and the peak has a bound.
   std::optional<Point> smallest = std::nullopt;
-  /// If nothing fits although the peak is not exact: how much is certainly needed at the smallest sizes.
-  std::optional<int64_t> certainBytes = std::nullopt;
   /// As in `Memory`. With an upper bound, larger sizes may fit too.
   bool isUpperBound = false;
   bool isComplete = true;
   /// False if larger sizes outside the layout guards, each of which needs its own propagation, were too many to try.
   bool isExhaustive = true;
   std::vector<std::string> notCounted = {};
+  /// Whether any sizes fit. Yes needs every value to be inferred. No needs the storages whose sizes are certain to
+  /// exceed the budget by themselves, at every size.
+  Verdict fits = {};
+  /// The declared range of each symbol.
+  std::vector<Range> ranges = {};
+  /// If nothing fits although the peak is not exact: how much is certainly needed at the smallest sizes.
+  std::optional<int64_t> certainBytes = std::nullopt;
 };
 
 /// The peak need not grow with the sizes. Throws InputError for more than two free symbols.
