@@ -14,14 +14,19 @@ std::shared_ptr<const Graph> withTarget(std::shared_ptr<const Graph> graph, cons
   };
   if (graph->pickedFor.gpu && target.gpu().computeCapability != own.gpu().computeCapability)
     refuse(own.gpu().name, target.gpu().name);
-  if (graph->pickedFor.attention && !own.isTorchAssumed &&
-      std::min(target.torch, kNewestTorch) != std::min(own.torch, kNewestTorch))
+  const bool isOtherRelease = std::min(target.torch, kNewestTorch) != std::min(own.torch, kNewestTorch);
+  if (graph->pickedFor.attention && isOtherRelease)
     refuse("PyTorch " + toString(own.torch), "PyTorch " + toString(target.torch));
   if (graph->pickedFor.attention && target.attention != own.attention)
     refuse("its attention settings", "the given ones");
 
   const auto copy = std::make_shared<Graph>(*graph);
   copy->target = target;
+  // Only a trace has lifetimes.
+  if (graph->hasLifetimes && isOtherRelease)
+    copy->warnings.push_back(fmt::format("this trace holds the steps and the gradients of the PyTorch that ran it, and "
+                                         "those of {} may be others",
+                                         toString(target.torch)));
   return copy;
 }
 

@@ -65,8 +65,8 @@ def test_the_optimizers_state_exists_from_the_start(run, llama, optimizer, copie
     assert all(guard.evaluate(batch=batch, seq=4096) for guard in graph.guards for batch in (1, 7))
     ops = {node.op for node in graph.nodes}
     assert {
-        "aten._scaled_dot_product_flash_attention.default",
-        "aten._scaled_dot_product_flash_attention_backward.default",
+        "aten._scaled_dot_product_cudnn_attention.default",
+        "aten._scaled_dot_product_cudnn_attention_backward.default",
     } <= ops
     assert any(("_fused_" if "fused" in optimizer else "_foreach_") in op for op in ops) and not graph.missing_operators
 

@@ -1,6 +1,8 @@
 """Operator calls in the JSON of `meta-trace call`: reading them, asking the program, and comparing answers."""
 
+import contextlib
 import gzip
+import importlib.metadata
 import json
 import math
 import subprocess
@@ -34,10 +36,12 @@ def extent(tensor):
 
 
 class Oracle:
-    """A running `meta-trace call`."""
+    """A running `meta-trace call`, which follows the installed PyTorch if there is one."""
 
-    def __init__(self, program):
-        self.program = program
+    def __init__(self, program, *options):
+        self.command = [program, "call", *options]
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            self.command += ["--torch", importlib.metadata.version("torch")]
         self.process = None
 
     def __enter__(self):
@@ -50,7 +54,7 @@ class Oracle:
     def __call__(self, call):
         if self.process is None:
             pipe = subprocess.PIPE
-            self.process = subprocess.Popen([self.program, "call"], stdin=pipe, stdout=pipe, text=True, bufsize=1)
+            self.process = subprocess.Popen(self.command, stdin=pipe, stdout=pipe, text=True, bufsize=1)
         self.process.stdin.write(json.dumps(call) + "\n")
         if line := self.process.stdout.readline():
             return json.loads(line)

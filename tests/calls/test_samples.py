@@ -2,16 +2,12 @@
 
 import collections
 import random
-import re
 
 import calls
 import pytest
 import samples
 import soundness
 import variations
-
-# Where releases of PyTorch disagree on a result. See docs/operators.md.
-RELEASES_DIFFER = re.compile(r"upsample_bilinear2d\.\w+\(uint8\[1,|arange\.\w+\(.*\d\.\d.*int64")
 
 
 @pytest.fixture(scope="module")
@@ -26,11 +22,7 @@ def judged(cli, batch):
 
 
 def report(found):
-    return "\n".join(
-        f"{verdict}  " + "\n   ".join(map(calls.show, rest))
-        for verdict, *rest in found
-        if not RELEASES_DIFFER.match(calls.show(rest[0]))
-    )
+    return "\n".join(f"{verdict}  " + "\n   ".join(map(calls.show, rest)) for verdict, *rest in found)
 
 
 def test_the_samples_get_eagers_answers(cli, batch):

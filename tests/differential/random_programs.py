@@ -8,7 +8,6 @@ import torch
 
 DTYPES = ["bool", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float32", "float64", "complex64"]
 SYMBOLS = ("a", "b", "c")
-NEWER_DTYPES = ("torch.bcomplex32",)  # See docs/operators.md.
 MOST_ELEMENTS = 5_000
 HIGHEST_RANK = 5
 # Refusals that hang on tensor data or on the kernels in this build.
@@ -255,11 +254,7 @@ def generate(seed):
             if rng.random() < 0.03 and not NOT_ABOUT_METADATA.search(str(error)):
                 return dataclasses.replace(program, lines=[*program.lines, line], refusal=repr(error))
         else:
-            if (
-                result.dim() <= HIGHEST_RANK
-                and result.numel() <= MOST_ELEMENTS
-                and str(result.dtype) not in NEWER_DTYPES
-            ):
+            if result.dim() <= HIGHEST_RANK and result.numel() <= MOST_ELEMENTS:
                 program.lines.append(line)
                 values[f"v{len(values)}"] = result
                 continue

@@ -6,9 +6,11 @@ import calls
 import notation
 import pytest
 import real
+import torch
 import variations
 
 CALLS = notation.read(Path(__file__).with_name("kernels.txt"), "cuda:0")
+GPUS = {(8, 0): "a100", (8, 6): "a10", (8, 9): "l40s", (9, 0): "h100", (10, 0): "b200", (12, 0): "rtx5090"}
 
 
 @pytest.mark.parametrize("text", CALLS)
@@ -18,6 +20,6 @@ def test_the_rule_is_eagers(cli, text):
     if want is None:
         pytest.skip("this GPU has no such kernel")
     assert "out" in want or "@cpu" in text, want
-    with calls.Oracle(cli.path) as oracle:
+    with calls.Oracle(cli.path, "--gpu", GPUS.get(torch.cuda.get_device_capability(), "h100")) as oracle:
         got = oracle(call)
     assert variations.verdict(call, want, got) == "right", f"eager {calls.show(want)}\nours  {calls.show(got)}"

@@ -1,3 +1,4 @@
+#include "metatrace/tensor/modes.h"
 #include "support/call_cases.h"
 
 #include <doctest/doctest.h>
@@ -18,10 +19,18 @@ TEST_CASE("the CPU's flash kernel keeps the query's layout") {
       {"scaled_dot_product_attention.default(float32[b, 4, n, 8]:[32*n, 8, 32, 1], float32[b, 2, m, 8], float32[b, 2, "
        "m, 8], bool[b, 1, n, m], enable_gqa=True)",
        "float32[b, 4, n, 8]:[32*n, 8, 32, 1]"},
-      {"scaled_dot_product_attention.default(float32[b, 4, n, 8]:[32*n, 8, 32, 1], float32[b, 4, n, 8], float32[b, 4, "
-       "n, 8], float32[n, n], 0.0, True)",
-       "float32[b, 4, n, 8]:[32*n, 8, 32, 1]"},
   });
+}
+
+TEST_CASE("from PyTorch 2.14 on, one key head is fused, and a causal mask is refused") {
+  const char* oneHead = "scaled_dot_product_attention.default(float32[b, 4, n, 8]:[32*n, 8, 32, 1], float32[b, 1, n, "
+                        "8], float32[b, 1, n, 8])";
+  const char* masked = "scaled_dot_product_attention.default(float32[b, 4, n, 8], float32[b, 4, n, 8], float32[b, 4, "
+                       "n, 8], float32[n, n], 0.0, True)";
+  checkCalls(
+      {{oneHead, "float32[b, 4, n, 8]:[32*n, 8, 32, 1]"}, {masked, "error: this call takes a mask or is_causal"}});
+  const ModeScope earlier({.target = {.torch = {2, 13}}});
+  checkCalls({{oneHead, "float32[b, 4, n, 8]"}, {masked, "float32[b, 4, n, 8]"}});
 }
 
 TEST_CASE("the math path gives a contiguous result") {
@@ -35,9 +44,6 @@ TEST_CASE("the math path gives a contiguous result") {
       {"scaled_dot_product_attention.default(float32[b, 4, n, 8]:[32*n, 8, 32, 1], float32[b, 4, n, 8], float32[b, 4, "
        "n, 6])",
        "float32[b, 4, n, 6]"},
-      {"scaled_dot_product_attention.default(float32[b, 4, n, 8]:[32*n, 8, 32, 1], float32[b, 1, n, 8], float32[b, 1, "
-       "n, 8])",
-       "float32[b, 4, n, 8]"},
       {"scaled_dot_product_attention.default(float32[b, 4, n, 8]:[32*n, 8, 32, 1], float32[b, 4, n, 8]:[64*n, 16*n, "
        "16, 2], float32[b, 4, n, 8])",
        "float32[b, 4, n, 8]"},
@@ -54,7 +60,7 @@ TEST_CASE("CUDA chooses by dtype and mask") {
   checkCalls({
       {"scaled_dot_product_attention.default(float16[b, 4, n, 8]@cuda, float16[b, 4, n, 8]@cuda, float16[b, 4, n, "
        "8]@cuda)",
-       "float16[b, 4, n, 8]@cuda"},
+       "float16[b, 4, n, 8]@cuda layout if b <= 65535"},
       {"scaled_dot_product_attention.default(float32[b, 4, n, 8]@cuda, float32[b, 4, n, 8]@cuda, float32[b, 4, n, "
        "8]@cuda)",
        "float32[b, 4, n, 8]:[32*n, 8, 32, 1]@cuda"},

@@ -1,5 +1,6 @@
 #include "aten/elementwise.h"
 
+#include "aten/releases.h"
 #include "broadcast.h"
 
 namespace metatrace::aten {
@@ -10,6 +11,7 @@ void promoteInto(std::optional<DType>& total, DType dtype) { total = total ? pro
 std::optional<DType> combine(std::optional<DType> stronger, std::optional<DType> weaker) {
   if (!stronger || !weaker) return stronger ? stronger : weaker;
   if (isComplex(*stronger)) return stronger;
+  if (isComplex(*weaker) && *stronger == DType::BFloat16 && isTorchSince({2, 14})) return DType::BComplex32;
   if (isComplex(*weaker)) return isFloating(*stronger) ? toComplex(*stronger) : *weaker;
   if (isFloating(*stronger)) return stronger;
   return *stronger == DType::Bool || isFloating(*weaker) ? promoteTypes(*stronger, *weaker) : *stronger;

@@ -16,6 +16,7 @@ from . import private, twins
 from .proxy import Proxy, is_on_cuda, tensors_in, wrap
 from .session import Session, literal
 from .signature import signature_of
+from .steps import attention_settings, replay
 
 aten = torch.ops.aten
 
@@ -171,12 +172,18 @@ def _unsafe_chunk(call: Call) -> Any:
     return split(*call.args, **call.kwargs)
 
 
-def _dropout(call: Call) -> Any:
-    """CUDA has a kernel of its own, which keeps its mask as booleans."""
-    tensor, probability, is_training = call.args
-    if is_training and 0 < probability < 1 and is_on_cuda(tensor):
-        return aten.native_dropout.default(tensor, probability, True)[0]
-    return whole(call)
+def _own_steps(call: Call) -> Any:
+    """Those of the operator's definition. PyTorch, which is told of a CPU, would take the CPU's on every device."""
+    return replay(call.session, call.op, call.args, call.kwargs)
+
+
+def _attention(call: Call) -> Any:
+    def steps(call: Call) -> Any:
+        call.session.recorder.note_picked_for(gpu=is_on_cuda(call.args[0]), attention=True)
+        return _own_steps(call)
+
+    # A node follows the graph's target, in which every kernel is enabled.
+    return whole(call, steps, is_rule_exact=attention_settings().are_default)
 
 
 def _upsample(call: Call) -> Any:
@@ -195,7 +202,8 @@ HANDLERS: dict[private.Operator, Handler] = {
     aten.contiguous.default: lambda call: contiguous(call.session, *call.args, **call.kwargs),
     aten.broadcast_tensors.default: _broadcast_tensors,
     aten.detach.default: _detach,
-    aten.dropout.default: _dropout,
+    aten.dropout.default: partial(whole, steps=_own_steps),
+    aten.scaled_dot_product_attention.default: _attention,
     aten.unsafe_chunk.default: _unsafe_chunk,
     # Its steps read the batch sizes.
     aten._pad_packed_sequence.default: opaque,

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .._core import has_builtin_rule
-from . import attention, composites, private
+from . import composites, private
 from .autocast import Autocast
 from .session import Session
 from .signature import signature_of
@@ -73,7 +73,7 @@ def _cast_on() -> dict[private.Operator, frozenset[str]]:
 @cache
 def _handlers() -> dict[private.Operator, composites.Handler]:
     kept = filter(_is_kept_whole, private.operators_with_kernel("CompositeImplicitAutograd"))
-    return dict.fromkeys(kept, composites.whole) | composites.HANDLERS | attention.HANDLERS
+    return dict.fromkeys(kept, composites.whole) | composites.HANDLERS
 
 
 @cache

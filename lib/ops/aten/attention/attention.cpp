@@ -1,4 +1,5 @@
 #include "aten/attention/attention.h"
+#include "aten/views.h"
 
 #include "aten/families.h"
 
@@ -6,6 +7,17 @@ namespace metatrace::aten {
 
 MetaTensor newLengthMajor(OpCall& op, const Dims& sizes, DType dtype) {
   return op.newDense(sizes, {denseStrides(sizes, sizes.size() == 4 ? Ints{3, 1, 2, 0} : Ints{1, 2, 0})}, dtype);
+}
+
+MetaTensor newInOrderOf(OpCall& op, const MetaTensor& query, const Dims& sizes) {
+  constexpr std::string_view kQuestion = "the order of the query's dimensions";
+  if (op.decideLayout(sizes.back() == query.size(-1), kQuestion)) return withSizes(op.newLike(query), sizes);
+  const Ints order = strideOrder(op.env(), query.meta());
+  SymBool isOrdered = query.stride(order[0]) > 0;
+  for (size_t i = 1; i < order.size(); ++i)
+    isOrdered &= query.stride(order[i]) >= query.stride(order[i - 1]) * query.size(order[i - 1]);
+  if (!op.decideLayout(isOrdered, kQuestion)) op.unsupported("the query's elements overlap");
+  return op.newDense(sizes, {denseStrides(sizes, order), false}, query.dtype());
 }
 
 void requireGpu(OpCall& op) {

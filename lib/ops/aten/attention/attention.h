@@ -8,6 +8,9 @@ namespace metatrace::aten {
 /// kernels write theirs.
 MetaTensor newLengthMajor(OpCall& op, const Dims& sizes, DType dtype);
 
+/// cuDNN's output has the query's order of dimensions, even with another head size.
+MetaTensor newInOrderOf(OpCall& op, const MetaTensor& query, const Dims& sizes);
+
 /// For CUDA's kernels, which the meta device imitates.
 void requireGpu(OpCall& op);
 

@@ -10,8 +10,9 @@
 namespace metatrace::aten {
 namespace {
 
-/// Checks the operands, and returns the sizes of the output.
-Dims checkedOutputSizes(OpCall& op, const MetaTensor* mask) {
+/// Checks the operands, and returns the sizes of the output. With `groupsApart`, the key and the value may differ in
+/// their numbers of heads.
+Dims checkedOutputSizes(OpCall& op, const MetaTensor* mask, bool groupsApart = false) {
   const MetaTensor& query = op.tensor("query");
   const MetaTensor& key = op.tensor("key");
   const MetaTensor& value = op.tensor("value");
@@ -23,7 +24,8 @@ Dims checkedOutputSizes(OpCall& op, const MetaTensor* mask) {
              "the query, key and value must have 4 dimensions");
   op.requireEqual(query.size(0), key.size(0), "batch sizes");
   op.requireEqual(query.size(3), key.size(3), "the head sizes of the query and the key");
-  for (int64_t dim = 0; dim < 3; ++dim) op.requireEqual(key.size(dim), value.size(dim), "the key's and value's sizes");
+  for (const int64_t dim : {0, 2}) op.requireEqual(key.size(dim), value.size(dim), "the key's and value's sizes");
+  if (!groupsApart) op.requireEqual(key.size(1), value.size(1), "the key's and value's sizes");
   if (mask) {
     const Dims weights = withLastSizes(query.sizes(), {key.size(2)});
     op.require(broadcastsTo(mask->sizes(), weights), "a mask of sizes {} does not fit attention weights of sizes {}",
@@ -79,7 +81,7 @@ void cudaFlash(OpCall& op) {
 /// Serves flash and cuDNN attention, whose gradients are laid out as the operands are.
 void backwardInKind(OpCall& op) {
   requireGpu(op);
-  requireGradient(op, op.tensor(0), checkedOutputSizes(op, nullptr), op.tensor("query").dtype());
+  requireGradient(op, op.tensor(0), checkedOutputSizes(op, nullptr, true), op.tensor("query").dtype());
   for (const int position : {1, 2, 3}) op.returns(op.newLike(op.tensor(position)));
 }
 
@@ -109,21 +111,9 @@ void efficientBackward(OpCall& op) {
   op.returns(narrow(op, op.newContiguous(aligned, bias->dtype()), -1, 0, bias->size(-1)));
 }
 
-/// cuDNN's output has the query's order of dimensions, even with another head size.
-MetaTensor newInOrderOf(OpCall& op, const MetaTensor& query, const Dims& sizes) {
-  constexpr std::string_view kQuestion = "the order of the query's dimensions";
-  if (op.decideLayout(sizes.back() == query.size(-1), kQuestion)) return withSizes(op.newLike(query), sizes);
-  const Ints order = strideOrder(op.env(), query.meta());
-  SymBool isOrdered = query.stride(order[0]) > 0;
-  for (size_t i = 1; i < order.size(); ++i)
-    isOrdered &= query.stride(order[i]) >= query.stride(order[i - 1]) * query.size(order[i - 1]);
-  if (!op.decideLayout(isOrdered, kQuestion)) op.unsupported("the query's elements overlap");
-  return op.newDense(sizes, {denseStrides(sizes, order), false}, query.dtype());
-}
-
 void cudnnAttention(OpCall& op) {
   requireGpu(op);
-  const Dims sizes = checkedOutputSizes(op, op.optionalTensor("attn_bias"));
+  const Dims sizes = checkedOutputSizes(op, op.optionalTensor("attn_bias"), true);
   const bool keepsSums = op.flag("compute_log_sumexp") || op.device().isMeta();
   op.returns(newInOrderOf(op, op.tensor(0), sizes),
              keepsSums ? op.newContiguous(withLastSizes(sizes, {1}), DType::Float32) : MetaTensor());

@@ -1,34 +1,22 @@
 // scaled_dot_product_attention. Every kernel gives the same sizes, but each has a layout of its own, so this follows
 // eager's choice among them.
-//
-// CUDA is taken to be of compute capability 8.0 or later, and to try flash, memory-efficient and math in that order.
 
 #include "aten/attention/attention.h"
 #include "aten/attention/attention_flops.h"
+#include "aten/attention/attention_steps.h"
 #include "aten/convolution/convolution.h"
+#include "aten/releases.h"
 #include "aten/views.h"
 #include "broadcast.h"
-#include "metatrace/tensor/modes.h"
+
+#include <algorithm>
 
 namespace metatrace::aten {
 namespace {
 
-constexpr std::string_view kChoice = "which attention kernel runs";
-
-/// Numbered as in PyTorch's `SDPBackend`.
-enum class Kernel : uint8_t { Math, Flash, Efficient };
-
-struct Attention {
-  const MetaTensor &query, &key, &value;
-  const MetaTensor* mask;
-  SymBool hasDropout;
-  bool isCausal;
-  bool groupsQueries;
-};
-
 Attention read(OpCall& op) {
-  const Attention call{op.tensor(0),         op.tensor(1), op.tensor(2),         op.optionalTensor(3),
-                       op.symFloat(4) > 0.0, op.flag(5),   op.flag("enable_gqa")};
+  Attention call{op.tensor(0),   op.tensor(1), op.tensor(2),         op.isNone(3) ? MetaTensor() : op.tensor(3),
+                 op.symFloat(4), op.flag(5),   op.flag("enable_gqa")};
   const DType dtype = call.query.dtype();
   op.require(call.key.dtype() == dtype && call.value.dtype() == dtype, "dtypes differ: {}, {} and {}", dtype,
              call.key.dtype(), call.value.dtype());
@@ -60,9 +48,9 @@ Dims weightSizes(OpCall& op, const Attention& call) {
   sizes.push_back(op.requireEqual(call.key.size(-2), call.value.size(-2), "the lengths of the key and the value"));
   if (!call.mask) return sizes;
   // Eager adds the mask in place, except to meta tensors.
-  if (op.device().isMeta()) return broadcastSizes(op, sizes, call.mask->sizes());
-  op.require(broadcastsTo(call.mask->sizes(), sizes), "a mask of sizes {} does not fit attention weights of sizes {}",
-             call.mask->sizes(), sizes);
+  if (op.device().isMeta()) return broadcastSizes(op, sizes, call.mask.sizes());
+  op.require(broadcastsTo(call.mask.sizes(), sizes), "a mask of sizes {} does not fit attention weights of sizes {}",
+             call.mask.sizes(), sizes);
   return sizes;
 }
 
@@ -80,49 +68,20 @@ SymBool hasEmptyOperand(const Attention& call) {
   return (call.query.numel() == 0) | (call.key.numel() == 0) | (call.value.numel() == 0);
 }
 
-void requireMathOperands(OpCall& op, const Attention& call) {
-  op.require(!call.isCausal || !call.mask, "this call takes a mask or is_causal, not both");
-  op.require(op.symFloat(4) <= 1.0, "the dropout probability {} is above 1", op.symFloat(4));
+/// From PyTorch 2.14 on, operands of 3 dimensions become a batch of one, which a fused kernel can take.
+bool lacksBatch(const Attention& call) {
+  return isTorchSince({2, 14}) && call.query.rank() == 3 && call.key.rank() == 3 && call.value.rank() == 3;
 }
 
-/// What every fused kernel needs of its operands' sizes: no broadcasting, but for grouped heads where it has them.
-SymBool hasFusedSizes(const Attention& call, bool allowsGroups) {
-  const auto& [query, key, value, mask, hasDropout, isCausal, groupsQueries] = call;
-  if (query.rank() != 4 || key.rank() != 4 || value.rank() != 4) return false;
-  SymBool fits = (query.size(0) == key.size(0)) & (query.size(0) == value.size(0)) & (key.size(1) == value.size(1));
-  if (!groupsQueries || !allowsGroups) fits &= query.size(1) == key.size(1);
-  return fits;
+template <class AddDimension>
+Attention withBatch(Attention call, const AddDimension& addDimension) {
+  for (MetaTensor* operand : {&call.query, &call.key, &call.value}) *operand = addDimension(*operand);
+  while (call.mask && call.mask.rank() < 4) call.mask = addDimension(call.mask);
+  return call;
 }
 
-/// Whether the heads are dense, and there is something to attend to. An empty query has no layout to choose.
-SymBool hasFusedHeads(const Attention& call) {
-  SymBool fits = (call.query.stride(-1) == 1) & (call.key.stride(-1) == 1) & (call.value.stride(-1) == 1);
-  if (!call.key.size(-2).isSameAs(call.query.size(-2))) fits &= (call.key.size(-2) != 0) | (call.query.size(-2) == 0);
-  if (!call.query.size(-1).isSameAs(call.value.size(-1))) fits &= call.query.size(-1) != 0;
-  return fits;
-}
-
-SymBool usesCpuFlash(OpCall& op, const Attention& call) {
-  const SymBool isCandidate =
-      (!call.hasDropout) & hasFusedSizes(call, currentModes().target.torch >= TorchVersion{2, 9});
-  if (isCandidate.isFalse() || !isFloating(call.query.dtype())) return false;
-  if (call.mask) {
-    if (call.mask->requiresGrad()) return false;
-    if (call.mask->rank() < 2) op.require(!isCandidate, "the mask must have at least 2 dimensions");
-    if (call.mask->rank() != 2 && call.mask->rank() != 4) return false;
-  }
-  return isCandidate & (call.query.size(-1) == call.value.size(-1)) & hasFusedHeads(call);
-}
-
-/// Null if the math path runs, or would give the same result.
-MetaTensor fusedOnCpu(OpCall& op, const Attention& call) {
-  const SymBool isFlash = usesCpuFlash(op, call);
-  if (call.isCausal && call.mask) {
-    op.require(isFlash, "this call takes a mask or is_causal, not both");
-    return op.newLike(call.query);
-  }
-  if (call.query.hasCanonicalStrides() || !op.decideLayout(isFlash, kChoice)) return {};
-  return op.newLike(call.query);
+Attention asKernelsSeeIt(OpCall& op, const Attention& call) {
+  return lacksBatch(call) ? withBatch(call, [&](const MetaTensor& tensor) { return unsqueeze(op, tensor, 0); }) : call;
 }
 
 /// Flash attention pads heads to a multiple of 8, and slices the padding off its result.
@@ -132,75 +91,105 @@ MetaTensor cudaFlashOutput(OpCall& op, const MetaTensor& query) {
   return narrow(op, constantPad(op, query, {0, mod(-size, 8)}), -1, 0, size);
 }
 
-Kernel cudaKernel(OpCall& op, const Attention& call) {
-  const DType dtype = call.query.dtype();
-  const bool isHalf = dtype == DType::Float16 || dtype == DType::BFloat16;
-  if (hasFusedSizes(call, true).isFalse() || (!isHalf && dtype != DType::Float32)) return Kernel::Math;
-  const SymInt head = call.query.size(-1);
-  const SymInt valueHead = call.value.size(-1);
-
-  if (isHalf && !call.mask) {
-    SymBool isFlash = hasFusedSizes(call, true) & hasFusedHeads(call) & (head == valueHead) & (head <= 256);
-    if (call.isCausal) isFlash &= call.query.size(-2) == call.key.size(-2);
-    if (op.decideLayout(isFlash, kChoice)) return Kernel::Flash;
+MetaTensor outputOf(OpCall& op, AttentionKernel kernel, const MetaTensor& query, const Dims& sizes) {
+  switch (kernel) {
+  case AttentionKernel::Flash: return op.device().isCpu() ? op.newLike(query) : cudaFlashOutput(op, query);
+  case AttentionKernel::Cudnn: return newInOrderOf(op, query, sizes);
+  case AttentionKernel::Efficient: return newLengthMajor(op, sizes, query.dtype());
+  default: return op.newContiguous(sizes, query.dtype());
   }
-  const SymInt alignment = isHalf ? 8 : 4;
-  SymBool isEfficient =
-      hasFusedSizes(call, false) & hasFusedHeads(call) & (mod(head, alignment) == 0) & (mod(valueHead, alignment) == 0);
-  if (call.mask) isEfficient &= call.mask->stride(-1) == 1;
-  return op.decideLayout(isEfficient, kChoice) ? Kernel::Efficient : Kernel::Math;
 }
 
-/// Null if the math path runs.
-MetaTensor fusedOnCuda(OpCall& op, const Attention& call, const Dims& sizes) {
-  switch (cudaKernel(op, call)) {
-  case Kernel::Flash: return cudaFlashOutput(op, call.query);
-  case Kernel::Efficient: return newLengthMajor(op, sizes, call.query.dtype());
-  default: return {};
+bool haveOneLayout(const MetaTensor& a, const MetaTensor& b) {
+  return areEqual(a.strides(), b.strides()).isTrue() &&
+         a.meta().hasExactUnitStrides.isSameAs(b.meta().hasExactUnitStrides);
+}
+
+/// Which kernel runs is decided only as far as their layouts differ.
+MetaTensor chosenOutput(OpCall& op, const KernelChoice& choice, const MetaTensor& query, const Dims& sizes) {
+  std::vector<std::pair<MetaTensor, SymBool>> outputs;
+  for (const KernelChoice::Candidate& candidate : choice.candidates) {
+    const MetaTensor output = outputOf(op, candidate.kernel, query, sizes);
+    if (outputs.empty() || !haveOneLayout(outputs.back().first, output)) {
+      outputs.emplace_back(output, candidate.takes);
+      continue;
+    }
+    SymBool& takes = outputs.back().second;
+    takes = op.proves((!takes) | candidate.takes) ? candidate.takes : takes | candidate.takes;
+  }
+  const auto chosen = std::find_if(outputs.begin(), outputs.end() - 1, [&](const auto& entry) {
+    return op.decideLayout(entry.second, kWhichAttentionKernel);
+  });
+  if (choice.mayBeCudnn && !haveOneLayout(chosen->first, outputOf(op, AttentionKernel::Cudnn, query, sizes)))
+    throwKernelUnknown();
+  return withSizes(chosen->first, sizes);
+}
+
+/// What a kernel refuses once it has been picked.
+void requireKernelOperands(OpCall& op, const Attention& call, const KernelChoice& choice) {
+  for (const auto& [kernel, takes, runs] : choice.candidates) {
+    if (kernel == AttentionKernel::Math) {
+      if (call.isCausal && call.mask) op.require(!runs, "this call takes a mask or is_causal, not both");
+      op.require((!runs) | (call.dropout <= 1.0), "the dropout probability {} is above 1", call.dropout);
+    }
+    if (kernel == AttentionKernel::Efficient && call.mask && runs.isTrue() && !choice.mayBeCudnn &&
+        refusesSince(kOldestTorch))
+      op.require(call.mask.dtype() == DType::Bool || call.mask.dtype() == call.query.dtype(),
+                 "memory-efficient attention needs a mask of bool or {}, not {}", call.query.dtype(),
+                 call.mask.dtype());
   }
 }
 
 void kernelChoice(OpCall& op) {
-  const Attention call = read(op);
-  if (!op.device().isCpu() && !op.device().isCuda())
-    op.unsupported(fmt::format("the attention kernels of {} are not known", op.device()));
-  auto onCpu = [&] { return op.decideLayout(usesCpuFlash(op, call), kChoice) ? Kernel::Flash : Kernel::Math; };
-  op.returns(SymInt(static_cast<int>(op.device().isCpu() ? onCpu() : cudaKernel(op, call))));
+  const KernelChoice choice = attentionKernels(op, asKernelsSeeIt(op, read(op)));
+  op.returns(SymInt(static_cast<int>(decideKernel(op, choice))));
+}
+
+Dims queryShaped(const Attention& call) {
+  Dims sizes = call.query.sizes();
+  sizes.back() = call.value.size(-1);
+  return sizes;
+}
+
+/// The output's sizes, or nothing if an operand is empty. Eager then neither checks sizes nor broadcasts them.
+std::optional<Dims> checkedSizes(OpCall& op, const Attention& call) {
+  if (call.mask) {
+    const DType own = call.mask.dtype();
+    op.require(own == DType::Bool || own == DType::Float32 || own == call.query.dtype(),
+               "the mask must be bool, float32 or {}, not {}", call.query.dtype(), own);
+  }
+  if (call.query.numel().isSameAs(0) || call.key.numel().isSameAs(0) || call.value.numel().isSameAs(0))
+    return std::nullopt;
+  if (refusesSince({2, 14})) op.require(!call.isCausal || !call.mask, "this call takes a mask or is_causal, not both");
+  const Dims sizes = outputSizes(op, call, weightSizes(op, call));
+  if (!op.proves(areEqual(sizes, queryShaped(call))) && op.decide(hasEmptyOperand(call), "whether an operand is empty"))
+    return std::nullopt;
+  return sizes;
 }
 
 void scaledDotProductAttention(OpCall& op) {
-  const Attention call = read(op);
-  const DType dtype = call.query.dtype();
-  if (call.mask) {
-    const DType own = call.mask->dtype();
-    op.require(own == DType::Bool || own == DType::Float32 || own == dtype,
-               "the mask must be bool, float32 or {}, not {}", dtype, own);
-  }
-  // With an empty operand, eager neither checks sizes nor broadcasts them.
-  Dims plain = call.query.sizes();
-  plain.back() = call.value.size(-1);
-  const bool isEmpty = call.query.numel().isSameAs(0) || call.key.numel().isSameAs(0) || call.value.numel().isSameAs(0);
-  const Dims sizes = isEmpty ? plain : outputSizes(op, call, weightSizes(op, call));
-  if (isEmpty ||
-      (!op.proves(areEqual(sizes, plain)) && op.decide(hasEmptyOperand(call), "whether an operand is empty"))) {
-    op.returns(op.newContiguous(plain, dtype));
-    return;
-  }
+  const Attention given = read(op);
+  const Attention call = asKernelsSeeIt(op, given);
+  const std::optional<Dims> sizes = checkedSizes(op, call);
+  if (!sizes) return op.returns(op.newContiguous(queryShaped(given), given.query.dtype()));
+  const KernelChoice choice = attentionKernels(op, call);
+  requireKernelOperands(op, call, choice);
+  const MetaTensor output = chosenOutput(op, choice, call.query, *sizes);
+  op.returns(lacksBatch(given) ? withoutBase(squeeze(op, output, 0)) : output);
+}
 
-  MetaTensor fused;
-  if (op.device().isCpu())
-    fused = fusedOnCpu(op, call);
-  else if (op.device().isCuda())
-    fused = fusedOnCuda(op, call, sizes);
-  else if (!op.device().isMeta())
-    op.unsupported(fmt::format("the attention kernels of {} are not known", op.device()));
-  if (!fused) requireMathOperands(op, call);
-  op.returns(fused ? withSizes(fused, sizes) : op.newContiguous(sizes, dtype));
+void scaledDotProductSteps(OpCall& op) {
+  const Attention given = read(op);
+  if (!checkedSizes(op, asKernelsSeeIt(op, given))) return op.returns(emptyAttentionSteps(op, given));
+  auto addDimension = [&](const MetaTensor& tensor) { return op.call("aten.unsqueeze.default", {tensor, 0}); };
+  const Attention call = lacksBatch(given) ? withBatch(given, addDimension) : given;
+  const MetaTensor output = attentionKernelSteps(op, call, decideKernel(op, attentionKernels(op, call)));
+  op.returns(lacksBatch(given) ? op.call("aten.squeeze.dim", {output, 0}) : output);
 }
 
 void mathAttention(OpCall& op) {
   const Attention call = read(op);
-  requireMathOperands(op, call);
+  requireKernelOperands(op, call, {{{AttentionKernel::Math, true, true}}});
   if (!op.isNone("dropout_mask")) op.unsupported("dropout_mask is for PyTorch's own tests");
   const Dims weights = weightSizes(op, call);
   const DType dtype = call.query.dtype();
@@ -214,6 +203,7 @@ void registerScaledDotProductRules(RuleTable& rules) {
       "(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0.0, bool is_causal=False, ";
   const std::string tail = "*, float? scale=None, bool enable_gqa=False) -> ";
   rules.add("aten.scaled_dot_product_attention.default", head + tail + "Tensor", scaledDotProductAttention)
+      .steps(scaledDotProductSteps)
       .autocast(CastPolicy::Lower)
       .cost(attentionFlops<>)
       .effects({.isRandom = true, .onlyIf = "dropout_p"});
@@ -222,6 +212,7 @@ void registerScaledDotProductRules(RuleTable& rules) {
   rules
       .add("aten._scaled_dot_product_attention_math.default",
            head + "Tensor? dropout_mask=None, " + tail + "(Tensor, Tensor)", mathAttention)
+      .steps([](OpCall& op) { mathAttentionSteps(op, read(op)); })
       .autocast(CastPolicy::Unknown)
       .cost(attentionFlops<>)
       .effects({.isRandom = true, .onlyIf = "dropout_p"});

@@ -3,6 +3,7 @@
 #include "aten/factory/factory.h"
 #include "aten/factory/options.h"
 #include "aten/pointwise/dtype_checks.h"
+#include "aten/releases.h"
 #include "metatrace/tensor/contents.h"
 #include "traffic.h"
 
@@ -64,7 +65,8 @@ MetaTensor arange(OpCall& op) {
   const Progression range = readProgression(op);
   const DType dtype = applyOptions(op, range.isIntegral() ? DType::Int64 : kDefaultFloat);
   op.require(dtype != DType::Bool, "there is no range of bool");
-  if (!range.isIntegral() && dtype != DType::Int64) return newSequence(op, ceil(range.quotient()), dtype);
+  const bool truncatesBounds = dtype == DType::Int64 && !isTorchSince({2, 14});
+  if (!range.isIntegral() && !truncatesBounds) return newSequence(op, ceil(range.quotient()), dtype);
 
   const SymInt start = truncated(range.start);
   const SymInt step = truncated(range.step);

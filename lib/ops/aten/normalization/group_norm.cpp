@@ -2,6 +2,7 @@
 
 #include "aten/convolution/spatial.h"
 #include "aten/normalization/normalization.h"
+#include "aten/releases.h"
 #include "aten/scratch.h"
 
 namespace metatrace::aten {
@@ -24,11 +25,20 @@ DType checkNative(OpCall& op, const MetaTensor& input) {
   return check(op, input, op.symInt("C"), op.symInt("group"));
 }
 
+void requireElementsInGroups(OpCall& op, SymInt channels, SymInt positions) {
+  if (!refusesSince({2, 14})) return;
+  op.require(channels > 0, "the input has no channels");
+  op.require(positions > 0, "the input's channels are empty");
+}
+
+KeepsFormat groupNormFormats() { return {.onCpu = true, .onCuda = isTorchSince({2, 15})}; }
+
 void groupNorm(OpCall& op) {
   const MetaTensor& input = op.tensor(0);
   op.require(input.rank() >= 2, "the input must have at least 2 dimensions, not {}", input.rank());
   check(op, input, input.size(1), op.symInt("num_groups"));
-  op.returns(newImage(op, input, input.sizes(), kOnCpu));
+  requireElementsInGroups(op, input.size(1), product(std::span<const SymInt>(input.sizes()).subspan(2)));
+  op.returns(newImage(op, input, input.sizes(), groupNormFormats()));
 }
 
 void nativeGroupNorm(OpCall& op) {
@@ -36,7 +46,11 @@ void nativeGroupNorm(OpCall& op) {
   const DType parameters = checkNative(op, input);
   const DType dtype = op.device().isCpu() ? parameters : input.dtype();
   const Dims statistics{op.symInt("N"), op.symInt("group")};
-  const Format format = resultFormat(op, input, input.sizes(), {.onCpu = true, .onMeta = true});
+  const Format format =
+      resultFormat(op, input, input.sizes(), {.onCpu = true, .onCuda = groupNormFormats().onCuda, .onMeta = true});
+  requireElementsInGroups(op, op.symInt("C"), op.symInt("HxW"));
+  if (refusesBefore({2, 14}) && !op.device().isMeta() && op.proves(!isContiguous(input, format.value)))
+    op.fail("before PyTorch 2.14, the input must be contiguous");
   needContiguousOnMeta(op, input, format.value);
   op.returns(op.newDense(input.sizes(), format.strides(input.sizes()), input.dtype()),
              op.newContiguous(statistics, dtype), op.newContiguous(statistics, dtype));
@@ -52,7 +66,7 @@ void groupNormBackward(OpCall& op) {
   needContiguousOnMeta(op, op.tensor(0));
   needContiguousOnMeta(op, input);
   op.require(!mask[1] || !op.isNone("weight") || op.device().isMeta(), "an absent weight has no gradient");
-  op.returns(mask[0] ? newImage(op, input, input.sizes(), kOnCpu) : MetaTensor());
+  op.returns(mask[0] ? newImage(op, input, input.sizes(), groupNormFormats()) : MetaTensor());
   for (const bool isWanted : {mask[1], mask[2]})
     op.returns(isWanted ? op.newContiguous({op.symInt("C")}, dtype) : MetaTensor());
 }
@@ -60,7 +74,11 @@ void groupNormBackward(OpCall& op) {
 void groupNormSteps(OpCall& op) {
   const MetaTensor& input = op.tensor(0);
   const SymInt area = product(std::span<const SymInt>(input.sizes()).subspan(2));
-  const MetaTensor source = op.device().isMeta() ? op.call("aten.contiguous.default", {input}) : input;
+  MetaTensor source = input;
+  if (op.device().isMeta() || !isTorchSince({2, 14})) {
+    const MemoryFormat format = resultFormat(op, input, input.sizes(), groupNormFormats()).value;
+    source = op.call("aten.contiguous.default", {input, named("memory_format", format)});
+  }
   op.returns(op.call("aten.native_group_norm.default", {source, op.arg("weight"), op.arg("bias"), input.size(0),
                                                         input.size(1), area, op.arg("num_groups"), op.arg("eps")}));
 }

@@ -4,6 +4,7 @@
 #include "aten/elementwise.h"
 #include "aten/pointwise/law.h"
 #include "aten/pointwise/pointwise.h"
+#include "aten/releases.h"
 #include "aten/scratch.h"
 #include "broadcast.h"
 
@@ -52,6 +53,12 @@ void mishBackward(OpCall& op) {
 void hardtanh(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   requireKind(op, self.dtype(), kRealNumber);
+  if (self.dtype() == DType::UInt8 && !op.isNone("max_val")) {
+    // A bound is truncated to an integer first.
+    op.require(op.symFloat("max_val") > -1.0, "the upper bound of uint8 must not be negative");
+    if (refusesBefore({2, 15}))
+      op.require(op.symFloat("min_val") > -1.0, "before PyTorch 2.15, the lower bound of uint8 must not be negative");
+  }
   op.returns(op.destination() ? iterate(op, {&self}, self.dtype()) : op.newLike(self));
 }
 

@@ -1,6 +1,7 @@
 // Sampling an image at a grid of coordinates, and making such a grid.
 
 #include "aten/pooling/pooling.h"
+#include "aten/releases.h"
 #include "aten/views.h"
 
 namespace metatrace::aten {
@@ -12,6 +13,9 @@ Dims sampledSizes(OpCall& op, size_t count) {
   op.require(input.sizes().size() == count + 2 && grid.rank() == input.rank(),
              "the input and the grid must have {} dimensions", count + 2);
   op.require(input.dtype() == grid.dtype(), "dtypes differ: {} and {}", input.dtype(), grid.dtype());
+  constexpr int64_t kBicubic = 2;
+  if (count == 3 && refusesBefore({2, 15}))
+    op.require(op.symInt("interpolation_mode") != kBicubic, "before PyTorch 2.15, only images are sampled bicubically");
   op.requireEqual(grid.size(-1), count, "the numbers of coordinates and of spatial dimensions");
   for (const SymInt size : lastSizes(input.sizes(), count))
     op.require(size > 0, "an input of sizes {} has nothing to sample", input.sizes());

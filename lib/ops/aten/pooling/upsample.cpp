@@ -1,6 +1,7 @@
 // Resizing an image by interpolation.
 
 #include "aten/pooling/pooling.h"
+#include "aten/releases.h"
 #include "aten/scratch.h"
 
 namespace metatrace::aten {
@@ -52,11 +53,25 @@ Dims resizedSizes(OpCall& op, const Dims& sizes, size_t count) {
   return withLastSizes(sizes, target);
 }
 
+/// From PyTorch 2.16 on, the CPU's filters for uint8 disregard the stride of a batch of one image.
+MetaTensor withoutBatchStride(OpCall& op, const MetaTensor& self) {
+  if (!op.device().isCpu() || self.dtype() != DType::UInt8 || self.rank() != 4 || self.hasCanonicalStrides() ||
+      !isTorchSince({2, 16}) || !op.rule().schema.find("align_corners"))
+    return self;
+  SymInt extent = 0;
+  for (const int64_t dim : {1, 2, 3}) extent = max(extent, self.size(dim) * self.stride(dim));
+  if (op.proves(self.stride(0) >= extent) || !op.decideLayout(self.size(0) == 1, "whether there is one image"))
+    return self;
+  TensorMeta meta = self.meta();
+  meta.strides[0] = extent;
+  return self.changed(std::move(meta));
+}
+
 void upsample(OpCall& op, size_t count) {
   const MetaTensor& self = op.tensor(0);
   const Dims sizes = resizedSizes(op, self.sizes(), count);
   op.require(self.size(1) > 0, "the input has no channels");
-  op.returns(newImage(op, self, sizes, kEverywhere));
+  op.returns(newImage(op, withoutBatchStride(op, self), sizes, kEverywhere));
 }
 
 void upsampleBackward(OpCall& op, const Interpolation& kind) {

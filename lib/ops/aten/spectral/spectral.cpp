@@ -1,4 +1,5 @@
 #include "aten/spectral/spectral.h"
+#include "aten/releases.h"
 
 #include "aten/families.h"
 #include "aten/views.h"
@@ -36,6 +37,8 @@ MetaTensor transform(OpCall& op, const MetaTensor& self, Ints dims, size_t sorte
     requireTransformable(op, dtype, max(self.size(dim), sizes[dim]));
     op.require(self.size(dim) != 0, "a transform needs at least one point");
   }
+  if (op.device().isCpu() && refusesBefore({2, 15}))
+    op.require(self.numel() != 0, "before PyTorch 2.15, the batch must not be empty");
   Ints order(self.sizes().size());
   std::iota(order.begin(), order.end(), 0);
   // Batch dimensions fill the places of transformed ones from the back, which settles ties between their strides.
