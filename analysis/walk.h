@@ -3,17 +3,9 @@
 // Reading a graph's nodes with their inferred values.
 
 #include "metatrace/graph/propagate.h"
+#include "metatrace/graph/subgraphs.h"
 
 namespace metatrace::analysis {
-
-/// Visits the subgraphs among the arguments.
-template <class Visit>
-void forEachSubgraph(std::span<const Arg> args, const Visit& visit) {
-  for (const Arg& arg : args) {
-    if (arg.kind() == Arg::Kind::Graph) visit(arg.graph());
-    if (arg.isList()) forEachSubgraph(arg.list(), visit);
-  }
-}
 
 /// `aten.addmm_.default` gives `addmm`.
 inline std::string_view stemOf(std::string_view op) {

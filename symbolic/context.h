@@ -68,6 +68,8 @@ public:
   /// Those of them that leave out the example, and that no later decision may follow.
   llvm::DenseSet<const Node*> brokenByExample;
   uint32_t currentNode = Origin::kNoNode;
+  /// See `guardingNodes`. No scope takes one back.
+  std::vector<uint32_t> guardingNodes;
   uint64_t revision = 0;
 
   /// Advances whenever a fact comes or goes. A proof from before `firstValidEpoch` may rest on one that went.

@@ -4,6 +4,7 @@
 #include "conditions.h"
 #include "context.h"
 #include "learning.h"
+#include "metatrace/symbolic/guarding_nodes.h"
 #include "metatrace/symbolic/parser.h"
 #include "metatrace/symbolic/substitution.h"
 #include "numeric.h"
@@ -72,10 +73,17 @@ void forEachOpenPart(SymBool condition, llvm::function_ref<void(SymBool)> record
   record(condition);
 }
 
+void noteGuardingNode(Context& context) {
+  std::vector<uint32_t>& nodes = context.guardingNodes;
+  if (context.currentNode != Origin::kNoNode && (nodes.empty() || nodes.back() != context.currentNode))
+    nodes.push_back(context.currentNode);
+}
+
 void establish(Context& context, std::vector<Guard>& list, SymBool condition, const Origin& origin) {
   checkOwner(context, condition.node());
   forEachOpenPart(condition, [&](SymBool part) {
     list.push_back({part, origin});
+    if (&list == &context.guards) noteGuardingNode(context);
     context.revise();
     detail::learn(part);
   });
@@ -85,6 +93,7 @@ void recordLayoutGuard(Context& context, SymBool condition, uint32_t node, std::
   forEachOpenPart(condition, [&](SymBool part) {
     if (!context.layoutConditions.insert(part.node()).second) return;
     context.layoutGuards.push_back({part, {node, std::string(reason)}});
+    noteGuardingNode(context);
     context.revise();
   });
 }
@@ -269,6 +278,8 @@ std::vector<Guard> ShapeEnv::layoutGuards() const {
   for (const Guard* guard : needed) result.push_back(*guard);
   return result;
 }
+
+std::span<const uint32_t> guardingNodes(const ShapeEnv& env) { return env.context().guardingNodes; }
 
 uint64_t ShapeEnv::revision() const { return context_->revision; }
 

@@ -48,6 +48,7 @@ endfunction()
 metatrace_example(analyze_model metatrace::frontends metatrace::analysis)
 metatrace_example(custom_rule metatrace::graph)
 metatrace_example(real_tensors metatrace::checkpoint metatrace::sharing)
+metatrace_example(rewrite_graph metatrace::graph)
 metatrace_example(trace_attention metatrace::graph)
 
 # tests/packaging builds it against an installed package. Here the linters see it.

@@ -9,6 +9,7 @@
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringRef.h>
 
+#include <algorithm>
 #include <map>
 
 namespace metatrace {
@@ -142,8 +143,7 @@ void verifyDataBindings(const Graph& graph) {
 
 void verifyInputs(const Graph& graph) {
   auto isSame = [](const Input& input, ValueId value) { return input.value == value; };
-  if (!std::equal(graph.inputs.begin(), graph.inputs.end(), graph.top().inputs.begin(), graph.top().inputs.end(),
-                  isSame))
+  if (!std::ranges::equal(graph.inputs, graph.top().inputs, isSame))
     throw InputError("the inputs are not those of the top block");
 
   std::map<uint32_t, Device> devices;

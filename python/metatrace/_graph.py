@@ -185,6 +185,17 @@ class Graph:
         """
         return Graph(self._inference.with_target(*_typed_target(gpu, torch)), self._origin)
 
+    def inline_regions(self) -> Graph:
+        """The same program with each region that runs once, such as `no_grad` or `autocast`, replaced by its body."""
+        return Graph(self._inference.inline_regions(), self._origin)
+
+    def remove_dead_nodes(self) -> Graph:
+        """The same program without the calls that nothing needs.
+
+        A call stays if it writes, draws random numbers, has side effects, records a guard or cannot be inferred.
+        """
+        return Graph(self._inference.remove_dead_nodes(), self._origin)
+
     def to_json(self, *, module: str = "") -> str:
         """The text of `meta-trace dump --format json`, narrowed to one module if that is given."""
         return self._inference.to_json(module, "")

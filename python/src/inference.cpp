@@ -7,6 +7,7 @@
 #include "long_text.h"
 #include "metatrace/frontends/model.h"
 #include "metatrace/frontends/model_files.h"
+#include "metatrace/graph/passes.h"
 #include "metatrace/render/dump.h"
 #include "metatrace/serialize/saved_graph.h"
 #include "rules.h"
@@ -74,6 +75,15 @@ PyInference retargeted(const PyInference& self, const std::string& gpu, const st
   return infer(forTarget(self.inference.graph, gpu, torch), self.rules, self.sizes);
 }
 
+template <auto Pass>
+PyInference rewritten(const PyInference& self) {
+  std::shared_ptr<const Graph> graph = [&] {
+    const Interruptible interruptible;
+    return Pass(*self.inference.graph);
+  }();
+  return infer(std::move(graph), self.rules, self.sizes);
+}
+
 template <auto Dump>
 nb::str dump(const PyInference& self, const std::string& module, const std::string& title) {
   const Interruptible interruptible;
@@ -104,6 +114,7 @@ void bindInference(nb::module_& module) {
   nb::class_<PyInference> type(module, "Inference", "What a `Graph` reads its fields from.", nb::is_final());
   type.def("with_inputs", withInputs).def("save", save).def("to_json", dump<dumpJson>).def("to_text", dump<dumpText>);
   type.def("to_dot", dump<dumpDot>).def("to_mlir", dump<dumpMlir>).def("to_html", dump<dumpHtml>);
+  type.def("inline_regions", rewritten<inlineRegions>).def("remove_dead_nodes", rewritten<removeDeadNodes>);
   bindGraphFields(type);
   bindReports(module, type);
   type.def("saved_text", savedText).def("with_target", retargeted);

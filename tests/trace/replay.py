@@ -26,6 +26,7 @@ class Replay:
     """`values` has what eager made. Layouts are compared if the layout guards hold, which `has_layout` says."""
 
     def __init__(self, graph, inputs, weights=None):
+        graph._inference.saved_text()  # Saving runs the verifier.
         self.graph, self.sizes, self.storages = graph, {}, set()
         self.values = dict(zip(graph.inputs, inputs, strict=True)) | (weights or {})
         for name, real in self.values.items():
