@@ -58,7 +58,9 @@ def test_weights_and_outputs_are_eagers(cli, version, sizes):
 
 
 def test_offsets_that_were_not_recorded_are_no_differences(cli, version):
-    assert "agrees with every inferred value" in cli.run("check", FILES[version]).stdout
+    # Without its guards, a file cannot show that the model takes these sizes.
+    done = cli.run("check", FILES[version], status=0 if version == "2.9" else 3)
+    assert "agrees with every inferred value" in done.stdout
 
 
 def test_a_repacked_file_reads_the_same(cli, version, tmp_path):

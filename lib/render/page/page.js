@@ -76,7 +76,7 @@ function nodeDetails(step) {
 function showDetails() {
   const step = timeline.chosen ?? timeline.peak;
   const definitions = (report) => Object.entries(report.definitions).slice(0, 50).map(([name, text]) => [name, code(text)]);
-  const largest = timeline.largestAt(step, 8).map(([{ values: [name], kind }, bytes]) => [readableBytes(bytes), valueLink(name), code(typeOf(name)), faint(kind.replace("_", " "))]);
+  const largest = timeline.largestAt(step, 8).map(([{ value_names: [name], kind }, bytes]) => [readableBytes(bytes), valueLink(name), code(typeOf(name)), faint(kind.replace("_", " "))]);
   const formulas = [["peak bytes", code(String(memory.peak_bytes))], ["FLOPs", code(String(memory.flops))], ...definitions(memory)];
   byId("details").replaceChildren(
     ...(timeline.chosen === undefined ? [] : nodeDetails(step)),
