@@ -1,5 +1,6 @@
 #include "metatrace/analysis/buffers.h"
-#include "walk.h"
+#include "metatrace/graph/call_log.h"
+#include "metatrace/tensor/strides.h"
 
 #include <llvm/ADT/DenseSet.h>
 #include <llvm/ADT/StringRef.h>
@@ -7,51 +8,29 @@
 namespace metatrace {
 namespace {
 
-using namespace analysis;
-using Storages = llvm::DenseSet<const Storage*>;
-
-void addStorages(const Inference& inference, std::span<const Arg> args, Storages& storages) {
-  forEachValue(args, [&](ValueId value) {
-    if (const MetaTensor* tensor = inference.values[value].tensor()) storages.insert(tensor->storage().get());
-  });
+bool hasSameLayout(const MetaTensor& a, const MetaTensor& b) {
+  return a.sharesStorageWith(b) && a.offset().isSameAs(b.offset()) && areEqual(a.sizes(), b.sizes()).isTrue() &&
+         areEqual(a.strides(), b.strides()).isTrue();
 }
 
-/// Propagation counts a write to every operand of a node that it cannot see into. These are the storages that have no
-/// other writer.
-Storages doubtfulWrites(const Inference& inference) {
-  Storages doubtful, certain;
-  for (const Gap& gap : inference.gaps) addStorages(inference, inference.graph->nodes[gap.node].args, doubtful);
-  for (const Node& node : inference.graph->nodes) {
-    const std::optional<size_t> train = node.rule ? node.schema->find("train") : std::nullopt;
-    if (node.regionKind() == Region::Kind::Loop || (train && stemOf(node.op).ends_with("dropout_"))) {
-      addStorages(inference, node.args, doubtful);
-      continue;
-    }
-    for (size_t i = 0; node.rule && !node.isRegion() && node.rule->writesData && i < node.args.size(); ++i)
-      if (node.schema->parameters()[i].isMutated) addStorages(inference, node.args.subspan(i, 1), certain);
+/// The tensors that an operator such as `t_` or `resize_` gives other sizes or strides.
+llvm::DenseSet<const void*> relaidTensors(const Inference& inference) {
+  llvm::DenseSet<const void*> tensors;
+  for (NodeId id = 0; id < inference.graph->callCount; ++id) {
+    const LoggedCall* call = inference.calls->of(id);
+    if (!call || call->args.empty() || !call->rule->schema.parameters()[0].isMutated) continue;
+    if (call->args[0].isTensor() && call->results.size() == 1 && call->results[0].isTensor() &&
+        !call->rule->writesData && !hasSameLayout(call->args[0].tensor(), call->results[0].tensor()))
+      tensors.insert(call->args[0].tensor().identity());
   }
-  for (const Storage* storage : certain) doubtful.erase(storage);
-  return doubtful;
-}
-
-/// The values whose sizes or strides an operator such as `t_` or `resize_` sets.
-llvm::DenseSet<ValueId> relaidValues(const Graph& graph) {
-  llvm::DenseSet<ValueId> values;
-  for (const Node& node : graph.nodes) {
-    if (!node.rule || node.isRegion() || node.rule->writesData || node.args.empty()) continue;
-    const bool isAutograds = stemOf(node.op) == "detach_" || stemOf(node.op) == "requires_grad_";
-    if (node.schema->parameters()[0].isMutated && !isAutograds)
-      forEachValue(node.args.first(1), [&](ValueId value) { values.insert(value); });
-  }
-  return values;
+  return tensors;
 }
 
 }  // namespace
 
 Aliasing findAliasing(const Inference& inference) {
   const Graph& graph = *inference.graph;
-  const Storages doubtful = doubtfulWrites(inference);
-  const llvm::DenseSet<ValueId> relaid = relaidValues(graph);
+  const llvm::DenseSet<const void*> relaid = relaidTensors(inference);
   llvm::DenseSet<llvm::StringRef> replaced;
   for (const OutputRole& role : graph.outputRoles)
     if (role.kind.ends_with("_mutation")) replaced.insert(role.target);
@@ -64,10 +43,11 @@ Aliasing findAliasing(const Inference& inference) {
     const Storage* storage = tensor->storage().get();
     inputsOn[storage].push_back(input.value);
     const bool isReplaced =
-        relaid.contains(input.value) ||
+        relaid.contains(tensor->identity()) ||
         replaced.contains(input.kind == Input::Kind::User ? graph.values[input.value].name : input.target);
+    // Propagation also counts a write to each operand of a node that it cannot see into.
     if (isReplaced || storage->version() != 0)
-      aliasing.mutatedInputs.push_back({input.value, isReplaced || !doubtful.contains(storage)});
+      aliasing.mutatedInputs.push_back({input.value, isReplaced || inference.calls->isWritten(*storage)});
   }
   forEachValue(graph.top().outputs, [&](ValueId output) {
     if (const MetaTensor* tensor = inference.values[output].tensor())

@@ -3,7 +3,7 @@
 
 #include "metatrace/analysis/fit.h"
 
-#include "certain_peak.h"
+#include "memory/certain_peak.h"
 #include "metatrace/symbolic/substitution.h"
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/typed_text.h"
@@ -37,10 +37,10 @@ public:
         guards_(conditionsOf(inference.env.conciseGuards())) {
     for (const Guard& guard : inference.env.layoutGuards())
       if (!inference.env.dependsOnData(guard.condition)) hasLayout_ &= guard.condition;
-    for (const Buffer& buffer : memory_.liveness.buffers)
-      if (buffer.node == kNoId && buffer.last + 1 >= memory_.liveness.steps.size() && !buffer.isUpperBound &&
-          !inference.env.dependsOnData(buffer.bytes))
-        resident_ += buffer.bytes;
+    if (!inference.env.dependsOnData(memory_.liveness.isUnknownWhere) && memory_.isComplete)
+      hasLayout_ &= !memory_.liveness.isUnknownWhere;
+    for (const DeviceMemory& device : memory_.devices)
+      if (!inference.env.dependsOnData(device.residentBytes)) resident_ = max(resident_, device.residentBytes);
   }
 
   /// Throws Unsupported if the figure has no bound, or the guards leave too few sizes to find one.
@@ -71,7 +71,7 @@ private:
     if (figure_ == Figure::CertainPeak) return certainPeak(inference, memory);
     fit_.isUpperBound |= memory.isUpperBound;
     if (!memory.isComplete && std::exchange(fit_.isComplete, false))
-      fit_.fits.whyUnknown = inference.gaps.empty() ? "some values could not be inferred" : inference.gaps[0].reason;
+      fit_.fits.whyUnknown = whyIncomplete(inference, memory);
     return memory.peakBytes;
   }
 
@@ -231,7 +231,7 @@ private:
   std::vector<Axis> axes_;
   std::vector<SymBool> guards_;
   SymBool hasLayout_ = true;
-  /// The inputs and weights, which no layout makes smaller.
+  /// The inputs and weights of the fullest device, which no layout makes smaller.
   SymInt resident_ = 0;
   /// How many more sizes outside the layout guards may be tried one by one.
   size_t tries_ = kMostFreshNodes / (inference_.graph->callCount + 50);

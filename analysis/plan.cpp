@@ -1,8 +1,8 @@
 // From the largest buffer down, each goes into the tightest gap between those that are live with it.
 
+#include "memory/event_log.h"
 #include "metatrace/analysis/buffers.h"
 #include "metatrace/support/interruption.h"
-#include "totals.h"
 
 #include <llvm/ADT/STLExtras.h>
 
@@ -72,9 +72,10 @@ std::optional<BufferPlan> planBuffers(const Liveness& liveness, int64_t alignmen
     plan.offsets[index] = offset;
     plan.arenaBytes = std::max(plan.arenaBytes, offset + bytes);
   }
-  analysis::forEachCrest(
-      liveness, [](const Buffer& buffer) { return buffer.node == kNoId ? 0 : buffer.bytes; },
-      [&](uint32_t, SymInt total) { plan.peakBytes = std::max(plan.peakBytes, total.constant().value_or(0)); });
+  analysis::forEachLocalMaximum(
+      liveness.events,
+      [&](const StorageEvent& event) { return buffers[event.buffer].node == kNoId ? 0 : event.after - event.before; },
+      [&](size_t, SymInt total) { plan.peakBytes = std::max(plan.peakBytes, total.constant().value_or(0)); });
   return plan;
 }
 

@@ -16,6 +16,14 @@ namespace metatrace::detail {
 /// The binary operations whose results are remembered. From FloorDiv on, a new fact may give a simpler result.
 enum class Operation : uint8_t { None, Add, Subtract, Multiply, FloorDiv, Mod, Min, Max, AtLeast, Above, Equal };
 
+/// The answers to the decisions of one run of `forEachPath`. The first ones are given, and the run adds the rest.
+struct Path {
+  /// For a condition that is neither proved nor refuted. A new one gets the `usual` answer.
+  bool choose(const ShapeEnv& env, SymBool condition, bool usual);
+
+  std::vector<SymBool> choices;
+};
+
 class Context {
 public:
   static constexpr unsigned kDeepestFormula = 1000;
@@ -67,6 +75,8 @@ public:
   llvm::DenseSet<const Node*> layoutConditions;
   /// Those of them that leave out the example, and that no later decision may follow.
   llvm::DenseSet<const Node*> brokenByExample;
+  /// While it is set, it answers decisions in the example's place.
+  Path* path = nullptr;
   uint32_t currentNode = Origin::kNoNode;
   /// See `guardingNodes`. No scope takes one back.
   std::vector<uint32_t> guardingNodes;

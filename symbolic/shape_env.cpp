@@ -171,19 +171,26 @@ bool ShapeEnv::likely(SymBool condition) const {
 }
 
 bool ShapeEnv::decide(SymBool condition, std::string_view reason) {
-  const bool choice = likely(condition);
+  bool choice = likely(condition);
+  if (context_->path && prove(condition) == Truth::Unknown) choice = context_->path->choose(*this, condition, choice);
   return tryRequire(choice ? condition : !condition, reason) ? choice : !choice;
 }
 
 bool ShapeEnv::decideSymbolicLayout(SymBool condition, std::string_view reason) {
   if (const Truth truth = prove(condition); truth != Truth::Unknown) return truth == Truth::True;
   const bool choice = likely(condition);
+  if (context_->path) {
+    bool isGuarded = true;
+    forEachOpenPart(choice ? condition : !condition,
+                    [&](SymBool part) { isGuarded &= context_->layoutConditions.contains(part.node()); });
+    return isGuarded ? choice : context_->path->choose(*this, condition, choice);
+  }
   recordLayoutGuard(*context_, choice ? condition : !condition, context_->currentNode, reason);
   return choice;
 }
 
 void ShapeEnv::limitLayout(SymBool condition, std::string_view reason) {
-  if (condition.isConstant() || proves(condition)) return;
+  if (condition.isConstant() || proves(condition) || context_->path) return;
   forEachOpenPart(condition, [&](SymBool part) {
     if (!likely(part) && context_->brokenByExample.insert(part.node()).second) context_->revise();
   });
@@ -195,6 +202,8 @@ int64_t ShapeEnv::specialize(SymInt value, std::string_view reason) {
   const SymInt simple = simplify(value);
   if (dependsOnData(simple)) throw Unsupported("it needs the value of " + toString(simple) + ", which depends on data");
   const int64_t chosen = example(simple);
+  if (context_->path && !decide(simple == chosen, reason))
+    throw Unsupported("it needs the value of " + toString(simple));
   if (!tryRequire(simple == chosen, reason))
     throw Unsupported("it needs the value of " + toString(simple) + ", and the guards rule out the example's");
   return chosen;

@@ -47,6 +47,7 @@ endfunction()
 
 metatrace_example(analyze_model metatrace::frontends metatrace::analysis)
 metatrace_example(custom_rule metatrace::graph)
+metatrace_example(fused_operator metatrace::analysis)
 metatrace_example(real_tensors metatrace::checkpoint metatrace::sharing)
 metatrace_example(rewrite_graph metatrace::graph)
 metatrace_example(trace_attention metatrace::graph)

@@ -47,14 +47,18 @@ SweepPoint measure(const Inference& inference, const MemoryOptions& options) {
   if (!inference.env.guards().empty()) notes.emplace_back("some guards depend on data");
   try {
     const Memory memory = estimateMemory(inference, options);
-    point.peakBytes = memory.peakBytes.constant();
+    point.peakBytes = memory.isComplete ? memory.peakBytes.constant() : std::nullopt;
     point.peakIsUpperBound = memory.isUpperBound;
-    if (!point.peakBytes || memory.isUpperBound)
+    if (!memory.isComplete)
+      notes.push_back(whyIncomplete(inference, memory));
+    else if (!point.peakBytes || memory.isUpperBound)
       notes.emplace_back(point.peakBytes ? "the peak is an upper bound" : "the peak depends on data");
     const Flops flops = countFlops(inference);
-    point.flops = flops.total.constant();
+    point.flops = flops.isComplete ? flops.total.constant() : std::nullopt;
     point.flopsIsUpperBound = flops.isUpperBound;
-    if (!point.flops || flops.isUpperBound)
+    if (!flops.isComplete)
+      notes.push_back("not counted: " + flops.notCounted.back());
+    else if (!point.flops || flops.isUpperBound)
       notes.emplace_back(point.flops ? "the FLOPs are an upper bound" : "the FLOPs depend on data");
   } catch (const ShapeError& error) {
     notes.emplace_back(error.what());  // A total can overflow where no tensor does.

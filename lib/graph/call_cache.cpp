@@ -136,6 +136,7 @@ bool CallCache::replay(const Node& node) {
 
 void CallCache::follow(const Recipe& recipe, const Node& node) {
   for (const Slot slot : recipe.expanded) slots_[slot]->storage()->noteZeroStride();
+  inference_.calls->set(&node - inference_.graph->nodes.data(), recipe.call);
   made_.clear();
   made_.reserve(recipe.made.size());  // The slots point into it.
   for (const Made& made : recipe.made) {
@@ -173,7 +174,7 @@ CallCache::Slot CallCache::slotFor(const MetaTensor& tensor, Recipe& recipe) {
 void CallCache::remember(const Node& node) {
   if (!std::exchange(isDescribed_, false) || inference_.env.revision() != revision_) return;
   if (RuleTable::builtin().find(node.rule->name) != node.rule) return;
-  Recipe recipe{key_};
+  Recipe recipe{key_, inference_.calls->of(&node - inference_.graph->nodes.data())};
   if (!describe(node) || !std::ranges::equal(key_.begin(), key_.end(), recipe.key.begin(), recipe.key.end() - 1))
     return;
   for (uint64_t bits = expanded_ & ~recipe.key.back(); bits != 0; bits &= bits - 1)

@@ -3,6 +3,7 @@
 // A model's layers repeat, so most nodes make a call that an earlier one made, on other tensors of the same
 // description.
 
+#include "metatrace/graph/call_log.h"
 #include "metatrace/graph/propagate.h"
 #include "metatrace/tensor/modes.h"
 
@@ -45,6 +46,7 @@ private:
   };
   struct Recipe {
     Key key;
+    const LoggedCall* call;
     /// The operands that the call expanded.
     std::vector<Slot> expanded = {};
     std::vector<Made> made = {};

@@ -121,11 +121,26 @@ Arg Interpreter::known(const Arg& arg) {
   return resolved;
 }
 
+void Interpreter::apply(const Node& node, const Rule& rule, std::span<const Arg> args, std::vector<Result>& results) {
+  if (!inference_.calls) return applyRule(rule, env(), args, results);
+  inference_.calls->apply(&node - graph_.nodes.data(), rule, env(), args, results);
+}
+
+/// An operand or a result that is not known is None there.
+void Interpreter::logRegion(const Node& node, std::span<const Inferred> results) {
+  args_.clear();
+  for (const Arg& arg : node.args) args_.push_back(resolve(arg));
+  results_.clear();
+  for (const Inferred& value : results) results_.push_back(value.result);
+  inference_.calls->add(&node - graph_.nodes.data(), *node.rule, args_, results_);
+}
+
 void Interpreter::infer(const Node& node, std::vector<Inferred>& results) {
   missing_ = nullptr;
   try {
     if (node.isRegion()) {
       results = NodeCall(*this, node).run();
+      if (inference_.calls && (node.rule->flops || node.rule->scratch)) logRegion(node, results);
       missing_ = nullptr;
       return;
     }
@@ -134,7 +149,7 @@ void Interpreter::infer(const Node& node, std::vector<Inferred>& results) {
     for (const Arg& arg : node.args) args_.push_back(resolve(arg));
     if (missing_) return;
     results_.clear();
-    applyRule(*node.rule, env(), args_, results_);
+    apply(node, *node.rule, args_, results_);
     noteChanges(*node.schema);
     for (Result& result : results_) results.push_back({std::move(result), Status::Exact});
   } catch (const UnknownOperand& operand) {
@@ -240,6 +255,7 @@ void Interpreter::forgetElements(const Node& node) {
 
 void Interpreter::fallBack(const Node& node, uint32_t gap) {
   ++fallBacks_;
+  if (inference_.calls) inference_.calls->set(&node - graph_.nodes.data(), nullptr);
   forgetElements(node);
   forEachValue(node.outputs, [&](ValueId value) { useRecord(value, gap); });
 }
@@ -291,7 +307,7 @@ void Interpreter::forgetSubgraphs(std::span<const Arg> args) {
     llvm::for_each(block.inputs, forget);
     for (const NodeId node : block.nodes) {
       forEachValue(graph_.nodes[node].outputs, forget);
-      inference_.wrappedCalls.erase(node);
+      if (inference_.calls) inference_.calls->set(node, nullptr);
       forgetSubgraphs(graph_.nodes[node].args);
     }
   }

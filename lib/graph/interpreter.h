@@ -2,6 +2,7 @@
 
 // The one propagation loop, which `propagate`, the Tracer and the operators with subgraphs share.
 
+#include "metatrace/graph/call_log.h"
 #include "metatrace/graph/failure.h"
 #include "metatrace/graph/propagate.h"
 #include "metatrace/symbolic/substitution.h"
@@ -34,6 +35,9 @@ public:
   void run(NodeId id);
   /// The results of a node that has a rule and known operands. Lets Unsupported through.
   void infer(const Node& node, std::vector<Inferred>& results);
+
+  /// Applies a rule on the node's behalf, and logs the call if the inference has a log.
+  void apply(const Node& node, const Rule& rule, std::span<const Arg> args, std::vector<Result>& results);
 
   /// For a node that was not inferred, and so may have written to any operand.
   void forgetElements(const Node& node);
@@ -71,6 +75,7 @@ private:
   bool usesChangedTensor(const Node& node) const;
   void runAfresh(NodeId id);
   void noteChanges(const Schema& schema);
+  void logRegion(const Node& node, std::span<const Inferred> results);
   /// Sets `missing_` if a value is not known.
   Arg resolve(const Arg& arg);
   void store(const Node& node, std::vector<Inferred>& results);

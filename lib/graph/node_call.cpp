@@ -8,16 +8,6 @@
 namespace metatrace {
 namespace {
 
-/// A copy that owes nothing to the original.
-Arg savedIn(ArgArena& arena, const Arg& arg) {
-  if (arg.isTensor()) return Arg(arena.save(arg.tensor()));
-  if (arg.kind() == Arg::Kind::String) return Arg(arena.save(arg.string()));
-  if (!arg.isList()) return arg;
-  const std::span<Arg> items = arena.allocate(arg.list().size());
-  for (size_t i = 0; i < items.size(); ++i) items[i] = savedIn(arena, arg.list()[i]);
-  return Arg::ofList(items);
-}
-
 void addBlocksAmong(std::span<const Arg> args, std::vector<BlockId>& blocks) {
   for (const Arg& arg : args) {
     if (arg.kind() == Arg::Kind::Graph) blocks.push_back(arg.graph());
@@ -99,13 +89,7 @@ bool NodeCall::wasChanged(const MetaTensor& tensor) const {
 std::vector<Result> NodeCall::applyCallee(std::span<const Arg> args) {
   if (!node_.callee) throw Unsupported("the operator that it calls has no rule");
   std::vector<Result> results;
-  applyRule(*node_.callee, env(), args, results);
-
-  const auto arena = std::make_shared<ArgArena>();
-  const std::span<Arg> saved = arena->allocate(results.size());
-  for (size_t i = 0; i < saved.size(); ++i) saved[i] = savedIn(*arena, Arg::ofResult(results[i]));
-  inference_.wrappedCalls[&node_ - graph_.nodes.data()] = {
-      {node_.callee, savedIn(*arena, Arg::ofList(args)).list(), saved, currentModes()}, arena};
+  interpreter_.apply(node_, *node_.callee, args, results);
   return results;
 }
 

@@ -108,6 +108,7 @@ Inference propagate(std::shared_ptr<const Graph> graph, std::span<const InputSiz
   inference.blocks.resize(inference.graph->blocks.size());
   inference.blocks[kTopBlock].hasRun = true;
   inference.warnings = inference.graph->warnings;
+  inference.calls = std::make_shared<CallLog>(inference.graph->nodes.size());
   try {
     run(*inference.graph, sizes, inference);
   } catch (const NodeError&) {

@@ -9,6 +9,7 @@ namespace metatrace {
 namespace {
 
 std::string namesOf(const Graph& graph, const Buffer& buffer) {
+  if (buffer.values.empty()) return "(" + nameOfTemporary(graph, buffer) + ")";
   std::string names;
   for (const ValueId value : buffer.values) (names += names.empty() ? "" : ", ") += graph.values[value].name;
   return names;
@@ -62,8 +63,11 @@ void describeFields(FieldList<PlannedBuffer>& fields) {
   fields.record("Buffer", "A storage, and the steps in which it is live.");
   fields.add("value_names", "The values that share it, of which the first made it.",
              [](auto& it) { return valueNames(it.graph, it.buffer.values); });
+  fields.addOptional("op", "For a temporary, which has no values, the operator that makes it.",
+                     [](auto& it) { return onlyIf(it.buffer.values.empty(), it.buffer.op); });
+  fields.add("device", "Where it counts.", [](auto& it) { return toString(it.buffer.device); });
   fields.add("kind", kMemoryKindMeaning, [](auto& it) { return name(it.buffer.kind); });
-  fields.add("bytes", "Its size.", [](auto& it) { return it.buffer.bytes; });
+  fields.add("bytes", "Its largest size.", [](auto& it) { return it.buffer.bytes; });
   fields.add("is_upper_bound", "Whether that was taken at its largest.",
              [](auto& it) { return it.buffer.isUpperBound; });
   fields.add("first", "An index into the steps.", [](auto& it) { return it.buffer.first; });
@@ -72,6 +76,17 @@ void describeFields(FieldList<PlannedBuffer>& fields) {
 }
 
 }  // namespace
+
+static void describeFields(FieldList<StorageEvent>& fields) {
+  fields.record("StorageEvent", "A change in the size of a storage.");
+  fields.add("kind", "allocate, resize or free.", [](auto& it) { return name(it.kind); });
+  fields.add("storage", "An index into the storages.", &StorageEvent::buffer);
+  fields.add("bytes", "Its size afterwards.", &StorageEvent::after);
+  fields.add("step", "An index into the steps.", &StorageEvent::step);
+  fields.add("device", "That of the storage.", [](auto& it) { return toString(it.device); });
+  fields.add("stream", "0 is the device's default one.", &StorageEvent::stream);
+  fields.add("phase", "forward, backward or optimizer.", [](auto& it) { return name(it.phase); });
+}
 
 static void describeFields(FieldList<BufferPlan>& fields) {
   fields.record("Plan", "One arena for the storages that nodes make.");
@@ -94,16 +109,22 @@ void describeFields(FieldList<BuffersView>& fields) {
     });
   });
   fields.add("plan", "Null unless every size is a number.", [](auto& it) { return it.report.plan; });
-  fields.add("is_complete", "Whether every value was inferred.", [](auto& it) { return it.inference.gaps.empty(); });
-  fields.include([](auto& it) { return validityOf(it.inference); });
-  fields.add("steps", "The nodes' names, in the order in which they run.", [](const BuffersView& it) {
-    return listOf(it.report.liveness.steps, [&](NodeId id) { return labelOf(it.inference.graph->nodes[id]); });
+  fields.add("is_complete", "Whether every value and temporary is known.", [](auto& it) {
+    return it.inference.gaps.empty() && !it.inference.env.likely(it.report.liveness.isUnknownWhere);
   });
+  fields.include([](auto& it) { return validityOf(it.inference); });
+  fields.add("steps", "The nodes' names, in the order in which they run. A composite one has several steps.",
+             [](const BuffersView& it) {
+               return listOf(it.report.liveness.steps,
+                             [&](NodeId id) { return labelOf(it.inference.graph->nodes[id]); });
+             });
   fields.add("storages", "In order of their first steps.", [](const BuffersView& it) {
     return listOf(it.report.liveness.buffers, [&](const Buffer& buffer) {
       return PlannedBuffer{*it.inference.graph, buffer, offsetOf(it.report, buffer)};
     });
   });
+  fields.add("events", "In order. What is live at the end is never freed.",
+             [](auto& it) { return it.report.liveness.events; });
 }
 
 void reportBuffersText(const Inference& inference, const BufferReport& report, const Sink& sink) {

@@ -38,7 +38,16 @@ void dumpHtml(const Inference& inference, const DumpOptions& options, const Sink
       json.string(symbol.name).raw(":");
       symbol.isUnbacked ? json.raw("null") : json.integer(inference.env.example(symbol.value));
     });
-    json.raw("}}").flush();
+    // A subgraph's steps come before that of the top-level node that holds it.
+    json.raw(R"(},"step_ends":[)");
+    const std::vector<NodeId>& steps = report.memory.liveness.steps;
+    size_t end = 0;
+    json.join(inference.graph->top().calls, [&](NodeId id) {
+      while (steps[end] != id) ++end;
+      while (end < steps.size() && steps[end] == id) ++end;
+      json.integer(static_cast<int64_t>(end));
+    });
+    json.raw("]}").flush();
   });
   for (std::string& part : parts) sink(std::exchange(part, {}));
   sink(fmt::format("<script>\n{}{}{}{}</script>\n", page::kFormulas, page::kTimeline, page::kTree, page::kPage));

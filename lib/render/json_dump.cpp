@@ -251,6 +251,33 @@ void describeFields(FieldList<GraphSummary>& fields) {
       .isOptional = true;
 }
 
+struct OpenedView {
+  const Graph& graph;
+  const OpenedNode& opened;
+};
+
+struct InnerCallView {
+  const InnerCall& call;
+};
+
+void describeFields(FieldList<InnerCallView>& fields) {
+  fields.record("InnerCall", "A call that eager makes inside a composite operator.");
+  fields.add("op", "Its operator.", [](auto& it) { return it.call.op; });
+  fields.add("depth", "0 for a step of the node, 1 for a step of such a step.", [](auto& it) { return it.call.depth; });
+  fields.add("result_tensors", "What it returns.", [](const InnerCallView& it) {
+    return listOf(it.call.tensors, [](const MetaTensor& tensor) { return &tensor; });
+  });
+}
+
+void describeFields(FieldList<OpenedView>& fields) {
+  fields.record("Composite", "The steps of one node.");
+  fields.add("node", "The node.", [](auto& it) { return infoOf(it.graph, it.opened.node); });
+  fields.add("condition", "Where eager takes these steps.", [](auto& it) { return it.opened.condition; });
+  fields.add("inner_calls", "In order.", [](const OpenedView& it) {
+    return listOf(it.opened.calls, [](const InnerCall& call) { return InnerCallView{call}; });
+  });
+}
+
 }  // namespace
 
 void describeFields(FieldList<DumpView>& fields) {
@@ -268,6 +295,10 @@ void describeFields(FieldList<DumpView>& fields) {
   });
   fields.addHandWritten<ByName<written::Value>>("values", "Of the top-level graph.", [](const DumpView& it) {
     return valuesWriter(it.inference, valuesOf(*it.inference.graph, it.inference.graph->top(), it.nodes));
+  });
+  fields.addOptional("composites", "With --steps, the nodes that have any.", [](const DumpView& it) {
+    auto view = [&](const OpenedNode& opened) { return OpenedView{*it.inference.graph, opened}; };
+    return it.opened ? std::optional(listOf(*it.opened, view)) : std::nullopt;
   });
 }
 
@@ -292,7 +323,10 @@ void describeFields(FieldList<CheckView>& fields) {
 }
 
 void dumpJson(const Inference& inference, const DumpOptions& options, const Sink& sink) {
-  writeJson(DumpView{inference, selectNodes(*inference.graph, options)}, sink);
+  const std::vector<NodeId> nodes = selectNodes(*inference.graph, options);
+  DumpView view{inference, nodes};
+  if (options.showsSteps) view.opened = openNodes(inference, nodes);
+  writeJson(view, sink);
 }
 
 void reportCheckJson(const Inference& inference, const CheckReport& report, const Sink& sink) {

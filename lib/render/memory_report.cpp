@@ -5,6 +5,7 @@
 #include "phrases.h"
 #include "json/common_fields.h"
 
+#include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
 
@@ -18,9 +19,12 @@ constexpr size_t kLineWidth = 116;
 
 /// The symbols that the figures hang on, which the breakdown takes at their examples.
 std::vector<SymInt> symbolsOf(const MemoryReport& report) {
-  std::vector<SymInt> symbols = freeSymbols(report.memory.peakBytes);
-  for (const SymInt symbol : freeSymbols(report.flops.total))
-    if (llvm::none_of(symbols, [&](SymInt seen) { return seen.isSameAs(symbol); })) symbols.push_back(symbol);
+  std::vector<SymInt> figures{report.memory.peakBytes, report.flops.total, report.flops.bytesRead};
+  for (const DeviceMemory& own : report.memory.devices) figures.push_back(own.peakBytes);
+  std::vector<SymInt> symbols;
+  for (const SymInt figure : figures)
+    for (const SymInt symbol : freeSymbols(figure))
+      if (llvm::none_of(symbols, [&](SymInt seen) { return seen.isSameAs(symbol); })) symbols.push_back(symbol);
   return symbols;
 }
 
@@ -82,6 +86,24 @@ std::string wrapped(const std::string& line) {
   return lines + std::string(rest) + "\n";
 }
 
+struct LiveTensor {
+  const Inference& inference;
+  const Buffer& buffer;
+  int64_t bytes;
+
+  std::string_view name() const {
+    const Graph& graph = *inference.graph;
+    return buffer.values.empty() ? labelOf(graph.nodes[buffer.node]) : graph.values[buffer.values.front()].name;
+  }
+  const MetaTensor* tensor() const {
+    if (!buffer.values.empty()) return inference.values[buffer.values.front()].tensor();
+    return buffer.tensor ? &buffer.tensor : nullptr;
+  }
+  Inferred value() const {
+    return buffer.values.empty() ? Inferred{buffer.tensor} : inference.values[buffer.values.front()];
+  }
+};
+
 class MemoryText {
 public:
   MemoryText(const Inference& inference, const MemoryReport& report)
@@ -95,7 +117,9 @@ public:
     for (const auto& [kind, bytes] : peak.byKind)
       kinds.push_back({readableBytes(bytes), share(bytes, peak),
                        kind == MemoryKind::OptimizerState ? "optimizer state" : std::string(name(kind))});
-    text += section("the peak by kind", table(kinds, ">><"));
+    text +=
+        section(memory_.devices.size() > 1 ? fmt::format("the peak on {} by kind", peak.device) : "the peak by kind",
+                table(kinds, ">><"));
     text += section("the peak and the FLOPs by module", table(moduleRows(peak), ">><"));
     text += section("the largest tensors at the peak", table(largest(peak), "><<<<"));
     std::string definitions;
@@ -117,6 +141,9 @@ private:
     };
     std::string lines = line("weight_bytes", memory_.weightBytes, false);
     lines += line("peak_bytes", memory_.peakBytes, memory_.isUpperBound);
+    if (memory_.devices.size() > 1)
+      for (const DeviceMemory& own : memory_.devices)
+        lines += line(fmt::format("  on {}", own.device), own.peakBytes, memory_.isUpperBound);
     lines += line("flops", report_.flops.total, report_.flops.isUpperBound);
     std::vector<std::string> conditions;
     for (const Guard& guard : inference_.layoutGuards()) conditions.push_back(toString(guard.condition));
@@ -141,16 +168,23 @@ private:
   std::string figures(const PeakBreakdown& peak) const {
     const int64_t weights = inference_.env.example(memory_.weightBytes);
     const int64_t flops = inference_.env.example(report_.flops.total);
-    auto remark = [&](bool isUpperBound) {
-      return !memory_.isComplete ? ", without what could not be inferred"
-             : isUpperBound      ? ", an upper bound, since data decides"
-                                 : "";
+    auto remark = [&](bool isComplete, bool isUpperBound) {
+      return !isComplete ? ", without what could not be inferred" : isUpperBound ? ", an upper bound" : "";
     };
-    std::string lines =
-        table({{"weights", readableBytes(weights), fmt::format("{} bytes", weights)},
-               {"peak", readableBytes(peak.bytes), fmt::format("{} bytes{}", peak.bytes, remark(memory_.isUpperBound))},
-               {"FLOPs", readableFlops(flops), fmt::format("{}{}", flops, remark(report_.flops.isUpperBound))}},
-              "<><");
+    auto row = [&](std::string label, int64_t bytes, std::string_view note) -> std::vector<std::string> {
+      return {std::move(label), readableBytes(bytes), fmt::format("{} bytes{}", bytes, note)};
+    };
+    const Flops& work = report_.flops;
+    Rows rows{row("weights", weights, "")};
+    for (const DeviceMemory& own : memory_.devices)
+      rows.push_back(row(memory_.devices.size() == 1 ? "peak" : fmt::format("peak on {}", own.device),
+                         inference_.env.example(own.peakBytes), remark(memory_.isComplete, memory_.isUpperBound)));
+    rows.push_back(
+        {"FLOPs", readableFlops(flops), fmt::format("{}{}", flops, remark(work.isComplete, work.isUpperBound))});
+    const std::string_view note = remark(inference_.gaps.empty(), work.isTrafficUpperBound);
+    rows.push_back(row("read", inference_.env.example(work.bytesRead), note));
+    rows.push_back(row("written", inference_.env.example(work.bytesWritten), note));
+    std::string lines = table(rows, "<><");
     if (const NodeId id = nodeAt(report_, peak); id != kNoId) {
       const Node& node = graph_.nodes[id];
       lines += "  " +
@@ -165,10 +199,11 @@ private:
     for (const auto& [index, bytes] : peak.buffers) {
       if (rows.size() == report_.largest) break;
       const Buffer& buffer = memory_.liveness.buffers[index];
-      const ValueId value = buffer.values.front();
-      rows.push_back({(buffer.isUpperBound ? "<= " : "") + readableBytes(bytes), std::string(graph_.values[value].name),
-                      typeOf(inference_.values[value], printer_), std::string(buffer.location.module),
-                      withoutLocalFolders(buffer.location.source)});
+      const LiveTensor live{inference_, buffer, bytes};
+      rows.push_back({(buffer.isUpperBound ? "<= " : "") + readableBytes(bytes),
+                      buffer.values.empty() ? nameOfTemporary(graph_, buffer) : std::string(live.name()),
+                      buffer.values.empty() && !buffer.tensor ? "" : typeOf(live.value(), printer_),
+                      std::string(buffer.location.module), withoutLocalFolders(buffer.location.source)});
     }
     return rows;
   }
@@ -180,20 +215,12 @@ private:
   Printer printer_{kLongestTotal};
 };
 
-struct LiveTensor {
-  const Inference& inference;
-  const Buffer& buffer;
-  int64_t bytes;
-
-  ValueId value() const { return buffer.values.front(); }
-};
-
 void describeFields(FieldList<LiveTensor>& fields) {
   fields.record("LiveTensor", "A storage that is live at the peak.");
-  fields.add("value", "The value that made it.", [](auto& it) { return it.inference.graph->values[it.value()].name; });
+  fields.add("value", "The value that made it, or for a temporary its node.", &LiveTensor::name);
   fields.add("bytes", "The storage's size.", &LiveTensor::bytes);
   fields.add("kind", kMemoryKindMeaning, [](auto& it) { return name(it.buffer.kind); });
-  fields.add("tensor", "Null if the value is none.", [](auto& it) { return it.inference.values[it.value()].tensor(); });
+  fields.add("tensor", "Null if the value is none, and for scratch memory.", &LiveTensor::tensor);
   fields.include([](auto& it) { return it.buffer.location; });
 }
 
@@ -210,6 +237,8 @@ void describeFields(FieldList<PeakView>& fields) {
                   [&](SymInt symbol) { return std::pair(toString(symbol), it.inference.env.example(symbol)); });
   });
   fields.add("bytes", "The peak at those sizes.", [](auto& it) { return it.peak.bytes; });
+  fields.add("device", "The device that has the largest peak.", [](auto& it) { return toString(it.peak.device); });
+  fields.add("phase", "forward, backward or optimizer.", [](auto& it) { return name(it.peak.phase); });
   fields.add("step", "The first step at which it is reached.", [](auto& it) { return it.peak.step; });
   fields.add("node", "The node of that step.",
              [](auto& it) { return infoOf(*it.inference.graph, nodeAt(it.report, it.peak)); });
@@ -227,7 +256,32 @@ void describeFields(FieldList<PeakView>& fields) {
   });
 }
 
+struct NodeWork {
+  const Graph& graph;
+  NodeTraffic traffic;
+  SymInt flops;
+};
+
+void describeFields(FieldList<NodeWork>& fields) {
+  fields.record("NodeWork", "What one top-level node does, with its steps and subgraphs.");
+  fields.add("name", "The node's name.", [](auto& it) { return labelOf(it.graph.nodes[it.traffic.node]); });
+  fields.add("flops", "Of products, convolutions and attention.", &NodeWork::flops);
+  fields.add("bytes_read", "By its kernels.", [](auto& it) { return it.traffic.bytesRead; });
+  fields.add("bytes_written", "By its kernels.", [](auto& it) { return it.traffic.bytesWritten; });
+}
+
+std::vector<NodeWork> workByNode(const Graph& graph, const Flops& flops) {
+  const llvm::DenseMap<NodeId, SymInt> byNode(flops.byNode.begin(), flops.byNode.end());
+  return listOf(flops.traffic, [&](const NodeTraffic& own) { return NodeWork{graph, own, byNode.lookup(own.node)}; });
+}
+
 }  // namespace
+
+static void describeFields(FieldList<DeviceMemory>& fields) {
+  fields.record("DeviceMemory", "What one device holds.");
+  fields.add("weight_bytes", "Parameters, buffers and constants.", &DeviceMemory::weightBytes);
+  fields.add("peak_bytes", "The largest total of live storages.", &DeviceMemory::peakBytes);
+}
 
 static void describeFields(FieldList<PeakBreakdown::Share>& fields) {
   fields.record("ModuleShare", "What one module accounts for.");
@@ -239,16 +293,29 @@ void describeFields(FieldList<MemoryView>& fields) {
   fields.report("MemoryReport", "Weights, peak memory and FLOPs, and what fills the peak.", kLongestTotal);
   fields.add("weight_bytes", "Parameters, buffers and constants.",
              [](auto& it) { return it.report.memory.weightBytes; });
-  fields.add("peak_bytes", "The largest total of live storages.", [](auto& it) { return it.report.memory.peakBytes; });
+  fields.add("peak_bytes", "The largest of the devices' peaks.", [](auto& it) { return it.report.memory.peakBytes; });
+  fields.add("devices", "Each device that holds a storage.", [](const MemoryView& it) {
+    return listOf(it.report.memory.devices,
+                  [](const DeviceMemory& own) { return std::pair(toString(own.device), own); });
+  });
   fields.add("flops", "Of products, convolutions and attention.", [](auto& it) { return it.report.flops.total; });
+  fields.add("bytes_read", "By all kernels.", [](auto& it) { return it.report.flops.bytesRead; });
+  fields.add("bytes_written", "By all kernels.", [](auto& it) { return it.report.flops.bytesWritten; });
   fields.add("peak_is_upper_bound", "Whether a size was taken at its largest.",
              [](auto& it) { return it.report.memory.isUpperBound; });
   fields.add("flops_is_upper_bound", "Whether a size was taken at its largest.",
              [](auto& it) { return it.report.flops.isUpperBound; });
-  fields.add("is_complete", "Whether every value was inferred.", [](auto& it) { return it.report.memory.isComplete; });
+  fields.add("traffic_is_upper_bound", "The same for the bytes that are read and written.",
+             [](auto& it) { return it.report.flops.isTrafficUpperBound; });
+  fields.add("is_complete", "Whether every value and temporary is known.",
+             [](auto& it) { return it.report.memory.isComplete; });
+  fields.add("flops_is_complete", "Whether every operator and iteration is counted.",
+             [](auto& it) { return it.report.flops.isComplete; });
   fields.add("not_counted", "A phrase for each thing that is left out.", [](auto& it) { return omissions(it.report); });
   fields.include([](auto& it) { return validityOf(it.inference); });
   fields.add("peak", "What fills the peak.", [](auto& it) { return PeakView{it.inference, it.report}; });
+  fields.add("by_node", "The nodes that move data.",
+             [](auto& it) { return workByNode(*it.inference.graph, it.report.flops); });
 }
 
 void reportMemoryText(const Inference& inference, const MemoryReport& report, const Sink& sink) {

@@ -47,6 +47,10 @@ std::string typeOf(const Inferred& value, Printer& printer) {
   return fmt::format("{}[{}]", value.tensor()->dtype(), sizes);
 }
 
+std::string nameOfTemporary(const Graph& graph, const Buffer& buffer) {
+  return fmt::format("{}{} in {}", buffer.tensor ? "" : "scratch of ", buffer.op, labelOf(graph.nodes[buffer.node]));
+}
+
 std::string section(std::string_view title, const std::string& lines) {
   return lines.empty() ? "" : fmt::format("{}:\n{}\n", title, lines);
 }

@@ -2,6 +2,7 @@
 
 // The small pieces that the reports share. Users' text comes out as it is, unless a function says otherwise.
 
+#include "metatrace/analysis/liveness.h"
 #include "metatrace/graph/node_info.h"
 #include "metatrace/graph/propagate.h"
 #include "metatrace/render/terminal.h"
@@ -21,6 +22,8 @@ std::string counted(uint64_t count, std::string_view noun);
 std::string placeOf(const Location& location);
 /// `float32[s0, 3]`, a number's formula, or `unknown`.
 std::string typeOf(const Inferred& value, Printer& printer);
+/// `aten._log_softmax.default in cross_entropy_loss`, for a buffer that has no value.
+std::string nameOfTemporary(const Graph& graph, const Buffer& buffer);
 /// The same, in text that needs no definitions.
 std::string typeOf(const Inferred& value);
 

@@ -1,3 +1,4 @@
+#include "metatrace/analysis/steps.h"
 #include "metatrace/graph/source_paths.h"
 #include "metatrace/serialize/value_writer.h"
 #include "metatrace/support/interruption.h"
@@ -36,8 +37,8 @@ bool isSameLiteral(const Arg& a, const Arg& b) {
 /// Sections are made before they are joined, since the definitions that they need go near the top.
 class TextDump {
 public:
-  explicit TextDump(const Inference& inference)
-      : inference_(inference), graph_(*inference.graph), literals_(inference) {}
+  explicit TextDump(const Inference& inference, bool showsSteps = false)
+      : inference_(inference), graph_(*inference.graph), showsSteps_(showsSteps), literals_(inference) {}
 
   void dump(std::span<const NodeId> nodes, const Sink& sink) {
     const std::string head = summary();
@@ -214,6 +215,16 @@ private:
     }
   }
 
+  void steps(const OpenedNode& opened, const std::string& indent) {
+    if (opened.calls.empty()) return;
+    if (!opened.condition.isTrue()) addLine(fmt::format("{}where {}:\n", indent, printer_.print(opened.condition)));
+    for (const auto& [op, depth, tensors] : opened.calls) {
+      const std::string types =
+          commaSeparated(tensors, [&](const MetaTensor& tensor) { return typeOf({tensor}, printer_); });
+      addLine(fmt::format("{}{:{}}{}{}{}\n", indent, "", 2 * depth, printable(op), types.empty() ? "" : ": ", types));
+    }
+  }
+
   void block(std::span<const NodeId> nodes, const std::string& indent) {
     std::string_view module;
     for (const NodeId id : nodes) {
@@ -222,12 +233,14 @@ private:
         addLine(fmt::format("{}# {}\n", indent, printable(module = node.location.module)));
       addLine(indent + call(node) + comment(withoutLocalFolders(node.location.source)) + "\n");
       subgraphs(node.args, indent);
+      if (showsSteps_) steps(openNode(inference_, id), indent + "    ");
       forEachValue(node.outputs, [&](ValueId value) { addLine(valueLine(value, indent + "  -> ")); });
     }
   }
 
   const Inference& inference_;
   const Graph& graph_;
+  bool showsSteps_;
   LiteralFormulas literals_;
   std::vector<uint32_t> callsBeforeDrops_ = callsBeforeDrops(graph_);
   Printer printer_;
@@ -239,7 +252,7 @@ private:
 }  // namespace
 
 void dumpText(const Inference& inference, const DumpOptions& options, const Sink& sink) {
-  TextDump(inference).dump(selectNodes(*inference.graph, options), sink);
+  TextDump(inference, options.showsSteps).dump(selectNodes(*inference.graph, options), sink);
 }
 
 void reportCheckText(const Inference& inference, const CheckReport& report, const Sink& sink) {

@@ -38,7 +38,7 @@ from ._reports import (
     json_schema,
     operators,
 )
-from ._rules import register_rule
+from ._rules import call_operator, register_rule
 from ._trace import trace
 
 if _typing.TYPE_CHECKING:
@@ -83,6 +83,7 @@ __all__ = [
     "Unsupported",
     "Weight",
     "call",
+    "call_operator",
     "first_difference",
     "from_torch",
     "json_schema",

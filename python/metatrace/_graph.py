@@ -51,8 +51,8 @@ def _size(given: Any) -> Any:
     return int(given) if isinstance(given, float) and given.is_integer() else given
 
 
-def _counting(subgraphs: bool, cuda_rounding: bool, device: object) -> _core.MemoryOptions:
-    return _core.MemoryOptions(subgraphs, cuda_rounding, None if device is None else str(device))
+def _counting(values_only: bool, subgraphs: bool, cuda_rounding: bool, device: object) -> _core.MemoryOptions:
+    return _core.MemoryOptions(values_only, subgraphs, cuda_rounding, None if device is None else str(device))
 
 
 def _typed_target(gpu: str | None, torch: str | None) -> tuple[str, str]:
@@ -196,32 +196,50 @@ class Graph:
         """
         return Graph(self._inference.remove_dead_nodes(), self._origin)
 
-    def to_json(self, *, module: str = "") -> str:
-        """The text of `meta-trace dump --format json`, narrowed to one module if that is given."""
-        return self._inference.to_json(module, "")
+    def to_text(self, *, module: str = "", steps: bool = False) -> str:
+        """The text of `meta-trace dump`. `module` narrows it to one module, and `steps` opens composite operators."""
+        return self._inference.to_text(module, "", steps)
+
+    def to_json(self, *, module: str = "", steps: bool = False) -> str:
+        """The same as `meta-trace dump --format json` gives it."""
+        return self._inference.to_json(module, "", steps)
 
     def to_dot(self, *, module: str = "") -> str:
-        return self._inference.to_dot(module, "")
+        return self._inference.to_dot(module, "", False)
 
     def to_mlir(self, *, module: str = "") -> str:
-        return self._inference.to_mlir(module, "")
+        return self._inference.to_mlir(module, "", False)
 
     def to_html(self, *, module: str = "", title: str = "") -> str:
         """One offline page, with the graph folded by module, a memory timeline, and controls for the sizes."""
-        return self._inference.to_html(module, title)
+        return self._inference.to_html(module, title, False)
 
     def memory(
-        self, *, top: int = 10, subgraphs: bool = False, cuda_rounding: bool = False, device: object = None
+        self,
+        *,
+        top: int = 10,
+        values_only: bool = False,
+        subgraphs: bool = False,
+        cuda_rounding: bool = False,
+        device: object = None,
     ) -> MemoryReport:
         """Weights, peak memory and FLOPs, and the `top` largest tensors at the peak.
 
-        `subgraphs` also counts what lives only inside them, `cuda_rounding` rounds each storage as CUDA's caching
-        allocator does, and `device` counts only the tensors there.
+        `values_only` leaves out what lives inside operators, and unless `subgraphs` is set inside subgraphs.
+        `cuda_rounding` rounds each storage as CUDA's caching allocator does. `device` counts only the tensors there.
         """
-        return MemoryReport(self._inference.memory(_counting(subgraphs, cuda_rounding, device), max(top, 0)))
+        return MemoryReport(
+            self._inference.memory(_counting(values_only, subgraphs, cuda_rounding, device), max(top, 0))
+        )
 
     def fit(
-        self, budget: int | str, *, subgraphs: bool = False, cuda_rounding: bool = False, device: object = None
+        self,
+        budget: int | str,
+        *,
+        values_only: bool = False,
+        subgraphs: bool = False,
+        cuda_rounding: bool = False,
+        device: object = None,
     ) -> FitReport:
         """The largest sizes whose peak is within `budget`, such as `"24GiB"`. At most two symbols may be free.
 
@@ -229,7 +247,8 @@ class Graph:
         """
         return FitReport(
             self._inference.fit(
-                _counting(subgraphs, cuda_rounding, device), budget if isinstance(budget, str) else f"{budget:.0f}"
+                _counting(values_only, subgraphs, cuda_rounding, device),
+                budget if isinstance(budget, str) else f"{budget:.0f}",
             )
         )
 
@@ -275,10 +294,18 @@ class Graph:
         return Coverage(self._inference.coverage())
 
     def buffers(
-        self, *, alignment: int = 64, subgraphs: bool = False, cuda_rounding: bool = False, device: object = None
+        self,
+        *,
+        alignment: int = 64,
+        values_only: bool = False,
+        subgraphs: bool = False,
+        cuda_rounding: bool = False,
+        device: object = None,
     ) -> BufferReport:
         """Alias sets, mutated inputs and live ranges, and at fixed sizes an offset for each storage in one arena."""
-        return BufferReport(self._inference.buffers(_counting(subgraphs, cuda_rounding, device), alignment))
+        return BufferReport(
+            self._inference.buffers(_counting(values_only, subgraphs, cuda_rounding, device), alignment)
+        )
 
     def explain(self, subject: str | SymInt | SymBool = "") -> Explanation:
         """Where a value's sizes, a symbol's bounds or a guard come from. With no subject, every symbol and guard."""
@@ -305,7 +332,7 @@ class Graph:
         raise TypeError("a Graph cannot be pickled or copied: use save() and load(), with_inputs(), or sharing.send()")
 
     def __str__(self) -> str:
-        return self._inference.to_text("", "")
+        return self._inference.to_text("", "", False)
 
     def __repr__(self) -> str:
         return f"<Graph ({self._describe(self.inputs)}) -> ({self._describe(self.outputs)}), {len(self.nodes)} nodes>"

@@ -3,20 +3,46 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from . import _core
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
+Count = Callable[..., int | _core.SymInt] | None
 
 
-def register_rule(op: Any) -> Callable[[Rule], Rule]:
+def register_rule(
+    op: Any,
+    *,
+    flops: Count = None,
+    scratch: Count = None,
+    bytes_read: Count = None,
+    bytes_written: Count = None,
+    composite: bool = False,
+    autocast: str | Mapping[str, str] = "none",
+    same_device: bool = False,
+    random: bool = False,
+    side_effects: bool = False,
+) -> Callable[[Rule], Rule]:
     """A decorator that makes a function the rule of an operator, for the graphs that are made from then on.
 
     `op` is a PyTorch operator, or its schema: `"mylib::scale(Tensor x, float factor) -> Tensor"`. The function gets the
     arguments with a MetaTensor for each tensor, and returns the results likewise. It replaces any earlier rule.
+
+    `flops`, `scratch`, `bytes_read` and `bytes_written` take the same arguments, and return a count. A `composite` rule
+    makes its results with `metatrace.call_operator`, and those steps count. `autocast` is a policy, or one for "cpu" and "cuda".
     """
+    policies = {"cpu": autocast, "cuda": autocast} if isinstance(autocast, str) else dict(autocast)
+    if others := policies.keys() - {"cpu", "cuda"}:
+        raise _core.InputError(f"autocast is known on cpu and cuda, not on {min(others)}")
+    counts = {"flops": flops, "scratch": scratch, "bytes_read": bytes_read, "bytes_written": bytes_written}
+    for keyword, count in counts.items():
+        if count is not None and not callable(count):
+            raise TypeError(f"{keyword} must be a function of the operator's arguments, not {type(count).__name__}")
+    flags = {"composite": composite, "same_device": same_device, "random": random, "side_effects": side_effects}
+    properties: dict[str, Any] = counts | {keyword: bool(flag) for keyword, flag in flags.items()}
+    properties |= {f"{device}_autocast": policies.get(device, "none") for device in ("cpu", "cuda")}
     if not isinstance(op, str):
         from ._trace import private
 
@@ -27,7 +53,12 @@ def register_rule(op: Any) -> Callable[[Rule], Rule]:
     space, name, overload, schema = found.groups()
 
     def register(rule: Rule) -> Rule:
-        _core.register_rule(f"{space}.{name}.{overload or 'default'}", schema, rule)
+        _core.register_rule(f"{space}.{name}.{overload or 'default'}", schema, rule, properties)
         return rule
 
     return register
+
+
+def call_operator(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Inside a rule, the results of another operator, such as `"aten.mm.default"` or `torch.ops.aten.mm.default`."""
+    return _core.call_step(str(op), args, kwargs)

@@ -85,9 +85,9 @@ PyInference rewritten(const PyInference& self) {
 }
 
 template <auto Dump>
-nb::str dump(const PyInference& self, const std::string& module, const std::string& title) {
+nb::str dump(const PyInference& self, const std::string& module, const std::string& title, bool showsSteps) {
   const Interruptible interruptible;
-  return collectText([&](const Sink& sink) { Dump(self.inference, {module, title}, sink); });
+  return collectText([&](const Sink& sink) { Dump(self.inference, {module, title, showsSteps}, sink); });
 }
 
 }  // namespace

@@ -22,9 +22,10 @@ namespace {
 
 using Self = const PyInference&;
 
-MemoryOptions optionsOf(bool countsSubgraphs, bool roundsAsCuda, const std::optional<std::string>& name) {
+MemoryOptions optionsOf(bool countsValuesOnly, bool countsSubgraphs, bool roundsAsCuda,
+                        const std::optional<std::string>& name) {
   const auto device = name ? std::optional(parseTypedDevice(*name)) : std::nullopt;
-  return {countsSubgraphs, roundsAsCuda ? kCudaRounding : 1, device};
+  return {countsSubgraphs || !countsValuesOnly, roundsAsCuda ? kCudaRounding : 1, device, !countsValuesOnly};
 }
 
 Rendered memory(Self self, const MemoryOptions& options, size_t largest) {
@@ -121,7 +122,7 @@ void bindReports(nb::module_& module, nb::class_<PyInference>& type) {
       reportTypeOf<OperatorsView>};
   addRecordClasses(module, reports);
   nb::class_<MemoryOptions>(module, "MemoryOptions")
-      .def(nb::new_(&optionsOf), "subgraphs"_a, "cuda_rounding"_a, "device"_a.none());
+      .def(nb::new_(&optionsOf), "values_only"_a, "subgraphs"_a, "cuda_rounding"_a, "device"_a.none());
   const nb::call_guard<Interruptible> interruptible;
   type.def("memory", memory, interruptible)
       .def("fit", fit, interruptible)

@@ -3,6 +3,7 @@
 #include "metatrace/ops/op_call.h"
 #include "tensor.h"
 
+#include <llvm/ADT/ScopeExit.h>
 #include <nanobind/stl/string.h>
 
 #include <map>
@@ -13,6 +14,8 @@ namespace {
 struct UserRule {
   std::string schema;
   nb::object function;
+  /// The keywords of `register_rule`, checked and with their defaults.
+  nb::dict properties;
 };
 
 struct Registry {
@@ -49,7 +52,10 @@ void addResults(OpCall& op, nb::handle result) {
   }
 }
 
-void runUserRule(OpCall& op, nb::handle function) {
+/// The call whose rule is running on this thread, for `metatrace.call_operator`.
+thread_local OpCall* runningCall = nullptr;
+
+nb::object callWithArguments(OpCall& op, nb::handle function) {
   nb::list args;
   nb::dict keywords;
   const Schema& schema = op.rule().schema;
@@ -60,25 +66,104 @@ void runUserRule(OpCall& op, nb::handle function) {
     else
       args.append(value);
   }
-  const nb::object result = function(*args, **keywords);
-  if (schema.returns() != "()") addResults(op, result);
+  const auto restore = llvm::make_scope_exit([outer = std::exchange(runningCall, &op)] { runningCall = outer; });
+  return function(*args, **keywords);
 }
 
-void registerRule(const std::string& name, const std::string& schema, const AnyObject& function) {
+void runUserRule(OpCall& op, nb::handle function) {
+  const nb::object result = callWithArguments(op, function);
+  if (op.rule().schema.returns() != "()") addResults(op, result);
+}
+
+CountFunction countFunctionOf(const nb::object& function) {
+  if (function.is_none()) return nullptr;
+  return [function](OpCall& op) { return FormulaReader(op.env()).integer(callWithArguments(op, function)); };
+}
+
+CastPolicy castPolicyOf(nb::handle name) {
+  const std::pair<const char*, CastPolicy> policies[] = {
+      {"none", CastPolicy::None},       {"lower", CastPolicy::Lower},
+      {"float32", CastPolicy::Float32}, {"float32_result", CastPolicy::Float32Result},
+      {"widest", CastPolicy::Widest},   {"refused", CastPolicy::Refused},
+      {"by_steps", CastPolicy::BySteps}};
+  for (const auto& [spelling, policy] : policies)
+    if (name.equal(nb::str(spelling))) return policy;
+  throw InputError(
+      fmt::format("{} is no autocast policy: give none, lower, float32, float32_result, widest, refused or "
+                  "by_steps",
+                  nb::repr(name).c_str()));
+}
+
+void define(RuleTable& table, const std::string& name, const UserRule& rule) {
+  const nb::dict& given = rule.properties;
+  auto flag = [&](const char* key) { return nb::cast<bool>(given[key]); };
+  table.remove(name);
+  RuleTable::Entry entry =
+      table.add(name, rule.schema, [body = rule.function](OpCall& call) { runUserRule(call, body); });
+  entry.cost(countFunctionOf(given["flops"]))
+      .scratch(countFunctionOf(given["scratch"]))
+      .traffic(countFunctionOf(given["bytes_read"]), countFunctionOf(given["bytes_written"]))
+      .autocast(castPolicyOf(given["cpu_autocast"]), castPolicyOf(given["cuda_autocast"]))
+      .effects({.isRandom = flag("random"), .hasSideEffects = flag("side_effects")})
+      .devices(flag("same_device") ? DevicePolicy::Same : DevicePolicy::Mixed);
+  if (flag("composite")) entry.composite();
+}
+
+void registerRule(const std::string& name, const std::string& schema, const AnyObject& function,
+                  const nb::typed<nb::dict, nb::str, AnyObject>& properties) {
   std::map<std::string, UserRule> rules = registry().rules;
-  rules.insert_or_assign(name, UserRule{schema, function});
+  rules.insert_or_assign(name, UserRule{schema, function, properties});
   auto table = std::make_shared<RuleTable>(RuleTable::withBuiltins());
-  for (const auto& [op, rule] : rules) {
-    table->remove(op);
-    table->add(op, rule.schema, [body = rule.function](OpCall& call) { runUserRule(call, body); });
-  }
+  for (const auto& [op, rule] : rules) define(*table, op, rule);
   registry() = {std::move(rules), std::move(table)};
+}
+
+/// The parameter's type says what a name such as `float32` stands for.
+Operand stepOperandOf(OpCall& op, const Parameter* parameter, nb::handle object) {
+  if (object.is_none()) return std::nullopt;
+  if (nb::isinstance<MetaTensor>(object)) return nb::cast<MetaTensor>(object);
+  if (nb::isinstance<nb::tuple>(object) || nb::isinstance<nb::list>(object)) {
+    std::vector<Operand> items;
+    for (const nb::handle item : object) items.push_back(stepOperandOf(op, parameter, item));
+    return list(std::move(items));
+  }
+  switch (parameter ? parameter->type : Parameter::Type::Any) {
+  case Parameter::Type::DType: return toDType(object);
+  case Parameter::Type::Device: return toDevice(object);
+  case Parameter::Type::Layout: return toLayout(object);
+  case Parameter::Type::MemoryFormat: return toMemoryFormat(object);
+  default:
+    if (nb::isinstance<nb::str>(object)) return nb::cast<std::string>(object);
+    return Arg::ofScalar(FormulaReader(op.env()).scalar(object));
+  }
+}
+
+AnyObject callStep(const std::string& name, const TupleOf<AnyObject>& args,
+                   const nb::typed<nb::dict, nb::str, AnyObject>& keywords) {
+  if (!runningCall) throw InputError("metatrace.call_operator works only inside a rule");
+  OpCall& op = *runningCall;
+  const Schema& schema = op.rule().sibling(name).schema;
+  auto parameterAt = [&](size_t i) { return i < schema.parameters().size() ? &schema.parameters()[i] : nullptr; };
+  std::vector<Operand> operands;
+  for (const nb::handle arg : args) operands.push_back(stepOperandOf(op, parameterAt(operands.size()), arg));
+  for (const auto& [key, value] : keywords) {
+    const auto keyword = nb::cast<std::string>(key);
+    operands.push_back(named(keyword, stepOperandOf(op, parameterAt(schema.find(keyword).value_or(SIZE_MAX)), value)));
+  }
+  const std::vector<Result> results = op.callAll(name, operands);
+  auto convert = [&](const Result& result) { return toPython(Arg::ofResult(result), op.env()); };
+  const std::vector<Parameter> declared = schema.results();
+  if (declared.empty()) return nb::none();
+  return declared.size() == 1 && !declared[0].isList ? convert(results.at(0)) : toTuple(results, convert);
 }
 
 }  // namespace
 
 std::shared_ptr<const RuleTable> registeredRules() { return registry().table; }
 
-void bindRules(nb::module_& module) { module.def("register_rule", registerRule); }
+void bindRules(nb::module_& module) {
+  module.def("register_rule", registerRule);
+  module.def("call_step", callStep);
+}
 
 }  // namespace metatrace::python

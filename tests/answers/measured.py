@@ -1,5 +1,6 @@
 """The peak of a real run: the bytes of all live storages, whenever an operator has made its results."""
 
+import itertools
 import weakref
 
 import torch
@@ -36,3 +37,12 @@ def peak_of(step, argument, model, optimizer=None):
     with LiveBytes(argument, list(model.parameters()), list(model.buffers()), state, list(gradients)) as live:
         step(argument)
     return live.peak
+
+
+def allocated_peak(function, *args, resident=()):
+    """The most that the CPU's allocator holds during the call, with its arguments and the `resident` tensors."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+        function(*args)
+    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
+    changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
+    return LiveBytes(args, list(resident)).now + max(itertools.accumulate(changes, initial=0))

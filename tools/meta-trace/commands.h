@@ -47,6 +47,7 @@ struct ModelOptions {
 
 /// What the commands about memory have.
 struct CountingOptions {
+  bool countsValuesOnly = false;
   bool countsSubgraphs = false;
   bool roundsAsCuda = false;
   std::string device;
@@ -77,7 +78,7 @@ struct CheckpointOptions {
   bool overwrites = false;
 };
 
-ExitStatus runDump(const ModelOptions& options, const std::string& module);
+ExitStatus runDump(const ModelOptions& options, const std::string& module, bool showsSteps);
 ExitStatus runCheck(const ModelOptions& options, const std::optional<std::string>& weights,
                     const std::optional<std::string>& prefix);
 ExitStatus runMemory(const ModelOptions& options, const CountingOptions& counting, size_t largest);

@@ -19,7 +19,8 @@ std::vector<InputSizes> inputSizesOf(const ModelOptions& options) {
 
 MemoryOptions memoryOptionsOf(const CountingOptions& counting) {
   const auto device = counting.device.empty() ? std::nullopt : std::optional(parseTypedDevice(counting.device));
-  return {counting.countsSubgraphs, counting.roundsAsCuda ? kCudaRounding : 1, device};
+  return {counting.countsSubgraphs || !counting.countsValuesOnly, counting.roundsAsCuda ? kCudaRounding : 1, device,
+          !counting.countsValuesOnly};
 }
 
 Inference warned(Inference inference) {

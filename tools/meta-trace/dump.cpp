@@ -6,10 +6,13 @@
 
 namespace metatrace::cli {
 
-ExitStatus runDump(const ModelOptions& options, const std::string& module) {
+ExitStatus runDump(const ModelOptions& options, const std::string& module, bool showsSteps) {
+  if (showsSteps && options.format != "text" && options.format != "json")
+    throw InputError("--steps works with the formats text and json");
   const std::map<std::string_view, decltype(&dumpText)> dumps = {
       {"text", dumpText}, {"json", dumpJson}, {"dot", dumpDot}, {"mlir", dumpMlir}, {"html", dumpHtml}};
-  dumps.at(options.format)(inferModel(options), {module, std::filesystem::path(options.path).filename()}, writeOutput);
+  dumps.at(options.format)(inferModel(options), {module, std::filesystem::path(options.path).filename(), showsSteps},
+                           writeOutput);
   return Done;
 }
 

@@ -55,7 +55,8 @@ CLI::App* withManyModels(CLI::App* command, std::vector<std::string>& paths, Mod
 }
 
 CLI::App* withCounting(CLI::App* command, CountingOptions& counting) {
-  command->add_flag("--subgraphs", counting.countsSubgraphs, "Also count what lives only inside subgraphs");
+  command->add_flag("--values-only", counting.countsValuesOnly, "Leave out what lives inside operators and subgraphs");
+  command->add_flag("--subgraphs", counting.countsSubgraphs, "Count the values of subgraphs even with --values-only");
   command->add_flag("--cuda-rounding", counting.roundsAsCuda, "Round each storage as CUDA's caching allocator does");
   command->add_option("--device", counting.device, "Count only the tensors there")->type_name("DEVICE");
   return command;
@@ -148,6 +149,8 @@ ExitStatus run(int argc, char** argv) {
   std::string module;
   CLI::App* dump = addModelCommand(app, "dump", "Print every value of a model, and its guards", kDumpFooter, options,
                                    {"text", "json", "dot", "mlir", "html"});
+  bool showsSteps = false;
+  dump->add_flag("--steps", showsSteps, "Also the calls that eager makes inside each composite operator");
   dump->add_option("--module", module, "Only the nodes of this module and those inside it")->type_name("PATH");
   CLI::App* check =
       addModelCommand(app, "check", "Check a model at given sizes, and against its own record", kCheckFooter, options);
@@ -226,7 +229,7 @@ ExitStatus run(int argc, char** argv) {
     if (error.get_exit_code() == 0) return static_cast<ExitStatus>(app.exit(error));
     throw InputError(std::string(error.what()) + " (see meta-trace --help)");
   }
-  if (dump->parsed()) return runDump(options, module);
+  if (dump->parsed()) return runDump(options, module, showsSteps);
   if (check->parsed())
     return runOnEach(paths, options, [&](const ModelOptions& one) { return runCheck(one, weights, prefix); });
   if (memory->parsed())

@@ -1,6 +1,6 @@
 #pragma once
 
-// Which storages a graph needs, and from when until when.
+// Which storages a graph needs, and when each is allocated, resized and freed.
 
 #include "metatrace/graph/propagate.h"
 
@@ -10,43 +10,76 @@ namespace metatrace {
 constexpr int64_t kCudaRounding = 512;
 
 struct MemoryOptions {
-  /// Also count what lives only inside a subgraph.
-  bool countsSubgraphs = false;
+  /// Count what lives only inside a subgraph.
+  bool countsSubgraphs = true;
   /// Round each storage up to a multiple of this many bytes.
   int64_t rounding = 1;
   /// Count only the storages there.
   std::optional<Device> device = std::nullopt;
+  /// Count what lives only inside an operator: the tensors of its steps, autocast's casts, and scratch memory.
+  bool countsTemporaries = true;
 };
 
-enum class MemoryKind : uint8_t { Weights, Inputs, Activations, Gradients, OptimizerState };
+enum class MemoryKind : uint8_t { Weights, Inputs, Activations, Gradients, OptimizerState, Temporaries };
 
-/// `weights`, `inputs`, `activations`, `gradients` or `optimizer_state`.
+/// `weights`, `inputs`, `activations`, `gradients`, `optimizer_state` or `temporaries`.
 std::string_view name(MemoryKind kind);
 
 /// One storage.
 struct Buffer {
-  /// The values that share it, of which the first made it.
+  /// The values that share it, of which the first made it. A temporary has none.
   std::vector<ValueId> values;
   /// The node that made it, or kNoId for an input of the graph.
   NodeId node = kNoId;
   /// Where it belongs. A weight has its module and no line.
   Location location = {};
-  /// Where it depends on data or grows, an upper bound if there is one.
+  /// Its largest size. Where that depends on data, an upper bound if there is one.
   SymInt bytes = 0;
   bool isUpperBound = false;
   MemoryKind kind = MemoryKind::Activations;
   /// The steps in which it is live, inclusive.
   uint32_t first = 0;
   uint32_t last = 0;
+  /// A meta tensor stands for a real one, so it counts on the graph's first accelerator, or else on its CPU.
+  Device device = {};
+  /// For a temporary: the operator inside the node that makes it, and the tensor, which is null for scratch memory.
+  std::string_view op = {};
+  MetaTensor tensor = {};
 
   bool isLiveAt(uint32_t step) const { return first <= step && step <= last; }
 };
 
+struct StorageEvent {
+  enum class Kind : uint8_t { Allocate, Resize, Free };
+
+  Kind kind;
+  /// Those of the step's node. An input of the graph is allocated in the first step.
+  Phase phase;
+  StreamId stream;
+  Device device;
+  uint32_t step;
+  /// An index into `Liveness::buffers`.
+  uint32_t buffer;
+  /// The storage's size before and after, which is 0 where it does not exist.
+  SymInt before, after;
+};
+
+/// `allocate`, `resize` or `free`.
+std::string_view name(StorageEvent::Kind kind);
+
 struct Liveness {
-  /// The nodes in the order in which they run. A subgraph's, if they count, come before the node that holds it.
+  /// The nodes in the order in which they run. A subgraph's come before the node that holds it, and a composite
+  /// operator has a step for each of its kernels that allocates.
   std::vector<NodeId> steps;
   /// In order of their first steps.
   std::vector<Buffer> buffers;
+  /// In order. What is live when the graph returns is never freed.
+  std::vector<StorageEvent> events = {};
+  /// Data picks a branch or a size, or a loop is taken at its largest, so a real run may need less.
+  bool isUpperBound = false;
+  /// The operators whose temporaries are not known, each with its reason, and the sizes at which any of them is not.
+  std::vector<std::string> unknownTemporaries = {};
+  SymBool isUnknownWhere = false;
 };
 
 /// A value lives until its last use, or in a trace until the program dropped it. Inputs and outputs stay.

@@ -4,22 +4,41 @@
 
 namespace metatrace {
 
+struct DeviceMemory {
+  Device device;
+  SymInt weightBytes;
+  /// The weights and inputs that stay from the first step to the last.
+  SymInt residentBytes;
+  /// The largest total of live storages. While a node runs, its operands and its results are both live.
+  SymInt peakBytes;
+};
+
 /// Formulas, exact wherever the inference's guards and layout guards hold.
 struct Memory {
   Liveness liveness;
-  /// Of parameters, buffers and constants.
+  /// Of parameters, buffers and constants, on all devices.
   SymInt weightBytes;
-  /// The largest total of live storages. While a node runs, its inputs and its outputs are both live.
+  /// The largest of the devices' peaks.
   SymInt peakBytes;
-  /// A size depends on data or grows, and the peak takes it at its largest.
+  /// See `Liveness::isUpperBound`.
   bool isUpperBound = false;
-  /// Every value was inferred. If not, the peak may be wrong either way.
+  /// Every value was inferred, and every operator's temporaries are known. If not, the peak may be wrong either way.
   bool isComplete = true;
   /// What the figures leave out, a phrase each.
   std::vector<std::string> notCounted = {};
+  /// Those that hold a storage.
+  std::vector<DeviceMemory> devices = {};
 };
 
 Memory estimateMemory(const Inference& inference, const MemoryOptions& options = {});
+
+/// The first reason for which it is not complete.
+std::string whyIncomplete(const Inference& inference, const Memory& memory);
+
+struct NodeTraffic {
+  NodeId node;
+  SymInt bytesRead, bytesWritten;
+};
 
 struct Flops {
   SymInt total;
@@ -27,12 +46,20 @@ struct Flops {
   std::vector<std::pair<NodeId, SymInt>> byNode;
   bool isUpperBound = false;
   std::vector<std::string> notCounted = {};
+  /// False if `total` lacks an operator's FLOPs or a loop's iterations, which `notCounted` then names.
+  bool isComplete = true;
+  /// The bytes that kernels read and write, with no account of caches.
+  SymInt bytesRead = 0;
+  SymInt bytesWritten = 0;
+  /// Each top-level node that moves any, with its steps and subgraphs.
+  std::vector<NodeTraffic> traffic = {};
+  bool isTrafficUpperBound = false;
 };
 
-/// Matrix products, convolutions and attention, as `torch.utils.flop_counter` counts them. See `docs/memory.md`.
+/// The multiplications and additions of matrix products, convolutions and attention. See `docs/memory.md`.
 Flops countFlops(const Inference& inference);
 
-/// What fills the peak at the example sizes, which are the sizes themselves where all are fixed.
+/// What fills the largest peak at the example sizes, which are the sizes themselves where all are fixed.
 struct PeakBreakdown {
   struct Share {
     std::string_view module;
@@ -48,6 +75,8 @@ struct PeakBreakdown {
   std::map<MemoryKind, int64_t> byKind = {};
   /// Sorted by path. A module's share leaves out those of the modules inside it.
   std::vector<Share> byModule = {};
+  Device device = {};
+  Phase phase = Phase::Forward;
 };
 
 /// Throws ShapeError if the peak overflows 64 bits.

@@ -2,7 +2,6 @@
 
 #include "metatrace/graph/graph.h"
 #include "metatrace/ops/block_run.h"
-#include "metatrace/ops/decomposition.h"
 
 #include <map>
 
@@ -18,11 +17,7 @@ struct Gap {
   std::string reason;
 };
 
-/// The call that a node of `Region::Kind::Call` makes. What it writes to may be copies, which are the node's results.
-struct WrappedCall : CallRecord {
-  /// Holds the arguments and the results.
-  std::shared_ptr<const ArgArena> arena;
-};
+class CallLog;
 
 /// The values of a graph at one choice of input sizes. The guards are in `env`.
 struct Inference {
@@ -39,7 +34,8 @@ struct Inference {
   std::vector<Guard> layoutChoices = {};
   /// By BlockId. The entries of blocks inside one that has not run mean nothing.
   std::vector<BlockRun> blocks = {};
-  std::map<NodeId, WrappedCall> wrappedCalls = {};
+  /// What each rule saw and gave, for the analyses.
+  std::shared_ptr<CallLog> calls = nullptr;
 
   /// The environment's layout guards, and the layout choices that add to them.
   std::vector<Guard> layoutGuards() const;

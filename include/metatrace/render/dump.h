@@ -10,6 +10,8 @@ struct DumpOptions {
   std::string module = {};
   /// The heading of an HTML page.
   std::string title = {};
+  /// In text and JSON, also the calls that eager makes inside each composite operator.
+  bool showsSteps = false;
 };
 
 /// Every value, with the symbols and guards. Each throws InputError, before any output, if no node is in the module.

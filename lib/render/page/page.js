@@ -15,7 +15,7 @@ const storageOf = new Map(buffers.storages.flatMap((storage, index) => storage.v
 const faint = (text) => element("span", { className: "faint" }, text);
 const code = (text) => element("span", { className: "type" }, text);
 const heading = (text) => element("h2", {}, text);
-const labelOf = (step) => buffers.steps[step];
+const labelOf = (step) => dump.nodes[step].name;
 const link = (step, text = labelOf(step)) => element("button", { onclick: () => choose(step, true) }, text);
 const valueLink = (name) => (makers.has(name) ? link(makers.get(name), name) : name);
 const rows = (list) => element("table", {}, ...list.map((cells) => element("tr", {}, ...cells.map((cell) => element("td", {}, ...[cell].flat())))));
@@ -38,7 +38,7 @@ function liveType(step) {
   return shown;
 }
 
-const timeline = new Timeline(byId("timeline"), buffers.storages, dump.nodes.length);
+const timeline = new Timeline(byId("timeline"), buffers.storages, buffers.events.filter(({ device }) => device === memory.peak.device), page.step_ends);
 const tree = new Tree(
   byId("tree"),
   dump.nodes,
@@ -53,7 +53,7 @@ function resultRows(name) {
   if (tensor) {
     const storage = buffers.storages[storageOf.get(name)];
     list.push(["sizes", both(tensor.sizes)], ["strides", both(tensor.strides)], ["offset", code(String(tensor.offset))]);
-    list.push(["storage", `${readableBytes(timeline.bytes[storageOf.get(name)])} on ${tensor.device}, live in steps ${storage.first} to ${storage.last}`]);
+    list.push(["storage", `${readableBytes(timeline.bytes[storageOf.get(name)])} on ${tensor.device}, live in steps ${timeline.nodeOf(storage.first)} to ${timeline.nodeOf(storage.last)}`]);
     if (storage.value_names.length > 1) list.push(["aliases", storage.value_names.filter((other) => other !== name).slice(0, 20).flatMap((other) => [valueLink(other), " "])]);
   }
   return users.has(name) ? [...list, ["used by", users.get(name).slice(0, 20).map((step) => link(step))]] : list;
@@ -76,7 +76,7 @@ function nodeDetails(step) {
 function showDetails() {
   const step = timeline.chosen ?? timeline.peak;
   const definitions = (report) => Object.entries(report.definitions).slice(0, 50).map(([name, text]) => [name, code(text)]);
-  const largest = timeline.largestAt(step, 8).map(([{ value_names: [name], kind }, bytes]) => [readableBytes(bytes), valueLink(name), code(typeOf(name)), faint(kind.replace("_", " "))]);
+  const largest = timeline.largestAt(step, 8).map(([{ value_names: [name], op, kind }, bytes]) => [readableBytes(bytes), op ?? valueLink(name), code(typeOf(name)), faint(kind.replace("_", " "))]);
   const formulas = [["peak bytes", code(String(memory.peak_bytes))], ["FLOPs", code(String(memory.flops))], ...definitions(memory)];
   byId("details").replaceChildren(
     ...(timeline.chosen === undefined ? [] : nodeDetails(step)),

@@ -1,22 +1,46 @@
-// Live bytes at each step, stacked by kind.
+// Live bytes on one device at each top-level node, stacked by kind. A node is shown at its highest point.
 
-const KINDS = ["weights", "optimizer_state", "inputs", "gradients", "activations"];
+const KINDS = ["weights", "optimizer_state", "inputs", "gradients", "activations", "temporaries"];
 
 class Timeline {
-  constructor(canvas, storages, steps) {
-    Object.assign(this, { canvas, storages, steps: Math.max(steps, 1), hidden: new Set(), chosen: undefined });
+  // `ends` has, for each node, the step of the log at which the next one starts.
+  constructor(canvas, storages, events, ends) {
+    Object.assign(this, { canvas, storages, events, ends, steps: Math.max(ends.length, 1), hidden: new Set(), chosen: undefined });
     this.kinds = KINDS.filter((kind) => storages.some((storage) => storage.kind === kind));
   }
 
   measure(evaluate) {
     this.bytes = this.storages.map((storage) => Number(evaluate(storage.bytes) ?? 0));
-    this.series = new Map(this.kinds.map((kind) => [kind, new Float64Array(this.steps + 1)]));
-    this.storages.forEach(({ kind, first, last }, index) => {
-      this.series.get(kind)[first] += this.bytes[index];
-      this.series.get(kind)[last + 1] -= this.bytes[index];
-    });
-    for (const values of this.series.values()) for (let step = 1; step < this.steps; ++step) values[step] += values[step - 1];
+    this.after = this.events.map((event) => Number(evaluate(event.bytes) ?? 0));
+    this.series = new Map(this.kinds.map((kind) => [kind, new Float64Array(this.steps)]));
+    this.eventsUntil = [];
+    const sizes = new Float64Array(this.storages.length);
+    const totals = new Map(this.kinds.map((kind) => [kind, 0]));
+    let [next, total] = [0, 0];
+    for (let step = 0; step < this.steps; ++step) {
+      let highest = -1;
+      const note = () => {
+        if (total <= highest) return;
+        [highest, this.eventsUntil[step]] = [total, next];
+        for (const [kind, bytes] of totals) this.series.get(kind)[step] = bytes;
+      };
+      note();
+      while (next < this.events.length && this.events[next].step < (this.ends[step] ?? Infinity)) {
+        const { storage } = this.events[next];
+        const { kind } = this.storages[storage];
+        const change = this.after[next] - sizes[storage];
+        sizes[storage] = this.after[next++];
+        totals.set(kind, totals.get(kind) + change);
+        total += change;
+        note();
+      }
+    }
     this.peak = this.highest(0, this.steps, this.kinds);
+  }
+
+  // The node that a step of the log belongs to.
+  nodeOf(step) {
+    return Math.max(this.ends.findIndex((end) => step < end), 0);
   }
 
   total(step, kinds = this.kinds) {
@@ -30,8 +54,8 @@ class Timeline {
   }
 
   largestAt(step, count) {
-    const live = this.storages.map((storage, index) => [storage, this.bytes[index]]);
-    return live.filter(([{ first, last }]) => first <= step && step <= last).sort((a, b) => b[1] - a[1]).slice(0, count);
+    const sizes = new Map(this.events.slice(0, this.eventsUntil[step]).map(({ storage }, index) => [this.storages[storage], this.after[index]]));
+    return [...sizes].filter(([, bytes]) => bytes > 0).sort((a, b) => b[1] - a[1]).slice(0, count);
   }
 
   get shown() {

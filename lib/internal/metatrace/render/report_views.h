@@ -2,6 +2,7 @@
 
 // The reports about graphs. Each is what its fields are read from, and is described in the file that prints its text.
 
+#include "metatrace/analysis/steps.h"
 #include "metatrace/graph/coverage.h"
 #include "metatrace/render/dump.h"
 #include "metatrace/render/field_list.h"
@@ -13,6 +14,7 @@ namespace metatrace {
 struct DumpView {
   const Inference& inference;
   std::span<const NodeId> nodes;
+  std::optional<std::vector<OpenedNode>> opened = std::nullopt;
 };
 
 struct CheckView {

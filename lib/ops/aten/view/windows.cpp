@@ -103,6 +103,14 @@ MetaTensor movedOnto(OpCall& op, const MetaTensor& self, const MetaTensor& sourc
   return {std::move(meta), source.storage()};
 }
 
+/// `untyped_storage().resize_`, as graphs spell it. FSDP frees a gathered weight with it, and takes the memory back.
+void resizeStorage(OpCall& op) {
+  op.require(op.symInt(1) >= 0, "the size {} is negative", op.symInt(1));
+  Storage& storage = *op.tensor(0).storage();
+  storage.resize(op.symInt(1));
+  storage.noteWrite();
+}
+
 void setToSource(OpCall& op) { op.returns(movedOnto(op, subjectOf(op), op.tensor(1))); }
 void setToNothing(OpCall& op) { op.returns(movedOnto(op, subjectOf(op), op.newContiguous({0}, op.tensor(0).dtype()))); }
 
@@ -165,6 +173,8 @@ void registerWindowRules(RuleTable& rules) {
       .devices(DevicePolicy::Mixed);
   rules.add("aten.set.source_Tensor", "(Tensor self, Tensor source) -> Tensor", setToSource);
   rules.add("aten.set.default", "(Tensor self) -> Tensor", setToNothing);
+  rules.add("inductor.resize_storage_bytes_.default", "(Tensor variable, SymInt new_size) -> ()", resizeStorage)
+      .effects({.hasSideEffects = true});
   rules.add("aten.set_.source_Tensor", "(Tensor(a!) self, Tensor source) -> Tensor(a!)", setToSource).keepsData();
   rules.add("aten.set_.default", "(Tensor(a!) self) -> Tensor(a!)", setToNothing).keepsData();
 }

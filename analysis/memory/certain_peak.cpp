@@ -1,8 +1,7 @@
-#include "certain_peak.h"
+#include "memory/certain_peak.h"
 
+#include "memory/event_log.h"
 #include "metatrace/symbolic/extremes.h"
-#include "totals.h"
-#include "walk.h"
 
 namespace metatrace::analysis {
 
@@ -24,13 +23,15 @@ static std::vector<bool> findCertainValues(const Inference& inference) {
 
 SymInt certainPeak(const Inference& inference, const Memory& memory) {
   const std::vector<bool> isCertain = findCertainValues(inference);
-  auto bytesOf = [&](const Buffer& buffer) {
-    const bool counts =
-        isCertain[buffer.values.front()] && !buffer.isUpperBound && !inference.env.dependsOnData(buffer.bytes);
-    return counts ? buffer.bytes : SymInt(0);
+  auto counts = [&](const Buffer& buffer) {
+    bool isMadeCertainly = !buffer.values.empty() && isCertain[buffer.values.front()];
+    if (buffer.values.empty())
+      forEachValue(inference.graph->nodes[buffer.node].outputs,
+                   [&](ValueId value) { isMadeCertainly |= isCertain[value]; });
+    return isMadeCertainly && !buffer.isUpperBound && !inference.env.dependsOnData(buffer.bytes);
   };
-  std::vector<SymInt> totals;
-  forEachCrest(memory.liveness, bytesOf, [&](uint32_t, SymInt total) { totals.push_back(total); });
+  std::vector<SymInt> totals{0};
+  for (const DeviceMemory& own : memory.devices) totals.push_back(peakOn(own.device, memory.liveness, counts));
   return maximum(totals);
 }
 

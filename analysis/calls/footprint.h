@@ -1,0 +1,41 @@
+#pragma once
+
+// The memory that one call takes while it runs, beside its operands.
+
+#include "calls/outcomes.h"
+
+namespace metatrace::analysis {
+
+/// Time inside a call is counted in steps: one for each kernel that allocates.
+struct Footprint {
+  struct Temporary {
+    /// The operator that makes it.
+    std::string_view op;
+    /// Null for a kernel's scratch memory.
+    MetaTensor tensor;
+    Device device;
+    /// 0 at the sizes where the call takes another path.
+    SymInt bytes;
+    uint32_t first, last;
+    /// For a cast that autocast may cache, the storage of the call's operand that it copies.
+    const Storage* castOf = nullptr;
+  };
+
+  uint32_t steps = 1;
+  std::vector<Temporary> temporaries = {};
+  /// For each result, the step that makes it. Empty if the last step makes them all.
+  std::vector<uint32_t> resultSteps = {};
+  std::vector<Omission> omissions = {};
+
+  uint32_t stepOfResult(size_t index) const { return index < resultSteps.size() ? resultSteps[index] : steps - 1; }
+};
+
+/// Whether it can have temporaries. It is much cheaper.
+inline bool mayHaveTemporaries(const CallRecord& call) {
+  return call.rule->scratch || mayDecompose(*call.rule, call.modes);
+}
+
+/// Exact at every size within the guards and the layout guards, but for its omissions.
+Footprint footprintOf(ShapeEnv& env, const CallRecord& call);
+
+}  // namespace metatrace::analysis

@@ -1,0 +1,83 @@
+#include "calls/work.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+namespace metatrace::analysis {
+namespace {
+
+/// An expanded dimension is read once.
+SymInt bytesOfElements(const MetaTensor& tensor) {
+  SymInt count = tensor.numel();
+  if (tensor.storage()->mayHideZeroStride()) {
+    count = 1;
+    for (int64_t dim = 0; dim < tensor.rank(); ++dim)
+      count *= tensor.stride(dim).isSameAs(0) ? min(tensor.size(dim), SymInt(1)) : tensor.size(dim);
+  }
+  const SymInt bytes = count * itemSize(tensor.dtype());
+  // Such elements may be packed several to a byte.
+  return packedBits(tensor.dtype()) < 8 ? min(bytes, tensor.storage()->nbytes()) : bytes;
+}
+
+/// A kernel reads each operand but its `out=` tensors, and writes each new result and each operand that it changes.
+Work usualTraffic(const CallRecord& call) {
+  const Rule& rule = *call.rule;
+  std::vector<SymInt> read, written;
+  for (const size_t index : newResultsOf(call)) written.push_back(bytesOfElements(call.results[index].tensor()));
+  if (rule.destinations > 0)
+    forEachTensor(call.results, [&](const MetaTensor& tensor) { written.push_back(bytesOfElements(tensor)); });
+  for (size_t i = 0; i < call.args.size() - rule.destinations; ++i)
+    forEachTensor(call.args.subspan(i, 1), [&](const MetaTensor& tensor) {
+      read.push_back(bytesOfElements(tensor));
+      if (rule.writesData && rule.schema.parameters()[i].isMutated) written.push_back(read.back());
+    });
+  // A view, or a question about sizes, moves no data.
+  return written.empty() ? Work() : Work{0, sum(read), sum(written)};
+}
+
+Work workOnOnePath(ShapeEnv& env, const CallRecord& call) {
+  const Rule& rule = *call.rule;
+  Work work;
+  const std::optional<Decomposition> decomposition = stepsOf(env, call);
+  if (decomposition) {
+    for (const Step& step : decomposition->steps) {
+      const Work part = workOf(env, step);
+      for (const auto count : kCounts) work.*count += part.*count;
+      llvm::append_range(work.omissions, part.omissions);
+    }
+    // Under autocast the steps are the casts and then this very operator, whose own counts are among them.
+    if (!decomposition->steps.empty() && decomposition->steps.back().rule == &rule) return work;
+  } else {
+    work = usualTraffic(call);
+  }
+  if (rule.bytesRead) work.bytesRead = countWith(rule.bytesRead, env, call);
+  if (rule.bytesWritten) work.bytesWritten = countWith(rule.bytesWritten, env, call);
+  if (!rule.flops) return work;
+  work.omissions.clear();
+  try {
+    work.flops = countWith(rule.flops, env, call);
+  } catch (const Unsupported& error) {
+    work.omissions.push_back({true, std::string(rule.name) + ", since " + error.what()});
+  }
+  return work;
+}
+
+}  // namespace
+
+Work workOf(ShapeEnv& env, const CallRecord& call) {
+  const Rule& rule = *call.rule;
+  if (!mayDecompose(rule, call.modes) && !rule.flops && !rule.bytesRead && !rule.bytesWritten)
+    return usualTraffic(call);
+  Work work;
+  const std::vector<Outcome<Work>> outcomes =
+      outcomesOf(env, call, work.omissions, [&] { return workOnOnePath(env, call); });
+  if (outcomes.empty()) return work;
+  for (const auto count : kCounts) {
+    const SymInt usual = work.*count = outcomes.front().answer.*count;
+    for (const auto& [condition, other] : llvm::drop_begin(outcomes))
+      if (!areEqualWhere(env, condition, {{{usual, other.*count}}}))
+        work.*count = select(condition, other.*count, work.*count);
+  }
+  return work;
+}
+
+}  // namespace metatrace::analysis

@@ -1,0 +1,39 @@
+#pragma once
+
+// Turning lifetimes into a log of events, and the fold over it that every peak comes from.
+
+#include "metatrace/analysis/liveness.h"
+
+#include <llvm/ADT/STLFunctionalExtras.h>
+
+namespace metatrace::analysis {
+
+/// As `Lifetime::buffer.last`, for a storage that outlives the graph.
+constexpr uint32_t kForever = UINT32_MAX;
+
+struct Lifetime {
+  struct Change {
+    uint32_t step;
+    SymInt bytes;
+  };
+
+  /// Its `bytes` are its first size.
+  Buffer buffer;
+  /// In order. Each holds from the start of its step.
+  std::vector<Change> changes = {};
+  /// It has become part of another.
+  bool isMerged = false;
+};
+
+/// Fills in the buffers and the events of a Liveness that has its steps.
+void writeEventLog(const Graph& graph, std::vector<Lifetime> lifetimes, Liveness& liveness);
+
+/// Adds up what each event changes, and visits the total wherever it can be the largest: after it has risen, and before
+/// it falls. `end` is the number of events so far. There is at least one visit.
+void forEachLocalMaximum(std::span<const StorageEvent> events, llvm::function_ref<SymInt(const StorageEvent&)> changeOf,
+                         llvm::function_ref<void(size_t end, SymInt total)> visit);
+
+/// The largest total of the buffers on the device that count.
+SymInt peakOn(Device device, const Liveness& liveness, llvm::function_ref<bool(const Buffer&)> counts);
+
+}  // namespace metatrace::analysis

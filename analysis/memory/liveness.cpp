@@ -1,0 +1,349 @@
+// Walks the nodes in the order in which they run, and finds each storage's lifetime.
+
+#include "metatrace/analysis/liveness.h"
+
+#include "calls/footprint.h"
+#include "memory/event_log.h"
+#include "metatrace/graph/call_log.h"
+#include "metatrace/support/interruption.h"
+#include "metatrace/symbolic/extremes.h"
+#include "metatrace/tensor/format.h"
+
+#include <llvm/ADT/DenseMap.h>
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/SmallPtrSet.h>
+
+#include <set>
+
+namespace metatrace {
+namespace {
+
+using namespace analysis;
+
+MemoryKind kindOf(Input::Kind kind) {
+  switch (kind) {
+  case Input::Kind::User: return MemoryKind::Inputs;
+  case Input::Kind::Gradient: return MemoryKind::Gradients;
+  case Input::Kind::OptimizerState: return MemoryKind::OptimizerState;
+  default: return MemoryKind::Weights;
+  }
+}
+
+/// The module of `layers.0.weight`, or of its state `layers.0.weight.exp_avg`.
+std::string_view ownerOf(const Input& input) {
+  std::string_view path = input.kind == Input::Kind::User ? "" : input.target;
+  for (int parts = input.kind == Input::Kind::OptimizerState ? 2 : 1; parts > 0; --parts)
+    path = path.substr(0, path.rfind('.') == std::string_view::npos ? 0 : path.rfind('.'));
+  return path;
+}
+
+class LivenessWalk {
+public:
+  LivenessWalk(const Inference& inference, const MemoryOptions& options)
+      : inference_(inference), env_(inference.env), graph_(*inference.graph), options_(options),
+        lifetimeOf_(graph_.values.size(), kNoId) {
+    for (const LoggedCall* call : inference.calls->resizing())
+      for (const LoggedCall::Resize& resize : call->resizes)
+        firstSizes_.try_emplace(resize.storage.get(), resize.before);
+  }
+
+  Liveness run() {
+    for (const Input& input : graph_.inputs) addInput(input);
+    std::vector<bool> isDropped(graph_.values.size());
+    for (const NodeId id : graph_.top().nodes) {
+      const Node& node = graph_.nodes[id];
+      if (node.isCall()) addNode(id);
+      if (node.kind != Node::Kind::Drop) continue;
+      forEachValue(node.args, [&](ValueId value) {
+        isDropped[value] = true;
+        keep(value, std::max(step(), 1U) - 1);
+      });
+    }
+    freeCachedCasts();
+    for (ValueId id = 0; id < graph_.values.size(); ++id) {
+      const Value& value = graph_.values[id];
+      if (value.block == kTopBlock && !isDropped[id] && (graph_.hasLifetimes || value.definition == kNoId))
+        keep(id, kForever);
+    }
+    keepOutputs();
+    result_.unknownTemporaries.assign(unknown_.begin(), unknown_.end());
+    writeEventLog(graph_, std::move(lifetimes_), result_);
+    return std::move(result_);
+  }
+
+private:
+  /// A subgraph's steps, from `first` up to `end`.
+  struct Span {
+    const Block* block;
+    uint32_t first, end;
+  };
+
+  uint32_t step() const { return result_.steps.size(); }
+
+  bool counts(Device device) const {
+    const std::optional<Device>& wanted = options_.device;
+    return !wanted ||
+           (wanted->type == device.type && (wanted->index < 0 || wanted->index == std::max<int16_t>(device.index, 0)));
+  }
+
+  /// The size that counts: bounded over data, rounded, and 0 where its branch is not taken.
+  SymInt measure(SymInt bytes, Buffer& buffer) {
+    if (env_.dependsOnData(bytes)) {
+      const auto [entry, isNew] = bounds_.try_emplace(bytes.node());
+      if (isNew) entry->second = boundOverData(env_, bytes);
+      buffer.isUpperBound |= entry->second.has_value();
+      result_.isUpperBound |= entry->second.has_value();
+      bytes = entry->second.value_or(bytes);
+    }
+    if (options_.rounding != 1) bytes = ceilDiv(bytes, options_.rounding) * options_.rounding;
+    return select(isRunning_, bytes, 0);
+  }
+
+  Buffer& allocate(Device device, SymInt bytes, NodeId node, uint32_t first) {
+    Buffer& buffer = lifetimes_.emplace_back().buffer;
+    buffer.device = device;
+    buffer.bytes = measure(bytes, buffer);
+    buffer.node = node;
+    if (node != kNoId) buffer.location = graph_.nodes[node].location;
+    buffer.first = buffer.last = first;
+    return buffer;
+  }
+
+  /// Returns the buffer if the value is the first on its storage. It is live from `first` to `last` at least.
+  Buffer* define(ValueId value, NodeId node, uint32_t first, uint32_t last) {
+    const Storage* storage = inference_.values[value].storage();
+    if (!storage || !counts(storage->device())) return nullptr;
+    const auto [entry, isNew] = byStorage_.try_emplace(storage, lifetimes_.size());
+    if (isNew) {
+      const auto resized = firstSizes_.find(storage);
+      allocate(storage->device(), resized == firstSizes_.end() ? storage->nbytes() : resized->second, node, first);
+    }
+    Buffer& buffer = lifetimes_[lifetimeOf_[value] = entry->second].buffer;
+    buffer.values.push_back(value);
+    buffer.last = std::max(buffer.last, last);
+    const std::optional<Input::Kind> mark = graph_.values[value].mark;
+    if (mark && buffer.kind == MemoryKind::Activations) buffer.kind = kindOf(*mark);
+    return isNew ? &buffer : nullptr;
+  }
+
+  void keep(ValueId value, uint32_t until) {
+    if (lifetimeOf_[value] == kNoId) return;
+    uint32_t& last = lifetimes_[lifetimeOf_[value]].buffer.last;
+    last = std::max(last, until);
+  }
+
+  void addInput(const Input& input) {
+    if (Buffer* buffer = define(input.value, kNoId, 0, 0)) {
+      buffer->kind = kindOf(input.kind);
+      buffer->location.module = ownerOf(input);
+    }
+  }
+
+  void addNode(NodeId id) {
+    checkInterruption();
+    const Node& node = graph_.nodes[id];
+    if (!isInAutocast_ && !node.cpuAutocast && !node.cudaAutocast) freeCachedCasts();
+    const uint32_t start = step();
+    const std::vector<Span> spans = addSubgraphs(id);
+
+    const LoggedCall* call = inference_.calls->of(id);
+    const Footprint& footprint = footprintAt(call);
+    const uint32_t first = step();
+    const uint32_t last = first + footprint.steps - 1;
+    forEachValue(node.args, [&](ValueId value) { keep(value, last); });
+    if (node.regionKind() == Region::Kind::Branch) joinBranches(node, spans);
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      // A loop fills its results as it goes.
+      const uint32_t made = node.regionKind() == Region::Kind::Loop ? start
+                            : node.isRegion()                       ? first
+                                                                    : first + footprint.stepOfResult(i);
+      if (!node.outputs[i].isNone()) define(node.outputs[i].value(), id, made, last);
+    }
+    for (const Footprint::Temporary& temporary : footprint.temporaries) addTemporary(id, temporary);
+    if (call) addResizes(id, *call);
+    if (call && !node.isRegion()) addUnnamedResults(id, *call, footprint);
+    result_.steps.resize(last + 1, id);
+  }
+
+  // Subgraphs.
+
+  std::vector<Span> addSubgraphs(NodeId id) {
+    const Node& node = graph_.nodes[id];
+    std::vector<Span> spans;
+    if (!node.isRegion() || !options_.countsSubgraphs || node.regionKind() == Region::Kind::Fused) return spans;
+    forEachSubgraph(node.args, [&](BlockId number) {
+      const BlockRun& run = inference_.blocks[number];
+      if (!run.hasRun) return;
+      const bool isUpToData = env_.dependsOnData(run.condition);
+      result_.isUpperBound |= isUpToData || node.regionKind() == Region::Kind::Loop;
+      const SymBool wasRunning = std::exchange(isRunning_, isUpToData ? isRunning_ : isRunning_ & run.condition);
+      const bool wasInAutocast = isInAutocast_;
+      isInAutocast_ |= run.modes.cpuAutocast || run.modes.cudaAutocast;
+
+      const Block& block = graph_.blocks[number];
+      const uint32_t first = step();
+      for (const ValueId input : block.inputs) define(input, id, first, first);
+      for (const NodeId inner : block.calls) addNode(inner);
+      spans.push_back({&block, first, step()});
+      isRunning_ = wasRunning;
+      isInAutocast_ = wasInAutocast;
+    });
+    for (const Span& span : spans) forEachValue(span.block->outputs, [&](ValueId value) { keep(value, step()); });
+    return spans;
+  }
+
+  /// A branch hands its result to the operator without a copy, so they are one buffer, which has the size of whichever
+  /// branch is running.
+  void joinBranches(const Node& node, const std::vector<Span>& branches) {
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      const Storage* storage =
+          node.outputs[i].isNone() ? nullptr : inference_.values[node.outputs[i].value()].storage();
+      if (!storage || byStorage_.count(storage) != 0) continue;
+      uint32_t joined = kNoId;
+      for (const auto& [block, first, end] : branches) {
+        const bool isValue = i < block->outputs.size() && block->outputs[i].kind() == Arg::Kind::Value;
+        const uint32_t index = isValue ? lifetimeOf_[block->outputs[i].value()] : kNoId;
+        if (index == kNoId) continue;
+        Lifetime& part = lifetimes_[index];
+        const bool isTaken = !part.changes.empty() && part.changes.back().step == step();
+        if (part.buffer.node == kNoId || part.buffer.first < first || isTaken) continue;
+        if (joined == kNoId) joined = index;
+        if (joined != index) absorb(joined, part);
+        if (end != step()) lifetimes_[joined].changes.push_back({end, 0});
+      }
+      if (joined == kNoId) continue;
+      byStorage_[storage] = joined;
+      const auto resized = firstSizes_.find(storage);
+      const SymInt bytes = resized == firstSizes_.end() ? storage->nbytes() : resized->second;
+      lifetimes_[joined].changes.push_back({step(), measure(bytes, lifetimes_[joined].buffer)});
+    }
+  }
+
+  void absorb(uint32_t index, Lifetime& part) {
+    Lifetime& whole = lifetimes_[index];
+    whole.changes.push_back({part.buffer.first, part.buffer.bytes});
+    llvm::append_range(whole.changes, part.changes);
+    whole.buffer.isUpperBound |= part.buffer.isUpperBound;
+    for (const ValueId value : part.buffer.values) {
+      whole.buffer.values.push_back(value);
+      lifetimeOf_[value] = byStorage_[inference_.values[value].storage()] = index;
+    }
+    part.isMerged = true;
+  }
+
+  // Inside an operator.
+
+  const Footprint& footprintAt(const LoggedCall* call) {
+    if (!call || !options_.countsTemporaries || !mayHaveTemporaries(*call)) return plain_;
+    const auto [entry, isNew] = footprints_.try_emplace(call);
+    if (!isNew) return entry->second;
+    entry->second = footprintOf(env_, *call);
+    for (const Omission& omission : entry->second.omissions) {
+      unknown_.insert(describe(omission));
+      result_.isUnknownWhere |= omission.condition;
+    }
+    return entry->second;
+  }
+
+  /// Its steps count from the node's first.
+  void addTemporary(NodeId id, const Footprint::Temporary& temporary) {
+    if (!options_.countsTemporaries || !counts(temporary.device)) return;
+    const auto source = temporary.castOf ? byStorage_.find(temporary.castOf) : byStorage_.end();
+    if (source != byStorage_.end() && lifetimes_[source->second].buffer.node == kNoId) {
+      if (castBy_.try_emplace(temporary.castOf, id).first->second != id) return;
+      cachedCasts_.push_back(lifetimes_.size());
+    }
+    Buffer& buffer = allocate(temporary.device, temporary.bytes, id, step() + temporary.first);
+    buffer.last = step() + temporary.last;
+    buffer.kind = MemoryKind::Temporaries;
+    buffer.op = temporary.op;
+    buffer.tensor = temporary.tensor;
+  }
+
+  /// Autocast casts a weight once, and keeps the copy until its outermost region ends.
+  void freeCachedCasts() {
+    if (cachedCasts_.empty()) return;
+    for (const size_t index : cachedCasts_) lifetimes_[index].buffer.last = step() - 1;
+    cachedCasts_.clear();
+    castBy_.clear();
+  }
+
+  /// Eager makes them, though the graph does not take them.
+  void addUnnamedResults(NodeId id, const LoggedCall& call, const Footprint& footprint) {
+    const std::span<const Arg> outputs = graph_.nodes[id].outputs;
+    if (llvm::none_of(outputs, [](const Arg& output) { return output.isNone(); })) return;
+    llvm::SmallPtrSet<const Storage*, 4> named;
+    for (const auto& [output, result] : llvm::zip(outputs, call.results))
+      if (!output.isNone() && result.isTensor()) named.insert(result.tensor().storage().get());
+    for (const size_t index : newResultsOf(call)) {
+      const MetaTensor& result = call.results[index].tensor();
+      if (!named.contains(result.storage().get()))
+        addTemporary(id, {call.rule->name, result, result.device(), result.storage()->nbytes(),
+                          footprint.stepOfResult(index), footprint.steps - 1});
+    }
+  }
+
+  void addResizes(NodeId id, const LoggedCall& call) {
+    for (const auto& [storage, before, after] : call.resizes) {
+      const auto found = byStorage_.find(storage.get());
+      if (found == byStorage_.end()) continue;
+      Lifetime& lifetime = lifetimes_[found->second];
+      // Where its branch is not taken, the storage keeps the size that it has.
+      const SymInt earlier = lifetime.changes.empty() ? lifetime.buffer.bytes : lifetime.changes.back().bytes;
+      lifetime.changes.push_back({step(), select(isRunning_, measure(after, lifetime.buffer), earlier)});
+      // Eager copies the elements to a new block, and only then frees the old one.
+      const SymInt old = select((after != before) & (after != 0), before, 0);
+      if (!old.isSameAs(0)) addTemporary(id, {call.rule->name, {}, storage->device(), old, 0, 0});
+    }
+  }
+
+  void keepOutputs() {
+    const std::vector<Arg>& outputs = graph_.top().outputs;
+    forEachValue(outputs, [&](ValueId value) { keep(value, kForever); });
+    for (size_t i = 0; i < graph_.outputRoles.size(); ++i) {
+      if (!graph_.outputRoles[i].kind.starts_with("gradient_to_") || outputs[i].kind() != Arg::Kind::Value) continue;
+      const uint32_t index = lifetimeOf_[outputs[i].value()];
+      if (index != kNoId && lifetimes_[index].buffer.node != kNoId)
+        lifetimes_[index].buffer.kind = MemoryKind::Gradients;
+    }
+  }
+
+  const Inference& inference_;
+  ShapeEnv env_;
+  const Graph& graph_;
+  const MemoryOptions& options_;
+  Liveness result_;
+  std::vector<Lifetime> lifetimes_;
+  std::vector<uint32_t> lifetimeOf_;
+  llvm::DenseMap<const Storage*, uint32_t> byStorage_;
+  /// Of the storages that are resized.
+  llvm::DenseMap<const Storage*, SymInt> firstSizes_;
+  llvm::DenseMap<const detail::Node*, std::optional<SymInt>> bounds_;
+  /// The sizes at which the branches around the current node are taken.
+  SymBool isRunning_ = true;
+
+  llvm::DenseMap<const LoggedCall*, Footprint> footprints_;
+  const Footprint plain_;
+  std::set<std::string> unknown_;
+  bool isInAutocast_ = false;
+  std::vector<size_t> cachedCasts_;
+  llvm::DenseMap<const Storage*, NodeId> castBy_;
+};
+
+}  // namespace
+
+std::string_view name(MemoryKind kind) {
+  constexpr std::string_view kNames[] = {"weights",   "inputs",          "activations",
+                                         "gradients", "optimizer_state", "temporaries"};
+  return kNames[static_cast<size_t>(kind)];
+}
+
+Liveness findLiveness(const Inference& inference, const MemoryOptions& options) {
+  if (options.rounding < 1) throw InputError(fmt::format("sizes cannot be rounded to {} bytes", options.rounding));
+  Liveness liveness = LivenessWalk(inference, options).run();
+  if (options.device && liveness.buffers.empty())
+    throw InputError(fmt::format("no tensor of this graph is on {}", *options.device));
+  return liveness;
+}
+
+}  // namespace metatrace

@@ -1,0 +1,126 @@
+"""What a user's operator can state from Python beside its results."""
+
+import itertools
+
+import pytest
+import torch
+
+import metatrace
+
+numbers = itertools.count()
+
+
+def define(body):
+    return torch.library.custom_op(f"definitions_test::op{next(numbers)}", body, mutates_args=())
+
+
+def project(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    return torch.relu(x @ weight)
+
+
+def project_rule(x, weight):
+    return x.new_empty((x.sizes[0], weight.sizes[1]))
+
+
+def traced(function, **options):
+    with torch.no_grad():
+        return metatrace.trace(function, (torch.ones(6, 8), torch.ones(8, 5)), **options)
+
+
+def test_cost_scratch_and_traffic():
+    op = define(project)
+    metatrace.register_rule(
+        op,
+        flops=lambda x, weight: 2 * x.sizes[0] * weight.numel,
+        scratch=lambda x, weight: 1000 * x.sizes[0],
+        bytes_read=lambda x, weight: 7,
+    )(project_rule)
+    report = traced(op, dynamic_shapes=({0: "n"}, None)).memory()
+    assert (str(report.flops), str(report.peak_bytes)) == ("80*n", f"{32 + 20 + 1000}*n + 160")
+    assert (report.bytes_read, str(report.bytes_written)) == (7, "20*n")
+    assert report.flops_is_complete and report.by_kind["temporaries"] == 6000
+
+
+def test_an_operator_with_no_cost_is_named():
+    op = define(project)
+    metatrace.register_rule(op)(project_rule)
+    report = traced(op).memory()
+    assert not report.flops_is_complete and any("gives no cost" in phrase for phrase in report.not_counted)
+
+
+def test_a_composite_rule_has_the_memory_and_flops_of_its_steps():
+    op = define(project)
+
+    @metatrace.register_rule(op, composite=True)
+    def rule(x, weight):
+        wide = metatrace.call_operator("aten.mm.default", x, weight)
+        wide = metatrace.call_operator(torch.ops.aten.to.dtype, wide, torch.float64)
+        wide = metatrace.call_operator("aten.relu.default", wide)
+        return metatrace.call_operator("aten.to.dtype", wide, dtype="float32")
+
+    report = traced(op).memory()
+    # The operands, and two results in float64. The product is gone by then.
+    assert (report.peak_bytes, report.flops) == (192 + 160 + 2 * 240, 2 * 6 * 8 * 5)
+
+
+def test_a_decision_in_the_scratch_is_followed_both_ways():
+    op = define(project)
+
+    def scratch(x, weight):
+        return 4096 if x.env.decide(x.sizes[0] > 10) else 0
+
+    metatrace.register_rule(op, scratch=scratch)(project_rule)
+    graph = traced(op, dynamic_shapes=({0: "n"}, None))
+    formula = graph.memory().peak_bytes
+    assert [formula.evaluate(n=n) - 52 * n - 160 for n in (10, 11)] == [0, 4096]
+    assert not graph.guards and not graph.layout_guards
+
+
+def test_scratch_that_is_not_known_makes_fit_unknown():
+    op = define(project)
+
+    def scratch(x, weight):
+        raise metatrace.Unsupported("the kernel picks it")
+
+    metatrace.register_rule(op, scratch=scratch)(project_rule)
+    report = traced(op).memory()
+    assert not report.is_complete and any("since the kernel picks it" in phrase for phrase in report.not_counted)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_an_autocast_policy(device):
+    op = define(project)
+    metatrace.register_rule(op, autocast={device: "lower"})(project_rule)
+
+    def program(x, weight):
+        with torch.autocast(device, torch.bfloat16):
+            return op(x, weight)
+
+    graph = traced(program, device=device)
+    assert graph.values[graph.outputs[0].name].dtype == "bfloat16"
+
+
+def test_a_device_policy():
+    op = define(project)
+    metatrace.register_rule(op, same_device=True)(project_rule)
+    with pytest.raises(metatrace.ShapeError, match="on both cuda:0 and cpu"):
+        traced(lambda x, weight: op(x.cuda(), weight))
+
+
+@pytest.mark.parametrize(("effects", "kept"), [({}, 0), ({"random": True}, 1), ({"side_effects": True}, 1)])
+def test_effects_keep_a_call_whose_result_is_unused(effects, kept):
+    op = define(project)
+    metatrace.register_rule(op, **effects)(project_rule)
+    assert len(traced(lambda x, weight: (op(x, weight), x)[1]).remove_dead_nodes().nodes) == kept
+
+
+def test_bad_properties_are_refused():
+    schema = "definitions_test::bad(Tensor x) -> Tensor"
+    with pytest.raises(metatrace.InputError, match="no autocast policy"):
+        metatrace.register_rule(schema, autocast="half")(lambda x: x)
+    with pytest.raises(metatrace.InputError, match="not on xpu"):
+        metatrace.register_rule(schema, autocast={"xpu": "lower"})
+    with pytest.raises(TypeError, match="flops must be a function"):
+        metatrace.register_rule(schema, flops=3)
+    with pytest.raises(metatrace.InputError, match="only inside a rule"):
+        metatrace.call_operator("aten.relu.default", metatrace.MetaTensor((2,)))
