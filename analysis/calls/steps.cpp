@@ -2,6 +2,7 @@
 
 #include "calls/outcomes.h"
 #include "metatrace/graph/call_log.h"
+#include "metatrace/graph/subgraphs.h"
 #include "metatrace/support/interruption.h"
 
 #include <llvm/ADT/STLExtras.h>

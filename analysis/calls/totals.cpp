@@ -3,6 +3,7 @@
 #include "calls/work.h"
 #include "metatrace/analysis/memory.h"
 #include "metatrace/graph/call_log.h"
+#include "metatrace/graph/subgraphs.h"
 #include "metatrace/support/interruption.h"
 #include "metatrace/symbolic/extremes.h"
 #include "metatrace/tensor/format.h"

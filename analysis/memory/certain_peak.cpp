@@ -1,6 +1,7 @@
 #include "memory/certain_peak.h"
 
 #include "memory/event_log.h"
+#include "metatrace/graph/subgraphs.h"
 #include "metatrace/symbolic/extremes.h"
 
 namespace metatrace::analysis {

@@ -5,6 +5,7 @@
 #include "calls/footprint.h"
 #include "memory/event_log.h"
 #include "metatrace/graph/call_log.h"
+#include "metatrace/graph/subgraphs.h"
 #include "metatrace/support/interruption.h"
 #include "metatrace/symbolic/extremes.h"
 #include "metatrace/tensor/format.h"

@@ -31,7 +31,7 @@ def register_rule(
     arguments with a MetaTensor for each tensor, and returns the results likewise. It replaces any earlier rule.
 
     `flops`, `scratch`, `bytes_read` and `bytes_written` take the same arguments, and return a count. A `composite` rule
-    makes its results with `metatrace.call_operator`, and those steps count. `autocast` is a policy, or one for "cpu" and "cuda".
+    makes its results with `call_operator`, whose calls count. `autocast` is a policy, or one for "cpu" and "cuda".
     """
     policies = {"cpu": autocast, "cuda": autocast} if isinstance(autocast, str) else dict(autocast)
     if others := policies.keys() - {"cpu", "cuda"}:

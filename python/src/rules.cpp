@@ -67,7 +67,15 @@ nb::object callWithArguments(OpCall& op, nb::handle function) {
       args.append(value);
   }
   const auto restore = llvm::make_scope_exit([outer = std::exchange(runningCall, &op)] { runningCall = outer; });
-  return function(*args, **keywords);
+  try {
+    return function(*args, **keywords);
+  } catch (const nb::python_error& error) {
+    // These two are answers, which propagation and the analyses act on.
+    const nb::module_ core = nb::module_::import_("metatrace._core");
+    if (error.matches(core.attr("Unsupported"))) throw Unsupported(nb::str(error.value()).c_str());
+    if (error.matches(core.attr("ShapeError"))) throw ShapeError(nb::str(error.value()).c_str());
+    throw;
+  }
 }
 
 void runUserRule(OpCall& op, nb::handle function) {

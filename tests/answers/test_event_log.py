@@ -71,7 +71,7 @@ def test_a_branch_counts_and_hands_over_its_result():
 
         buffers = graph.with_inputs({"x": (100, 2)}).buffers()
         (result,) = (storage for storage in buffers.storages if storage.bytes == 2400)
-        assert len(result.values) == 3 and result.last == len(buffers.steps) - 1
+        assert len(result.value_names) == 3 and result.last == len(buffers.steps) - 1
         assert peak_of_events(buffers) == {"cpu": 800 + 1 + 8000 + 400}
 
 
@@ -106,7 +106,7 @@ def test_autocast_keeps_one_copy_of_each_weight_until_its_region_ends():
 def test_a_storage_has_each_size_only_in_its_time():
     def program(x):
         out = torch.empty(50)
-        x.repeat(30).sum()
+        torch.cat([x] * 30)
         return torch.cat([x, x], out=out.resize_(0))
 
     for size in (5, 40):
@@ -126,14 +126,14 @@ def test_growing_holds_the_old_block_and_the_new():
 
 def test_a_storage_shrinks():
     def program(x):
-        gathered = x.repeat(100)
+        gathered = torch.cat([x] * 100)
         torch.ops.inductor.resize_storage_bytes_(gathered, 0)
-        x.repeat(150).sum()
+        torch.cat([x] * 150)
         torch.ops.inductor.resize_storage_bytes_(gathered, 4000)
         return gathered
 
     graph = metatrace.trace(program, (torch.ones(10),))
-    assert graph.memory().peak_bytes == measured.allocated_peak(program, torch.ones(10)) == 40 + 6000 + 4
+    assert graph.memory().peak_bytes == measured.allocated_peak(program, torch.ones(10)) == 40 + 6000
     events = json.loads(graph.buffers().to_json())["events"]
     assert [event["bytes"] for event in events if event["kind"] == "resize"] == [0, 4000]
 
@@ -174,7 +174,7 @@ def test_repeated_layers_each_have_their_temporaries():
 
     with torch.no_grad():
         graph = metatrace.trace(program, (torch.ones(8, 100), torch.zeros(8, dtype=torch.long)))
-    assert sum(not storage.values and storage.bytes == 3200 for storage in graph.buffers().storages) == 300
+    assert sum(not storage.value_names and storage.bytes == 3200 for storage in graph.buffers().storages) == 300
 
 
 @pytest.mark.parametrize(

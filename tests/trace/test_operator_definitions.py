@@ -88,8 +88,9 @@ def test_scratch_that_is_not_known_makes_fit_unknown():
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_an_autocast_policy(device):
+def test_an_autocast_policy_in_a_trace(device):
     op = define(project)
+    op.register_autocast(device, torch.bfloat16)
     metatrace.register_rule(op, autocast={device: "lower"})(project_rule)
 
     def program(x, weight):
@@ -97,7 +98,22 @@ def test_an_autocast_policy(device):
             return op(x, weight)
 
     graph = traced(program, device=device)
-    assert graph.values[graph.outputs[0].name].dtype == "bfloat16"
+    assert graph.values[graph.outputs[0]].dtype == "bfloat16"
+
+
+@pytest.mark.parametrize(("policy", "dtype"), [("lower", "bfloat16"), ("none", "float32")])
+def test_an_autocast_policy_in_an_exported_region(policy, dtype):
+    op = define(project)
+    op.register_fake(lambda x, weight: x.new_empty(x.size(0), weight.size(1)))
+    metatrace.register_rule(op, autocast=policy)(project_rule)
+
+    class Net(torch.nn.Module):
+        def forward(self, x, weight):
+            with torch.autocast("cpu", torch.bfloat16):
+                return op(x, weight)
+
+    graph = metatrace.from_torch(torch.export.export(Net(), (torch.ones(6, 8), torch.ones(8, 5))))
+    assert graph.values[graph.outputs[0]].dtype == dtype
 
 
 def test_a_device_policy():
