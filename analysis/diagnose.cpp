@@ -29,7 +29,7 @@ class Neighbourhood {
 public:
   Neighbourhood(const std::shared_ptr<const Graph>& graph, std::span<const InputSizes> sizes)
       : request_(sizes), general_(propagate(graph, withoutNumbers(sizes))),
-        guards_(conditionsOf(general_.env.conciseGuards())) {
+        guards_(conditionsOf(general_.env.guards())) {
     std::vector<Axis> rest = freeAxes(general_);
     forEachFixed([&](SymInt size, const InputSizes::Size& given) {
       const std::optional<Affine> affine = asAffine(size);

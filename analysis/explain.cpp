@@ -128,7 +128,7 @@ void findNodes(const Inference& inference, std::vector<GuardHistory>& guards) {
     const Unguarded unguarded = withoutChecks(*inference.graph);
     const Inference free = propagate(unguarded.graph, inputSizesAt(inference, {}));
     std::map<std::string, NodeId> needs;
-    for (const Guard& guard : free.env.guards())
+    for (const Guard& guard : free.env.recordedGuards())
       needs.emplace(toString(guard.condition),
                     guard.origin.node == kNoId ? kNoId : unguarded.originals[guard.origin.node]);
     for (GuardHistory& entry : guards)
@@ -141,7 +141,7 @@ void findNodes(const Inference& inference, std::vector<GuardHistory>& guards) {
 
 std::vector<GuardHistory> allGuards(const Inference& inference) {
   std::vector<GuardHistory> all;
-  for (const Guard& guard : inference.env.conciseGuards())
+  for (const Guard& guard : inference.env.guards())
     all.push_back({guard, false, effectOf(guard.condition, inference.env), guard.origin.node});
   for (const Guard& guard : inference.layoutGuards())
     all.push_back({guard, true, GuardHistory::Effect::Restricts, guard.origin.node});

@@ -34,7 +34,7 @@ public:
   Solver(const Inference& inference, const MemoryOptions& options, Figure figure, Fit& fit)
       : inference_(inference), options_(options), figure_(figure), fit_(fit),
         memory_(estimateMemory(inference, options)), peak_(figureOf(inference, memory_)), axes_(freeAxes(inference)),
-        guards_(conditionsOf(inference.env.conciseGuards())) {
+        guards_(conditionsOf(inference.env.guards())) {
     for (const Guard& guard : inference.env.layoutGuards())
       if (!inference.env.dependsOnData(guard.condition)) hasLayout_ &= guard.condition;
     if (!inference.env.dependsOnData(memory_.liveness.isUnknownWhere) && memory_.isComplete)

@@ -72,6 +72,8 @@ public:
   llvm::DenseMap<int64_t, uint32_t> symbolByExample;
 
   std::vector<Guard> guards, layoutGuards, facts;
+  /// What `ShapeEnv::guards` last returned.
+  std::vector<Guard> tightestGuards;
   llvm::DenseSet<const Node*> layoutConditions;
   /// Those of them that leave out the example, and that no later decision may follow.
   llvm::DenseSet<const Node*> brokenByExample;

@@ -80,7 +80,7 @@ private:
 
   Bound symbol(const Node* node) {
     Bound result = env_.range(SymInt(node)).max;
-    for (const Guard& relation : llvm::concat<const Guard>(env_.facts(), env_.guards()))
+    for (const Guard& relation : llvm::concat<const Guard>(env_.facts(), env_.recordedGuards()))
       if (const Bound next = fromRelation(node, relation.condition.node()))
         result = result ? min(*result, *next) : next;
     return result;

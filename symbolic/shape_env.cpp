@@ -244,12 +244,12 @@ bool ShapeEnv::holdsUnbacked(const Node* node) const {
   return node && node->dependsOnData;
 }
 
-const std::vector<Guard>& ShapeEnv::guards() const { return context_->guards; }
+const std::vector<Guard>& ShapeEnv::recordedGuards() const { return context_->guards; }
 
-std::vector<Guard> ShapeEnv::conciseGuards() const {
+const std::vector<Guard>& ShapeEnv::guards() const {
   std::vector<Guard> result;
   llvm::DenseMap<std::pair<const Node*, unsigned>, size_t> places;
-  for (const Guard& guard : guards()) {
+  for (const Guard& guard : recordedGuards()) {
     const Node* node = guard.condition.node();
     const bool boundsSymbol = node && (node->kind == Kind::AtLeast || node->kind == Kind::AtMost) &&
                               node->operands()[0].node->kind == Kind::Symbol;
@@ -259,7 +259,12 @@ std::vector<Guard> ShapeEnv::conciseGuards() const {
     // A later bound is a tighter one, or it would have been proved. It takes the earlier one's place in the order.
     (place == result.size() ? result.emplace_back() : result[place]) = guard;
   }
-  return result;
+  // What an earlier call returned stays valid for as long as the list is the same.
+  auto isSame = [](const Guard& a, const Guard& b) {
+    return a.condition.isSameAs(b.condition) && a.origin.node == b.origin.node && a.origin.reason == b.origin.reason;
+  };
+  if (!std::ranges::equal(result, context_->tightestGuards, isSame)) context_->tightestGuards = std::move(result);
+  return context_->tightestGuards;
 }
 
 const std::vector<Guard>& ShapeEnv::facts() const { return context_->facts; }
@@ -314,7 +319,7 @@ ShapeEnv ShapeEnv::fork() const {
   for (const Symbol& symbol : symbols()) import(symbol.value);
   context.symbolByExample = context_->symbolByExample;
   // Everything is copied before anything is learned: a fact may rest on a guard, and must not prove it away.
-  for (const Guard& guard : guards()) context.guards.push_back({import(guard.condition), guard.origin});
+  for (const Guard& guard : recordedGuards()) context.guards.push_back({import(guard.condition), guard.origin});
   for (const Guard& fact : facts()) context.facts.push_back({import(fact.condition), fact.origin});
   for (const Guard& guard : context_->layoutGuards)
     recordLayoutGuard(context, import(guard.condition), guard.origin.node, guard.origin.reason);
@@ -327,8 +332,8 @@ SymBool ShapeEnv::import(SymBool value) { return Substitution(*this)(value); }
 SymFloat ShapeEnv::import(SymFloat value) { return Substitution(*this)(value); }
 
 FactScope::FactScope(const ShapeEnv& env, SymBool premise)
-    : env_(env), premise_(premise), guards_(env.guards().size()), layoutGuards_(env.context().layoutGuards.size()),
-      facts_(env.facts().size()) {
+    : env_(env), premise_(premise), guards_(env.recordedGuards().size()),
+      layoutGuards_(env.context().layoutGuards.size()), facts_(env.facts().size()) {
   if (env.prove(premise) == Truth::False) throw ShapeError(toString(premise) + " cannot hold");
   env.context().enterScope();
   detail::learn(premise);

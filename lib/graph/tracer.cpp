@@ -114,7 +114,7 @@ public:
     const BlockId block = builder_.beginBlock();
     {
       const FactScope scope(env(), premise);
-      const size_t firstGuard = env().guards().size();
+      const size_t firstGuard = env().recordedGuards().size();
       const Interpreter::Changes changes = interpreter_.changes();
       ++depth_;
       const auto close = llvm::make_scope_exit([&] {
@@ -127,7 +127,7 @@ public:
       for (const Traced& operand : operands)
         inputs.push_back(define(builder_.addInput(unusedName("operand")), operand.result()));
       outputs = references(body(inputs));
-      for (const Guard& guard : llvm::drop_begin(env().guards(), firstGuard))
+      for (const Guard& guard : llvm::drop_begin(env().recordedGuards(), firstGuard))
         if (guard.origin.node == Origin::kNoNode) frontendGuards.push_back(guard);
     }
     for (const Guard& guard : frontendGuards) env().require((!premise) | guard.condition, guard.origin.reason);
@@ -221,10 +221,10 @@ private:
   /// finds its guards on data again by itself.
   void keepGuards() {
     if (depth_ > 0) return;
-    for (const Guard& guard : llvm::drop_begin(env().guards(), keptGuards_))
+    for (const Guard& guard : llvm::drop_begin(env().recordedGuards(), keptGuards_))
       if (guard.origin.node == Origin::kNoNode || !env().dependsOnData(guard.condition))
         builder_.addCheck(guard.condition, guard.origin);
-    keptGuards_ = env().guards().size();
+    keptGuards_ = env().recordedGuards().size();
   }
 
   Inference inference_;

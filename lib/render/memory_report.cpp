@@ -147,7 +147,7 @@ private:
     lines += line("flops", report_.flops.total, report_.flops.isUpperBound);
     std::vector<std::string> conditions;
     for (const Guard& guard : inference_.layoutGuards()) conditions.push_back(toString(guard.condition));
-    const size_t guards = inference_.env.conciseGuards().size();
+    const size_t guards = inference_.env.guards().size();
     if (guards != 0)
       lines += fmt::format("  where the model's {} guard{} (see meta-trace explain)\n", guards,
                            guards == 1 ? " holds" : "s hold");

@@ -69,7 +69,7 @@ public:
     Texts symbols, definitions;
     for (const Symbol& symbol : inference_.env.symbols())
       symbols.push_back(quoted(toString(symbol.range, symbol.name)));
-    const std::string guards = conditions(inference_.env.conciseGuards());
+    const std::string guards = conditions(inference_.env.guards());
     const std::string layouts = conditions(inference_.layoutGuards());
     for (const Printer::Definition& each : printer_.definitions())
       definitions.push_back(quoted(each.name + " = " + each.text));

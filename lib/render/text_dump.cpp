@@ -95,7 +95,7 @@ private:
             valueLine(output.value(), "  ", role.target.empty() ? "" : fmt::format("{} {}", role.kind, role.target));
     }
     std::string text = section("inputs", inputs) + section("outputs", outputs) + symbols();
-    text += guards("guards", inference_.env.conciseGuards());
+    text += guards("guards", inference_.env.guards());
     text += guards("layout guards (strides, offsets and storages are exact where these hold too)",
                    inference_.layoutGuards());
     return text + guards("facts", inference_.env.facts());

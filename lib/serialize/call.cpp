@@ -48,7 +48,7 @@ private:
       auto write = [&](const Guard& guard) { values.condition(guard.condition); };
       json_.raw(R"(,"symbols":)");
       values.symbols(env);
-      json_.raw(R"(,"guards":[)").join(env.conciseGuards(), write);
+      json_.raw(R"(,"guards":[)").join(env.guards(), write);
       json_.raw(R"(],"layout_guards":[)").join(env.layoutGuards(), write);
       json_.raw(R"(],"facts":[)").join(env.facts(), write).raw("]");
     }

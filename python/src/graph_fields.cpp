@@ -134,7 +134,7 @@ Rows missingOperators(Self self) {
 void bindGraphFields(nb::class_<PyInference>& type) {
   type.def("env", [](Self self) { return self.inference.env; })
       .def("layout_guards", [](Self self) { return conditionsOf(self.inference.layoutGuards(), self.inference.env); })
-      .def("guard_origins", [](Self self) { return origins(self, self.inference.env.conciseGuards()); })
+      .def("guard_origins", [](Self self) { return origins(self, self.inference.env.guards()); })
       .def("layout_guard_origins", [](Self self) { return origins(self, self.inference.layoutGuards()); })
       .def("inputs", inputs)
       .def("output_roles", outputRoles)

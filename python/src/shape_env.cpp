@@ -67,7 +67,7 @@ std::string describe(const ShapeEnv& env) {
   std::string parts;
   auto add = [&](const std::string& part) { parts += (parts.empty() ? " " : ", ") + part; };
   for (const Symbol& symbol : env.symbols()) add(toString(symbol.range, symbol.name));
-  for (const Guard& guard : env.conciseGuards()) add("guard " + toString(guard.condition));
+  for (const Guard& guard : env.guards()) add("guard " + toString(guard.condition));
   return "<ShapeEnv" + parts + ">";
 }
 
@@ -130,7 +130,7 @@ void bindShapeEnv(nb::module_& module) {
           "value"_a, "The value under all that has been learned since it was built.")
       .def("range", rangeOf, "value"_a, "Inclusive bounds on the value, where None is infinite.")
       .def_prop_ro("symbols", symbolsOf)
-      .def_prop_ro("guards", [](const ShapeEnv& env) { return conditionsOf(env.conciseGuards(), env); })
+      .def_prop_ro("guards", [](const ShapeEnv& env) { return conditionsOf(env.guards(), env); })
       .def_prop_ro("layout_guards", [](const ShapeEnv& env) { return conditionsOf(env.layoutGuards(), env); })
       .def_prop_ro("facts", [](const ShapeEnv& env) { return conditionsOf(env.facts(), env); })
       .def("__eq__", &ShapeEnv::isSameAs, nb::is_operator(), nb::sig("def __eq__(self, other: object, /) -> bool"))

@@ -31,7 +31,7 @@ TEST_CASE("C12: strides are products of sizes where they fit") {
     const ShapeEnv env;
     MetaConverter converter(env);
     CHECK(geometryOf(convert(converter, alias(dense({100}), c.sizes, c.strides, c.offset))) == c.expected);
-    CHECK(env.guards().size() + env.layoutGuards().size() == 0);
+    CHECK(env.recordedGuards().size() + env.layoutGuards().size() == 0);
   }
 }
 
@@ -60,7 +60,7 @@ TEST_CASE("C12: symbols record their origin, and a view adds no guard") {
   convert(converter, dense({2}));
   CHECK(originsOf(env) == "x._base.size(0) x.size(0) x.stride(0) x.storage_offset() x.grad.size(0) tensor0.size(0) "
                           "tensor1.size(0)");
-  CHECK(env.guards().size() + env.layoutGuards().size() == 0);
+  CHECK(env.recordedGuards().size() + env.layoutGuards().size() == 0);
 }
 
 TEST_CASE("C12: each dimension may be fixed or dynamic") {
@@ -80,7 +80,7 @@ TEST_CASE("C13: sizes 0 and 1 and equal sizes get their own symbols") {
   const ShapeEnv env;
   MetaConverter converter(env);
   CHECK(toString(convert(converter, dense({5, 1, 5, 7, 0}))->sizes()) == "[s0, s1, s2, s3, s4]");
-  CHECK(env.guards().empty());
+  CHECK(env.recordedGuards().empty());
 }
 
 TEST_CASE("C13: where the environment assumes otherwise, that shows as guards") {
@@ -89,7 +89,7 @@ TEST_CASE("C13: where the environment assumes otherwise, that shows as guards") 
   const Fake fake = convert(converter, dense({5, 1, 5, 7, 0}), {.name = "x"});
   CHECK(toString(fake->sizes()) == "[s0, 1, s0, s3, 0]");
   CHECK(originsOf(env) == "x.size(0) x.size(1) x.size(2) x.size(3) x.size(4)");
-  CHECK(env.guards().size() == 3);
+  CHECK(env.recordedGuards().size() == 3);
   CHECK(env.proves(env.parseCondition("s1 == 1 and s2 == s0 and s4 == 0")));
 }
 

@@ -161,7 +161,7 @@ TEST_CASE_FIXTURE(Chain, "an origin follows its node, or says what the node was"
       rewriter.run([&](NodeId id) { id == 0 ? rewriter.forward(y.value(), rewriter.map(x)) : rewriter.copy(id); });
   auto nameOf = [&](const Origin& origin) { return std::string(rewritten->nodes.at(origin.node).name); };
   const Inference inference = propagate(rewritten);
-  const std::vector<Guard>& guards = inference.env.guards();
+  const std::vector<Guard>& guards = inference.env.recordedGuards();
   REQUIRE(guards.size() == 2);
   CHECK(guards[0].origin.node == kNoId);
   CHECK(guards[0].origin.reason == "chain.py:1: aten.sin.default: of y");

@@ -107,7 +107,7 @@ TEST_CASE_FIXTURE(Repeats, "what one branch required is required again in the ot
   };
   const auto graph = tracer.finish(tracer.cond(n > 4, halve, halve, {a}));
   const Inference inference = propagate(graph);
-  CHECK(inference.env.guards().size() == 2);
+  CHECK(inference.env.recordedGuards().size() == 2);
 }
 
 TEST_CASE("a rule that is not built in runs for every node") {

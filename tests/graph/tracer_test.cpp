@@ -14,7 +14,8 @@ using Values = std::vector<Traced>;
 
 std::string guardsOf(const Inference& inference) {
   std::string text;
-  for (const Guard& guard : inference.env.guards()) text += (text.empty() ? "" : ", ") + toString(guard.condition);
+  for (const Guard& guard : inference.env.recordedGuards())
+    text += (text.empty() ? "" : ", ") + toString(guard.condition);
   return text;
 }
 
@@ -56,7 +57,7 @@ TEST_CASE_FIXTURE(Trace, "a guard keeps its node, and an error reads in full") {
   const auto graph = tracer.finish({tracer.call("aten.view.default", {x, list({-1, 8})})});
   const Inference inference = propagate(graph);
   CHECK(guardsOf(inference) == "n % 2 == 0");
-  CHECK(graph->nodes.at(inference.env.guards().at(0).origin.node).location.source == "model.py:88");
+  CHECK(graph->nodes.at(inference.env.recordedGuards().at(0).origin.node).location.source == "model.py:88");
   CHECK_THROWS_WITH_AS(
       at(graph, "x=3,4"),
       "model.py:88: error: aten.view.default (node view): the shape [-1, 8] does not hold 12 elements\n"

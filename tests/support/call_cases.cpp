@@ -70,7 +70,7 @@ public:
     std::string answer;
     for (const Result& result : results)
       answer += (answer.empty() ? "" : ", ") + std::visit([&](const auto& value) { return show(value); }, result);
-    answer += show(" if ", env_.guards()) + show(" layout if ", env_.layoutGuards());
+    answer += show(" if ", env_.recordedGuards()) + show(" layout if ", env_.layoutGuards());
     return answer + faultOfSteps(*rule, args, results);
   }
 

@@ -85,7 +85,7 @@ public:
       if (!expected) continue;
       const Bindings at = bindingsOf(points_[i]);
       auto passes = [&](const Guard& guard) { return evaluate(guard.condition, at); };
-      for (const auto* guards : {&env_.guards(), &fork.guards()})
+      for (const auto* guards : {&env_.recordedGuards(), &fork.recordedGuards()})
         if (std::ranges::all_of(*guards, passes) != (expected->integer != 0))
           fail("the guards differ from the conditions", points_[i]);
     }

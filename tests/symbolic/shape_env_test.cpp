@@ -51,9 +51,9 @@ TEST_CASE("proofs hold for every size that ranges and guards allow") {
   for (const auto& c : cases) {
     INFO(c.claim, " given ", c.given);
     const ShapeEnv env = testEnv(c.given);
-    const size_t guards = env.guards().size();
+    const size_t guards = env.recordedGuards().size();
     CHECK(env.prove(env.parseCondition(c.claim)) == c.expected);
-    CHECK(env.guards().size() == guards);
+    CHECK(env.recordedGuards().size() == guards);
   }
 }
 
@@ -63,15 +63,15 @@ TEST_CASE("require records what is open, with its origin") {
   env.require(env.parseCondition("s0*s1 >= s0"));
   env.require(env.parseCondition("h >= 3 and w == h"), "the kernel fits");
   env.require(env.parseCondition("w >= 2"));
-  CHECK(textOf(env.guards()) == "h >= 3; h == w");
-  CHECK(env.guards()[0].origin.node == 7);
-  CHECK(env.guards()[0].origin.reason == "the kernel fits");
+  CHECK(textOf(env.recordedGuards()) == "h >= 3; h == w");
+  CHECK(env.recordedGuards()[0].origin.node == 7);
+  CHECK(env.recordedGuards()[0].origin.reason == "the kernel fits");
   CHECK(toString(env.simplify(env.parse("h + w"))) == "2*h");
   CHECK(env.range(env.parse("2*w + k")).min == 6);
 
   CHECK_THROWS_AS(env.require(env.parseCondition("n == 5 and h > w")), ShapeError);
   CHECK(!env.tryRequire(env.parseCondition("w == 0")));
-  CHECK(env.guards().size() == 2);
+  CHECK(env.recordedGuards().size() == 2);
 }
 
 TEST_CASE("guards are recorded in their plainest form") {
@@ -88,8 +88,22 @@ TEST_CASE("guards are recorded in their plainest form") {
     CAPTURE(c.required);
     ShapeEnv env = testEnv();
     env.require(env.parseCondition(c.required));
-    CHECK(textOf(env.conciseGuards()) == c.expected);
+    CHECK(textOf(env.guards()) == c.expected);
   }
+}
+
+TEST_CASE("a tighter bound takes an earlier one's place among the guards") {
+  ShapeEnv env = testEnv();
+  env.require(env.parseCondition("h >= 3"));
+  const Guard* first = env.guards().data();
+  CHECK(env.guards().data() == first);
+  {
+    const FactScope scope(env, true);
+    env.require(env.parseCondition("h >= 7"));
+    CHECK(textOf(env.guards()) == "h >= 7");
+    CHECK(textOf(env.recordedGuards()) == "h >= 3; h >= 7");
+  }
+  CHECK(textOf(env.guards()) == "h >= 3");
 }
 
 TEST_CASE("nothing is known about a float that depends on data") {
@@ -116,12 +130,12 @@ TEST_CASE("decide follows the example, or else the general case") {
   const SymInt batch = env.newSymbol("batch", {.min = 0}, 1);
   CHECK(env.likely(batch == 1));
   CHECK(env.example(3 * batch) == 3);
-  CHECK(env.guards().empty());
+  CHECK(env.recordedGuards().empty());
   CHECK(env.decide(batch == 1));
   CHECK(!env.decide(env.parseCondition("h == 1")));
   CHECK(!env.decide(env.parseCondition("w == n")));
   CHECK(env.decide(env.parseCondition("s0 >= 1")));
-  CHECK(textOf(env.guards()) == "batch == 1; h != 1; w != n");
+  CHECK(textOf(env.recordedGuards()) == "batch == 1; h != 1; w != n");
 }
 
 TEST_CASE("the general case obeys the guards") {
@@ -131,7 +145,7 @@ TEST_CASE("the general case obeys the guards") {
     const ShapeEnv env = testEnv(given);
     Bindings at;
     for (const Symbol& symbol : env.symbols()) at[symbol.name] = env.example(symbol.value);
-    for (const Guard& guard : env.guards()) CHECK(evaluate(guard.condition, at));
+    for (const Guard& guard : env.recordedGuards()) CHECK(evaluate(guard.condition, at));
   }
 }
 
@@ -139,7 +153,7 @@ TEST_CASE("specialize freezes a size at its example") {
   ShapeEnv env;
   const SymInt size = env.newSize(6);
   CHECK(env.specialize(2 * size) == 12);
-  CHECK(textOf(env.guards()) == "s0 == 6");
+  CHECK(textOf(env.recordedGuards()) == "s0 == 6");
   CHECK(env.simplify(size + 1).isSameAs(7));
 }
 
@@ -157,7 +171,7 @@ TEST_CASE("a limit on layouts may leave out the example, which still picks the b
   CHECK(textOf(env.layoutGuards()) == "s0 >= 2");
   CHECK(!env.likely(size >= 2));
   CHECK_THROWS_AS(env.promoteLayoutGuards(), Unsupported);
-  CHECK(env.guards().empty());
+  CHECK(env.recordedGuards().empty());
 }
 
 TEST_CASE("a layout guard never helps a proof, until it is promoted") {
@@ -167,13 +181,13 @@ TEST_CASE("a layout guard never helps a proof, until it is promoted") {
   CHECK(env.decideLayout(size >= 2));
   CHECK(!env.decideLayout(size == 1));
   CHECK(textOf(env.layoutGuards()) == "s0 >= 2");
-  CHECK(env.guards().empty());
+  CHECK(env.recordedGuards().empty());
   CHECK(env.prove(size >= 2) == Unknown);
   CHECK(env.range(size).min == 0);
   CHECK(toString(max(size, 2)) == "max(s0, 2)");
 
   env.promoteLayoutGuards();
-  CHECK(textOf(env.guards()) == "s0 >= 2");
+  CHECK(textOf(env.recordedGuards()) == "s0 >= 2");
   CHECK(env.layoutGuards().empty());
   CHECK(max(size, 2).isSameAs(size));
 }
@@ -199,7 +213,7 @@ TEST_CASE("what a scope learns ends with it") {
   CHECK(env.prove(claim) == Unknown);
   CHECK(env.simplify(w).isSameAs(w));
   CHECK(toString(max(h, 2)) == "max(h, 2)");
-  CHECK(env.guards().empty());
+  CHECK(env.recordedGuards().empty());
   CHECK(env.layoutGuards().empty());
 }
 
@@ -210,7 +224,7 @@ TEST_CASE("a committed scope leaves conditional guards") {
   env.assume(env.parseCondition("n <= 3"));
   env.decideLayout(env.parseCondition("s0 != 1"));
   scope.commit();
-  CHECK(textOf(env.guards()) == "h <= 3 or w == 2");
+  CHECK(textOf(env.recordedGuards()) == "h <= 3 or w == 2");
   CHECK(textOf(env.facts()) == "h <= 3 or n <= 3");
   CHECK(textOf(env.layoutGuards()) == "h <= 3 or s0 != 1");
   CHECK(env.prove(env.parseCondition("w == 2")) == Unknown);
@@ -226,7 +240,7 @@ TEST_CASE("an unbacked symbol has relations, but no value") {
   CHECK(env.dependsOnData(count + size));
   CHECK(!env.dependsOnData(size));
   CHECK(min(count, size).isSameAs(count));
-  CHECK(env.guards().empty());
+  CHECK(env.recordedGuards().empty());
   CHECK(env.facts().size() == 1);
   CHECK_THROWS_AS(env.specialize(count), Unsupported);
   CHECK_THROWS_AS(env.assume(count > size), ShapeError);
@@ -290,12 +304,12 @@ TEST_CASE("a fork knows as much, and then goes its own way") {
   env.decideLayout(env.parseCondition("w != 1"));
   ShapeEnv fork = env.fork();
   CHECK(!fork.isSameAs(env));
-  CHECK(textOf(fork.guards()) == "h >= 1");
+  CHECK(textOf(fork.recordedGuards()) == "h >= 1");
   CHECK(textOf(fork.layoutGuards()) == "w != 1");
   CHECK(fork.proves(fork.parseCondition("u0 <= h")));
 
   fork.require(fork.parseCondition("n == 3"));
-  CHECK(env.guards().size() == 1);
+  CHECK(env.recordedGuards().size() == 1);
   CHECK(env.import(fork.parse("h*w + 1")).isSameAs(env.parse("h*w + 1")));
 }
 

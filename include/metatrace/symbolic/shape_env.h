@@ -126,11 +126,13 @@ public:
   bool dependsOnData(SymInt value) const { return holdsUnbacked(value.node()); }
   bool dependsOnData(SymBool value) const { return holdsUnbacked(value.node()); }
 
-  /// Each list is in order of recording. A guard may be undefined where an earlier one fails.
+  /// Where these and the ranges hold, dtypes and sizes are exact. Of the bounds on each side of a symbol, only the
+  /// tightest is listed. Each list is in order of recording, and a guard may be undefined where an earlier one fails.
   const std::vector<Guard>& guards() const;
   const std::vector<Guard>& facts() const;
-  /// Equivalent to `guards`, with only the tightest bound on each side of a symbol.
-  std::vector<Guard> conciseGuards() const;
+  /// Every guard, also the bounds that a later one tightened. It only grows within a scope, so a frontend can read what
+  /// a call has added.
+  const std::vector<Guard>& recordedGuards() const;
   /// Without those that the ranges, the guards and the other layout guards imply.
   std::vector<Guard> layoutGuards() const;
 

@@ -6,7 +6,7 @@ Validity validityOf(const Inference& inference) {
   auto entryOf = [](const Symbol& symbol) {
     return std::pair<std::string_view, SymbolRange>(symbol.name, {symbol.range, symbol.isFloat});
   };
-  return {listOf(inference.env.symbols(), entryOf), inference.env.conciseGuards(), inference.layoutGuards()};
+  return {listOf(inference.env.symbols(), entryOf), inference.env.guards(), inference.layoutGuards()};
 }
 
 ByName<SymbolRange> symbolRanges(std::span<const std::string> names, std::span<const Range> ranges) {

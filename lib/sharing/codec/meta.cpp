@@ -50,7 +50,7 @@ void MetaWriter::env(const ShapeEnv& env) {
     out_.put(symbol.isUnbacked, symbol.isFloat);
   }
   guards(env, env.facts());
-  guards(env, env.guards());
+  guards(env, env.recordedGuards());
   guards(env, env.layoutGuards());
 }
 

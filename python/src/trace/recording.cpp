@@ -70,8 +70,8 @@ void Recording::throwNeedsData(std::string_view what, const SymScalar& value) {
 }
 
 void Recording::checkExamples() {
-  while (checkedGuards_ < env_.guards().size()) {
-    const Guard& guard = env_.guards()[checkedGuards_++];
+  while (checkedGuards_ < env_.recordedGuards().size()) {
+    const Guard& guard = env_.recordedGuards()[checkedGuards_++];
     if (env_.dependsOnData(guard.condition) || evaluate(guard.condition, examples_)) continue;
     std::string message = at(fmt::format("error: the example's sizes break {}", guard.condition));
     if (!guard.origin.reason.empty()) message += ": " + guard.origin.reason;
