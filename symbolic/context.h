@@ -22,6 +22,8 @@ struct Path {
   bool choose(const ShapeEnv& env, SymBool condition, bool usual);
 
   std::vector<SymBool> choices;
+  /// The path of an enclosing `forEachPath`, whose answers hold here too.
+  const Path* outer = nullptr;
 };
 
 class Context {

@@ -9,13 +9,16 @@ namespace metatrace {
 
 bool detail::Path::choose(const ShapeEnv& env, SymBool condition, bool usual) {
   SymBool soFar = true;
-  for (const SymBool choice : choices) {
-    if (choice.isSameAs(condition) || choice.isSameAs(!condition)) return choice.isSameAs(condition);
-    soFar &= choice;
+  for (const Path* path = this; path; path = path->outer) {
+    for (const SymBool choice : path->choices) {
+      if (choice.isSameAs(condition) || choice.isSameAs(!condition)) return choice.isSameAs(condition);
+      soFar &= choice;
+    }
   }
-  if (!soFar.isConstant())
-    for (const bool answer : {usual, !usual})
-      if (env.proves((!soFar) | (answer ? condition : !condition))) return answer;
+  if (!soFar.isConstant() && env.prove(soFar) != Truth::False) {
+    const FactScope scope(env, soFar);
+    if (const Truth truth = env.prove(condition); truth != Truth::Unknown) return truth == Truth::True;
+  }
   choices.push_back(usual ? condition : !condition);
   return usual;
 }
@@ -23,7 +26,7 @@ bool detail::Path::choose(const ShapeEnv& env, SymBool condition, bool usual) {
 void forEachPath(ShapeEnv& env, llvm::function_ref<void()> run,
                  llvm::function_ref<void(SymBool, const std::optional<std::string>&)> done) {
   detail::Context& context = env.context();
-  std::vector<detail::Path> pending(1);
+  std::vector<detail::Path> pending{{{}, context.path}};
   for (size_t count = 0; count < pending.size(); ++count) {
     detail::Path path = std::move(pending[count]);
     const size_t given = path.choices.size();
