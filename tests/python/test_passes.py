@@ -121,6 +121,18 @@ def test_a_pruned_trace_computes_the_same_numbers(tmp_path):
     assert pruned.has_lifetimes and pruned.dropped_at.keys() == graph.dropped_at.keys() - {"linear", "exp", "sum"}
 
 
+@pytest.mark.parametrize("is_training", [False, True])
+def test_an_unused_batch_norm_or_dropout_stays_only_in_training(is_training):
+    def program(x, mean, variance):
+        nn.functional.batch_norm(x, mean, variance, training=is_training)
+        torch.native_dropout(x, 0.5, is_training)
+        return x + 1
+
+    graph = metatrace.trace(program, (torch.ones(3, 4), torch.ones(4), torch.ones(4)))
+    kept = {node.op for node in graph.remove_dead_nodes().nodes} - {"aten.add.Tensor"}
+    assert kept == ({"aten.batch_norm.default", "aten.native_dropout.default"} if is_training else set())
+
+
 def test_an_onnx_model(tmp_path):
     text = """
     <ir_version: 8, opset_import: ["": 18]>

@@ -13,8 +13,11 @@
 namespace metatrace {
 namespace {
 
-bool doesMoreThanReturn(const Rule& rule) {
-  return rule.effects.hasSideEffects || rule.effects.isRandom || writesToOperand(rule);
+bool doesMoreThanReturn(const Node& node) {
+  if (node.rule->mayHaveEffects(node.args) || writesToOperand(*node.rule)) return true;
+  if (node.regionKind() != Region::Kind::Call) return false;
+  const Rule* callee = node.callee;
+  return !callee || callee->effects.hasSideEffects || callee->effects.isRandom || writesToOperand(*callee);
 }
 
 /// Marks the calls that must stay, and all that those need.
@@ -46,8 +49,7 @@ private:
   }
 
   bool isEssential(const Node& node) const {
-    if (!node.rule || doesMoreThanReturn(*node.rule)) return true;
-    if (node.regionKind() == Region::Kind::Call && (!node.callee || doesMoreThanReturn(*node.callee))) return true;
+    if (!node.rule || doesMoreThanReturn(node)) return true;
     // An operator that returns nothing is there for its effects, whether or not its definition states them.
     if (!node.isRegion() && llvm::all_of(node.outputs, [](const Arg& output) { return output.isNone(); })) return true;
     bool isInferred = true;
