@@ -1,33 +1,22 @@
 #include "calls/work.h"
 
+#include "metatrace/ops/distinct_bytes.h"
+
 #include <llvm/ADT/STLExtras.h>
 
 namespace metatrace::analysis {
 namespace {
 
-/// An expanded dimension is read once.
-SymInt bytesOfElements(const MetaTensor& tensor) {
-  SymInt count = tensor.numel();
-  if (tensor.storage()->mayHideZeroStride()) {
-    count = 1;
-    for (int64_t dim = 0; dim < tensor.rank(); ++dim)
-      count *= tensor.stride(dim).isSameAs(0) ? min(tensor.size(dim), SymInt(1)) : tensor.size(dim);
-  }
-  const SymInt bytes = count * itemSize(tensor.dtype());
-  // Such elements may be packed several to a byte.
-  return packedBits(tensor.dtype()) < 8 ? min(bytes, tensor.storage()->nbytes()) : bytes;
-}
-
 /// A kernel reads each operand but its `out=` tensors, and writes each new result and each operand that it changes.
 Work usualTraffic(const CallRecord& call) {
   const Rule& rule = *call.rule;
   std::vector<SymInt> read, written;
-  for (const size_t index : newResultsOf(call)) written.push_back(bytesOfElements(call.results[index].tensor()));
+  for (const size_t index : newResultsOf(call)) written.push_back(distinctBytes(call.results[index].tensor()));
   if (rule.destinations > 0)
-    forEachTensor(call.results, [&](const MetaTensor& tensor) { written.push_back(bytesOfElements(tensor)); });
+    forEachTensor(call.results, [&](const MetaTensor& tensor) { written.push_back(distinctBytes(tensor)); });
   for (size_t i = 0; i < call.args.size() - rule.destinations; ++i)
     forEachTensor(call.args.subspan(i, 1), [&](const MetaTensor& tensor) {
-      read.push_back(bytesOfElements(tensor));
+      read.push_back(distinctBytes(tensor));
       if (rule.writesData && rule.schema.parameters()[i].isMutated) written.push_back(read.back());
     });
   // A view, or a question about sizes, moves no data.

@@ -3,10 +3,15 @@
 namespace metatrace {
 
 SymInt distinctBytes(const MetaTensor& tensor) {
-  SymInt elements = 1;
-  for (int64_t dim = 0; dim < tensor.rank(); ++dim)
-    elements *= tensor.stride(dim).isSameAs(0) ? min(tensor.size(dim), 1) : tensor.size(dim);
-  return packedBytes(elements, tensor.dtype());
+  SymInt count = tensor.numel();
+  if (!tensor.hasCanonicalStrides()) {
+    count = 1;
+    for (int64_t dim = 0; dim < tensor.rank(); ++dim)
+      count *= tensor.stride(dim).isSameAs(0) ? min(tensor.size(dim), 1) : tensor.size(dim);
+  }
+  const SymInt bytes = count * itemSize(tensor.dtype());
+  // Such elements may be packed several to a byte.
+  return packedBits(tensor.dtype()) < 8 ? min(bytes, tensor.storage()->nbytes()) : bytes;
 }
 
 SymInt operandBytesFrom(OpCall& op, size_t first) {

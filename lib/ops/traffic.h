@@ -2,12 +2,10 @@
 
 // The bytes that an operator moves, where it does not read each operand and write each result whole.
 
+#include "metatrace/ops/distinct_bytes.h"
 #include "metatrace/ops/op_call.h"
 
 namespace metatrace {
-
-/// An expanded dimension counts once.
-SymInt distinctBytes(const MetaTensor& tensor);
 
 /// Those of the operands from that position on. An `out=` tensor is no operand.
 SymInt operandBytesFrom(OpCall& op, size_t first);

@@ -32,6 +32,7 @@ def register_rule(
 
     `flops`, `scratch`, `bytes_read` and `bytes_written` take the same arguments, and return a count. A `composite` rule
     makes its results with `call_operator`, whose calls count. `autocast` is a policy, or one for "cpu" and "cuda".
+    A built-in operator keeps the cost, traffic, effects and policies that are not given.
     """
     policies = {"cpu": autocast, "cuda": autocast} if isinstance(autocast, str) else dict(autocast)
     if others := policies.keys() - {"cpu", "cuda"}:

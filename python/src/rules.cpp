@@ -108,12 +108,18 @@ void define(RuleTable& table, const std::string& name, const UserRule& rule) {
   table.remove(name);
   RuleTable::Entry entry =
       table.add(name, rule.schema, [body = rule.function](OpCall& call) { runUserRule(call, body); });
-  entry.cost(countFunctionOf(given["flops"]))
-      .scratch(countFunctionOf(given["scratch"]))
-      .traffic(countFunctionOf(given["bytes_read"]), countFunctionOf(given["bytes_written"]))
-      .autocast(castPolicyOf(given["cpu_autocast"]), castPolicyOf(given["cuda_autocast"]))
-      .effects({.isRandom = flag("random"), .hasSideEffects = flag("side_effects")})
-      .devices(flag("same_device") ? DevicePolicy::Same : DevicePolicy::Mixed);
+  // What is not given stays as it is, since a rule that replaces a built-in one starts with that one's properties.
+  if (const CountFunction flops = countFunctionOf(given["flops"])) entry.cost(flops);
+  entry.scratch(countFunctionOf(given["scratch"]));
+  const CountFunction bytesRead = countFunctionOf(given["bytes_read"]);
+  const CountFunction bytesWritten = countFunctionOf(given["bytes_written"]);
+  if (bytesRead || bytesWritten) entry.traffic(bytesRead, bytesWritten);
+  const CastPolicy onCpu = castPolicyOf(given["cpu_autocast"]);
+  const CastPolicy onCuda = castPolicyOf(given["cuda_autocast"]);
+  if (onCpu != CastPolicy::None || onCuda != CastPolicy::None) entry.autocast(onCpu, onCuda);
+  if (flag("random") || flag("side_effects"))
+    entry.effects({.isRandom = flag("random"), .hasSideEffects = flag("side_effects")});
+  if (flag("same_device")) entry.devices(DevicePolicy::Same);
   if (flag("composite")) entry.composite();
 }
 

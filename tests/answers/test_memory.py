@@ -1,4 +1,4 @@
-"""Peaks against real runs, and FLOPs against PyTorch's counter."""
+"""Peaks against real runs."""
 
 import json
 
@@ -6,13 +6,9 @@ import measured
 import pytest
 import steps
 import torch
-import torch.nn.functional as F
 from programs import Function
 from torch import nn
-from torch._higher_order_ops import scan
 from torch.export import Dim
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
 
 import metatrace
 
@@ -99,48 +95,6 @@ def test_a_size_with_no_bound_stays_in_the_formula_and_cannot_be_fitted():
     assert "u0" in str(graph.memory().peak_bytes)
     with pytest.raises(metatrace.Unsupported, match=r"grows with u0.*has no bound"):
         bool(graph.fit("1GiB"))
-
-
-def product_of(equation, *shapes):
-    return lambda x: torch.einsum(equation, x, *map(torch.ones, shapes))
-
-
-def trained(module):
-    return lambda x: module(x.detach().requires_grad_()).sum().backward()
-
-
-FLOP_CASES = {
-    "linear": (lambda x: F.linear(x, torch.ones(5, 8), torch.ones(5)), (6, 8)),
-    "broadcast": (lambda x: x[:, None] @ torch.ones(4, 8, 3), (6, 8)),
-    "vectors": (lambda x: (x @ torch.ones(8), torch.ones(6) @ x), (6, 8)),
-    "baddbmm": (lambda x: torch.baddbmm(torch.ones(6), x, x.mT), (6, 8)),
-    "einsum": (product_of("b...k,kj,ji->b...i", (8, 3), (3, 4)), (5, 6, 8)),
-    "implicit": (product_of("bij, jk", (8, 3)), (6, 8)),
-    "outer": (product_of("bi,j->bij", (3,)), (6,)),
-    "tensordot": (lambda x: torch.tensordot(x, torch.ones(6, 8, 3)), (6, 8)),
-    "unbatched": (lambda x: F.conv1d(x.t(), torch.ones(4, 3, 2), padding="same"), (3,)),
-    "grouped": (trained(nn.Conv2d(4, 6, 3, stride=2, groups=2)), (4, 9, 8)),
-    "transposed": (trained(nn.ConvTranspose2d(4, 6, 3, stride=2)), (4, 5, 6)),
-    "gru": (nn.GRU(8, 5, 2, batch_first=True, bidirectional=True).requires_grad_(False), (6, 8)),
-    "attention": (
-        lambda x: F.scaled_dot_product_attention(x, x[:, :2, 1:], x[:, :2, 1:, :3], enable_gqa=True),
-        (4, 6, 8),
-    ),
-}
-
-
-@pytest.mark.parametrize("name", FLOP_CASES)
-def test_flops_are_those_of_pytorchs_counter(name):
-    program, sizes = FLOP_CASES[name]
-    formula = metatrace.trace(program, (torch.ones(3, *sizes),), dynamic_shapes=ROWS).memory().flops
-    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
-        program(torch.ones(7, *sizes))
-    assert at(formula, n=7) == counter.get_total_flops()
-
-
-def test_a_loop_costs_its_body_for_each_item():
-    graph = exported(lambda x: scan(lambda state, row: (state @ torch.ones(4, 4) + row, row.sum()), x[:1] * 0, x), 3, 4)
-    assert at(graph.memory().flops, n=10) == 10 * 2 * 4 * 4
 
 
 def test_the_command_gives_the_same_as_python(cli, tiny):

@@ -38,7 +38,7 @@ FLOPS = {
     "ms.MoE(f[n, 4], f[n, 3], f[3, 8, 4], None, f[3, 4, 8], k=2)": 2 * N * 2 * (32 + 32),
     "(w := f[4, 5], Scan(f[n, 4], num_scan_inputs=1, body=lambda x=f: MatMul(x, w)))": 2 * N * 4 * 5,
     "(x := f[n, n], If(truth[()], then_branch=lambda: MatMul(x, x), else_branch=lambda: x))": 2 * N**3,
-    "MatMul(f[n, 4], f[4])": 0,
+    "MatMul(f[n, 4], f[4])": 2 * N * 4,
     "Softmax(f[n, 4])": 0,
 }
 

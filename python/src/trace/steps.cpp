@@ -1,6 +1,7 @@
 // Hands the steps of a composite call to `metatrace._trace.steps`, which makes them through PyTorch.
 
 #include "metatrace/ops/decomposition.h"
+#include "metatrace/ops/fixed_lists.h"
 #include "metatrace/tensor/format.h"
 #include "rules.h"
 #include "tensor.h"
@@ -88,11 +89,8 @@ private:
     nb::dict keywords;
     for (size_t i = 0; i < step.args.size(); ++i) {
       const Parameter& parameter = step.rule->schema.parameters()[i];
-      const Arg& arg = step.args[i];
       // PyTorch's bindings take no lone integer for `SymInt[2]`.
-      const nb::object value = parameter.isList && arg.isNumber()
-                                   ? nb::object(describe(std::vector<Arg>(parameter.listLength, arg)))
-                                   : describe(arg);
+      const nb::object value = describe(expandLoneItem(parameter, step.args[i], lists_));
       if (parameter.isKeywordOnly)
         keywords[toText(parameter.name)] = value;
       else
@@ -135,6 +133,7 @@ private:
 
   Recording& recording_;
   nb::handle constant_;
+  ArgArena lists_;
   llvm::DenseMap<const void*, size_t> slots_;
   /// By slot.
   std::vector<const Storage*> storages_;
