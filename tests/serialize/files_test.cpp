@@ -87,10 +87,12 @@ TEST_CASE_FIXTURE(Folder, "a write that fails halfway leaves the old file") {
 }
 
 TEST_CASE("version 4 says that an early PyTorch exported the graph") {
-  for (const char* path : {"tests/serialize/version-4.json", "tests/eager/older/2.6.pt2"}) {
+  // Version 4 says only that it was before 2.9.
+  for (const auto& [path, release] :
+       {std::pair("tests/serialize/version-4.json", "2.8"), std::pair("tests/eager/older/2.6.pt2", "2.6")}) {
     const auto graph = readSavedGraph(savedGraphText(*loadModel(path)));
     CHECK(!graph->hasRecordedOffsets);
-    CHECK(toString(graph->target.torch) == "2.8");
+    CHECK(toString(graph->target.torch) == release);
     const Inference inference = propagate(graph);
     CHECK(inference["b_shift"].tensor()->offset().isSameAs(12));
     CHECK(compareWithRecords(inference).empty());
