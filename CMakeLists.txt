@@ -22,6 +22,7 @@ if(METATRACE_PYTHON)
 endif()
 
 if(NOT SKBUILD)
+  include(cmake/SharedLibrary.cmake)
   include(cmake/Package.cmake)
 endif()
 

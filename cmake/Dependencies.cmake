@@ -16,8 +16,15 @@ metatrace_find_package(simdjson libsimdjson-dev)
 metatrace_find_package(CLI11 libcli11-dev)
 metatrace_find_package(ZLIB zlib1g-dev)
 
-# LLVM asks for terminfo, which nothing here calls. The linker drops the static library, but not the shared one.
-find_library(Terminfo_LIBRARIES libtinfo.a)
+# LLVM asks for terminfo, which only its assertions reach. Without them the linker drops the static library, but would
+# keep the shared one. With them it must be the shared one, since the static one is not position-independent.
+find_library(static_terminfo libtinfo.a)
+find_library(shared_terminfo tinfo)
+if(static_terminfo AND CMAKE_BUILD_TYPE MATCHES "Rel")
+  set(Terminfo_LIBRARIES ${static_terminfo})
+elseif(shared_terminfo)
+  set(Terminfo_LIBRARIES ${shared_terminfo})
+endif()
 file(GLOB llvm_prefixes /usr/lib/llvm-*)
 metatrace_find_package(LLVM llvm-dev CONFIG HINTS ${llvm_prefixes})
 

@@ -1,15 +1,14 @@
-# What `cmake --install` gives: the program, the headers, the rooms, and the package that `find_package` reads.
+# What `cmake --install` gives: the program, the headers, the library, and the package that `find_package` reads.
 
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/metatrace)
-get_property(rooms GLOBAL PROPERTY METATRACE_ROOMS)
+file(GLOB public_rooms RELATIVE ${PROJECT_SOURCE_DIR}/include/metatrace ${PROJECT_SOURCE_DIR}/include/metatrace/*)
 
 install(TARGETS meta-trace)
 install(DIRECTORY include/metatrace TYPE INCLUDE)
-install(TARGETS ${rooms} metatrace_json metatrace_llvm EXPORT metatrace
-        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS metatrace EXPORT metatrace INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(EXPORT metatrace NAMESPACE metatrace:: FILE metatrace-targets.cmake DESTINATION ${package_folder})
 
 configure_file(cmake/metatrace-config.cmake.in metatrace-config.cmake @ONLY)

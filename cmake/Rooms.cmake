@@ -17,23 +17,27 @@ function(metatrace_compile_by_folder target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${METATRACE_UNITY} UNITY_BUILD_MODE GROUP)
 endfunction()
 
-# metatrace_room(NAME [SOURCES pattern] [USES room...] [PRIVATE library...])
+# metatrace_room(NAME [SOURCES pattern] [EXCEPT subfolder] [USES room...] [PRIVATE library...])
 #
 # Builds every source under the current folder, or those that match the pattern, as the static library metatrace::NAME.
+# These archives are not installed. Tests link only those that they need, and libmetatrace.so holds them all.
 function(metatrace_room name)
-  cmake_parse_arguments(PARSE_ARGV 1 room "" "SOURCES" "USES;PRIVATE")
+  cmake_parse_arguments(PARSE_ARGV 1 room "" "SOURCES;EXCEPT" "USES;PRIVATE")
   if(NOT room_SOURCES)
     set(room_SOURCES *.cpp)
   endif()
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${room_SOURCES})
+  if(room_EXCEPT)
+    file(GLOB_RECURSE excepted ${room_EXCEPT}/*.cpp)
+    list(REMOVE_ITEM sources ${excepted})
+  endif()
   list(TRANSFORM room_USES PREPEND metatrace::)
   add_library(metatrace_${name} STATIC ${sources})
   add_library(metatrace::${name} ALIAS metatrace_${name})
-  set_target_properties(metatrace_${name} PROPERTIES EXPORT_NAME ${name})
   set_property(GLOBAL APPEND PROPERTY METATRACE_ROOMS metatrace_${name})
   metatrace_compile_by_folder(metatrace_${name})
-  target_include_directories(metatrace_${name} PRIVATE . PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-                                                                $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/lib/internal>)
+  target_include_directories(metatrace_${name} PRIVATE . PUBLIC ${PROJECT_SOURCE_DIR}/include
+                                                                ${PROJECT_SOURCE_DIR}/lib/internal)
   target_compile_features(metatrace_${name} PUBLIC cxx_std_20)
   target_link_libraries(metatrace_${name} PUBLIC fmt::fmt ${room_USES} PRIVATE metatrace_llvm ${room_PRIVATE})
 endfunction()

@@ -17,11 +17,14 @@ nanobind_add_module(metatrace_core STABLE_ABI NB_SUPPRESS_WARNINGS ${sources})
 metatrace_compile_by_folder(metatrace_core)
 set_target_properties(metatrace_core PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package_dir})
 target_include_directories(metatrace_core PRIVATE src)
+# Static, not libmetatrace.so: the binding uses internal headers, and a wheel then has no such library to find.
 target_link_libraries(metatrace_core PRIVATE
+  metatrace::checkpoint_reports
   metatrace::convert
   metatrace::frontends
   metatrace::render
   metatrace::sharing
+  metatrace::sweep
 )
 # The process may hold other copies of the libraries that are linked statically.
 target_link_options(metatrace_core PRIVATE LINKER:--exclude-libs,ALL)

@@ -1,5 +1,5 @@
 if(CUDAToolkit_FOUND)
-  metatrace_room(cuda SOURCES driver/*.cpp USES support PRIVATE $<BUILD_INTERFACE:CUDA::toolkit> ${CMAKE_DL_LIBS})
+  metatrace_room(cuda SOURCES driver/*.cpp USES support PRIVATE CUDA::toolkit ${CMAKE_DL_LIBS})
 else()
   message(STATUS "No CUDA Toolkit found: the device of a raw CUDA pointer will be unknown")
   metatrace_room(cuda SOURCES without_toolkit.cpp USES support)

@@ -1,4 +1,7 @@
-metatrace_room(render USES analysis serialize checkpoint)
+metatrace_room(render EXCEPT checkpoints USES analysis serialize)
+
+# Apart, so that printing a graph links neither checkpoints nor CUDA.
+metatrace_room(checkpoint_reports SOURCES checkpoints/*.cpp USES render checkpoint)
 
 # The files of the HTML page become string constants.
 set(page_files "#pragma once\n#include <string_view>\nnamespace metatrace::page {\n")

@@ -21,8 +21,13 @@ MAY_USE = {
     "checkpoint": {"symbolic", "tensor", "cuda", "convert", "parallel", "formats"},
     "frontends": {"symbolic", "tensor", "ops", "graph", "formats", "serialize"},
     "serialize": {"symbolic", "tensor", "ops", "graph", "formats"},
-    "analysis": {"symbolic", "tensor", "ops", "graph", "parallel"},
-    "render": {"symbolic", "tensor", "ops", "graph", "serialize", "analysis", "formats", "checkpoint"},
+    "analysis": {"symbolic", "tensor", "ops", "graph"},
+    "render": {"symbolic", "tensor", "ops", "graph", "serialize", "analysis", "formats"},
+}
+# The parts that are libraries of their own, and what they may use beyond their room's list.
+PART_MAY_USE = {
+    "analysis/sweep/": {"parallel"},
+    "render/checkpoint": {"checkpoint"},
 }
 
 
@@ -48,7 +53,10 @@ def test_dependencies_point_one_way():
         sources = ROOT / room if room in ("symbolic", "analysis") else ROOT / "lib" / room
         folders = [sources, ROOT / "include/metatrace" / room, *ROOT.glob(f"lib/internal/metatrace/{room}")]
         for path, name in set().union(*map(includes, folders)):
-            assert not name.startswith("metatrace/") or name.split("/")[1] in allowed | {room, "support"}, (path, name)
+            parts = [more for part, more in PART_MAY_USE.items() if part in str(path.relative_to(ROOT))]
+            usable = allowed.union({room, "support"}, *parts)
+            assert not name.startswith("metatrace/") or name.split("/")[1] in usable, (path, name)
+            assert parts or not name.startswith("metatrace/render/checkpoint"), (path, name)
 
 
 # The library takes an algorithm from LLVM's STLExtras where LLVM 14 has it, and from `std::ranges` otherwise. Code that
@@ -75,8 +83,6 @@ IN_STD = re.findall(
 )
 SYNONYMS = {"reduce": "accumulate", "erase_value": "erase", "contains": "is_contained"}
 
-# Still to be respelt.
-PENDING = r"lib/ops/(devices|autocast.*|rule_table)\.cpp|analysis/(liveness|memory|totals|aliasing|flops/)"
 
 
 def spelling(name, sees_llvm):
@@ -103,11 +109,16 @@ def second_spellings(text, sees_llvm):
     return found
 
 
+@pytest.mark.parametrize("folder", CLIENTS)
+def test_only_the_library_includes_llvm(folder):
+    """Its headers are not on the others' path, though a machine may have some version of them in /usr/include."""
+    assert [(path, name) for path, name in includes(ROOT / folder) if name.startswith("llvm/")] == []
+
+
 @pytest.mark.parametrize("folder", LIBRARY + CLIENTS)
 def test_each_algorithm_has_one_spelling(folder):
     files = [path for path in (ROOT / folder).rglob("*") if path.suffix in (".h", ".cpp")]
     assert files
-    files = [path for path in files if not re.search(PENDING, str(path))]
     found = {str(path.relative_to(ROOT)): second_spellings(path.read_text(), folder in LIBRARY) for path in files}
     assert {path: pairs for path, pairs in found.items() if pairs} == {}
 
