@@ -1,14 +1,15 @@
 #include "metatrace/ops/rule_table.h"
 
 #include "aten/families.h"
+#include "metatrace/support/order_by.h"
 #include "onnx/families.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/DenseMap.h>
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringRef.h>
-#include <range/v3/algorithm/any_of.hpp>
-#include <range/v3/algorithm/sort.hpp>
 
+#include <algorithm>
 #include <deque>
 
 namespace metatrace {
@@ -35,7 +36,7 @@ void inheritProperties(Rule& rule, const Rule& builtin) {
   auto haveOneName = [](const Parameter& a, const Parameter& b) { return a.name == b.name; };
   const std::vector<Parameter>& own = rule.schema.parameters();
   const std::vector<Parameter>& theirs = builtin.schema.parameters();
-  if (!std::equal(own.begin(), own.end(), theirs.begin(), theirs.end(), haveOneName)) return;
+  if (!std::ranges::equal(own, theirs, haveOneName)) return;
   for (const auto policy : {&Rule::cpuAutocast, &Rule::cudaAutocast})
     rule.*policy = builtin.*policy == CastPolicy::BySteps ? CastPolicy::Unknown : builtin.*policy;
   for (const auto count : {&Rule::flops, &Rule::bytesRead, &Rule::bytesWritten}) rule.*count = builtin.*count;
@@ -89,7 +90,7 @@ RuleTable::Entry RuleTable::add(std::string_view name, std::string_view schema, 
   ArgArena& arena = state_->arena;
   Rule& rule =
       state_->rules.emplace_back(Rule{arena.save(name), Schema(arena.save(schema), arena), std::move(function)});
-  rule.writesData = ranges::any_of(rule.schema.parameters(), &Parameter::isMutated);
+  rule.writesData = llvm::any_of(rule.schema.parameters(), [](const Parameter& each) { return each.isMutated; });
   rule.devices = name.starts_with("aten.") ? DevicePolicy::Same : DevicePolicy::Mixed;
   rule.isWorthCaching = name.starts_with("aten.");
   rule.table = state_.get();
@@ -118,7 +119,7 @@ std::vector<const Rule*> RuleTable::all() const {
     for (const RuleTable* shared : {&sharedRules<aten::registerAllRules>(), &sharedRules<onnx::registerAllRules>()})
       for (const auto& [name, rule] : shared->state_->byName)
         if (!state_->byName.count(name)) rules.push_back(rule);
-  ranges::sort(rules, {}, &Rule::name);
+  llvm::sort(rules, orderBy(&Rule::name));
   return rules;
 }
 

@@ -84,7 +84,6 @@ IN_STD = re.findall(
 SYNONYMS = {"reduce": "accumulate", "erase_value": "erase", "contains": "is_contained"}
 
 
-
 def spelling(name, sees_llvm):
     if name in IN_STD:
         return f"std::{name}"

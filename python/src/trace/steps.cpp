@@ -8,12 +8,13 @@
 #include "trace/operands.h"
 
 #include <fmt/core.h>
-#include <llvm/ADT/DenseMap.h>
-#include <llvm/ADT/STLExtras.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <unordered_map>
 
 namespace metatrace::python {
 namespace {
@@ -37,7 +38,7 @@ public:
 
   std::span<const Arg> args() const { return bound_; }
   nb::handle objectOf(const MetaTensor& tensor) const {
-    return llvm::find_if(tensors_, [&](const auto& entry) { return entry.second == &tensor; })->first;
+    return std::ranges::find_if(tensors_, [&](const auto& entry) { return entry.second == &tensor; })->first;
   }
 
 private:
@@ -99,7 +100,7 @@ private:
     const nb::list results = describe(step.results);
     nb::list freed;
     for (size_t slot = 0; slot < storages_.size(); ++slot)
-      if (llvm::is_contained(step.frees, storages_[slot])) freed.append(slot);
+      if (std::ranges::count(step.frees, storages_[slot]) != 0) freed.append(slot);
     nb::dict autocast;
     if (step.modes.cpuAutocast) autocast["cpu"] = describe(Arg(*step.modes.cpuAutocast));
     if (step.modes.cudaAutocast) autocast["cuda"] = describe(Arg(*step.modes.cudaAutocast));
@@ -134,7 +135,7 @@ private:
   Recording& recording_;
   nb::handle constant_;
   ArgArena lists_;
-  llvm::DenseMap<const void*, size_t> slots_;
+  std::unordered_map<const void*, size_t> slots_;
   /// By slot.
   std::vector<const Storage*> storages_;
 };
@@ -184,7 +185,7 @@ AttentionSettings attentionSettings(const std::vector<std::string>& enabled, con
   for (const std::string& kernel : enabled)
     settings.isEnabled[static_cast<size_t>(parseAttentionKernel(kernel))] = true;
   if (priority.size() == settings.isEnabled.size())
-    llvm::transform(priority, settings.priority.emplace().begin(), parseAttentionKernel);
+    std::ranges::transform(priority, settings.priority.emplace().begin(), parseAttentionKernel);
   return settings;
 }
 

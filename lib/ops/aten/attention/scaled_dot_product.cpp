@@ -9,7 +9,7 @@
 #include "aten/views.h"
 #include "broadcast.h"
 
-#include <algorithm>
+#include <llvm/ADT/STLExtras.h>
 
 namespace metatrace::aten {
 namespace {
@@ -117,7 +117,7 @@ MetaTensor chosenOutput(OpCall& op, const KernelChoice& choice, const MetaTensor
     SymBool& takes = outputs.back().second;
     takes = op.proves((!takes) | candidate.takes) ? candidate.takes : takes | candidate.takes;
   }
-  const auto chosen = std::find_if(outputs.begin(), outputs.end() - 1, [&](const auto& entry) {
+  const auto chosen = llvm::find_if(llvm::make_range(outputs.begin(), outputs.end() - 1), [&](const auto& entry) {
     return op.decideLayout(entry.second, kWhichAttentionKernel);
   });
   if (choice.mayBeCudnn && !haveOneLayout(chosen->first, outputOf(op, AttentionKernel::Cudnn, query, sizes)))

@@ -44,7 +44,7 @@ MetaTensor alignInSteps(OpCall& op, MetaTensor operand, Ints axes, int64_t axisC
   for (int64_t axis = 0; axis < axisCount; ++axis) {
     while (llvm::count(axes, axis) > 1) {
       const int64_t first = llvm::find(axes, axis) - axes.begin();
-      const int64_t second = std::find(axes.begin() + first + 1, axes.end(), axis) - axes.begin();
+      const int64_t second = llvm::find(llvm::make_range(axes.begin() + first + 1, axes.end()), axis) - axes.begin();
       operand = op.call("aten.diagonal.default", {operand, 0, first, second});
       axes.eraseAt(second);
       axes.eraseAt(first);
@@ -163,7 +163,7 @@ MetaTensor batchedProduct(OpCall& op, const MetaTensor& a, const MetaTensor& b, 
   if (op.recorder()) return batchedProductInSteps(op, exchanges ? b : a, exchanges ? a : b, kept, summed);
 
   Ints order = joined({kept.batch, kept.rows, summed, kept.columns});
-  std::reverse(order.begin(), order.end());
+  std::ranges::reverse(order);
   return op.newDense(sizes, {denseStrides(sizes, order), hasNoOtherUnits(op, sizes)}, productType(op, a, b));
 }
 
