@@ -1,1 +1,1 @@
-metatrace_room(graph USES ops PRIVATE $<BUILD_INTERFACE:range-v3::range-v3>)
+metatrace_room(graph USES ops)

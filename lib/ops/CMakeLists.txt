@@ -1,1 +1,1 @@
-metatrace_room(ops USES tensor PRIVATE $<BUILD_INTERFACE:range-v3::range-v3>)
+metatrace_room(ops USES tensor)

@@ -3,10 +3,10 @@
 #include "metatrace/ops/op_call.h"
 #include "tensor.h"
 
-#include <llvm/ADT/ScopeExit.h>
 #include <nanobind/stl/string.h>
 
 #include <map>
+#include <utility>
 
 namespace metatrace::python {
 namespace {
@@ -66,7 +66,10 @@ nb::object callWithArguments(OpCall& op, nb::handle function) {
     else
       args.append(value);
   }
-  const auto restore = llvm::make_scope_exit([outer = std::exchange(runningCall, &op)] { runningCall = outer; });
+  const struct Restore {
+    ~Restore() { runningCall = outer; }
+    decltype(runningCall) outer;
+  } restore{std::exchange(runningCall, &op)};
   try {
     return function(*args, **keywords);
   } catch (const nb::python_error& error) {
