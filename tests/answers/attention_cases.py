@@ -56,7 +56,7 @@ ATTENTION = {
     "heads of 256": "*[t(2, 4, 20, 256)] * 3",
     "heads of 256 with dropout": "*[t(2, 4, 20, 256)] * 3, dropout_p=0.1",
     "heads of 264": "*[t(2, 4, 20, 264)] * 3",
-    "a batch beyond the grid": "*[t(65536, 2, 2, 8)] * 3",
+    "a batch beyond the grid": "*[t(65537, 2, 2, 8)] * 3",
     "no keys": "h(2, 4, 200, 16), *[t(2, 4, 0, 16)] * 2",
 }
 WEIGHTS = "32, 4, f(96, 32), f(96), f(32, 32), f(32)"

@@ -96,6 +96,13 @@ void efficient(OpCall& op) {
   op.returns(op.newContiguous({}, DType::Int64), op.newContiguous({}, DType::Int64));
 }
 
+/// Heads beyond 128 elements do not fit in registers, so half precision is accumulated in a float32 tensor.
+SymInt efficientAccumulatorBytes(OpCall& op) {
+  const MetaTensor& output = op.result();
+  if (!op.device().isCuda() || output.dtype() == DType::Float32) return 0;
+  return select(max(op.tensor("query").size(3), output.size(3)) > 128, output.numel() * itemSize(DType::Float32), 0);
+}
+
 void efficientBackward(OpCall& op) {
   requireGpu(op);
   const MetaTensor* bias = op.optionalTensor("attn_bias");
@@ -160,6 +167,7 @@ void registerAttentionKernelRules(RuleTable& rules) {
            "bool is_causal=False, *, float? scale=None) -> (Tensor output, Tensor log_sumexp, Tensor philox_seed, "
            "Tensor philox_offset)",
            efficient)
+      .scratch(efficientAccumulatorBytes)
       .cost(attentionFlops<>)
       .effects({.isRandom = true, .onlyIf = "dropout_p"});
   rules

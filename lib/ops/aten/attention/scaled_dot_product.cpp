@@ -180,7 +180,9 @@ void scaledDotProductAttention(OpCall& op) {
 
 void scaledDotProductSteps(OpCall& op) {
   const Attention given = read(op);
-  if (!checkedSizes(op, asKernelsSeeIt(op, given))) return op.returns(emptyAttentionSteps(op, given));
+  if (!checkedSizes(op, asKernelsSeeIt(op, given)))
+    return op.returns(isTorchSince({2, 12}) ? emptyAttentionSteps(op, given)
+                                            : attentionKernelSteps(op, given, AttentionKernel::Math));
   auto addDimension = [&](const MetaTensor& tensor) { return op.call("aten.unsqueeze.default", {tensor, 0}); };
   const Attention call = lacksBatch(given) ? withBatch(given, addDimension) : given;
   const MetaTensor output = attentionKernelSteps(op, call, decideKernel(op, attentionKernels(op, call)));
