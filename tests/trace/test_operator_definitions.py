@@ -76,6 +76,21 @@ def test_a_decision_in_the_scratch_is_followed_both_ways():
     assert not graph.guards and not graph.layout_guards
 
 
+def test_a_reshape_in_steps_copies_only_at_some_sizes():
+    op = define(project)
+
+    @metatrace.register_rule(op, composite=True)
+    def rule(x, weight):
+        flat = metatrace.call_operator("aten.reshape.default", metatrace.call_operator("aten.t.default", x), [-1])
+        return metatrace.call_operator("aten.clone.default", flat)
+
+    graph = traced(op, dynamic_shapes=({0: "n"}, None))
+    # The operands and the clone, and the reshaped copy unless there is one row.
+    assert graph.memory().peak_bytes.evaluate(n=6) == 3 * 192 + 160
+    assert graph.with_inputs({"x": (1, 8)}).memory().peak_bytes == 2 * 32 + 160
+    assert graph.fit(2 * 32 + 160).points[0].sizes == {"n": 1}
+
+
 def test_scratch_that_is_not_known_makes_fit_unknown():
     op = define(project)
 

@@ -103,7 +103,9 @@ MetaTensor view(OpCall& op, const MetaTensor& self, const Dims& sizes) {
 MetaTensor reshape(OpCall& op, const MetaTensor& self, const Dims& sizes) {
   const Dims inferred = inferSizes(op, sizes, self.numel());
   auto [strides, condition] = viewStrides(op.env(), self, inferred);
-  op.decideLayout(condition, "whether reshape copies");
+  // The answer was found at the example, so it does not serve an analysis that follows the other side of this decision.
+  if (!op.decideLayout(condition, "whether reshape copies") && op.env().likely(condition))
+    op.unsupported("whether reshape copies is known only for sizes like the example's");
   if (!strides) return withElementsOf(op.newContiguous(inferred, self.dtype()), self);
   return viewWith(self, inferred, std::move(*strides));
 }
