@@ -3,6 +3,7 @@
 #include "calls/work.h"
 #include "metatrace/analysis/memory.h"
 #include "metatrace/graph/call_log.h"
+#include "metatrace/graph/mapped_calls.h"
 #include "metatrace/graph/subgraphs.h"
 #include "metatrace/support/interruption.h"
 #include "metatrace/symbolic/extremes.h"
@@ -96,6 +97,18 @@ private:
   }
 
   Work ofNode(NodeId id) {
+    Work work = ofOneExample(id);
+    const auto mapped = mapped_.find(id);
+    if (mapped == mapped_.end()) return work;
+    for (const auto count : kCounts) {
+      work.*count *= mapped->second.examples;
+      // An operand that is not mapped is read once, and a subgraph may have calls on such operands alone.
+      if (!(work.*count).isSameAs(0) && (count != &Work::flops || graph_.nodes[id].isRegion())) noteBound(count);
+    }
+    return work;
+  }
+
+  Work ofOneExample(NodeId id) {
     const Node& node = graph_.nodes[id];
     const LoggedCall* call = inference_.calls->of(id);
     Work work = call ? ofCall(*call) : Work();
@@ -122,6 +135,7 @@ private:
   const Inference& inference_;
   ShapeEnv env_;
   const Graph& graph_;
+  const std::map<NodeId, MappedCall> mapped_ = findMappedCalls(inference_);
   Flops result_{0, {}};
   llvm::DenseMap<const LoggedCall*, Work> byCall_;
   std::set<std::string> omitted_;

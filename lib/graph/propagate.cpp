@@ -3,6 +3,7 @@
 #include "call_cache.h"
 #include "diagnostics.h"
 #include "inputs.h"
+#include "metatrace/graph/mapped_calls.h"
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/modes.h"
 
@@ -38,6 +39,16 @@ void carryLayoutChoices(const Graph& graph, Interpreter& interpreter, Inference&
   }
 }
 
+/// A rule gives one example's sizes, but not the strides that it has as a part of the batch.
+void doubtMappedLayouts(Inference& inference) {
+  for (const auto& [id, call] : findMappedCalls(inference))
+    forEachValue(inference.graph->nodes[id].outputs, [&, gap = call.gap](ValueId output) {
+      Inferred& value = inference.values[output];
+      if (value.tensor() && value.status == Inferred::Status::Exact)
+        value = {value.result, Inferred::Status::Recorded, gap};
+    });
+}
+
 void run(const Graph& graph, std::span<const InputSizes> sizes, Inference& inference) {
   CallCache cache(inference);
   Interpreter interpreter(graph, inference, graph.callCount < CallCache::kFewestNodes ? nullptr : &cache);
@@ -64,6 +75,7 @@ void run(const Graph& graph, std::span<const InputSizes> sizes, Inference& infer
   }
   inference.env.setCurrentNode(Origin::kNoNode);
   carryLayoutChoices(graph, interpreter, inference);
+  doubtMappedLayouts(inference);
 }
 
 }  // namespace

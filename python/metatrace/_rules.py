@@ -24,6 +24,8 @@ def register_rule(
     same_device: bool = False,
     random: bool = False,
     side_effects: bool = False,
+    body: str | None = None,
+    operands: str | None = None,
 ) -> Callable[[Rule], Rule]:
     """A decorator that makes a function the rule of an operator, for the graphs that are made from then on.
 
@@ -33,7 +35,14 @@ def register_rule(
     `flops`, `scratch`, `bytes_read` and `bytes_written` take the same arguments, and return a count. A `composite` rule
     makes its results with `call_operator`, whose calls count. `autocast` is a policy, or one for "cpu" and "cuda".
     A built-in operator keeps the cost, traffic, effects and policies that are not given.
+
+    `body` and `operands` name the parameters of an operator that runs a subgraph once, with a `*` before `operands` if
+    they are its remaining arguments. The function then gets the other arguments, and returns the modes that it sets.
     """
+    if (body is None) != (operands is None):
+        raise _core.InputError("an operator with a subgraph needs both body and operands")
+    if body and (flops or scratch or bytes_read or bytes_written or composite or same_device or autocast != "none"):
+        raise _core.InputError("an operator with a subgraph has the costs and the policies of the calls inside")
     policies = {"cpu": autocast, "cuda": autocast} if isinstance(autocast, str) else dict(autocast)
     if others := policies.keys() - {"cpu", "cuda"}:
         raise _core.InputError(f"autocast is known on cpu and cuda, not on {min(others)}")
@@ -44,6 +53,7 @@ def register_rule(
     flags = {"composite": composite, "same_device": same_device, "random": random, "side_effects": side_effects}
     properties: dict[str, Any] = counts | {keyword: bool(flag) for keyword, flag in flags.items()}
     properties |= {f"{device}_autocast": policies.get(device, "none") for device in ("cpu", "cuda")}
+    properties |= {"body": body, "operands": operands}
     if not isinstance(op, str):
         from ._trace import private
 
@@ -52,9 +62,11 @@ def register_rule(
     if not found:
         raise _core.InputError(f'{op!r} is not a schema such as "mylib::scale(Tensor x, float factor) -> Tensor"')
     space, name, overload, schema = found.groups()
+    # PyTorch's higher-order operators have no overloads.
+    full_name = f"{space}.{name}" if space == "higher_order" else f"{space}.{name}.{overload or 'default'}"
 
     def register(rule: Rule) -> Rule:
-        _core.register_rule(f"{space}.{name}.{overload or 'default'}", schema, rule, properties)
+        _core.register_rule(full_name, schema, rule, properties)
         return rule
 
     return register

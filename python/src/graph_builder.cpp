@@ -167,6 +167,10 @@ void bindGraphBuilder(nb::module_& module) {
           },
           "name"_a, "record"_a.none())
       .def("describe_weight", describeWeight, "kind"_a, "target"_a, "storage"_a.none(), "storage_bytes"_a)
+      .def("set_literal",
+           [](BuilderRef self, int64_t value) {
+             self.changeLastInput([&](Input& input) { input.elements = self.arena().save({{Arg(SymInt(value))}}); });
+           })
       .def("mark_transient",
            [](BuilderRef self) { self.changeLastInput([](Input& input) { input.isPersistent = false; }); })
       .def(

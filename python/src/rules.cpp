@@ -1,10 +1,12 @@
 #include "rules.h"
 
 #include "metatrace/ops/op_call.h"
+#include "metatrace/tensor/modes.h"
 #include "tensor.h"
 
 #include <nanobind/stl/string.h>
 
+#include <algorithm>
 #include <map>
 #include <utility>
 
@@ -105,10 +107,67 @@ CastPolicy castPolicyOf(nb::handle name) {
                   nb::repr(name).c_str()));
 }
 
+bool isLiteral(const Arg& arg) {
+  switch (arg.kind()) {
+  case Arg::Kind::Value:
+  case Arg::Kind::Graph: return false;
+  case Arg::Kind::List: return std::ranges::all_of(arg.list(), isLiteral);
+  case Arg::Kind::Int: return arg.symInt().isConstant();
+  case Arg::Kind::Bool: return arg.symBool().isConstant();
+  case Arg::Kind::Float: return arg.symFloat().constant().has_value();
+  default: return true;
+  }
+}
+
+/// The function gets each argument but the body and its operands.
+void setUserModes(const Region& region, nb::handle function, std::span<const Arg> args, Modes& modes) {
+  const ShapeEnv env;
+  nb::list literals;
+  for (size_t i = 0; i < args.size(); ++i) {
+    if (i == region.body || i == region.operands) continue;
+    if (!isLiteral(args[i])) throw Unsupported("an argument that may set its modes is not a constant");
+    literals.append(toPython(args[i], env));
+  }
+  const nb::object result = function(*literals);
+  if (result.is_none()) return;
+  if (!nb::isinstance<nb::dict>(result)) throw InputError("the rule of a region returns None, or a dict of modes");
+  for (const auto& [key, value] : nb::borrow<nb::dict>(result)) {
+    const std::string mode = nb::str(key).c_str();
+    if (mode == "grad_enabled")
+      modes.isGradEnabled = static_cast<bool>(nb::bool_(value));
+    else if (mode == "cpu_autocast" || mode == "cuda_autocast")
+      (mode == "cpu_autocast" ? modes.cpuAutocast : modes.cudaAutocast) =
+          value.is_none() ? std::nullopt : std::optional(toDType(value));
+    else
+      throw InputError(fmt::format("'{}' is no mode: give grad_enabled, cpu_autocast or cuda_autocast", mode));
+  }
+}
+
+Region regionOf(const Rule& rule, const UserRule& user) {
+  auto positionOf = [&](std::string_view name) {
+    if (const std::optional<size_t> position = rule.schema.find(name)) return static_cast<uint8_t>(*position);
+    throw InputError(fmt::format("{} has no parameter '{}'", rule.name, name));
+  };
+  const auto operands = nb::cast<std::string>(user.properties["operands"]);
+  Region region{.kind = Region::Kind::Once, .isVariadic = operands.starts_with('*')};
+  region.body = positionOf(nb::cast<std::string>(user.properties["body"]));
+  region.operands = positionOf(std::string_view(operands).substr(region.isVariadic ? 1 : 0));
+  region.setModes = [region, function = user.function](std::span<const Arg> args, Modes& modes) {
+    setUserModes(region, function, args, modes);
+  };
+  return region;
+}
+
 void define(RuleTable& table, const std::string& name, const UserRule& rule) {
   const nb::dict& given = rule.properties;
   auto flag = [&](const char* key) { return nb::cast<bool>(given[key]); };
   table.remove(name);
+  if (!given["body"].is_none()) {
+    RuleTable::Entry entry = table.add(name, rule.schema);
+    entry.region(regionOf(*table.find(name), rule));
+    entry.effects({.isRandom = flag("random"), .hasSideEffects = flag("side_effects")});
+    return;
+  }
   RuleTable::Entry entry =
       table.add(name, rule.schema, [body = rule.function](OpCall& call) { runUserRule(call, body); });
   // What is not given stays as it is, since a rule that replaces a built-in one starts with that one's properties.

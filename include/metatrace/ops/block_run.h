@@ -17,11 +17,12 @@ struct BlockRun {
   Modes modes = {};
   /// For a branch, when it is the one that runs.
   SymBool condition = true;
-  /// How many times it runs, given the condition. Absent if that is not known, or if the kept run may be smaller than
-  /// another.
+  /// How many times it runs, given the condition. Absent if that is not known.
   std::optional<SymInt> count = SymInt(1);
   /// `count` times the kept run is at least the truth: the loop may end sooner, or its other iterations are smaller.
   bool isUpperBound = false;
+  /// Another iteration may do more than the kept one, or something else, so no total follows from that.
+  bool isUneven = false;
   /// In a loop, the unbacked symbols from this index of `ShapeEnv::symbols` on have another value in each iteration.
   size_t firstLocalSymbol = SIZE_MAX;
 

@@ -50,6 +50,8 @@ public:
   void noteCondition(BlockId block, SymBool condition);
   /// After the last run of a loop's body or a fused one: how many times it runs. Without this, that is not known.
   void noteCount(BlockId block, std::optional<SymInt> count, bool isUpperBound = false);
+  /// See `BlockRun::isUneven`.
+  void noteUneven(BlockId block) { runOf(block).isUneven = true; }
 
   /// Whether the formula holds an unbacked symbol that was made during this call. In a loop it is one iteration's.
   bool isLocal(const SymScalar& formula) const;

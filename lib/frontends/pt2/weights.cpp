@@ -5,6 +5,7 @@
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringMap.h>
+#include <llvm/Support/Endian.h>
 
 namespace metatrace::pt2 {
 namespace {
@@ -14,6 +15,8 @@ struct Place {
   uint64_t storageBytes;
   /// Set where the graph's own record lacks it.
   int64_t offset = 0;
+  /// The member that has its bytes, if it has one of its own.
+  std::string member = {};
 };
 
 class Places {
@@ -53,7 +56,7 @@ private:
       if (bool isPickled = false; payload["use_pickle"].get(isPickled) == simdjson::SUCCESS && isPickled)
         continue;  // Then the member is larger than the data.
       const std::string member = folder + std::string(payload["path_name"].get_string().value());
-      byTarget_[target] = {storages.try_emplace(member, count_++).first->second, sizes.lookup(member)};
+      byTarget_[target] = {storages.try_emplace(member, count_++).first->second, sizes.lookup(member), 0, member};
     }
   }
 
@@ -77,6 +80,19 @@ private:
   uint32_t count_ = 0;
 };
 
+/// The value of a `torch.tensor(0)` in the program's text, from which a loop may count. Other constants are the
+/// model's data, which may change.
+std::optional<int64_t> literalOf(const ZipArchive& zip, const Input& input, const TensorMeta& meta,
+                                 const Place& place) {
+  if (input.kind != Input::Kind::Constant || !input.target.starts_with("lifted_tensor_")) return std::nullopt;
+  if (meta.dtype != DType::Int64 || !meta.sizes.empty() || place.storageBytes != sizeof(int64_t)) return std::nullopt;
+  std::string buffer;
+  const ZipArchive::Member* order = zip.find(place.member.substr(0, place.member.find('/')) + "/byteorder");
+  const ZipArchive::Member* data = zip.find(place.member);
+  if (!order || !data || zip.read(*order, buffer) != "little") return std::nullopt;
+  return static_cast<int64_t>(llvm::support::endian::read64le(zip.read(*data, buffer).data()));
+}
+
 }  // namespace
 
 void tieWeights(const ZipArchive& zip, const WeightFiles& weights, const WeightFiles& constants,
@@ -99,12 +115,17 @@ void tieWeights(const ZipArchive& zip, const WeightFiles& weights, const WeightF
   if (llvm::any_of(graph.inputs, isUntold))
     builder.addWarning(std::string("the file does not say which weights are tied, so none are") +
                        (graph.hasRecordedOffsets ? "" : ", nor where they start, so each starts at 0"));
+  const bool hasLoop =
+      llvm::any_of(graph.nodes, [](const Node& node) { return node.regionKind() == Region::Kind::Loop; });
   for (size_t position = 0; position < graph.inputs.size(); ++position) {
     Input input = graph.inputs[position];
     const Place* place = hasData(input) ? places.find(input.target) : nullptr;
     if (!place) continue;
     input.storage = place->storage;
     input.storageBytes = static_cast<int64_t>(std::min<uint64_t>(place->storageBytes, INT64_MAX));
+    const TensorMeta& meta = std::get<TensorRecord>(*graph.recordOf(input.value)).meta;
+    if (const std::optional<int64_t> literal = hasLoop ? literalOf(zip, input, meta, *place) : std::nullopt)
+      input.elements = builder.arena().save({{Arg(SymInt(*literal))}});
     builder.describeInput(position, input);
     if (place->offset == 0) continue;
     TensorRecord record = std::get<TensorRecord>(*graph.recordOf(input.value));

@@ -19,6 +19,7 @@ bool holdsUnbackedFrom(const ShapeEnv& env, const SymScalar& formula, size_t fir
 }  // namespace
 
 std::optional<BlockRun::Total> BlockRun::total(const ShapeEnv& env, SymInt once) const {
+  if (hasRun && isUneven) return std::nullopt;
   if (!hasRun || once.isSameAs(0)) return Total{0, false};
   const bool varies = env.dependsOnData(once) && holdsUnbackedFrom(env, once, firstLocalSymbol);
   const std::optional<SymInt> most = varies ? boundOverData(env, once) : once;

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
+import torch
+from torch._subclasses.fake_tensor import is_fake
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
@@ -19,6 +21,7 @@ def read_exported(program: ExportedProgram, target: Target) -> Graph:
     placeholders = program.graph.find_nodes(op="placeholder")
     reader = Reader({node.name: node.meta.get("val") for node in placeholders}, program.range_constraints)
     stored = {**program.state_dict, **program.constants}
+    has_loop = any("while_loop" in name for name, _ in program.graph_module.named_modules())
     user_inputs = []
     for node, spec in zip(placeholders, signature.input_specs, strict=True):
         kind, value = spec.kind.name.lower(), node.meta.get("val")
@@ -30,11 +33,20 @@ def read_exported(program: ExportedProgram, target: Target) -> Graph:
             reader.add_stored(node, value, kind, spec.target or "", stored.get(spec.target))
             if kind == "buffer" and not spec.persistent:
                 reader.builder.mark_transient()
+            if has_loop and kind == "constant" and is_literal(spec.target or "", stored.get(spec.target)):
+                reader.builder.set_literal(int(stored[spec.target]))
     for spec in signature.output_specs:
         reader.builder.add_output_role(spec.kind.name.lower(), spec.target or "")
     require_derived_ranges(program, reader.sizes)
     require_guards(program, user_inputs, reader.sizes)
     return reader.finish(program.graph_module, target)
+
+
+def is_literal(target: str, constant: Any) -> bool:
+    """Whether it is a `torch.tensor(0)` in the program's text, from which a loop may count."""
+    if not target.startswith("lifted_tensor_") or not isinstance(constant, torch.Tensor):
+        return False
+    return constant.dtype == torch.int64 and constant.dim() == 0 and not constant.is_meta and not is_fake(constant)
 
 
 def require_derived_ranges(program: ExportedProgram, sizes: Sizes) -> None:

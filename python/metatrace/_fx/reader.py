@@ -174,7 +174,7 @@ class Reader:
     def _record(self, value: Any) -> int | None:
         """A value needs none unless its operator has no rule."""
         with suppress(Error):
-            return self.sizes.record(value)
+            return self.sizes.record(value, may_be_mapped=True)
         return None
 
     def _argument(self, given: Any) -> Any:

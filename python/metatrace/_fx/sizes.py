@@ -95,13 +95,19 @@ class Sizes:
             self._formulas[expression] = self._builder.parse(self._printer.doprint(expression), self._symbol)
         return self._formulas[expression]
 
-    def record(self, value: Any) -> int:
-        """The index of the record of a tensor or a number. Raises Error if there can be none."""
+    def record(self, value: Any, *, may_be_mapped: bool = False) -> int:
+        """The index of the record of a tensor or a number. Raises Error if there can be none.
+
+        A tensor that `vmap` maps has the record of one example, as in a `.pt2` file.
+        """
         if isinstance(value, NUMBERS):
             return self._builder.record_scalar(self.formula(value))
         if not isinstance(value, torch.Tensor):
             raise Unsupported(f"it is a {type(value).__name__}, which is no tensor or number")
-        if torch._C._functorch.is_functorch_wrapped_tensor(value):
+        whole = value
+        while may_be_mapped and torch._C._functorch.is_batchedtensor(whole):
+            whole = torch._C._functorch.get_unwrapped(whole)
+        if torch._C._functorch.is_functorch_wrapped_tensor(whole):
             raise Unsupported("it is inside a transform such as vmap")
         if not is_strided(value):
             raise Unsupported(f"it is {'nested' if value.is_nested else value.layout}, and not a strided tensor")

@@ -89,8 +89,11 @@ Values runWhileLoop(RegionCall& call) {
     return next;
   });
   if (const std::optional<TripCount> trips = results ? loop.trips() : TripCount{0, false}) {
-    call.noteCount(call.arg(0).graph(), trips->count + 1, trips->isUpperBound);
-    call.noteCount(call.arg(1).graph(), trips->count, trips->isUpperBound);
+    // It was counted supposing that it starts.
+    SymInt count = trips->count;
+    if (!env.proves(starts)) count = trips->isUpperBound ? max(count, SymInt(0)) : select(starts, count, 0);
+    call.noteCount(call.arg(0).graph(), count + 1, trips->isUpperBound);
+    call.noteCount(call.arg(1).graph(), count, trips->isUpperBound);
   }
   return orSkipped(call, loop, starts, std::move(results), [&] {
     Values copies = initial;

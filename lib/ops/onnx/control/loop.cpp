@@ -1,6 +1,7 @@
 // `Loop`. A short one whose course is known runs an iteration at a time. For any other, one run of the body at a
 // symbolic index stands for all, once the claims about what it carries hold by induction.
 
+#include "metatrace/symbolic/extremes.h"
 #include "metatrace/symbolic/substitution.h"
 #include "metatrace/symbolic/trip_count.h"
 #include "metatrace/tensor/contents.h"
@@ -68,8 +69,8 @@ public:
     }
 
     const SymInt count = countIterations(endsEarly);
-    if (const std::optional<TripCount> trips = endsEarly ? followCondition(continues, index) : TripCount{count, false})
-      body_.noteCount(trips->count, trips->isUpperBound);
+    const std::optional<TripCount> trips = endsEarly ? followCondition(continues, index) : TripCount{count, false};
+    if (trips && boundOverData(env_, trips->count)) body_.noteCount(trips->count, trips->isUpperBound);
     Values state;
     for (const Carried& each : carried) state.push_back(each.after(count));
     // Only the runtime's own inference says what an empty stack holds.

@@ -72,7 +72,7 @@ void Body::compareWithEarlierRuns() {
   for (const BlockRun& inner : call_.runsIn(block_)) {
     add(inner.hasRun ? asInt(inner.condition) : 0);
     add(inner.count.value_or(kUnbounded));
-    add(inner.isUpperBound ? 1 : 0);
+    add(inner.isUneven ? 2 : inner.isUpperBound ? 1 : 0);
   }
 
   auto isSame = [](SymInt a, SymInt b) { return a.isSameAs(b); };
@@ -91,7 +91,8 @@ bool Body::mayUnroll(int64_t iterations) const {
 }
 
 void Body::noteUnrolled(int64_t iterations) {
-  noteCount(workGrows_ ? std::optional<SymInt>(iterations) : std::nullopt, workVaries_);
+  noteCount(iterations, workVaries_);
+  if (!workGrows_) call_.noteUneven(block_);
   if (sizesVary_) call_.warn("sizes differ between iterations, and the last one's are shown");
 }
 
