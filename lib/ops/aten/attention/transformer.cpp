@@ -3,6 +3,7 @@
 #include "aten/attention/attention.h"
 #include "aten/attention/attention_flops.h"
 #include "aten/attention/kernel_choice.h"
+#include "aten/eager.h"
 #include "aten/views.h"
 
 namespace metatrace::aten {
@@ -82,8 +83,7 @@ MetaTensor fusedSelfAttentionSteps(OpCall& op) {
                    {op.call("aten.view.default", {own, sizesByHead(input, op.symInt("num_head"))}), 1, 2});
   };
   const MetaTensor attended = op.call("aten.scaled_dot_product_attention.default", {part(0), part(1), part(2)});
-  return projectedOutput(
-      op, op.call("aten.reshape.default", {op.call("aten.transpose.int", {attended, 1, 2}), input.sizes()}));
+  return projectedOutput(op, eager::merged(op, op.call("aten.transpose.int", {attended, 1, 2}), {1, 1, 2}));
 }
 
 /// The query, the key and the value times their weights, side by side. Operands that are one tensor share a product.
