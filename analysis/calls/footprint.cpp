@@ -15,12 +15,12 @@ Temporary temporaryFor(const CallRecord& maker, const MetaTensor& tensor, uint32
 }
 
 Footprint footprintOfKernel(ShapeEnv& env, const CallRecord& call) {
-  const SymInt bytes = call.rule->scratch ? countWith(call.rule->scratch, env, call) : 0;
+  const auto [bytes, isUpperBound] = call.rule->scratch ? countWith(call.rule->scratch, env, call) : Count{0};
   if (bytes.isSameAs(0)) return {};
   std::optional<Device> device;
   for (const std::span<const Arg> args : {call.results, call.args})
     forEachTensor(args, [&](const MetaTensor& tensor) { device = device.value_or(tensor.device()); });
-  return {.temporaries = {{call.rule->name, {}, device.value_or(Device()), bytes, 0, 0}}};
+  return {.temporaries = {{call.rule->name, {}, device.value_or(Device()), bytes, 0, 0, nullptr, isUpperBound}}};
 }
 
 Footprint footprintOfSteps(ShapeEnv& env, const CallRecord& call, const Decomposition& decomposition) {

@@ -19,6 +19,7 @@ struct Footprint {
     uint32_t first, last;
     /// For a cast that autocast may cache, the storage of the call's operand that it copies.
     const Storage* castOf = nullptr;
+    bool isUpperBound = false;
   };
 
   uint32_t steps = 1;

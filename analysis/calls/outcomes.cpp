@@ -14,7 +14,7 @@ bool areEqualWhere(const ShapeEnv& env, SymBool condition, std::span<const std::
   return llvm::all_of(pairs, [&](const auto& pair) { return env.proves(env.simplify(pair.first - pair.second) == 0); });
 }
 
-SymInt countWith(const CountFunction& function, ShapeEnv& env, const CallRecord& call) {
+Count countWith(const CountFunction& function, ShapeEnv& env, const CallRecord& call) {
   std::vector<Result> results;
   for (const Arg& result : call.results) {
     if (result.isTensor())
@@ -27,7 +27,7 @@ SymInt countWith(const CountFunction& function, ShapeEnv& env, const CallRecord&
   OpCall op(*call.rule, env, call.args, results);
   const SymInt count = function(op);
   if (env.proves(count < 0)) throw InputError(fmt::format("its definition gives the negative count {}", count));
-  return count;
+  return {count, op.isUpperBound()};
 }
 
 std::vector<size_t> newResultsOf(const CallRecord& call) {

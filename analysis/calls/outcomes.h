@@ -43,7 +43,12 @@ std::vector<Outcome<Answer>> outcomesOf(ShapeEnv& env, const CallRecord& call, s
 /// Whether the pairs are proved equal where `condition` holds.
 bool areEqualWhere(const ShapeEnv& env, SymBool condition, std::span<const std::pair<SymInt, SymInt>> pairs);
 
-SymInt countWith(const CountFunction& function, ShapeEnv& env, const CallRecord& call);
+struct Count {
+  SymInt amount;
+  bool isUpperBound = false;
+};
+
+Count countWith(const CountFunction& function, ShapeEnv& env, const CallRecord& call);
 
 /// Empty if the call is one kernel.
 inline std::optional<Decomposition> stepsOf(ShapeEnv& env, const CallRecord& call) {

@@ -21,6 +21,12 @@ namespace {
 
 using namespace analysis;
 
+/// A built-in operator without a cost makes no product. Nothing says so of a user's.
+bool isCostExpected(const Rule& rule) {
+  const Rule* builtin = RuleTable::builtin().find(rule.name);
+  return !builtin || builtin->flops || builtin->steps;
+}
+
 class WorkWalk {
 public:
   explicit WorkWalk(const Inference& inference)
@@ -70,7 +76,7 @@ private:
     for (const Omission& omission : std::exchange(entry->second.omissions, {}))
       omit("the FLOPs of " + describe(omission), env_.likely(omission.condition));
     const Rule& rule = *call.rule;
-    if (!rule.flops && !rule.steps && !rule.region && !RuleTable::builtin().find(rule.name))
+    if (!rule.flops && !rule.steps && !rule.region && isCostExpected(rule))
       omit(fmt::format("the FLOPs of {}, since its definition gives no cost", rule.name));
     return entry->second;
   }

@@ -38,12 +38,12 @@ Work workOnOnePath(ShapeEnv& env, const CallRecord& call) {
   } else {
     work = usualTraffic(call);
   }
-  if (rule.bytesRead) work.bytesRead = countWith(rule.bytesRead, env, call);
-  if (rule.bytesWritten) work.bytesWritten = countWith(rule.bytesWritten, env, call);
+  if (rule.bytesRead) work.bytesRead = countWith(rule.bytesRead, env, call).amount;
+  if (rule.bytesWritten) work.bytesWritten = countWith(rule.bytesWritten, env, call).amount;
   if (!rule.flops) return work;
   work.omissions.clear();
   try {
-    work.flops = countWith(rule.flops, env, call);
+    work.flops = countWith(rule.flops, env, call).amount;
   } catch (const Unsupported& error) {
     work.omissions.push_back({true, std::string(rule.name) + ", since " + error.what()});
   }

@@ -13,6 +13,7 @@
 #include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/SmallPtrSet.h>
+#include <llvm/Support/SaveAndRestore.h>
 
 #include <set>
 
@@ -60,7 +61,7 @@ public:
         keep(value, std::max(step(), 1U) - 1);
       });
     }
-    freeCachedCasts();
+    for (const auto& [index, cache] : cachedCasts_) lifetimes_[index].buffer.last = cacheEnds_[cache];
     for (ValueId id = 0; id < graph_.values.size(); ++id) {
       const Value& value = graph_.values[id];
       if (value.block == kTopBlock && !isDropped[id] && (graph_.hasLifetimes || value.definition == kNoId))
@@ -143,7 +144,7 @@ private:
   void addNode(NodeId id) {
     checkInterruption();
     const Node& node = graph_.nodes[id];
-    if (!isInAutocast_ && !node.cpuAutocast && !node.cudaAutocast) freeCachedCasts();
+    const llvm::SaveAndRestore<uint64_t> caching(castCache_, castCache_ != 0 ? castCache_ : node.castCache);
     const uint32_t start = step();
     const std::vector<Span> spans = addSubgraphs(id);
 
@@ -153,16 +154,16 @@ private:
     const uint32_t last = first + footprint.steps - 1;
     forEachValue(node.args, [&](ValueId value) { keep(value, last); });
     if (node.regionKind() == Region::Kind::Branch) joinBranches(node, spans);
+    const bool isLoop = node.regionKind() == Region::Kind::Loop;  // It fills its results and scratch as it goes.
     for (size_t i = 0; i < node.outputs.size(); ++i) {
-      // A loop fills its results as it goes.
-      const uint32_t made = node.regionKind() == Region::Kind::Loop ? start
-                            : node.isRegion()                       ? first
-                                                                    : first + footprint.stepOfResult(i);
+      const uint32_t made = isLoop ? start : node.isRegion() ? first : first + footprint.stepOfResult(i);
       if (!node.outputs[i].isNone()) define(node.outputs[i].value(), id, made, last);
     }
-    for (const Footprint::Temporary& temporary : footprint.temporaries) addTemporary(id, temporary);
+    for (const Footprint::Temporary& temporary : footprint.temporaries)
+      addTemporary(id, temporary, isLoop ? std::optional(start) : std::nullopt);
     if (call) addResizes(id, *call);
     if (call && !node.isRegion()) addUnnamedResults(id, *call, footprint);
+    if (castCache_ != 0) cacheEnds_[castCache_] = last;
     result_.steps.resize(last + 1, id);
   }
 
@@ -177,17 +178,15 @@ private:
       if (!run.hasRun) return;
       const bool isUpToData = env_.dependsOnData(run.condition);
       result_.isUpperBound |= isUpToData || node.regionKind() == Region::Kind::Loop;
-      const SymBool wasRunning = std::exchange(isRunning_, isUpToData ? isRunning_ : isRunning_ & run.condition);
-      const bool wasInAutocast = isInAutocast_;
-      isInAutocast_ |= run.modes.cpuAutocast || run.modes.cudaAutocast;
+      const llvm::SaveAndRestore<SymBool> running(isRunning_, isUpToData ? isRunning_ : isRunning_ & run.condition);
+      const bool startsCache = castCache_ == 0 && run.modes.isInAutocastBlock;
+      const llvm::SaveAndRestore<uint64_t> caching(castCache_, startsCache ? uint64_t{number} << 32 : castCache_);
 
       const Block& block = graph_.blocks[number];
       const uint32_t first = step();
       for (const ValueId input : block.inputs) define(input, id, first, first);
       for (const NodeId inner : block.calls) addNode(inner);
       spans.push_back({&block, first, step()});
-      isRunning_ = wasRunning;
-      isInAutocast_ = wasInAutocast;
     });
     for (const Span& span : spans) forEachValue(span.block->outputs, [&](ValueId value) { keep(value, step()); });
     return spans;
@@ -246,27 +245,22 @@ private:
     return entry->second;
   }
 
-  /// Its steps count from the node's first.
-  void addTemporary(NodeId id, const Footprint::Temporary& temporary) {
+  /// Its own steps count from the node's first.
+  void addTemporary(NodeId id, const Footprint::Temporary& temporary, std::optional<uint32_t> first = std::nullopt) {
     if (!options_.countsTemporaries || !counts(temporary.device)) return;
     const auto source = temporary.castOf ? byStorage_.find(temporary.castOf) : byStorage_.end();
-    if (source != byStorage_.end() && lifetimes_[source->second].buffer.node == kNoId) {
-      if (castBy_.try_emplace(temporary.castOf, id).first->second != id) return;
-      cachedCasts_.push_back(lifetimes_.size());
+    // Autocast casts a weight once, and keeps the copy until its outermost block ends.
+    if (castCache_ != 0 && source != byStorage_.end() && lifetimes_[source->second].buffer.node == kNoId) {
+      if (castBy_.try_emplace({castCache_, temporary.castOf}, id).first->second != id) return;
+      cachedCasts_.emplace_back(lifetimes_.size(), castCache_);
     }
-    Buffer& buffer = allocate(temporary.device, temporary.bytes, id, step() + temporary.first);
+    Buffer& buffer = allocate(temporary.device, temporary.bytes, id, first.value_or(step() + temporary.first));
     buffer.last = step() + temporary.last;
     buffer.kind = MemoryKind::Temporaries;
+    buffer.isUpperBound |= temporary.isUpperBound;
+    result_.isUpperBound |= temporary.isUpperBound;
     buffer.op = temporary.op;
     buffer.tensor = temporary.tensor;
-  }
-
-  /// Autocast casts a weight once, and keeps the copy until its outermost region ends.
-  void freeCachedCasts() {
-    if (cachedCasts_.empty()) return;
-    for (const size_t index : cachedCasts_) lifetimes_[index].buffer.last = step() - 1;
-    cachedCasts_.clear();
-    castBy_.clear();
   }
 
   /// Eager makes them, though the graph does not take them.
@@ -326,9 +320,11 @@ private:
   llvm::DenseMap<const LoggedCall*, Footprint> footprints_;
   const Footprint plain_;
   std::set<std::string> unknown_;
-  bool isInAutocast_ = false;
-  std::vector<size_t> cachedCasts_;
-  llvm::DenseMap<const Storage*, NodeId> castBy_;
+  /// The outermost autocast block around the current node: a `Node::castCache`, or a subgraph's number above those.
+  uint64_t castCache_ = 0;
+  llvm::DenseMap<uint64_t, uint32_t> cacheEnds_;
+  std::vector<std::pair<size_t, uint64_t>> cachedCasts_;
+  llvm::DenseMap<std::pair<uint64_t, const Storage*>, NodeId> castBy_;
 };
 
 }  // namespace

@@ -54,8 +54,19 @@ std::vector<DataBinding> bindingsInRecords(const Graph& graph) {
   return bindings;
 }
 
+Modes modesAt(const CallSite& site, const Target& target) {
+  return {.isGradEnabled = site.isGradEnabled,
+          .cpuAutocast = site.cpuAutocast,
+          .cudaAutocast = site.cudaAutocast,
+          .guardsRanks = currentModes().guardsRanks,
+          .target = target,
+          .cachesCasts = site.castCache != 0 || (!site.cpuAutocast && !site.cudaAutocast),
+          .isInAutocastBlock = site.castCache != 0};
+}
+
 CallSite siteOf(const Node& node) {
-  return {node.location, node.isGradEnabled, node.cpuAutocast, node.cudaAutocast, node.phase, node.stream};
+  return {node.location, node.isGradEnabled, node.cpuAutocast, node.cudaAutocast,
+          node.phase,    node.stream,        node.castCache};
 }
 
 struct GraphBuilder::State {
@@ -254,6 +265,7 @@ NodeId GraphBuilder::append(Node node, std::span<const Arg> outputs, const CallS
   node.outputs = arena().save(outputs);
   node.location = site.location;
   node.isGradEnabled = site.isGradEnabled;
+  node.castCache = site.castCache;
   node.cpuAutocast = site.cpuAutocast;
   node.cudaAutocast = site.cudaAutocast;
   node.phase = site.phase;

@@ -3,6 +3,7 @@
 #include "call_cache.h"
 #include "diagnostics.h"
 #include "inputs.h"
+#include "metatrace/graph/builder.h"
 #include "metatrace/graph/mapped_calls.h"
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/modes.h"
@@ -54,7 +55,9 @@ void run(const Graph& graph, std::span<const InputSizes> sizes, Inference& infer
   Interpreter interpreter(graph, inference, graph.callCount < CallCache::kFewestNodes ? nullptr : &cache);
   instantiateInputs(graph, sizes.empty() ? graph.defaultSizes : sizes, interpreter, inference);
 
-  auto modesOf = [](const Node& node) { return std::tuple(node.isGradEnabled, node.cpuAutocast, node.cudaAutocast); };
+  auto modesOf = [](const Node& node) {
+    return std::tuple(node.isGradEnabled, node.cpuAutocast, node.cudaAutocast, node.castCache);
+  };
   std::optional<ModeScope> modes;
   const Node* last = nullptr;
   for (const NodeId id : graph.top().nodes) {
@@ -64,12 +67,7 @@ void run(const Graph& graph, std::span<const InputSizes> sizes, Inference& infer
       if (!holds(node, interpreter)) throw NodeError(describeFailedCheck(graph, inference, node));
     }
     if (!node.isCall()) continue;
-    if (!last || modesOf(*last) != modesOf(node))
-      modes.emplace(Modes{.isGradEnabled = node.isGradEnabled,
-                          .cpuAutocast = node.cpuAutocast,
-                          .cudaAutocast = node.cudaAutocast,
-                          .guardsRanks = currentModes().guardsRanks,
-                          .target = graph.target});
+    if (!last || modesOf(*last) != modesOf(node)) modes.emplace(modesAt(siteOf(node), graph.target));
     last = &node;
     interpreter.run(id);
   }

@@ -22,8 +22,7 @@ std::shared_ptr<const Graph> withTarget(std::shared_ptr<const Graph> graph, cons
 
   const auto copy = std::make_shared<Graph>(*graph);
   copy->target = target;
-  // Only a trace has lifetimes.
-  if (graph->hasLifetimes && isOtherRelease)
+  if (graph->pickedFor.steps && isOtherRelease)
     copy->warnings.push_back(fmt::format("this trace holds the steps and the gradients of the PyTorch that ran it, and "
                                          "those of {} may be others",
                                          toString(target.torch)));

@@ -299,7 +299,8 @@ void Tracer::chooseLayout(SymBool condition, std::string_view reason) {
 
 void Tracer::notePickedFor(PickedFor parts) {
   const PickedFor earlier = state_->builder().graph().pickedFor;
-  state_->builder().setPickedFor({earlier.gpu || parts.gpu, earlier.attention || parts.attention});
+  state_->builder().setPickedFor(
+      {earlier.gpu || parts.gpu, earlier.attention || parts.attention, earlier.steps || parts.steps});
 }
 
 void Tracer::recordLifetimes() { state_->builder().recordLifetimes(); }

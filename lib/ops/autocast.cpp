@@ -59,8 +59,8 @@ private:
 
   MetaTensor cast(const MetaTensor& tensor, DType dtype) {
     MetaTensor copy = op_.call("aten.to.dtype", {tensor, dtype});
-    if (op_.recorder() && dtype == lower_ && tensor.dtype() == DType::Float32 && tensor.requiresGrad() &&
-        !tensor.base())
+    const bool isWeight = tensor.dtype() == DType::Float32 && tensor.requiresGrad() && !tensor.base();
+    if (op_.recorder() && currentModes().cachesCasts && dtype == lower_ && isWeight)
       op_.recorder()->lastStep().isCachedCast = true;
     return copy;
   }

@@ -39,7 +39,9 @@ void inheritProperties(Rule& rule, const Rule& builtin) {
   if (!std::ranges::equal(own, theirs, haveOneName)) return;
   for (const auto policy : {&Rule::cpuAutocast, &Rule::cudaAutocast})
     rule.*policy = builtin.*policy == CastPolicy::BySteps ? CastPolicy::Unknown : builtin.*policy;
-  for (const auto count : {&Rule::flops, &Rule::bytesRead, &Rule::bytesWritten}) rule.*count = builtin.*count;
+  for (const auto count : {&Rule::flops, &Rule::scratch, &Rule::bytesRead, &Rule::bytesWritten})
+    rule.*count = builtin.*count;
+  rule.steps = builtin.steps;
   rule.effects = builtin.effects;
   rule.devices = builtin.devices;
   rule.hostParameters = builtin.hostParameters;

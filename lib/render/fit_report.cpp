@@ -99,7 +99,7 @@ void describeFields(FieldList<Fit>& fields) {
              &Fit::certainBytes);
   fields.add("peak_is_upper_bound", "Whether a size was taken at its largest, so that more may fit.",
              &Fit::isUpperBound);
-  fields.add("is_complete", "Whether every value was inferred.", &Fit::isComplete);
+  fields.add("is_complete", "Whether every value and temporary is known.", &Fit::isComplete);
   fields.add("is_exhaustive", "False if sizes outside the layout guards were left untried.", &Fit::isExhaustive);
   fields.add("not_counted", "A phrase for each thing that is left out.", &Fit::notCounted);
 }
@@ -107,8 +107,8 @@ void describeFields(FieldList<Fit>& fields) {
 void reportFitText(const Fit& fit, const Sink& sink) {
   std::string text = fit.fits.truth == Truth::Unknown ? unknownAnswerOf(fit) : answerOf(fit);
   if (fit.certainBytes) return finishText(text, sink);
-  if (fit.isUpperBound) text += "Sizes that depend on data or that grow are taken at their largest, so more may fit.\n";
-  if (!fit.isComplete) text += "Some values could not be inferred, so the peak may be wrong.\n";
+  if (fit.isUpperBound) text += "The peak is an upper bound, so more may fit.\n";
+  if (!fit.isComplete) text += "The peak leaves out what is not known, so it may be wrong.\n";
   if (!fit.isExhaustive) text += "Not every size outside the layout guards was tried, so a larger one may fit.\n";
   finishText(text + "\n" + section("not counted", linesOf(fit.notCounted)), sink);
 }

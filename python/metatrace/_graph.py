@@ -258,6 +258,7 @@ class Graph:
         *,
         sizes: SizeList | None = None,
         jobs: int | None = None,
+        values_only: bool = False,
         subgraphs: bool = False,
         cuda_rounding: bool = False,
         device: object = None,
@@ -273,7 +274,7 @@ class Graph:
         if jobs is not None and not 1 <= jobs <= 1024:
             raise _core.InputError("jobs must be from 1 to 1024")
         table = None if sizes is None else table_text(sizes)
-        counting = _counting(subgraphs, cuda_rounding, device)
+        counting = _counting(values_only, subgraphs, cuda_rounding, device)
         report = SweepReport(*self._inference.sweep(counting, grid_text(grid or {}), table, jobs or 0))
         warn(f"the column '{name}' is no free size of the inputs, and is not used" for name in report.unused_columns)
         return report

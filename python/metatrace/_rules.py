@@ -12,6 +12,13 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 Count = Callable[..., int | _core.SymInt] | None
 
 
+def _cast_policy(name: str) -> _core.CastPolicy:
+    policies = {policy.name.lower(): policy for policy in _core.CastPolicy}
+    if name not in policies:
+        raise _core.InputError(f"{name!r} is no autocast policy: give one of {', '.join(policies)}")
+    return policies[name]
+
+
 def register_rule(
     op: Any,
     *,
@@ -52,7 +59,7 @@ def register_rule(
             raise TypeError(f"{keyword} must be a function of the operator's arguments, not {type(count).__name__}")
     flags = {"composite": composite, "same_device": same_device, "random": random, "side_effects": side_effects}
     properties: dict[str, Any] = counts | {keyword: bool(flag) for keyword, flag in flags.items()}
-    properties |= {f"{device}_autocast": policies.get(device, "none") for device in ("cpu", "cuda")}
+    properties |= {f"{device}_autocast": _cast_policy(policies.get(device, "none")) for device in ("cpu", "cuda")}
     properties |= {"body": body, "operands": operands}
     if not isinstance(op, str):
         from ._trace import private

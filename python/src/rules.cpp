@@ -93,20 +93,6 @@ CountFunction countFunctionOf(const nb::object& function) {
   return [function](OpCall& op) { return FormulaReader(op.env()).integer(callWithArguments(op, function)); };
 }
 
-CastPolicy castPolicyOf(nb::handle name) {
-  const std::pair<const char*, CastPolicy> policies[] = {
-      {"none", CastPolicy::None},       {"lower", CastPolicy::Lower},
-      {"float32", CastPolicy::Float32}, {"float32_result", CastPolicy::Float32Result},
-      {"widest", CastPolicy::Widest},   {"refused", CastPolicy::Refused},
-      {"by_steps", CastPolicy::BySteps}};
-  for (const auto& [spelling, policy] : policies)
-    if (name.equal(nb::str(spelling))) return policy;
-  throw InputError(
-      fmt::format("{} is no autocast policy: give none, lower, float32, float32_result, widest, refused or "
-                  "by_steps",
-                  nb::repr(name).c_str()));
-}
-
 bool isLiteral(const Arg& arg) {
   switch (arg.kind()) {
   case Arg::Kind::Value:
@@ -133,6 +119,7 @@ void setUserModes(const Region& region, nb::handle function, std::span<const Arg
   if (!nb::isinstance<nb::dict>(result)) throw InputError("the rule of a region returns None, or a dict of modes");
   for (const auto& [key, value] : nb::borrow<nb::dict>(result)) {
     const std::string mode = nb::str(key).c_str();
+    modes.isInAutocastBlock |= mode.ends_with("_autocast");
     if (mode == "grad_enabled")
       modes.isGradEnabled = static_cast<bool>(nb::bool_(value));
     else if (mode == "cpu_autocast" || mode == "cuda_autocast")
@@ -172,12 +159,12 @@ void define(RuleTable& table, const std::string& name, const UserRule& rule) {
       table.add(name, rule.schema, [body = rule.function](OpCall& call) { runUserRule(call, body); });
   // What is not given stays as it is, since a rule that replaces a built-in one starts with that one's properties.
   if (const CountFunction flops = countFunctionOf(given["flops"])) entry.cost(flops);
-  entry.scratch(countFunctionOf(given["scratch"]));
+  if (const CountFunction scratch = countFunctionOf(given["scratch"])) entry.scratch(scratch);
   const CountFunction bytesRead = countFunctionOf(given["bytes_read"]);
   const CountFunction bytesWritten = countFunctionOf(given["bytes_written"]);
   if (bytesRead || bytesWritten) entry.traffic(bytesRead, bytesWritten);
-  const CastPolicy onCpu = castPolicyOf(given["cpu_autocast"]);
-  const CastPolicy onCuda = castPolicyOf(given["cuda_autocast"]);
+  const auto onCpu = nb::cast<CastPolicy>(given["cpu_autocast"]);
+  const auto onCuda = nb::cast<CastPolicy>(given["cuda_autocast"]);
   if (onCpu != CastPolicy::None || onCuda != CastPolicy::None) entry.autocast(onCpu, onCuda);
   if (flag("random") || flag("side_effects"))
     entry.effects({.isRandom = flag("random"), .hasSideEffects = flag("side_effects")});

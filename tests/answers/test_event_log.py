@@ -7,6 +7,8 @@ import pytest
 import torch
 from programs import Function
 from torch import nn
+from torch._higher_order_ops import map as map_rows
+from torch._higher_order_ops.scan import generic_scan, scan
 from torch.export import Dim
 
 import metatrace
@@ -101,6 +103,86 @@ def test_autocast_keeps_one_copy_of_each_weight_until_its_region_ends():
     for n, expected in [(8, 3 * 6 * weight + 8 * 256 * 8), (4096, 3 * 4 * weight + 4096 * 256 * 10)]:
         assert at(graph.memory().peak_bytes, n=n) == expected
         assert at(graph.inline_regions().memory().peak_bytes, n=n) == expected
+
+
+class Blocks(nn.Module):
+    def __init__(self, run):
+        super().__init__()
+        self.run, self.layers = run, nn.ModuleList(nn.Linear(256, 256, bias=False) for _ in range(4))
+
+    def forward(self, x):
+        return self.run(self.layers, x)
+
+
+def without_the_cache(layers, x):
+    with torch.autocast("cpu", torch.bfloat16, cache_enabled=False):
+        for layer in layers:
+            x = layer(x)
+    return x
+
+
+def a_block_for_each_layer(layers, x):
+    for layer in layers:
+        with torch.autocast("cpu", torch.bfloat16):
+            x = layer(x)
+    return x
+
+
+def with_disabled_blocks_inside(layers, x):
+    with torch.autocast("cpu", torch.bfloat16):
+        for layer in layers:
+            x = layer(x)
+            with torch.autocast("cpu", enabled=False):
+                x = x.sin()
+    return x
+
+
+@pytest.mark.parametrize(
+    ("run", "casts"), [(without_the_cache, 1), (a_block_for_each_layer, 1), (with_disabled_blocks_inside, 4)]
+)
+def test_how_many_casts_of_weights_are_live_at_once(run, casts, tmp_path):
+    graph = exported(Blocks(run), 2, 256).with_inputs({"x": (2, 256)})
+    graph.inline_regions().save(tmp_path / "flat.json")
+    for each in (graph, metatrace.load(tmp_path / "flat.json")):
+        assert each.memory().peak_bytes == pytest.approx(4 * 4 * 256 * 256 + casts * 2 * 256 * 256, abs=8192)
+
+
+def test_the_peak_of_a_loop_is_a_bound_on_eagers():
+    def scanned(x):
+        return scan(lambda state, row: (state + row, row.repeat(8)), x[0] * 0, x)[1]
+
+    def mapped(x):
+        return map_rows(lambda row: row.repeat(8), x)
+
+    for program, eager in [
+        (scanned, lambda x: generic_scan(lambda state, row: [state + row, row.repeat(8)], [x[0] * 0], [x])),
+        (mapped, lambda x: torch.stack([row.repeat(8) for row in x])),
+    ]:
+        report = exported(program, 3, 1000).memory()
+        assert report.peak_is_upper_bound
+        for n in (2, 40):
+            real = measured.allocated_peak(eager, torch.ones(n, 1000))
+            assert real <= at(report.peak_bytes, n=n) <= 1.5 * real
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+@pytest.mark.parametrize("options", [{}, {"num_layers": 3, "bidirectional": True, "batch_first": True}])
+def test_the_peak_of_recurrent_layers_is_a_bound_on_eagers(kind, options):
+    for features, hidden, sizes in [(8, 96, (200, 16)), (300, 16, (3, 200)), (128, 128, (2, 2))]:
+        layers, x = kind(features, hidden, **options), torch.ones(*sizes, features)
+        with torch.no_grad():
+            graph = metatrace.trace(layers, (x,))
+            real = measured.allocated_peak(layers, x, resident=layers.parameters())
+        assert graph.memory().peak_is_upper_bound and graph.fit("1GiB")
+        assert real <= graph.memory().peak_bytes <= 8 * real
+
+
+def test_a_sweep_counts_as_memory_does():
+    with torch.no_grad():
+        operands = (torch.ones(4, 100), torch.zeros(4, dtype=torch.long))
+        graph = metatrace.trace(nn.functional.cross_entropy, operands, dynamic_shapes=({0: "n"}, {0: "n"}))
+    peaks = [graph.sweep({"n": [50]}, values_only=only).rows[0].peak_bytes for only in (True, False)]
+    assert peaks == [pytest.approx(20400, abs=16), pytest.approx(40400, abs=16)]
 
 
 def test_a_storage_has_each_size_only_in_its_time():

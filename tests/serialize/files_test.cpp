@@ -100,17 +100,21 @@ TEST_CASE("version 4 says that an early PyTorch exported the graph") {
 }
 
 TEST_CASE("the writer writes what the stored file of its version holds") {
-  for (const char* stored : {"tests/serialize/version-1.json", "tests/serialize/version-5.json"})
-    CHECK(savedGraphText(*loadModel(stored)) == contentOf(stored));
+  CHECK(savedGraphText(*loadModel("tests/serialize/version-5.json")) == contentOf("tests/serialize/version-5.json"));
 }
 
-TEST_CASE("a graph is written in the oldest version that holds it") {
+TEST_CASE("an older file loses nothing when it is saved in the current version") {
   const InputSizes sizes[] = {parseInputSizes("x=rows,_")};
   CHECK(savedGraphText(*graphWithEverything(/*fitsVersion1=*/true), sizes) ==
-        contentOf("tests/serialize/version-1.json"));
-  for (const char version : {'1', '2', '3', '4', '5'}) {
-    const std::string text = savedGraphText(*loadModel(std::string("tests/serialize/version-") + version + ".json"));
-    CHECK(text.starts_with(std::string(R"({"format":"meta-trace graph","version":)") + version));
+        savedGraphText(*loadModel("tests/serialize/version-1.json")));
+  for (const char version : {'1', '2', '3', '4'}) {
+    const auto old = loadModel(std::string("tests/serialize/version-") + version + ".json");
+    const std::string text = savedGraphText(*old);
+    CHECK(text.starts_with(R"({"format":"meta-trace graph","version":5)"));
+    const auto again = readSavedGraph(text, RuleTable::builtin());
+    CHECK(savedGraphText(*again) == text);
+    CHECK((again->target == old->target && again->pickedFor == old->pickedFor));
+    CHECK(again->hasRecordedOffsets == old->hasRecordedOffsets);
   }
 }
 

@@ -109,7 +109,7 @@ GraphPointer graphWithEverything(bool fitsVersion1) {
   const Arg whenFalse = a.block("aten.t.default");
   const Arg chosen = a.node("chosen", "higher_order.cond", {Arg(n > 4), whenTrue, whenFalse, a.list({x})});
   a.builder.setTarget({&findGpu("a100"), {2, 13}, /*isTorchAssumed=*/true});
-  a.builder.setPickedFor({.gpu = true});
+  a.builder.setPickedFor({.gpu = true, .steps = true});
   if (!fitsVersion1) {
     a.site = {a.site.location, false, DType::BFloat16, DType::Float16, Phase::Backward, 3};
     a.builder.bindData({a.builder.env().newUnbacked({0, 256}, "the same count"), positions.value(), 0});

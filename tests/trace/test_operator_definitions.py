@@ -148,7 +148,7 @@ def test_effects_keep_a_call_whose_result_is_unused(effects, kept):
 def test_bad_properties_are_refused():
     schema = "definitions_test::bad(Tensor x) -> Tensor"
     with pytest.raises(metatrace.InputError, match="no autocast policy"):
-        metatrace.register_rule(schema, autocast="half")(lambda x: x)
+        metatrace.register_rule(schema, autocast="half")
     with pytest.raises(metatrace.InputError, match="not on xpu"):
         metatrace.register_rule(schema, autocast={"xpu": "lower"})
     with pytest.raises(TypeError, match="flops must be a function"):

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "metatrace/graph/graph.h"
+#include "metatrace/tensor/modes.h"
 
 namespace metatrace {
 
@@ -12,9 +13,12 @@ struct CallSite {
   std::optional<DType> cudaAutocast = std::nullopt;
   Phase phase = Phase::Forward;
   StreamId stream = 0;
+  uint32_t castCache = 0;
 };
 
 CallSite siteOf(const Node& node);
+/// Those that a top-level call runs under.
+Modes modesAt(const CallSite& site, const Target& target);
 
 /// Assembles a Graph without inferring anything. Every frontend, the Tracer and the Rewriter build through it.
 ///

@@ -63,6 +63,8 @@ struct Node {
   /// The lower-precision type, while autocast is on for that device.
   std::optional<DType> cpuAutocast = std::nullopt;
   std::optional<DType> cudaAutocast = std::nullopt;
+  /// Calls with one number here share autocast's casts of weights, which live until the last of them. 0 keeps none.
+  uint32_t castCache = 0;
   Kind kind = Kind::Call;
   /// A drop or a check has those of the call before it.
   Phase phase = Phase::Forward;
@@ -188,6 +190,8 @@ struct PickedFor {
   bool gpu = false;
   /// The release of PyTorch and its attention settings, by which it recorded a kernel in place of attention.
   bool attention = false;
+  /// The release of PyTorch, which picked the steps of composite operators and of gradients.
+  bool steps = false;
 
   bool operator==(const PickedFor&) const = default;
 };

@@ -174,6 +174,9 @@ public:
   /// For a `CountFunction`, what the call returned. `result` calls `unsupported` unless that is a tensor.
   std::span<const Result> results() const { return results_; }
   const MetaTensor& result(size_t index = 0) const;
+  /// Says that the scratch memory that is being counted may be less.
+  void countsAtMost() { isUpperBound_ = true; }
+  bool isUpperBound() const { return isUpperBound_; }
 
   // Results. Each call appends, and a list is its items in turn. A null tensor is None.
 
@@ -213,6 +216,7 @@ private:
   Device device_;
   bool tracksGrad_ = false;
   bool writes_ = true;
+  bool isUpperBound_ = false;
 };
 
 }  // namespace metatrace

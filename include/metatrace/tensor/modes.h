@@ -14,6 +14,9 @@ struct Modes {
   /// Where sizes decide the rank of an ONNX value, a guard picks the usual case. Otherwise the rank is unknown.
   bool guardsRanks = true;
   Target target = {};
+  /// Autocast keeps its cast of a weight, until the outermost `torch.autocast` block ends. One that disables it counts.
+  bool cachesCasts = true;
+  bool isInAutocastBlock = false;
 
   bool operator==(const Modes&) const = default;
 };

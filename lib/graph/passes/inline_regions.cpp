@@ -22,6 +22,7 @@ public:
     auto writes = [](const Node& node) { return node.rule && writesToOperand(*node.rule); };
     if (llvm::any_of(graph.calls(), runsOnce) && llvm::any_of(graph.calls(), writes))
       inference_ = propagateUnsized(graph);
+    for (const Node& node : graph.calls()) lastCastCache_ = std::max(lastCastCache_, node.castCache);
   }
 
   std::shared_ptr<const Graph> run() {
@@ -36,6 +37,7 @@ private:
       site.isGradEnabled = regionModes_->isGradEnabled;
       site.cpuAutocast = regionModes_->cpuAutocast;
       site.cudaAutocast = regionModes_->cudaAutocast;
+      site.castCache = regionModes_->cachesCasts ? castCache_ : 0;
     }
     const std::optional<Modes> modes = isInlinable(node) ? modesOfBody(node, site) : std::nullopt;
     if (!modes) {
@@ -44,6 +46,9 @@ private:
     }
     const Region& region = node.rule->region;
     if (region.function) forgetDataRecords(node.args[region.body].graph());
+    uint32_t cache = castCache_ != 0 ? castCache_ : site.castCache;
+    if (cache == 0 && modes->isInAutocastBlock) cache = ++lastCastCache_;
+    const llvm::SaveAndRestore<uint32_t> caching(castCache_, cache);
     const llvm::SaveAndRestore<std::optional<Modes>> inside(regionModes_, modes);
     rewriter_.splice(id, node.args[region.body].graph(), node.args[region.operands].list());
   }
@@ -86,19 +91,15 @@ private:
 
   /// Absent if they are not known, or if a node cannot hold them.
   std::optional<Modes> modesOfBody(const Node& node, const CallSite& site) const {
-    auto held = [this](const auto& source) {
-      return Modes{.isGradEnabled = source.isGradEnabled,
-                   .cpuAutocast = source.cpuAutocast,
-                   .cudaAutocast = source.cudaAutocast,
-                   .target = graph_.target};
-    };
-    Modes modes = held(site);
+    const Modes outside = regionModes_ && !isInSubgraph_ ? *regionModes_ : modesAt(site, graph_.target);
+    Modes modes = outside;
     try {
       if (node.rule->region.setModes) node.rule->region.setModes(node.args, modes);
     } catch (const Error&) {
       return std::nullopt;
     }
-    return modes == held(modes) ? std::optional(modes) : std::nullopt;
+    return modes.target == outside.target && modes.guardsRanks == outside.guardsRanks ? std::optional(modes)
+                                                                                      : std::nullopt;
   }
 
   /// Every call of a shared subgraph has the same records, whose data-dependent symbols cannot stand for the sizes of
@@ -122,6 +123,8 @@ private:
   std::optional<Inference> inference_;
   /// Those of the innermost region that is being inlined.
   std::optional<Modes> regionModes_;
+  /// That of the outermost autocast block around it, and the highest number in use.
+  uint32_t castCache_ = 0, lastCastCache_ = 0;
   /// The new node goes into a subgraph, where it has no modes of its own.
   bool isInSubgraph_ = false;
 };

@@ -1,18 +1,12 @@
 #include "regions/call_builtin.h"
 
-#include "metatrace/ops/rule_table.h"
+#include "metatrace/ops/op_call.h"
 
 namespace metatrace {
 
-Result callBuiltin(ShapeEnv& env, std::string_view op, std::initializer_list<Arg> args) {
-  const Rule& rule = *RuleTable::builtin().find(op);
-  std::vector<NamedArg> given;
-  for (const Arg& arg : args) given.push_back({{}, arg});
-  std::vector<Arg> bound(rule.schema.parameters().size());
-  rule.schema.bind(given, bound);
-  std::vector<Result> results;
-  applyRule(rule, env, bound, results);
-  return results.at(0);
+Result callBuiltin(ShapeEnv& env, std::string_view op, std::initializer_list<Operand> args) {
+  std::vector<Result> none;
+  return OpCall(*RuleTable::builtin().find(op), env, {}, none).callAll(op, {args.begin(), args.size()}).at(0);
 }
 
 }  // namespace metatrace

@@ -265,10 +265,10 @@ private:
   }
 
   void node(Object json) {
-    allowOnly(
-        json,
-        {"op", "args", "out", "name", "module", "source", "grad", "cpu_autocast", "cuda_autocast", "phase", "stream"},
-        "it");
+    allowOnly(json,
+              {"op", "args", "out", "name", "module", "source", "grad", "cpu_autocast", "cuda_autocast", "phase",
+               "stream", "cast_cache"},
+              "it");
     const Operator& op = operators_[indexBelow(operators_.size(), field<Element>(json, "op"), "op")];
     const std::span<const Arg> args = arguments(field<Array>(json, "args"));
     if (args.size() != op.parameters.size())
@@ -292,12 +292,14 @@ private:
 
   CallSite site(Object json) const {
     const uint32_t stream = optionalIndex(size_t{1} << std::numeric_limits<StreamId>::digits, json, "stream");
+    const uint32_t castCache = optionalIndex(INT32_MAX, json, "cast_cache");
     return {.location = {textAt(modules_, json, "module"), textAt(sources_, json, "source")},
             .isGradEnabled = flag(json, "grad"),
             .cpuAutocast = optionalNamed(parseDType, json, "cpu_autocast"),
             .cudaAutocast = optionalNamed(parseDType, json, "cuda_autocast"),
             .phase = optionalNamed(parsePhase, json, "phase").value_or(Phase::Forward),
-            .stream = static_cast<StreamId>(stream == kNoId ? 0 : stream)};
+            .stream = static_cast<StreamId>(stream == kNoId ? 0 : stream),
+            .castCache = castCache == kNoId ? 0 : castCache};
   }
 
   template <class T>

@@ -24,14 +24,10 @@ PickedFor assumedPicks(const Graph& graph) {
     const auto* tensor = std::get_if<TensorRecord>(&record);
     return tensor && tensor->device.isCuda();
   };
-  return {.gpu = graph.hasLifetimes && llvm::any_of(graph.records, isOnCuda)};
+  return {.gpu = graph.hasLifetimes && llvm::any_of(graph.records, isOnCuda), .steps = graph.hasLifetimes};
 }
 
 }  // namespace
-
-bool hasAssumedTarget(const Graph& graph) {
-  return graph.target == assumedTarget(graph) && graph.pickedFor == assumedPicks(graph);
-}
 
 void writeTarget(JsonWriter& out, const Graph& graph) {
   const Target& target = graph.target;
@@ -54,6 +50,7 @@ void writeTarget(JsonWriter& out, const Graph& graph) {
 
   flag("picked_for_gpu", graph.pickedFor.gpu);
   flag("picked_attention", graph.pickedFor.attention);
+  flag("picked_steps", graph.pickedFor.steps);
   flag("no_offsets", !graph.hasRecordedOffsets);
   out.raw("}");
 }
@@ -69,7 +66,7 @@ void readTarget(json::Object document, GraphBuilder& builder) {
   }
   allowOnly(*saved,
             {"torch", "gpu", "torch_assumed", "disabled_kernels", "kernel_priority", "narrow_math", "picked_for_gpu",
-             "picked_attention", "no_offsets"},
+             "picked_attention", "picked_steps", "no_offsets"},
             "its target");
   Target target;
   target.torch = parseTorchVersion(field<std::string_view>(*saved, "torch"));
@@ -87,7 +84,8 @@ void readTarget(json::Object document, GraphBuilder& builder) {
   target.attention.widensMath = !flag(*saved, "narrow_math");
 
   builder.setTarget(target);
-  builder.setPickedFor({flag(*saved, "picked_for_gpu"), flag(*saved, "picked_attention")});
+  builder.setPickedFor(
+      {flag(*saved, "picked_for_gpu"), flag(*saved, "picked_attention"), flag(*saved, "picked_steps")});
   builder.setHasRecordedOffsets(!flag(*saved, "no_offsets"));
 }
 

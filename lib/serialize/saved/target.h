@@ -8,8 +8,6 @@
 
 namespace metatrace::saved {
 
-/// Whether the graph's target is the one that a file without the field has.
-bool hasAssumedTarget(const Graph& graph);
 void writeTarget(JsonWriter& out, const Graph& graph);
 /// From the whole document, once the graph has its records.
 void readTarget(json::Object document, GraphBuilder& builder);

@@ -42,12 +42,9 @@ public:
         bindings_(bindingsBeyondRecords(graph)) {}
 
   void write(std::span<const InputSizes> sizes) {
-    json_.raw(R"({"format":)").string(kFormat).raw(R"(,"version":)").integer(versionNeeded());
+    json_.raw(R"({"format":)").string(kFormat).raw(R"(,"version":)").integer(kVersion);
     flag("has_lifetimes", graph_.hasLifetimes);
-    if (hasAssumedTarget(graph_))
-      flag("before_pytorch_2_9", !graph_.hasRecordedOffsets);
-    else
-      writeTarget(key("target"), graph_);
+    writeTarget(key("target"), graph_);
     section("sizes", sizes.empty() ? graph_.defaultSizes : sizes, &Writer::inputSizes);
     section("warnings", graph_.warnings, &Writer::textWithPaths);
     section("definitions", definitions(), &Writer::definition);
@@ -69,20 +66,6 @@ public:
 private:
   using Definition = std::variant<const Symbol*, Printer::Definition>;
   using PlacedCheck = std::pair<int64_t, const Node*>;
-
-  /// The oldest that holds the graph, so that earlier releases read what they can.
-  int64_t versionNeeded() const {
-    auto saysMore = [](const Node& node) {
-      return node.phase != Phase::Forward || node.stream != 0 || node.cpuAutocast || node.cudaAutocast;
-    };
-    if (!hasAssumedTarget(graph_) || !bindings_.empty() || llvm::any_of(graph_.calls(), saysMore)) return 5;
-    if (!graph_.hasRecordedOffsets) return 4;
-    auto isSavedOtherwise = [](const Input& input) { return !input.isPersistent || !input.otherTargets.empty(); };
-    if (llvm::any_of(graph_.inputs, isSavedOtherwise)) return 3;
-    auto isType = [](const Record* record) { return std::holds_alternative<TypeRecord>(*record); };
-    auto isPacked = [](const Input& input) { return input.isPacked; };
-    return llvm::any_of(records_.distinct, isType) || llvm::any_of(graph_.inputs, isPacked) ? 2 : 1;
-  }
 
   /// A list with an item on each line.
   template <class Items, class Write>
@@ -265,6 +248,7 @@ private:
     flag("grad", node.isGradEnabled);
     if (node.cpuAutocast) key("cpu_autocast").string(name(*node.cpuAutocast));
     if (node.cudaAutocast) key("cuda_autocast").string(name(*node.cudaAutocast));
+    if (node.castCache != 0) number("cast_cache", node.castCache);
     if (node.phase != Phase::Forward) key("phase").string(name(node.phase));
     if (node.stream != 0) key("stream").integer(node.stream);
     json_.raw("}");

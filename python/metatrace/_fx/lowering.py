@@ -18,6 +18,7 @@ from torch.nn.utils.stateless import _reparametrize_module
 from torch.utils._pytree import tree_map_only
 
 from .._core import Unsupported
+from .._trace.steps import attention_settings
 
 MODE_SWITCH = re.compile("autocast|sdpa_kernel|_functorch\\.(?!autograd_function)")
 
@@ -54,7 +55,7 @@ def changes_operators(module: GraphModule) -> bool:
     targets = {node.target for graph in graphs for node in graph.nodes if node.op == "call_function"}
     return (
         torch._C._is_any_autocast_enabled()
-        or not (torch.backends.cuda.flash_sdp_enabled() and torch.backends.cuda.mem_efficient_sdp_enabled())
+        or not attention_settings().are_default
         or any(MODE_SWITCH.search(f"{getattr(target, '__module__', '')}.{target}") for target in targets)
     )
 

@@ -51,7 +51,7 @@ class Autocast:
         return NotImplemented
 
     def _cached(self, tensor: torch.Tensor, cast: Callable[[], torch.Tensor]) -> torch.Tensor:
-        if not (tensor.is_leaf and torch.is_autocast_cache_enabled()) or torch.is_inference_mode_enabled():
+        if not tensor.is_leaf:
             return cast()
         if tensor not in self._weights:
             with torch.enable_grad():

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .._core import has_builtin_rule
+from .._core import builtin_definition
 from . import composites, private
 from .autocast import Autocast
 from .session import Session
@@ -44,7 +44,7 @@ def active(session: Session) -> Iterator[None]:
 def _is_kept_whole(op: private.Operator) -> bool:
     """One that writes or gives a view decomposes into calls that autograd has to see."""
     signature = signature_of(op)
-    return has_builtin_rule(signature.name) and not (
+    return builtin_definition(signature.name) is not None and not (
         signature.writes or signature.returns_view or any(signature.is_plain)
     )
 

@@ -62,9 +62,10 @@ def replay(
     casting = casting or {}
     signature = signature_of(op)
     cpu, cuda = (str(casting[kind]) if kind in casting else None for kind in ("cpu", "cuda"))
+    caches = torch.is_autocast_cache_enabled() and not torch.is_inference_mode_enabled()
     session.place()
     found = session.recorder.steps(
-        signature.name, tuple(args), kwargs, torch.is_grad_enabled(), cpu, cuda, attention_settings(), _constant
+        signature.name, tuple(args), kwargs, torch.is_grad_enabled(), cpu, cuda, caches, attention_settings(), _constant
     )
     if found is None:
         return NotImplemented

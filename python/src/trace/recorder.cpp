@@ -128,7 +128,6 @@ void bindRecorder(nb::module_& module) {
   module.def(
       "builtin_definition", [](std::string_view op) { return RuleTable::builtin().find(op); },
       nb::rv_policy::reference);
-  module.def("has_builtin_rule", [](std::string_view op) { return RuleTable::builtin().find(op) != nullptr; });
 
   nb::class_<Recording> recorder(module, "Recorder");
   bindSteps(module, recorder);

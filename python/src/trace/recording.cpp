@@ -19,6 +19,7 @@ Recording::Recording(std::shared_ptr<const RuleTable> rules, const Target& targe
     : rules_(std::move(rules)), tracer_(tableOf(rules_), target), env_(tracer_.env()),
       callbacks_(std::move(callbacks)) {
   tracer_.recordLifetimes();
+  tracer_.notePickedFor({.steps = true});
   ++liveCount;
 }
 

@@ -157,12 +157,13 @@ std::optional<Decomposition> decomposeTraced(Recording& recording, const Rule& r
 }
 
 AnyObject stepsOf(Recording& self, std::string_view op, const Arguments& args, const Keywords& keywords,
-                  bool isGradEnabled, const DTypeName& cpuAutocast, const DTypeName& cudaAutocast,
+                  bool isGradEnabled, const DTypeName& cpuAutocast, const DTypeName& cudaAutocast, bool cachesCasts,
                   const AttentionSettings& attention, const AnyObject& constant) {
   const Rule* rule = tableOf(self.rules()).find(op);
   if (!rule) throw Unsupported(fmt::format("there is no rule for {}", op));
   auto dtypeOf = [](const DTypeName& name) { return name ? std::optional(toDType(toText(*name))) : std::nullopt; };
   Modes modes{isGradEnabled, dtypeOf(cpuAutocast), dtypeOf(cudaAutocast)};
+  modes.cachesCasts = cachesCasts;
   modes.target = self.tracer().target();
   modes.target.attention = attention;
 
@@ -198,7 +199,7 @@ void bindSteps(nb::module_& module, nb::class_<Recording>& recorder) {
       .def(nb::new_(&attentionSettings), "enabled"_a, "priority"_a, "widens_math"_a)
       .def_prop_ro("are_default", [](const AttentionSettings& self) { return self == AttentionSettings(); });
   recorder.def("steps", stepsOf, "op"_a, "args"_a, "kwargs"_a, "grad_enabled"_a, "cpu_autocast"_a.none(),
-               "cuda_autocast"_a.none(), "attention"_a, "constant"_a);
+               "cuda_autocast"_a.none(), "caches_casts"_a, "attention"_a, "constant"_a);
 }
 
 }  // namespace metatrace::python

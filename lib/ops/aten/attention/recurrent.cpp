@@ -106,6 +106,20 @@ void packedLayers(OpCall& op, const Cell& cell) {
   returnStates(op, states, batch);
 }
 
+/// Eager has several implementations, each of which works on one layer and direction at a time. None holds more than
+/// the gates of every step, a few copies of a layer's input and output, and copies of the weights and of the states.
+SymInt layersScratch(OpCall& op) {
+  op.countsAtMost();
+  const MetaTensor& input = op.tensor(0);
+  const TensorList parameters = op.tensors("params");
+  const SymInt rows = product(std::span<const SymInt>(input.sizes()).first(input.rank() - 1));
+  const SymInt gates = parameters.front()->size(0);
+  SymInt elements = rows * (2 * gates + 2 * input.size(-1) + 4 * op.result().size(-1));
+  for (const MetaTensor* parameter : parameters) elements += 2 * parameter->numel();
+  elements += 8 * op.result(1).size(0) * op.result(1).size(1) * gates;
+  return elements * std::max<int64_t>(itemSize(input.dtype()), 4);
+}
+
 void recurrentCell(OpCall& op, const Cell& cell) {
   const MetaTensor& input = inputOfRank(op, 2);
   const TensorList states = readStates(op, cell, 2);
@@ -186,7 +200,7 @@ void registerRecurrentRules(RuleTable& rules) {
         .autocast(CastPolicy::Unknown)
         .cost(layersFlops)
         .effects({.isRandom = true, .onlyIf = "train"})
-        .scratch(notCounted("the gates and the states of its layers are not modelled"));
+        .scratch(layersScratch);
     rules
         .add(fmt::format("aten.{}.data", cell.name),
              fmt::format("(Tensor data, Tensor batch_sizes, {}) -> {}", layers, results),
@@ -195,7 +209,7 @@ void registerRecurrentRules(RuleTable& rules) {
         .cost(layersFlops)
         .effects({.isRandom = true, .onlyIf = "train"})
         .devices(DevicePolicy::Same, {"batch_sizes"})
-        .scratch(notCounted("the gates and the states of its layers are not modelled"));
+        .scratch(layersScratch);
     rules
         .add(fmt::format("aten.{}_cell.default", cell.name),
              fmt::format("(Tensor input, {} hx, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None) -> {}",

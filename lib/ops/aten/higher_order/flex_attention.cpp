@@ -1,6 +1,7 @@
 // `flex_attention` and its backward, as eager runs them: unfused, on every device.
 
 #include "aten/higher_order/higher_order.h"
+#include "aten/scratch.h"
 #include "metatrace/ops/op_call.h"
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/strides.h"
@@ -174,14 +175,16 @@ void registerFlexAttention(RuleTable& rules) {
            "Any kernel_options, Any[] score_mod_other_buffers=[], Any[] mask_mod_other_buffers=[]) -> "
            "(Tensor, Tensor, Tensor)")
       .region({Region::Kind::Fused, runFlexAttention})
-      .cost(flexFlops<1, 1>);
+      .cost(flexFlops<1, 1>)
+      .scratch(notCounted("eager holds all its scores, and a compiled kernel none"));
   rules
       .add("higher_order.flex_attention_backward",
            "(Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, Tensor? grad_out, "
            "Tensor? grad_logsumexp, Any fw_graph, Any joint_graph, Any?[] block_mask, Any scale, "
            "Any kernel_options, Any[] score_mod_other_buffers=[], Any[] mask_mod_other_buffers=[]) -> Any[]")
       .region({Region::Kind::Fused, runFlexAttentionBackward})
-      .cost(flexFlops<3, 2>);
+      .cost(flexFlops<3, 2>)
+      .scratch(notCounted("eager holds all its scores, and a compiled kernel none"));
 }
 
 }  // namespace metatrace::aten

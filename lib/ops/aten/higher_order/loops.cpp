@@ -2,6 +2,7 @@
 
 #include "aten/higher_order/higher_order.h"
 #include "aten/higher_order/iteration.h"
+#include "aten/scratch.h"
 #include "metatrace/ops/builtin_regions.h"
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/strides.h"
@@ -201,6 +202,28 @@ Values runAssociativeScan(RegionCall& call) {
   return orSkipped(call, loop, length >= 2, std::move(results), [&] { return sequences; });
 }
 
+/// Eager keeps every item until it stacks them.
+SymInt mapScratch(OpCall& op) {
+  SymInt bytes = 0;
+  for (const Result& result : op.results())
+    if (const auto* stack = std::get_if<MetaTensor>(&result)) bytes += denseBytes(*stack);
+  return bytes;
+}
+
+/// Eager keeps a copy of each first item, and the body's first and previous results. It stores a result with
+/// `scatter_`, which takes two tensors of indices as large as the result.
+SymInt scanScratch(OpCall& op) {
+  auto itemElements = [](const MetaTensor& stack) {
+    return product(std::span<const SymInt>(stack.sizes()).subspan(1));
+  };
+  SymInt bytes = 0;
+  for (const MetaTensor* sequence : op.tensors("xs")) bytes += itemElements(*sequence) * itemSize(sequence->dtype());
+  for (const Result& result : op.results().subspan(op.arg("init").list().size()))
+    if (const auto* stack = std::get_if<MetaTensor>(&result))
+      bytes += itemElements(*stack) * 2 * (itemSize(stack->dtype()) + itemSize(DType::Int64));
+  return bytes;
+}
+
 }  // namespace
 
 void registerLoops(RuleTable& rules) {
@@ -212,11 +235,14 @@ void registerLoops(RuleTable& rules) {
       .add("higher_order.scan",
            "(Any combine_fn, Any[] init, Any[] xs, Any?[] additional_inputs, *, str mutated_arg_indices=\"\") -> "
            "Any[]")
-      .region({Region::Kind::Loop, runScan});
+      .region({Region::Kind::Loop, runScan})
+      .scratch(scanScratch);
   rules.add("higher_order.map_impl", "(Any f, Any[] xs, Any?[] pos_args, *, str mutated_arg_indices=\"\") -> Any[]")
-      .region({Region::Kind::Loop, runMap});
+      .region({Region::Kind::Loop, runMap})
+      .scratch(mapScratch);
   rules.add("higher_order.associative_scan", "(Any combine_fn, Any[] xs, Any?[] additional_inputs) -> Any[]")
-      .region({Region::Kind::Loop, runAssociativeScan});
+      .region({Region::Kind::Loop, runAssociativeScan})
+      .scratch(notCounted("eager runs its body on many pairs at once"));
 }
 
 }  // namespace metatrace::aten

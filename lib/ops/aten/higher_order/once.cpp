@@ -9,6 +9,7 @@
 namespace metatrace {
 
 Modes withAutocastOn(Modes modes, std::string_view device, std::optional<DType> dtype, bool isEnabled) {
+  modes.isInAutocastBlock = true;
   if (device != "cpu" && device != "cuda") {
     if (isEnabled) throw Unsupported(fmt::format("autocast on {} is not known", device));
     return modes;
@@ -29,6 +30,7 @@ void setGradMode(std::span<const Arg> args, Modes& modes) { modes.isGradEnabled 
 void setAutocast(std::span<const Arg> args, Modes& modes) {
   const std::optional<DType> dtype = args[1].isNone() ? std::nullopt : std::optional(args[1].dtype());
   modes = withAutocastOn(modes, args[0].string(), dtype, args[2].symBool().isTrue());
+  if (!args[3].isNone()) modes.cachesCasts = args[3].symBool().isTrue();
 }
 
 std::vector<Inferred> runInvokeSubgraph(RegionCall& call) {
