@@ -56,7 +56,7 @@ TEST_CASE_FIXTURE(RegionGraph, "a user's region runs its body once, under the mo
   CHECK(toString(*inference["y"].tensor()) == "bfloat16[n, n]");
   const BlockRun& run = inference.blocks.at(body);
   CHECK(run.hasRun);
-  CHECK(run.modes.cpuAutocast == DType::BFloat16);
+  CHECK((run.modes.cpuAutocast == DType::BFloat16));
   CHECK(toString(run.total(inference.env, 7).value().amount) == "7");
 }
 
