@@ -6,7 +6,6 @@
 
 #include <sys/mman.h>
 
-#include <algorithm>
 #include <random>
 
 // What a producer gets from dlpack.h.
@@ -232,7 +231,7 @@ TEST_CASE("C6, C17: in any order, storages are the groups of overlapping ranges,
     for (int i = 0; i < 12; ++i) {
       const auto first = static_cast<int64_t>(random() % 150), count = static_cast<int64_t>(1 + random() % 24);
       items.push_back({first, count, convert(converter, slice(4096 + 4 * first, count))});
-      std::ranges::fill_n(isCovered.begin() + 2 * first, 2 * count - 1, true);
+      for (int64_t i = 0; i < 2 * count - 1; ++i) isCovered[2 * first + i] = true;
     }
     auto groupStart = [&](int64_t element) {
       while (element > 0 && isCovered[2 * element - 1]) --element;
