@@ -34,11 +34,25 @@ private:
       for (size_t i = 0; i < node->count; ++i) add(node->boolAt(i));
     } else if (!node || !varies_(condition)) {
       invariant_ &= condition;
+    } else if (const std::optional<SymBool> inner = conditionInside(*node)) {
+      add(*inner);
     } else if (const std::optional<SymInt> failure = firstFailure(*node)) {
       least_ = min(least_.value_or(*failure), *failure);
     } else {
       isUpperBound_ = true;
     }
+  }
+
+  /// The `c` of `(1 if c else 0) != 0`, which is how an operator on boolean tensors reads an element.
+  static std::optional<SymBool> conditionInside(const Node& test) {
+    const Node* choice = isComparison(test.kind) ? nodeOfKind(test.intAt(0), Kind::Select) : nullptr;
+    if (!choice || !choice->intAt(1).isConstant() || !choice->intAt(2).isConstant()) return std::nullopt;
+    auto passes = [&](SymInt value) {
+      if (test.kind == Kind::AtLeast) return value >= test.value;
+      if (test.kind == Kind::AtMost) return value <= test.value;
+      return test.kind == Kind::Equal ? value == test.value : value != test.value;
+    };
+    return (choice->boolAt(0) & passes(choice->intAt(1))) | ((!choice->boolAt(0)) & passes(choice->intAt(2)));
   }
 
   std::optional<SymInt> firstFailure(const Node& comparison) {

@@ -42,6 +42,7 @@ COUNTERS = {
     "up_to_a_constant": (0, lambda i, n: i < 50, 1),
     "up_to_a_size": (2, lambda i, n: i <= n, 3),
     "down": (20, lambda i, n: i > n, -2),
+    "two_limits": (0, lambda i, n: (i < n) & (i < 7), 1),
     "until_equal": (0, lambda i, n: i != n, 1),
 }
 
