@@ -1,6 +1,6 @@
 #include "metatrace/symbolic/evaluate.h"
 #include "metatrace/symbolic/paths.h"
-#include "seeds.h"
+#include "support/seeds.h"
 #include "test_env.h"
 
 #include <doctest/doctest.h>
