@@ -3,7 +3,6 @@
 #include "metatrace/formats/utf8.h"
 
 #include <fmt/core.h>
-#include <llvm/ADT/STLExtras.h>
 
 #include <algorithm>
 #include <bit>
@@ -16,7 +15,11 @@ namespace metatrace {
 static bool isPlain(std::string_view text) {
   using Bytes [[gnu::vector_size(16)]] = signed char;
   auto isSpecial = [](auto c) { return (c < ' ') | (c == 0x7F) | (c == '"') | (c == '\\'); };
-  if (text.size() < sizeof(Bytes)) return llvm::none_of(text, [&](signed char c) { return isSpecial(c); });
+  if (text.size() < sizeof(Bytes)) {
+    Bytes padded = Bytes{} + ' ';
+    if (!text.empty()) std::memcpy(&padded, text.data(), text.size());
+    return std::bit_cast<__uint128_t>(isSpecial(padded)) == 0;
+  }
   Bytes found{};
   for (size_t start = 0; start < text.size(); start += sizeof(Bytes)) {
     Bytes bytes;
@@ -34,7 +37,14 @@ JsonWriter& JsonWriter::real(double value) {
 }
 
 JsonWriter& JsonWriter::string(std::string_view text) {
-  if (isPlain(text)) return raw("\"").raw(text).raw("\"");
+  if (isPlain(text)) {
+    if (text.empty() || text.size() + 2 > kBlockBytes - used_) return raw("\"").raw(text).raw("\"");
+    char* const start = buffer_.data() + used_;
+    start[0] = start[text.size() + 1] = '"';
+    std::memcpy(start + 1, text.data(), text.size());
+    used_ += text.size() + 2;
+    return *this;
+  }
 
   // All but printable ASCII is escaped, so that users' text cannot steer a terminal.
   raw("\"");

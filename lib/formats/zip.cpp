@@ -170,8 +170,7 @@ std::string_view ZipArchive::read(const Member& member, std::string& buffer, siz
     buffer.assign(contents).append(padding, '\0');
     contents = {buffer.data(), member.size};
   }
-  if (libdeflate_crc32(0, contents.data(), contents.size()) != member.crc)
-    throw InputError(subjectOf(member) + " fails its CRC check");
+  if (crc32Of(contents) != member.crc) throw InputError(subjectOf(member) + " fails its CRC check");
   return contents;
 }
 
@@ -180,5 +179,7 @@ std::shared_ptr<CheckedBytes> ZipArchive::open(const Member& member) const {
   return std::make_shared<CheckedBytes>(member.method == kStored ? packed : inflated(packed, member.size),
                                         member.crc == 0 ? std::nullopt : std::optional(member.crc), subjectOf(member));
 }
+
+uint32_t crc32Of(std::string_view bytes) { return libdeflate_crc32(0, bytes.data(), bytes.size()); }
 
 }  // namespace metatrace

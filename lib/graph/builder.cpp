@@ -4,9 +4,9 @@
 #include "markers.h"
 #include "metatrace/ops/fixed_lists.h"
 #include "metatrace/support/interruption.h"
+#include "metatrace/support/text_map.h"
 
 #include <fmt/core.h>
-#include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/DenseSet.h>
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/SmallVector.h>
@@ -72,7 +72,7 @@ CallSite siteOf(const Node& node) {
 struct GraphBuilder::State {
   struct OpenBlock {
     BlockId id;
-    llvm::DenseMap<llvm::StringRef, ValueId> names = llvm::DenseMap<llvm::StringRef, ValueId>();
+    TextMap<ValueId> names = TextMap<ValueId>();
   };
 
   /// A variadic region's last parameter collects the arguments that remain, unless it is given by name.
@@ -171,7 +171,7 @@ void GraphBuilder::rename(ValueId value, std::string_view name) { graph_->values
 ValueId GraphBuilder::addValue(std::string_view name) {
   const auto value = static_cast<ValueId>(graph_->values.size());
   name = arena().save(name);
-  if (!state_->open.back().names.try_emplace(name, value).second)
+  if (!state_->open.back().names.try_emplace(hashed(name), value).second)
     throw InputError(fmt::format("two values are named {}", name));
   graph_->values.push_back({name});
   return value;
@@ -195,7 +195,7 @@ void GraphBuilder::describeInput(size_t position, Input details) {
 
 std::optional<ValueId> GraphBuilder::find(std::string_view name) const {
   const auto& names = state_->open.back().names;
-  const auto found = names.find(name);
+  const auto found = names.find(hashed(name));
   return found == names.end() ? std::nullopt : std::optional(found->second);
 }
 

@@ -2,10 +2,10 @@
 
 #include "aten/families.h"
 #include "metatrace/support/order_by.h"
+#include "metatrace/support/text_map.h"
 #include "onnx/families.h"
 
 #include <fmt/core.h>
-#include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringRef.h>
 
@@ -53,7 +53,7 @@ struct detail::Rules {
   ArgArena arena;
   std::deque<Rule> rules;
   /// Null hides a built-in rule.
-  llvm::DenseMap<llvm::StringRef, const Rule*> byName;
+  TextMap<const Rule*> byName;
   bool hasBuiltins = false;
 };
 
@@ -66,7 +66,7 @@ bool Rule::mayHaveEffects(std::span<const Arg> args) const {
 }
 
 const Rule& Rule::sibling(std::string_view other) const {
-  const Rule* own = table ? table->byName.lookup(other) : nullptr;
+  const Rule* own = table ? table->byName.lookup(hashed(other)) : nullptr;
   if (const Rule* found = own ? own : RuleTable::builtin().find(other)) return *found;
   throw InputError(fmt::format("it calls {}, which has no rule", other));
 }
@@ -98,7 +98,7 @@ RuleTable::Entry RuleTable::add(std::string_view name, std::string_view schema, 
   rule.table = state_.get();
   if (const Rule* builtin = state_->hasBuiltins ? builtinsFor(name).find(name) : nullptr)
     inheritProperties(rule, *builtin);
-  state_->byName[rule.name] = &rule;
+  state_->byName[hashed(rule.name)] = &rule;
   return {*this, rule};
 }
 
@@ -106,11 +106,12 @@ RuleTable::Entry RuleTable::add(std::string_view name, std::string_view schema) 
   return add(name, schema, [](OpCall&) { throw Unsupported("it can be inferred only as a node of a graph"); });
 }
 
-void RuleTable::remove(std::string_view name) { state_->byName[state_->arena.save(name)] = nullptr; }
+void RuleTable::remove(std::string_view name) { state_->byName[hashed(state_->arena.save(name))] = nullptr; }
 
 const Rule* RuleTable::find(std::string_view name) const {
-  if (const auto own = state_->byName.find(name); own != state_->byName.end()) return own->second;
-  return state_->hasBuiltins ? builtinsFor(name).find(name) : nullptr;
+  const llvm::CachedHashStringRef key = hashed(name);
+  if (const auto own = state_->byName.find(key); own != state_->byName.end()) return own->second;
+  return state_->hasBuiltins ? builtinsFor(name).state_->byName.lookup(key) : nullptr;
 }
 
 std::vector<const Rule*> RuleTable::all() const {

@@ -2,10 +2,13 @@
 #include "metatrace/render/terminal.h"
 
 #include <fmt/core.h>
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/StringExtras.h>
 
 namespace metatrace {
 
 std::string printable(std::string_view text) {
+  if (llvm::all_of(text, llvm::isPrint)) return std::string(text);
   std::string result;
   while (!text.empty()) {
     const Utf8Character character = takeCharacter(text);

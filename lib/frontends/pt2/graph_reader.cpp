@@ -1,6 +1,8 @@
 #include "pt2/graph_reader.h"
 
 #include "locations.h"
+#include "metatrace/formats/zip.h"
+#include "metatrace/support/text_map.h"
 #include "pt2/enums.h"
 
 #include <fmt/core.h>
@@ -140,8 +142,9 @@ private:
 
   /// Stack traces are most of the file, and repeat from layer to layer.
   template <class Extract>
-  std::string_view remembered(llvm::DenseMap<llvm::StringRef, std::string_view>& known, value json, Extract extract) {
-    const auto [entry, isNew] = known.try_emplace(json.raw_json_token());
+  std::string_view remembered(TextMap<std::string_view>& known, value json, Extract extract) {
+    const std::string_view text = json.raw_json_token();
+    const auto [entry, isNew] = known.try_emplace({text, crc32Of(text)});
     if (isNew) entry->second = arena_.save(extract(textOf(json)));
     return entry->second;
   }
@@ -253,7 +256,7 @@ private:
   ArgArena& arena_;
   RecordTexts records_;
   std::string_view unreadable_;
-  llvm::DenseMap<llvm::StringRef, std::string_view> sources_, modules_;
+  TextMap<std::string_view> sources_, modules_;
 };
 
 }  // namespace

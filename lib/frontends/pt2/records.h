@@ -3,9 +3,9 @@
 // The sizes that a file records, and the symbols and ranges behind them.
 
 #include "metatrace/graph/builder.h"
+#include "metatrace/support/text_map.h"
 #include "pt2/json.h"
 
-#include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/StringMap.h>
 
 namespace metatrace::pt2 {
@@ -46,7 +46,7 @@ private:
   llvm::StringMap<Declaration> declarations_;
   std::vector<std::pair<std::string, Range>> derivedRanges_;
   /// Layers repeat, so most records and formulas are found here by their text.
-  llvm::DenseMap<llvm::StringRef, uint32_t> records_;
+  TextMap<uint32_t> records_;
   llvm::StringMap<SymScalar> formulas_;
 };
 

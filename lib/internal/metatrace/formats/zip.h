@@ -4,6 +4,9 @@
 
 namespace metatrace {
 
+/// The checksum of a member. For text of hundreds of bytes it is also the fastest hash here.
+uint32_t crc32Of(std::string_view bytes);
+
 /// The directory of a zip file. Only the members that are asked for are touched.
 class ZipArchive {
 public:
