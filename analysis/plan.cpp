@@ -1,24 +1,36 @@
 #include "metatrace/analysis/buffers.h"
 #include "metatrace/analysis/packing.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 namespace metatrace {
 
 std::optional<BufferPlan> planBuffers(const Liveness& liveness, int64_t alignment) {
   if (alignment < 1) throw InputError("the alignment must be at least 1");
-  std::vector<analysis::LiveBlock> blocks;
+  struct Arena {
+    Device device;
+    std::vector<analysis::LiveBlock> blocks = {};
+    std::vector<size_t> buffers = {};
+  };
+  std::vector<Arena> arenas;
   for (const Buffer& buffer : liveness.buffers) {
     if (buffer.node == kNoId) continue;
     const std::optional<int64_t> bytes = buffer.bytes.constant();
     if (!bytes) return std::nullopt;
-    blocks.push_back({*bytes, buffer.first, buffer.last});
+    const auto found = llvm::find_if(arenas, [&](const Arena& arena) { return arena.device == buffer.device; });
+    Arena& arena = found == arenas.end() ? arenas.emplace_back(Arena{buffer.device}) : *found;
+    arena.blocks.push_back({*bytes, buffer.first, buffer.last});
+    arena.buffers.push_back(&buffer - liveness.buffers.data());
   }
-  const analysis::Packing packing = analysis::packBlocks(blocks, alignment);
 
-  BufferPlan plan{{}, packing.arenaBytes, packing.peakBytes};
-  plan.offsets.reserve(liveness.buffers.size());
-  size_t next = 0;
-  for (const Buffer& buffer : liveness.buffers)
-    plan.offsets.push_back(buffer.node == kNoId ? std::nullopt : std::optional(packing.offsets[next++]));
+  BufferPlan plan{std::vector<std::optional<int64_t>>(liveness.buffers.size())};
+  for (const Arena& arena : arenas) {
+    const analysis::Packing packing = analysis::packBlocks(arena.blocks, alignment);
+    for (const auto& [index, offset] : llvm::zip(arena.buffers, packing.offsets)) plan.offsets[index] = offset;
+    plan.arenaBytes = (SymInt(plan.arenaBytes) + packing.arenaBytes).constant().value_or(0);  // It throws on overflow.
+    plan.peakBytes += packing.peakBytes;
+    plan.arenas.emplace_back(arena.device, packing.arenaBytes);
+  }
   return plan;
 }
 

@@ -22,12 +22,17 @@ std::optional<int64_t> offsetOf(const BufferReport& report, const Buffer& buffer
 std::string planLines(const std::optional<BufferPlan>& plan) {
   if (!plan) return "  none, since a size is not a number; fix the sizes with --input\n";
   const int64_t waste = plan->arenaBytes - plan->peakBytes;
-  return table({{"arena", readableBytes(plan->arenaBytes), fmt::format("{} bytes", plan->arenaBytes)},
-                {"its buffers' peak", readableBytes(plan->peakBytes), fmt::format("{} bytes", plan->peakBytes)},
-                {"waste", readableBytes(waste),
-                 fmt::format("{:.1f}% over the peak", 100 * static_cast<double>(waste) /
-                                                          static_cast<double>(std::max<int64_t>(plan->peakBytes, 1)))}},
-               "<><");
+  std::vector<std::vector<std::string>> rows;
+  auto add = [&](std::string label, int64_t bytes) {
+    rows.push_back({std::move(label), readableBytes(bytes), fmt::format("{} bytes", bytes)});
+  };
+  add("arena", plan->arenaBytes);
+  if (plan->arenas.size() > 1)
+    for (const auto& [device, bytes] : plan->arenas) add("  on " + toString(device), bytes);
+  add("its buffers' peak", plan->peakBytes);
+  const double share = static_cast<double>(waste) / static_cast<double>(std::max<int64_t>(plan->peakBytes, 1));
+  rows.push_back({"waste", readableBytes(waste), fmt::format("{:.1f}% over the peak", 100 * share)});
+  return table(rows, "<><");
 }
 
 struct MutatedInput {
@@ -72,7 +77,8 @@ void describeFields(FieldList<PlannedBuffer>& fields) {
              [](auto& it) { return it.buffer.isUpperBound; });
   fields.add("first", "An index into the steps.", [](auto& it) { return it.buffer.first; });
   fields.add("last", "An index into the steps, inclusive.", [](auto& it) { return it.buffer.last; });
-  fields.add("offset", "Its place in the arena. Null for an input, and without a plan.", &PlannedBuffer::offset);
+  fields.add("offset", "Its place in its device's arena. Null for an input, and without a plan.",
+             &PlannedBuffer::offset);
 }
 
 }  // namespace
@@ -89,8 +95,11 @@ static void describeFields(FieldList<StorageEvent>& fields) {
 }
 
 static void describeFields(FieldList<BufferPlan>& fields) {
-  fields.record("Plan", "One arena for the storages that nodes make.");
-  fields.add("arena_bytes", "The arena's size.", &BufferPlan::arenaBytes);
+  fields.record("Plan", "An arena on each device, for the storages that nodes make.");
+  fields.add("arena_bytes", "The arenas' total size.", &BufferPlan::arenaBytes);
+  fields.add("arenas", "The size of each device's.", [](const BufferPlan& it) {
+    return listOf(it.arenas, [](const auto& arena) { return std::pair(toString(arena.first), arena.second); });
+  });
   fields.add("peak_bytes", "The peak of those storages, which no plan can go below.", &BufferPlan::peakBytes);
   fields.add("waste_bytes", "The difference.", [](auto& it) { return it.arenaBytes - it.peakBytes; });
 }

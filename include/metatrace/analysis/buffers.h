@@ -21,13 +21,16 @@ struct Aliasing {
 
 Aliasing findAliasing(const Inference& inference);
 
-/// Places in one arena for the storages that nodes make. Two that are live in one step never overlap.
+/// Places in an arena for each device, for the storages that nodes make. Two that are live in one step never overlap.
 struct BufferPlan {
   /// One for each buffer. None for an input of the graph, whose memory is the caller's.
   std::vector<std::optional<int64_t>> offsets;
+  /// This and the next are sums over the devices.
   int64_t arenaBytes = 0;
   /// The largest total of the planned buffers that are live together, which no plan can go below.
   int64_t peakBytes = 0;
+  /// The size of each device's arena.
+  std::vector<std::pair<Device, int64_t>> arenas = {};
 };
 
 /// Empty unless every size is a number. Throws InputError for an alignment below 1, and ShapeError on overflow.
