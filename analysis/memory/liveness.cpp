@@ -249,16 +249,19 @@ private:
   void addTemporary(NodeId id, const Footprint::Temporary& temporary, std::optional<uint32_t> first = std::nullopt) {
     if (!options_.countsTemporaries || !counts(temporary.device)) return;
     const auto source = temporary.castOf ? byStorage_.find(temporary.castOf) : byStorage_.end();
-    // Autocast casts a weight once, and keeps the copy until its outermost block ends.
-    if (castCache_ != 0 && source != byStorage_.end() && lifetimes_[source->second].buffer.node == kNoId) {
+    // Autocast casts a weight once, and keeps the copy until its outermost block ends. That is a bound, since a graph
+    // does not show whether the program turned this off.
+    const bool isCached =
+        castCache_ != 0 && source != byStorage_.end() && lifetimes_[source->second].buffer.node == kNoId;
+    if (isCached) {
       if (castBy_.try_emplace({castCache_, temporary.castOf}, id).first->second != id) return;
       cachedCasts_.emplace_back(lifetimes_.size(), castCache_);
     }
     Buffer& buffer = allocate(temporary.device, temporary.bytes, id, first.value_or(step() + temporary.first));
     buffer.last = step() + temporary.last;
     buffer.kind = MemoryKind::Temporaries;
-    buffer.isUpperBound |= temporary.isUpperBound;
-    result_.isUpperBound |= temporary.isUpperBound;
+    buffer.isUpperBound |= temporary.isUpperBound || isCached;
+    result_.isUpperBound |= buffer.isUpperBound;
     buffer.op = temporary.op;
     buffer.tensor = temporary.tensor;
   }

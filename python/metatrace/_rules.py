@@ -11,6 +11,9 @@ from . import _core
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 Count = Callable[..., int | _core.SymInt] | None
 
+# The operators whose rules have an autocast policy, which a trace applies in PyTorch's place.
+WITH_AUTOCAST: set[str] = set()
+
 
 def _cast_policy(name: str) -> _core.CastPolicy:
     policies = {policy.name.lower(): policy for policy in _core.CastPolicy}
@@ -74,6 +77,8 @@ def register_rule(
 
     def register(rule: Rule) -> Rule:
         _core.register_rule(full_name, schema, rule, properties)
+        if set(policies.values()) - {"none"}:
+            WITH_AUTOCAST.add(full_name)
         return rule
 
     return register

@@ -115,13 +115,6 @@ class Blocks(nn.Module):
         return self.run(self.layers, x)
 
 
-def without_the_cache(layers, x):
-    with torch.autocast("cpu", torch.bfloat16, cache_enabled=False):
-        for layer in layers:
-            x = layer(x)
-    return x
-
-
 def a_block_for_each_layer(layers, x):
     for layer in layers:
         with torch.autocast("cpu", torch.bfloat16):
@@ -138,14 +131,13 @@ def with_disabled_blocks_inside(layers, x):
     return x
 
 
-@pytest.mark.parametrize(
-    ("run", "casts"), [(without_the_cache, 1), (a_block_for_each_layer, 1), (with_disabled_blocks_inside, 4)]
-)
+@pytest.mark.parametrize(("run", "casts"), [(a_block_for_each_layer, 1), (with_disabled_blocks_inside, 4)])
 def test_how_many_casts_of_weights_are_live_at_once(run, casts, tmp_path):
     graph = exported(Blocks(run), 2, 256).with_inputs({"x": (2, 256)})
     graph.inline_regions().save(tmp_path / "flat.json")
     for each in (graph, metatrace.load(tmp_path / "flat.json")):
         assert each.memory().peak_bytes == pytest.approx(4 * 4 * 256 * 256 + casts * 2 * 256 * 256, abs=8192)
+        assert each.memory().peak_is_upper_bound  # The export is the same with cache_enabled=False.
 
 
 def test_the_peak_of_a_loop_is_a_bound_on_eagers():

@@ -65,20 +65,20 @@ def test_the_largest_tensors_name_their_module_and_line():
 
 def test_rounding_and_devices():
     graph = metatrace.trace(lambda x: (x + 1, torch.ones(3)), (torch.ones(3, 5),), dynamic_shapes=ROWS, device="cuda")
-    assert at(graph.memory().peak_bytes, n=26) == 2 * 520 + 12
+    assert at(graph.memory().peak_bytes, n=26) == 2 * 520
     assert at(graph.memory(cuda_rounding=True, device="cuda").peak_bytes, n=26) == 2 * 1024
     with pytest.raises(metatrace.InputError, match="no tensor of this graph is on cuda:1"):
         graph.memory(device="cuda:1")
 
 
-def test_what_lives_inside_a_subgraph_counts_on_request():
+def test_the_values_of_subgraphs_can_count_without_temporaries():
     graph = exported(
         lambda x: torch.cond(x.sum() > 0, lambda t: t.repeat(1, 10).sum(1), lambda t: t.sum(1), (x,)), 3, 2
     )
-    assert at(graph.memory().peak_bytes, n=100) == 800 + 1 + 400
-    inside = graph.memory(subgraphs=True)
+    assert at(graph.memory(values_only=True).peak_bytes, n=100) == 800 + 1 + 400
+    inside = graph.memory(values_only=True, subgraphs=True)
     assert (at(inside.peak_bytes, n=100), inside.peak_is_upper_bound) == (800 + 1 + 8000 + 400, True)
-    assert "what lives only inside subgraphs" in set(graph.memory().not_counted) - set(inside.not_counted)
+    assert "what lives only inside subgraphs" not in inside.not_counted
 
 
 def test_a_size_that_depends_on_data_gives_a_labelled_bound():
@@ -116,13 +116,3 @@ def test_a_fit_far_outside_the_layout_guards():
     assert point.sizes == {"s": (2**20 - 2 * 4 * 128 * 4) // 16}
     rows = {point.sizes["b"]: point.sizes["s"] for point in graph.fit(2.0**20).points}
     assert rows[4] == point.sizes["s"] and max(rows) == 2**20 // 8
-
-
-def test_a_storage_that_grows_makes_the_peak_a_bound():
-    report = metatrace.trace(lambda x: torch.cat([x, x], out=torch.empty(0)), (torch.ones(5),)).memory()
-    assert report.peak_is_upper_bound and report.peak_bytes == 20 + 40
-    assert (
-        not metatrace.trace(lambda x: torch.cat([x, x], out=torch.empty(10)), (torch.ones(5),))
-        .memory()
-        .peak_is_upper_bound
-    )

@@ -19,8 +19,9 @@ STALE_T5 = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weig
 
 def checked(cli, model, weights):
     done = cli.run("check", model, "--weights", weights, "--format=json", status=None)
-    found = json.loads(done.stdout)["weights_check"]
-    assert done.returncode == (0 if found["fits"] else 1)
+    answer = json.loads(done.stdout)
+    found = answer["weights_check"]
+    assert done.returncode == (1 if not found["fits"] else 3 if answer["missing_operators"] else 0)
     return found
 
 

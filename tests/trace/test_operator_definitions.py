@@ -87,7 +87,7 @@ def test_a_reshape_in_steps_copies_only_at_some_sizes():
     graph = traced(op, dynamic_shapes=({0: "n"}, None))
     # The operands and the clone, and the reshaped copy unless there is one row.
     assert graph.memory().peak_bytes.evaluate(n=6) == 3 * 192 + 160
-    assert graph.with_inputs({"x": (1, 8)}).memory().peak_bytes == 2 * 32 + 160
+    assert graph.with_inputs({"args_0": (1, 8)}).memory().peak_bytes == 2 * 32 + 160
     assert graph.fit(2 * 32 + 160).points[0].sizes == {"n": 1}
 
 

@@ -93,6 +93,9 @@ private:
   std::shared_ptr<const Graph> readDocument(simdjson::ondemand::document& document) {
     object program = document.get_object();
     object module = at(program, "graph_module").get_object();
+    // A node takes about 2,000 bytes of JSON. Room that goes unused is never touched, and growing would copy them all.
+    const size_t nodes = std::min(text_.size() / 1000, GraphBuilder::kMostNodes);
+    builder_.reserve(nodes, nodes, 0);
     GraphContents contents = readGraph(at(module, "graph").get_object(), builder_, rules_);
     const Json signature = parsed(at(module, "signature").get_object().value().raw_json());
     CallSignature call;

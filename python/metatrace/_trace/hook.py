@@ -10,12 +10,14 @@ from typing import Any
 import torch
 
 from .._core import builtin_definition
+from .._rules import WITH_AUTOCAST
 from . import composites, private
 from .autocast import Autocast
 from .session import Session
 from .signature import signature_of
 
 _current: list[tuple[Session, Autocast]] = []
+_hooked_for_casts: set[private.Operator] = set()
 
 
 def is_active() -> bool:
@@ -32,6 +34,7 @@ def note_gpu_read() -> None:
 def active(session: Session) -> Iterator[None]:
     autocast = Autocast()
     _current.append((session, autocast))
+    _hook_casts.cache_clear()
     try:
         if private.is_casting():
             _hook_casts()
@@ -66,7 +69,9 @@ def _kernel(op: private.Operator, handler: composites.Handler, cast_on: frozense
 @cache
 def _cast_on() -> dict[private.Operator, frozenset[str]]:
     """The device types on which autocast has a policy for each operator."""
-    cast = {kind: set(private.operators_with_kernel(f"Autocast{kind.upper()}")) for kind in ("cpu", "cuda")}
+    cast = {
+        kind: set(private.operators_with_kernel(f"Autocast{kind.upper()}", WITH_AUTOCAST)) for kind in ("cpu", "cuda")
+    }
     return {op: frozenset(kind for kind in cast if op in cast[kind]) for op in cast["cpu"] | cast["cuda"]}
 
 
@@ -87,8 +92,10 @@ def _hooks() -> private.Hooks:
 @cache
 def _hook_casts() -> None:
     """A hook costs half as much again as the call, so those that only autocast needs wait until a program uses it."""
-    for op in _cast_on().keys() - _handlers().keys():
+    _cast_on.cache_clear()  # The user may have registered autocast for an operator since the last trace.
+    for op in _cast_on().keys() - _handlers().keys() - _hooked_for_casts:
         _hooks().add(op, _kernel(op, composites.Call.resume, _cast_on()[op]))
+        _hooked_for_casts.add(op)
 
 
 def _set_autocast(set_enabled: Callable[..., None], *args: Any, **kwargs: Any) -> None:

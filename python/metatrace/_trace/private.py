@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -129,13 +129,16 @@ def as_operator(op: Any) -> Operator:
     return op._opoverload if hasattr(op, "_opoverload") else op if isinstance(op, torch._ops.OpOverload) else op.default
 
 
-def operators_with_kernel(key: str) -> list[Operator]:
-    """ATen's operators that have a kernel of their own for this dispatch key."""
+def operators_with_kernel(key: str, others: Container[str] = ()) -> list[Operator]:
+    """Those of ATen's operators and of the `others` that have a kernel of their own for this dispatch key."""
     operators = []
     for full_name in torch._C._dispatch_get_registrations_for_dispatch_key(key):
         space, _, rest = full_name.partition("::")
         name, _, overload = rest.partition(".")
-        if space == "aten" and (op := getattr(getattr(torch.ops.aten, name, None), overload or "default", None)):
+        overload = overload or "default"
+        if space != "aten" and f"{space}.{name}.{overload}" not in others:
+            continue
+        if op := getattr(getattr(getattr(torch.ops, space), name, None), overload, None):
             operators.append(op)
     return operators
 
@@ -191,11 +194,13 @@ class Hooks:
     def __init__(self) -> None:
         self._fallback = torch.library.Library("_", "IMPL")
         self._fallback.fallback(torch.library.fallthrough_kernel, _HOOK_KEY_NAME)
-        self._kernels = torch.library.Library("aten", "IMPL")
+        self._kernels: dict[str, torch.library.Library] = {}
 
     def add(self, op: Operator, kernel: Callable[..., Any]) -> None:
         """The kernel gets the key set, and then the operator's arguments."""
-        self._kernels.impl(op, kernel, _HOOK_KEY_NAME, with_keyset=True)
+        if op.namespace not in self._kernels:
+            self._kernels[op.namespace] = torch.library.Library(op.namespace, "IMPL")
+        self._kernels[op.namespace].impl(op, kernel, _HOOK_KEY_NAME, with_keyset=True)
 
     @staticmethod
     def enabled() -> Any:

@@ -27,10 +27,10 @@ namespace {
 
 void setGradMode(std::span<const Arg> args, Modes& modes) { modes.isGradEnabled = args[0].symBool().isTrue(); }
 
+/// `cache_enabled` is not read: `torch.export` records false also for a block that caches, as one does by default.
 void setAutocast(std::span<const Arg> args, Modes& modes) {
   const std::optional<DType> dtype = args[1].isNone() ? std::nullopt : std::optional(args[1].dtype());
   modes = withAutocastOn(modes, args[0].string(), dtype, args[2].symBool().isTrue());
-  if (!args[3].isNone()) modes.cachesCasts = args[3].symBool().isTrue();
 }
 
 std::vector<Inferred> runInvokeSubgraph(RegionCall& call) {

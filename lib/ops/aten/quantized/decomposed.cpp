@@ -75,7 +75,11 @@ void dequantizePerTensor(OpCall& op) {
   requireNumbers(op);
   const MetaTensor input = toDType(op, quantizedInput(op), op.optionalDType("out_dtype").value_or(DType::Float32));
   // A number of the kind that the parameter holds.
-  auto number = [&](ArgKey key) { return isInexact(op.arg(key).elementType()) ? Operand(1.0) : Operand(1); };
+  auto number = [&](ArgKey key) {
+    const DType dtype = op.arg(key).elementType();
+    if (isInexact(dtype)) return isComplex(dtype) ? Operand(Complex{1, 0}) : Operand(1.0);
+    return dtype == DType::Bool ? Operand(true) : Operand(1);
+  };
   op.returns(dequantized(op, input, op.arg("scale").isTensor() ? number("scale") : 1.0, number("zero_point")));
 }
 
