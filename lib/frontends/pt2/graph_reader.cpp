@@ -56,6 +56,35 @@ void forEachField(object json, const Visit& visit) {
   }
 }
 
+/// Stack traces are most of the file, and come in the same order in every layer. So a text is first compared with the
+/// previous one and with what followed that before, which saves hashing it.
+class RepeatingTexts {
+public:
+  /// The place for what is taken from the text. It is valid until the next call.
+  std::optional<std::string_view>& partOf(std::string_view text) {
+    if (entries_[last_].text == text) return entries_[last_].part;
+    size_t next = entries_[last_].next;
+    if (entries_[next].text != text) {
+      next = indices_.try_emplace({text, crc32Of(text)}, entries_.size()).first->second;
+      if (next == entries_.size()) entries_.push_back({text});
+    }
+    entries_[last_].next = next;
+    last_ = next;
+    return entries_[next].part;
+  }
+
+private:
+  struct Entry {
+    std::string_view text = {};
+    std::optional<std::string_view> part = std::nullopt;
+    size_t next = 0;
+  };
+
+  std::vector<Entry> entries_ = std::vector<Entry>(1);
+  TextMap<size_t> indices_;
+  size_t last_ = 0;
+};
+
 class GraphReader {
 public:
   GraphReader(GraphBuilder& builder, const RuleTable& rules)
@@ -140,13 +169,11 @@ private:
     for (const Arg& item : output.list()) flatten(item, outputs);
   }
 
-  /// Stack traces are most of the file, and repeat from layer to layer.
   template <class Extract>
-  std::string_view remembered(TextMap<std::string_view>& known, value json, Extract extract) {
-    const std::string_view text = json.raw_json_token();
-    const auto [entry, isNew] = known.try_emplace({text, crc32Of(text)});
-    if (isNew) entry->second = arena_.save(extract(textOf(json)));
-    return entry->second;
+  std::string_view remembered(RepeatingTexts& known, value json, Extract extract) {
+    std::optional<std::string_view>& part = known.partOf(json.raw_json_token());
+    if (!part) part = arena_.save(extract(textOf(json)));
+    return *part;
   }
 
   Arg named(std::string_view name, Naming naming) {
@@ -256,7 +283,7 @@ private:
   ArgArena& arena_;
   RecordTexts records_;
   std::string_view unreadable_;
-  TextMap<std::string_view> sources_, modules_;
+  RepeatingTexts sources_, modules_;
 };
 
 }  // namespace
