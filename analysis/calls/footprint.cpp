@@ -84,7 +84,7 @@ bool covers(const ShapeEnv& env, const Footprint& general, const Outcome<Footpri
 
 /// The paths follow each other in time, each with sizes that are 0 unless it is taken. The results come in a last step,
 /// so while a path runs, temporaries stand in for them.
-Footprint inSequence(const CallRecord& call, std::vector<Outcome<Footprint>> paths) {
+Footprint inSequence(const CallRecord& call, std::vector<Outcome<Footprint>>&& paths) {
   Footprint whole{.steps = 0};
   for (auto& [condition, path] : paths) {
     if (path.temporaries.empty()) continue;

@@ -11,7 +11,9 @@ ExitStatus runDump(const ModelOptions& options, const std::string& module, bool 
     throw InputError("--steps works with the formats text and json");
   const std::map<std::string_view, decltype(&dumpText)> dumps = {
       {"text", dumpText}, {"json", dumpJson}, {"dot", dumpDot}, {"mlir", dumpMlir}, {"html", dumpHtml}};
-  dumps.at(options.format)(inferModel(options), {module, std::filesystem::path(options.path).filename(), showsSteps},
+  // The program ends after this, so it does not take the time to free each value.
+  static const Inference* volatile inference = new Inference(inferModel(options));
+  dumps.at(options.format)(*inference, {module, std::filesystem::path(options.path).filename(), showsSteps},
                            writeOutput);
   return Done;
 }

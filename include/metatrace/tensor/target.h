@@ -31,7 +31,7 @@ struct TorchVersion {
   int16_t major;
   int16_t minor;
 
-  auto operator<=>(const TorchVersion&) const = default;
+  auto operator<=>(const TorchVersion&) const = default;  // NOLINT(modernize-use-nullptr): the 0 is no pointer
 };
 
 constexpr TorchVersion kOldestTorch{2, 6};

@@ -58,22 +58,22 @@ MetaTensor moveSome(OpCall& op, const MetaTensor& self) { return moveDims(op, se
 }  // namespace
 
 void registerAxisRules(RuleTable& rules) {
-  ViewRule(rules, "aten.permute.default", "int[] dims", permuteRule).copying();
-  ViewRule(rules, "aten.transpose.int", "int dim0, int dim1", transposeRule)
+  addView(rules, "aten.permute.default", "int[] dims", permuteRule).copying();
+  addView(rules, "aten.transpose.int", "int dim0, int dim1", transposeRule)
       .inPlace("aten.transpose_.default")
       .copying("int_out");
-  ViewRule(rules, "aten.swapaxes.default", "int axis0, int axis1", transposeRule).inPlace();
-  ViewRule(rules, "aten.swapdims.default", "int dim0, int dim1", transposeRule).inPlace();
-  ViewRule(rules, "aten.t.default", "", transposeMatrix).inPlace().copying();
-  ViewRule(rules, "aten.mT.default", "", transposeBatch);
-  ViewRule(rules, "aten.mH.default", "", adjointBatch);
-  ViewRule(rules, "aten.adjoint.default", "", adjointBatch);
-  ViewRule(rules, "aten.matrix_H.default", "", adjointMatrix);
-  ViewRule(rules, "aten.numpy_T.default", "", reverseDims);
+  addView(rules, "aten.swapaxes.default", "int axis0, int axis1", transposeRule).inPlace();
+  addView(rules, "aten.swapdims.default", "int dim0, int dim1", transposeRule).inPlace();
+  addView(rules, "aten.t.default", "", transposeMatrix).inPlace().copying();
+  addView(rules, "aten.mT.default", "", transposeBatch);
+  addView(rules, "aten.mH.default", "", adjointBatch);
+  addView(rules, "aten.adjoint.default", "", adjointBatch);
+  addView(rules, "aten.matrix_H.default", "", adjointMatrix);
+  addView(rules, "aten.numpy_T.default", "", reverseDims);
   for (const char* name : {"aten.movedim.int", "aten.moveaxis.int"})
-    ViewRule(rules, name, "int source, int destination", moveOne);
+    addView(rules, name, "int source, int destination", moveOne);
   for (const char* name : {"aten.movedim.intlist", "aten.moveaxis.intlist"})
-    ViewRule(rules, name, "int[] source, int[] destination", moveSome);
+    addView(rules, name, "int[] source, int[] destination", moveSome);
 }
 
 }  // namespace metatrace::aten

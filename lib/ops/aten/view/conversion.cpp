@@ -108,13 +108,13 @@ void registerConversionRules(RuleTable& rules) {
       "*, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None";
   constexpr std::string_view kHow = "bool non_blocking=False, bool copy=False, MemoryFormat? memory_format=None";
   constexpr std::string_view kInFormat = "(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor";
-  ViewRule(rules, "aten.to.dtype", fmt::format("ScalarType dtype, {}", kHow), to);
-  ViewRule(rules, "aten.to.device", fmt::format("Device device, ScalarType dtype, {}", kHow), to);
-  ViewRule(rules, "aten.to.other", fmt::format("Tensor other, {}", kHow), to)
+  addView(rules, "aten.to.dtype", fmt::format("ScalarType dtype, {}", kHow), to);
+  addView(rules, "aten.to.device", fmt::format("Device device, ScalarType dtype, {}", kHow), to);
+  addView(rules, "aten.to.other", fmt::format("Tensor other, {}", kHow), to)
       .entry()
       .devices(DevicePolicy::Mixed)
       .traffic(sourceIfCopied);
-  ViewRule(rules, "aten.to.dtype_layout", fmt::format("{}, {}", kOptions, kHow), to);
+  addView(rules, "aten.to.dtype_layout", fmt::format("{}, {}", kOptions, kHow), to);
   rules.add(
       "aten._to_copy.default",
       fmt::format("(Tensor self, {}, bool non_blocking=False, MemoryFormat? memory_format=None) -> Tensor", kOptions),
@@ -127,7 +127,7 @@ void registerConversionRules(RuleTable& rules) {
 
   rules.add("aten.clone.default", kInFormat, cloneRule).out("out", {.resizesContiguous = true});
   rules.add("aten._lazy_clone.default", "(Tensor self) -> Tensor", lazyClone);
-  ViewRule(rules, "aten.contiguous.default", "*, MemoryFormat memory_format=contiguous_format", contiguousRule);
+  addView(rules, "aten.contiguous.default", "*, MemoryFormat memory_format=contiguous_format", contiguousRule);
   rules.add("aten.copy.default", "(Tensor self, Tensor src, bool non_blocking=False) -> Tensor", copy)
       .inPlace({.allowsExpanded = true})
       .devices(DevicePolicy::Mixed)

@@ -130,27 +130,27 @@ MetaTensor conjugate(const MetaTensor& self) {
 }
 
 void registerReinterpretRules(RuleTable& rules) {
-  ViewRule(rules, "aten.alias.default", "", aliasRule).copying();
-  ViewRule(rules, "aten.detach.default", "", detach).inPlace().copying();
+  addView(rules, "aten.alias.default", "", aliasRule).copying();
+  addView(rules, "aten.detach.default", "", detach).inPlace().copying();
   rules.add("aten.requires_grad_.default", "(Tensor(a!) self, bool requires_grad=True) -> Tensor(a!)", setRequiresGrad)
       .keepsData();
-  ViewRule(rules, "aten.lift_fresh.default", "", identity).copying();
+  addView(rules, "aten.lift_fresh.default", "", identity).copying();
   rules.add("aten.lift.default", "(Tensor self) -> Tensor", [](OpCall& op) { op.returns(op.tensor(0)); });
 
-  ViewRule(rules, "aten.conj.default", "", conj);
-  ViewRule(rules, "aten._conj.default", "", toggleConj).copying();
-  ViewRule(rules, "aten._neg_view.default", "", toggleNeg).copying();
-  ViewRule(rules, "aten.resolve_conj.default", "", resolveConj);
-  ViewRule(rules, "aten.resolve_neg.default", "", resolveNeg);
+  addView(rules, "aten.conj.default", "", conj);
+  addView(rules, "aten._conj.default", "", toggleConj).copying();
+  addView(rules, "aten._neg_view.default", "", toggleNeg).copying();
+  addView(rules, "aten.resolve_conj.default", "", resolveConj);
+  addView(rules, "aten.resolve_neg.default", "", resolveNeg);
 
-  ViewRule(rules, "aten.view.dtype", "ScalarType dtype", viewAsDType).copying("dtype_out");
-  ViewRule(rules, "aten.view_as_real.default", "", viewAsReal).copying();
-  ViewRule(rules, "aten.view_as_complex.default", "", viewAsComplex)
+  addView(rules, "aten.view.dtype", "ScalarType dtype", viewAsDType).copying("dtype_out");
+  addView(rules, "aten.view_as_real.default", "", viewAsReal).copying();
+  addView(rules, "aten.view_as_complex.default", "", viewAsComplex)
       .copying()
       .entry()
       .autocast(CastPolicy::Float32, CastPolicy::None);
-  ViewRule(rules, "aten.real.default", "", real);
-  ViewRule(rules, "aten.imag.default", "", imag);
+  addView(rules, "aten.real.default", "", real);
+  addView(rules, "aten.imag.default", "", imag);
 }
 
 }  // namespace metatrace::aten

@@ -116,29 +116,29 @@ MetaTensor atLeastRank(OpCall& op, const MetaTensor& self, int64_t rank) {
 
 void registerReshapeRules(RuleTable& rules) {
   constexpr std::string_view kResized = "(Tensor self, SymInt[] size) -> Tensor";
-  ViewRule(rules, "aten.view.default", "SymInt[] size", viewRule);
-  ViewRule(rules, "aten.view_as.default", "Tensor other", viewAs).entry().devices(DevicePolicy::Mixed);
+  addView(rules, "aten.view.default", "SymInt[] size", viewRule);
+  addView(rules, "aten.view_as.default", "Tensor other", viewAs).entry().devices(DevicePolicy::Mixed);
   rules.add("aten._unsafe_view.default", kResized, unsafeView).out("out", {.resizesContiguous = true});
   rules.add("aten.view_copy.default", kResized, reshapeCopy).out();
   rules.add("aten._reshape_copy.default", kResized, reshapeCopy);
-  ViewRule(rules, "aten.reshape.default", "SymInt[] shape", reshapeRule);
-  ViewRule(rules, "aten.reshape_as.default", "Tensor other", reshapeAs)
+  addView(rules, "aten.reshape.default", "SymInt[] shape", reshapeRule);
+  addView(rules, "aten.reshape_as.default", "Tensor other", reshapeAs)
       .entry()
       .devices(DevicePolicy::Mixed)
       .traffic(sourceIfCopied);
-  ViewRule(rules, "aten.flatten.using_ints", "int start_dim=0, int end_dim=-1", flattenRule);
-  ViewRule(rules, "aten.unflatten.int", "int dim, SymInt[] sizes", unflatten);
-  ViewRule(rules, "aten.ravel.default", "", ravel);
+  addView(rules, "aten.flatten.using_ints", "int start_dim=0, int end_dim=-1", flattenRule);
+  addView(rules, "aten.unflatten.int", "int dim, SymInt[] sizes", unflatten);
+  addView(rules, "aten.ravel.default", "", ravel);
 
-  ViewRule(rules, "aten.squeeze.default", "", squeezeAll).inPlace().copying();
-  ViewRule(rules, "aten.squeeze.dim", "int dim", squeezeOne).inPlace().copying("dim_out");
-  ViewRule(rules, "aten.squeeze.dims", "int[] dim", squeezeSome).inPlace().copying("dims_out");
-  ViewRule(rules, "aten.unsqueeze.default", "int dim", unsqueezeRule).inPlace().copying();
+  addView(rules, "aten.squeeze.default", "", squeezeAll).inPlace().copying();
+  addView(rules, "aten.squeeze.dim", "int dim", squeezeOne).inPlace().copying("dim_out");
+  addView(rules, "aten.squeeze.dims", "int[] dim", squeezeSome).inPlace().copying("dims_out");
+  addView(rules, "aten.unsqueeze.default", "int dim", unsqueezeRule).inPlace().copying();
   for (const int64_t rank : {1, 2, 3}) registerAtLeast(rules, rank);
 
-  ViewRule(rules, "aten.expand.default", "SymInt[] size, *, bool implicit=False", expandRule).copying();
-  ViewRule(rules, "aten.expand_as.default", "Tensor other", expandAs).entry().devices(DevicePolicy::Mixed);
-  ViewRule(rules, "aten.broadcast_to.default", "SymInt[] size", expandRule);
+  addView(rules, "aten.expand.default", "SymInt[] size, *, bool implicit=False", expandRule).copying();
+  addView(rules, "aten.expand_as.default", "Tensor other", expandAs).entry().devices(DevicePolicy::Mixed);
+  addView(rules, "aten.broadcast_to.default", "SymInt[] size", expandRule);
   rules.add("aten.broadcast_tensors.default", "(Tensor[] tensors) -> Tensor[]", broadcastTensors)
       .devices(DevicePolicy::Mixed);
   rules.add("aten.meshgrid.default", "(Tensor[] tensors) -> Tensor[]", meshgrid);

@@ -32,6 +32,10 @@ private:
   RuleTable::Entry entry_;
 };
 
+inline ViewRule addView(RuleTable& rules, std::string_view name, std::string_view parameters, ViewFunction function) {
+  return {rules, name, parameters, function};
+}
+
 /// `torch.atleast_1d`, `atleast_2d` or `atleast_3d`.
 MetaTensor atLeastRank(OpCall& op, const MetaTensor& self, int64_t rank);
 MetaTensor asStrided(OpCall& op, const MetaTensor& self, const Dims& sizes, const Dims& strides,

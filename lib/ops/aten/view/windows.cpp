@@ -137,25 +137,25 @@ MetaTensor asStrided(OpCall& op, const MetaTensor& self, const Dims& sizes, cons
 }
 
 void registerWindowRules(RuleTable& rules) {
-  ViewRule(rules, "aten.slice.Tensor", "int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1", sliceRule)
+  addView(rules, "aten.slice.Tensor", "int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1", sliceRule)
       .copying("Tensor_out");
-  ViewRule(rules, "aten.slice_inverse.default",
-           "Tensor src, int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1", sliceInverse);
-  ViewRule(rules, "aten.select.int", "int dim, SymInt index", selectRule).copying("int_out");
-  ViewRule(rules, "aten.narrow.default", "int dim, SymInt start, SymInt length", narrowRule).copying();
-  ViewRule(rules, "aten.narrow.Tensor", "int dim, Tensor start, SymInt length", narrowFromTensor)
+  addView(rules, "aten.slice_inverse.default",
+          "Tensor src, int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1", sliceInverse);
+  addView(rules, "aten.select.int", "int dim, SymInt index", selectRule).copying("int_out");
+  addView(rules, "aten.narrow.default", "int dim, SymInt start, SymInt length", narrowRule).copying();
+  addView(rules, "aten.narrow.Tensor", "int dim, Tensor start, SymInt length", narrowFromTensor)
       .entry()
       .devices(DevicePolicy::Mixed);
-  ViewRule(rules, "aten.diagonal.default", "int offset=0, int dim1=0, int dim2=1", diagonalRule).copying();
+  addView(rules, "aten.diagonal.default", "int offset=0, int dim1=0, int dim2=1", diagonalRule).copying();
   rules.add("aten.linalg_diagonal.default", "(Tensor(a) A, *, int offset=0, int dim1=-2, int dim2=-1) -> Tensor(a)",
             [](OpCall& op) { op.returns(diagonalRule(op, op.tensor(0))); });
-  ViewRule(rules, "aten.unfold.default", "int dimension, int size, int step", unfold).copying();
+  addView(rules, "aten.unfold.default", "int dimension, int size, int step", unfold).copying();
 
-  ViewRule(rules, "aten.as_strided.default", "SymInt[] size, SymInt[] stride, SymInt? storage_offset=None",
-           asStridedRule)
+  addView(rules, "aten.as_strided.default", "SymInt[] size, SymInt[] stride, SymInt? storage_offset=None",
+          asStridedRule)
       .inPlace()
       .copying();
-  ViewRule(rules, "aten._reshape_alias.default", "SymInt[] size, SymInt[] stride", asStridedRule).copying();
+  addView(rules, "aten._reshape_alias.default", "SymInt[] size, SymInt[] stride", asStridedRule).copying();
   rules
       .add("aten.resize_.default",
            "(Tensor(a!) self, SymInt[] size, *, MemoryFormat? memory_format=None) -> Tensor(a!)", resize)
