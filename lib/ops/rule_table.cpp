@@ -26,9 +26,11 @@ const RuleTable& sharedRules() {
   return table;
 }
 
-const RuleTable& builtinsFor(std::string_view name) {
-  const bool isOnnx = name.starts_with("onnx.") || name.starts_with("com.microsoft.");
-  return isOnnx ? sharedRules<onnx::registerAllRules>() : sharedRules<aten::registerAllRules>();
+const Rule* findBuiltin(std::string_view name) {
+  if (name.starts_with("onnx.") || name.starts_with("com.microsoft."))
+    return sharedRules<onnx::registerAllRules>().find(name);
+  const Rule* common = sharedRules<aten::registerCommonRules>().find(name);
+  return common ? common : sharedRules<aten::registerRareRules>().find(name);
 }
 
 /// A rule that replaces a built-in one is still that operator's, so it keeps all but what computes the results.
@@ -96,8 +98,7 @@ RuleTable::Entry RuleTable::add(std::string_view name, std::string_view schema, 
   rule.devices = name.starts_with("aten.") ? DevicePolicy::Same : DevicePolicy::Mixed;
   rule.isWorthCaching = name.starts_with("aten.");
   rule.table = state_.get();
-  if (const Rule* builtin = state_->hasBuiltins ? builtinsFor(name).find(name) : nullptr)
-    inheritProperties(rule, *builtin);
+  if (const Rule* builtin = state_->hasBuiltins ? findBuiltin(name) : nullptr) inheritProperties(rule, *builtin);
   state_->byName[hashed(rule.name)] = &rule;
   return {*this, rule};
 }
@@ -109,9 +110,9 @@ RuleTable::Entry RuleTable::add(std::string_view name, std::string_view schema) 
 void RuleTable::remove(std::string_view name) { state_->byName[hashed(state_->arena.save(name))] = nullptr; }
 
 const Rule* RuleTable::find(std::string_view name) const {
-  const llvm::CachedHashStringRef key = hashed(name);
-  if (const auto own = state_->byName.find(key); own != state_->byName.end()) return own->second;
-  return state_->hasBuiltins ? builtinsFor(name).state_->byName.lookup(key) : nullptr;
+  if (!state_->byName.empty())
+    if (const auto own = state_->byName.find(hashed(name)); own != state_->byName.end()) return own->second;
+  return state_->hasBuiltins ? findBuiltin(name) : nullptr;
 }
 
 std::vector<const Rule*> RuleTable::all() const {
@@ -119,7 +120,8 @@ std::vector<const Rule*> RuleTable::all() const {
   for (const auto& [name, rule] : state_->byName)
     if (rule) rules.push_back(rule);
   if (state_->hasBuiltins)
-    for (const RuleTable* shared : {&sharedRules<aten::registerAllRules>(), &sharedRules<onnx::registerAllRules>()})
+    for (const RuleTable* shared : {&sharedRules<aten::registerCommonRules>(), &sharedRules<aten::registerRareRules>(),
+                                    &sharedRules<onnx::registerAllRules>()})
       for (const auto& [name, rule] : shared->state_->byName)
         if (!state_->byName.count(name)) rules.push_back(rule);
   llvm::sort(rules, orderBy(&Rule::name));

@@ -6,6 +6,10 @@
 
 using namespace metatrace;
 
+TEST_CASE("each built-in operator has one definition") {
+  for (const Rule* rule : RuleTable::builtin().all()) REQUIRE(RuleTable::builtin().find(rule->name) == rule);
+}
+
 TEST_CASE("a schema gives types, marks and defaults") {
   ArgArena arena;
   const Schema schema("(Tensor(a!) self, Tensor?[] indices, int[2] stride=[1, 2], *, str mode=\"a, b\", "

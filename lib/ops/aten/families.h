@@ -24,24 +24,29 @@ void registerScalarRules(RuleTable& rules);
 void registerSpectralRules(RuleTable& rules);
 void registerViewRules(RuleTable& rules);
 
-inline void registerAllRules(RuleTable& rules) {
+/// The families that nearly every model uses.
+inline void registerCommonRules(RuleTable& rules) {
   registerAttentionRules(rules);
-  registerCollectiveRules(rules);
   registerConvolutionRules(rules);
   registerFactoryRules(rules);
   registerHigherOrderRules(rules);
   registerIndexingRules(rules);
-  registerLinalgRules(rules);
   registerMatmulRules(rules);
   registerNormalizationRules(rules);
   registerPointwiseRules(rules);
   registerPoolingRules(rules);
-  registerQuantizedRules(rules);
   registerReductionRules(rules);
   registerScalarRules(rules);
-  registerSpectralRules(rules);
   registerViewRules(rules);
-  registerOptimizerRules(rules);  // Last, since its rules are made of the others.
+}
+
+/// The others, which a model that uses none does not wait for. They may look up common rules while they are registered.
+inline void registerRareRules(RuleTable& rules) {
+  registerCollectiveRules(rules);
+  registerLinalgRules(rules);
+  registerOptimizerRules(rules);
+  registerQuantizedRules(rules);
+  registerSpectralRules(rules);
 }
 
 }  // namespace metatrace::aten

@@ -100,7 +100,7 @@ CountFunction countOfEach(const Rule& single, CountFunction Rule::*count) {
 /// Registers the overloads of one operator.
 class Foreach {
 public:
-  /// `single` names the operator for single tensors, if that is not `name`.
+  /// `single` names the operator for single tensors, if that is not `name`. It must be of a common family.
   Foreach(RuleTable& rules, std::string_view name, std::string_view single = {})
       : rules_(rules), name_(name), single_(single.empty() ? name : single) {}
 
@@ -118,8 +118,7 @@ public:
 
 private:
   Foreach& add(std::string_view suffix, std::string_view overload, std::string_view schema, std::string_view of) {
-    const Rule* single = rules_.find(fmt::format("aten.{}{}.{}", single_, suffix, of));
-    if (!single) throw InputError(fmt::format("_foreach_{} is registered before {}", name_, single_));
+    const Rule* single = RuleTable::builtin().find(fmt::format("aten.{}{}.{}", single_, suffix, of));
     rules_
         .add(fmt::format("aten._foreach_{}{}.{}", name_, suffix, overload), schema,
              [single](OpCall& op) { applyToEach(op, *single); })
