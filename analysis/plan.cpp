@@ -1,5 +1,6 @@
 #include "metatrace/analysis/buffers.h"
 #include "metatrace/analysis/packing.h"
+#include "packing/addresses.h"
 
 #include <llvm/ADT/STLExtras.h>
 
@@ -27,7 +28,7 @@ std::optional<BufferPlan> planBuffers(const Liveness& liveness, int64_t alignmen
   for (const Arena& arena : arenas) {
     const analysis::Packing packing = analysis::packBlocks(arena.blocks, alignment);
     for (const auto& [index, offset] : llvm::zip(arena.buffers, packing.offsets)) plan.offsets[index] = offset;
-    plan.arenaBytes = (SymInt(plan.arenaBytes) + packing.arenaBytes).constant().value_or(0);  // It throws on overflow.
+    plan.arenaBytes = analysis::addBytes(plan.arenaBytes, packing.arenaBytes);
     plan.peakBytes += packing.peakBytes;
     plan.arenas.emplace_back(arena.device, packing.arenaBytes);
   }

@@ -6,6 +6,7 @@
 #include "onnx/families.h"
 
 #include <fmt/core.h>
+#include <llvm/ADT/DenseSet.h>
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringRef.h>
 
@@ -57,6 +58,8 @@ struct detail::Rules {
   /// Null hides a built-in rule.
   TextMap<const Rule*> byName;
   bool hasBuiltins = false;
+  /// The rules whose steps are those of the built-in one that they replace.
+  llvm::DenseSet<const Rule*> withInheritedSteps;
 };
 
 bool Rule::mayHaveEffects(std::span<const Arg> args) const {
@@ -99,6 +102,7 @@ RuleTable::Entry RuleTable::add(std::string_view name, std::string_view schema, 
   rule.isWorthCaching = name.starts_with("aten.");
   rule.table = state_.get();
   if (const Rule* builtin = state_->hasBuiltins ? findBuiltin(name) : nullptr) inheritProperties(rule, *builtin);
+  if (rule.steps) state_->withInheritedSteps.insert(&rule);
   state_->byName[hashed(rule.name)] = &rule;
   return {*this, rule};
 }
@@ -184,8 +188,17 @@ RuleTable::Entry& RuleTable::Entry::effects(Effects effects) {
   return set(&Rule::effects, effects);
 }
 RuleTable::Entry& RuleTable::Entry::cost(const CountFunction& flops) { return set(&Rule::flops, flops); }
-RuleTable::Entry& RuleTable::Entry::scratch(const CountFunction& bytes) { return set(&Rule::scratch, bytes); }
-RuleTable::Entry& RuleTable::Entry::steps(const RuleFunction& steps) { return set(&Rule::steps, steps); }
+
+RuleTable::Entry& RuleTable::Entry::scratch(const CountFunction& bytes) {
+  // A replacement that states its scratch memory is a kernel, and no longer the composite that it replaces.
+  if (table_.state_->withInheritedSteps.contains(&rule_)) steps(nullptr);
+  return set(&Rule::scratch, bytes);
+}
+
+RuleTable::Entry& RuleTable::Entry::steps(const RuleFunction& steps) {
+  table_.state_->withInheritedSteps.erase(&rule_);
+  return set(&Rule::steps, steps);
+}
 
 RuleTable::Entry& RuleTable::Entry::traffic(const CountFunction& bytesRead, const CountFunction& bytesWritten) {
   return set(&Rule::bytesRead, bytesRead).set(&Rule::bytesWritten, bytesWritten);

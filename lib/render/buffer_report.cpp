@@ -105,7 +105,7 @@ static void describeFields(FieldList<BufferPlan>& fields) {
 }
 
 void describeFields(FieldList<BuffersView>& fields) {
-  fields.report("BufferReport", "Aliasing, live ranges and a plan of one arena.", kLongestSize);
+  fields.report("BufferReport", "Aliasing, live ranges and a buffer plan.", kLongestSize);
   fields.add("mutated_inputs", "The inputs that are changed in place.", [](const BuffersView& it) {
     return listOf(it.report.aliasing.mutatedInputs, [&](const Aliasing::Mutation& mutation) {
       return MutatedInput{it.inference.graph->values[mutation.input].name, mutation.isCertain};

@@ -303,7 +303,7 @@ class Graph:
         cuda_rounding: bool = False,
         device: object = None,
     ) -> BufferReport:
-        """Alias sets, mutated inputs and live ranges, and at fixed sizes an offset for each storage in one arena."""
+        """Alias sets, mutated inputs and live ranges, and at fixed sizes an offset for each storage in an arena."""
         return BufferReport(
             self._inference.buffers(_counting(values_only, subgraphs, cuda_rounding, device), alignment)
         )

@@ -44,7 +44,7 @@ def register_rule(
 
     `flops`, `scratch`, `bytes_read` and `bytes_written` take the same arguments, and return a count. A `composite` rule
     makes its results with `call_operator`, whose calls count. `autocast` is a policy, or one for "cpu" and "cuda".
-    A built-in operator keeps the cost, traffic, effects and policies that are not given.
+    A built-in operator keeps whatever is not given, but with `scratch` it is one kernel and has no steps.
 
     `body` and `operands` name the parameters of an operator that runs a subgraph once, with a `*` before `operands` if
     they are its remaining arguments. The function then gets the other arguments, and returns the modes that it sets.

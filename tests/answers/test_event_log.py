@@ -5,23 +5,12 @@ import json
 import measured
 import pytest
 import torch
-from programs import Function
+from formulas import at, exported
 from torch import nn
 from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops.scan import generic_scan, scan
-from torch.export import Dim
 
 import metatrace
-
-
-def at(formula, **sizes):
-    return formula if isinstance(formula, int) else formula.evaluate(**sizes)
-
-
-def exported(module, *sizes):
-    module = module if isinstance(module, nn.Module) else Function(module)
-    program = torch.export.export(module, (torch.randn(sizes),), dynamic_shapes=({0: Dim.DYNAMIC},))
-    return metatrace.from_torch(program).with_inputs({"x": ("n", *sizes[1:])})
 
 
 def peak_of_events(report):
@@ -168,6 +157,11 @@ def test_the_peak_of_recurrent_layers_is_a_bound_on_eagers(kind, options):
             real = measured.allocated_peak(layers, x, resident=layers.parameters())
         assert graph.memory().peak_is_upper_bound and graph.fit("1GiB")
         assert real <= graph.memory().peak_bytes <= 8 * real
+
+
+def test_what_autograd_keeps_of_recurrent_layers_is_not_known():
+    report = metatrace.trace(nn.LSTM(32, 32, 8), (torch.ones(40, 64, 32),)).memory()
+    assert not report.is_complete and any("what autograd keeps" in phrase for phrase in report.not_counted)
 
 
 def test_a_sweep_counts_as_memory_does():

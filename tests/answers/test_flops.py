@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from formulas import at
 from programs import Function
 from torch import nn, ones
 from torch._higher_order_ops import scan
@@ -14,8 +15,7 @@ N = 7
 
 
 def flops_at(graph, n):
-    formula = graph.memory().flops
-    return formula if isinstance(formula, int) else formula.evaluate(n=n)
+    return at(graph.memory().flops, n=n)
 
 
 def traced_flops(program, sizes, requires_grad=False):

@@ -6,22 +6,12 @@ import measured
 import pytest
 import steps
 import torch
-from programs import Function
+from formulas import at, exported
 from torch import nn
-from torch.export import Dim
 
 import metatrace
 
 ROWS = ({0: "n"},)
-
-
-def at(formula, **sizes):
-    return formula if isinstance(formula, int) else formula.evaluate(**sizes)
-
-
-def exported(function, *sizes):
-    program = torch.export.export(Function(function), (torch.randn(sizes),), dynamic_shapes=({0: Dim.DYNAMIC},))
-    return metatrace.from_torch(program).with_inputs({"x": ("n", *sizes[1:])})
 
 
 @pytest.mark.parametrize(("make", "mode"), steps.CASES)

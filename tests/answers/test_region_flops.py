@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from formulas import at
 from programs import Function
 from torch._higher_order_ops import associative_scan, scan, while_loop
 from torch._higher_order_ops.associative_scan import associative_scan_op, generic_associative_scan
@@ -11,10 +12,6 @@ from torch.export import Dim
 import metatrace
 
 ONE_ROW = 2 * 4 * 4
-
-
-def at(formula, n):
-    return formula if isinstance(formula, int) else formula.evaluate(n=n)
 
 
 def export(function):
@@ -58,7 +55,7 @@ def test_a_while_loop_with_a_counter_costs_each_iteration(name, kind):
     report = report_of(export(program))
     assert not report.flops_is_upper_bound and not omits_iterations(report)
     for n in (2, 5, 12, 33):
-        assert at(report.flops, n) == iterations(start, goes_on, step, n) * n * ONE_ROW
+        assert at(report.flops, n=n) == iterations(start, goes_on, step, n) * n * ONE_ROW
 
 
 def test_a_file_keeps_the_start_of_a_counter(tmp_path):
@@ -77,7 +74,7 @@ def test_the_condition_runs_once_more_than_the_body():
         return while_loop(goes_on, lambda i, y: (i + 1, y @ w @ w), (torch.tensor(0), x))[1]
 
     report = report_of(export(program))
-    assert at(report.flops, 3) == (6 + 5 * 2) * 3 * ONE_ROW and not report.flops_is_upper_bound
+    assert at(report.flops, n=3) == (6 + 5 * 2) * 3 * ONE_ROW and not report.flops_is_upper_bound
 
 
 @pytest.mark.parametrize(
@@ -98,17 +95,17 @@ def test_nested_loops_multiply():
             lambda row: scan(lambda state, item: (state @ w + item, item.sum()), row[None] * 0, x)[0], x + 1
         )
 
-    assert at(report_of(export(program)).flops, 10) == 10 * 10 * ONE_ROW
+    assert at(report_of(export(program)).flops, n=10) == 10 * 10 * ONE_ROW
 
 
 def test_a_size_that_data_gives_in_each_iteration_is_bounded():
     report = report_of(export(lambda x, w: map_rows(lambda row: (x[x[:, 0] > row[0]] @ w).sum(), x + 1)))
-    assert (at(report.flops, 10), report.flops_is_upper_bound) == (10 * 10 * ONE_ROW, True)
+    assert (at(report.flops, n=10), report.flops_is_upper_bound) == (10 * 10 * ONE_ROW, True)
 
 
 def test_a_branch_that_a_size_picks_costs_what_it_runs():
     report = report_of(export(lambda x, w: torch.cond(x.shape[0] > 5, lambda y: y @ w @ w, lambda y: y @ w, (x,))))
-    assert [at(report.flops, n) for n in (5, 6)] == [5 * ONE_ROW, 2 * 6 * ONE_ROW]
+    assert [at(report.flops, n=n) for n in (5, 6)] == [5 * ONE_ROW, 2 * 6 * ONE_ROW]
     assert not report.flops_is_upper_bound
 
 
@@ -129,7 +126,7 @@ def test_an_associative_scan_costs_each_pair_that_eager_combines():
     for n in (2, 3, 7, 8, 13, 100):
         fixed = report_of(program, n)
         assert (fixed.flops, fixed.flops_is_upper_bound) == (pairs(n) * 4 * ONE_ROW, False)
-        assert fixed.flops <= at(formula.flops, n) <= 2 * n * 4 * ONE_ROW
+        assert fixed.flops <= at(formula.flops, n=n) <= 2 * n * 4 * ONE_ROW
 
 
 MAPPED = {

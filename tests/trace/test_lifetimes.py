@@ -1,23 +1,16 @@
 """The graph says when each tensor dies. Eager's allocator is the truth."""
 
 import collections
-import itertools
 
 import pytest
 import torch
+from measured import allocated_peak
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import metatrace
 
 WIDTH = 64
-
-
-def eager_peak(program, x):
-    with torch.profiler.profile(profile_memory=True) as profile:
-        program(x)
-    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
-    return max(itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())))
 
 
 def graph_peak(graph, **sizes):
@@ -69,4 +62,5 @@ def test_the_peak_is_eagers(mode):
     graph = metatrace.trace(program, (torch.ones(4, WIDTH),), dynamic_shapes=({0: "n"},))
     for n in (16, 1000):
         model.zero_grad()
-        assert graph_peak(graph, n=n) == eager_peak(program, torch.ones(n, WIDTH))
+        x = torch.ones(n, WIDTH)
+        assert graph_peak(graph, n=n) == allocated_peak(program, x) - x.nbytes

@@ -1,6 +1,8 @@
 """What a user's operator can state from Python beside its results."""
 
 import itertools
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -129,6 +131,19 @@ def test_an_autocast_policy_in_an_exported_region(policy, dtype):
 
     graph = metatrace.from_torch(torch.export.export(Net(), (torch.ones(6, 8), torch.ones(8, 5))))
     assert graph.values[graph.outputs[0]].dtype == dtype
+
+
+def test_a_replacement_keeps_the_built_in_steps_unless_it_states_scratch():
+    program = """
+import metatrace, torch
+operands = (torch.ones(50, 100), torch.zeros(50, dtype=torch.long))
+for options in ({}, {"scratch": lambda *args: 10**6}):
+    metatrace.register_rule(torch.ops.aten.cross_entropy_loss.default, **options)(lambda x, *rest: x.new_empty(()))
+    print(metatrace.trace(torch.nn.functional.cross_entropy, operands).memory().peak_bytes)
+"""
+    # In a process of its own, since a replacement lasts.
+    peaks = map(int, subprocess.check_output([sys.executable, "-c", program]).split())
+    assert list(peaks) == [pytest.approx(20400 + 20000, abs=16), 20400 + 10**6 + 4]
 
 
 def test_a_device_policy():

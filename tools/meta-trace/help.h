@@ -65,7 +65,7 @@ constexpr const char* kExplainFooter = R"(Examples:
 
 constexpr const char* kBuffersFooter = R"(Examples:
   meta-trace buffers llama.pt2                               alias sets and live ranges
-  meta-trace buffers llama.pt2 --input input_ids=8,2048      also an offset for each in one arena)";
+  meta-trace buffers llama.pt2 --input input_ids=8,2048      also an offset for each in an arena)";
 
 constexpr const char* kGuardsFooter = R"(Example:
   meta-trace guards llama.pt2 --name llama_takes > llama_guards.c)";

@@ -196,7 +196,7 @@ ExitStatus run(int argc, char** argv) {
   explain->add_option("subject", subject, "A value's name, a symbol or a guard");
   int64_t alignment = 64;
   CLI::App* buffers =
-      addModelCommand(app, "buffers", "Aliasing, live ranges and a plan of one arena", kBuffersFooter, options);
+      addModelCommand(app, "buffers", "Aliasing, live ranges and a buffer plan", kBuffersFooter, options);
   withCounting(buffers, counting)
       ->add_option("--alignment", alignment, "Offsets are multiples of this many bytes")
       ->capture_default_str();

@@ -1,7 +1,6 @@
 #include "pt2/graph_reader.h"
 
 #include "locations.h"
-#include "metatrace/formats/zip.h"
 #include "metatrace/support/text_map.h"
 #include "pt2/enums.h"
 
@@ -65,7 +64,7 @@ public:
     if (entries_[last_].text == text) return entries_[last_].part;
     size_t next = entries_[last_].next;
     if (entries_[next].text != text) {
-      next = indices_.try_emplace({text, crc32Of(text)}, entries_.size()).first->second;
+      next = indices_.try_emplace(hashedJson(text), entries_.size()).first->second;
       if (next == entries_.size()) entries_.push_back({text});
     }
     entries_[last_].next = next;

@@ -3,7 +3,9 @@
 // The graph itself is streamed with simdjson's On Demand parser. Its small parts are parsed whole, with the helpers
 // here. A missing field or a wrong type throws simdjson::simdjson_error, which `readProgram` turns into an InputError.
 
+#include "metatrace/formats/zip.h"
 #include "metatrace/support/errors.h"
+#include "metatrace/support/text_map.h"
 
 #include <simdjson.h>
 
@@ -17,6 +19,10 @@ using Json = simdjson::dom::element;
 inline Json parseJson(simdjson::dom::parser& parser, std::string_view text) {
   return parser.parse(text.data(), text.size(), /*realloc_if_needed=*/false).value();
 }
+
+/// A TextMap's key for hundreds of bytes of JSON, where a CRC is several times as fast as `hashed`. A map takes only
+/// one kind of key.
+inline llvm::CachedHashStringRef hashedJson(std::string_view text) { return {text, crc32Of(text)}; }
 
 /// Empty if the field is absent or null.
 inline std::optional<Json> optionalField(Json object, std::string_view key) {

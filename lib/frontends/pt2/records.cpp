@@ -1,6 +1,5 @@
 #include "pt2/records.h"
 
-#include "metatrace/formats/zip.h"
 #include "metatrace/symbolic/parser.h"
 #include "metatrace/symbolic/substitution.h"
 #include "metatrace/tensor/format.h"
@@ -112,7 +111,7 @@ TensorRecord RecordReader::tensor(Json json) {
 }
 
 uint32_t RecordReader::add(std::string_view text) {
-  const auto [entry, isNew] = records_.try_emplace({text, crc32Of(text)}, kNoId);
+  const auto [entry, isNew] = records_.try_emplace(hashedJson(text), kNoId);
   if (!isNew) return entry->second;
   const Json json = parseJson(parser_, text);
   return entry->second = builder_.addRecord(optionalField(json, "sizes") ? Record(tensor(json)) : Record(scalar(json)));

@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import is_fake
 from torch.export import ExportedProgram
+from torch.fx import GraphModule
 from torch.utils import _pytree as pytree
 
-from .._core import InputError, Target
+from .._core import InputError, Target, builtin_definition
 from .._graph import Graph
-from .reader import Reader
+from .reader import Reader, operator_name
 from .sizes import Sizes, integer, sizes_of
 
 
@@ -21,7 +22,7 @@ def read_exported(program: ExportedProgram, target: Target) -> Graph:
     placeholders = program.graph.find_nodes(op="placeholder")
     reader = Reader({node.name: node.meta.get("val") for node in placeholders}, program.range_constraints)
     stored = {**program.state_dict, **program.constants}
-    has_loop = any("while_loop" in name for name, _ in program.graph_module.named_modules())
+    has_loop = contains_loop(program.graph_module)
     user_inputs = []
     for node, spec in zip(placeholders, signature.input_specs, strict=True):
         kind, value = spec.kind.name.lower(), node.meta.get("val")
@@ -40,6 +41,12 @@ def read_exported(program: ExportedProgram, target: Target) -> Graph:
     require_derived_ranges(program, reader.sizes)
     require_guards(program, user_inputs, reader.sizes)
     return reader.finish(program.graph_module, target)
+
+
+def contains_loop(module: GraphModule) -> bool:
+    nodes = (node for child in module.modules() if isinstance(child, GraphModule) for node in child.graph.nodes)
+    names = {operator_name(node.target) for node in nodes if node.op == "call_function"}
+    return any(definition and definition.is_loop for definition in map(builtin_definition, names))
 
 
 def is_literal(target: str, constant: Any) -> bool:

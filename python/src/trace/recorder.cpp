@@ -123,6 +123,7 @@ void bindRecorder(nb::module_& module) {
   nb::class_<Rule>(module, "Definition")
       .def_ro("cpu_autocast", &Rule::cpuAutocast)
       .def_ro("cuda_autocast", &Rule::cudaAutocast)
+      .def_prop_ro("is_loop", [](const Rule& rule) { return rule.region.kind == Region::Kind::Loop; })
       .def_prop_ro("is_random", [](const Rule& rule) { return rule.effects.isRandom; })
       .def_prop_ro("has_side_effects", [](const Rule& rule) { return rule.effects.hasSideEffects; });
   module.def(
