@@ -58,6 +58,17 @@ void describeFields(FieldList<OutputAlias>& fields) {
   fields.add("input", "The input's name.", &OutputAlias::input);
 }
 
+struct DeviceArena {
+  Device device;
+  int64_t bytes;
+};
+
+void describeFields(FieldList<DeviceArena>& fields) {
+  fields.record("Arena", "The arena of one device.");
+  fields.add("device", "Where it is.", [](auto& it) { return toString(it.device); });
+  fields.add("arena_bytes", "Its size.", &DeviceArena::bytes);
+}
+
 struct PlannedBuffer {
   const Graph& graph;
   const Buffer& buffer;
@@ -98,7 +109,7 @@ static void describeFields(FieldList<BufferPlan>& fields) {
   fields.record("Plan", "An arena on each device, for the storages that nodes make.");
   fields.add("arena_bytes", "The arenas' total size.", &BufferPlan::arenaBytes);
   fields.add("arenas", "The size of each device's.", [](const BufferPlan& it) {
-    return listOf(it.arenas, [](const auto& arena) { return std::pair(toString(arena.first), arena.second); });
+    return listOf(it.arenas, [](const auto& arena) { return DeviceArena{arena.first, arena.second}; });
   });
   fields.add("peak_bytes", "The peak of those storages, which no plan can go below.", &BufferPlan::peakBytes);
   fields.add("waste_bytes", "The difference.", [](auto& it) { return it.arenaBytes - it.peakBytes; });

@@ -36,7 +36,8 @@ def test_each_device_has_its_own_peak_and_budget():
     assert peaks == {"cpu": 400, "cuda:0": 400 + 1600, "cuda:1": 400 + 800}
     assert peaks == peak_of_events(graph.with_inputs({"x": (100,)}).buffers())
     assert (at(report.peak_bytes, n=100), report.peak.device) == (2000, "cuda:0")
-    assert graph.with_inputs({"x": (100,)}).buffers(alignment=1).plan.arenas == {"cuda:0": 2000, "cuda:1": 1200}
+    arenas = graph.with_inputs({"x": (100,)}).buffers(alignment=1).plan.arenas
+    assert [(arena.device, arena.arena_bytes) for arena in arenas] == [("cuda:0", 2000), ("cuda:1", 1200)]
     assert graph.fit(2000).points[0].sizes == {"n": 100}
     assert graph.fit(1200, device="cuda:1").points[0].sizes == {"n": 100}
 
