@@ -46,6 +46,7 @@ void inheritProperties(Rule& rule, const Rule& builtin) {
     rule.*count = builtin.*count;
   rule.steps = builtin.steps;
   rule.effects = builtin.effects;
+  rule.isEmbedding = builtin.isEmbedding;
   rule.devices = builtin.devices;
   rule.hostParameters = builtin.hostParameters;
 }
