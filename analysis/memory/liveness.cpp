@@ -88,6 +88,11 @@ private:
            (wanted->type == device.type && (wanted->index < 0 || wanted->index == std::max<int16_t>(device.index, 0)));
   }
 
+  SymInt firstSizeOf(const Storage& storage) const {
+    const auto resized = firstSizes_.find(&storage);
+    return resized == firstSizes_.end() ? storage.nbytes() : resized->second;
+  }
+
   /// The size that counts: bounded over data, rounded, and 0 where its branch is not taken.
   SymInt measure(SymInt bytes, Buffer& buffer) {
     if (env_.dependsOnData(bytes)) {
@@ -116,10 +121,7 @@ private:
     const Storage* storage = inference_.values[value].storage();
     if (!storage || !counts(storage->device())) return nullptr;
     const auto [entry, isNew] = byStorage_.try_emplace(storage, lifetimes_.size());
-    if (isNew) {
-      const auto resized = firstSizes_.find(storage);
-      allocate(storage->device(), resized == firstSizes_.end() ? storage->nbytes() : resized->second, node, first);
-    }
+    if (isNew) allocate(storage->device(), firstSizeOf(*storage), node, first);
     Buffer& buffer = lifetimes_[lifetimeOf_[value] = entry->second].buffer;
     buffer.values.push_back(value);
     buffer.last = std::max(buffer.last, last);
@@ -213,9 +215,7 @@ private:
       }
       if (joined == kNoId) continue;
       byStorage_[storage] = joined;
-      const auto resized = firstSizes_.find(storage);
-      const SymInt bytes = resized == firstSizes_.end() ? storage->nbytes() : resized->second;
-      lifetimes_[joined].changes.push_back({step(), measure(bytes, lifetimes_[joined].buffer)});
+      lifetimes_[joined].changes.push_back({step(), measure(firstSizeOf(*storage), lifetimes_[joined].buffer)});
     }
   }
 
