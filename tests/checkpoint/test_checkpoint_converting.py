@@ -285,7 +285,8 @@ def test_progress_shows_on_a_terminal_alone(cli, tmp_path):
     subprocess.run(
         [cli.path, "checkpoint", "convert", "in", "out", "--to", "dcp"], cwd=tmp_path, stderr=theirs, check=True
     )
-    shown = os.read(ours, 1000)
+    os.write(theirs, b"$")  # A terminal passes text on in pieces, so this marks the end.
+    shown = b"".join(iter(lambda: os.read(ours, 1), b"$"))
     assert b"% " in shown and b"of 3.91 KiB" in shown and shown.endswith(b"\r\x1b[K")
 
 

@@ -293,10 +293,16 @@ def test_the_limits_of_a_declared_tensor(cli, tmp_path, is_weight):
     assert ("cannot have the sizes" if is_weight else "overflows 64 bits") in done.stderr
 
 
-def assert_light(cli, *arguments):
+def kilobytes_of(cli, *arguments):
     command = [sys.executable, "-S", "-c", USAGE_OF_CHILD, cli.path, *arguments]
     status, kilobytes = map(int, subprocess.run(command, capture_output=True, check=True).stdout.split()[-2:])
-    assert status == 0 and kilobytes < (100_000 if "release" in str(cli.path) else 250_000)
+    assert status == 0
+    return kilobytes
+
+
+def assert_light(cli, *arguments):
+    """Beyond what the program takes to start, which under the sanitizers is 200 MB."""
+    assert kilobytes_of(cli, *arguments) - kilobytes_of(cli, "--version") < 90_000
 
 
 def test_weights_of_5_gib_inside_the_file_stay_on_disk(cli, tmp_path):
