@@ -21,6 +21,9 @@ struct Convolution {
   Dims outputPadding = {};
 };
 
+/// Eager runs no kernel for these, and so skips the kernels' checks.
+inline SymBool isSkipped(const Convolution& conv) { return (conv.input.size(0) == 0) | (conv.input.size(1) == 0); }
+
 /// Whether a CPU convolution of a batch that is not empty goes to oneDNN.
 SymBool usesOneDnn(const Convolution& conv);
 

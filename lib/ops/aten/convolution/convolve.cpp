@@ -2,6 +2,7 @@
 
 #include "aten/convolution/backend.h"
 #include "aten/convolution/convolution.h"
+#include "aten/convolution/workspace.h"
 #include "aten/scratch.h"
 #include "aten/views.h"
 #include "flops.h"
@@ -51,9 +52,6 @@ Convolution read(OpCall& op, const MetaTensor& input, bool isTransposed) {
   if (mode == "same") padToSameSize(op, conv);
   return conv;
 }
-
-/// Eager runs no kernel for these, and so skips the kernels' checks.
-SymBool isSkipped(const Convolution& conv) { return (conv.input.size(0) == 0) | (conv.input.size(1) == 0); }
 
 /// Checks the channels of the input against the weight, and returns those that the weight produces.
 SymInt checkedChannels(OpCall& op, const Convolution& conv) {
@@ -204,17 +202,21 @@ SymInt convolutionBackwardFlops(OpCall& op) {
 
 SymInt convTbcFlops(OpCall& op) { return 2 * op.result().numel() * rowCount(op.tensor("weight")); }
 
-/// The copies that eager makes before it picks a backend. The backend's own workspace is not among them.
-SymInt convolutionCopies(OpCall& op) {
-  const MetaTensor& input = op.tensor(0);
-  const MetaTensor& weight = op.tensor(1);
-  if (op.arg("padding").kind() != Arg::Kind::String || op.string("padding") != "same") return imageCopyBytes(input);
-  // Where the two sides need different padding, the input is first padded by the difference.
-  const int64_t count = weight.rank() - 2;
-  const Dims dilation = perDimension(op, "dilation", count, "dilation");
-  Dims sizes = input.sizes();
-  for (int64_t i = 0; i < count; ++i) sizes[input.rank() - count + i] += mod(dilation[i] * (weight.size(i + 2) - 1), 2);
-  return select(areEqual(sizes, input.sizes()), imageCopyBytes(input), packedBytes(product(sizes), input.dtype()));
+SymInt forwardScratch(OpCall& op, bool isTransposed) {
+  const MetaTensor& given = op.tensor(0);
+  const MetaTensor input = given.rank() < op.tensor("weight").rank() ? unsqueeze(op, given, 0) : given;
+  const Convolution conv = read(op, input, isTransposed);
+  const SymInt padded = select(areEqual(conv.input.sizes(), input.sizes()), 0, denseBytes(conv.input));
+  return padded + forwardWorkspace(op, conv, outputSizes(op, conv, nullptr));
+}
+
+SymInt convolutionScratch(OpCall& op) { return forwardScratch(op, op.flag("transposed")); }
+SymInt transposedScratch(OpCall& op) { return forwardScratch(op, true); }
+
+SymInt convolutionBackwardScratch(OpCall& op) {
+  const auto mask = outputMask(op, 3);
+  return backwardWorkspace(op, read(op, op.tensor("input"), op.flag("transposed")), op.tensor(0),
+                           {mask[0], mask[1], mask[2]});
 }
 
 }  // namespace
@@ -228,14 +230,14 @@ void registerConvolveRules(RuleTable& rules) {
              convolutionOf(n, false))
         .autocast(CastPolicy::Lower)
         .cost(filterFlops<1>)
-        .scratch(convolutionCopies);
+        .scratch(convolutionScratch);
     rules
         .add(fmt::format("aten.conv{}d.padding", n),
              fmt::format("{}, str padding=\"valid\", SymInt[{}] dilation=1, SymInt groups=1) -> Tensor", head, n),
              convolutionOf(n, false))
         .autocast(CastPolicy::Lower)
         .cost(filterFlops<1>)
-        .scratch(convolutionCopies);
+        .scratch(convolutionScratch);
     rules
         .add(fmt::format("aten.conv_transpose{}d.{}", n, n == 1 ? "default" : "input"),
              fmt::format("{0}, SymInt[{1}] padding=0, SymInt[{1}] output_padding=0, SymInt groups=1, "
@@ -244,7 +246,7 @@ void registerConvolveRules(RuleTable& rules) {
              convolutionOf(n, true))
         .autocast(CastPolicy::Lower)
         .cost(transposedFlops)
-        .scratch(convolutionCopies);
+        .scratch(transposedScratch);
   }
 
   const std::string head = "(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, ";
@@ -255,32 +257,32 @@ void registerConvolveRules(RuleTable& rules) {
            convolution)
       .autocast(CastPolicy::None, CastPolicy::Lower)
       .cost(convolutionFlops)
-      .scratch(convolutionCopies);
+      .scratch(convolutionScratch);
   rules
       .add("aten._convolution.default",
            head + geometry + "SymInt[] output_padding, " + switches + ", bool allow_tf32) -> Tensor", convolution)
       .autocast(CastPolicy::None, CastPolicy::Lower)
       .cost(convolutionFlops)
-      .scratch(convolutionCopies);
+      .scratch(convolutionScratch);
   rules
       .add("aten._convolution.deprecated", head + geometry + "int[] output_padding, " + switches + ") -> Tensor",
            convolution)
       .autocast(CastPolicy::Lower)
       .cost(convolutionFlops)
-      .scratch(convolutionCopies);
+      .scratch(convolutionScratch);
   rules
       .add("aten._convolution_mode.default", head + "str padding, SymInt[] dilation, SymInt groups) -> Tensor",
            convolution)
       .autocast(CastPolicy::None, CastPolicy::Lower)
       .cost(convolutionFlops)
-      .scratch(convolutionCopies);
+      .scratch(convolutionScratch);
   rules
       .add("aten.convolution_backward.default",
            "(Tensor grad_output, Tensor input, Tensor weight, SymInt[]? bias_sizes, SymInt[] stride, " + geometry +
                "SymInt[] output_padding, SymInt groups, bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
            convolutionBackward)
       .cost(convolutionBackwardFlops)
-      .scratch(imageCopies({"grad_output", "input"}));
+      .scratch(convolutionBackwardScratch);
   const std::string tuning = "SymInt[] stride, SymInt[] dilation, SymInt groups, bool benchmark, bool deterministic, "
                              "bool allow_tf32) -> Tensor";
   const std::string fused =
