@@ -18,10 +18,9 @@ llvm::DenseSet<const void*> relaidTensors(const Inference& inference) {
   llvm::DenseSet<const void*> tensors;
   for (NodeId id = 0; id < inference.graph->callCount; ++id) {
     const LoggedCall* call = inference.calls->of(id);
-    if (!call || call->args.empty() || !call->rule->schema.parameters()[0].isMutated) continue;
-    if (call->args[0].isTensor() && call->results.size() == 1 && call->results[0].isTensor() &&
-        !call->rule->writesData && !hasSameLayout(call->args[0].tensor(), call->results[0].tensor()))
-      tensors.insert(call->args[0].tensor().identity());
+    if (!call) continue;
+    for (const auto& [before, after] : call->changes)
+      if (!hasSameLayout(before, after)) tensors.insert(before.identity());
   }
   return tensors;
 }

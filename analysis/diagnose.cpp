@@ -18,7 +18,7 @@ using Sizes = std::vector<int64_t>;
 
 constexpr size_t kMostSuggestions = 4;
 
-/// The request with no size fixed. It is never empty, so the graph's default sizes stay out.
+/// The request with no size fixed. It still gives the rank of an input that has none of its own.
 std::vector<InputSizes> withoutNumbers(std::span<const InputSizes> sizes) {
   std::vector<InputSizes> open(sizes.begin(), sizes.end());
   for (InputSizes& given : open) given.sizes.assign(given.sizes.size(), {});

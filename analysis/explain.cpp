@@ -20,11 +20,6 @@ bool holds(std::span<const SymInt> formulas, SymInt formula) {
   return llvm::any_of(formulas, [&](SymInt each) { return each.isSameAs(formula); });
 }
 
-void addSymbols(const SymScalar& formula, std::vector<SymInt>& symbols) {
-  for (const SymInt symbol : freeSymbols(formula))
-    if (!holds(symbols, symbol)) symbols.push_back(symbol);
-}
-
 bool mentions(const SymScalar& formula, std::span<const SymInt> symbols) {
   return llvm::any_of(freeSymbols(formula), [&](SymInt symbol) { return holds(symbols, symbol); });
 }
@@ -33,12 +28,11 @@ bool mentions(const SymScalar& formula, std::span<const SymInt> symbols) {
 class SizeTracer {
 public:
   explicit SizeTracer(const Inference& inference)
-      : inference_(inference), graph_(*inference.graph), makers_(graph_.values.size(), kNoId) {
+      : inference_(inference), graph_(*inference.graph), owners_(graph_.values.size(), kNoId) {
     for (NodeId id = 0; id < graph_.nodes.size(); ++id) {
       checkInterruption();
-      forEachValue(graph_.nodes[id].outputs, [&](ValueId value) { makers_[value] = id; });
       forEachSubgraph(graph_.nodes[id].args, [&](BlockId block) {
-        for (const ValueId input : graph_.blocks[block].inputs) makers_[input] = id;
+        for (const ValueId input : graph_.blocks[block].inputs) owners_[input] = id;
       });
     }
   }
@@ -92,7 +86,7 @@ private:
 
   Derivation origin(Derivation at) const {
     for (size_t moves = 0; moves <= graph_.values.size(); ++moves) {
-      at.node = makers_[at.value];
+      at.node = owners_[at.value] == kNoId ? graph_.values[at.value].definition : owners_[at.value];
       const std::optional<Derivation> earlier = at.node == kNoId ? std::nullopt : passedFrom(at);
       if (!earlier) break;
       at = *earlier;
@@ -102,7 +96,8 @@ private:
 
   const Inference& inference_;
   const Graph& graph_;
-  std::vector<NodeId> makers_;
+  /// For an input of a subgraph, the node that takes the subgraph.
+  std::vector<NodeId> owners_;
 };
 
 GuardHistory::Effect effectOf(SymBool condition, const ShapeEnv& env) {
@@ -162,9 +157,9 @@ void explainValue(const Inference& inference, ValueId id, Explanation& result) {
   for (int64_t index = 0; index < std::ssize(sizes); ++index) {
     const int64_t dim = value.tensor() ? index : -1;
     result.sizes.push_back({dim, tracer.history(id, dim, sizes[index])});
-    addSymbols(sizes[index], result.symbols);
+    addFreeSymbols(sizes[index], result.symbols);
   }
-  if (const std::optional<SymScalar> scalar = value.scalar()) addSymbols(*scalar, result.symbols);
+  if (const std::optional<SymScalar> scalar = value.scalar()) addFreeSymbols(*scalar, result.symbols);
 }
 
 /// The environment proves its guards, so a guard is recognised in one that has only the symbols.
@@ -194,12 +189,12 @@ Explanation explain(const Inference& inference, std::string_view subject) {
     for (const Symbol& each : inference.env.symbols()) result.symbols.push_back(each.value);
   } else if (value || symbol) {
     if (value) explainValue(inference, *value, result);
-    if (symbol) addSymbols(symbol->value, result.symbols);
+    if (symbol) addFreeSymbols(symbol->value, result.symbols);
     llvm::erase_if(result.guards,
                    [&](const GuardHistory& entry) { return !mentions(entry.guard.condition, result.symbols); });
   } else {
     keepGuard(inference, subject, result.guards);
-    addSymbols(result.guards.front().guard.condition, result.symbols);
+    addFreeSymbols(result.guards.front().guard.condition, result.symbols);
   }
   findNodes(inference, result.guards);
   return result;

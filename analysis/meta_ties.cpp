@@ -15,8 +15,11 @@ std::map<ValueId, ValueId> standInsForUnread(const Inference& inference) {
     const auto* record = std::get_if<TensorRecord>(graph.recordOf(input.value));
     if (input.kind == Input::Kind::Parameter && record && record->device.isMeta() &&
         inference.values[input.value].tensor())
-      parameters[input.value] = unread[input.target] = &input;
+      parameters[input.value] = &input;
   }
+  for (const auto& [value, input] : parameters)
+    if (llvm::all_of(graph.usesOf(value), [](const Use& use) { return use.node == kNoId; }))
+      unread[input->target] = input;
   auto forEachRead = [&](const auto& visit) {
     for (const Node& node : graph.calls())
       forEachValue(node.args, [&](ValueId value) {
@@ -29,7 +32,6 @@ std::map<ValueId, ValueId> standInsForUnread(const Inference& inference) {
     return a.dtype() == b.dtype() &&
            std::ranges::equal(a.sizes(), b.sizes(), [](SymInt x, SymInt y) { return x.isSameAs(y); });
   };
-  forEachRead([&](const Node&, const Input& read) { unread.erase(read.target); });
 
   std::map<ValueId, ValueId> standIns;
   llvm::SetVector<const Input*> tiedTables;

@@ -129,7 +129,10 @@ struct Substitution::State {
   llvm::DenseMap<const Node*, Operand> results;
 };
 
-Substitution::Substitution(ShapeEnv target) : state_(std::make_unique<State>(std::move(target))) {}
+Substitution::Substitution(ShapeEnv target, std::span<const std::pair<SymInt, SymInt>> bindings)
+    : state_(std::make_unique<State>(std::move(target))) {
+  for (const auto& [symbol, value] : bindings) bind(symbol, value);
+}
 
 Substitution::~Substitution() = default;
 
@@ -160,6 +163,11 @@ std::vector<SymInt> freeSymbols(const SymScalar& value) {
   }
   llvm::sort(symbols, [](SymInt a, SymInt b) { return a.node()->id < b.node()->id; });
   return symbols;
+}
+
+void addFreeSymbols(const SymScalar& value, std::vector<SymInt>& symbols) {
+  for (const SymInt symbol : freeSymbols(value))
+    if (llvm::none_of(symbols, [&](SymInt seen) { return seen.isSameAs(symbol); })) symbols.push_back(symbol);
 }
 
 std::optional<Affine> asAffine(SymInt value) {

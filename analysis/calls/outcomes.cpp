@@ -20,7 +20,7 @@ Count countWith(const CountFunction& function, ShapeEnv& env, const CallRecord& 
     if (result.isTensor())
       results.emplace_back(result.tensor());
     else if (result.isNumber() && result.kind() != Arg::Kind::Complex)
-      std::visit([&](auto number) { results.emplace_back(number); }, result.scalar());
+      results.push_back(resultOf(result.scalar()));
     else
       results.emplace_back();
   }

@@ -12,12 +12,18 @@ Work usualTraffic(const CallRecord& call) {
   const Rule& rule = *call.rule;
   std::vector<SymInt> read, written;
   for (const size_t index : newResultsOf(call)) written.push_back(distinctBytes(call.results[index].tensor()));
-  if (rule.destinations > 0)
-    forEachTensor(call.results, [&](const MetaTensor& tensor) { written.push_back(distinctBytes(tensor)); });
-  for (size_t i = 0; i < call.args.size() - rule.destinations; ++i)
+  // A destination may have been resized, which only its result shows.
+  auto bytesAfter = [&](const MetaTensor& destination) {
+    auto isIt = [&](const Arg& result) { return result.isTensor() && result.tensor().sharesStorageWith(destination); };
+    const auto result = llvm::find_if(call.results, isIt);
+    return distinctBytes(result == call.results.end() ? destination : result->tensor());
+  };
+  for (size_t i = 0; i < call.args.size(); ++i)
     forEachTensor(call.args.subspan(i, 1), [&](const MetaTensor& tensor) {
+      const Parameter& parameter = rule.schema.parameters()[i];
+      if (parameter.isDestination()) return written.push_back(bytesAfter(tensor));
       read.push_back(distinctBytes(tensor));
-      if (rule.writesData && rule.schema.parameters()[i].isMutated) written.push_back(read.back());
+      if (rule.writesData && parameter.isMutated) written.push_back(read.back());
     });
   // A view, or a question about sizes, moves no data.
   return written.empty() ? Work() : Work{0, sum(read), sum(written)};
@@ -33,8 +39,7 @@ Work workOnOnePath(ShapeEnv& env, const CallRecord& call) {
       for (const auto count : kCounts) work.*count += part.*count;
       llvm::append_range(work.omissions, part.omissions);
     }
-    // Under autocast the steps are the casts and then this very operator, whose own counts are among them.
-    if (!decomposition->steps.empty() && decomposition->steps.back().rule == &rule) return work;
+    if (decomposition->areCasts) return work;  // The last step is this very operator, with its own counts.
   } else {
     work = usualTraffic(call);
   }

@@ -25,11 +25,19 @@ void settleDevices(std::vector<Lifetime>& lifetimes) {
     if (real && lifetime.buffer.device.isMeta()) lifetime.buffer.device = *real;
 }
 
+/// `cuda` stands for every index.
+bool isAmong(Device device, Device wanted) {
+  return wanted.type == device.type && (wanted.index < 0 || wanted.index == std::max<int16_t>(device.index, 0));
+}
+
 }  // namespace
 
-void writeEventLog(const Graph& graph, std::vector<Lifetime> lifetimes, Liveness& liveness) {
+void writeEventLog(const Graph& graph, std::vector<Lifetime> lifetimes, std::optional<Device> only,
+                   Liveness& liveness) {
   llvm::erase_if(lifetimes, [](const Lifetime& lifetime) { return lifetime.isMerged; });
   settleDevices(lifetimes);
+  if (only)
+    llvm::erase_if(lifetimes, [&](const Lifetime& lifetime) { return !isAmong(lifetime.buffer.device, *only); });
   auto isEarlier = [](const Lifetime& a, const Lifetime& b) { return a.buffer.first < b.buffer.first; };
   if (!llvm::is_sorted(lifetimes, isEarlier)) llvm::stable_sort(lifetimes, isEarlier);
 
@@ -40,6 +48,7 @@ void writeEventLog(const Graph& graph, std::vector<Lifetime> lifetimes, Liveness
     checkInterruption();
     const auto index = static_cast<uint32_t>(liveness.buffers.size());
     Buffer& buffer = liveness.buffers.emplace_back(std::move(lifetime.buffer));
+    liveness.isUpperBound |= buffer.isUpperBound;
     SymInt size = 0;
     auto log = [&](Kind kind, uint32_t step, SymInt bytes) {
       const Node* node = liveness.steps.empty() ? nullptr : &graph.nodes[liveness.steps[step]];

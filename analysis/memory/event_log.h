@@ -25,8 +25,8 @@ struct Lifetime {
   bool isMerged = false;
 };
 
-/// Fills in the buffers and the events of a Liveness that has its steps.
-void writeEventLog(const Graph& graph, std::vector<Lifetime> lifetimes, Liveness& liveness);
+/// Fills in the buffers and the events of a Liveness that has its steps, for all devices or `only` one.
+void writeEventLog(const Graph& graph, std::vector<Lifetime> lifetimes, std::optional<Device> only, Liveness& liveness);
 
 /// Adds up what each event changes, and visits the total wherever it can be the largest: after it has risen, and before
 /// it falls. `end` is the number of events so far. There is at least one visit.

@@ -9,6 +9,7 @@
 #include "metatrace/support/interruption.h"
 #include "metatrace/symbolic/extremes.h"
 #include "metatrace/tensor/format.h"
+#include "metatrace/tensor/typed_text.h"
 
 #include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/STLExtras.h>
@@ -67,9 +68,10 @@ public:
       if (value.block == kTopBlock && !isDropped[id] && (graph_.hasLifetimes || value.definition == kNoId))
         keep(id, kForever);
     }
-    keepOutputs();
+    forEachValue(graph_.top().outputs, [&](ValueId value) { keep(value, kForever); });
     result_.unknownTemporaries.assign(unknown_.begin(), unknown_.end());
-    writeEventLog(graph_, std::move(lifetimes_), result_);
+    result_.isComplete = inference_.gaps.empty() && !env_.likely(result_.isUnknownWhere);
+    writeEventLog(graph_, std::move(lifetimes_), options_.device, result_);
     return std::move(result_);
   }
 
@@ -82,12 +84,6 @@ private:
 
   uint32_t step() const { return result_.steps.size(); }
 
-  bool counts(Device device) const {
-    const std::optional<Device>& wanted = options_.device;
-    return !wanted ||
-           (wanted->type == device.type && (wanted->index < 0 || wanted->index == std::max<int16_t>(device.index, 0)));
-  }
-
   SymInt firstSizeOf(const Storage& storage) const {
     const auto resized = firstSizes_.find(&storage);
     return resized == firstSizes_.end() ? storage.nbytes() : resized->second;
@@ -99,7 +95,6 @@ private:
       const auto [entry, isNew] = bounds_.try_emplace(bytes.node());
       if (isNew) entry->second = boundOverData(env_, bytes);
       buffer.isUpperBound |= entry->second.has_value();
-      result_.isUpperBound |= entry->second.has_value();
       bytes = entry->second.value_or(bytes);
     }
     if (options_.rounding != 1) bytes = ceilDiv(bytes, options_.rounding) * options_.rounding;
@@ -119,20 +114,29 @@ private:
   /// Returns the buffer if the value is the first on its storage. It is live from `first` to `last` at least.
   Buffer* define(ValueId value, NodeId node, uint32_t first, uint32_t last) {
     const Storage* storage = inference_.values[value].storage();
-    if (!storage || !counts(storage->device())) return nullptr;
+    if (!storage) return nullptr;
     const auto [entry, isNew] = byStorage_.try_emplace(storage, lifetimes_.size());
     if (isNew) allocate(storage->device(), firstSizeOf(*storage), node, first);
     Buffer& buffer = lifetimes_[lifetimeOf_[value] = entry->second].buffer;
     buffer.values.push_back(value);
     buffer.last = std::max(buffer.last, last);
-    const std::optional<Input::Kind> mark = graph_.values[value].mark;
+    std::optional<Input::Kind> mark = graph_.values[value].mark;
+    if (!mark && node != kNoId && graph_.nodes[node].phase == Phase::Optimizer) mark = Input::Kind::OptimizerState;
     if (mark && buffer.kind == MemoryKind::Activations) buffer.kind = kindOf(*mark);
     return isNew ? &buffer : nullptr;
   }
 
+  /// By now the value may be on another storage than it was made on, as after `set_`.
+  uint32_t lifetimeNow(ValueId value) const {
+    const MetaTensor* tensor = changes_.empty() ? nullptr : inference_.values[value].tensor();
+    const auto found = tensor ? byStorage_.find(latestOf(*tensor, changes_).storage().get()) : byStorage_.end();
+    return found == byStorage_.end() ? lifetimeOf_[value] : found->second;
+  }
+
   void keep(ValueId value, uint32_t until) {
-    if (lifetimeOf_[value] == kNoId) return;
-    uint32_t& last = lifetimes_[lifetimeOf_[value]].buffer.last;
+    const uint32_t index = lifetimeNow(value);
+    if (index == kNoId) return;
+    uint32_t& last = lifetimes_[index].buffer.last;
     last = std::max(last, until);
   }
 
@@ -163,7 +167,10 @@ private:
     }
     for (const Footprint::Temporary& temporary : footprint.temporaries)
       addTemporary(id, temporary, isLoop ? std::optional(start) : std::nullopt);
-    if (call) addResizes(id, *call);
+    if (call) {
+      addResizes(id, *call);
+      for (const Change& change : call->changes) changes_[change.before.identity()] = change;
+    }
     if (call && !node.isRegion()) addUnnamedResults(id, *call, footprint);
     if (castCache_ != 0) cacheEnds_[castCache_] = last;
     result_.steps.resize(last + 1, id);
@@ -247,7 +254,7 @@ private:
 
   /// Its own steps count from the node's first.
   void addTemporary(NodeId id, const Footprint::Temporary& temporary, std::optional<uint32_t> first = std::nullopt) {
-    if (!options_.countsTemporaries || !counts(temporary.device)) return;
+    if (!options_.countsTemporaries) return;
     const auto source = temporary.castOf ? byStorage_.find(temporary.castOf) : byStorage_.end();
     // Autocast casts a weight once, and keeps the copy until its outermost block ends. That is a bound, since a graph
     // does not show whether the program turned this off.
@@ -261,7 +268,6 @@ private:
     buffer.last = step() + temporary.last;
     buffer.kind = MemoryKind::Temporaries;
     buffer.isUpperBound |= temporary.isUpperBound || isCached;
-    result_.isUpperBound |= buffer.isUpperBound;
     buffer.op = temporary.op;
     buffer.tensor = temporary.tensor;
   }
@@ -295,17 +301,6 @@ private:
     }
   }
 
-  void keepOutputs() {
-    const std::vector<Arg>& outputs = graph_.top().outputs;
-    forEachValue(outputs, [&](ValueId value) { keep(value, kForever); });
-    for (size_t i = 0; i < graph_.outputRoles.size(); ++i) {
-      if (!graph_.outputRoles[i].kind.starts_with("gradient_to_") || outputs[i].kind() != Arg::Kind::Value) continue;
-      const uint32_t index = lifetimeOf_[outputs[i].value()];
-      if (index != kNoId && lifetimes_[index].buffer.node != kNoId)
-        lifetimes_[index].buffer.kind = MemoryKind::Gradients;
-    }
-  }
-
   const Inference& inference_;
   ShapeEnv env_;
   const Graph& graph_;
@@ -314,6 +309,7 @@ private:
   std::vector<Lifetime> lifetimes_;
   std::vector<uint32_t> lifetimeOf_;
   llvm::DenseMap<const Storage*, uint32_t> byStorage_;
+  Changes changes_;
   /// Of the storages that are resized.
   llvm::DenseMap<const Storage*, SymInt> firstSizes_;
   llvm::DenseMap<const detail::Node*, std::optional<SymInt>> bounds_;
@@ -336,6 +332,14 @@ std::string_view name(MemoryKind kind) {
   constexpr std::string_view kNames[] = {"weights",   "inputs",          "activations",
                                          "gradients", "optimizer_state", "temporaries"};
   return kNames[static_cast<size_t>(kind)];
+}
+
+MemoryOptions memoryOptionsFor(bool countsValuesOnly, bool countsSubgraphs, bool roundsAsCuda,
+                               const std::optional<std::string>& device) {
+  return {.countsSubgraphs = countsSubgraphs || !countsValuesOnly,
+          .rounding = roundsAsCuda ? kCudaRounding : 1,
+          .device = device ? std::optional(parseTypedDevice(*device)) : std::nullopt,
+          .countsTemporaries = !countsValuesOnly};
 }
 
 Liveness findLiveness(const Inference& inference, const MemoryOptions& options) {

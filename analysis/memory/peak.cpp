@@ -30,7 +30,7 @@ void noteOmissions(const Inference& inference, const MemoryOptions& options, Mem
   for (const auto& [op, count] : inference.missingOperators())
     phrases.push_back(fmt::format("what {} really makes or aliases, since it could not be inferred", op));
   for (const std::string& what : memory.liveness.unknownTemporaries) phrases.push_back("the temporaries of " + what);
-  memory.isComplete = inference.gaps.empty() && !inference.env.likely(memory.liveness.isUnknownWhere);
+  memory.isComplete = memory.liveness.isComplete;
 }
 
 DeviceMemory measureDevice(const Liveness& liveness, Device device) {

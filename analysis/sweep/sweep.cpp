@@ -1,6 +1,7 @@
 #include "metatrace/analysis/sweep.h"
 
 #include "metatrace/analysis/check.h"
+#include "metatrace/graph/failure.h"
 #include "metatrace/parallel/apply.h"
 #include "search.h"
 
@@ -31,9 +32,11 @@ std::vector<Axis> axesFor(const Inference& inference, const std::vector<std::str
 }
 
 SweepPoint refusedBy(const Error& error) {
-  llvm::StringRef line = llvm::StringRef(error.what()).split('\n').first;
-  line.consume_front("error: ");
-  return {.legality = Legality::Illegal, .note = line.str()};
+  const Failure failure = failureOf(error);
+  std::string place;
+  if (failure.kind == Failure::Kind::Shape && failure.node)
+    place = fmt::format("{}{}{}: ", failure.node->source, failure.node->source.empty() ? "" : ": ", failure.node->op);
+  return {.legality = Legality::Illegal, .note = place + failure.reason};
 }
 
 SweepPoint measure(const Inference& inference, const MemoryOptions& options) {

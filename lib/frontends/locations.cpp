@@ -1,5 +1,6 @@
 #include "locations.h"
 
+#include "metatrace/frontends/exports.h"
 #include "metatrace/graph/source_paths.h"
 
 #include <llvm/ADT/StringExtras.h>
@@ -9,11 +10,6 @@
 
 namespace metatrace {
 namespace {
-
-bool isPyTorchFile(llvm::StringRef file) {
-  return file.contains("-packages/torch/") || file.contains("-packages\\torch\\") || file.consume_front("torch/") ||
-         file.consume_front("<");
-}
 
 /// Nodes that export adds by itself carry this in place of a module.
 std::string_view realModule(std::string_view path) {
@@ -46,21 +42,6 @@ std::string moduleInNodeName(std::string_view name) {
   return path;
 }
 
-std::string innermostSource(std::string_view stackTrace) {
-  std::string fallback;
-  for (llvm::StringRef rest = stackTrace; !rest.empty();) {
-    const size_t lineStart = rest.rfind('\n') + 1;
-    llvm::StringRef line = rest.substr(lineStart).ltrim();
-    rest = rest.take_front(lineStart).drop_back(lineStart > 0 ? 1 : 0);
-    if (!line.consume_front("File \"")) continue;
-    const auto [file, tail] = line.split("\", line ");
-    const llvm::StringRef number = tail.take_while(llvm::isDigit);
-    if (number.empty()) continue;
-    std::string source = file.str() + ":" + number.str();
-    if (!isPyTorchFile(file)) return withoutLocalFolders(source);
-    if (fallback.empty() && !file.contains("torch/fx/")) fallback = std::move(source);
-  }
-  return withoutLocalFolders(fallback);
-}
+std::string portableSource(std::string_view stackTrace) { return withoutLocalFolders(innermostSource(stackTrace)); }
 
 }  // namespace metatrace

@@ -16,9 +16,7 @@ std::string_view innermostScope(std::string_view scopes);
 /// `/encoder/layer.0/output/Add`, a name of the TorchScript exporter, gives `encoder.layer.0.output`.
 std::string moduleInNodeName(std::string_view name);
 
-/// `file:line` of the innermost frame of a Python traceback that is the model's code rather than PyTorch's own.
-/// Where all are PyTorch's, the innermost that is not export's own. Empty if there is none.
-/// The folders of the machine that exported the model are left out.
-std::string innermostSource(std::string_view stackTrace);
+/// `innermostSource`, without the folders of the machine that exported the model.
+std::string portableSource(std::string_view stackTrace);
 
 }  // namespace metatrace

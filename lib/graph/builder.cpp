@@ -26,6 +26,14 @@ void locateValues(Graph& graph) {
   }
 }
 
+bool isGradient(const OutputRole& role) { return role.kind.starts_with("gradient_to_"); }
+
+void markGradients(Graph& graph) {
+  for (const auto& [role, output] : llvm::zip(graph.outputRoles, graph.top().outputs))
+    if (isGradient(role) && output.kind() == Arg::Kind::Value && graph.values[output.value()].definition != kNoId)
+      graph.values[output.value()].mark = Input::Kind::Gradient;
+}
+
 /// The records bind the symbols that the frontend has not.
 void completeDataBindings(Graph& graph) {
   llvm::DenseSet<const detail::Node*> stated;
@@ -61,12 +69,13 @@ Modes modesAt(const CallSite& site, const Target& target) {
           .guardsRanks = currentModes().guardsRanks,
           .target = target,
           .cachesCasts = site.castCache != 0 || (!site.cpuAutocast && !site.cudaAutocast),
-          .isInAutocastBlock = site.castCache != 0};
+          .isInAutocastBlock = site.castCache != 0,
+          .defaultDType = site.defaultDType};
 }
 
 CallSite siteOf(const Node& node) {
   return {node.location, node.isGradEnabled, node.cpuAutocast, node.cudaAutocast,
-          node.phase,    node.stream,        node.castCache};
+          node.phase,    node.stream,        node.castCache,   node.defaultDType};
 }
 
 struct GraphBuilder::State {
@@ -204,10 +213,7 @@ uint32_t GraphBuilder::addRecord(Record record) {
   return graph_->records.size() - 1;
 }
 
-const Schema* GraphBuilder::findSchema(std::string_view op) const {
-  const Rule* rule = state_->rules.find(op);
-  return rule ? &rule->schema : nullptr;
-}
+const Rule* GraphBuilder::findRule(std::string_view op) const { return state_->rules.find(op); }
 
 NodeId GraphBuilder::addCall(std::string_view op, std::span<const NamedArg> args, std::span<const Arg> outputs,
                              const CallSite& site, std::string_view name) {
@@ -226,7 +232,7 @@ NodeId GraphBuilder::addCall(std::string_view op, std::span<const NamedArg> args
             .rule = rule,
             .schema = &rule->schema};
   state_->bindArguments(node, given);
-  if (wrapsCall) node.callee = state_->rules.find(node.args.last(3)[0].string());
+  if (wrapsCall) node.callee = state_->rules.find(calleeIn(node.args));
   return append(node, outputs, site, name);
 }
 
@@ -270,6 +276,7 @@ NodeId GraphBuilder::append(Node node, std::span<const Arg> outputs, const CallS
   node.cudaAutocast = site.cudaAutocast;
   node.phase = site.phase;
   node.stream = site.stream;
+  node.defaultDType = site.defaultDType;
 
   const auto id = static_cast<NodeId>(graph_->callCount++);
   graph_->nodes.push_back(node);
@@ -314,7 +321,6 @@ void GraphBuilder::addOutputRole(OutputRole role) {
 }
 
 void GraphBuilder::findBackwardPass(std::span<const Arg> outputs) {
-  auto isGradient = [](const OutputRole& role) { return role.kind.starts_with("gradient_to_"); };
   if (graph_->outputRoles.size() != outputs.size() || llvm::none_of(graph_->outputRoles, isGradient)) return;
   llvm::DenseSet<ValueId> results;
   for (size_t i = 0; i < outputs.size(); ++i)
@@ -333,6 +339,7 @@ std::shared_ptr<const Graph> GraphBuilder::finish(std::vector<Arg> outputs) {
   if (state_->open.size() > 1) throw InputError("a subgraph is still open");
   graph_->blocks[kTopBlock].outputs = std::move(outputs);
   locateValues(*graph_);
+  markGradients(*graph_);
   completeDataBindings(*graph_);
   state_->markers.insertInto(*graph_);
   return std::move(graph_);

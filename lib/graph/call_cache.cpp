@@ -173,7 +173,6 @@ CallCache::Slot CallCache::slotFor(const MetaTensor& tensor, Recipe& recipe) {
 
 void CallCache::remember(const Node& node) {
   if (!std::exchange(isDescribed_, false) || inference_.env.revision() != revision_) return;
-  if (RuleTable::builtin().find(node.rule->name) != node.rule) return;
   Recipe recipe{key_, inference_.calls->of(&node - inference_.graph->nodes.data())};
   if (!describe(node) || !std::ranges::equal(key_.begin(), key_.end(), recipe.key.begin(), recipe.key.end() - 1))
     return;

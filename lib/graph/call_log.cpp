@@ -1,27 +1,30 @@
 #include "metatrace/graph/call_log.h"
 
+#include "metatrace/ops/map_args.h"
+
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/SmallVector.h>
 
 namespace metatrace {
 
+const MetaTensor& latestOf(const MetaTensor& tensor, const Changes& changes) {
+  const MetaTensor* latest = &tensor;
+  for (auto found = changes.find(tensor.identity()); found != changes.end(); found = changes.find(latest->identity()))
+    latest = &found->second.after;
+  return *latest;
+}
+
 Arg CallLog::keep(const Arg& arg) {
   if (arg.isTensor()) return Arg(arena_.save(arg.tensor()));
-  if (arg.kind() == Arg::Kind::String) return Arg(arena_.save(arg.string()));
-  if (arg.kind() == Arg::Kind::Container)
-    return Arg(containers_.emplace_back(std::make_shared<Container>(arg.container())).get());
-  if (!arg.isList()) return arg;
-  const std::span<Arg> items = arena_.allocate(arg.list().size());
-  for (size_t i = 0; i < items.size(); ++i) items[i] = keep(arg.list()[i]);
-  return Arg::ofList(items);
+  if (arg.kind() != Arg::Kind::Container) return arg;
+  return Arg(containers_.emplace_back(std::make_shared<Container>(arg.container())).get());
 }
 
 void CallLog::add(NodeId node, const Rule& rule, std::span<const Arg> args, std::span<const Result> results) {
-  const std::span<Arg> kept = arena_.allocate(args.size() + results.size());
-  for (size_t i = 0; i < args.size(); ++i) kept[i] = keep(args[i]);
-  for (size_t i = 0; i < results.size(); ++i) kept[args.size() + i] = keep(Arg::ofResult(results[i]));
-  byNode_[node] =
-      &calls_.emplace_back(LoggedCall{{&rule, kept.first(args.size()), kept.subspan(args.size()), currentModes()}});
+  const std::span<const Arg> operands = mapArgs(arena_, args, [this](const Arg& arg) { return keep(arg); });
+  const std::span<Arg> made = arena_.allocate(results.size());
+  for (size_t i = 0; i < results.size(); ++i) made[i] = keep(Arg::ofResult(results[i]));
+  byNode_[node] = &calls_.emplace_back(LoggedCall{{&rule, operands, made, currentModes()}});
 }
 
 void CallLog::apply(NodeId node, const Rule& rule, ShapeEnv& env, std::span<const Arg> args,

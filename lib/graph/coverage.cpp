@@ -1,5 +1,7 @@
 #include "metatrace/graph/coverage.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 namespace metatrace {
 
 std::vector<KnownOperator> knownOperators(const RuleTable& rules) {
@@ -25,6 +27,10 @@ std::vector<OperatorUse> operatorUses(const Inference& inference) {
   uses.reserve(byName.size());
   for (auto& [name, use] : byName) uses.push_back(std::move(use));
   return uses;
+}
+
+bool areCovered(std::span<const OperatorUse> uses) {
+  return llvm::none_of(uses, [](const OperatorUse& use) { return use.missing != 0; });
 }
 
 }  // namespace metatrace

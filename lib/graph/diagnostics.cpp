@@ -9,8 +9,7 @@
 namespace metatrace {
 namespace {
 
-/// Lines beyond this many operands or notes are left out.
-constexpr size_t kMostLines = 12;
+constexpr size_t kMostNotes = 12;
 
 std::string noteOn(const Symbol& symbol, const Range& range, std::string_view suffix = {}) {
   const std::string meaning = symbol.origin.reason.empty() ? "a size" : symbol.origin.reason;
@@ -18,10 +17,8 @@ std::string noteOn(const Symbol& symbol, const Range& range, std::string_view su
                      suffix.empty() ? toString(range, symbol.name) : suffix);
 }
 
-void collectSymbols(const SymScalar& value, std::vector<SymInt>& symbols) {
-  for (const SymInt symbol : freeSymbols(value))
-    if (llvm::none_of(symbols, [&](SymInt seen) { return seen.isSameAs(symbol); }) && symbols.size() < kMostLines)
-      symbols.push_back(symbol);
+std::span<const SymInt> firstFew(std::span<const SymInt> symbols) {
+  return symbols.first(std::min(symbols.size(), kMostNotes));
 }
 
 }  // namespace
@@ -36,20 +33,19 @@ Failure describeFailure(const Graph& graph, const Inference& inference, const No
 
   std::vector<SymInt> symbols;
   std::vector<OperandInfo> operands;
-  for (size_t position = 0; position < node.args.size(); ++position) {
-    forEachValue(node.args.subspan(position, 1), [&](ValueId id) {
-      const Inferred& value = inference.values[id];
-      const std::optional<SymScalar> scalar = value.scalar();
-      if ((!value.tensor() && !scalar) || operands.size() == kMostLines) return;
-      operands.push_back({std::string(node.argName(position)), std::string(graph.values[id].name),
-                          scalar ? toString(*scalar) : toString(*value.tensor())});
-      if (scalar) return collectSymbols(*scalar, symbols);
-      for (const SymInt size : value.tensor()->sizes()) collectSymbols(size, symbols);
-    });
-  }
+  forEachShownOperand(node, [&](std::string_view parameter, ValueId id) {
+    const Inferred& value = inference.values[id];
+    const std::optional<SymScalar> scalar = value.scalar();
+    if (!value.tensor() && !scalar) return;
+    operands.push_back({std::string(parameter), std::string(graph.values[id].name),
+                        scalar ? toString(*scalar) : toString(*value.tensor())});
+    if (scalar) return addFreeSymbols(*scalar, symbols);
+    for (const SymInt size : value.tensor()->sizes()) addFreeSymbols(size, symbols);
+  });
   for (const OperandInfo& operand : operands)
     text += fmt::format("\n  {}: {}    from {}", operand.parameter, operand.type, operand.value);
-  for (const SymInt symbol : symbols) text += noteOn(*inference.env.asSymbol(symbol), inference.env.range(symbol));
+  for (const SymInt symbol : firstFew(symbols))
+    text += noteOn(*inference.env.asSymbol(symbol), inference.env.range(symbol));
   if (!node.location.module.empty()) text += fmt::format("\n  note: in the module {}", node.location.module);
   return {Failure::Kind::Shape, std::move(text), std::string(reason), infoOf(node), std::move(operands)};
 }
@@ -58,9 +54,8 @@ Failure describeFailedCheck(const Graph& graph, const Inference& inference, cons
   const std::string reason = fmt::format("the guard {} fails at these sizes", check.condition());
   std::string text = "error: " + reason;
   if (const std::string cause = check.origin().reason; !cause.empty()) text += "\n  from: " + cause;
-  std::vector<SymInt> symbols;
-  collectSymbols(check.condition(), symbols);
-  for (const SymInt symbol : symbols) {
+  const std::vector<SymInt> symbols = freeSymbols(check.condition());
+  for (const SymInt symbol : firstFew(symbols)) {
     const auto bound = llvm::find_if(inference.bindings, [&](const auto& pair) { return pair.first.isSameAs(symbol); });
     const Symbol& declared = *graph.env.asSymbol(symbol);
     text +=

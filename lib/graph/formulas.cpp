@@ -40,4 +40,12 @@ std::vector<SymScalar> formulasOf(const Graph& graph) {
   return formulasOf(graph, records);
 }
 
+TensorMeta substituted(TensorMeta meta, Substitution& substitution) {
+  for (Dims* dims : {&meta.sizes, &meta.strides})
+    for (SymInt& value : *dims) value = substitution(value);
+  meta.offset = substitution(meta.offset);
+  meta.hasExactUnitStrides = substitution(meta.hasExactUnitStrides);
+  return meta;
+}
+
 }  // namespace metatrace

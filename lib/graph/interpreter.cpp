@@ -2,6 +2,7 @@
 
 #include "call_cache.h"
 #include "diagnostics.h"
+#include "metatrace/graph/subgraphs.h"
 #include "metatrace/support/interruption.h"
 #include "node_call.h"
 
@@ -14,8 +15,9 @@ namespace {
 
 using Status = Inferred::Status;
 
-Result resultOf(const SymScalar& scalar) {
-  return std::visit([](auto value) { return Result(value); }, scalar);
+bool isReturned(const Parameter& parameter, const Schema& schema) {
+  const std::vector<Parameter> results = schema.results();
+  return results.size() == 1 && results[0].isMutated && results[0].aliasSet == parameter.aliasSet;
 }
 
 }  // namespace
@@ -27,15 +29,6 @@ void Interpreter::bind(SymInt symbol, SymInt value) {
   substitution_->bind(symbol, value);
   inference_.bindings.emplace_back(symbol, value);
   if (cache_) cache_->forget();
-}
-
-TensorMeta Interpreter::instantiate(const TensorMeta& meta) {
-  TensorMeta result = meta;
-  for (Dims* dims : {&result.sizes, &result.strides})
-    for (SymInt& value : *dims) value = substitution()(value);
-  result.offset = substitution()(meta.offset);
-  result.hasExactUnitStrides = substitution()(meta.hasExactUnitStrides);
-  return result;
 }
 
 Result Interpreter::instantiate(const Record& record) {
@@ -62,27 +55,23 @@ Result Interpreter::instantiate(const Record& record) {
   return shareContainer(env(), std::move(container));
 }
 
-const MetaTensor& Interpreter::current(const MetaTensor& tensor) const {
-  const MetaTensor* latest = &tensor;
-  for (auto found = changes_.find(tensor.identity()); found != changes_.end();
-       found = changes_.find(latest->identity()))
-    latest = &found->second.second;
-  return *latest;
-}
-
 /// The tensors that a rule writes to are its first results, in order.
 void Interpreter::noteChanges(const Schema& schema) {
-  llvm::SmallVector<std::pair<MetaTensor, MetaTensor>, 2> changed;
+  llvm::SmallVector<Change, 2> changed;
   size_t next = 0;
   for (size_t i = 0; i < args_.size() && next < results_.size(); ++i) {
-    if (!schema.parameters()[i].isMutated || !args_[i].isTensor()) continue;
+    const Parameter& parameter = schema.parameters()[i];
+    if (!parameter.isMutated || !args_[i].isTensor()) continue;
     const MetaTensor& before = args_[i].tensor();
     const auto* after = std::get_if<MetaTensor>(&results_[next++]);
-    const bool mayMove = schema.returns() == "Tensor(a!)";  // As `set_` does, to another storage.
-    if (after && (mayMove || after->sharesStorageWith(before)) && !after->isSameAs(before))
-      changed.emplace_back(before, *after);
+    if (!after || after->isSameAs(before)) continue;
+    // `set_` returns its operand on another storage.
+    if (after->sharesStorageWith(before) || isReturned(parameter, schema)) changed.push_back({before, *after});
   }
-  for (const auto& change : changed) changes_[change.first.identity()] = change;
+  for (const Change& change : changed) {
+    changes_[change.before.identity()] = change;
+    if (inference_.calls) inference_.calls->noteChange(change);
+  }
 }
 
 Arg Interpreter::resolve(const Arg& arg) {
@@ -140,7 +129,7 @@ void Interpreter::infer(const Node& node, std::vector<Inferred>& results) {
   try {
     if (node.isRegion()) {
       results = NodeCall(*this, node).run();
-      if (inference_.calls && (node.rule->flops || node.rule->scratch)) logRegion(node, results);
+      if (inference_.calls && node.rule->hasCounts()) logRegion(node, results);
       missing_ = nullptr;
       return;
     }
@@ -213,8 +202,7 @@ void Interpreter::runAfresh(NodeId id) {
 }
 
 void Interpreter::store(const Node& node, std::vector<Inferred>& results) {
-  const bool returnsNothing = results.empty() && node.outputs.size() == 1 && node.outputs[0].isNone();
-  if (results.size() != node.outputs.size() && !returnsNothing) {
+  if (!node.takes(results.size())) {
     const std::string reason =
         fmt::format("it gives {} results, but the graph takes {}", results.size(), node.outputs.size());
     throw NodeError(describeFailure(graph_, inference_, node, reason));
@@ -246,8 +234,7 @@ Inferred Interpreter::unknownResult(const Node& node, std::string_view reason) {
 }
 
 void Interpreter::forgetElements(const Node& node) {
-  if (node.rule && !node.isRegion() && !node.rule->writesData) return;
-  if (!graph_.inputs.empty() && graph_.inputs.front().isPacked) return;  // No ONNX operator writes to an operand.
+  if (graph_.hasPureCalls || (node.rule && !node.isRegion() && !node.rule->writesData)) return;
   forEachValue(node.args, [&](ValueId value) {
     if (const MetaTensor* tensor = inference_.values[value].tensor()) tensor->storage()->noteWrite();
   });
@@ -299,18 +286,16 @@ std::vector<Inferred> Interpreter::runBlock(BlockId id, std::span<const Inferred
 
 void Interpreter::forgetSubgraphs(std::span<const Arg> args) {
   auto forget = [&](ValueId value) { inference_.values[value] = {}; };
-  for (const Arg& arg : args) {
-    if (arg.isList()) forgetSubgraphs(arg.list());
-    if (arg.kind() != Arg::Kind::Graph) continue;
-    const Block& block = graph_.blocks[arg.graph()];
-    inference_.blocks[arg.graph()] = {};
+  forEachSubgraph(args, [&](BlockId id) {
+    const Block& block = graph_.blocks[id];
+    inference_.blocks[id] = {};
     llvm::for_each(block.inputs, forget);
     for (const NodeId node : block.nodes) {
       forEachValue(graph_.nodes[node].outputs, forget);
       if (inference_.calls) inference_.calls->set(node, nullptr);
       forgetSubgraphs(graph_.nodes[node].args);
     }
-  }
+  });
 }
 
 void Interpreter::rewind(const Node& node, size_t bindings) {
@@ -318,8 +303,7 @@ void Interpreter::rewind(const Node& node, size_t bindings) {
   if (inference_.bindings.size() == bindings) return;
   inference_.bindings.resize(bindings);
   if (cache_) cache_->forget();
-  substitution_.emplace(env());  // It remembers the formulas that it has rebuilt.
-  for (const auto& [symbol, value] : inference_.bindings) substitution_->bind(symbol, value);
+  substitution_.emplace(env(), inference_.bindings);  // It remembers the formulas that it has rebuilt.
 }
 
 }  // namespace metatrace

@@ -4,10 +4,9 @@
 
 #include "metatrace/graph/call_log.h"
 #include "metatrace/graph/failure.h"
+#include "metatrace/graph/formulas.h"
 #include "metatrace/graph/propagate.h"
 #include "metatrace/symbolic/substitution.h"
-
-#include <llvm/ADT/DenseMap.h>
 
 namespace metatrace {
 
@@ -63,15 +62,12 @@ public:
 
   /// A record in the inference's symbols, with a tensor on a new storage.
   Result instantiate(const Record& record);
-  TensorMeta instantiate(const TensorMeta& meta);
+  TensorMeta instantiate(const TensorMeta& meta) { return substituted(meta, substitution()); }
 
-  /// For each tensor whose metadata an operator changed in place: that tensor, which keeps the key alive, and what it
-  /// became. A value shows the tensor as it was made, but a later use sees the change.
-  using Changes = llvm::DenseMap<const void*, std::pair<MetaTensor, MetaTensor>>;
   Changes& changes() { return changes_; }
 
 private:
-  const MetaTensor& current(const MetaTensor& tensor) const;
+  const MetaTensor& current(const MetaTensor& tensor) const { return latestOf(tensor, changes_); }
   bool usesChangedTensor(const Node& node) const;
   void runAfresh(NodeId id);
   void noteChanges(const Schema& schema);

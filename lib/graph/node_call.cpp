@@ -1,21 +1,12 @@
 #include "node_call.h"
 
 #include "diagnostics.h"
+#include "metatrace/graph/subgraphs.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/STLExtras.h>
 
 namespace metatrace {
-namespace {
-
-void addBlocksAmong(std::span<const Arg> args, std::vector<BlockId>& blocks) {
-  for (const Arg& arg : args) {
-    if (arg.kind() == Arg::Kind::Graph) blocks.push_back(arg.graph());
-    if (arg.isList()) addBlocksAmong(arg.list(), blocks);
-  }
-}
-
-}  // namespace
 
 NodeCall::NodeCall(Interpreter& interpreter, const Node& node)
     : RegionCall(*node.rule, interpreter.env(), node.args, node.outputs), interpreter_(interpreter),
@@ -58,7 +49,8 @@ bool NodeCall::suppose(SymBool premise, std::string_view subject, const std::fun
 std::vector<BlockId> NodeCall::blocksFrom(BlockId block) const {
   std::vector<BlockId> blocks{block};
   for (size_t next = 0; next < blocks.size(); ++next)
-    for (const NodeId id : graph_.blocks[blocks[next]].nodes) addBlocksAmong(graph_.nodes[id].args, blocks);
+    for (const NodeId id : graph_.blocks[blocks[next]].nodes)
+      forEachSubgraph(graph_.nodes[id].args, [&](BlockId block) { blocks.push_back(block); });
   return blocks;
 }
 

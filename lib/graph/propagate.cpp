@@ -56,7 +56,7 @@ void run(const Graph& graph, std::span<const InputSizes> sizes, Inference& infer
   instantiateInputs(graph, sizes.empty() ? graph.defaultSizes : sizes, interpreter, inference);
 
   auto modesOf = [](const Node& node) {
-    return std::tuple(node.isGradEnabled, node.cpuAutocast, node.cudaAutocast, node.castCache);
+    return std::tuple(node.isGradEnabled, node.cpuAutocast, node.cudaAutocast, node.castCache, node.defaultDType);
   };
   std::optional<ModeScope> modes;
   const Node* last = nullptr;
@@ -107,7 +107,7 @@ std::map<std::string_view, size_t> Inference::missingOperators() const {
   for (const Gap& gap : gaps) {
     const Node& node = graph->nodes[gap.node];
     const bool lacksInnerRule = node.regionKind() == Region::Kind::Call && !node.callee;
-    ++counts[lacksInnerRule ? node.args.last(3)[0].string() : node.op];
+    ++counts[lacksInnerRule ? calleeIn(node.args) : node.op];
   }
   return counts;
 }

@@ -10,8 +10,8 @@ namespace {
 
 class Comparison {
 public:
-  explicit Comparison(const Inference& inference) : inference_(inference), env_(inference.env), substitution_(env_) {
-    for (const auto& [symbol, value] : inference.bindings) substitution_.bind(symbol, value);
+  explicit Comparison(const Inference& inference)
+      : inference_(inference), env_(inference.env), substitution_(env_, inference.bindings) {
     // Any other symbol that the inference uses kept its identity, and is found by that.
     for (const Symbol& symbol : inference.graph->env.symbols())
       if (!substitution_.isBound(symbol.value) && (symbol.isUnbacked || !env_.findSymbol(symbol.name)))

@@ -2,15 +2,16 @@
 
 #include "metatrace/graph/formulas.h"
 #include "metatrace/graph/verifier.h"
+#include "metatrace/ops/map_args.h"
 #include "metatrace/symbolic/replay.h"
 #include "metatrace/symbolic/substitution.h"
+#include "names.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/DenseSet.h>
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/SmallVector.h>
-#include <llvm/ADT/StringMap.h>
 
 namespace metatrace {
 
@@ -52,21 +53,7 @@ public:
     return result;
   }
 
-  Arg map(const Arg& arg) {
-    switch (arg.kind()) {
-    case Arg::Kind::Value:
-      if (!values_[arg.value()])
-        throw InputError(fmt::format("the value {} is used, but was removed", old_.values[arg.value()].name));
-      return *values_[arg.value()];
-    case Arg::Kind::Graph: return Arg::ofGraph(copyBlock(arg.graph()));
-    case Arg::Kind::List: return Arg::ofList(map(arg.list()));
-    case Arg::Kind::String: return Arg(text(arg.string()));
-    case Arg::Kind::Int:
-    case Arg::Kind::Bool:
-    case Arg::Kind::Float: return Arg::ofScalar(formulas_(arg.scalar()));
-    default: return arg;
-    }
-  }
+  Arg map(const Arg& arg) { return map({&arg, 1}).front(); }
 
   void copy(NodeId id, const CallSite& site) {
     const Node& node = old_.nodes[id];
@@ -82,8 +69,7 @@ public:
   }
 
   Arg add(NodeId id, std::string_view op, std::span<const NamedArg> args) {
-    const auto [space, rest] = llvm::StringRef(op).split('.');
-    const Arg result = Arg::ofValue(builder_.addValue(unusedName(rest.empty() ? space : rest.split('.').first)));
+    const Arg result = Arg::ofValue(builder_.addValue(unusedName(stemOf(op))));
     const NodeId added = builder_.addCall(op, args, {&result, 1}, kept(siteOf(call(id))));
     if (nodes_[id] == kNoId) nodes_[id] = added;
     return result;
@@ -135,9 +121,21 @@ private:
   }
 
   std::span<const Arg> map(std::span<const Arg> args) {
-    const std::span<Arg> mapped = builder_.arena().allocate(args.size());
-    for (size_t i = 0; i < args.size(); ++i) mapped[i] = map(args[i]);
-    return mapped;
+    return mapArgs(builder_.arena(), args, [this](const Arg& arg) { return mapItem(arg); });
+  }
+
+  Arg mapItem(const Arg& arg) {
+    switch (arg.kind()) {
+    case Arg::Kind::Value:
+      if (!values_[arg.value()])
+        throw InputError(fmt::format("the value {} is used, but was removed", old_.values[arg.value()].name));
+      return *values_[arg.value()];
+    case Arg::Kind::Graph: return Arg::ofGraph(copyBlock(arg.graph()));
+    case Arg::Kind::Int:
+    case Arg::Kind::Bool:
+    case Arg::Kind::Float: return Arg::ofScalar(formulas_(arg.scalar()));
+    default: return arg;
+    }
   }
 
   void visitNodes(const Block& block) {
@@ -169,10 +167,8 @@ private:
       llvm::for_each(old_.blocks[open.old].inputs, reserve);
       for (const NodeId id : old_.blocks[open.old].calls) forEachValue(old_.nodes[id].outputs, reserve);
     }
-    std::string name = stem.str();
-    for (unsigned& suffix = suffixes_[stem]; open.reserved->contains(name) || builder_.find(name);)
-      name = fmt::format("{}_{}", std::string_view(stem), ++suffix);
-    return name;
+    return names_.next(stem,
+                       [&](std::string_view name) { return open.reserved->contains(name) || builder_.find(name); });
   }
 
   llvm::SmallVector<Arg, 4> defineResults(const Node& node) {
@@ -208,17 +204,10 @@ private:
   }
 
   Record translate(Record record) {
-    auto translateAll = [&](Dims& dims) {
-      for (SymInt& value : dims) value = formulas_(value);
-    };
     if (auto* scalar = std::get_if<SymScalar>(&record)) *scalar = formulas_(*scalar);
-    if (auto* type = std::get_if<TypeRecord>(&record); type && type->sizes) translateAll(*type->sizes);
-    if (auto* tensor = std::get_if<TensorRecord>(&record)) {
-      translateAll(tensor->meta.sizes);
-      translateAll(tensor->meta.strides);
-      tensor->meta.offset = formulas_(tensor->meta.offset);
-      tensor->meta.hasExactUnitStrides = formulas_(tensor->meta.hasExactUnitStrides);
-    }
+    if (auto* tensor = std::get_if<TensorRecord>(&record)) tensor->meta = substituted(tensor->meta, formulas_);
+    if (auto* type = std::get_if<TypeRecord>(&record); type && type->sizes)
+      for (SymInt& size : *type->sizes) size = formulas_(size);
     return record;
   }
 
@@ -271,6 +260,7 @@ private:
     builder_.setTarget(old_.target);
     builder_.setPickedFor(old_.pickedFor);
     builder_.setHasRecordedOffsets(old_.hasRecordedOffsets);
+    builder_.setHasPureCalls(old_.hasPureCalls);
   }
 
   const Graph& old_;
@@ -292,7 +282,7 @@ private:
   /// The checks that were copied, each with the number of top-level calls before it. Their causes may come later.
   std::vector<std::pair<NodeId, size_t>> checks_;
   llvm::DenseSet<llvm::StringRef> texts_;
-  llvm::StringMap<unsigned> suffixes_;
+  FreshNames names_;
 };
 
 Rewriter::Rewriter(const Graph& graph, const RuleTable& rules) : state_(std::make_unique<State>(graph, rules)) {}

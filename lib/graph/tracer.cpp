@@ -1,16 +1,17 @@
 #include "metatrace/graph/tracer.h"
 
+#include "diagnostics.h"
 #include "inputs.h"
 #include "metatrace/graph/builder.h"
 #include "metatrace/ops/builtin_regions.h"
 #include "metatrace/tensor/modes.h"
 #include "metatrace/tensor/strides.h"
+#include "names.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/ScopeExit.h>
 #include <llvm/ADT/SmallVector.h>
-#include <llvm/ADT/StringMap.h>
 
 namespace metatrace {
 
@@ -95,6 +96,12 @@ public:
     return results;
   }
 
+  Failure refusalOf(std::string_view op, std::span<const NamedArg> args, std::string_view reason) {
+    const NodeId id = addNode(op, args);
+    const auto undo = llvm::make_scope_exit([&] { builder_.removeLastCall(); });
+    return describeFailure(graph_, inference_, graph_.nodes[id], reason);
+  }
+
   std::vector<Traced> callUninferred(std::string_view op, std::span<const NamedArg> args,
                                      std::span<const Record> records) {
     std::vector<Inferred> results;
@@ -115,7 +122,7 @@ public:
     {
       const FactScope scope(env(), premise);
       const size_t firstGuard = env().recordedGuards().size();
-      const Interpreter::Changes changes = interpreter_.changes();
+      const Changes changes = interpreter_.changes();
       ++depth_;
       const auto close = llvm::make_scope_exit([&] {
         --depth_;
@@ -134,12 +141,15 @@ public:
     return Arg::ofGraph(block);
   }
 
-  std::vector<Traced> region(std::string_view op, std::vector<NamedArg> args, const Modes& modes, const Body& body,
+  std::vector<Traced> region(std::string_view op, std::vector<NamedArg> args, const Body& body,
                              const std::vector<Traced>& operands) {
     const std::vector<Arg> values = references(operands);
     {
       const auto restore = llvm::make_scope_exit([this, earlier = modes_] { modes_ = earlier; });
-      modes_ = modes;
+      llvm::SmallVector<Arg, 4> settings;
+      for (const NamedArg& arg : args) settings.push_back(arg.value);
+      if (const Rule* rule = builder_.findRule(op); rule && rule->region.setModes)
+        rule->region.setModes(settings, modes_);
       args.push_back({{}, traceBlock(body, operands)});
     }
     for (const Arg& value : values) args.push_back({{}, value});
@@ -159,27 +169,23 @@ public:
   }
 
   std::string unusedName(llvm::StringRef stem) {
-    for (unsigned& uses = uses_[stem];;) {
-      std::string name = uses == 0 ? stem.str() : fmt::format("{}_{}", std::string_view(stem), uses);
-      ++uses;
-      if (!builder_.find(name)) return name;
-    }
+    return names_.next(stem, [this](std::string_view name) { return builder_.find(name).has_value(); });
   }
 
 private:
   NodeId addNode(std::string_view op, std::span<const NamedArg> args) {
     keepGuards();
     site_.isGradEnabled = depth_ == 0 && modes_.isGradEnabled;
+    site_.defaultDType = modes_.defaultDType;
     return builder_.addCall(op, args, {}, site_);
   }
 
   /// Names them `add`, `add_1`, ... for `aten.add.Tensor`.
   std::vector<Traced> defineOutputs(NodeId id, std::vector<Inferred> results) {
-    const auto [space, rest] = llvm::StringRef(graph_.nodes[id].op).split('.');
     llvm::SmallVector<Arg, 4> outputs(results.size());
     std::vector<Traced> traced;
     for (size_t i = 0; i < results.size(); ++i) {
-      outputs[i] = Arg::ofValue(builder_.addValue(unusedName(rest.empty() ? space : rest.split('.').first)));
+      outputs[i] = Arg::ofValue(builder_.addValue(unusedName(stemOf(graph_.nodes[id].op))));
       traced.push_back(define(outputs[i].value(), std::move(results[i].result)));
     }
     builder_.setOutputs(id, outputs);
@@ -234,7 +240,7 @@ private:
   InputTensors inputTensors_;
   Modes modes_{.isGradEnabled = false};
   CallSite site_;
-  llvm::StringMap<unsigned> uses_;
+  FreshNames names_;
   size_t keptGuards_ = 0;
   int depth_ = 0;
 };
@@ -248,7 +254,7 @@ Tracer::~Tracer() = default;
 
 ShapeEnv& Tracer::env() { return state_->env(); }
 
-const Target& Tracer::target() const { return state_->modes().target; }
+const Modes& Tracer::modes() const { return state_->modes(); }
 
 Traced Tracer::input(std::string_view name, const TensorRecord& record, const InputOptions& options) {
   return state_->addInput(name, record, options);
@@ -272,6 +278,8 @@ void Tracer::setLocation(Location location) { state_->setLocation(location); }
 
 void Tracer::setGradEnabled(bool isEnabled) { state_->modes().isGradEnabled = isEnabled; }
 
+void Tracer::setDefaultDType(DType dtype) { state_->modes().defaultDType = dtype; }
+
 void Tracer::setPhase(Phase phase) { state_->site().phase = phase; }
 
 void Tracer::setStream(StreamId stream) { state_->site().stream = stream; }
@@ -291,6 +299,10 @@ std::vector<Traced> Tracer::preview(std::string_view op, const std::vector<Opera
 std::vector<Traced> Tracer::callUninferred(std::string_view op, const std::vector<Operand>& args,
                                            std::span<const Record> results) {
   return state_->callUninferred(op, state_->encode(args), results);
+}
+
+Failure Tracer::refusalOf(std::string_view op, const std::vector<Operand>& args, std::string_view reason) {
+  return state_->refusalOf(op, state_->encode(args, true), reason);
 }
 
 void Tracer::chooseLayout(SymBool condition, std::string_view reason) {
@@ -324,17 +336,13 @@ std::vector<Traced> Tracer::cond(const Operand& predicate, const Body& whenTrue,
 }
 
 std::vector<Traced> Tracer::withGradEnabled(bool isEnabled, const Body& body, const std::vector<Traced>& operands) {
-  Modes modes = state_->modes();
-  modes.isGradEnabled = isEnabled;
-  return state_->region(kGradModeOperator, state_->encode(std::vector<Operand>{isEnabled}), modes, body, operands);
+  return state_->region(kGradModeOperator, state_->encode(std::vector<Operand>{isEnabled}), body, operands);
 }
 
 std::vector<Traced> Tracer::withAutocast(DeviceType device, DType dtype, const Body& body,
                                          const std::vector<Traced>& operands) {
-  const std::string name = toString(Device{device});
-  const std::vector<Operand> args{name, dtype, true, std::nullopt};
-  return state_->region(kAutocastOperator, state_->encode(args), withAutocastOn(state_->modes(), name, dtype, true),
-                        body, operands);
+  const std::vector<Operand> args{toString(Device{device}), dtype, true, std::nullopt};
+  return state_->region(kAutocastOperator, state_->encode(args), body, operands);
 }
 
 std::shared_ptr<const Graph> Tracer::finish(const std::vector<Traced>& outputs) {

@@ -1,5 +1,6 @@
 #include "autocast.h"
 
+#include "metatrace/ops/map_args.h"
 #include "step_recorder.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -32,6 +33,7 @@ public:
       return op_.results().size() > earlier;
     }
 
+    if (op_.recorder()) op_.recorder()->noteCasts();
     Modes off = currentModes();
     (off.*mode_).reset();
     const ModeScope scope(off);
@@ -66,27 +68,18 @@ private:
   }
 
   std::span<const Arg> cast(std::span<const Arg> args, DType dtype) {
-    const std::span<Arg> casts = copy(args);
-    for (Arg& arg : casts) {
-      if (arg.isList())
-        arg = Arg::ofList(cast(arg.list(), dtype));
-      else if (arg.isTensor() && isEligible(arg.tensor()) && arg.tensor().dtype() != dtype)
-        arg = Arg(arena_.save(cast(arg.tensor(), dtype)));
-    }
-    return casts;
+    return mapArgs(arena_, args, [&](const Arg& arg) {
+      const bool isCast = arg.isTensor() && isEligible(arg.tensor()) && arg.tensor().dtype() != dtype;
+      return isCast ? Arg(arena_.save(cast(arg.tensor(), dtype))) : arg;
+    });
   }
 
   std::span<const Arg> withFloat32Result() {
     if (!op_.isNone("dtype") || !isEligible(op_.tensor(0))) return op_.args();
-    const std::span<Arg> changed = copy(op_.args());
+    const std::span<Arg> changed = arena_.allocate(op_.args().size());
+    llvm::copy(op_.args(), changed.begin());
     changed[op_.rule().schema.find("dtype").value()] = Arg(DType::Float32);
     return changed;
-  }
-
-  std::span<Arg> copy(std::span<const Arg> args) {
-    const std::span<Arg> copied = arena_.allocate(args.size());
-    llvm::copy(args, copied.begin());
-    return copied;
   }
 
   OpCall& op_;

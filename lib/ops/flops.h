@@ -39,9 +39,4 @@ SymInt filterFlops(OpCall& op) {
 /// empty. A pair counts if it sums over an axis that both have, even one of size 1.
 SymInt contractionFlops(OpCall& op, const Equation& equation, const TensorList& operands, const Ints& path = {});
 
-/// For an operator whose count cannot be known. The text must outlive the rule.
-inline CountFunction unknownFlops(std::string_view why) {
-  return [why](OpCall&) -> SymInt { OpCall::unsupported(why); };
-}
-
 }  // namespace metatrace

@@ -1,5 +1,6 @@
 #include "metatrace/ops/op_call.h"
 
+#include "metatrace/ops/fixed_lists.h"
 #include "metatrace/tensor/modes.h"
 
 namespace metatrace {
@@ -22,10 +23,10 @@ TensorList OpCall::tensors(ArgKey key) const {
 }
 
 Dims OpCall::symInts(ArgKey key) const {
-  const Arg& given = arg(key);
-  if (given.isNumber()) return Dims(rule_.schema.parameters()[positionOf(key)].listLength, given.symInt());
   Dims list;
-  if (given.isNone()) return list;
+  if (isNone(key)) return list;
+  ArgArena lists;
+  const Arg given = expandLoneItem(rule_.schema.parameters()[positionOf(key)], arg(key), lists);
   for (const Arg& item : given.list()) list.push_back(item.symInt());
   return list;
 }
@@ -110,9 +111,7 @@ void OpCall::append(MetaTensor tensor) {
     results_.emplace_back();
 }
 
-void OpCall::append(const SymScalar& value) {
-  std::visit([this](auto scalar) { results_.emplace_back(scalar); }, value);
-}
+void OpCall::append(const SymScalar& value) { results_.push_back(resultOf(value)); }
 
 void OpCall::append(Complex value) { results_.emplace_back(value); }
 

@@ -6,7 +6,6 @@
 #include "onnx/families.h"
 
 #include <fmt/core.h>
-#include <llvm/ADT/DenseSet.h>
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringRef.h>
 
@@ -14,44 +13,6 @@
 #include <deque>
 
 namespace metatrace {
-namespace {
-
-/// Made on first use, so that a model pays only for its own kind. Graphs point to rules until the process ends.
-template <void (*registerAll)(RuleTable&)>
-const RuleTable& sharedRules() {
-  static const RuleTable& table = *[] {
-    auto* rules = new RuleTable;
-    registerAll(*rules);
-    return rules;
-  }();
-  return table;
-}
-
-const Rule* findBuiltin(std::string_view name) {
-  if (name.starts_with("onnx.") || name.starts_with("com.microsoft."))
-    return sharedRules<onnx::registerAllRules>().find(name);
-  const Rule* common = sharedRules<aten::registerCommonRules>().find(name);
-  return common ? common : sharedRules<aten::registerRareRules>().find(name);
-}
-
-/// A rule that replaces a built-in one is still that operator's, so it keeps all but what computes the results.
-void inheritProperties(Rule& rule, const Rule& builtin) {
-  auto haveOneName = [](const Parameter& a, const Parameter& b) { return a.name == b.name; };
-  const std::vector<Parameter>& own = rule.schema.parameters();
-  const std::vector<Parameter>& theirs = builtin.schema.parameters();
-  if (!std::ranges::equal(own, theirs, haveOneName)) return;
-  for (const auto policy : {&Rule::cpuAutocast, &Rule::cudaAutocast})
-    rule.*policy = builtin.*policy == CastPolicy::BySteps ? CastPolicy::Unknown : builtin.*policy;
-  for (const auto count : {&Rule::flops, &Rule::scratch, &Rule::bytesRead, &Rule::bytesWritten})
-    rule.*count = builtin.*count;
-  rule.steps = builtin.steps;
-  rule.effects = builtin.effects;
-  rule.isEmbedding = builtin.isEmbedding;
-  rule.devices = builtin.devices;
-  rule.hostParameters = builtin.hostParameters;
-}
-
-}  // namespace
 
 struct detail::Rules {
   ArgArena arena;
@@ -59,9 +20,53 @@ struct detail::Rules {
   /// Null hides a built-in rule.
   TextMap<const Rule*> byName;
   bool hasBuiltins = false;
-  /// The rules whose steps are those of the built-in one that they replace.
-  llvm::DenseSet<const Rule*> withInheritedSteps;
+
+  /// Made on first use, so that a model pays only for its own kind. Graphs point to rules until the process ends.
+  template <void (*registerAll)(RuleTable&)>
+  static const RuleTable& shared() {
+    static const RuleTable& table = *[] {
+      auto* made = new RuleTable;
+      registerAll(*made);
+      for (Rule& rule : made->state_->rules) rule.isWorthCaching = rule.name.starts_with("aten.");
+      return made;
+    }();
+    return table;
+  }
 };
+
+namespace {
+
+using detail::Rules;
+
+const Rule* findBuiltin(std::string_view name) {
+  if (name.starts_with("onnx.") || name.starts_with("com.microsoft."))
+    return Rules::shared<onnx::registerAllRules>().find(name);
+  const Rule* common = Rules::shared<aten::registerCommonRules>().find(name);
+  return common ? common : Rules::shared<aten::registerRareRules>().find(name);
+}
+
+/// What holds for an operator in each of its forms, and whichever function computes its results.
+void copyProperties(Rule& to, const Rule& from) {
+  for (const auto count : {&Rule::flops, &Rule::scratch, &Rule::bytesRead, &Rule::bytesWritten})
+    to.*count = from.*count;
+  to.steps = from.steps;
+  to.isDifferentiable = from.isDifferentiable;
+  to.effects = from.effects;
+  to.isEmbedding = from.isEmbedding;
+  to.devices = from.devices;
+  to.hostParameters = from.hostParameters;
+}
+
+/// A rule that replaces a built-in one is still that operator's.
+void inheritProperties(Rule& rule, const Rule& builtin) {
+  auto haveOneName = [](const Parameter& a, const Parameter& b) { return a.name == b.name; };
+  if (!std::ranges::equal(rule.schema.parameters(), builtin.schema.parameters(), haveOneName)) return;
+  copyProperties(rule, builtin);
+  for (const auto policy : {&Rule::cpuAutocast, &Rule::cudaAutocast})
+    rule.*policy = builtin.*policy == CastPolicy::BySteps ? CastPolicy::Unknown : builtin.*policy;
+}
+
+}  // namespace
 
 bool Rule::mayHaveEffects(std::span<const Arg> args) const {
   if (!effects.isRandom && !effects.hasSideEffects) return false;
@@ -100,10 +105,8 @@ RuleTable::Entry RuleTable::add(std::string_view name, std::string_view schema, 
       state_->rules.emplace_back(Rule{arena.save(name), Schema(arena.save(schema), arena), std::move(function)});
   rule.writesData = llvm::any_of(rule.schema.parameters(), [](const Parameter& each) { return each.isMutated; });
   rule.devices = name.starts_with("aten.") ? DevicePolicy::Same : DevicePolicy::Mixed;
-  rule.isWorthCaching = name.starts_with("aten.");
   rule.table = state_.get();
   if (const Rule* builtin = state_->hasBuiltins ? findBuiltin(name) : nullptr) inheritProperties(rule, *builtin);
-  if (rule.steps) state_->withInheritedSteps.insert(&rule);
   state_->byName[hashed(rule.name)] = &rule;
   return {*this, rule};
 }
@@ -125,8 +128,9 @@ std::vector<const Rule*> RuleTable::all() const {
   for (const auto& [name, rule] : state_->byName)
     if (rule) rules.push_back(rule);
   if (state_->hasBuiltins)
-    for (const RuleTable* shared : {&sharedRules<aten::registerCommonRules>(), &sharedRules<aten::registerRareRules>(),
-                                    &sharedRules<onnx::registerAllRules>()})
+    for (const RuleTable* shared :
+         {&Rules::shared<aten::registerCommonRules>(), &Rules::shared<aten::registerRareRules>(),
+          &Rules::shared<onnx::registerAllRules>()})
       for (const auto& [name, rule] : shared->state_->byName)
         if (!state_->byName.count(name)) rules.push_back(rule);
   llvm::sort(rules, orderBy(&Rule::name));
@@ -137,13 +141,7 @@ Rule& RuleTable::Entry::derive(std::string_view name, std::string_view schema, R
   Rule& derived = table_.add(name, schema, rule_.function).rule_;
   derived.form = form;
   derived.writing = writing;
-  derived.isDifferentiable = rule_.isDifferentiable;
-  derived.effects = rule_.effects;
-  derived.devices = rule_.devices;
-  derived.hostParameters = rule_.hostParameters;
-  derived.steps = rule_.steps;
-  for (const auto count : {&Rule::flops, &Rule::scratch, &Rule::bytesRead, &Rule::bytesWritten})
-    derived.*count = rule_.*count;
+  copyProperties(derived, rule_);
   forms_.push_back(&derived);
   return derived;
 }
@@ -192,12 +190,12 @@ RuleTable::Entry& RuleTable::Entry::cost(const CountFunction& flops) { return se
 
 RuleTable::Entry& RuleTable::Entry::scratch(const CountFunction& bytes) {
   // A replacement that states its scratch memory is a kernel, and no longer the composite that it replaces.
-  if (table_.state_->withInheritedSteps.contains(&rule_)) steps(nullptr);
+  if (hasInheritedSteps_) steps(nullptr);
   return set(&Rule::scratch, bytes);
 }
 
 RuleTable::Entry& RuleTable::Entry::steps(const RuleFunction& steps) {
-  table_.state_->withInheritedSteps.erase(&rule_);
+  hasInheritedSteps_ = false;
   return set(&Rule::steps, steps);
 }
 

@@ -1,6 +1,7 @@
 #include "step_recorder.h"
 
 #include "autocast.h"
+#include "metatrace/ops/map_args.h"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/SmallVector.h>
@@ -24,15 +25,8 @@ const MetaTensor* StepRecorder::copyOf(const MetaTensor& tensor, bool mayBeNew) 
 }
 
 std::span<const Arg> StepRecorder::copyOf(std::span<const Arg> args, bool mayBeNew) {
-  const std::span<Arg> copies = out_.arena.allocate(args.size());
-  for (size_t i = 0; i < args.size(); ++i) {
-    const Arg& arg = args[i];
-    copies[i] = arg.isTensor()                    ? Arg(copyOf(arg.tensor(), mayBeNew))
-                : arg.isList()                    ? Arg::ofList(copyOf(arg.list(), mayBeNew))
-                : arg.kind() == Arg::Kind::String ? Arg(out_.arena.save(arg.string()))
-                                                  : arg;
-  }
-  return copies;
+  return mapArgs(out_.arena, args,
+                 [&](const Arg& arg) { return arg.isTensor() ? Arg(copyOf(arg.tensor(), mayBeNew)) : arg; });
 }
 
 std::span<const Arg> StepRecorder::copyOf(std::span<const Result> results, bool mayBeNew) {

@@ -17,6 +17,7 @@ public:
   /// Before a step runs, and after the last.
   void noteFrees();
   void add(const Rule& rule, std::span<const Arg> args, std::span<const Result> results);
+  void noteCasts() { out_.areCasts = true; }
   Step& lastStep() { return out_.steps.back(); }
   /// Throws InputError for a tensor that is neither an operand nor a step's result, unless `mayBeNew`.
   std::span<const Arg> copyOf(std::span<const Result> results, bool mayBeNew);

@@ -18,7 +18,7 @@ SymInt operandBytesFrom(OpCall& op, size_t first) {
   const std::vector<Parameter>& parameters = op.rule().schema.parameters();
   SymInt bytes = 0;
   for (size_t i = first; i < parameters.size(); ++i)
-    if (!parameters[i].isKeywordOnly || !parameters[i].isMutated)
+    if (!parameters[i].isDestination())
       forEachTensor(op.args().subspan(i, 1), [&](const MetaTensor& operand) { bytes += distinctBytes(operand); });
   return bytes;
 }

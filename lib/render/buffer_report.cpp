@@ -129,9 +129,8 @@ void describeFields(FieldList<BuffersView>& fields) {
     });
   });
   fields.add("plan", "Null unless every size is a number.", [](auto& it) { return it.report.plan; });
-  fields.add("is_complete", "Whether every value and temporary is known.", [](auto& it) {
-    return it.inference.gaps.empty() && !it.inference.env.likely(it.report.liveness.isUnknownWhere);
-  });
+  fields.add("is_complete", "Whether every value and temporary is known.",
+             [](auto& it) { return it.report.liveness.isComplete; });
   fields.include([](auto& it) { return validityOf(it.inference); });
   fields.add("steps", "The nodes' names, in the order in which they run. A composite one has several steps.",
              [](const BuffersView& it) {

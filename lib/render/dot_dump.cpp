@@ -1,6 +1,7 @@
 // Graphviz. A box is a node with its results, and a cluster is a module or a subgraph.
 
 #include "metatrace/graph/source_paths.h"
+#include "metatrace/graph/subgraphs.h"
 #include "metatrace/support/interruption.h"
 #include "phrases.h"
 #include "selection.h"
@@ -64,17 +65,15 @@ private:
   }
 
   void subgraphs(NodeId id, std::span<const Arg> args, std::string& lines) {
-    for (const Arg& arg : args) {
-      if (arg.isList()) subgraphs(id, arg.list(), lines);
-      if (arg.kind() != Arg::Kind::Graph) continue;
-      const Block& inner = graph_.blocks[arg.graph()];
-      lines += fmt::format("subgraph cluster_{} {{\nlabel=\"graph_{}\"; style=dashed;\n", clusters_++, arg.graph());
+    forEachSubgraph(args, [&](BlockId block) {
+      const Block& inner = graph_.blocks[block];
+      lines += fmt::format("subgraph cluster_{} {{\nlabel=\"graph_{}\"; style=dashed;\n", clusters_++, block);
       for (const NodeId next : inner.nodes) node(next, lines);
       forEachValue(inner.outputs, [&](ValueId value) {
         edges_ += fmt::format("{} -> n{} [style=dashed];\n", source(value, lines), id);
       });
       lines += "}\n";
-    }
+    });
   }
 
   void node(NodeId id, std::string& lines) {

@@ -1,3 +1,4 @@
+#include "metatrace/graph/node_info.h"
 #include "metatrace/graph/source_paths.h"
 #include "metatrace/render/report_views.h"
 #include "metatrace/tensor/format.h"
@@ -7,19 +8,8 @@
 namespace metatrace {
 namespace {
 
-constexpr size_t kMostOperands = 8;
 constexpr size_t kLongestExplained = 200;
 constexpr std::string_view kEffects[] = {"freezes", "bounds", "restricts"};
-
-/// Visits the first few values that a node takes, each with its parameter's name.
-template <class Visit>
-void forEachOperand(const Node& node, const Visit& visit) {
-  size_t count = 0;
-  for (size_t position = 0; position < node.args.size(); ++position)
-    forEachValue(node.args.subspan(position, 1), [&](ValueId value) {
-      if (++count <= kMostOperands) visit(node.argName(position), value);
-    });
-}
 
 std::string_view nameOf(GuardHistory::Effect effect) { return kEffects[static_cast<size_t>(effect)]; }
 
@@ -49,7 +39,7 @@ private:
     const Node& node = graph_.nodes[id];
     std::string lines =
         line(indent, fmt::format("{} {} (node {}){}", verb, node.op, labelOf(node), placeOf(node.location)));
-    forEachOperand(node, [&](std::string_view parameter, ValueId operand) {
+    forEachShownOperand(node, [&](std::string_view parameter, ValueId operand) {
       lines += line(indent + 2, fmt::format("{}: {}    from {}", parameter,
                                             typeOf(inference_.values[operand], printer_), graph_.values[operand].name));
     });
@@ -114,7 +104,7 @@ struct Cause {
   std::vector<OperandInfo> operands() const {
     std::vector<OperandInfo> list;
     if (node == kNoId) return list;
-    forEachOperand(inference.graph->nodes[node], [&](std::string_view parameter, ValueId id) {
+    forEachShownOperand(inference.graph->nodes[node], [&](std::string_view parameter, ValueId id) {
       list.push_back(
           {std::string(parameter), std::string(inference.graph->values[id].name), typeOf(inference.values[id])});
     });

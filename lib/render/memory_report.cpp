@@ -22,9 +22,7 @@ std::vector<SymInt> symbolsOf(const MemoryReport& report) {
   std::vector<SymInt> figures{report.memory.peakBytes, report.flops.total, report.flops.bytesRead};
   for (const DeviceMemory& own : report.memory.devices) figures.push_back(own.peakBytes);
   std::vector<SymInt> symbols;
-  for (const SymInt figure : figures)
-    for (const SymInt symbol : freeSymbols(figure))
-      if (llvm::none_of(symbols, [&](SymInt seen) { return seen.isSameAs(symbol); })) symbols.push_back(symbol);
+  for (const SymInt figure : figures) addFreeSymbols(figure, symbols);
   return symbols;
 }
 

@@ -53,6 +53,7 @@ static void describeFields(FieldList<OperatorUse>& fields) {
 
 void describeFields(FieldList<CoverageView>& fields) {
   fields.report("Coverage", "The operators of a model, and which of them cannot be inferred.");
+  fields.add("is_complete", "Whether every node can be inferred.", [](auto& it) { return areCovered(it.uses); });
   fields.add("uses", "Sorted by name.", &CoverageView::uses);
 }
 

@@ -1,6 +1,7 @@
 #include "selection.h"
 
 #include "metatrace/graph/source_paths.h"
+#include "metatrace/graph/subgraphs.h"
 #include "phrases.h"
 
 #include <fmt/core.h>
@@ -13,12 +14,12 @@ namespace metatrace {
 /// A region, such as a frozen encoder under `no_grad`, belongs to every module that has a node inside it.
 static bool touchesModule(const Graph& graph, NodeId id, std::string_view module) {
   const Node& node = graph.nodes[id];
-  auto holdsOne = [&](const Arg& arg) {
-    if (arg.kind() != Arg::Kind::Graph) return false;
-    const std::vector<NodeId>& inner = graph.blocks[arg.graph()].nodes;
-    return llvm::any_of(inner, [&](NodeId next) { return touchesModule(graph, next, module); });
-  };
-  return isInModule(node.location.module, module) || llvm::any_of(node.args, holdsOne);
+  bool touches = isInModule(node.location.module, module);
+  forEachSubgraph(node.args, [&](BlockId block) {
+    touches = touches ||
+              llvm::any_of(graph.blocks[block].nodes, [&](NodeId next) { return touchesModule(graph, next, module); });
+  });
+  return touches;
 }
 
 std::vector<NodeId> selectNodes(const Graph& graph, const DumpOptions& options) {

@@ -18,9 +18,7 @@ std::vector<ValueId> valuesOf(const Graph& graph, const Block& block, std::span<
 /// Puts a formula that is a literal argument of the graph in the inference's symbols.
 class LiteralFormulas {
 public:
-  explicit LiteralFormulas(const Inference& inference) : substitution_(inference.env) {
-    for (const auto& [symbol, value] : inference.bindings) substitution_.bind(symbol, value);
-  }
+  explicit LiteralFormulas(const Inference& inference) : substitution_(inference.env, inference.bindings) {}
 
   SymScalar operator()(const SymScalar& formula) {
     try {

@@ -43,6 +43,14 @@ static std::string csvCell(std::string_view raw) {
   return quoted + "\"";
 }
 
+std::vector<std::string> caveats(const SizeTable& sizes) {
+  std::vector<std::string> sentences;
+  sentences.reserve(sizes.unusedColumns.size());
+  for (const std::string& column : sizes.unusedColumns)
+    sentences.push_back("the column '" + column + "' is no free size of the inputs, and is not used");
+  return sentences;
+}
+
 void reportSweepCsv(const Sweep& sweep, const Sink& sink) {
   auto digits = [](int64_t number) { return std::to_string(number); };
   std::string text;

@@ -1,5 +1,6 @@
 #include "metatrace/analysis/steps.h"
 #include "metatrace/graph/source_paths.h"
+#include "metatrace/graph/subgraphs.h"
 #include "metatrace/serialize/value_writer.h"
 #include "metatrace/support/interruption.h"
 #include "metatrace/tensor/format.h"
@@ -209,10 +210,7 @@ private:
   }
 
   void subgraphs(std::span<const Arg> args, const std::string& indent) {
-    for (const Arg& arg : args) {
-      if (arg.isList()) subgraphs(arg.list(), indent);
-      if (arg.kind() == Arg::Kind::Graph) subgraph(arg.graph(), indent + "    ");
-    }
+    forEachSubgraph(args, [&](BlockId id) { subgraph(id, indent + "    "); });
   }
 
   void steps(const OpenedNode& opened, const std::string& indent) {

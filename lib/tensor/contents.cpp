@@ -13,10 +13,16 @@ struct Contents {
     SymScalar value;
   };
 
+  /// The storage repeats `first, first + 1, ...` in rows of that length.
+  struct Positions {
+    SymInt first, length;
+  };
+
   DType dtype = DType::Int64;
   /// By position in the storage. Empty if they are not known.
   std::vector<SymScalar> elements;
   std::vector<ElementBounds> bounds;
+  std::optional<Positions> positions;
   std::vector<Answer> answers;
 };
 
@@ -119,6 +125,28 @@ std::span<const ElementBounds> storedBounds(const MetaTensor& tensor) {
 
 void storeBounds(const MetaTensor& tensor, std::vector<ElementBounds> bounds) {
   contentsOf(tensor).bounds = std::move(bounds);
+}
+
+std::optional<SymInt> firstPositionOf(const MetaTensor& tensor) {
+  const Contents* contents = tensor.storage()->contents().get();
+  if (!contents || !contents->positions || tensor.dtype() != DType::Int64 || tensor.isNeg() || tensor.rank() == 0)
+    return std::nullopt;
+  const auto [first, length] = *contents->positions;
+  const ShapeEnv& env = tensor.storage()->env();
+  if (!env.proves((tensor.stride(-1) == 1) | (tensor.size(-1) == 1)) ||
+      !env.proves(tensor.offset() + tensor.size(-1) <= length))
+    return std::nullopt;
+  for (int64_t dim = 0; dim + 1 < tensor.rank(); ++dim) {
+    const SymInt stride = tensor.stride(dim);
+    if (!env.proves((tensor.size(dim) == 1) | (stride == 0) | (stride == length) | (stride == max(length, 1))))
+      return std::nullopt;
+  }
+  return first + tensor.offset();
+}
+
+void setFirstPosition(const MetaTensor& tensor, SymInt first) {
+  if (tensor.dtype() == DType::Int64 && tensor.rank() > 0 && tensor.storage()->env().proves(isContiguous(tensor)))
+    contentsOf(tensor).positions = {first, tensor.size(-1)};
 }
 
 std::optional<SymScalar> recallAnswer(const MetaTensor& tensor, DataQuestion question) {

@@ -44,8 +44,6 @@ std::string lettersAndDigits(std::string_view text) {
 
 }  // namespace
 
-std::span<const Gpu> knownGpus() { return kGpus; }
-
 const Gpu& findGpu(std::string_view name) {
   const std::string wanted = lettersAndDigits(name);
   std::vector<llvm::StringRef> names;

@@ -275,9 +275,9 @@ class Graph:
             raise _core.InputError("jobs must be from 1 to 1024")
         table = None if sizes is None else table_text(sizes)
         counting = _counting(values_only, subgraphs, cuda_rounding, device)
-        report = SweepReport(*self._inference.sweep(counting, grid_text(grid or {}), table, jobs or 0))
-        warn(f"the column '{name}' is no free size of the inputs, and is not used" for name in report.unused_columns)
-        return report
+        rendered, csv, caveats = self._inference.sweep(counting, grid_text(grid or {}), table, jobs or 0)
+        warn(caveats)
+        return SweepReport(rendered, csv)
 
     def check(self, weights: str | os.PathLike[str] | None = None, *, prefix: str | None = None) -> CheckReport:
         """Where the frontend's record differs from what is inferred, and whether the checkpoint `weights` fits.

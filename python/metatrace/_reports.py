@@ -95,16 +95,6 @@ class SweepReport(Report, _core.SweepReport):
 class BufferReport(Report, _core.BufferReport):
     """There is a `plan` only if every size is a number."""
 
-    @property
-    def mutated_inputs(self) -> Mapping[str, bool]:  # type: ignore[override]
-        """For each input that may be changed in place, whether that is certain."""
-        return {row.input: row.is_certain for row in super().mutated_inputs}
-
-    @property
-    def output_aliases(self) -> tuple[tuple[str, str], ...]:  # type: ignore[override]
-        """Each output with each input whose storage it shares."""
-        return tuple((row.output, row.input) for row in super().output_aliases)
-
 
 class Explanation(Report, _core.Explanation):
     """Where a value's sizes, the symbols involved and the guards on them come from."""
@@ -118,7 +108,7 @@ class Coverage(Report, _core.Coverage):
     """`uses` has each operator of a graph. The report is true if every node can be inferred."""
 
     def __bool__(self) -> bool:
-        return not any(use.missing_count for use in self.uses)
+        return self.is_complete
 
 
 class OperatorList(Report, _core.OperatorList):

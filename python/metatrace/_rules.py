@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from . import _core
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 Count = Callable[..., int | _core.SymInt] | None
-
-# The operators whose rules have an autocast policy, which a trace applies in PyTorch's place.
-WITH_AUTOCAST: set[str] = set()
 
 
 def _cast_policy(name: str) -> _core.CastPolicy:
@@ -77,8 +74,6 @@ def register_rule(
 
     def register(rule: Rule) -> Rule:
         _core.register_rule(full_name, schema, rule, properties)
-        if set(policies.values()) - {"none"}:
-            WITH_AUTOCAST.add(full_name)
         return rule
 
     return register
@@ -86,4 +81,14 @@ def register_rule(
 
 def call_operator(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Inside a rule, the results of another operator, such as `"aten.mm.default"` or `torch.ops.aten.mm.default`."""
-    return _core.call_step(str(op), args, kwargs)
+    flat, are_lists = _core.call_step(str(op), args, kwargs)
+    results = [tuple(result) if type(result) is list else result for result in grouped(flat, are_lists)]
+    return results[0] if len(results) == 1 else tuple(results) or None
+
+
+def grouped(flat: Sequence[Any], are_lists: Sequence[bool]) -> list[Any]:
+    """One item for each result of a schema. Several lists are equally long."""
+    lists = sum(are_lists)
+    length = (len(flat) - len(are_lists) + lists) // max(lists, 1)
+    items = iter(flat)
+    return [[next(items) for _ in range(length)] if is_list else next(items) for is_list in are_lists]

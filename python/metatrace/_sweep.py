@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ._core import InputError
+from ._core import MOST_SWEEP_ROWS, InputError
 
 # For each size its values, or a string as `--grid` takes it.
 Grid = Mapping[str, Iterable[int] | int | str]
@@ -18,7 +18,7 @@ Grid = Mapping[str, Iterable[int] | int | str]
 SizeList = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
 # One more than a sweep may have, so that an endless iterable is refused.
-TOO_MANY = 1_000_001
+TOO_MANY = MOST_SWEEP_ROWS + 1
 
 
 def grid_text(grid: Grid) -> list[str]:
@@ -33,8 +33,6 @@ def _values_text(name: str, values: Iterable[int] | int | str) -> str:
     texts = [f"{value}" for value in itertools.islice(values, TOO_MANY)]
     if not texts:
         raise InputError(f"the size {name} is given no values")
-    if len(texts) == TOO_MANY:
-        raise InputError("a sweep may have at most 1,000,000 points")
     return ", ".join(texts)
 
 

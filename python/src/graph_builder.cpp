@@ -3,6 +3,7 @@
 #include "metatrace/graph/builder.h"
 
 #include "inference.h"
+#include "metatrace/frontends/exports.h"
 #include "metatrace/symbolic/parser.h"
 #include "rules.h"
 #include "tensor.h"
@@ -31,11 +32,14 @@ public:
   ArgArena& arena() { return (*this)->arena(); }
 
   template <class Change>
-  void changeLastInput(const Change& change) {
-    const std::vector<Input>& inputs = (*this)->graph().inputs;
-    Input input = inputs.back();
+  void changeInput(size_t position, const Change& change) {
+    Input input = (*this)->graph().inputs.at(position);
     change(input);
-    builder_.describeInput(inputs.size() - 1, std::move(input));
+    builder_.describeInput(position, std::move(input));
+  }
+  template <class Change>
+  void changeLastInput(const Change& change) {
+    changeInput((*this)->graph().inputs.size() - 1, change);
   }
 
   /// A Python literal, a formula, an `Arg`, or a list of these.
@@ -124,16 +128,29 @@ void describeWeight(BuilderRef self, std::string_view kind, std::string_view tar
   });
 }
 
+/// `valueOf` takes a constant's target, and gives its integer, or None if it has no data.
+void setLoopLiterals(BuilderRef self, const AnyObject& valueOf) {
+  for (const size_t position : loopLiterals(self->graph()))
+    self.changeInput(position, [&](Input& input) {
+      if (const nb::object value = valueOf(input.target); !value.is_none())
+        input.elements = self.arena().save({{self.toArg(value)}});
+    });
+}
+
 /// Each argument is a pair of its name, which may be empty, and its value.
 void addNode(BuilderRef self, std::string_view op, const Items& arguments, const Items& outputs, const Arg& module,
-             const Arg& source, bool isGradEnabled) {
+             const Arg& source, bool isGradEnabled, const Arg& defaultDType) {
   std::vector<NamedArg> args;
   for (const nb::handle pair : arguments) args.push_back({self.toArg(pair[0]).string(), self.toArg(pair[1])});
-  self->addCall(op, args, self.toArgs(outputs), {{module.string(), source.string()}, isGradEnabled});
+  self->addCall(op, args, self.toArgs(outputs),
+                {.location = {module.string(), source.string()},
+                 .isGradEnabled = isGradEnabled,
+                 .defaultDType = defaultDType.dtype()});
 }
 
 void bindArg(nb::module_& module) {
-  nb::class_<Arg>(module, "Arg", "An argument that is no plain Python value. It is of use while its builder is.")
+  nb::class_<Arg>(module, "Arg",
+                  "An argument that is no plain Python value. One that a builder gave is of use while that builder is.")
       .def_static("dtype", [](const AnyObject& dtype) { return Arg(toDType(dtype)); })
       .def_static("device", [](const AnyObject& device) { return Arg(toDevice(device)); })
       .def_static("layout", [](const AnyObject& layout) { return Arg(toLayout(layout)); })
@@ -144,6 +161,8 @@ void bindArg(nb::module_& module) {
 
 void bindGraphBuilder(nb::module_& module) {
   bindArg(module);
+  module.def("innermost_source", innermostSource);
+  module.def("enforced_minimum", enforcedMinimum);
   nb::class_<PyBuilder>(module, "GraphBuilder")
       .def(nb::init())
       .def("set_target", [](BuilderRef self, const Target& target) { self->setTarget(target); })
@@ -167,10 +186,7 @@ void bindGraphBuilder(nb::module_& module) {
           },
           "name"_a, "record"_a.none())
       .def("describe_weight", describeWeight, "kind"_a, "target"_a, "storage"_a.none(), "storage_bytes"_a)
-      .def("set_literal",
-           [](BuilderRef self, int64_t value) {
-             self.changeLastInput([&](Input& input) { input.elements = self.arena().save({{Arg(SymInt(value))}}); });
-           })
+      .def("set_loop_literals", setLoopLiterals)
       .def("mark_transient",
            [](BuilderRef self) { self.changeLastInput([](Input& input) { input.isPersistent = false; }); })
       .def(

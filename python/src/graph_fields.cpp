@@ -27,9 +27,7 @@ Rows origins(Self self, const std::vector<Guard>& guards) {
 class BlockReader {
 public:
   BlockReader(const Inference& inference, nb::handle types)
-      : inference_(inference), graph_(*inference.graph), literals_(inference.env), types_(types) {
-    for (const auto& [symbol, value] : inference.bindings) literals_.bind(symbol, value);
-  }
+      : inference_(inference), graph_(*inference.graph), literals_(inference.env, inference.bindings), types_(types) {}
 
   nb::tuple nodes(const Block& block) {
     return toTuple(block.calls, [&](NodeId id) { return node(graph_.nodes[id]); });

@@ -22,12 +22,6 @@ namespace {
 
 using Self = const PyInference&;
 
-MemoryOptions optionsOf(bool countsValuesOnly, bool countsSubgraphs, bool roundsAsCuda,
-                        const std::optional<std::string>& name) {
-  const auto device = name ? std::optional(parseTypedDevice(*name)) : std::nullopt;
-  return {countsSubgraphs || !countsValuesOnly, roundsAsCuda ? kCudaRounding : 1, device, !countsValuesOnly};
-}
-
 Rendered memory(Self self, const MemoryOptions& options, size_t largest) {
   const Inference& inference = self.inference;
   const MemoryReport report{estimateMemory(inference, options), countFlops(inference), largest};
@@ -40,10 +34,11 @@ Rendered fit(Self self, const MemoryOptions& options, const std::string& budget)
   return render(found, [&](const Sink& sink) { reportFitText(found, sink); });
 }
 
-/// Gives the report and its CSV. `table` is the text of a list of sizes.
-nb::typed<nb::tuple, Rendered, nb::str> sweepSizes(Self self, const MemoryOptions& options,
-                                                   const std::vector<std::string>& grid,
-                                                   const std::optional<nb::bytes>& table, size_t jobs) {
+/// Gives the report, its CSV and warnings. `table` is the text of a list of sizes.
+nb::typed<nb::tuple, Rendered, nb::str, TupleOf<nb::str>> sweepSizes(Self self, const MemoryOptions& options,
+                                                                     const std::vector<std::string>& grid,
+                                                                     const std::optional<nb::bytes>& table,
+                                                                     size_t jobs) {
   SizeTable sizes = table ? parseSizeTable(viewOf(*table), freeSizes(self.inference)) : SizeTable();
   for (const std::string& axis : grid) sizes = crossed(sizes, parseGridAxis(axis));
   const Sweep found = [&] {
@@ -54,7 +49,8 @@ nb::typed<nb::tuple, Rendered, nb::str> sweepSizes(Self self, const MemoryOption
     return sweep(propagate(self.inference.graph, self.sizes), std::move(sizes), options, self.rules ? 1 : jobs);
   }();
   return nb::make_tuple(render(found, [&](const Sink& sink) { reportSweepText(found, sink); }),
-                        collectText([&](const Sink& sink) { reportSweepCsv(found, sink); }));
+                        collectText([&](const Sink& sink) { reportSweepCsv(found, sink); }),
+                        toTuple(caveats(found.sizes), toText));
 }
 
 Rendered buffers(Self self, const MemoryOptions& options, int64_t alignment) {
@@ -121,8 +117,9 @@ void bindReports(nb::module_& module, nb::class_<PyInference>& type) {
       reportTypeOf<ExplanationView>, reportTypeOf<CheckView>, reportTypeOf<DiagnosisView>, reportTypeOf<CoverageView>,
       reportTypeOf<OperatorsView>};
   addRecordClasses(module, reports);
+  module.attr("MOST_SWEEP_ROWS") = SizeTable::kMostRows;
   nb::class_<MemoryOptions>(module, "MemoryOptions")
-      .def(nb::new_(&optionsOf), "values_only"_a, "subgraphs"_a, "cuda_rounding"_a, "device"_a.none());
+      .def(nb::new_(&memoryOptionsFor), "values_only"_a, "subgraphs"_a, "cuda_rounding"_a, "device"_a.none());
   const nb::call_guard<Interruptible> interruptible;
   type.def("memory", memory, interruptible)
       .def("fit", fit, interruptible)

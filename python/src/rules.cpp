@@ -4,7 +4,10 @@
 #include "metatrace/tensor/modes.h"
 #include "tensor.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <map>
@@ -58,22 +61,14 @@ void addResults(OpCall& op, nb::handle result) {
 thread_local OpCall* runningCall = nullptr;
 
 nb::object callWithArguments(OpCall& op, nb::handle function) {
-  nb::list args;
-  nb::dict keywords;
-  const Schema& schema = op.rule().schema;
-  for (size_t i = 0; i < schema.parameters().size(); ++i) {
-    nb::object value = toPython(op.arg(i), op.env());
-    if (schema.parameters()[i].isKeywordOnly)
-      keywords[toText(schema.parameters()[i].name)] = value;
-    else
-      args.append(value);
-  }
+  const std::pair<nb::list, nb::dict> given =
+      splitArguments(op.rule().schema, op.args(), [&](const Arg& arg) { return toPython(arg, op.env()); });
   const struct Restore {
     ~Restore() { runningCall = outer; }
     decltype(runningCall) outer;
   } restore{std::exchange(runningCall, &op)};
   try {
-    return function(*args, **keywords);
+    return function(*given.first, **given.second);
   } catch (const nb::python_error& error) {
     // These two are answers, which propagation and the analyses act on.
     const nb::module_ core = nb::module_::import_("metatrace._core");
@@ -85,7 +80,7 @@ nb::object callWithArguments(OpCall& op, nb::handle function) {
 
 void runUserRule(OpCall& op, nb::handle function) {
   const nb::object result = callWithArguments(op, function);
-  if (op.rule().schema.returns() != "()") addResults(op, result);
+  if (!op.rule().schema.returnsNothing()) addResults(op, result);
 }
 
 CountFunction countFunctionOf(const nb::object& function) {
@@ -201,8 +196,10 @@ Operand stepOperandOf(OpCall& op, const Parameter* parameter, nb::handle object)
   }
 }
 
-AnyObject callStep(const std::string& name, const TupleOf<AnyObject>& args,
-                   const nb::typed<nb::dict, nb::str, AnyObject>& keywords) {
+/// The results with lists flattened, and for each that the schema declares whether it is a list.
+nb::typed<nb::tuple, TupleOf<AnyObject>, TupleOf<bool>>
+callStep(const std::string& name, const TupleOf<AnyObject>& args,
+         const nb::typed<nb::dict, nb::str, AnyObject>& keywords) {
   if (!runningCall) throw InputError("metatrace.call_operator works only inside a rule");
   OpCall& op = *runningCall;
   const Schema& schema = op.rule().sibling(name).schema;
@@ -215,9 +212,27 @@ AnyObject callStep(const std::string& name, const TupleOf<AnyObject>& args,
   }
   const std::vector<Result> results = op.callAll(name, operands);
   auto convert = [&](const Result& result) { return toPython(Arg::ofResult(result), op.env()); };
-  const std::vector<Parameter> declared = schema.results();
-  if (declared.empty()) return nb::none();
-  return declared.size() == 1 && !declared[0].isList ? convert(results.at(0)) : toTuple(results, convert);
+  return nb::make_tuple(toTuple(results, convert),
+                        toTuple(schema.results(), [](const Parameter& result) { return nb::bool_(result.isList); }));
+}
+
+/// What the tracer and the tests ask of a rule.
+struct Definition {
+  CastPolicy cpuAutocast, cudaAutocast;
+  bool isRandom, hasSideEffects;
+};
+
+std::optional<Definition> findDefinition(std::string_view op) {
+  const Rule* rule = tableOf(registry().table).find(op);
+  if (!rule) return std::nullopt;
+  return Definition{rule->cpuAutocast, rule->cudaAutocast, rule->effects.isRandom, rule->effects.hasSideEffects};
+}
+
+std::vector<std::string_view> namesWithAutocast() {
+  std::vector<std::string_view> names;
+  for (const Rule* rule : tableOf(registry().table).all())
+    if (rule->cpuAutocast != CastPolicy::None || rule->cudaAutocast != CastPolicy::None) names.push_back(rule->name);
+  return names;
 }
 
 }  // namespace
@@ -225,6 +240,26 @@ AnyObject callStep(const std::string& name, const TupleOf<AnyObject>& args,
 std::shared_ptr<const RuleTable> registeredRules() { return registry().table; }
 
 void bindRules(nb::module_& module) {
+  nb::enum_<CastPolicy>(module, "CastPolicy")
+      .value("NONE", CastPolicy::None)
+      .value("LOWER", CastPolicy::Lower)
+      .value("FLOAT32", CastPolicy::Float32)
+      .value("FLOAT32_RESULT", CastPolicy::Float32Result)
+      .value("WIDEST", CastPolicy::Widest)
+      .value("REFUSED", CastPolicy::Refused)
+      .value("BY_STEPS", CastPolicy::BySteps)
+      .value("WIDENS_INSIDE", CastPolicy::WidensInside)
+      .value("UNKNOWN", CastPolicy::Unknown);
+  nb::class_<Definition>(module, "Definition")
+      .def_ro("cpu_autocast", &Definition::cpuAutocast)
+      .def_ro("cuda_autocast", &Definition::cudaAutocast)
+      .def_ro("is_random", &Definition::isRandom)
+      .def_ro("has_side_effects", &Definition::hasSideEffects);
+  module.def("find_definition", findDefinition);
+  module.def("names_with_autocast", namesWithAutocast);
+  module.def("registered_names", []() -> TupleOf<nb::str> {
+    return toTuple(registry().rules, [](const auto& entry) { return toText(entry.first); });
+  });
   module.def("register_rule", registerRule);
   module.def("call_step", callStep);
 }

@@ -30,6 +30,7 @@ void bindTarget(nb::module_& module) {
           [](Self self, const AnyObject& other) {
             if (!nb::isinstance<Target>(other)) return false;
             Self given = nb::cast<Self>(other);
+            // Python compares what it shows, so a default equals the same GPU by name.
             return &self.gpu() == &given.gpu() && self.torch == given.torch && self.attention == given.attention;
           },
           "other"_a.none())

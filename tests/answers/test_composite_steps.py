@@ -73,7 +73,14 @@ def test_the_peak_is_the_allocators(text):
         assert formula.peak_bytes.evaluate(n=n) == truth, f"the formula at {n}"
 
 
-@pytest.mark.parametrize("text", ["linalg_svdvals.default(float32[n, 8])", "fft_irfft2.default(complex64[n, 8, 8])"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "linalg_svdvals.default(float32[n, 8])",
+        "fft_irfft2.default(complex64[n, 8, 8])",
+        "_fft_c2r.default(complex64[n, 8, 8], [1, 2], 0, 14)",
+    ],
+)
 def test_temporaries_that_are_not_modelled_are_listed(text):
     call = at(text, EXAMPLE)
     memory = call.memory()

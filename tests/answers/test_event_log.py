@@ -47,6 +47,11 @@ def test_meta_tensors_count_with_the_real_ones():
     assert {name: device.peak_bytes for name, device in graph.memory().devices.items()} == {"cpu": 440}
 
 
+def test_one_device_has_the_meta_tensors_that_stand_for_its_own():
+    graph = metatrace.trace(lambda x: (x + 1, torch.empty(100, device="meta")), (torch.ones(5),), device="cuda")
+    assert graph.memory(device="cuda:0").peak_bytes == graph.memory().peak_bytes == 440
+
+
 def test_a_branch_counts_and_hands_over_its_result():
     def wide(t):
         return t.repeat(1, 10).sum(1, keepdim=True).repeat(1, 6)

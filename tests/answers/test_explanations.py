@@ -70,16 +70,16 @@ def test_writes_and_aliases_of_inputs():
         return norm(x), z.t(), y
 
     report = metatrace.trace(program, (torch.ones(3, 4), torch.ones(2, 2), torch.ones(2, 3))).buffers()
-    assert report.mutated_inputs == dict.fromkeys(
+    assert {row.input: row.is_certain for row in report.mutated_inputs} == dict.fromkeys(
         ["y", "b_running_mean", "b_running_var", "b_num_batches_tracked"], True
     )
-    assert sorted(given for _, given in report.output_aliases) == ["y", "z"]
+    assert sorted(row.input for row in report.output_aliases) == ["y", "z"]
     assert any({"z", "t"} <= set(storage.value_names) and storage.offset is None for storage in report.storages)
 
 
 def test_a_functional_graph_says_which_inputs_its_outputs_replace():
     program = torch.export.export(nn.BatchNorm1d(4), (torch.ones(3, 4),)).run_decompositions()
-    assert set(metatrace.from_torch(program).buffers().mutated_inputs) == {
+    assert {row.input for row in metatrace.from_torch(program).buffers().mutated_inputs} == {
         "b_running_mean",
         "b_running_var",
         "b_num_batches_tracked",
@@ -168,4 +168,4 @@ def test_the_generated_c_ties_inputs_together_and_knows_the_layout_guards(tmp_pa
 @pytest.mark.parametrize("change", [torch.Tensor.t_, lambda x: x.resize_(100), lambda x: x.unsqueeze_(0)])
 def test_an_input_whose_layout_changes_is_mutated(change):
     graph = metatrace.trace(lambda x, y: (change(x) + 1, y.t()), (torch.ones(3, 4), torch.ones(3, 4)))
-    assert graph.buffers().mutated_inputs == {"x": True}
+    assert [(row.input, row.is_certain) for row in graph.buffers().mutated_inputs] == [("x", True)]

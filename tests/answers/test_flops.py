@@ -54,6 +54,7 @@ PRODUCTS = {
     "bilinear": (lambda x: F.bilinear(x, x[:, :3], ones(5, 8, 3)), (8,), N * 5 * (8 * 3 + 3)),
     "chain": (lambda x: torch.linalg.multi_dot([x, ones(8, 9), ones(9, 2)]), (8,), 8 * 2 * 9 + N * 2 * 8),
     "power": (lambda x: torch.linalg.matrix_power(x, 5), (4, 4), 3 * N * 4**3),
+    "distances by a product": (lambda x: torch.cdist(x, ones(30, 3)), (3,), N * 30 * (3 + 2)),
     "unbatched convolution": (lambda x: F.conv1d(x.t(), ones(4, 3, 2), padding="same"), (3,), 4 * N * 3 * 2),
     "attention": (
         lambda x: F.scaled_dot_product_attention(x, x[:, :2, 1:], x[:, :2, 1:, :3], enable_gqa=True),

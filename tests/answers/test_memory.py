@@ -14,7 +14,10 @@ import metatrace
 ROWS = ({0: "n"},)
 
 
-@pytest.mark.parametrize(("make", "mode"), steps.CASES)
+@pytest.mark.parametrize(
+    ("make", "mode"),
+    [pytest.param(*case, marks=measured.on_avx2 if case[0] is steps.resnet else ()) for case in steps.CASES],
+)
 def test_the_traced_peak_is_that_of_a_real_run_at_other_sizes(make, mode):
     step = make(mode)
     step.run(step.make(2, 70))  # The optimizer makes its state.
@@ -42,6 +45,22 @@ def test_the_kinds_of_a_training_step_survive_saving(tmp_path):
     # Two moments, the square roots of the second, and two counters.
     expected = {"weights": weights, "inputs": 800, "gradients": weights, "optimizer_state": 3 * weights + 8}
     assert (report.weight_bytes, report.by_kind) == (weights, expected)
+
+
+def test_an_optimizer_that_is_given_a_closure_owns_its_state():
+    model = nn.Linear(100, 300, bias=False)
+    optimizer = torch.optim.Adam(model.parameters(), foreach=True)
+    graph = metatrace.trace(lambda x: optimizer.step(lambda: model(x).sum().backward()), (torch.ones(2, 100),))
+    # Two moments, the square root of the second, and a counter.
+    assert graph.memory().by_kind["optimizer_state"] == 3 * model.weight.nbytes + 4
+
+
+def test_an_out_tensor_is_written_and_not_read():
+    def program(x, output, buffer):
+        torch.ops.aten.log_sigmoid_forward.output(x, output=output, buffer=buffer)
+
+    report = metatrace.trace(program, tuple(torch.ones(1000) for _ in range(3))).memory()
+    assert (report.bytes_read, report.bytes_written) == (4000, 8000)
 
 
 def test_the_largest_tensors_name_their_module_and_line():
@@ -77,7 +96,7 @@ def test_a_size_that_depends_on_data_gives_a_labelled_bound():
 
     report = metatrace.trace(program, (torch.ones(3, 4),), dynamic_shapes=ROWS).memory()
     assert report.peak_is_upper_bound and report.flops_is_upper_bound and "upper bound" in str(report)
-    assert at(report.peak_bytes, n=30) == measured.peak_of(program, torch.ones(30, 4), nn.Identity())
+    assert at(report.peak_bytes, n=30) == measured.allocated_peak(program, torch.ones(30, 4))
 
 
 def test_a_size_with_no_bound_stays_in_the_formula_and_cannot_be_fitted():

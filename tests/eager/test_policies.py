@@ -21,7 +21,7 @@ def operators(cli):
     for entry in json.loads(cli.run("ops", "--format", "json").stdout)["operators"]:
         packet, _, overload = entry["name"].removeprefix("aten.").partition(".")
         if entry["name"].startswith("aten.") and hasattr(getattr(aten, packet, None), overload):
-            found[getattr(getattr(aten, packet), overload)] = _core.builtin_definition(entry["name"])
+            found[getattr(getattr(aten, packet), overload)] = _core.find_definition(entry["name"])
     assert len(found) > 2000
     return found
 
@@ -92,4 +92,4 @@ def test_the_mutated_inputs_are_those_that_eager_changes(name, is_on):
     reported = metatrace.trace(program, tuple(inputs.values())).buffers().mutated_inputs
     copies = {key: value.clone() for key, value in inputs.items()}
     program(**copies)
-    assert set(reported) == {key for key in inputs if not torch.equal(inputs[key], copies[key])}
+    assert {row.input for row in reported} == {key for key in inputs if not torch.equal(inputs[key], copies[key])}

@@ -71,3 +71,14 @@ TEST_CASE("in-place and out= forms are derived from one rule") {
   CHECK(out.storage()->version() == 1);
   CHECK(x.storage()->version() == 0);
 }
+
+TEST_CASE("a rule that replaces a built-in one is still that operator") {
+  const Rule& builtin = *RuleTable::builtin().find("aten.embedding.default");
+  RuleTable rules = RuleTable::withBuiltins();
+  rules.remove(builtin.name);
+  rules.add(builtin.name, builtin.schema.text(), builtin.function);
+  const Rule& own = *rules.find(builtin.name);
+  CHECK((&own != &builtin && own.isEmbedding && own.bytesRead && own.scratch));
+  // It may keep state, so it runs for every node.
+  CHECK((builtin.isWorthCaching && !own.isWorthCaching));
+}

@@ -147,7 +147,7 @@ def test_another_default_dtype():
     finally:
         torch.set_default_dtype(torch.float32)
     assert [f"torch.{graph.values[name].dtype}" for name in graph.outputs] == [str(each.dtype) for each in results]
-    assert graph.recorded == {"div"}
+    assert not graph.recorded
 
 
 def test_an_exported_vmap_is_not_inferred():

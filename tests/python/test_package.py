@@ -26,7 +26,11 @@ def test_neither_importing_nor_loading_imports_torch_or_numpy(tiny):
 
 def test_the_stub_declares_every_name_of_the_extension():
     assert (PACKAGE / "py.typed").exists()
-    stub = {getattr(entry, "name", None): entry for entry in ast.parse((PACKAGE / "_core.pyi").read_text()).body}
+    entries = ast.parse((PACKAGE / "_core.pyi").read_text()).body
+    stub = {
+        entry.target.id if isinstance(entry, ast.AnnAssign) else getattr(entry, "name", None): entry
+        for entry in entries
+    }
     for name, member in vars(metatrace._core).items():
         if name.startswith("_"):
             continue

@@ -64,7 +64,7 @@ public:
     std::vector<Result> results;
     applyRule(*rule, env_, args, results);
     OpCall op(*rule, env_, args, results);
-    if (aspect == Aspect::Flops) return rule->flops ? toString(rule->flops(op)) : "";
+    if (aspect == Aspect::Flops) return rule->flops ? toString(rule->flops(op)) + faultOfCost(op) : "";
     if (aspect == Aspect::Traffic) return traffic(op);
 
     std::string answer;
@@ -93,6 +93,28 @@ private:
     } catch (const Error& error) {
       return std::string(", but its steps fail: ") + error.what();
     }
+  }
+
+  /// At the example's sizes, from the steps wherever there are any.
+  int64_t flopsOfSteps(const Rule& rule, std::span<const Arg> args) {
+    int64_t flops = 0;
+    const std::optional<Decomposition> whole = rule.steps ? decompose(rule, env_, args) : std::nullopt;
+    for (const Step& step : whole ? whole->steps : std::vector<Step>()) {
+      std::vector<Result> results;
+      applyRule(*step.rule, env_, step.args, results);
+      OpCall op(*step.rule, env_, step.args, results);
+      flops += step.rule->flops ? env_.example(step.rule->flops(op)) : flopsOfSteps(*step.rule, step.args);
+    }
+    return flops;
+  }
+
+  /// Empty unless the operator's steps make other products than its cost states. Either may have none: a `mul` with a
+  /// `sum` is no product, and an outer product may run as `mm`.
+  std::string faultOfCost(OpCall& op) {
+    const int64_t ofSteps = flopsOfSteps(op.rule(), op.args());
+    const int64_t stated = env_.example(op.rule().flops(op));
+    const bool agrees = ofSteps == stated || ofSteps == 0 || stated == 0;
+    return agrees ? "" : fmt::format(", but its steps take {}", ofSteps);
   }
 
   static std::string traffic(OpCall& op) {

@@ -146,6 +146,40 @@ for options in ({}, {"scratch": lambda *args: 10**6}):
     assert list(peaks) == [pytest.approx(20400 + 20000, abs=16), 20400 + 10**6 + 4]
 
 
+def test_a_rule_counts_for_an_operator_that_pytorch_would_open():
+    name = f"definitions_test::op{next(numbers)}"
+    torch.library.define(name, "(Tensor x, Tensor weight) -> Tensor")
+    torch.library.impl(name, "CompositeImplicitAutograd", project)
+    op = getattr(torch.ops.definitions_test, name.partition("::")[2]).default
+    metatrace.register_rule(op, flops=lambda x, weight: 777)(project_rule)
+    graph = traced(op)
+    assert ([node.op for node in graph.nodes], graph.memory().flops) == ([str(op)], 777)
+
+
+def test_autocast_inside_a_kernel_follows_the_definition():
+    """CUDA's `trace` calls `sum`, which autocast widens. `matrix_exp` makes products, which it narrows."""
+    with torch.autocast("cpu", torch.bfloat16), pytest.raises(metatrace.Unsupported, match="autocast"):
+        metatrace.trace(torch.linalg.matrix_exp, (torch.ones(4, 4),))
+
+    def program(x):
+        with torch.autocast("cuda", torch.bfloat16):
+            return torch.trace(x)
+
+    graph = metatrace.trace(program, (torch.ones(4, 4, dtype=torch.bfloat16),), device="cuda")
+    assert graph.values[graph.outputs[0]].dtype == "float32"
+
+
+def test_a_call_that_fails_under_autocast_names_its_operands():
+    def program(x, weight):
+        with torch.autocast("cuda", torch.bfloat16):
+            return torch.mm(weight, x)
+
+    with pytest.raises(metatrace.ShapeError) as caught:
+        traced(program, device="cuda")
+    assert caught.value.node.op == "aten.mm.default" and "test_operator_definitions.py:" in caught.value.node.source
+    assert [operand.value for operand in caught.value.operands] == ["weight", "x"]
+
+
 def test_a_device_policy():
     op = define(project)
     metatrace.register_rule(op, same_device=True)(project_rule)

@@ -285,3 +285,49 @@ def test_anomaly_detection_finds_nothing():
 @pytest.mark.parametrize("resize", [lambda x: x.resize_(2, 2), lambda x: x.resize_as_(torch.empty(2, 2))])
 def test_a_resize_holds_where_a_size_happens_to_stay(resize):
     assert check(lambda x: resize(x.clone()), rows(4), others=(1, 2, 7)).guards == ()
+
+
+def test_a_default_dtype_survives_saving_and_adds_no_node(tmp_path):
+    def program(x):
+        torch.set_default_dtype(torch.float64)
+        half = x / 2
+        torch.set_default_dtype(torch.float32)
+        return half, x / 2
+
+    x = torch.ones(3, dtype=torch.int32)
+    metatrace.trace(program, (x,)).save(tmp_path / "graph.json")
+    graph = metatrace.load(tmp_path / "graph.json")
+    assert [node.op for node in graph.nodes] == ["aten.div.Tensor"] * 2
+    assert [f"torch.{graph.values[name].dtype}" for name in graph.outputs] == [str(each.dtype) for each in program(x)]
+
+
+POSITIONS = {
+    "plain": lambda ids: torch.arange(ids.size(1)),
+    "shifted": lambda ids: torch.arange(ids.size(1))[None].expand(ids.shape) + 2,
+    "shifted back": lambda ids: torch.arange(5, ids.size(1) + 5) - 4,
+    "sliced": lambda ids: torch.arange(ids.size(1) + 3)[3:],
+    "every other": lambda ids: torch.arange(2 * ids.size(1))[::2] // 2,
+    "overwritten": lambda ids: torch.arange(ids.size(1)).zero_(),
+}
+
+
+@pytest.mark.parametrize("name", POSITIONS)
+def test_a_table_of_positions_bounds_the_length_where_eager_does(name):
+    table = torch.nn.Embedding(100, 4)
+
+    def program(ids):
+        return table(POSITIONS[name](ids))
+
+    def runs(function, length, error):
+        try:
+            function(length)
+        except error:
+            return False
+        return True
+
+    graph = metatrace.trace(program, (torch.ones(2, 70),), dynamic_shapes=({1: "n"},))
+    for length in range(96, 103):
+        ours = runs(lambda n: graph.with_inputs({"ids": (2, n)}), length, metatrace.ShapeError)
+        eager = runs(lambda n: program(torch.ones(2, n)), length, IndexError)
+        # What the positions are after a division is not followed.
+        assert ours == (eager or name == "every other"), length

@@ -108,10 +108,10 @@ ExitStatus runCheckpointDiff(const CheckpointOptions& options) {
   const checkpoint::Diff found =
       withProgress([&](auto progress) { return diff(first, second, !options.isMetadataOnly, progress); });
   (options.format == "json" ? reportDiffJson : reportDiffText)(found, writeOutput);
-  if (!found.isEmpty()) return AnswerIsNo;
-  if (found.notCompared.empty()) return Done;
-  writeDiagnostic("meta-trace: whether they are the same is unknown, because of " + found.notCompared[0]);
-  return AnswerIsUnknown;
+  const Verdict same = isSame(found);
+  if (same.truth == Truth::Unknown)
+    writeDiagnostic("meta-trace: whether they are the same is unknown, because " + same.whyUnknown);
+  return statusOf(same.truth);
 }
 
 ExitStatus runCheckpointVerify(const CheckpointOptions& options) {
@@ -119,6 +119,7 @@ ExitStatus runCheckpointVerify(const CheckpointOptions& options) {
       withProgress([&](auto progress) { return checkpoint::verify(options.path, progress, openingOf(options)); });
   warn(found.warnings);
   (options.format == "json" ? reportVerificationJson : reportVerificationText)(found, writeOutput);
+  // The status says whether every part is there. Ranks that record no save could never pass the report's `is_whole`.
   return found.isComplete() ? Done : found.problems.empty() ? AnswerIsUnknown : AnswerIsNo;
 }
 

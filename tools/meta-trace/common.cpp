@@ -2,7 +2,6 @@
 #include "metatrace/analysis/liveness.h"
 #include "metatrace/frontends/model.h"
 #include "metatrace/render/dump.h"
-#include "metatrace/tensor/typed_text.h"
 
 namespace metatrace::cli {
 
@@ -18,9 +17,8 @@ std::vector<InputSizes> inputSizesOf(const ModelOptions& options) {
 }
 
 MemoryOptions memoryOptionsOf(const CountingOptions& counting) {
-  const auto device = counting.device.empty() ? std::nullopt : std::optional(parseTypedDevice(counting.device));
-  return {counting.countsSubgraphs || !counting.countsValuesOnly, counting.roundsAsCuda ? kCudaRounding : 1, device,
-          !counting.countsValuesOnly};
+  const auto device = counting.device.empty() ? std::nullopt : std::optional(counting.device);
+  return memoryOptionsFor(counting.countsValuesOnly, counting.countsSubgraphs, counting.roundsAsCuda, device);
 }
 
 Inference warned(Inference inference) {

@@ -1,8 +1,6 @@
 #include "commands.h"
 #include "metatrace/render/operators.h"
 
-#include <algorithm>
-
 namespace metatrace::cli {
 
 ExitStatus runOps(const ModelOptions& options, bool hasModel) {
@@ -14,7 +12,7 @@ ExitStatus runOps(const ModelOptions& options, bool hasModel) {
   const Inference inference = inferModel(options);
   const std::vector<OperatorUse> uses = operatorUses(inference);
   (isJson ? reportCoverageJson : reportCoverageText)(uses, writeOutput);
-  return std::ranges::any_of(uses, &OperatorUse::missing) ? AnswerIsNo : Done;
+  return areCovered(uses) ? Done : AnswerIsNo;
 }
 
 }  // namespace metatrace::cli

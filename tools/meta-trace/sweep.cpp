@@ -17,8 +17,7 @@ ExitStatus runSweep(const ModelOptions& options, const CountingOptions& counting
   } catch (const InputError& error) {
     throw InputError(file.value_or("") + ": " + error.what());
   }
-  for (const std::string& column : sizes.unusedColumns)
-    warn({{"the column '" + column + "' is no free size of the inputs, and is not used"}});
+  warn(caveats(sizes));
   for (const std::string& axis : grid) sizes = crossed(sizes, parseGridAxis(axis));
   const Sweep found = sweep(inference, std::move(sizes), memory, options.jobs);
   (options.format == "json"  ? reportSweepJson

@@ -20,6 +20,10 @@ struct MemoryOptions {
   bool countsTemporaries = true;
 };
 
+/// What the command's `--values-only`, `--subgraphs`, `--cuda-rounding` and `--device` mean. Throws InputError.
+MemoryOptions memoryOptionsFor(bool countsValuesOnly, bool countsSubgraphs, bool roundsAsCuda,
+                               const std::optional<std::string>& device);
+
 enum class MemoryKind : uint8_t { Weights, Inputs, Activations, Gradients, OptimizerState, Temporaries };
 
 /// `weights`, `inputs`, `activations`, `gradients`, `optimizer_state` or `temporaries`.
@@ -80,6 +84,8 @@ struct Liveness {
   /// The operators whose temporaries are not known, each with its reason, and the sizes at which any of them is not.
   std::vector<std::string> unknownTemporaries = {};
   SymBool isUnknownWhere = false;
+  /// Every value is known, and at the example's sizes every temporary.
+  bool isComplete = true;
 };
 
 /// A value lives until its last use, or in a trace until the program dropped it. Inputs and outputs stay.

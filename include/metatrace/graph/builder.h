@@ -14,6 +14,7 @@ struct CallSite {
   Phase phase = Phase::Forward;
   StreamId stream = 0;
   uint32_t castCache = 0;
+  DType defaultDType = DType::Float32;
 };
 
 CallSite siteOf(const Node& node);
@@ -62,7 +63,7 @@ public:
   void bindData(DataBinding binding) { graph_->dataBindings.push_back(binding); }
 
   /// Null if the operator is not known.
-  const Schema* findSchema(std::string_view op) const;
+  const Rule* findRule(std::string_view op) const;
   /// Looks the operator up and binds the arguments to its schema. Throws InputError if they do not fit it. An operator
   /// that is not known, or that is given an argument which its schema lacks, gives a node without a rule.
   NodeId addCall(std::string_view op, std::span<const NamedArg> args, std::span<const Arg> outputs,
@@ -92,6 +93,7 @@ public:
   void setTarget(const Target& target) { graph_->target = target; }
   void setPickedFor(PickedFor parts) { graph_->pickedFor = parts; }
   void setHasRecordedOffsets(bool hasOffsets) { graph_->hasRecordedOffsets = hasOffsets; }
+  void setHasPureCalls(bool arePure) { graph_->hasPureCalls = arePure; }
   /// For a joint graph, whose roles say which of `outputs` are gradients: the calls after the last one that makes any
   /// other output are the backward pass. It does nothing to a graph without gradients.
   void findBackwardPass(std::span<const Arg> outputs);

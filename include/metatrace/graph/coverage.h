@@ -25,5 +25,7 @@ struct OperatorUse {
 
 /// Each operator of the graph and its subgraphs, sorted by name.
 std::vector<OperatorUse> operatorUses(const Inference& inference);
+/// Whether every node can be inferred.
+bool areCovered(std::span<const OperatorUse> uses);
 
 }  // namespace metatrace

@@ -71,10 +71,16 @@ struct Node {
   StreamId stream = 0;
   /// For a check: the call whose rule asked for it when the program was traced, or kNoId.
   NodeId cause = kNoId;
+  /// With the modes above: what `torch.get_default_dtype()` gave.
+  DType defaultDType = DType::Float32;
 
   Region::Kind regionKind() const { return rule ? rule->region.kind : Region::Kind::None; }
   bool isRegion() const { return regionKind() != Region::Kind::None; }
   bool isCall() const { return kind == Kind::Call; }
+  /// Whether its outputs fit that many results. One None stands for no result.
+  bool takes(size_t results) const {
+    return outputs.size() == results || (results == 0 && outputs.size() == 1 && outputs[0].isNone());
+  }
   /// Of a check.
   SymBool condition() const { return args[0].symBool(); }
   Origin origin() const { return {cause, std::string(args[1].string())}; }
@@ -240,6 +246,8 @@ struct Graph {
   ArgArena arena;
   size_t callCount = 0;
   detail::UseIndex useIndex;
+  /// No call writes to an operand, not even one without a rule. It is so in ONNX.
+  bool hasPureCalls = false;
 
   const Block& top() const { return blocks[kTopBlock]; }
   /// Those of every block.

@@ -1,7 +1,9 @@
 #pragma once
 
+#include "metatrace/graph/failure.h"
 #include "metatrace/graph/graph.h"
 #include "metatrace/ops/operand.h"
+#include "metatrace/tensor/modes.h"
 
 namespace metatrace {
 
@@ -49,7 +51,8 @@ public:
 
   /// Declare the inputs' symbols here. What the frontend requires or decides here becomes a guard of the graph.
   ShapeEnv& env();
-  const Target& target() const;
+  /// Those under which the next call runs.
+  const Modes& modes() const;
 
   /// Contiguous tensors. Inputs are declared outside any subgraph.
   Traced input(std::string_view name, const Dims& sizes, DType dtype = DType::Float32, Device device = {});
@@ -64,6 +67,8 @@ public:
   void setLocation(Location location);
   /// The grad mode of the top-level nodes that follow.
   void setGradEnabled(bool isEnabled);
+  /// What `torch.get_default_dtype()` gives for the top-level nodes that follow.
+  void setDefaultDType(DType dtype);
   /// The phase and the stream of the nodes that follow.
   void setPhase(Phase phase);
   void setStream(StreamId stream);
@@ -77,6 +82,8 @@ public:
   /// Adds a call that no rule infers. Propagation takes its results from `results`, and marks them as recorded.
   std::vector<Traced> callUninferred(std::string_view op, const std::vector<Operand>& args,
                                      std::span<const Record> results);
+  /// The error that `call` would report for that reason, with the line and the operands. It adds no node.
+  Failure refusalOf(std::string_view op, const std::vector<Operand>& args, std::string_view reason);
 
   /// Says that the frontend picked its operators for the sizes where `condition` holds. See `Graph::layoutChoices`.
   void chooseLayout(SymBool condition, std::string_view reason);

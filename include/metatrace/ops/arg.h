@@ -12,6 +12,10 @@ struct Complex {
 /// One result of an operator. The first alternative is None.
 using Result = std::variant<std::monostate, MetaTensor, SymInt, SymBool, SymFloat, Complex, SharedContainer>;
 
+inline Result resultOf(const SymScalar& scalar) {
+  return std::visit([](auto value) { return Result(value); }, scalar);
+}
+
 /// A rule can tell its result's dtype, but not even its rank.
 class UnknownRank : public Unsupported {
 public:

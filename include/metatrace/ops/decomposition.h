@@ -30,6 +30,8 @@ struct Decomposition {
   std::span<const Arg> results = {};
   /// A step may be composite itself.
   std::vector<Step> steps = {};
+  /// The steps are autocast's casts, and then the operator itself.
+  bool areCasts = false;
   ArgArena arena = {};
 };
 

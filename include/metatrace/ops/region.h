@@ -47,4 +47,7 @@ struct Region {
   explicit operator bool() const { return kind != Kind::None; }
 };
 
+/// The operator that a `Region::Kind::Call` with these arguments wraps.
+inline std::string_view calleeIn(std::span<const Arg> args) { return args.last(3)[0].string(); }
+
 }  // namespace metatrace

@@ -61,10 +61,11 @@ struct Rule {
   CountFunction bytesWritten = nullptr;
   Region region = {};
   bool isEmbedding = false;
-  /// A repeated call costs more to infer than to look up. It is so for ATen's rules, which work out strides.
+  /// A repeated call costs more to infer than to look up. It is so for ATen's built-in rules, which work out strides.
   bool isWorthCaching = false;
   const detail::Rules* table = nullptr;
 
+  bool hasCounts() const { return flops || scratch || bytesRead || bytesWritten; }
   /// Whether a call may have one of `effects`. `args` are in the schema's order, and may refer to a graph's values.
   bool mayHaveEffects(std::span<const Arg> args) const;
   /// An operator of the same table, or else a built-in one. Throws InputError if there is none.
@@ -121,6 +122,8 @@ public:
     RuleTable& table_;
     Rule& rule_;
     InlineVector<Rule*, 4> forms_;
+    /// Its steps are those of the built-in rule that it replaces.
+    bool hasInheritedSteps_ = rule_.steps != nullptr;
   };
 
   RuleTable();
@@ -138,7 +141,7 @@ public:
   /// For an operator whose results come from its `Entry::region`.
   Entry add(std::string_view name, std::string_view schema);
   /// Frees the name, if it is taken, so that another rule can have it. The forms derived from it stay. A rule
-  /// that replaces a built-in one and has its parameters starts with its cost, traffic, effects and policies.
+  /// that replaces a built-in one and has its parameters starts with its steps, counts, effects and policies.
   void remove(std::string_view name);
 
   /// Null if there is no rule. A rule lives as long as its table.
@@ -147,6 +150,7 @@ public:
   std::vector<const Rule*> all() const;
 
 private:
+  friend struct detail::Rules;
   std::unique_ptr<detail::Rules> state_;
 };
 

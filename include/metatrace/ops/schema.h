@@ -23,6 +23,8 @@ struct Parameter {
   /// The letter in `Tensor(a)`, or 0. A result may share the storage of a parameter that has its letter.
   char aliasSet = 0;
 
+  /// An `out=` tensor, which the operator writes and does not read.
+  bool isDestination() const { return isKeywordOnly && isMutated; }
   /// A reference to a graph's value is accepted for any type, and checked when the rule reads it.
   bool accepts(const Arg& arg) const;
 };
@@ -44,6 +46,7 @@ public:
   const std::vector<Parameter>& parameters() const { return parameters_; }
   /// What follows the arrow.
   std::string_view returns() const { return returns_; }
+  bool returnsNothing() const { return returns_ == "()"; }
   /// That part, parsed on each call. Throws InputError if it is malformed.
   std::vector<Parameter> results() const;
   std::optional<size_t> find(std::string_view name) const;

@@ -2,6 +2,7 @@
 
 // The answers about checkpoints, as text for people and as the JSON of `docs/formats.md`.
 
+#include "metatrace/analysis/verdict.h"
 #include "metatrace/checkpoint/convert.h"
 #include "metatrace/formats/sink.h"
 
@@ -18,6 +19,7 @@ struct TreeOptions {
 void reportListingText(const checkpoint::Listing& listing, const TreeOptions& options, const Sink& sink);
 void reportListingJson(const checkpoint::Listing& listing, bool hasDigests, const Sink& sink);
 
+Verdict isSame(const checkpoint::Diff& diff);
 void reportDiffText(const checkpoint::Diff& diff, const Sink& sink);
 void reportDiffJson(const checkpoint::Diff& diff, const Sink& sink);
 

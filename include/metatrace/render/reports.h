@@ -23,6 +23,8 @@ void reportMemoryJson(const Inference& inference, const MemoryReport& report, co
 void reportFitText(const Fit& fit, const Sink& sink);
 void reportFitJson(const Fit& fit, const Sink& sink);
 
+/// A sentence for each column that is not used.
+std::vector<std::string> caveats(const SizeTable& sizes);
 void reportSweepText(const Sweep& sweep, const Sink& sink);
 void reportSweepCsv(const Sweep& sweep, const Sink& sink);
 void reportSweepJson(const Sweep& sweep, const Sink& sink);

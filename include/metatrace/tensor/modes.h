@@ -17,6 +17,8 @@ struct Modes {
   /// Autocast keeps its cast of a weight, until the outermost `torch.autocast` block ends. One that disables it counts.
   bool cachesCasts = true;
   bool isInAutocastBlock = false;
+  /// What `torch.get_default_dtype()` gives.
+  DType defaultDType = DType::Float32;
 
   bool operator==(const Modes&) const = default;
 };

@@ -6,7 +6,6 @@
 #include <compare>
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 
@@ -19,10 +18,10 @@ struct Gpu {
   int computeCapability;
   /// As `nvidia-smi` reports it. The driver and the context take some.
   int64_t memoryBytes;
+  /// The nominal bandwidth, by which some models pick a kernel.
   int64_t memoryBytesPerSecond;
 };
 
-std::span<const Gpu> knownGpus();
 /// In any letter case. Throws InputError, which lists the names.
 const Gpu& findGpu(std::string_view name);
 
@@ -66,7 +65,7 @@ struct AttentionSettings {
 };
 
 struct Target {
-  /// One of `knownGpus`, or null if none was named.
+  /// From `findGpu`, or null if none was named.
   const Gpu* namedGpu = nullptr;
   TorchVersion torch = kNewestTorch;
   /// The program's release was not recorded, so a call that only some releases refuse is accepted.

@@ -28,11 +28,13 @@ Operators::Found Operators::find(Bytes domain, Bytes type, int64_t version) cons
   for (std::string name = stem; version >= 0; --version) {
     name.resize(stem.size());
     if (version > 0) (name += '.') += std::to_string(version);
-    const Schema* schema = builder_.findSchema(name);
+    const Rule* rule = builder_.findRule(name);
     // PyTorch's operators have no meaning in ONNX, whatever a domain is called.
-    if (!schema || (version == 0 && (RuleTable::builtin().find(name) || !rules_.find(name)))) continue;
-    const size_t results = schema->returns().ends_with("[]") ? 0 : llvm::count(schema->returns(), ',') + 1;
-    return {builder_.arena().save(name), schema, results, schema->find("outputs").has_value()};
+    if (!rule || (version == 0 && RuleTable::builtin().find(name))) continue;
+    const std::vector<Parameter> results = rule->schema.results();
+    const bool isOpen = llvm::any_of(results, [](const Parameter& result) { return result.isList; });
+    return {builder_.arena().save(name), &rule->schema, isOpen ? 0 : results.size(),
+            rule->schema.find("outputs").has_value()};
   }
   return {builder_.arena().save(stem)};
 }

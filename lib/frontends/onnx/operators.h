@@ -18,7 +18,7 @@ using Args = llvm::SmallVector<Arg, 4>;
 
 class Operators {
 public:
-  Operators(GraphBuilder& builder, const RuleTable& rules) : builder_(builder), rules_(rules) {}
+  explicit Operators(GraphBuilder& builder) : builder_(builder) { builder.setHasPureCalls(true); }
 
   bool hasRule(const NodeMessage& node, const std::vector<OperatorSet>& sets) { return lookUp(node, sets).schema; }
   /// Takes the newest rule that is no newer than the operator set. Throws InputError if the node does not fit it.
@@ -41,7 +41,6 @@ private:
   Found find(Bytes domain, Bytes type, int64_t version) const;
 
   GraphBuilder& builder_;
-  const RuleTable& rules_;
   /// The last one of each type.
   llvm::DenseMap<llvm::StringRef, Found> found_;
 };

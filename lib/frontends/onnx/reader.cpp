@@ -34,7 +34,7 @@ class ModelReader {
 public:
   ModelReader(const Source& source, const RuleTable& rules, bool sortsNodes)
       : model_(decodeModel(source.bytes)), builder_(rules), graph_(builder_.graph()), blocks_(builder_),
-        operators_(builder_, rules), constants_(source, builder_), pages_(source.file), sortsNodes_(sortsNodes) {
+        operators_(builder_), constants_(source, builder_), pages_(source.file), sortsNodes_(sortsNodes) {
     for (const Bytes bytes : model_.functions) {
       FunctionMessage function = decodeFunction(bytes);
       if (sortsNodes) function.nodes = inRunningOrder(function.nodes);
@@ -239,8 +239,7 @@ private:
     if (node.stackTrace.empty()) return location;
     // Traces are long and repeat from layer to layer, so each is looked up by its length and its end.
     auto& [trace, source] = sources_[{node.stackTrace.size(), llvm::StringRef(node.stackTrace).take_back(64)}];
-    if (std::exchange(trace, node.stackTrace) != node.stackTrace)
-      source = builder_.arena().save(innermostSource(trace));
+    if (std::exchange(trace, node.stackTrace) != node.stackTrace) source = builder_.arena().save(portableSource(trace));
     location.source = source;
     return location;
   }

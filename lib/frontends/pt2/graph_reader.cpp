@@ -157,7 +157,7 @@ private:
 
     Location location;
     forEachField(at(json, "metadata").get_object(), [&](std::string_view key, value field) {
-      if (key == "stack_trace") location.source = remembered(sources_, field, innermostSource);
+      if (key == "stack_trace") location.source = remembered(sources_, field, portableSource);
       if (key == "nn_module_stack") location.module = remembered(modules_, field, innermostModule);
     });
     builder_.addCall(op, args, outputs, {location});

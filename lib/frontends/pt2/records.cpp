@@ -1,5 +1,6 @@
 #include "pt2/records.h"
 
+#include "metatrace/frontends/exports.h"
 #include "metatrace/symbolic/parser.h"
 #include "metatrace/symbolic/substitution.h"
 #include "metatrace/tensor/format.h"
@@ -27,8 +28,7 @@ RecordReader::RecordReader(GraphBuilder& builder, Json rangeConstraints) : build
     Range range{boundOf(json, "min_val"), boundOf(json, "max_val")};
     if (range.min && range.max && *range.min > *range.max)
       throw InputError(fmt::format("the range of {} is empty", key));
-    // PyTorch writes 2 because it reasons as if no size were 0 or 1, but does not enforce that when the program runs.
-    if (range.min == 2 && !isUnbackedName(key)) range.min = 1;
+    if (range.min && !isUnbackedName(key)) range.min = enforcedMinimum(*range.min);
     if (isSymbolName(key))
       declarations_[key].range = range;
     else

@@ -1,6 +1,7 @@
 #include "pt2/weights.h"
 
 #include "metatrace/formats/torch_save.h"
+#include "metatrace/frontends/exports.h"
 #include "pt2/json.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -80,12 +81,8 @@ private:
   uint32_t count_ = 0;
 };
 
-/// The value of a `torch.tensor(0)` in the program's text, from which a loop may count. Other constants are the
-/// model's data, which may change.
-std::optional<int64_t> literalOf(const ZipArchive& zip, const Input& input, const TensorMeta& meta,
-                                 const Place& place) {
-  if (input.kind != Input::Kind::Constant || !input.target.starts_with("lifted_tensor_")) return std::nullopt;
-  if (meta.dtype != DType::Int64 || !meta.sizes.empty() || place.storageBytes != sizeof(int64_t)) return std::nullopt;
+std::optional<int64_t> literalAt(const ZipArchive& zip, const Place& place) {
+  if (place.storageBytes != sizeof(int64_t)) return std::nullopt;
   std::string buffer;
   const ZipArchive::Member* order = zip.find(place.member.substr(0, place.member.find('/')) + "/byteorder");
   const ZipArchive::Member* data = zip.find(place.member);
@@ -115,16 +112,15 @@ void tieWeights(const ZipArchive& zip, const WeightFiles& weights, const WeightF
   if (llvm::any_of(graph.inputs, isUntold))
     builder.addWarning(std::string("the file does not say which weights are tied, so none are") +
                        (graph.hasRecordedOffsets ? "" : ", nor where they start, so each starts at 0"));
-  const bool hasLoop =
-      llvm::any_of(graph.nodes, [](const Node& node) { return node.regionKind() == Region::Kind::Loop; });
+  const std::vector<size_t> literals = loopLiterals(graph);
   for (size_t position = 0; position < graph.inputs.size(); ++position) {
     Input input = graph.inputs[position];
     const Place* place = hasData(input) ? places.find(input.target) : nullptr;
     if (!place) continue;
     input.storage = place->storage;
     input.storageBytes = static_cast<int64_t>(std::min<uint64_t>(place->storageBytes, INT64_MAX));
-    const TensorMeta& meta = std::get<TensorRecord>(*graph.recordOf(input.value)).meta;
-    if (const std::optional<int64_t> literal = hasLoop ? literalOf(zip, input, meta, *place) : std::nullopt)
+    const bool isLiteral = std::ranges::binary_search(literals, position);
+    if (const std::optional<int64_t> literal = isLiteral ? literalAt(zip, *place) : std::nullopt)
       input.elements = builder.arena().save({{Arg(SymInt(*literal))}});
     builder.describeInput(position, input);
     if (place->offset == 0) continue;

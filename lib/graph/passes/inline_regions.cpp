@@ -37,6 +37,7 @@ private:
       site.isGradEnabled = regionModes_->isGradEnabled;
       site.cpuAutocast = regionModes_->cpuAutocast;
       site.cudaAutocast = regionModes_->cudaAutocast;
+      site.defaultDType = regionModes_->defaultDType;
       site.castCache = regionModes_->cachesCasts ? castCache_ : 0;
     }
     const std::optional<Modes> modes = isInlinable(node) ? modesOfBody(node, site) : std::nullopt;
@@ -55,16 +56,13 @@ private:
 
   /// A call that does not fit its subgraph stays, so that propagation goes on refusing it.
   bool isInlinable(const Node& node) const {
-    if (node.regionKind() != Region::Kind::Once || node.rule->effects.hasSideEffects || node.rule->effects.isRandom)
-      return false;
+    if (node.regionKind() != Region::Kind::Once || node.rule->mayHaveEffects(node.args)) return false;
     const Region& region = node.rule->region;
     const Arg& operands = node.args[region.operands];
     if ((isInSubgraph_ && region.setModes) || node.args[region.body].kind() != Arg::Kind::Graph || !operands.isList())
       return false;
     const Block& body = graph_.blocks[node.args[region.body].graph()];
-    const bool returnsNothing = body.outputs.empty() && node.outputs.size() == 1 && node.outputs[0].isNone();
-    return operands.list().size() == body.inputs.size() &&
-           (returnsNothing || body.outputs.size() == node.outputs.size()) &&
+    return operands.list().size() == body.inputs.size() && node.takes(body.outputs.size()) &&
            llvm::all_of(operands.list(), isPassedOn) && llvm::all_of(body.outputs, isPassedOn) &&
            !returnsStaleValue(node, body, operands.list());
   }

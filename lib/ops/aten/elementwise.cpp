@@ -23,7 +23,7 @@ bool isLazy(const MetaTensor& tensor) { return tensor.isConj() || tensor.isNeg()
 }  // namespace
 
 void ResultType::addNumber(DType dtype) {
-  promoteInto(number_, isComplex(dtype) ? toComplex(kDefaultFloat) : isFloating(dtype) ? kDefaultFloat : dtype);
+  promoteInto(number_, isComplex(dtype) ? toComplex(defaultFloat()) : isFloating(dtype) ? defaultFloat() : dtype);
 }
 
 ResultType& ResultType::add(const MetaTensor& tensor) {
@@ -39,7 +39,7 @@ ResultType& ResultType::add(const Arg& operand) {
   return operand.isTensor() ? add(operand.tensor()) : *this;
 }
 
-DType ResultType::get() const { return combine(dimensioned_, combine(zeroDim_, number_)).value_or(kDefaultFloat); }
+DType ResultType::get() const { return combine(dimensioned_, combine(zeroDim_, number_)).value_or(defaultFloat()); }
 
 DType resultType(const TensorList& operands) {
   ResultType type;

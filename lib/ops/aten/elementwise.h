@@ -3,11 +3,11 @@
 // Type promotion, and the result of a TensorIterator operator.
 
 #include "metatrace/ops/op_call.h"
+#include "metatrace/tensor/modes.h"
 
 namespace metatrace::aten {
 
-/// The dtype that `torch.get_default_dtype()` gives.
-constexpr DType kDefaultFloat = DType::Float32;
+inline DType defaultFloat() { return currentModes().defaultDType; }
 
 /// `torch.result_type`: tensors with dimensions count first, then those without, then numbers. A later group matters
 /// only if it is of a higher kind (bool, integer, floating, complex).
@@ -27,7 +27,7 @@ private:
 DType resultType(const TensorList& operands);
 
 /// The dtype of a quotient.
-inline DType inexactType(DType dtype) { return isInexact(dtype) ? dtype : kDefaultFloat; }
+inline DType inexactType(DType dtype) { return isInexact(dtype) ? dtype : defaultFloat(); }
 
 /// The sizes that the operands broadcast to.
 Dims commonSizes(OpCall& op, const TensorList& operands);

@@ -36,6 +36,16 @@ CountFunction onCpu(CountFunction bytes) {
   return [bytes = std::move(bytes)](OpCall& op) { return op.device().isCpu() ? bytes(op) : 0; };
 }
 
+CountFunction widenedIndices(ArgKey indices) {
+  return onCpu([indices](OpCall& op) {
+    SymInt bytes = 0;
+    forEachTensor({&op.arg(indices), 1}, [&](const MetaTensor& index) {
+      if (index.dtype() == DType::Int32) bytes += denseBytes(index, DType::Int64);
+    });
+    return bytes;
+  });
+}
+
 SymInt promotedOperands(OpCall& op) {
   if (!op.device().isCpu()) return 0;
   const std::span<const Arg> operands = op.args().first(op.args().size() - op.rule().destinations);
@@ -53,10 +63,6 @@ SymInt promotedOperands(OpCall& op) {
   });
   const bool castsResult = op.destination() && result.dtype() != dtype && result.dtype() != DType::Bool;
   return castsResult ? bytes + denseBytes(result, dtype) : bytes;
-}
-
-CountFunction notCounted(std::string why) {
-  return [why = std::move(why)](OpCall&) -> SymInt { OpCall::unsupported(why); };
 }
 
 }  // namespace metatrace::aten

@@ -23,10 +23,10 @@ CountFunction imageCopies(std::vector<ArgKey> operands);
 /// For temporaries that only the CPU's kernel has.
 CountFunction onCpu(CountFunction bytes);
 
+/// The CPU's kernels widen the int32 indices in that parameter to int64.
+CountFunction widenedIndices(ArgKey indices);
+
 /// The CPU's pointwise kernels convert each operand to the dtype that they compute in. CUDA's convert as they read.
 SymInt promotedOperands(OpCall& op);
-
-/// For an operator whose temporaries are not modelled, so that a report lists it as not counted.
-CountFunction notCounted(std::string why);
 
 }  // namespace metatrace::aten

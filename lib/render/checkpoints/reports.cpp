@@ -94,6 +94,12 @@ std::string progressText(int64_t done, int64_t total) {
                      readableBytes(done), readableBytes(total));
 }
 
+Verdict isSame(const checkpoint::Diff& diff) {
+  if (!diff.isEmpty()) return {Truth::False};
+  if (diff.notCompared.empty()) return {Truth::True};
+  return {Truth::Unknown, fmt::format("the elements of {} cannot be read", diff.notCompared[0])};
+}
+
 namespace checkpoint {
 
 static void describeFields(FieldList<KeyDifference>& fields) {
@@ -106,12 +112,6 @@ static void describeFields(FieldList<KeyDifference>& fields) {
   fields.addOptional("elements", "For data, how many elements differ.",
                      [](auto& it) { return onlyIf(it.elements > 0, it.elements); });
   fields.addOptional("largest_gap", "For real numbers, the largest difference.", &KeyDifference::largestGap);
-}
-
-static Verdict isSame(const Diff& diff) {
-  if (!diff.isEmpty()) return {Truth::False};
-  if (diff.notCompared.empty()) return {Truth::True};
-  return {Truth::Unknown, fmt::format("the elements of {} cannot be read", diff.notCompared[0])};
 }
 
 void describeFields(FieldList<Diff>& fields) {

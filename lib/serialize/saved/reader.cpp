@@ -248,6 +248,8 @@ private:
     // Making the tensor checks its counts of elements and bytes for overflow.
     if (const auto* tensor = std::get_if<TensorRecord>(graph_.recordOf(input.value)))
       MetaTensor::strided(graph_.env, tensor->meta);
+    // Only ONNX has packed inputs.
+    if (input.isPacked) builder_.setHasPureCalls(true);
     builder_.addInputTo(kTopBlock, std::move(input));
   }
 
@@ -267,7 +269,7 @@ private:
   void node(Object json) {
     allowOnly(json,
               {"op", "args", "out", "name", "module", "source", "grad", "cpu_autocast", "cuda_autocast", "phase",
-               "stream", "cast_cache"},
+               "stream", "cast_cache", "default_dtype"},
               "it");
     const Operator& op = operators_[indexBelow(operators_.size(), field<Element>(json, "op"), "op")];
     const std::span<const Arg> args = arguments(field<Array>(json, "args"));
@@ -299,7 +301,8 @@ private:
             .cudaAutocast = optionalNamed(parseDType, json, "cuda_autocast"),
             .phase = optionalNamed(parsePhase, json, "phase").value_or(Phase::Forward),
             .stream = static_cast<StreamId>(stream == kNoId ? 0 : stream),
-            .castCache = castCache == kNoId ? 0 : castCache};
+            .castCache = castCache == kNoId ? 0 : castCache,
+            .defaultDType = optionalNamed(parseDType, json, "default_dtype").value_or(DType::Float32)};
   }
 
   template <class T>

@@ -248,6 +248,7 @@ private:
     flag("grad", node.isGradEnabled);
     if (node.cpuAutocast) key("cpu_autocast").string(name(*node.cpuAutocast));
     if (node.cudaAutocast) key("cuda_autocast").string(name(*node.cudaAutocast));
+    if (node.defaultDType != DType::Float32) key("default_dtype").string(name(node.defaultDType));
     if (node.castCache != 0) number("cast_cache", node.castCache);
     if (node.phase != Phase::Forward) key("phase").string(name(node.phase));
     if (node.stream != 0) key("stream").integer(node.stream);

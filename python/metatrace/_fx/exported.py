@@ -8,12 +8,11 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import is_fake
 from torch.export import ExportedProgram
-from torch.fx import GraphModule
 from torch.utils import _pytree as pytree
 
-from .._core import InputError, Target, builtin_definition
+from .._core import InputError, Target, enforced_minimum
 from .._graph import Graph
-from .reader import Reader, operator_name
+from .reader import Reader
 from .sizes import Sizes, integer, sizes_of
 
 
@@ -22,7 +21,6 @@ def read_exported(program: ExportedProgram, target: Target) -> Graph:
     placeholders = program.graph.find_nodes(op="placeholder")
     reader = Reader({node.name: node.meta.get("val") for node in placeholders}, program.range_constraints)
     stored = {**program.state_dict, **program.constants}
-    has_loop = contains_loop(program.graph_module)
     user_inputs = []
     for node, spec in zip(placeholders, signature.input_specs, strict=True):
         kind, value = spec.kind.name.lower(), node.meta.get("val")
@@ -34,35 +32,25 @@ def read_exported(program: ExportedProgram, target: Target) -> Graph:
             reader.add_stored(node, value, kind, spec.target or "", stored.get(spec.target))
             if kind == "buffer" and not spec.persistent:
                 reader.builder.mark_transient()
-            if has_loop and kind == "constant" and is_literal(spec.target or "", stored.get(spec.target)):
-                reader.builder.set_literal(int(stored[spec.target]))
     for spec in signature.output_specs:
         reader.builder.add_output_role(spec.kind.name.lower(), spec.target or "")
     require_derived_ranges(program, reader.sizes)
     require_guards(program, user_inputs, reader.sizes)
-    return reader.finish(program.graph_module, target)
+    return reader.finish(program.graph_module, target, lambda name: integer_in(stored.get(name)))
 
 
-def contains_loop(module: GraphModule) -> bool:
-    nodes = (node for child in module.modules() if isinstance(child, GraphModule) for node in child.graph.nodes)
-    names = {operator_name(node.target) for node in nodes if node.op == "call_function"}
-    return any(definition and definition.is_loop for definition in map(builtin_definition, names))
-
-
-def is_literal(target: str, constant: Any) -> bool:
-    """Whether it is a `torch.tensor(0)` in the program's text, from which a loop may count."""
-    if not target.startswith("lifted_tensor_") or not isinstance(constant, torch.Tensor):
-        return False
-    return constant.dtype == torch.int64 and constant.dim() == 0 and not constant.is_meta and not is_fake(constant)
+def integer_in(constant: Any) -> int | None:
+    has_data = isinstance(constant, torch.Tensor) and not constant.is_meta and not is_fake(constant)
+    return int(constant) if has_data else None
 
 
 def require_derived_ranges(program: ExportedProgram, sizes: Sizes) -> None:
-    """Those of formulas such as `2*s0`. A lower bound of 2 is not enforced, as for a symbol."""
+    """Those of formulas such as `2*s0`."""
     for size, bounds in program.range_constraints.items():
         if size.is_Symbol or not sizes.are_declared(size):
             continue
-        if integer(bounds.lower) not in (None, 2):
-            sizes.require(size >= bounds.lower)
+        if (lower := integer(bounds.lower)) is not None:
+            sizes.require(size >= enforced_minimum(lower))
         if integer(bounds.upper) is not None:
             sizes.require(size <= bounds.upper)
 

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import os
 import re
+from functools import lru_cache
 from pathlib import Path
 
 import torch
 
-FRAME = re.compile(r'^\s*File "(.*)", line (\d+)', re.MULTILINE)
-OWN_FILES = (str(Path(torch.__file__).parent / "_")[:-1], "torch/", "<")
+from .._core import innermost_source
+
+TORCH_FOLDER = f"{Path(torch.__file__).parent}{os.sep}"
 # What nodes that export adds by itself carry in place of a module, and Dynamo's path to a library's global module.
 NO_SUBMODULES = ("_empty_nn_module_stack_from_metadata_hook", "G['__import_")
 ACCESSOR = re.compile(r"\._(?:modules|parameters|buffers)\b")
 STEP = re.compile(r"\['(.*?)'\]|(\w+)")
 
 
-def innermost_source(stack_trace: str) -> str:
-    """The last line that is not PyTorch's own, if there is one."""
-    frames = [frame for frame in FRAME.findall(stack_trace) if "torch/fx/" not in frame[0]]
-    users = [frame for frame in frames if not frame[0].startswith(OWN_FILES) and "-packages/torch/" not in frame[0]]
-    return ":".join((users or frames)[-1]) if frames else ""
+@lru_cache(maxsize=1024)
+def _source_in(stack_trace: str) -> str:
+    return innermost_source(stack_trace, TORCH_FOLDER)
+
+
+def source_of(node: torch.fx.Node) -> str:
+    return _source_in(node.meta.get("stack_trace") or "")
 
 
 def innermost_module(node: torch.fx.Node) -> str:
@@ -40,4 +45,4 @@ def dotted(path: str) -> str:
 
 def first_source(module: torch.fx.GraphModule) -> str:
     calls = (node for node in module.graph.nodes if node.op.startswith("call_"))
-    return next(filter(None, (innermost_source(node.meta.get("stack_trace") or "") for node in calls)), "")
+    return next(filter(None, map(source_of, calls)), "")

@@ -13,15 +13,9 @@ from torch.fx import GraphModule, Node
 
 from .._core import Arg, Error, GraphBuilder, InputError, Target, Unsupported
 from .._graph import Graph
-from .locations import innermost_module, innermost_source
+from .._literals import LITERALS, literal
+from .locations import innermost_module, source_of
 from .sizes import NUMBERS, SYMBOLIC, Sizes
-
-ENUMERATIONS: dict[type, Callable[[Any], Arg]] = {
-    torch.dtype: Arg.dtype,
-    torch.device: Arg.device,
-    torch.layout: Arg.layout,
-    torch.memory_format: Arg.memory_format,
-}
 
 
 def attribute(node: Node) -> Any:
@@ -50,21 +44,20 @@ def flattened(items: Any) -> Iterator[Any]:
         yield items
 
 
-def with_default_dtype(node: Node, arguments: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
-    """Rules take the default dtype to be float32. A call that may have read another names it, if it can.
-
-    One that cannot, such as a division of integers, gets an argument that no rule takes, so its record stands in.
-    """
+def default_dtype_of(module: GraphModule) -> torch.dtype:
+    """A graph does not say which it was made under. It is the present one if a call shows that, and else float32."""
     default = torch.get_default_dtype()
-    if default == torch.float32 or not isinstance(node.target, torch._ops.OpOverload):
-        return arguments
-    operands = set().union(*map(dtypes_of, node.all_input_nodes))
-    made = [dtype for dtype in dtypes_of(node) if dtype.to_real() == default]
-    is_given = any(isinstance(given, torch.dtype) for _, given in arguments)
-    if not made or is_given or any(dtype.is_floating_point or dtype.is_complex for dtype in operands):
-        return arguments
-    takes_dtype = any(parameter.name == "dtype" for parameter in node.target._schema.arguments)
-    return [*(pair for pair in arguments if pair[0] != "dtype"), ("dtype" if takes_dtype else "default_dtype", made[0])]
+
+    def shows_it(node: Node) -> bool:
+        if not isinstance(node.target, torch._ops.OpOverload):
+            return False
+        given = set().union(*map(dtypes_of, node.all_input_nodes))
+        given |= {arg for arg in (*node.args, *node.kwargs.values()) if isinstance(arg, torch.dtype)}
+        is_open = not any(dtype.is_floating_point or dtype.is_complex for dtype in given)
+        return is_open and any(dtype.to_real() == default for dtype in dtypes_of(node))
+
+    nodes = (node for child in module.modules() if isinstance(child, GraphModule) for node in child.graph.nodes)
+    return default if default != torch.float32 and any(map(shows_it, nodes)) else torch.float32
 
 
 def dtypes_of(node: Node) -> set[torch.dtype]:
@@ -85,7 +78,7 @@ class Reader:
         self._storages: dict[int, int] = {}
         self._text = functools.cache(self.builder.text)
         self._positional_names = functools.cache(self.builder.positional_names)
-        self._source = functools.cache(innermost_source)
+        self._default_dtype = literal(torch.float32)
 
     def add_input(self, node: Node, value: Any) -> None:
         """One that the trace made a constant is no input of ours."""
@@ -112,9 +105,15 @@ class Reader:
         else:
             self.builder.describe_weight(kind, target, None, 0)
 
-    def finish(self, module: GraphModule, target: Target) -> Graph:
+    def finish(
+        self, module: GraphModule, target: Target, integer_in: Callable[[str], int | None] = lambda _: None
+    ) -> Graph:
+        """`integer_in` reads the constant with that target."""
         self.builder.set_target(target)
-        return Graph(self.builder.finish(self._body(module)))
+        self._default_dtype = literal(default_dtype_of(module))
+        outputs = self._body(module)
+        self.builder.set_loop_literals(integer_in)
+        return Graph(self.builder.finish(outputs))
 
     def _body(self, module: GraphModule) -> list[Any]:
         """Adds the nodes to the open block, and returns its outputs."""
@@ -141,7 +140,7 @@ class Reader:
             names[: len(ours)] = ours
         names += [""] * (len(node.args) - len(names))
         arguments = []
-        for name, given in with_default_dtype(node, [*zip(names, node.args, strict=False), *node.kwargs.items()]):
+        for name, given in (*zip(names, node.args, strict=False), *node.kwargs.items()):
             try:
                 arguments.append((name, self._argument(given)))
             except Error as error:  # No rule takes an argument of this name, so the node is left without one.
@@ -154,8 +153,9 @@ class Reader:
             arguments,
             [] if schema and not unnamed else flattened(self.results[node]),
             self._text(innermost_module(node)),
-            self._text(self._source(node.meta.get("stack_trace") or "")),
+            self._text(source_of(node)),
             self.is_grad_enabled,
+            self._default_dtype,
         )
 
     def _define(self, name: str, value: Any, holders: list[Node]) -> Any:
@@ -190,8 +190,8 @@ class Reader:
             return self.sizes.formula(given)
         if given is None or isinstance(given, (*NUMBERS, complex, str)):
             return given
-        if type(given) in ENUMERATIONS:
-            return ENUMERATIONS[type(given)](given)
+        if type(given) in LITERALS:
+            return literal(given)
         if isinstance(given, torch._ops.OperatorBase):
             return operator_name(given)
         raise Unsupported(f"an argument of the type {type(given).__name__}")

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils._sympy.printers import PythonPrinter
 
-from .._core import Error, GraphBuilder, Unsupported
+from .._core import Error, GraphBuilder, Unsupported, enforced_minimum
 
 SYMBOLIC = (torch.SymInt, torch.SymBool, torch.SymFloat)
 NUMBERS = (*SYMBOLIC, int, float)
@@ -64,7 +64,7 @@ class Sizes:
                 lower, upper = self._range(symbol)
                 self._symbols[symbol.name] = self._builder.declare(
                     symbol.name,
-                    1 if lower == 2 and not self._excludes_one else lower,
+                    lower if lower is None or self._excludes_one else enforced_minimum(lower),
                     upper,
                     integer(node.shape_env.backed_var_to_val.get(symbol)),
                     meaning if node.expr.is_Symbol else f"in {meaning}, which is {node.expr}",

@@ -1,17 +1,46 @@
-"""CUDA's autocast. PyTorch, which is told of a CPU, would not apply it, so the tracer replays the casts that each
-operator's definition gives."""
+"""Autocast. PyTorch, which is told of a CPU, would not apply CUDA's, nor any inside a kernel that does not run. There
+the tracer replays the casts that the operator's definition gives."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import torch
 
-from .._core import Unsupported
+from .._core import CastPolicy, Unsupported, find_definition, names_with_autocast
 from . import devices, private, steps
-from .composites import Call
+from .composites import HANDLERS, Call, opaque
+
+_KINDS = ("cpu", "cuda")
+
+
+class _Cast(NamedTuple):
+    # The device types for which PyTorch has an autocast kernel, and those on which autocast changes the call.
+    listed_for: frozenset[str]
+    acts_on: frozenset[str]
+
+
+def _kinds_with_policy(op: private.Operator) -> set[str]:
+    definition = find_definition(str(op))
+    policies = {"cpu": definition.cpu_autocast, "cuda": definition.cuda_autocast} if definition else {}
+    return {kind for kind, policy in policies.items() if policy is not CastPolicy.NONE}
+
+
+@cache
+def cast_operators() -> dict[private.Operator, _Cast]:
+    """A composite operator that PyTorch opens is left out, unless it is listed: autocast then acts on its steps."""
+    operators = {op for kind in _KINDS for op in private.operators_with_kernel(f"Autocast{kind.upper()}")}
+    operators |= set(filter(None, map(private.find_operator, names_with_autocast())))
+    casts = {}
+    for op in operators:
+        listed = frozenset(kind for kind in _KINDS if private.has_kernel(op, f"Autocast{kind.upper()}"))
+        is_closed = op.namespace == "aten" and (not private.is_composite(op) or HANDLERS.get(op) is opaque)
+        if acts_on := listed | (_kinds_with_policy(op) if is_closed else set()):
+            casts[op] = _Cast(listed, acts_on)
+    return casts
 
 
 class Autocast:
@@ -28,10 +57,12 @@ class Autocast:
             # PyTorch's own cache would keep proxies, if the trace runs inside a region.
             self._clear(torch.clear_autocast_cache)
 
-    def apply(self, call: Call, listed_for: frozenset[str]) -> Any:
-        """The result of an operator that autocast lists for these device types, or NotImplemented if none applies."""
+    def apply(self, call: Call) -> Any:
+        """The result of the call, or NotImplemented if autocast leaves it alone."""
+        if not (cast := cast_operators().get(call.op)):
+            return NotImplemented
         kinds = {devices.target_of(tensor.device).type for tensor in call.tensors()}
-        if "cpu" in listed_for and torch.is_autocast_enabled("cpu"):
+        if "cpu" in cast.listed_for and torch.is_autocast_enabled("cpu"):
             if kinds == {"cpu"}:
                 return call.resume()
             # PyTorch would take the other devices' stand-ins for the CPU.
@@ -40,15 +71,14 @@ class Autocast:
                 return call.op(*call.args, **call.kwargs)
             finally:
                 torch.set_autocast_enabled("cpu", True)
-        if "cuda" in listed_for and "cuda" in kinds and torch.is_autocast_enabled("cuda"):
-            casting = {
-                kind: torch.get_autocast_dtype(kind) for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)
-            }
-            result = steps.replay(call.session, call.op, call.args, call.kwargs, casting, self._cached)
-            if result is NotImplemented:
-                raise Unsupported(f"what CUDA's autocast does to {call.op} is not known")
-            return result
-        return NotImplemented
+        casting = {kind: torch.get_autocast_dtype(kind) for kind in _KINDS if torch.is_autocast_enabled(kind)}
+        acting = cast.acts_on & kinds & casting.keys()
+        if not acting:
+            return NotImplemented
+        result = steps.replay(call.session, call.op, call.args, call.kwargs, casting, self._cached)
+        if result is NotImplemented and acting & cast.listed_for:
+            raise Unsupported(f"what CUDA's autocast does to {call.op} is not known")
+        return result
 
     def _cached(self, tensor: torch.Tensor, cast: Callable[[], torch.Tensor]) -> torch.Tensor:
         if not tensor.is_leaf:

@@ -12,9 +12,10 @@ from typing import Any
 import torch
 
 from .._core import ShapeError, Unsupported, Value
+from .._literals import literal
 from . import private, twins
 from .proxy import Proxy, is_on_cuda, tensors_in, wrap
-from .session import Session, literal
+from .session import Session
 from .signature import signature_of
 from .steps import attention_settings, replay
 
@@ -117,14 +118,6 @@ def opaque(call: Call) -> Any:
     return _Opaque.apply(call, *call.tensors()) if call.needs_grad() else call.record()
 
 
-def _recurrent(call: Call) -> Any:
-    """Its steps are a loop over the sequence."""
-    kind = "cuda" if is_on_cuda(call.args[0]) else "cpu"
-    if torch.is_autocast_enabled(kind):
-        raise Unsupported(f"what autocast does to {call.op} depends on the kernel that runs it")
-    return opaque(call)
-
-
 def _reshape(call: Call) -> Any:
     """One node, which gives a view at the sizes where there is one."""
     tensor, sizes = call.session.inputs.proxy(call.args[0]), call.args[1]
@@ -161,20 +154,12 @@ def _detach(call: Call) -> Any:
     return call.resume()
 
 
-def _unsafe_chunk(call: Call) -> Any:
-    """Its steps, which recurrent cells take, would freeze every size."""
-
-    def split(tensor: Proxy, chunks: int, dim: int = 0) -> Any:
-        if chunks <= 0 or not tensor.dim() or tensor.size(dim) == 0:
-            return call.resume()
-        return aten.unsafe_split.Tensor(tensor, (tensor.size(dim) + chunks - 1) // chunks, dim)
-
-    return split(*call.args, **call.kwargs)
-
-
 def _own_steps(call: Call) -> Any:
-    """Those of the operator's definition. PyTorch, which is told of a CPU, would take the CPU's on every device."""
+    """Those of the operator's definition. PyTorch's would freeze sizes, or be the CPU's on every device."""
     return replay(call.session, call.op, call.args, call.kwargs)
+
+
+_whole_or_own_steps = partial(whole, steps=_own_steps)
 
 
 def _attention(call: Call) -> Any:
@@ -186,32 +171,20 @@ def _attention(call: Call) -> Any:
     return whole(call, steps, is_rule_exact=attention_settings().are_default)
 
 
-def _upsample(call: Call) -> Any:
-    """Its steps would freeze a size that they multiply by a scale."""
-
-    def steps(call: Call) -> Any:
-        tensor, _, *options, scales = call.args
-        sizes = call.preview()[0].fields()[0][2:]
-        return call.op.overloadpacket.default(tensor, sizes, *options, *(scales or ()))
-
-    return whole(call, steps)
-
-
 HANDLERS: dict[private.Operator, Handler] = {
     aten.reshape.default: _reshape,
     aten.contiguous.default: lambda call: contiguous(call.session, *call.args, **call.kwargs),
     aten.broadcast_tensors.default: _broadcast_tensors,
     aten.detach.default: _detach,
-    aten.dropout.default: partial(whole, steps=_own_steps),
+    aten.dropout.default: _whole_or_own_steps,
     aten.scaled_dot_product_attention.default: _attention,
-    aten.unsafe_chunk.default: _unsafe_chunk,
+    aten.unsafe_chunk.default: _whole_or_own_steps,
     # Its steps read the batch sizes.
     aten._pad_packed_sequence.default: opaque,
+    # Their steps are a loop over the sequence.
+    **{op: opaque for cell in (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu) for op in (cell.input, cell.data)},
     **{
-        op: _recurrent for cell in (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu) for op in (cell.input, cell.data)
-    },
-    **{
-        op: _upsample
+        op: _whole_or_own_steps
         for op in private.operators_with_kernel("CompositeImplicitAutograd")
         if "upsample" in op.name() and op.name().endswith(".vec")
     },

@@ -10,8 +10,6 @@ from typing import Any
 
 import torch
 
-from .._core import Literal
-
 _FIRST_INDEX = 64
 _CPU = torch.device("cpu")
 _targets: dict[torch.device, torch.device] = {}
@@ -48,8 +46,3 @@ def stand_in(name: str) -> torch.device:
     device = torch.device("cpu", _FIRST_INDEX + len(_targets))
     _targets[device] = torch.device(name)
     return device
-
-
-@cache
-def literal(device: torch.device) -> Literal:
-    return Literal.device(str(device))

@@ -12,10 +12,11 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .._core import Unsupported, Value
+from .._literals import literal
 from . import composites, devices, files, private, twins
 from .locations import source_line
 from .proxy import Proxy, refresh, tensors_in
-from .session import Session, literal
+from .session import Session
 
 Special = Callable[..., Any]
 _NESTED = frozenset((tuple, list, slice))

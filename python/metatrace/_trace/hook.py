@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
 
 import torch
 
-from .._core import builtin_definition
-from .._rules import WITH_AUTOCAST
+from .._core import find_definition, registered_names
 from . import composites, private
-from .autocast import Autocast
+from .autocast import Autocast, cast_operators
 from .session import Session
 from .signature import signature_of
 
 _current: list[tuple[Session, Autocast]] = []
-_hooked_for_casts: set[private.Operator] = set()
+_hooked: set[private.Operator] = set()
 
 
 def is_active() -> bool:
@@ -34,8 +33,12 @@ def note_gpu_read() -> None:
 def active(session: Session) -> Iterator[None]:
     autocast = Autocast()
     _current.append((session, autocast))
+    # The user may have registered rules, or autocast for an operator, since the last trace.
+    cast_operators.cache_clear()
     _hook_casts.cache_clear()
     try:
+        _hook_composites()
+        _hook_whole(op for op in map(private.find_operator, registered_names()) if op and private.is_composite(op))
         if private.is_casting():
             _hook_casts()
         with autocast.allowed(), private.wrapped(torch, "set_autocast_enabled", _set_autocast), _hooks().enabled():
@@ -47,55 +50,46 @@ def active(session: Session) -> Iterator[None]:
 def _is_kept_whole(op: private.Operator) -> bool:
     """One that writes or gives a view decomposes into calls that autograd has to see."""
     signature = signature_of(op)
-    return builtin_definition(signature.name) is not None and not (
+    return find_definition(signature.name) is not None and not (
         signature.writes or signature.returns_view or any(signature.is_plain)
     )
 
 
-def _kernel(op: private.Operator, handler: composites.Handler, cast_on: frozenset[str]) -> Callable[..., Any]:
+def _hook(op: private.Operator, handler: composites.Handler) -> None:
+    """The first handler stays."""
+
     def kernel(keys: private.KeySet, /, *args: Any, **kwargs: Any) -> Any:
         session, autocast = _current[0]
         call = composites.Call(session, op, keys, args, kwargs)
         with private.functions_off():
-            if cast_on and private.is_casting():
-                result = autocast.apply(call, cast_on)
-                if result is not NotImplemented:
-                    return result
-            return handler(call)
+            result = autocast.apply(call) if private.is_casting() else NotImplemented
+            return handler(call) if result is NotImplemented else result
 
-    return kernel
+    if op not in _hooked:
+        _hooks().add(op, kernel)
+        _hooked.add(op)
 
 
-@cache
-def _cast_on() -> dict[private.Operator, frozenset[str]]:
-    """The device types on which autocast has a policy for each operator."""
-    cast = {
-        kind: set(private.operators_with_kernel(f"Autocast{kind.upper()}", WITH_AUTOCAST)) for kind in ("cpu", "cuda")
-    }
-    return {op: frozenset(kind for kind in cast if op in cast[kind]) for op in cast["cpu"] | cast["cuda"]}
+def _hook_whole(operators: Iterable[private.Operator]) -> None:
+    for op in filter(_is_kept_whole, operators):
+        _hook(op, composites.whole)
+
+
+_hooks = cache(private.Hooks)
 
 
 @cache
-def _handlers() -> dict[private.Operator, composites.Handler]:
-    kept = filter(_is_kept_whole, private.operators_with_kernel("CompositeImplicitAutograd"))
-    return dict.fromkeys(kept, composites.whole) | composites.HANDLERS
-
-
-@cache
-def _hooks() -> private.Hooks:
-    hooks = private.Hooks()
-    for op, handler in _handlers().items():
-        hooks.add(op, _kernel(op, handler, _cast_on().get(op, frozenset())))
-    return hooks
+def _hook_composites() -> None:
+    for op, handler in composites.HANDLERS.items():
+        _hook(op, handler)
+    _hook_whole(private.operators_with_kernel("CompositeImplicitAutograd"))
 
 
 @cache
 def _hook_casts() -> None:
     """A hook costs half as much again as the call, so those that only autocast needs wait until a program uses it."""
-    _cast_on.cache_clear()  # The user may have registered autocast for an operator since the last trace.
-    for op in _cast_on().keys() - _handlers().keys() - _hooked_for_casts:
-        _hooks().add(op, _kernel(op, composites.Call.resume, _cast_on()[op]))
-        _hooked_for_casts.add(op)
+    for op in cast_operators():
+        _hook(op, composites.Call.resume)
 
 
 def _set_autocast(set_enabled: Callable[..., None], *args: Any, **kwargs: Any) -> None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from .._core import InputError, Literal, Recorder, Unsupported, Value
+from .._core import InputError, Recorder, Unsupported, Value
+from .._literals import literal
 from . import devices, private
 from .locations import source_line
 from .proxy import Proxy, wrap
@@ -47,7 +48,7 @@ class _Computed(torch.autograd.Function):
 
 
 class Inputs:
-    def __init__(self, recorder: Recorder, literal: Callable[[torch.dtype], Literal]) -> None:
+    def __init__(self, recorder: Recorder) -> None:
         # By the id of the real tensor.
         self.proxies: dict[int, Proxy] = {}
         # Where the weights and the arguments count as being, if the user says so.
@@ -55,7 +56,6 @@ class Inputs:
         # The device that `meta` stands for.
         self.meta_device = torch.device("cpu")
         self._recorder = recorder
-        self._literal = literal
         self._storages: dict[int, int] = {}
         # No id may be used again. An input outlives the program, but for a gradient, which `zero_grad` frees.
         self._kept: list[tuple[torch.Tensor, Value | None]] = []
@@ -102,8 +102,8 @@ class Inputs:
             tuple(real.shape if sizes is None else sizes),
             real.stride(),
             real.storage_offset(),
-            self._literal(real.dtype),
-            devices.literal(device),
+            literal(real.dtype),
+            literal(device),
             real.is_conj(),
             real.is_neg(),
             real.requires_grad,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -129,22 +129,27 @@ def as_operator(op: Any) -> Operator:
     return op._opoverload if hasattr(op, "_opoverload") else op if isinstance(op, torch._ops.OpOverload) else op.default
 
 
-def operators_with_kernel(key: str, others: Container[str] = ()) -> list[Operator]:
-    """Those of ATen's operators and of the `others` that have a kernel of their own for this dispatch key."""
-    operators = []
-    for full_name in torch._C._dispatch_get_registrations_for_dispatch_key(key):
-        space, _, rest = full_name.partition("::")
-        name, _, overload = rest.partition(".")
-        overload = overload or "default"
-        if space != "aten" and f"{space}.{name}.{overload}" not in others:
-            continue
-        if op := getattr(getattr(getattr(torch.ops, space), name, None), overload, None):
-            operators.append(op)
-    return operators
+def find_operator(name: str) -> Operator | None:
+    """The one that a name such as `aten.add.Tensor` stands for, if the dispatcher has it."""
+    space, _, rest = name.partition(".")
+    packet, _, overload = rest.partition(".")
+    op = getattr(getattr(getattr(torch.ops, space), packet, None), overload, None)
+    return op if isinstance(op, torch._ops.OpOverload) and torch._C._dispatch_has_kernel(op.name()) else None
+
+
+def operators_with_kernel(key: str) -> list[Operator]:
+    """Those of ATen's operators that have a kernel of their own for this dispatch key."""
+    full_names = torch._C._dispatch_get_registrations_for_dispatch_key(key)
+    names = (name.replace("::", ".") + ("" if "." in name else ".default") for name in full_names)
+    return [op for name in names if name.startswith("aten.") and (op := find_operator(name))]
+
+
+def has_kernel(op: Operator, key: str) -> bool:
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
 
 
 def is_composite(op: Operator) -> bool:
-    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd"))
+    return has_kernel(op, "CompositeImplicitAutograd")
 
 
 def run_composite(op: Operator, *args: Any, **kwargs: Any) -> Any:
@@ -157,7 +162,7 @@ def symbolic_kernel(op: Operator) -> Callable[..., Any] | None:
         return kernel  # type: ignore[no-any-return]
     if op.namespace == "aten":
         return op.py_kernels.get(torch._C.DispatchKey.Meta)  # type: ignore[no-any-return]
-    if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "Meta"):
+    if has_kernel(op, "Meta"):
         return lambda *args, **kwargs: op._op_dk(torch._C.DispatchKey.Meta, *args, **kwargs)
     return None
 
@@ -176,14 +181,17 @@ def lacks_fake_kernel(error: RuntimeError) -> bool:
     return "no fake impl registered" in str(error)
 
 
-def attention_priority() -> list[str]:
+def attention_priority() -> list[int]:
     """The order of CUDA's attention kernels that the program has set. Empty if it is PyTorch's initial one."""
-    names = ("math", "flash", "efficient", "cudnn")
-    order = [names[kernel] for kernel in torch._C._get_sdp_priority_order() if 0 <= kernel < len(names)]
-    return [] if order == _FIRST_ATTENTION_PRIORITY else order
+    order = [kernel for kernel in torch._C._get_sdp_priority_order() if kernel >= 0]
+    return [] if order[: len(_FIRST_ATTENTION_PRIORITY)] == _FIRST_ATTENTION_PRIORITY else order
 
 
-_FIRST_ATTENTION_PRIORITY = ["flash", "efficient", "math", "cudnn"]
+_BACKENDS = torch._C._SDPBackend
+_FIRST_ATTENTION_PRIORITY = [
+    int(kernel)
+    for kernel in (_BACKENDS.FLASH_ATTENTION, _BACKENDS.EFFICIENT_ATTENTION, _BACKENDS.MATH, _BACKENDS.CUDNN_ATTENTION)
+]
 
 # The dispatcher
 

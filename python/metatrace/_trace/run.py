@@ -221,11 +221,10 @@ class _Program:
         with private.functions_off():
             list(self._snapshot.add(optimizer))
             self._weights.add_optimizer(optimizer)
-        # A step that is given a closure runs the model too.
-        self.session.recorder.is_in_optimizer = not any(map(callable, (*args[1:], *kwargs.values())))
         self._set_phases([*self._phases, "optimizer"])
 
         def in_forward(arg: Any) -> Any:
+            """A step that is given a closure runs the model too."""
             return self._in_phase("forward")(arg) if inspect.isroutine(arg) or isinstance(arg, partial) else arg
 
         return (args[0], *map(in_forward, args[1:])), {name: in_forward(arg) for name, arg in kwargs.items()}
@@ -233,5 +232,4 @@ class _Program:
     def _after_step(self, *_: Any) -> None:
         if threading.get_ident() == self._thread:
             self._set_phases(self._phases[:-1])
-            self.session.recorder.is_in_optimizer = False
             self._compiling.enter_context(private.compiling())

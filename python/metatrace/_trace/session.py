@@ -4,31 +4,24 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 
-from .._core import Literal, Recorder, SymNode, Target, Unsupported, Value
-from . import devices, private, twins
+from .._core import MOST_KNOWN_ELEMENTS, Arg, Recorder, SymNode, Target, Unsupported, Value
+from .._literals import literal
+from .._rules import grouped
+from . import private, twins
 from .inputs import Inputs, check_strided
 from .locations import Locations
-from .proxy import Proxy, refresh, tensors_in, wrap
+from .proxy import Proxy, refresh, wrap
 from .signature import Signature, signature_of
 
 aten = torch.ops.aten
 Keywords = dict[str, Any]
 _VIEW = aten.view.default
-
-# As many as the graph keeps of a tensor.
-_MOST_ELEMENTS = 64
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-
-
-@cache
-def literal(constant: torch.dtype | torch.layout | torch.memory_format) -> Literal:
-    kind = {torch.dtype: Literal.dtype, torch.layout: Literal.layout}.get(type(constant), Literal.memory_format)
-    return kind(str(constant).removeprefix("torch."))
 
 
 def _to_symbolic(node: SymNode) -> Any:
@@ -42,13 +35,14 @@ class Session(private.DispatchMode):
         super().__init__()
         self.locations = Locations()
         self.recorder = Recorder(target, self.locations.source, self._adapt, _to_symbolic)
-        self.inputs = Inputs(self.recorder, literal)
+        self.inputs = Inputs(self.recorder)
         # Calls are inferred, but add no node.
         self.is_previewing = False
         # The next `detach` is the program's, and not one of the shallow copies that autograd makes for itself.
         self.expects_detach = False
         self._fallback = fallback
         self._carried: Value | None = None
+        self._default_dtype = torch.float32
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -76,8 +70,6 @@ class Session(private.DispatchMode):
     def record(self, op: private.Operator, args: Sequence[Any], kwargs: Keywords) -> Any:
         """Adds a node, unseen by autograd, and returns what the operator does."""
         signature = signature_of(op)
-        if torch.get_default_dtype() is not torch.float32:
-            args, kwargs = self._with_default_dtype(signature, args, kwargs)
         flat = self.call(signature.name, args, kwargs)
         if signature.is_one_tensor:
             return _wrap(flat[0])
@@ -96,9 +88,12 @@ class Session(private.DispatchMode):
     def place(self) -> None:
         is_grad_enabled = torch.is_grad_enabled()
         self.recorder.place(*self.locations.here(is_grad_enabled), is_grad_enabled)
+        if torch.get_default_dtype() is not self._default_dtype:
+            self._default_dtype = torch.get_default_dtype()
+            self.recorder.set_default_dtype(literal(self._default_dtype))
 
     def _results(self, signature: Signature, flat: list[Any], args: Sequence[Any], kwargs: Keywords) -> Any:
-        results = signature.group(flat)
+        results = grouped(flat, signature.is_list)
         for index, result in enumerate(results):
             if (position := signature.written[index]) is not None:
                 results[index] = written = signature.argument(position, args, kwargs)
@@ -121,7 +116,7 @@ class Session(private.DispatchMode):
 
     def new_literal(self, real: torch.Tensor, device: Any, elements: list[Any] | None = None) -> Proxy:
         """A tensor that the program has spelt out. `elements` may hold formulas."""
-        if elements is None or real.numel() > _MOST_ELEMENTS:
+        if elements is None or real.numel() > MOST_KNOWN_ELEMENTS:
             elements = _elements_of(real)
         options = {"dtype": real.dtype, "device": device}
         return wrap(self.call("metatrace.literal.default", (elements, real.shape), options)[0])
@@ -159,7 +154,7 @@ class Session(private.DispatchMode):
         if is_changed:
             twins.share_shape(proxy)
 
-    def _adapt(self, arg: Any) -> Value | SymNode | Literal | None:
+    def _adapt(self, arg: Any) -> Value | SymNode | Arg | None:
         if isinstance(arg, torch.Tensor):
             proxy = arg if type(arg) is Proxy else self.inputs.proxy(arg)
             if proxy.requires_grad != proxy._has_grad and torch.is_grad_enabled() and not self.is_previewing:
@@ -168,7 +163,7 @@ class Session(private.DispatchMode):
         if isinstance(arg, _SYMBOLIC):
             return arg.node  # type: ignore[no-any-return]
         if isinstance(arg, torch.device):
-            return devices.literal(self.inputs.resolve(arg))
+            return literal(self.inputs.resolve(arg))
         if isinstance(arg, torch.dtype | torch.layout | torch.memory_format):
             check_strided(arg)
             return literal(arg)
@@ -181,30 +176,6 @@ class Session(private.DispatchMode):
         op = "aten.requires_grad_.default" if proxy.requires_grad else "aten.detach.default"
         (proxy._value,) = self.recorder.call(op, (proxy._value,), {})
         proxy._has_grad = proxy.requires_grad
-
-    def _with_default_dtype(
-        self, signature: Signature, args: Sequence[Any], kwargs: Keywords
-    ) -> tuple[Sequence[Any], Keywords]:
-        """Rules take the default dtype to be float32, so another one is spelt out in the calls where it counts."""
-        tensors = tensors_in(args, kwargs)
-        has_dtype = "dtype" in signature.parameters
-        if (
-            signature.writes
-            or signature.returns_view
-            or any(tensor.is_floating_point() or tensor.is_complex() for tensor in tensors)
-            or (has_dtype and signature.argument(signature.parameters.index("dtype"), args, kwargs))
-        ):
-            return args, kwargs
-        results = self.preview(signature.name, args, kwargs)
-        found = {result.tensor.dtype for result in results if isinstance(result, Value)}
-        if found.isdisjoint(("float32", "complex64")):
-            return args, kwargs
-        dtype = torch.get_default_dtype() if "float32" in found else torch.get_default_dtype().to_complex()
-        if has_dtype:
-            return args, kwargs | {"dtype": dtype}
-        first = max(tensors, key=torch.Tensor.dim)
-        cast = self.call("aten._to_copy.default", (first,), {"dtype": dtype})[0]
-        return [cast if arg is first else arg for arg in args], kwargs
 
     # PyTorch's own questions, and other calls that are no plain nodes.
 
@@ -229,7 +200,7 @@ class Session(private.DispatchMode):
 
 def _elements_of(real: torch.Tensor) -> list[Any]:
     with private.dispatch_off():
-        return real.flatten().tolist() if real.numel() <= _MOST_ELEMENTS else []
+        return real.flatten().tolist() if real.numel() <= MOST_KNOWN_ELEMENTS else []
 
 
 def _wrap(result: Any) -> Any:

@@ -31,13 +31,6 @@ class Signature:
     def argument(self, position: int, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return args[position] if position < len(args) else kwargs.get(self.parameters[position])
 
-    def group(self, flat: list[Any]) -> list[Any]:
-        """One item for each result of the schema. Several lists are equally long."""
-        lists = sum(self.is_list)
-        length = (len(flat) - len(self.is_list) + lists) // max(lists, 1)
-        items = iter(flat)
-        return [[next(items) for _ in range(length)] if is_list else next(items) for is_list in self.is_list]
-
 
 def _written_argument(schema: Any, result: Any) -> int | None:
     if not (result.alias_info and result.alias_info.is_write):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .._core import AttentionSettings, Slot
+from .._rules import grouped
 from . import devices, private
 from .session import Session
 from .signature import signature_of
@@ -36,13 +37,12 @@ class _Step(NamedTuple):
 def attention_settings() -> AttentionSettings:
     """Those that the program has now."""
     backends = torch.backends.cuda
-    switches = {
-        "math": backends.math_sdp_enabled(),
-        "flash": backends.flash_sdp_enabled(),
-        "efficient": backends.mem_efficient_sdp_enabled(),
-        "cudnn": backends.cudnn_sdp_enabled(),
-    }
-    enabled = [kernel for kernel, is_enabled in switches.items() if is_enabled]
+    enabled = [
+        backends.math_sdp_enabled(),
+        backends.flash_sdp_enabled(),
+        backends.mem_efficient_sdp_enabled(),
+        backends.cudnn_sdp_enabled(),
+    ]
     return AttentionSettings(enabled, private.attention_priority(), not backends.fp16_bf16_reduction_math_sdp_allowed())
 
 
@@ -65,7 +65,7 @@ def replay(
     caches = torch.is_autocast_cache_enabled() and not torch.is_inference_mode_enabled()
     session.place()
     found = session.recorder.steps(
-        signature.name, tuple(args), kwargs, torch.is_grad_enabled(), cpu, cuda, caches, attention_settings(), _constant
+        signature.name, tuple(args), kwargs, cpu, cuda, caches, attention_settings(), _constant
     )
     if found is None:
         return NotImplemented
@@ -75,8 +75,8 @@ def replay(
             _make(step, tensors, cast_cache)
         for slot in step.frees:
             del tensors[slot]
-    grouped = signature.group(_filled(results, tensors))
-    return grouped[0] if len(grouped) == 1 else tuple(grouped) or None
+    made = grouped(_filled(results, tensors), signature.is_list)
+    return made[0] if len(made) == 1 else tuple(made) or None
 
 
 def _make(step: _Step, tensors: dict[int, Any], cast_cache: CastCache | None) -> None:

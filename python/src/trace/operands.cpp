@@ -25,7 +25,7 @@ Operand toOperand(Recording& recording, nb::handle object, bool isAdapted) {
   if (PyList_Check(raw) || PyTuple_Check(raw)) return list(toOperands(recording, object));
   if (PyUnicode_Check(raw)) return nb::cast<std::string>(object);
   if (PyComplex_Check(raw)) return Complex{PyComplex_RealAsDouble(raw), PyComplex_ImagAsDouble(raw)};
-  if (nb::isinstance<Literal>(object)) return nb::inst_ptr<Literal>(object)->arg;
+  if (nb::isinstance<Arg>(object)) return *nb::inst_ptr<Arg>(object);
 
   auto checkOwner = [&](const std::shared_ptr<Recording>& owner) {
     if (owner.get() != &recording) throw InputError("a tensor or size of another trace is used in this one");

@@ -1,13 +1,12 @@
 // The calls through which the Python half of the tracer builds a graph.
 
 #include "inference.h"
-#include "metatrace/ops/policies.h"
+#include "metatrace/tensor/contents.h"
 #include "rules.h"
 #include "tensor.h"
 #include "trace/inputs.h"
 #include "trace/operands.h"
 
-#include <fmt/core.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -26,38 +25,8 @@ Results toResults(Recording& recording, std::vector<Traced> traced) {
   return results;
 }
 
-bool countsUp(const Value& value) { return value.countsUpAt == value.tensor().storage()->version(); }
-
-/// Follows positions from `arange` through the steps by which a model shifts and batches them.
-bool givesPositions(Recording& recording, std::string_view op, const Arguments& args, const MetaTensor& result) {
-  if (op == "aten.arange.default" || op == "aten.arange.start") return true;
-  const bool isShift = op == "aten.add.Tensor" && args.size() == 2 &&
-                       (PyLong_Check(args[1].ptr()) || nb::isinstance<SymNode>(recording.adapt(args[1])));
-  if (!isShift && op != "aten.unsqueeze.default" && op != "aten.expand.default") return false;
-  const Value* first = nullptr;
-  return nb::try_cast(recording.adapt(args[0]), first) && first && countsUp(*first) &&
-         first->tensor().size(-1).isSameAs(result.size(-1));
-}
-
-/// A table of learned positions limits the length, though eager finds that out from the indices' values.
-void requireRowsForPositions(Recording& recording, const Arguments& args) {
-  const Value* table = nullptr;
-  const Value* indices = nullptr;
-  if (args.size() < 2 || !nb::try_cast(recording.adapt(args[1]), indices) || !indices || !countsUp(*indices)) return;
-  if (!nb::try_cast(recording.adapt(args[0]), table) || !table || table->tensor().rank() != 2) return;
-  const SymInt length = indices->tensor().size(-1);
-  const SymInt rows = table->tensor().size(0);
-  if (!recording.require((indices->tensor().numel() == 0) | (length <= rows), "each position needs a row of the table"))
-    throw ShapeError(fmt::format("{} positions are looked up in a table of {} rows", toString(length), toString(rows)));
-}
-
 Results call(Recording& self, std::string_view op, const Arguments& args, const Keywords& keywords) {
-  if (op == "aten.embedding.default") requireRowsForPositions(self, args);
-  Results results = toResults(self, self.tracer().callAll(op, toOperands(self, args, keywords)));
-  if (Value* result = nullptr; results.size() == 1 && nb::try_cast(results[0], result) && result)
-    if (result->tensor().dtype() == DType::Int64 && givesPositions(self, op, args, result->tensor()))
-      result->countsUpAt = result->tensor().storage()->version();
-  return results;
+  return toResults(self, self.tracer().callAll(op, toOperands(self, args, keywords)));
 }
 
 SymScalar toScalar(Recording& recording, nb::handle object) {
@@ -80,20 +49,20 @@ Results callUninferred(Recording& self, std::string_view op, const Arguments& ar
 }
 
 AnyObject addInput(Recording& self, std::string_view stem, std::string_view kind, std::string_view target,
-                   const Arguments& sizes, const std::vector<int64_t>& strides, int64_t offset, const Literal& dtype,
-                   const Literal& device, bool isConj, bool isNeg, bool requiresGrad, std::optional<uint32_t> storage,
+                   const Arguments& sizes, const std::vector<int64_t>& strides, int64_t offset, const Arg& dtype,
+                   const Arg& device, bool isConj, bool isNeg, bool requiresGrad, std::optional<uint32_t> storage,
                    int64_t storageBytes, const Results& elements, bool isPersistent,
                    const std::vector<std::string>& otherTargets) {
   const std::string name = self.tracer().unusedName(stem);
   TensorMeta meta{
-      .dtype = dtype.arg.dtype(), .offset = offset, .isConj = isConj, .isNeg = isNeg, .requiresGrad = requiresGrad};
+      .dtype = dtype.dtype(), .offset = offset, .isConj = isConj, .isNeg = isNeg, .requiresGrad = requiresGrad};
   for (const nb::handle size : sizes) meta.sizes.push_back(asInt(toScalar(self, size)));
   meta.strides = declareStrides(self, name, meta.sizes, strides);
   std::vector<Arg> known;
   for (const nb::handle element : elements) known.push_back(Arg::ofScalar(toScalar(self, element)));
   const InputOptions options{
       parseInputKind(kind).value(), target, storage.value_or(kNoId), storageBytes, known, isPersistent, otherTargets};
-  return toPython(self, self.tracer().input(name, {meta, device.arg.device()}, options));
+  return toPython(self, self.tracer().input(name, {meta, device.device()}, options));
 }
 
 }  // namespace
@@ -109,26 +78,8 @@ void bindRecorder(nb::module_& module) {
   bindSymNode(module);
   bindValue(module);
   bindFileEvents(module);
-  nb::enum_<CastPolicy>(module, "CastPolicy")
-      .value("NONE", CastPolicy::None)
-      .value("LOWER", CastPolicy::Lower)
-      .value("FLOAT32", CastPolicy::Float32)
-      .value("FLOAT32_RESULT", CastPolicy::Float32Result)
-      .value("WIDEST", CastPolicy::Widest)
-      .value("REFUSED", CastPolicy::Refused)
-      .value("BY_STEPS", CastPolicy::BySteps)
-      .value("WIDENS_INSIDE", CastPolicy::WidensInside)
-      .value("UNKNOWN", CastPolicy::Unknown);
   module.def("has_traced_values", [] { return Recording::liveCount > 0; });
-  nb::class_<Rule>(module, "Definition")
-      .def_ro("cpu_autocast", &Rule::cpuAutocast)
-      .def_ro("cuda_autocast", &Rule::cudaAutocast)
-      .def_prop_ro("is_loop", [](const Rule& rule) { return rule.region.kind == Region::Kind::Loop; })
-      .def_prop_ro("is_random", [](const Rule& rule) { return rule.effects.isRandom; })
-      .def_prop_ro("has_side_effects", [](const Rule& rule) { return rule.effects.hasSideEffects; });
-  module.def(
-      "builtin_definition", [](std::string_view op) { return RuleTable::builtin().find(op); },
-      nb::rv_policy::reference);
+  module.attr("MOST_KNOWN_ELEMENTS") = kMostKnownElements;
 
   nb::class_<Recording> recorder(module, "Recorder");
   bindSteps(module, recorder);
@@ -146,7 +97,6 @@ void bindRecorder(nb::module_& module) {
             self.tracer().notePickedFor({gpu, attention});
           },
           "gpu"_a, "attention"_a)
-      .def("note_strides_read", &Recording::noteStridesRead)
       .def(
           "declare_size",
           [](Self self, std::string_view formula, int64_t example, std::optional<int64_t> min,
@@ -172,10 +122,10 @@ void bindRecorder(nb::module_& module) {
              self.tracer().setLocation({path, source});
              self.tracer().setGradEnabled(isGradEnabled);
            })
+      .def("set_default_dtype", [](Self self, const Arg& dtype) { self.tracer().setDefaultDType(dtype.dtype()); })
       .def("set_phase", [](Self self, std::string_view phase) { self.tracer().setPhase(parsePhase(phase).value()); })
       .def("call", call)
-      .def_static("counts_up", countsUp)
-      .def_rw("is_in_optimizer", &Recording::isInOptimizer)
+      .def_static("counts_up", [](const Value& value) { return firstPositionOf(value.tensor()).has_value(); })
       .def("mark_gradient",
            [](Self self, const Value& value) { self.tracer().mark(value.traced, Input::Kind::Gradient); })
       .def("preview",

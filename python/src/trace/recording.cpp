@@ -74,12 +74,13 @@ void Recording::checkExamples() {
   while (checkedGuards_ < env_.recordedGuards().size()) {
     const Guard& guard = env_.recordedGuards()[checkedGuards_++];
     if (env_.dependsOnData(guard.condition) || evaluate(guard.condition, examples_)) continue;
-    std::string message = at(fmt::format("error: the example's sizes break {}", guard.condition));
+    const std::string reason = fmt::format("the example's sizes break {}", guard.condition);
+    std::string message = at("error: " + reason);
     if (!guard.origin.reason.empty()) message += ": " + guard.origin.reason;
     for (const SymInt symbol : freeSymbols(guard.condition))
       message += fmt::format("\n  note: {} is {}, here {}", symbol, env_.asSymbol(symbol)->origin.reason,
                              evaluate(symbol, examples_));
-    throw ShapeError(message);
+    throw NodeError({Failure::Kind::Guard, message, reason});
   }
 }
 
@@ -147,7 +148,6 @@ Value::~Value() {
 
 nb::object toPython(Recording& recording, Traced traced) {
   const Result& result = traced.result();
-  if (recording.isInOptimizer) recording.tracer().mark(traced, Input::Kind::OptimizerState);
   if (std::holds_alternative<MetaTensor>(result))
     return nb::cast(new Value(recording.shared_from_this(), std::move(traced)), nb::rv_policy::take_ownership);
   if (const auto* complex = std::get_if<Complex>(&result))

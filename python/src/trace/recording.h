@@ -15,7 +15,7 @@ namespace metatrace::python {
 struct Callbacks {
   /// Gives the program's current source line.
   nb::object where;
-  /// Turns an argument that is no built-in Python value into a `Value`, a `SymNode` or a `Literal`.
+  /// Turns an argument that is no built-in Python value into a `Value`, a `SymNode` or an `Arg`.
   nb::object adapt;
   /// Turns a `SymNode` into PyTorch's symbolic number.
   nb::object toSymbolic;
@@ -65,8 +65,6 @@ public:
   bool isDecomposing = false;
   /// While set, no branch in PyTorch's C++ can change a result's sizes, as in the formula of a gradient.
   bool areSizesSettled = false;
-  /// While set, what nodes make is marked as the optimizer's.
-  bool isInOptimizer = false;
   /// The newest error that reached the program. If that carries on, it takes a path that no guard describes.
   std::string lastError;
 
@@ -111,13 +109,6 @@ struct Value {
 
   std::shared_ptr<Recording> recording;
   Traced traced;
-  /// Set if its elements count up by one along the last dimension, to its storage's version then.
-  std::optional<uint32_t> countsUpAt;
-};
-
-/// A dtype, device, layout or memory format.
-struct Literal {
-  Arg arg;
 };
 
 /// A `Value` for a tensor, a number, or None.

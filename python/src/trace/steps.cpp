@@ -1,8 +1,6 @@
 // Hands the steps of a composite call to `metatrace._trace.steps`, which makes them through PyTorch.
 
 #include "metatrace/ops/decomposition.h"
-#include "metatrace/ops/fixed_lists.h"
-#include "metatrace/tensor/format.h"
 #include "rules.h"
 #include "tensor.h"
 #include "trace/operands.h"
@@ -86,17 +84,8 @@ private:
   }
 
   nb::tuple describe(const Step& step) {
-    nb::list args;
-    nb::dict keywords;
-    for (size_t i = 0; i < step.args.size(); ++i) {
-      const Parameter& parameter = step.rule->schema.parameters()[i];
-      // PyTorch's bindings take no lone integer for `SymInt[2]`.
-      const nb::object value = describe(expandLoneItem(parameter, step.args[i], lists_));
-      if (parameter.isKeywordOnly)
-        keywords[toText(parameter.name)] = value;
-      else
-        args.append(value);
-    }
+    const auto [args, keywords] =
+        splitArguments(step.rule->schema, step.args, [this](const Arg& arg) { return describe(arg); });
     const nb::list results = describe(step.results);
     nb::list freed;
     for (size_t slot = 0; slot < storages_.size(); ++slot)
@@ -134,7 +123,6 @@ private:
 
   Recording& recording_;
   nb::handle constant_;
-  ArgArena lists_;
   std::unordered_map<const void*, size_t> slots_;
   /// By slot.
   std::vector<const Storage*> storages_;
@@ -142,51 +130,45 @@ private:
 
 using DTypeName = std::optional<std::string>;
 
-/// No node will report a refusal, so this names the line and the operands.
-std::optional<Decomposition> decomposeTraced(Recording& recording, const Rule& rule, std::span<const Arg> args) {
-  try {
-    return decompose(rule, recording.env(), args);
-  } catch (const ShapeError& error) {
-    std::string message = recording.at(fmt::format("error: {}: {}", rule.name, error.what()));
-    for (size_t i = 0; i < args.size(); ++i)
-      forEachTensor(args.subspan(i, 1), [&](const MetaTensor& operand) {
-        message += fmt::format("\n  {}: {}", rule.schema.parameters()[i].name, operand);
-      });
-    throw ShapeError(message);
-  }
-}
-
 AnyObject stepsOf(Recording& self, std::string_view op, const Arguments& args, const Keywords& keywords,
-                  bool isGradEnabled, const DTypeName& cpuAutocast, const DTypeName& cudaAutocast, bool cachesCasts,
+                  const DTypeName& cpuAutocast, const DTypeName& cudaAutocast, bool cachesCasts,
                   const AttentionSettings& attention, const AnyObject& constant) {
   const Rule* rule = tableOf(self.rules()).find(op);
   if (!rule) throw Unsupported(fmt::format("there is no rule for {}", op));
   auto dtypeOf = [](const DTypeName& name) { return name ? std::optional(toDType(toText(*name))) : std::nullopt; };
-  Modes modes{isGradEnabled, dtypeOf(cpuAutocast), dtypeOf(cudaAutocast)};
+  Modes modes = self.tracer().modes();
+  modes.cpuAutocast = dtypeOf(cpuAutocast);
+  modes.cudaAutocast = dtypeOf(cudaAutocast);
   modes.cachesCasts = cachesCasts;
-  modes.target = self.tracer().target();
   modes.target.attention = attention;
 
   const CompositeCall call(self, *rule, args, keywords);
   const ModeScope scope(modes);
-  FactScope untilDone(self.env(), true);  // A call that fails leaves no guards.
-  const std::optional<Decomposition> decomposition = decomposeTraced(self, *rule, call.args());
-  untilDone.commit();
+  std::optional<Decomposition> decomposition;
+  try {
+    FactScope untilDone(self.env(), true);  // A call that fails leaves no guards.
+    decomposition = decompose(*rule, self.env(), call.args());
+    untilDone.commit();
+  } catch (const ShapeError& error) {
+    throw NodeError(self.tracer().refusalOf(op, toOperands(self, args, keywords), error.what()));
+  }
   self.checkExamples();
   if (!decomposition) return nb::object(nb::none());
   // The graph will hold only the steps, so the layout guards that picked them must become layout choices.
-  // Autocast's casts, which end in the operator itself, depend on no layout.
-  if (decomposition->steps.empty() || decomposition->steps.back().rule != rule) self.noteStridesRead();
+  // Autocast's casts depend on no layout.
+  if (!decomposition->areCasts) self.noteStridesRead();
   return nb::object(StepWriter(self, constant).write(call, *decomposition));
 }
 
-AttentionSettings attentionSettings(const std::vector<std::string>& enabled, const std::vector<std::string>& priority,
+/// Kernels go by their numbers in PyTorch. Those that we do not know are left out.
+AttentionSettings attentionSettings(const std::vector<bool>& enabled, const std::vector<size_t>& priority,
                                     bool widensMath) {
-  AttentionSettings settings{.isEnabled = {}, .widensMath = widensMath};
-  for (const std::string& kernel : enabled)
-    settings.isEnabled[static_cast<size_t>(parseAttentionKernel(kernel))] = true;
-  if (priority.size() == settings.isEnabled.size())
-    std::ranges::transform(priority, settings.priority.emplace().begin(), parseAttentionKernel);
+  AttentionSettings settings{.widensMath = widensMath};
+  for (size_t kernel = 0; kernel < settings.isEnabled.size(); ++kernel) settings.isEnabled[kernel] = enabled.at(kernel);
+  std::vector<AttentionKernel> order;
+  for (const size_t kernel : priority)
+    if (kernel < settings.isEnabled.size()) order.push_back(static_cast<AttentionKernel>(kernel));
+  if (order.size() == settings.isEnabled.size()) std::ranges::copy(order, settings.priority.emplace().begin());
   return settings;
 }
 
@@ -198,8 +180,8 @@ void bindSteps(nb::module_& module, nb::class_<Recording>& recorder) {
   nb::class_<AttentionSettings>(module, "AttentionSettings")
       .def(nb::new_(&attentionSettings), "enabled"_a, "priority"_a, "widens_math"_a)
       .def_prop_ro("are_default", [](const AttentionSettings& self) { return self == AttentionSettings(); });
-  recorder.def("steps", stepsOf, "op"_a, "args"_a, "kwargs"_a, "grad_enabled"_a, "cpu_autocast"_a.none(),
-               "cuda_autocast"_a.none(), "caches_casts"_a, "attention"_a, "constant"_a);
+  recorder.def("steps", stepsOf, "op"_a, "args"_a, "kwargs"_a, "cpu_autocast"_a.none(), "cuda_autocast"_a.none(),
+               "caches_casts"_a, "attention"_a, "constant"_a);
 }
 
 }  // namespace metatrace::python

@@ -49,26 +49,14 @@ nb::tuple strides(Self self, bool isProgram) {
   return toPython(*self.recording, tensor.strides(), !isProgram);
 }
 
-bool isContiguousAs(Self self, const Literal& format, bool isProgram) {
-  const SymBool condition = isContiguous(readLayout(self, isProgram), format.arg.memoryFormat());
+bool isContiguousAs(Self self, const Arg& format, bool isProgram) {
+  const SymBool condition = isContiguous(readLayout(self, isProgram), format.memoryFormat());
   return isProgram ? self.recording->decide(condition) : self.recording->choose(condition);
-}
-
-template <auto Parse>
-Literal parseLiteral(std::string_view text) {
-  if (const auto parsed = Parse(text)) return {Arg(*parsed)};
-  throw Unsupported(std::string(text) + " is not supported");
 }
 
 }  // namespace
 
 void bindValue(nb::module_& module) {
-  nb::class_<Literal>(module, "Literal")
-      .def_static("dtype", parseLiteral<parseDType>)
-      .def_static("device", parseLiteral<parseDevice>)
-      .def_static("layout", parseLiteral<parseLayout>)
-      .def_static("memory_format", parseLiteral<parseMemoryFormat>);
-
   nb::class_<Value>(module, "Value")
       .def("fields", [](Self self) -> TupleOf<AnyObject> { return fields(self); })
       .def_prop_ro("tensor", [](Self self) { return self.tensor(); })
@@ -83,15 +71,15 @@ void bindValue(nb::module_& module) {
       .def("offset", [](Self self) -> AnyObject { return self.recording->toPython(readLayout(self, true).offset()); })
       .def("is_contiguous", isContiguousAs)
       .def("is_surely_contiguous",
-           [](Self self, const Literal& format) {
-             return self.recording->env().proves(isContiguous(readLayout(self, false), format.arg.memoryFormat()));
+           [](Self self, const Arg& format) {
+             return self.recording->env().proves(isContiguous(readLayout(self, false), format.memoryFormat()));
            })
       .def("is_dense",
            [](Self self) {
              return self.recording->choose(isNonOverlappingAndDense(self.recording->env(), readLayout(self, false)));
            })
-      .def("has_strides_like", [](Self self, const Literal& format) {
-        return suggestMemoryFormat(self.recording->env(), readLayout(self, false)) == format.arg.memoryFormat();
+      .def("has_strides_like", [](Self self, const Arg& format) {
+        return suggestMemoryFormat(self.recording->env(), readLayout(self, false)) == format.memoryFormat();
       });
 }
 

@@ -6,10 +6,21 @@
 #include "metatrace/graph/graph.h"
 #include "metatrace/ops/decomposition.h"
 
+#include <llvm/ADT/DenseMap.h>
+
 #include <deque>
 #include <unordered_set>
 
 namespace metatrace {
+
+/// A tensor whose metadata an operator such as `t_` or `set_` changed in place, and what it became.
+struct Change {
+  MetaTensor before, after;
+};
+
+/// By the identity of `before`. A value shows the tensor as it was made, but a later use sees the change.
+using Changes = llvm::DenseMap<const void*, Change>;
+const MetaTensor& latestOf(const MetaTensor& tensor, const Changes& changes);
 
 struct LoggedCall : CallRecord {
   struct Resize {
@@ -18,6 +29,7 @@ struct LoggedCall : CallRecord {
   };
 
   std::vector<Resize> resizes = {};
+  std::vector<Change> changes = {};
 };
 
 class CallLog {
@@ -36,6 +48,8 @@ public:
   /// `applyRule`, with an entry for the node if it returns.
   void apply(NodeId node, const Rule& rule, ShapeEnv& env, std::span<const Arg> args, std::vector<Result>& results);
   void add(NodeId node, const Rule& rule, std::span<const Arg> args, std::span<const Result> results);
+  /// For the call that was just applied.
+  void noteChange(Change change) { calls_.back().changes.push_back(std::move(change)); }
   /// With null, the node has no entry.
   void set(NodeId node, const LoggedCall* call) { byNode_[node] = call; }
 

@@ -1,8 +1,9 @@
 #pragma once
 
-// Finding the numbers and conditions that a graph holds. Each function keeps repeats.
+// Finding the numbers and conditions that a graph holds, with their repeats, and rebuilding them.
 
 #include "metatrace/graph/graph.h"
+#include "metatrace/symbolic/substitution.h"
 
 namespace metatrace {
 
@@ -13,5 +14,7 @@ void addFormulas(const Record& record, std::vector<SymScalar>& formulas);
 std::vector<SymScalar> formulasOf(const Graph& graph, std::span<const Record* const> records);
 /// With all the graph's records.
 std::vector<SymScalar> formulasOf(const Graph& graph);
+
+TensorMeta substituted(TensorMeta meta, Substitution& substitution);
 
 }  // namespace metatrace

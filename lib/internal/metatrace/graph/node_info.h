@@ -20,4 +20,15 @@ inline std::optional<NodeInfo> infoOf(const Graph& graph, NodeId id) {
   return id == kNoId ? std::nullopt : std::optional(infoOf(graph.nodes[id]));
 }
 
+/// Visits the first few values that a node takes, each with its parameter's name.
+template <class Visit>
+void forEachShownOperand(const Node& node, const Visit& visit) {
+  constexpr size_t kMostOperands = 12;
+  size_t count = 0;
+  for (size_t position = 0; position < node.args.size(); ++position)
+    forEachValue(node.args.subspan(position, 1), [&](ValueId value) {
+      if (++count <= kMostOperands) visit(node.argName(position), value);
+    });
+}
+
 }  // namespace metatrace

@@ -13,9 +13,6 @@ constexpr std::string_view kGradModeOperator = "higher_order.wrap_with_set_grad_
 /// `(device_type, dtype, enabled, cache_enabled, wrapped_func, args...)`.
 constexpr std::string_view kAutocastOperator = "higher_order.wrap_with_autocast";
 
-/// The modes inside `torch.autocast(device, dtype, isEnabled)`.
-Modes withAutocastOn(Modes modes, std::string_view device, std::optional<DType> dtype, bool isEnabled);
-
 /// The condition under which `cond` takes its first branch.
 SymBool truthOfPredicate(ShapeEnv& env, const Inferred& predicate);
 

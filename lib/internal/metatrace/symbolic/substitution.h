@@ -9,7 +9,8 @@ namespace metatrace {
 /// Results are remembered: bind every symbol before the first formula that holds it is rebuilt.
 class Substitution {
 public:
-  explicit Substitution(ShapeEnv target);
+  /// Each pair is bound, as by `bind`.
+  explicit Substitution(ShapeEnv target, std::span<const std::pair<SymInt, SymInt>> bindings = {});
   Substitution(const Substitution&) = delete;
   Substitution& operator=(const Substitution&) = delete;
   ~Substitution();
@@ -31,6 +32,8 @@ private:
 
 /// The distinct symbols in a formula, in order of declaration.
 std::vector<SymInt> freeSymbols(const SymScalar& value);
+/// Appends those that `symbols` lacks.
+void addFreeSymbols(const SymScalar& value, std::vector<SymInt>& symbols);
 
 /// `value` as `scale * symbol + offset`.
 struct Affine {

@@ -38,6 +38,12 @@ struct ElementBounds {
 std::span<const ElementBounds> storedBounds(const MetaTensor& tensor);
 void storeBounds(const MetaTensor& tensor, std::vector<ElementBounds> bounds);
 
+/// If every row along the last dimension of an int64 tensor is known to be `first, first + 1, ...`, that `first`.
+/// Unlike elements, this is known at any size.
+std::optional<SymInt> firstPositionOf(const MetaTensor& tensor);
+/// Records that of a new tensor. It records nothing unless the tensor is of int64 and contiguous.
+void setFirstPosition(const MetaTensor& tensor, SymInt first);
+
 /// An answer that depends on a tensor's data. Asking the same question of the same unmodified elements finds it again.
 enum class DataQuestion : uint8_t { Item, NonzeroCount, UniqueCount, ConsecutiveUniqueCount, Sum, Maximum };
 std::optional<SymScalar> recallAnswer(const MetaTensor& tensor, DataQuestion question);

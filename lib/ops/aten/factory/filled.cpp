@@ -46,7 +46,7 @@ MetaTensor scalarTensor(OpCall& op) { return filledWith(op, op.newContiguous({},
 
 MetaTensor emptyStrided(OpCall& op) {
   const MetaTensor* self = op.optionalTensor("self");
-  const DType dtype = applyOptions(op, self ? self->dtype() : kDefaultFloat);
+  const DType dtype = applyOptions(op, self ? self->dtype() : defaultFloat());
   const Dims sizes = op.symInts("size");
   const Dims strides = op.symInts("stride");
   op.require(sizes.size() == strides.size(), "{} sizes come with {} strides", sizes.size(), strides.size());

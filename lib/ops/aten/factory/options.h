@@ -8,10 +8,10 @@ namespace metatrace::aten {
 
 /// Sends new tensors to the device asked for, and returns the dtype asked for, or else `fallback`. Without a device
 /// they go where the operands are. Throws Unsupported for a layout that is not strided.
-DType applyOptions(OpCall& op, DType fallback = kDefaultFloat);
+DType applyOptions(OpCall& op, DType fallback = defaultFloat());
 
 /// A tensor of the parameter `size`.
-MetaTensor newOfSize(OpCall& op, DType fallback = kDefaultFloat);
+MetaTensor newOfSize(OpCall& op, DType fallback = defaultFloat());
 /// `empty_like(self, ...)`.
 MetaTensor newLikeSelf(OpCall& op);
 

@@ -35,7 +35,7 @@ void requireInterval(OpCall& op, ArgKey lowKey, ArgKey highKey) {
 
 MetaTensor randint(OpCall& op) {
   requireInterval(op, "low", "high");
-  return ofKind(op, kOrdered, newOfSize(op, kDefaultFloat));
+  return ofKind(op, kOrdered, newOfSize(op, defaultFloat()));
 }
 
 MetaTensor randintLike(OpCall& op) {

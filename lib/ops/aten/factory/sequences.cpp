@@ -63,7 +63,7 @@ SymInt truncated(const SymScalar& value) {
 
 MetaTensor arange(OpCall& op) {
   const Progression range = readProgression(op);
-  const DType dtype = applyOptions(op, range.isIntegral() ? DType::Int64 : kDefaultFloat);
+  const DType dtype = applyOptions(op, range.isIntegral() ? DType::Int64 : defaultFloat());
   op.require(dtype != DType::Bool, "there is no range of bool");
   const bool truncatesBounds = dtype == DType::Int64 && !isTorchSince({2, 14});
   if (!range.isIntegral() && !truncatesBounds) return newSequence(op, ceil(range.quotient()), dtype);
@@ -72,6 +72,7 @@ MetaTensor arange(OpCall& op) {
   const SymInt step = truncated(range.step);
   op.require(step != 0, "the step must not be 0");
   MetaTensor result = newSequence(op, ceilDiv(truncated(range.end) - start, step), dtype);
+  if (step.isSameAs(1) && result.rank() == 1) setFirstPosition(result, start);
   if (isInteger(dtype) && canHoldElements(result)) {
     std::vector<SymScalar> elements(result.numel().inlineValue());
     for (size_t i = 0; i < elements.size(); ++i) elements[i] = start + step * i;
@@ -99,7 +100,7 @@ MetaTensor linspace(OpCall& op) {
     hasComplexBound |= isComplex(bound.elementType());
   }
   op.setDevice({});
-  const DType dtype = applyOptions(op, hasComplexBound ? toComplex(kDefaultFloat) : kDefaultFloat);
+  const DType dtype = applyOptions(op, hasComplexBound ? toComplex(defaultFloat()) : defaultFloat());
   if (op.isNone("out")) op.require(!hasComplexBound || isComplex(dtype), "complex bounds do not fit in {}", dtype);
   const SymInt steps = op.symInt("steps");
   op.require(steps >= 0, "the number of steps {} is negative", steps);

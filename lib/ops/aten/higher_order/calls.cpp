@@ -13,7 +13,7 @@ namespace {
 
 class InnerCall {
 public:
-  InnerCall(RegionCall& call) : call_(call), op_(call.args().last(3)[0].string()) {
+  InnerCall(RegionCall& call) : call_(call), op_(calleeIn(call.args())) {
     for (const Arg& pair : call.args().back().list()) {
       if (pair.list().size() != 2) throw InputError("a keyword argument is not a name and a value");
       named_[pair.list()[0].string()] = pair.list()[1];
@@ -88,7 +88,7 @@ public:
     const std::span<Arg> bound = arena_.allocate(schema.parameters().size());
     schema.bind(given, bound);
     std::vector<Result> results = call_.applyCallee(bound);
-    if (schema.returns() == "()") return {exact({})};
+    if (schema.returnsNothing()) return {exact({})};
     std::vector<Inferred> values;
     values.reserve(results.size());
     for (Result& result : results) values.push_back(exact(std::move(result)));

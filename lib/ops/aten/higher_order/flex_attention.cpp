@@ -5,6 +5,7 @@
 #include "metatrace/ops/op_call.h"
 #include "metatrace/tensor/format.h"
 #include "metatrace/tensor/strides.h"
+#include "unknown_count.h"
 
 #include <llvm/ADT/STLExtras.h>
 

@@ -8,6 +8,7 @@
 #include "metatrace/tensor/strides.h"
 #include "regions/call_builtin.h"
 #include "regions/merger.h"
+#include "unknown_count.h"
 
 #include <llvm/ADT/STLExtras.h>
 

@@ -6,31 +6,26 @@
 #include <fmt/core.h>
 #include <llvm/ADT/STLExtras.h>
 
-namespace metatrace {
-
-Modes withAutocastOn(Modes modes, std::string_view device, std::optional<DType> dtype, bool isEnabled) {
-  modes.isInAutocastBlock = true;
-  if (device != "cpu" && device != "cuda") {
-    if (isEnabled) throw Unsupported(fmt::format("autocast on {} is not known", device));
-    return modes;
-  }
-  std::optional<DType>& mode = device == "cpu" ? modes.cpuAutocast : modes.cudaAutocast;
-  const DType lower = dtype.value_or(mode.value_or(device == "cpu" ? DType::BFloat16 : DType::Float16));
-  // PyTorch turns CPU autocast off for any other dtype.
-  const bool isUsable = device == "cuda" || lower == DType::BFloat16 || lower == DType::Float16;
-  mode = isEnabled && isUsable ? std::optional(lower) : std::nullopt;
-  return modes;
-}
-
-namespace aten {
+namespace metatrace::aten {
 namespace {
 
 void setGradMode(std::span<const Arg> args, Modes& modes) { modes.isGradEnabled = args[0].symBool().isTrue(); }
 
 /// `cache_enabled` is not read: `torch.export` records false also for a block that caches, as one does by default.
 void setAutocast(std::span<const Arg> args, Modes& modes) {
-  const std::optional<DType> dtype = args[1].isNone() ? std::nullopt : std::optional(args[1].dtype());
-  modes = withAutocastOn(modes, args[0].string(), dtype, args[2].symBool().isTrue());
+  const std::string_view device = args[0].string();
+  const bool isEnabled = args[2].symBool().isTrue();
+  modes.isInAutocastBlock = true;
+  if (device != "cpu" && device != "cuda") {
+    if (isEnabled) throw Unsupported(fmt::format("autocast on {} is not known", device));
+    return;
+  }
+  std::optional<DType>& mode = device == "cpu" ? modes.cpuAutocast : modes.cudaAutocast;
+  const DType lower =
+      args[1].isNone() ? mode.value_or(device == "cpu" ? DType::BFloat16 : DType::Float16) : args[1].dtype();
+  // PyTorch turns CPU autocast off for any other dtype.
+  const bool isUsable = device == "cuda" || lower == DType::BFloat16 || lower == DType::Float16;
+  mode = isEnabled && isUsable ? std::optional(lower) : std::nullopt;
 }
 
 std::vector<Inferred> runInvokeSubgraph(RegionCall& call) {
@@ -66,5 +61,4 @@ void registerRegionsThatRunOnce(RuleTable& rules) {
       .region({.kind = kOnce, .body = 0, .operands = 1});
 }
 
-}  // namespace aten
-}  // namespace metatrace
+}  // namespace metatrace::aten

@@ -6,6 +6,8 @@
 #include "aten/scratch.h"
 #include "broadcast.h"
 #include "traffic.h"
+#include "unknown_count.h"
+
 #include <llvm/ADT/STLExtras.h>
 
 #include <llvm/ADT/STLExtras.h>
@@ -191,10 +193,14 @@ SymInt indexedElements(OpCall& op) {
 void registerAdvancedIndexRules(RuleTable& rules) {
   constexpr std::string_view kRead = "(Tensor self, Tensor?[] indices) -> Tensor";
   constexpr std::string_view kPut = "(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor";
-  rules.add("aten.index.Tensor", kRead, index).out("Tensor_out").traffic(gatheredBytes);
+  rules.add("aten.index.Tensor", kRead, index)
+      .out("Tensor_out")
+      .traffic(gatheredBytes)
+      .scratch(widenedIndices("indices"));
   rules.add("aten._unsafe_index.Tensor", kRead, unsafeIndex).traffic(gatheredBytes);
   rules.add("aten.index_put.default", kPut, indexPut)
       .inPlace({.allowsExpanded = true})
+      .scratch(widenedIndices("indices"))
       .autocast(CastPolicy::None, CastPolicy::Widest)
       .traffic(scatterReads<indexedElements>, scatterWrites<indexedElements>);
   rules.add("aten._unsafe_index_put.default", kPut, indexPut).autocast(CastPolicy::None, CastPolicy::Widest);

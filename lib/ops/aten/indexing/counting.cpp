@@ -4,6 +4,7 @@
 #include "aten/indexing/indexing.h"
 #include "aten/scratch.h"
 #include "metatrace/tensor/contents.h"
+#include "unknown_count.h"
 
 namespace metatrace::aten {
 namespace {

@@ -3,6 +3,7 @@
 #include "aten/indexing/indexing.h"
 #include "aten/scratch.h"
 #include "flops.h"
+#include "metatrace/tensor/contents.h"
 #include "traffic.h"
 
 namespace metatrace::aten {
@@ -19,6 +20,12 @@ void embedding(OpCall& op) {
   requireIndexType(op, indices);
   if (!op.proves(weight.size(0) != 0))
     op.require((weight.size(0) != 0) | (indices.numel() == 0), "a table with no rows cannot be indexed");
+  // A table of learned positions limits the length, though eager finds that out from the indices' values.
+  if (const std::optional<SymInt> first = firstPositionOf(indices)) {
+    const SymInt end = *first + indices.size(-1);
+    op.require((indices.numel() == 0) | ((*first >= 0) & (end <= weight.size(0))),
+               "the positions from {} to {} are looked up in a table of {} rows", *first, end - 1, weight.size(0));
+  }
   Dims sizes = indices.sizes();
   sizes.push_back(weight.size(1));
   op.returns(op.newContiguous(sizes, weight.dtype()));

@@ -133,6 +133,13 @@ void put(OpCall& op) {
 
 SymInt onePerIndex(OpCall& op) { return op.tensor("index").numel(); }
 
+/// A mean scatters ones to count the elements at each place, and masks the places that have none.
+SymInt scatterScratch(OpCall& op) {
+  const SymInt indices = widenedIndices("index")(op);
+  if (op.isNone("reduce") || op.string("reduce") != "mean") return indices;
+  return denseBytes(op.result()) + denseBytes(op.tensor("src")) + max(indices, op.result().numel());
+}
+
 /// The broadcast indices are wrapped into range first.
 SymInt takeAlongDimScratch(OpCall& op) {
   return op.isNone("dim") ? contiguousCopyBytes(op.tensor(0)) : denseBytes(op.result(), DType::Int64);
@@ -143,7 +150,8 @@ SymInt takeAlongDimScratch(OpCall& op) {
 void registerGatherRules(RuleTable& rules) {
   rules.add("aten.gather.default", "(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor", gather)
       .out()
-      .traffic(gatheredBytes);
+      .traffic(gatheredBytes)
+      .scratch(widenedIndices("index"));
   rules
       .add("aten.gather_backward.default",
            "(Tensor grad, Tensor self, int dim, Tensor index, bool sparse_grad) -> Tensor", gatherBackward)
@@ -176,12 +184,14 @@ void registerGatherRules(RuleTable& rules) {
     rules.add(name, fmt::format("(Tensor self, int dim, Tensor index, {}) -> Tensor", parameters), function)
         .inPlace()
         .out(outOverload)
-        .traffic(scatterReads<onePerIndex>, scatterWrites<onePerIndex>);
+        .traffic(scatterReads<onePerIndex>, scatterWrites<onePerIndex>)
+        .scratch(scatterScratch);
   rules.add("aten.scatter_add.default", "(Tensor self, int dim, Tensor index, Tensor src) -> Tensor", scatter)
       .inPlace()
       .out()
       .autocast(CastPolicy::None, CastPolicy::Widest)
-      .traffic(scatterReads<onePerIndex, true>, scatterWrites<onePerIndex>);
+      .traffic(scatterReads<onePerIndex, true>, scatterWrites<onePerIndex>)
+      .scratch(widenedIndices("index"));
 }
 
 }  // namespace metatrace::aten

@@ -1,6 +1,7 @@
 // Reading and writing whole slices along one dimension, chosen by a vector of indices.
 
 #include "aten/indexing/indexing.h"
+#include "aten/scratch.h"
 #include "traffic.h"
 
 namespace metatrace::aten {
@@ -95,13 +96,25 @@ SymInt elementsOfSlices(OpCall& op) {
   return product(sizes);
 }
 
+/// The kernel for the second dimension reads a contiguous tensor.
+SymInt indexSelectScratch(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  return op.wrapDim(op.integer("dim"), self.rank()) == 1 ? contiguousCopyBytes(self) : 0;
+}
+
+/// A mean adds ones to count the slices at each place, and masks the places that have none.
+SymInt indexReduceScratch(OpCall& op) {
+  if (op.string("reduce") != "mean") return 0;
+  return denseBytes(op.result()) + max(denseBytes(op.tensor("source")), op.result().numel());
+}
+
 }  // namespace
 
 void registerIndexVectorRules(RuleTable& rules) {
   auto add = [&](std::string_view name, std::string_view parameters, void (*function)(OpCall&)) {
     return rules.add(name, fmt::format("(Tensor self, int dim, Tensor index{}) -> Tensor", parameters), function);
   };
-  add("aten.index_select.default", "", indexSelect).out().traffic(gatheredBytes);
+  add("aten.index_select.default", "", indexSelect).out().traffic(gatheredBytes).scratch(onCpu(indexSelectScratch));
   add("aten.index_copy.default", ", Tensor source", indexCopy)
       .inPlace()
       .out()
@@ -114,6 +127,7 @@ void registerIndexVectorRules(RuleTable& rules) {
   add("aten.index_reduce.default", ", Tensor source, str reduce, *, bool include_self=True", indexReduce)
       .inPlace()
       .out()
+      .scratch(indexReduceScratch)
       .traffic(scatterReads<elementsOfSlices>, scatterWrites<elementsOfSlices>);
   add("aten.index_fill.int_Scalar", ", Scalar value", indexFill)
       .inPlace({.allowsExpanded = true})

@@ -7,6 +7,7 @@
 #include "aten/view/view.h"
 #include "broadcast.h"
 #include "metatrace/tensor/contents.h"
+#include "unknown_count.h"
 
 #include <llvm/ADT/STLExtras.h>
 
@@ -157,7 +158,7 @@ void chunkCat(OpCall& op) {
 
 void blockDiag(OpCall& op) {
   const TensorList blocks = withAtLeastRank(op, 2);
-  if (blocks.empty()) return op.returns(op.newContiguous({1, 0}, kDefaultFloat));
+  if (blocks.empty()) return op.returns(op.newContiguous({1, 0}, defaultFloat()));
   Dims rows;
   Dims columns;
   for (const MetaTensor* block : blocks) {
@@ -215,6 +216,14 @@ void padSequence(OpCall& op) {
   op.returns(op.newContiguous(sizes, tensors[0]->dtype()));
 }
 
+/// Each tensor of another dtype than the result's passes through a temporary of its own size.
+SymInt convertedPiece(OpCall& op) {
+  SymInt bytes = 0;
+  for (const MetaTensor* piece : op.tensors(0))
+    if (piece->dtype() != op.result().dtype()) bytes = max(bytes, denseBytes(*piece));
+  return bytes;
+}
+
 }  // namespace
 
 MetaTensor cat(OpCall& op, const TensorList& tensors, int64_t dim) {
@@ -230,8 +239,14 @@ void registerJoinRules(RuleTable& rules) {
   constexpr std::string_view kList = "(Tensor[] tensors) -> Tensor";
   constexpr Writing kCasting{.casts = true};
   for (const char* name : {"aten.cat.default", "aten.concat.default", "aten.concatenate.default"})
-    rules.add(name, kAlongDim, catRule).out("out", kCasting).autocast(CastPolicy::Widest, CastPolicy::None);
-  rules.add("aten.stack.default", kAlongDim, stack).out("out", kCasting).autocast(CastPolicy::Widest, CastPolicy::None);
+    rules.add(name, kAlongDim, catRule)
+        .out("out", kCasting)
+        .scratch(onCpu(convertedPiece))
+        .autocast(CastPolicy::Widest, CastPolicy::None);
+  rules.add("aten.stack.default", kAlongDim, stack)
+      .out("out", kCasting)
+      .scratch(onCpu(convertedPiece))
+      .autocast(CastPolicy::Widest, CastPolicy::None);
   rules.add("aten.hstack.default", kList, hstack).out("out", kCasting).autocast(CastPolicy::Widest, CastPolicy::None);
   rules.add("aten.vstack.default", kList, vstack).out("out", kCasting).autocast(CastPolicy::Widest, CastPolicy::None);
   rules.add("aten.row_stack.default", kList, vstack)

@@ -6,6 +6,7 @@
 #include "aten/scratch.h"
 #include "broadcast.h"
 #include "traffic.h"
+#include "unknown_count.h"
 
 namespace metatrace::aten {
 namespace {
@@ -102,7 +103,8 @@ void registerMaskRules(RuleTable& rules) {
            maskedSelectBackward)
       .scratch(notCounted("the elements that it selects are not modelled"));
   rules.add("aten.masked_scatter.default", "(Tensor self, Tensor mask, Tensor source) -> Tensor", maskedScatter)
-      .inPlace();
+      .inPlace()
+      .scratch(contiguousCopies({"source"}));
   rules
       .add("aten.masked_scatter_backward.default", "(Tensor grad_output, Tensor mask, SymInt[] sizes) -> Tensor",
            maskedScatterBackward)

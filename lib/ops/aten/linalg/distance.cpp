@@ -115,7 +115,7 @@ void pairwiseDistance(OpCall& op) {
   const DType dtype = resultType({&a, &b});
   const Dims sizes = broadcastSizes(op, a.sizes(), b.sizes());
   op.returns(op.newContiguous(reducedSizes(sizes, DimSet::of(op, {-1}, std::ssize(sizes)), op.flag("keepdim")),
-                              isInexact(dtype) ? toReal(dtype) : kDefaultFloat));
+                              isInexact(dtype) ? toReal(dtype) : defaultFloat()));
 }
 
 void pairwiseDistanceSteps(OpCall& op) {
@@ -144,35 +144,21 @@ void cross(OpCall& op) {
   op.returns(op.newContiguous(broadcastSizes(op, a.sizes(), b.sizes()), a.dtype()));
 }
 
-/// Eager multiplies the points, each lengthened by its squared norm and a 1.
-SymInt euclideanFlops(OpCall& op) { return 2 * op.result().numel() * (op.tensor(0).size(-1) + 2); }
-
-/// By default, eager takes Euclidean distances from a product if either side has more than 25 points.
-SymInt cdistFlops(OpCall& op) {
-  const MetaTensor& a = op.tensor(0);
-  const int64_t mode = op.optionalInteger("compute_mode").value_or(0);
-  const SymBool multiplies = mode == 0 ? (a.size(-2) > 25) | (op.tensor(1).size(-2) > 25) : SymBool(mode == 1);
-  return select((op.symFloat("p") == 2.0) & multiplies & (a.size(-1) != 0), euclideanFlops(op), 0);
-}
-
 }  // namespace
 
 void registerDistanceRules(RuleTable& rules) {
   rules.add("aten.cdist.default", "(Tensor x1, Tensor x2, float p=2, int? compute_mode=None) -> Tensor", cdist)
       .autocast(CastPolicy::Float32)
-      .cost(cdistFlops)
       .steps(cdistSteps)
       .scratch(expandedPointCopies);
   rules.add("aten._cdist_forward.default", "(Tensor x1, Tensor x2, float p, int? compute_mode) -> Tensor", cdist)
       .out()
       .autocast(CastPolicy::BySteps)
-      .cost(cdistFlops)
       .steps(cdistSteps)
       .scratch(expandedPointCopies);
   rules.add("aten._euclidean_dist.default", "(Tensor x1, Tensor x2) -> Tensor", cdist)
       .out()
       .autocast(CastPolicy::BySteps)
-      .cost(euclideanFlops)
       .steps(euclideanSteps);
   rules.add("aten.pdist.default", "(Tensor self, float p=2) -> Tensor", pdist)
       .autocast(CastPolicy::None, CastPolicy::Float32)

@@ -8,6 +8,7 @@
 #include "aten/views.h"
 #include "broadcast.h"
 #include "flops.h"
+#include "unknown_count.h"
 
 #include <bit>
 
@@ -104,7 +105,7 @@ void registerPowerRules(RuleTable& rules) {
         .out("out", {.casts = true, .resizesContiguous = true, .allowsExpanded = true})
         .autocast(CastPolicy::BySteps)
         .steps(matrixPowerSteps);
-  const CountFunction exponentialFlops = unknownFlops("the norm of a matrix says how many products it takes");
+  const CountFunction exponentialFlops = notCounted("the norm of a matrix says how many products it takes");
   rules.add("aten.linalg_matrix_exp.default", "(Tensor self) -> Tensor", matrixExp)
       .out("out", {.resizesContiguous = true})
       .autocast(CastPolicy::Unknown)

@@ -213,7 +213,7 @@ void registerForwardRules(RuleTable& rules) {
   const std::string slopes =
       ", Scalar lower=0.125, Scalar upper=0.3333333333333333, bool training=False, Generator? generator=None";
   add("rrelu", slopes, rrelu).inPlace().effects({.isRandom = true, .onlyIf = "training"}).scratch([](OpCall& op) {
-    return denseBytes(op.tensor(0));
+    return denseBytes(op.tensor(0)) + (op.flag("training") ? contiguousCopyBytes(op.tensor(0)) : 0);
   });
   add("rrelu_with_noise", ", Tensor(b!) noise" + slopes, rrelu)
       .inPlace()

@@ -5,6 +5,7 @@
 #include "aten/pointwise/pointwise.h"
 #include "aten/scratch.h"
 #include "aten/views.h"
+#include "metatrace/tensor/contents.h"
 
 namespace metatrace::aten {
 namespace {
@@ -56,8 +57,19 @@ Folded foldQuotient(const Reals& x) {
   return x.op.device().isCpu() && x.op.proves(x[1] != 0.0) ? Folded(x[0] / x[1]) : std::nullopt;
 }
 
-constexpr Law kAdd{kAnyKind, Yields::Common, checkAlpha, foldSum, foldRealSum<1>};
-constexpr Law kSub{kNumber, Yields::Common, checkSubtraction, foldDifference, foldRealSum<-1>};
+/// Positions that are shifted by a number still count up.
+template <int Sign>
+void shiftPositions(OpCall& op, const MetaTensor& result) {
+  const Arg& alpha = op.arg(kAlpha);
+  if (!op.arg(0).isTensor() || op.arg(1).kind() != Arg::Kind::Int || alpha.kind() != Arg::Kind::Int) return;
+  const std::optional<SymInt> first = firstPositionOf(op.tensor(0));
+  auto mayWrap = [](SymInt value) { return ((value < INT32_MIN) | (value > INT32_MAX)).isTrue(); };
+  if (first && alpha.symInt().isSameAs(1) && !mayWrap(*first) && !mayWrap(op.symInt(1)))
+    setFirstPosition(result, *first + Sign * op.symInt(1));
+}
+
+constexpr Law kAdd{kAnyKind, Yields::Common, checkAlpha, foldSum, foldRealSum<1>, shiftPositions<1>};
+constexpr Law kSub{kNumber, Yields::Common, checkSubtraction, foldDifference, foldRealSum<-1>, shiftPositions<-1>};
 constexpr Law kMul{kAnyKind, Yields::Common, nullptr, foldProduct<Elements>, foldProduct<Reals>};
 constexpr Law kTrueDiv{kInexact, Yields::Inexact, nullptr, nullptr, foldQuotient};
 constexpr Law kFloorDiv{kRealNumber, Yields::Common, nullptr, foldFloorDiv};

@@ -56,7 +56,7 @@ MetaTensor pointwise(OpCall& op, const Law& law, std::span<const Arg> operands) 
     areCanonical &= operand.tensor().hasCanonicalStrides();
   }
   DType dtype = common.get();
-  if (law.yields == Yields::Inexact && isIntegerOrBool(dtype)) dtype = kDefaultFloat;
+  if (law.yields == Yields::Inexact && isIntegerOrBool(dtype)) dtype = defaultFloat();
   requireKind(op, dtype, law.kinds);
   if (law.check) law.check(op, dtype);
 
@@ -66,6 +66,7 @@ MetaTensor pointwise(OpCall& op, const Law& law, std::span<const Arg> operands) 
   MetaTensor result = iterate(op, tensors, law.yields == Yields::Bool ? DType::Bool : dtype, dtype);
   if (law.fold) foldElements(op, law.fold, operands, dtype, result);
   if (law.realFold) foldElements(op, law.realFold, operands, dtype, result);
+  if (law.follow) law.follow(op, result);
   return result;
 }
 

@@ -23,6 +23,8 @@ struct Law {
   void (*check)(OpCall& op, DType dtype) = nullptr;
   Fold fold = nullptr;
   RealFold realFold = nullptr;
+  /// Records what else is known of the new result's data.
+  void (*follow)(OpCall&, const MetaTensor& result) = nullptr;
 };
 
 constexpr Writing kCasts{.casts = true};

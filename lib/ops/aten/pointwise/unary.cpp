@@ -37,7 +37,7 @@ MetaTensor likeSelf(OpCall& op, DType dtype) {
 void convertAngle(OpCall& op) {
   const DType dtype = op.tensor(0).dtype();
   requireKind(op, dtype, kOrdered);
-  op.returns(likeSelf(op, isFloating(dtype) ? dtype : kDefaultFloat));
+  op.returns(likeSelf(op, isFloating(dtype) ? dtype : defaultFloat()));
 }
 
 void nanToNum(OpCall& op) {
@@ -94,14 +94,14 @@ void mvlgamma(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   requireKind(op, self.dtype(), kRealNumber);
   op.require(op.symInt("p") >= 1, "p must be at least 1, not {}", op.symInt("p"));
-  op.returns(op.newContiguous(self.sizes(), isFloating(self.dtype()) ? self.dtype() : kDefaultFloat));
+  op.returns(op.newContiguous(self.sizes(), isFloating(self.dtype()) ? self.dtype() : defaultFloat()));
 }
 
 /// The standard normal distribution function, which eager composes from `erf`.
 void ndtr(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
   requireKind(op, self.dtype(), kOrdered);
-  const DType dtype = isFloating(self.dtype()) ? self.dtype() : kDefaultFloat;
+  const DType dtype = isFloating(self.dtype()) ? self.dtype() : defaultFloat();
   op.returns(op.destination() ? op.newContiguous(self.sizes(), dtype) : pointwise(op, kRealFunction, {op.arg(0)}));
 }
 

@@ -74,6 +74,25 @@ void upsample(OpCall& op, size_t count) {
   op.returns(newImage(op, withoutBatchStride(op, self), sizes, kEverywhere));
 }
 
+/// The overload that takes sizes or scales calls the one that takes both.
+void upsampleSteps(OpCall& op, const Interpolation& kind) {
+  const MetaTensor& self = op.tensor(0);
+  std::vector<Operand> args{self, lastSizes(resizedSizes(op, self.sizes(), kind.count), kind.count)};
+  if (kind.hasAlignCorners) args.emplace_back(op.flag("align_corners"));
+  if (!op.isNone("scale_factors"))
+    for (const Arg& scale : op.arg("scale_factors").list()) args.emplace_back(scale.symFloat());
+  op.returnsAll(op.callAll(fmt::format("aten.{}.default", kind.name), args));
+}
+
+/// A filter with antialiasing resizes the rows first, and then the columns.
+SymInt resizedRows(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const MetaTensor& result = op.result();
+  const SymInt elements = self.size(0) * self.size(1) * self.size(2) * result.size(3);
+  return select((self.size(2) != result.size(2)) & (self.size(3) != result.size(3)),
+                packedBytes(elements, self.dtype()), 0);
+}
+
 void upsampleBackward(OpCall& op, const Interpolation& kind) {
   const MetaTensor& gradient = op.tensor(0);
   const Dims sizes = op.symInts("input_size");
@@ -92,11 +111,13 @@ void registerUpsampleRules(RuleTable& rules) {
     addSpatialRule(rules, n, fmt::format("aten.{}.vec", kind.name),
                    fmt::format("(Tensor input, SymInt[]? output_size, {}float[]? scale_factors) -> Tensor", align),
                    upsample)
+        .steps([&kind](OpCall& op) { upsampleSteps(op, kind); })
         .autocast(CastPolicy::None, kind.cudaAutocast);
     addSpatialRule(rules, n, fmt::format("aten.{}.default", kind.name),
                    fmt::format("(Tensor self, SymInt[{}] output_size, {}{}) -> Tensor", n, align, kScales[n - 1]),
                    upsample)
         .out()
+        .scratch(kind.name.ends_with("_aa") ? onCpu(resizedRows) : nullptr)
         .autocast(CastPolicy::None, kind.cudaAutocast);
     rules
         .add(fmt::format("aten.{}_backward.default", kind.name),

@@ -66,7 +66,7 @@ void varianceAndMean(OpCall& op) {
 
 void logsumexp(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
-  const MetaTensor result = reduce(op, self, isInexact(self.dtype()) ? self.dtype() : kDefaultFloat);
+  const MetaTensor result = reduce(op, self, isInexact(self.dtype()) ? self.dtype() : defaultFloat());
   // Eager adds the maxima back in place, and drops only those of their dimensions that were named.
   if (self.rank() > 0 && op.symInts("dim").empty() && !op.flag("keepdim"))
     op.require(self.numel() == 0, "the dimensions to reduce must be named");
@@ -145,11 +145,19 @@ void registerMoments(RuleTable& rules, const std::string& name) {
   rules.add(name + "_mean.correction", corrected + "(Tensor, Tensor)", varianceAndMean);
 }
 
+SymInt booleanCopy(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  return self.dtype() == DType::Bool || self.dtype() == DType::UInt8 ? 0 : denseBytes(self, DType::Bool);
+}
+
 void registerTruth(RuleTable& rules, const std::string& name) {
-  rules.add(name + ".default", "(Tensor self) -> Tensor", truth).out("all_out");
-  rules.add(name + ".dim", "(Tensor self, int dim, bool keepdim=False) -> Tensor", truth).out("out", kUnchecked);
+  rules.add(name + ".default", "(Tensor self) -> Tensor", truth).out("all_out").scratch(onCpu(booleanCopy));
+  rules.add(name + ".dim", "(Tensor self, int dim, bool keepdim=False) -> Tensor", truth)
+      .out("out", kUnchecked)
+      .scratch(onCpu(booleanCopy));
   rules.add(name + ".dims", "(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor", truth)
-      .out("dims_out", kUnchecked);
+      .out("dims_out", kUnchecked)
+      .scratch(onCpu(booleanCopy));
 }
 
 SymInt traceReads(OpCall& op) { return bytesAmong(op.tensor(0), min(op.tensor(0).size(0), op.tensor(0).size(1))); }

@@ -4,6 +4,7 @@
 #include "aten/indexing/indexing.h"
 #include "aten/reduction/reduction.h"
 #include "aten/scratch.h"
+#include "unknown_count.h"
 
 namespace metatrace::aten {
 namespace {

@@ -4,6 +4,7 @@
 #include "aten/overlap.h"
 #include "aten/reduction/reduction.h"
 #include "aten/scratch.h"
+#include "unknown_count.h"
 
 #include <string>
 

@@ -3,6 +3,7 @@
 #include "aten/elementwise.h"
 #include "aten/reduction/reduction.h"
 #include "aten/scratch.h"
+#include "unknown_count.h"
 
 #include <cmath>
 

@@ -8,6 +8,7 @@
 #include "broadcast.h"
 #include "metatrace/tensor/contents.h"
 #include "traffic.h"
+#include "unknown_count.h"
 
 namespace metatrace::aten {
 namespace {

@@ -38,7 +38,7 @@ Signal signalOf(OpCall& op) {
 
 MetaTensor prepareInput(OpCall& op, const Signal& signal, bool needsComplex) {
   const DType given = op.tensor(0).dtype();
-  const DType dtype = isInexact(given) ? given : kDefaultFloat;
+  const DType dtype = isInexact(given) ? given : defaultFloat();
   requireTransformable(op, dtype, 1);
   const MetaTensor input = toDType(op, op.tensor(0), needsComplex ? toComplex(dtype) : dtype);
   Dims kept = input.sizes();
@@ -112,16 +112,6 @@ void ihfftn(OpCall& op) {
   if (signal.dims.size() > 1) return returnChecked(op, complexToComplex(op, half, allButLast(signal.dims)));
   // With one dimension, eager mistakes the destination for the source, and so leaves it as it is.
   op.returns(op.destination() ? op.newContiguous(op.destination()->sizes(), half.dtype()) : conjugate(half));
-}
-
-/// The CPU transforms contiguous signals along their last dimension straight into a complex result, unless it pads
-/// them.
-SymInt transformScratch(OpCall& op) {
-  const MetaTensor& self = op.tensor(0);
-  const bool isAlongLast = op.arg("dim").isNumber() && op.wrapDim(op.integer("dim"), self.rank()) == self.rank() - 1;
-  const bool isAsGiven = op.isNone("n") && self.hasCanonicalStrides() && isInexact(self.dtype());
-  if (op.device().isCpu() && isAlongLast && isAsGiven && isComplex(op.result().dtype())) return 0;
-  op.unsupported("the copies around a Fourier transform are not modelled");
 }
 
 }  // namespace

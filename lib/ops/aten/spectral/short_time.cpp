@@ -5,6 +5,7 @@
 #include "aten/scratch.h"
 #include "aten/spectral/spectral.h"
 #include "aten/views.h"
+#include "unknown_count.h"
 
 namespace metatrace::aten {
 namespace {

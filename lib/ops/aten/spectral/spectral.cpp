@@ -155,13 +155,23 @@ Ints transformedDims(OpCall& op, const MetaTensor& self) {
   return dims;
 }
 
+SymInt transformScratch(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const Ints dims = op.arg("dim").isNumber() ? Ints{op.integer("dim")} : op.integers("dim");
+  const bool isAlongLast = dims.size() == 1 && op.wrapDim(dims[0], self.rank()) == self.rank() - 1;
+  const bool isAsGiven = op.isNone("n") && op.isNone("s") && self.hasCanonicalStrides() && isInexact(self.dtype());
+  if (op.device().isCpu() && isAlongLast && isAsGiven && isComplex(op.result().dtype())) return 0;
+  op.unsupported("the copies around a Fourier transform are not modelled");
+}
+
 void registerSpectralRules(RuleTable& rules) {
   rules
       .add("aten._fft_c2c.default", "(Tensor self, SymInt[] dim, int normalization, bool forward) -> Tensor",
            [](OpCall& op) {
              returnTransform(op, complexToComplex(op, op.tensor(0), transformedDims(op, op.tensor(0))));
            })
-      .out();
+      .out()
+      .scratch(transformScratch);
   rules
       .add("aten._fft_r2c.default", "(Tensor self, int[] dim, int normalization, bool onesided) -> Tensor",
            [](OpCall& op) {
@@ -169,13 +179,15 @@ void registerSpectralRules(RuleTable& rules) {
              returnTransform(op, realToComplex(op, op.tensor(0), transformedDims(op, op.tensor(0)), isOneSided),
                              !isOneSided);
            })
-      .out();
+      .out()
+      .scratch(transformScratch);
   rules
       .add("aten._fft_c2r.default", "(Tensor self, int[] dim, int normalization, SymInt last_dim_size) -> Tensor",
            [](OpCall& op) {
              returnTransform(op, complexToReal(op, op.tensor(0), transformedDims(op, op.tensor(0)), op.symInt(3)));
            })
-      .out();
+      .out()
+      .scratch(transformScratch);
   registerShortTimeRules(rules);
   registerFourierRules(rules);
 }

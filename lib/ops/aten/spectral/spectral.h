@@ -22,6 +22,10 @@ void returnTransform(OpCall& op, const MetaTensor& result, bool isMirrored = fal
 /// The parameter `dim`, wrapped. Requires that none is named twice.
 Ints transformedDims(OpCall& op, const MetaTensor& self);
 
+/// The CPU transforms contiguous signals along their last dimension straight into a complex result, unless it pads
+/// them. The temporaries of any other transform are not known.
+SymInt transformScratch(OpCall& op);
+
 inline Ints allButLast(const Ints& dims) { return std::span<const int64_t>(dims).first(dims.size() - 1); }
 
 void registerFourierRules(RuleTable& rules);

@@ -158,10 +158,22 @@ RuleTable::Entry addViews(RuleTable& rules, std::string_view name, std::string_v
 }
 
 /// Views that autograd does not know to be views.
-void addUnsafeViews(RuleTable& rules, std::string_view name, std::string_view parameters, Splitter splitter) {
-  rules.add(name, fmt::format("(Tensor self, {}) -> Tensor[]", parameters), [splitter](OpCall& op) {
+RuleTable::Entry addUnsafeViews(RuleTable& rules, std::string_view name, std::string_view parameters,
+                                Splitter splitter) {
+  return rules.add(name, fmt::format("(Tensor self, {}) -> Tensor[]", parameters), [splitter](OpCall& op) {
     for (const MetaTensor& piece : splitter(op, resolved(op, op.tensor(0)))) op.returns(withoutBase(piece));
   });
+}
+
+void unsafeChunkSteps(OpCall& op) {
+  const MetaTensor& self = op.tensor(0);
+  const Pieces pieces = chunk(op, self);
+  const int64_t dim = splitDim(op, self, op.integer(2));
+  const std::array<Operand, 3> bySize{self, pieces.front().size(dim), dim};
+  const std::array<Operand, 3> bySizes{self, Dims(pieces.size(), 0), dim};
+  const bool isEmpty = op.decide(self.size(dim) == 0, kCountQuestion);
+  op.returnsAll(isEmpty ? op.callAll("aten.unsafe_split_with_sizes.default", bySizes)
+                        : op.callAll("aten.unsafe_split.Tensor", bySize));
 }
 
 void addCopies(RuleTable& rules, std::string_view name, std::string_view outName, std::string_view parameters,
@@ -194,7 +206,7 @@ void registerSplitRules(RuleTable& rules) {
   addUnsafeViews(rules, "aten.unsafe_split_with_sizes.default", kBySizes, splitWithSizes);
   addCopies(rules, "aten.split_with_sizes_copy.default", "aten.split_with_sizes_copy.out", kBySizes, splitWithSizes);
   addViews(rules, "aten.chunk.default", "int chunks, int dim=0", chunk);
-  addUnsafeViews(rules, "aten.unsafe_chunk.default", "int chunks, int dim=0", chunk);
+  addUnsafeViews(rules, "aten.unsafe_chunk.default", "int chunks, int dim=0", chunk).steps(unsafeChunkSteps);
   addViews(rules, "aten.unbind.int", "int dim=0", unbind);
   addCopies(rules, "aten.unbind_copy.int", "aten.unbind_copy.int_out", "int dim=0", unbind);
 

@@ -1,6 +1,7 @@
 // Layers that carry a state of fixed size along a sequence.
 
 #include "onnx/layers/attention.h"
+#include "unknown_count.h"
 
 namespace metatrace::onnx {
 namespace {
@@ -131,7 +132,7 @@ void registerRecurrentRules(RuleTable& rules) {
            "Tensor? beta=None, *, int chunk_size=64, int kv_num_heads, int q_num_heads, float scale=0.0, "
            "str update_rule=\"gated_delta\", int v_num_heads=0) -> (Tensor, Tensor, Tensor)",
            standardLinearAttention)
-      .cost(unknownFlops(kChunksAreOpen));
+      .cost(notCounted(kChunksAreOpen));
   rules
       .add("onnx.CausalConvWithState.27",
            "(Tensor input, Tensor weight, Tensor? bias=None, Tensor? past_state=None, *, "

@@ -1,6 +1,7 @@
 // Attention in which several query heads share one key head.
 
 #include "onnx/microsoft/microsoft.h"
+#include "unknown_count.h"
 
 namespace metatrace::onnx::microsoft {
 namespace {
@@ -152,7 +153,7 @@ void registerGroupedQueryRules(RuleTable& rules) {
               "Tensor? sin_cache=None, " +
               common + "int sparse_block_size) -> (Tensor, Tensor, Tensor)",
           sparseAttention)
-      .cost(unknownFlops(kKeysAreData));
+      .cost(notCounted(kKeysAreData));
   addRule(rules, "PagedAttention",
           inputs +
               "Tensor key_cache, Tensor? value_cache, Tensor cumulative_sequence_length, Tensor past_seqlens, "
@@ -163,7 +164,7 @@ void registerGroupedQueryRules(RuleTable& rules) {
               "int is_causal=1, int rotary_offset=0, int v_head_size=0, str kv_cache_layout=\"SEPARATE\", "
               "str? k_cache_dtype=None, str? v_cache_dtype=None) -> (Tensor, Tensor, Tensor)",
           pagedAttention)
-      .cost(unknownFlops(kKeysAreData));
+      .cost(notCounted(kKeysAreData));
 }
 
 }  // namespace metatrace::onnx::microsoft

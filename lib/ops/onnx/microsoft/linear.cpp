@@ -1,6 +1,7 @@
 // Linear attention and the layers around it.
 
 #include "onnx/microsoft/microsoft.h"
+#include "unknown_count.h"
 
 namespace metatrace::onnx::microsoft {
 namespace {
@@ -66,7 +67,7 @@ void registerLinearAttentionRules(RuleTable& rules) {
           "Tensor? beta=None, *, int chunk_size=64, int kv_num_heads, int q_num_heads, float scale=0.0, "
           "int state_window=0, str update_rule=\"gated_delta\") -> (Tensor, Tensor)",
           linearAttention)
-      .cost(unknownFlops(kChunksAreOpen));
+      .cost(notCounted(kChunksAreOpen));
   addRule(rules, "LinearAttentionGate",
           "(Tensor a, Tensor dt_bias, Tensor decay_scale, Tensor? b=None) -> (Tensor, Tensor)", linearAttentionGate);
   addRule(rules, "CausalConvWithState",
@@ -84,7 +85,7 @@ void registerLinearAttentionRules(RuleTable& rules) {
           "float scale=0.0, int state_update_capacity=0, "
           "str update_rule=\"gated_delta\") -> (Tensor, Tensor, Tensor)",
           gatedDeltaNet)
-      .cost(unknownFlops(kChunksAreOpen));
+      .cost(notCounted(kChunksAreOpen));
 }
 
 }  // namespace metatrace::onnx::microsoft

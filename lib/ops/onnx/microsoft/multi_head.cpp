@@ -1,6 +1,7 @@
 // Attention with as many key heads as query heads.
 
 #include "onnx/microsoft/microsoft.h"
+#include "unknown_count.h"
 
 namespace metatrace::onnx::microsoft {
 namespace {
@@ -223,11 +224,11 @@ void registerMultiHeadRules(RuleTable& rules) {
   addRule(rules, "PackedAttention",
           "(Tensor input, Tensor weights, Tensor bias, " + packed + ", int[]? qkv_hidden_sizes=None) -> Tensor",
           packedAttention)
-      .cost(unknownFlops(kKeysAreData));
+      .cost(notCounted(kKeysAreData));
   addRule(rules, "PackedMultiHeadAttention",
           "(Tensor query, Tensor? key, Tensor? value, Tensor? bias, " + packed + ") -> Tensor",
           packedMultiHeadAttention)
-      .cost(unknownFlops(kKeysAreData));
+      .cost(notCounted(kKeysAreData));
   addRule(rules, "RemovePadding", "(Tensor input, Tensor sequence_token_count) -> (Tensor, Tensor, Tensor, Tensor)",
           removePadding);
   addRule(rules, "RestorePadding", "(Tensor input, Tensor token_offset) -> Tensor", restorePadding);

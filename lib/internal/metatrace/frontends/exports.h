@@ -1,0 +1,22 @@
+#pragma once
+
+// How to read what `torch.export` records, whether from a `.pt2` file or from a live program.
+
+#include "metatrace/graph/graph.h"
+
+namespace metatrace {
+
+/// `file:line` of the innermost frame of a Python traceback that is the model's code rather than PyTorch's own.
+/// Where all are PyTorch's, the innermost that is not export's own. Empty if there is none.
+/// `torchFolder` is where PyTorch is, if that is known. It ends in a separator.
+std::string innermostSource(std::string_view stackTrace, std::string_view torchFolder = {});
+
+/// The real lower bound of a size. PyTorch writes 2 because it reasons as if no size were 0 or 1, but does not enforce
+/// that when the program runs.
+inline int64_t enforcedMinimum(int64_t recorded) { return recorded == 2 ? 1 : recorded; }
+
+/// The positions of the inputs that are a `torch.tensor(0)` in the program's text, from which a loop may count. Other
+/// constants are the model's data, which may change.
+std::vector<size_t> loopLiterals(const Graph& graph);
+
+}  // namespace metatrace
