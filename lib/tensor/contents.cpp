@@ -149,6 +149,37 @@ void setFirstPosition(const MetaTensor& tensor, SymInt first) {
     contentsOf(tensor).positions = {first, tensor.size(-1)};
 }
 
+std::optional<ElementBounds> boundsOf(const MetaTensor& tensor) {
+  if (!tensor.storage()->contents()) return std::nullopt;
+  if (const std::optional<SymInt> first = firstPositionOf(tensor))
+    return ElementBounds{*first, *first + tensor.size(-1) - 1};
+  std::optional<ElementBounds> all;
+  auto add = [&](ElementBounds next) {
+    all = all ? ElementBounds{min(all->least, next.least), max(all->greatest, next.greatest)} : next;
+  };
+  for (const ElementBounds& each : storedBounds(tensor)) add(each);
+  if (all) return all;
+  const std::optional<std::vector<SymScalar>> viewed = elementsOf(tensor);
+  // Only a tensor that fills its storage may have more elements than a view can carry.
+  const bool isWhole = !viewed && tensor.hasCanonicalStrides() && !tensor.isNeg() &&
+                       tensor.numel().isSameAs(storedElements(tensor).size());
+  const std::span<const SymScalar> elements = viewed    ? std::span<const SymScalar>(*viewed)
+                                              : isWhole ? storedElements(tensor)
+                                                        : std::span<const SymScalar>();
+  for (const SymScalar& element : elements) {
+    if (const auto* real = std::get_if<SymFloat>(&element)) {
+      const double value = real->constant().value_or(0.5);
+      if (!(std::abs(value) < 0x1p53) || value != static_cast<double>(static_cast<int64_t>(value))) return std::nullopt;
+      add({static_cast<int64_t>(value), static_cast<int64_t>(value)});
+    } else if (elements.size() == 1 || asInt(element).isConstant()) {
+      add({asInt(element), asInt(element)});
+    } else {
+      return std::nullopt;
+    }
+  }
+  return all;
+}
+
 std::optional<SymScalar> recallAnswer(const MetaTensor& tensor, DataQuestion question) {
   if (const Contents* contents = tensor.storage()->contents().get())
     for (const Contents::Answer& answer : contents->answers)

@@ -67,6 +67,7 @@ public:
   PyInference finish(const Items& outputs) {
     std::vector<Arg> args = toArgs(outputs);
     (*this)->findBackwardPass(args);
+    findDefaultDTypes(builder_);
     std::shared_ptr<const Graph> graph = builder_.finish(std::move(args));
     isFinished_ = true;
     return infer(std::move(graph), rules_);
@@ -139,13 +140,10 @@ void setLoopLiterals(BuilderRef self, const AnyObject& valueOf) {
 
 /// Each argument is a pair of its name, which may be empty, and its value.
 void addNode(BuilderRef self, std::string_view op, const Items& arguments, const Items& outputs, const Arg& module,
-             const Arg& source, bool isGradEnabled, const Arg& defaultDType) {
+             const Arg& source, bool isGradEnabled) {
   std::vector<NamedArg> args;
   for (const nb::handle pair : arguments) args.push_back({self.toArg(pair[0]).string(), self.toArg(pair[1])});
-  self->addCall(op, args, self.toArgs(outputs),
-                {.location = {module.string(), source.string()},
-                 .isGradEnabled = isGradEnabled,
-                 .defaultDType = defaultDType.dtype()});
+  self->addCall(op, args, self.toArgs(outputs), {{module.string(), source.string()}, isGradEnabled});
 }
 
 void bindArg(nb::module_& module) {

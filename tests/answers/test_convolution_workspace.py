@@ -52,3 +52,12 @@ def test_the_formula_gives_the_allocators_peak(name, dtype):
         for batch in 4, 17:
             real = measured.allocated_peak(function, *operands(batch)[first:])
             assert at(formula, n=batch) == pytest.approx(real, rel=0.05), (function.__name__, batch)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_half_precision_is_covered_whichever_kernel_the_processor_has(dtype):
+    operands = torch.ones(8, 64, 28, 28, dtype=dtype), torch.ones(64, 64, 3, 3, dtype=dtype)
+    report = metatrace.trace(torch.conv2d, operands).memory()
+    # The operands, the result, and the unfolded batch.
+    assert report.peak_bytes == sum(each.nbytes for each in operands) + 2 * 8 * 64 * 26 * 26 * (1 + 9)
+    assert report.peak_bytes >= measured.allocated_peak(torch.conv2d, *operands)

@@ -136,18 +136,24 @@ def test_a_graph_of_modules_is_read_without_changing_them():
     assert module.norm.num_batches_tracked == 0 and type(module.norm.weight) is nn.Parameter
 
 
-def test_another_default_dtype():
+@pytest.mark.parametrize("default", [torch.float64, torch.float16, torch.float32], ids=str)
+def test_an_export_shows_its_default_dtype(default, tmp_path):
     def program(x):
-        return torch.ones(3) + 1, torch.arange(0.5, 3), (x / 2).t(), x.sum(), torch.full((2,), 1j), x.float() * 2
+        with torch.no_grad():
+            inside = x * 2.5
+        made = torch.ones(3) + 1, torch.arange(0.5, 3), torch.full((2,), 1j)
+        return *made, inside, (x / 2).t(), x.sum(), x.float() * 2, torch.float_power(x, 2)
 
     x = torch.ones(2, 3, dtype=torch.int32)
-    torch.set_default_dtype(torch.float64)
+    torch.set_default_dtype(default)
     try:
-        graph, results = from_torch(torch.export.export(Function(program), (x,))), program(x)
+        exported, results = torch.export.export(Function(program), (x,)), program(x)
     finally:
         torch.set_default_dtype(torch.float32)
-    assert [f"torch.{graph.values[name].dtype}" for name in graph.outputs] == [str(each.dtype) for each in results]
-    assert not graph.recorded
+    torch.export.save(exported, tmp_path / "program.pt2")
+    for graph in from_torch(exported), metatrace.load(tmp_path / "program.pt2"):
+        assert [f"torch.{graph.values[name].dtype}" for name in graph.outputs] == [str(each.dtype) for each in results]
+        assert not graph.recorded
 
 
 def test_an_exported_vmap_is_not_inferred():

@@ -307,6 +307,9 @@ POSITIONS = {
     "shifted back": lambda ids: torch.arange(5, ids.size(1) + 5) - 4,
     "sliced": lambda ids: torch.arange(ids.size(1) + 3)[3:],
     "every other": lambda ids: torch.arange(2 * ids.size(1))[::2] // 2,
+    "reversed": lambda ids: (ids.size(1) - 1) - torch.arange(ids.size(1)),
+    "spelt out": lambda ids: torch.tensor([ids.size(1)]),
+    "part of a list": lambda ids: torch.tensor([1] * 60 + [500])[: ids.size(1) // 2].detach(),
     "overwritten": lambda ids: torch.arange(ids.size(1)).zero_(),
 }
 
@@ -329,5 +332,5 @@ def test_a_table_of_positions_bounds_the_length_where_eager_does(name):
     for length in range(96, 103):
         ours = runs(lambda n: graph.with_inputs({"ids": (2, n)}), length, metatrace.ShapeError)
         eager = runs(lambda n: program(torch.ones(2, n)), length, IndexError)
-        # What the positions are after a division is not followed.
-        assert ours == (eager or name == "every other"), length
+        # What the positions are after a division or a reversal is not followed.
+        assert ours == (eager or name in ("every other", "reversed")), length

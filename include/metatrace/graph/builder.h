@@ -77,6 +77,8 @@ public:
   /// For a frontend that learns the results by trying the call: it either names them, or takes the call back.
   void setOutputs(NodeId call, std::span<const Arg> outputs);
   void removeLastCall();
+  /// For one that learns it from the results.
+  void setDefaultDType(NodeId call, DType dtype) { graph_->nodes[call].defaultDType = dtype; }
 
   /// Adds a check to the top block, after its first `afterCalls` calls, or after all so far.
   void addCheck(SymBool condition, const Origin& origin, std::optional<size_t> afterCalls = std::nullopt);

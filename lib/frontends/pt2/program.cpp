@@ -1,5 +1,6 @@
 #include "pt2/program.h"
 
+#include "metatrace/frontends/exports.h"
 #include "pt2/graph_reader.h"
 #include "pt2/guards.h"
 
@@ -119,6 +120,7 @@ private:
         llvm::any_of(builder_.graph().env.symbols(), [](const Symbol& symbol) { return !symbol.isUnbacked; }))
       builder_.addWarning("PyTorch saves guards only from 2.9 on, so sizes at which the model would "
                           "take another branch are not refused");
+    findDefaultDTypes(builder_);
     builder_.findBackwardPass(contents.outputs);
     return builder_.finish(std::move(contents.outputs));
   }

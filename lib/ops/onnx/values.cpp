@@ -96,28 +96,6 @@ bool isSmall(const Dims& sizes) {
   return true;
 }
 
-std::optional<ElementBounds> boundsOf(const MetaTensor& tensor) {
-  std::optional<ElementBounds> all;
-  auto add = [&](ElementBounds next) {
-    all = all ? ElementBounds{min(all->least, next.least), max(all->greatest, next.greatest)} : next;
-  };
-  for (const ElementBounds& each : storedBounds(tensor)) add(each);
-  if (all) return all;
-  const Elements elements = storedElements(tensor);
-  for (const SymScalar& element : elements) {
-    if (const auto* real = std::get_if<SymFloat>(&element)) {
-      const double value = real->constant().value_or(0.5);
-      if (!(std::abs(value) < 0x1p53) || value != static_cast<double>(static_cast<int64_t>(value))) return std::nullopt;
-      add({static_cast<int64_t>(value), static_cast<int64_t>(value)});
-    } else if (elements.size() == 1 || asInt(element).isConstant()) {
-      add({asInt(element), asInt(element)});
-    } else {
-      return std::nullopt;
-    }
-  }
-  return all;
-}
-
 void keepBounds(const MetaTensor& source, const MetaTensor& result) {
   if (!source.storage()->contents()) return;
   if (const std::optional<ElementBounds> bounds = boundsOf(source)) storeBounds(result, {*bounds});

@@ -28,8 +28,6 @@ std::optional<Elements> knownElements(const MetaTensor& tensor);
 SymBool hasNoElement(const Dims& sizes);
 /// Whether a tensor of these sizes can carry its elements.
 bool isSmall(const Dims& sizes);
-/// The bounds of all the elements, if they are known.
-std::optional<ElementBounds> boundsOf(const MetaTensor& tensor);
 /// For a result that holds each element of `source`, and no other.
 void keepBounds(const MetaTensor& source, const MetaTensor& result);
 

@@ -44,27 +44,6 @@ def flattened(items: Any) -> Iterator[Any]:
         yield items
 
 
-def default_dtype_of(module: GraphModule) -> torch.dtype:
-    """A graph does not say which it was made under. It is the present one if a call shows that, and else float32."""
-    default = torch.get_default_dtype()
-
-    def shows_it(node: Node) -> bool:
-        if not isinstance(node.target, torch._ops.OpOverload):
-            return False
-        given = set().union(*map(dtypes_of, node.all_input_nodes))
-        given |= {arg for arg in (*node.args, *node.kwargs.values()) if isinstance(arg, torch.dtype)}
-        is_open = not any(dtype.is_floating_point or dtype.is_complex for dtype in given)
-        return is_open and any(dtype.to_real() == default for dtype in dtypes_of(node))
-
-    nodes = (node for child in module.modules() if isinstance(child, GraphModule) for node in child.graph.nodes)
-    return default if default != torch.float32 and any(map(shows_it, nodes)) else torch.float32
-
-
-def dtypes_of(node: Node) -> set[torch.dtype]:
-    value = attribute(node) if node.op == "get_attr" else node.meta.get("val")
-    return {leaf.dtype for leaf in torch.utils._pytree.tree_leaves(value) if isinstance(leaf, torch.Tensor)}
-
-
 class Reader:
     """Add the top-level graph's inputs in order, and then call `finish`."""
 
@@ -78,7 +57,6 @@ class Reader:
         self._storages: dict[int, int] = {}
         self._text = functools.cache(self.builder.text)
         self._positional_names = functools.cache(self.builder.positional_names)
-        self._default_dtype = literal(torch.float32)
 
     def add_input(self, node: Node, value: Any) -> None:
         """One that the trace made a constant is no input of ours."""
@@ -110,7 +88,6 @@ class Reader:
     ) -> Graph:
         """`integer_in` reads the constant with that target."""
         self.builder.set_target(target)
-        self._default_dtype = literal(default_dtype_of(module))
         outputs = self._body(module)
         self.builder.set_loop_literals(integer_in)
         return Graph(self.builder.finish(outputs))
@@ -155,7 +132,6 @@ class Reader:
             self._text(innermost_module(node)),
             self._text(source_of(node)),
             self.is_grad_enabled,
-            self._default_dtype,
         )
 
     def _define(self, name: str, value: Any, holders: list[Node]) -> Any:

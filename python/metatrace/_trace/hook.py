@@ -16,7 +16,8 @@ from .session import Session
 from .signature import signature_of
 
 _current: list[tuple[Session, Autocast]] = []
-_hooked: set[private.Operator] = set()
+# Each kernel reads its handler from a list of one, since an operator hashes slowly.
+_handlers: dict[private.Operator, list[composites.Handler]] = {}
 
 
 def is_active() -> bool:
@@ -56,18 +57,21 @@ def _is_kept_whole(op: private.Operator) -> bool:
 
 
 def _hook(op: private.Operator, handler: composites.Handler) -> None:
-    """The first handler stays."""
+    """A handler takes the place of none but `resume`, which is there only for autocast."""
+    if op in _handlers:
+        if _handlers[op] == [composites.Call.resume]:
+            _handlers[op][0] = handler
+        return
+    slot = _handlers[op] = [handler]
 
     def kernel(keys: private.KeySet, /, *args: Any, **kwargs: Any) -> Any:
         session, autocast = _current[0]
         call = composites.Call(session, op, keys, args, kwargs)
         with private.functions_off():
             result = autocast.apply(call) if private.is_casting() else NotImplemented
-            return handler(call) if result is NotImplemented else result
+            return slot[0](call) if result is NotImplemented else result
 
-    if op not in _hooked:
-        _hooks().add(op, kernel)
-        _hooked.add(op)
+    _hooks().add(op, kernel)
 
 
 def _hook_whole(operators: Iterable[private.Operator]) -> None:

@@ -2,7 +2,7 @@
 
 // How to read what `torch.export` records, whether from a `.pt2` file or from a live program.
 
-#include "metatrace/graph/graph.h"
+#include "metatrace/graph/builder.h"
 
 namespace metatrace {
 
@@ -18,5 +18,9 @@ inline int64_t enforcedMinimum(int64_t recorded) { return recorded == 2 ? 1 : re
 /// The positions of the inputs that are a `torch.tensor(0)` in the program's text, from which a loop may count. Other
 /// constants are the model's data, which may change.
 std::vector<size_t> loopLiterals(const Graph& graph);
+
+/// An export does not say which default dtype it was made under, but a call whose result depends on that shows it in
+/// its record. This gives it to each such call of the top block, before the builder finishes.
+void findDefaultDTypes(GraphBuilder& builder);
 
 }  // namespace metatrace

@@ -44,6 +44,9 @@ std::optional<SymInt> firstPositionOf(const MetaTensor& tensor);
 /// Records that of a new tensor. It records nothing unless the tensor is of int64 and contiguous.
 void setFirstPosition(const MetaTensor& tensor, SymInt first);
 
+/// The bounds of all the elements, from whichever of these facts is known.
+std::optional<ElementBounds> boundsOf(const MetaTensor& tensor);
+
 /// An answer that depends on a tensor's data. Asking the same question of the same unmodified elements finds it again.
 enum class DataQuestion : uint8_t { Item, NonzeroCount, UniqueCount, ConsecutiveUniqueCount, Sum, Maximum };
 std::optional<SymScalar> recallAnswer(const MetaTensor& tensor, DataQuestion question);

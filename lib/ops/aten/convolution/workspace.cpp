@@ -175,7 +175,11 @@ SymInt ofCpuBackend(OpCall& op, const Job& job, llvm::function_ref<SymInt(bool)>
   if (!op.device().isCpu()) return 0;
   if (isComplex(job.conv.input.dtype())) op.unsupported("its three real convolutions are not modelled");
   const SymBool isOneDnn = usesOneDnn(job.conv);
-  const SymInt bytes = op.proves(isOneDnn)    ? count(true)
+  // Only some processors have oneDNN's kernels for bfloat16.
+  const bool isEither = job.conv.input.dtype() == DType::BFloat16;
+  if (isEither) op.countsAtMost();
+  const SymInt bytes = isEither               ? max(count(true), count(false))
+                       : op.proves(isOneDnn)  ? count(true)
                        : op.proves(!isOneDnn) ? count(false)
                                               : select(isOneDnn, count(true), count(false));
   return op.proves(!isSkipped(job.conv)) ? bytes : select(isSkipped(job.conv), 0, bytes);
@@ -190,6 +194,7 @@ SymInt forwardWorkspace(OpCall& op, const Convolution& conv, const Dims& sizes) 
 }
 
 SymInt backwardWorkspace(OpCall& op, const Convolution& conv, const MetaTensor& gradient, Gradients wanted) {
+  if (!wanted.ofInput && !wanted.ofWeight && !wanted.ofBias) return 0;
   const Job job = jobOf(op, conv, gradient.sizes());
   return copyBytes(job, gradient) + copyBytes(job, conv.input) + copyBytes(job, conv.weight) +
          ofCpuBackend(op, job, [&](bool isOneDnn) {

@@ -35,7 +35,10 @@ MetaTensor withFillValue(OpCall& op) {
   return filledWith(op, allocate(op), op.arg("fill_value"));
 }
 
-MetaTensor emptyForFillValue(OpCall& op) { return newOfSize(op, ResultType().add(op.arg("fill_value")).get()); }
+MetaTensor emptyForFillValue(OpCall& op) {
+  const DType dtype = ResultType().add(op.arg("fill_value")).get();
+  return newOfSize(op, dtype == DType::Complex32 ? DType::Complex64 : dtype);
+}
 
 MetaTensor emptyOut(OpCall& op) {
   op.require(op.isNone("memory_format"), "a memory format cannot be given with out=");

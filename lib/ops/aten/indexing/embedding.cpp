@@ -13,6 +13,13 @@ void requireTable(OpCall& op, const MetaTensor& weight) {
   op.require(weight.rank() == 2, "the weight must have 2 dimensions, not {}", weight.rank());
 }
 
+/// A table of learned positions limits the length, though eager finds that out from the indices' values.
+void requireKnownIndicesBelow(OpCall& op, const MetaTensor& indices, SymInt rows) {
+  if (const std::optional<ElementBounds> bounds = boundsOf(indices))
+    op.require((indices.numel() == 0) | ((bounds->least >= 0) & (bounds->greatest < rows)),
+               "the indices from {} to {} are looked up in a table of {} rows", bounds->least, bounds->greatest, rows);
+}
+
 void embedding(OpCall& op) {
   const MetaTensor& weight = op.tensor(0);
   const MetaTensor& indices = op.tensor(1);
@@ -20,12 +27,7 @@ void embedding(OpCall& op) {
   requireIndexType(op, indices);
   if (!op.proves(weight.size(0) != 0))
     op.require((weight.size(0) != 0) | (indices.numel() == 0), "a table with no rows cannot be indexed");
-  // A table of learned positions limits the length, though eager finds that out from the indices' values.
-  if (const std::optional<SymInt> first = firstPositionOf(indices)) {
-    const SymInt end = *first + indices.size(-1);
-    op.require((indices.numel() == 0) | ((*first >= 0) & (end <= weight.size(0))),
-               "the positions from {} to {} are looked up in a table of {} rows", *first, end - 1, weight.size(0));
-  }
+  requireKnownIndicesBelow(op, indices, weight.size(0));
   Dims sizes = indices.sizes();
   sizes.push_back(weight.size(1));
   op.returns(op.newContiguous(sizes, weight.dtype()));

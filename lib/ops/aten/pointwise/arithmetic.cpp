@@ -59,13 +59,14 @@ Folded foldQuotient(const Reals& x) {
 
 /// Positions that are shifted by a number still count up.
 template <int Sign>
-void shiftPositions(OpCall& op, const MetaTensor& result) {
+void shiftPositions(OpCall& op, std::span<const Arg> operands, const MetaTensor& result) {
   const Arg& alpha = op.arg(kAlpha);
-  if (!op.arg(0).isTensor() || op.arg(1).kind() != Arg::Kind::Int || alpha.kind() != Arg::Kind::Int) return;
-  const std::optional<SymInt> first = firstPositionOf(op.tensor(0));
+  if (!operands[0].isTensor() || operands[1].kind() != Arg::Kind::Int || alpha.kind() != Arg::Kind::Int) return;
+  const std::optional<SymInt> first = firstPositionOf(operands[0].tensor());
+  const SymInt shift = operands[1].symInt();
   auto mayWrap = [](SymInt value) { return ((value < INT32_MIN) | (value > INT32_MAX)).isTrue(); };
-  if (first && alpha.symInt().isSameAs(1) && !mayWrap(*first) && !mayWrap(op.symInt(1)))
-    setFirstPosition(result, *first + Sign * op.symInt(1));
+  if (first && alpha.symInt().isSameAs(1) && !mayWrap(*first) && !mayWrap(shift))
+    setFirstPosition(result, *first + Sign * shift);
 }
 
 constexpr Law kAdd{kAnyKind, Yields::Common, checkAlpha, foldSum, foldRealSum<1>, shiftPositions<1>};

@@ -66,7 +66,7 @@ MetaTensor pointwise(OpCall& op, const Law& law, std::span<const Arg> operands) 
   MetaTensor result = iterate(op, tensors, law.yields == Yields::Bool ? DType::Bool : dtype, dtype);
   if (law.fold) foldElements(op, law.fold, operands, dtype, result);
   if (law.realFold) foldElements(op, law.realFold, operands, dtype, result);
-  if (law.follow) law.follow(op, result);
+  if (law.follow) law.follow(op, operands, result);
   return result;
 }
 

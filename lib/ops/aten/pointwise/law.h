@@ -24,7 +24,7 @@ struct Law {
   Fold fold = nullptr;
   RealFold realFold = nullptr;
   /// Records what else is known of the new result's data.
-  void (*follow)(OpCall&, const MetaTensor& result) = nullptr;
+  void (*follow)(OpCall&, std::span<const Arg> operands, const MetaTensor& result) = nullptr;
 };
 
 constexpr Writing kCasts{.casts = true};

@@ -1,0 +1,82 @@
+#include "metatrace/frontends/exports.h"
+#include "metatrace/graph/formulas.h"
+#include "metatrace/graph/subgraphs.h"
+#include "metatrace/ops/map_args.h"
+
+namespace metatrace {
+namespace {
+
+const TensorRecord* tensorRecordOf(const Graph& graph, ValueId value) {
+  return std::get_if<TensorRecord>(graph.recordOf(value));
+}
+
+/// The dtype of the first result that the call's rule gives under that default, from the records of its operands.
+std::optional<DType> resultUnder(DType defaultDType, const Graph& graph, const Node& node) {
+  ShapeEnv env;
+  Substitution imported(env);
+  ArgArena arena;
+  const ModeScope scope({.target = graph.target, .defaultDType = defaultDType});
+  std::vector<Result> results;
+  try {
+    applyRule(*node.rule, env,
+              mapArgs(arena, node.args,
+                      [&](const Arg& arg) {
+                        if (arg.isNumber() && arg.kind() != Arg::Kind::Complex)
+                          return Arg::ofScalar(imported(arg.scalar()));
+                        if (arg.kind() != Arg::Kind::Value) return arg;
+                        if (const auto* scalar = std::get_if<SymScalar>(graph.recordOf(arg.value())))
+                          return Arg::ofScalar(imported(*scalar));
+                        const TensorRecord* tensor = tensorRecordOf(graph, arg.value());
+                        if (!tensor) throw Unsupported("an operand has no record");
+                        return Arg(
+                            arena.save(MetaTensor::strided(env, substituted(tensor->meta, imported), tensor->device)));
+                      }),
+              results);
+  } catch (const Error&) {
+    return std::nullopt;  // Propagation reports it.
+  }
+  const auto* tensor = results.empty() ? nullptr : std::get_if<MetaTensor>(&results.front());
+  return tensor ? std::optional(tensor->dtype()) : std::nullopt;
+}
+
+/// A floating operand or a `dtype` argument settles the result's dtype.
+bool mayTakeDefault(const Graph& graph, const Node& node) {
+  bool isSettled = false;
+  for (const Arg& arg : node.args) isSettled |= arg.kind() == Arg::Kind::DType;
+  forEachValue(node.args, [&](ValueId value) {
+    const TensorRecord* operand = tensorRecordOf(graph, value);
+    isSettled |= operand && isInexact(operand->meta.dtype);
+  });
+  return !isSettled;
+}
+
+/// Absent unless the call, or one in its subgraphs, shows another default than float32.
+std::optional<DType> defaultShownBy(const Graph& graph, const Node& node) {
+  std::optional<DType> shown;
+  if (node.isRegion()) {
+    forEachSubgraph(node.args, [&](BlockId block) {
+      for (const NodeId inner : graph.blocks[block].calls)
+        shown = shown ? shown : defaultShownBy(graph, graph.nodes[inner]);
+    });
+    return shown;
+  }
+  if (!node.rule || node.outputs.empty() || node.outputs[0].isNone()) return shown;
+  const TensorRecord* result = tensorRecordOf(graph, node.outputs[0].value());
+  if (!result) return shown;
+  const DType recorded = result->meta.dtype;
+  const DType real = toReal(recorded);
+  if ((real != DType::Float64 && real != DType::Float16 && real != DType::BFloat16) || !mayTakeDefault(graph, node))
+    return shown;
+  if (resultUnder(DType::Float32, graph, node) != recorded && resultUnder(real, graph, node) == recorded) shown = real;
+  return shown;
+}
+
+}  // namespace
+
+void findDefaultDTypes(GraphBuilder& builder) {
+  const Graph& graph = builder.graph();
+  for (const NodeId id : graph.top().calls)
+    if (const std::optional<DType> shown = defaultShownBy(graph, graph.nodes[id])) builder.setDefaultDType(id, *shown);
+}
+
+}  // namespace metatrace
