@@ -27,7 +27,7 @@ std::optional<DType> resultUnder(DType defaultDType, const Graph& graph, const N
                         if (const auto* scalar = std::get_if<SymScalar>(graph.recordOf(arg.value())))
                           return Arg::ofScalar(imported(*scalar));
                         const TensorRecord* tensor = tensorRecordOf(graph, arg.value());
-                        if (!tensor) throw Unsupported("an operand has no record");
+                        if (!tensor) return Arg(env.newUnbackedFloat("a number from data, which has no record"));
                         return Arg(
                             arena.save(MetaTensor::strided(env, substituted(tensor->meta, imported), tensor->device)));
                       }),
@@ -39,13 +39,13 @@ std::optional<DType> resultUnder(DType defaultDType, const Graph& graph, const N
   return tensor ? std::optional(tensor->dtype()) : std::nullopt;
 }
 
-/// A floating operand or a `dtype` argument settles the result's dtype.
+/// For speed, no rule is tried with a `dtype` argument, or with a floating operand that has dimensions.
 bool mayTakeDefault(const Graph& graph, const Node& node) {
   bool isSettled = false;
   for (const Arg& arg : node.args) isSettled |= arg.kind() == Arg::Kind::DType;
   forEachValue(node.args, [&](ValueId value) {
     const TensorRecord* operand = tensorRecordOf(graph, value);
-    isSettled |= operand && isInexact(operand->meta.dtype);
+    isSettled |= operand && isInexact(operand->meta.dtype) && !operand->meta.sizes.empty();
   });
   return !isSettled;
 }

@@ -9,20 +9,15 @@
 #include <cstring>
 
 namespace metatrace {
-namespace {
-
-/// Nodes that export adds by itself carry this in place of a module.
-std::string_view realModule(std::string_view path) {
-  return path == "_empty_nn_module_stack_from_metadata_hook" ? "" : path;
-}
-
-}  // namespace
 
 std::string_view innermostModule(std::string_view moduleStack) {
-  const llvm::StringRef stack = moduleStack;
-  const llvm::StringRef keyAndPath = stack.substr(stack.rfind(';') + 1).rsplit(',').first;
-  const llvm::StringRef path = keyAndPath.rsplit(',').second;
-  return realModule(path);
+  for (llvm::StringRef stack = moduleStack; !stack.empty();) {
+    const size_t start = stack.rfind(';') + 1;
+    const llvm::StringRef path = stack.substr(start).rsplit(',').first.rsplit(',').second;
+    if (isModelsModule(path)) return path;
+    stack = stack.take_front(start).drop_back(start > 0 ? 1 : 0);
+  }
+  return "";
 }
 
 std::string_view innermostScope(std::string_view scopes) {
@@ -32,7 +27,8 @@ std::string_view innermostScope(std::string_view scopes) {
   };
   auto beforeLastQuote = [&](llvm::StringRef text) { return text.take_front(lastQuote(text)); };
   llvm::StringRef outer = beforeLastQuote(beforeLastQuote(scopes));
-  return outer.consume_back("', ") ? realModule(outer.substr(lastQuote(outer) + 1)) : "";
+  const llvm::StringRef path = outer.consume_back("', ") ? outer.substr(lastQuote(outer) + 1) : "";
+  return isModelsModule(path) ? path : "";
 }
 
 std::string moduleInNodeName(std::string_view name) {

@@ -160,6 +160,7 @@ void bindArg(nb::module_& module) {
 void bindGraphBuilder(nb::module_& module) {
   bindArg(module);
   module.def("innermost_source", innermostSource);
+  module.def("is_models_module", isModelsModule);
   module.def("enforced_minimum", enforcedMinimum);
   nb::class_<PyBuilder>(module, "GraphBuilder")
       .def(nb::init())

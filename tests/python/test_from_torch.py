@@ -142,6 +142,8 @@ def test_an_export_shows_its_default_dtype(default, tmp_path):
         with torch.no_grad():
             inside = x * 2.5
         made = torch.ones(3) + 1, torch.arange(0.5, 3), torch.full((2,), 1j)
+        bounds = torch.ones(2, dtype=torch.float32)
+        made += torch.linspace(bounds[0], bounds[1], 5), x * (x.sum() / 3).item()
         return *made, inside, (x / 2).t(), x.sum(), x.float() * 2, torch.float_power(x, 2)
 
     x = torch.ones(2, 3, dtype=torch.int32)

@@ -142,7 +142,7 @@ struct Input {
 struct Value {
   std::string_view name;
   /// An index into `Graph::records`, or kNoId. Only an input's record is trusted. That of another value stands in
-  /// where it cannot be inferred.
+  /// where it cannot be inferred, and shows the default dtype of an export.
   uint32_t record = kNoId;
   /// Set where the frontend knows that a node made a gradient, or something of an optimizer's.
   std::optional<Input::Kind> mark = std::nullopt;

@@ -9,11 +9,9 @@ from pathlib import Path
 
 import torch
 
-from .._core import innermost_source
+from .._core import innermost_source, is_models_module
 
 TORCH_FOLDER = f"{Path(torch.__file__).parent}{os.sep}"
-# What nodes that export adds by itself carry in place of a module, and Dynamo's path to a library's global module.
-NO_SUBMODULES = ("_empty_nn_module_stack_from_metadata_hook", "G['__import_")
 ACCESSOR = re.compile(r"\._(?:modules|parameters|buffers)\b")
 STEP = re.compile(r"\['(.*?)'\]|(\w+)")
 
@@ -29,7 +27,7 @@ def source_of(node: torch.fx.Node) -> str:
 
 def innermost_module(node: torch.fx.Node) -> str:
     paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
-    return dotted(next((path for path in reversed(paths) if not path.startswith(NO_SUBMODULES)), ""))
+    return dotted(next(filter(is_models_module, reversed(paths)), ""))
 
 
 def dotted(path: str) -> str:

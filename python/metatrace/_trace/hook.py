@@ -62,7 +62,7 @@ def _hook(op: private.Operator, handler: composites.Handler) -> None:
         if _handlers[op] == [composites.Call.resume]:
             _handlers[op][0] = handler
         return
-    slot = _handlers[op] = [handler]
+    slot = [handler]
 
     def kernel(keys: private.KeySet, /, *args: Any, **kwargs: Any) -> Any:
         session, autocast = _current[0]
@@ -72,6 +72,7 @@ def _hook(op: private.Operator, handler: composites.Handler) -> None:
             return slot[0](call) if result is NotImplemented else result
 
     _hooks().add(op, kernel)
+    _handlers[op] = slot
 
 
 def _hook_whole(operators: Iterable[private.Operator]) -> None:

@@ -11,6 +11,12 @@ namespace metatrace {
 /// `torchFolder` is where PyTorch is, if that is known. It ends in a separator.
 std::string innermostSource(std::string_view stackTrace, std::string_view torchFolder = {});
 
+/// False for what stands in a module stack but is no module of the model: the mark of nodes that export adds by itself,
+/// and Dynamo's path to a library's global module. A node belongs to the innermost entry that is one.
+inline bool isModelsModule(std::string_view path) {
+  return path != "_empty_nn_module_stack_from_metadata_hook" && !path.starts_with("G['__import_");
+}
+
 /// The real lower bound of a size. PyTorch writes 2 because it reasons as if no size were 0 or 1, but does not enforce
 /// that when the program runs.
 inline int64_t enforcedMinimum(int64_t recorded) { return recorded == 2 ? 1 : recorded; }
@@ -20,7 +26,8 @@ inline int64_t enforcedMinimum(int64_t recorded) { return recorded == 2 ? 1 : re
 std::vector<size_t> loopLiterals(const Graph& graph);
 
 /// An export does not say which default dtype it was made under, but a call whose result depends on that shows it in
-/// its record. This gives it to each such call of the top block, before the builder finishes.
+/// its record. This gives it to each such call of the top block, before the builder finishes. A region takes the first
+/// that its calls show.
 void findDefaultDTypes(GraphBuilder& builder);
 
 }  // namespace metatrace
