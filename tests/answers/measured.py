@@ -11,15 +11,15 @@ on_avx2 = pytest.mark.skipif(
 )
 
 
-def allocated_peak(function, *args, resident=()):
-    """The most that the allocator holds during a call on one thread, with its arguments and the `resident` tensors."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+def allocated_peak(function, *args, resident=(), threads=1):
+    """The most that the allocator holds during a call, with its arguments and the `resident` tensors."""
+    earlier = torch.get_num_threads()
+    torch.set_num_threads(threads)
     try:
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
             function(*args)
     finally:
-        torch.set_num_threads(threads)
+        torch.set_num_threads(earlier)
     events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
     changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
     storages = (leaf.untyped_storage() for leaf in tree_leaves((args, list(resident))) if torch.is_tensor(leaf))

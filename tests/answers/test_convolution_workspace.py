@@ -14,7 +14,7 @@ CASES = {
     "odd channels": ((20, 28, 28), (30, 20, 3, 3), {}),
     "first layer": ((3, 56, 56), (48, 3, 3, 3), {}),
     "strided": ((32, 40, 40), (32, 32, 3, 3), {"stride": 2}),
-    "pointwise": ((32, 28, 28), (48, 32, 1, 1), {"padding": 0}),
+    "pointwise": ((32, 28, 28), (48, 32, 1, 1), {"padding": 0, "threads": 2}),
     "dilated": ((32, 28, 28), (48, 32, 3, 3), {"dilation": 2}),
     "grouped": ((32, 28, 28), (48, 16, 3, 3), {"groups": 2}),
     "depthwise": ((32, 28, 28), (32, 1, 3, 3), {"groups": 32}),
@@ -50,7 +50,7 @@ def test_the_formula_gives_the_allocators_peak(name, dtype):
         shapes = ({0: "n"}, {0: "n"}, None)[first:]
         formula = metatrace.trace(function, operands(3)[first:], dynamic_shapes=shapes).memory().peak_bytes
         for batch in 4, 17:
-            real = measured.allocated_peak(function, *operands(batch)[first:])
+            real = measured.allocated_peak(function, *operands(batch)[first:], threads=options.get("threads", 1))
             assert at(formula, n=batch) == pytest.approx(real, rel=0.05), (function.__name__, batch)
 
 
@@ -61,3 +61,11 @@ def test_half_precision_is_covered_whichever_kernel_the_processor_has(dtype):
     # The operands, the result, and the unfolded batch.
     assert report.peak_bytes == sum(each.nbytes for each in operands) + 2 * 8 * 64 * 26 * 26 * (1 + 9)
     assert report.peak_bytes >= measured.allocated_peak(torch.conv2d, *operands)
+
+
+@pytest.mark.parametrize(("width", "batch", "is_bound"), [(1, 8, True), (1, 16, False), (3, 8, False)])
+def test_the_peak_is_a_bound_where_the_threads_pick_the_kernel(width, batch, is_bound):
+    operands = torch.ones(batch, 32, 28, 28), torch.ones(48, 32, width, width)
+    report = metatrace.trace(torch.conv2d, operands).memory()
+    assert report.peak_is_upper_bound == is_bound
+    assert not is_bound or report.peak_bytes > measured.allocated_peak(torch.conv2d, *operands)

@@ -72,7 +72,7 @@ Strides sequenceStrides(OpCall& op, const Convolution& conv, Dims sizes) {
 
 }  // namespace
 
-SymBool usesOneDnn(const Convolution& conv) {
+SymBool usesOneDnn(const Convolution& conv, bool hasThreads) {
   const DType dtype = toReal(conv.input.dtype());
   if (dtype == DType::BFloat16) return !hasBigOutputPadding(conv);
   if (dtype != DType::Float32) return false;
@@ -82,8 +82,8 @@ SymBool usesOneDnn(const Convolution& conv) {
   const SymInt width = conv.weight.size(-1);
   const SymInt height = conv.weight.rank() > 3 ? conv.weight.size(-2) : 1;
   const SymInt work = product(std::span<const SymInt>(sizes).first(sizes.size() > 3 ? 4 : 3));
-  const SymBool isMatrixProduct =
-      (width == 1) & (height == 1) & !anyExceedsOne(conv.stride) & !anyExceedsOne(conv.dilation) & (batch < 16);
+  const SymBool isMatrixProduct = (width == 1) & (height == 1) & !anyExceedsOne(conv.stride) &
+                                  !anyExceedsOne(conv.dilation) & (batch < 16) & !hasThreads;
   const SymBool isLarge = (conv.groups > 1) | ((width > 3) & (height > 3)) | (batch > 1) | (work > 20480);
   return isLarge & !isMatrixProduct & !hasBigOutputPadding(conv);
 }

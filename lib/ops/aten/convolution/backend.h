@@ -24,8 +24,8 @@ struct Convolution {
 /// Eager runs no kernel for these, and so skips the kernels' checks.
 inline SymBool isSkipped(const Convolution& conv) { return (conv.input.size(0) == 0) | (conv.input.size(1) == 0); }
 
-/// Whether a CPU convolution of a batch that is not empty goes to oneDNN.
-SymBool usesOneDnn(const Convolution& conv);
+/// Whether a CPU convolution of a batch that is not empty goes to oneDNN. With several threads, more do.
+SymBool usesOneDnn(const Convolution& conv, bool hasThreads = false);
 
 Strides outputStrides(OpCall& op, const Convolution& conv, const Dims& sizes);
 

@@ -174,14 +174,15 @@ private:
 SymInt ofCpuBackend(OpCall& op, const Job& job, llvm::function_ref<SymInt(bool)> count) {
   if (!op.device().isCpu()) return 0;
   if (isComplex(job.conv.input.dtype())) op.unsupported("its three real convolutions are not modelled");
-  const SymBool isOneDnn = usesOneDnn(job.conv);
-  // Only some processors have oneDNN's kernels for bfloat16.
-  const bool isEither = job.conv.input.dtype() == DType::BFloat16;
-  if (isEither) op.countsAtMost();
-  const SymInt bytes = isEither               ? max(count(true), count(false))
-                       : op.proves(isOneDnn)  ? count(true)
-                       : op.proves(!isOneDnn) ? count(false)
-                                              : select(isOneDnn, count(true), count(false));
+  // The machine may decide: by its threads, or by whether it has oneDNN's kernels for bfloat16.
+  const SymBool mayBeOneDnn = usesOneDnn(job.conv, /*hasThreads=*/true);
+  const SymBool mayBeNative = (!usesOneDnn(job.conv)) | (job.conv.input.dtype() == DType::BFloat16);
+  if (!op.proves(!(mayBeOneDnn & mayBeNative))) op.countsAtMost();
+  const SymInt bytes =
+      op.proves(!mayBeNative) ? count(true)
+      : op.proves(!mayBeOneDnn)
+          ? count(false)
+          : select(mayBeOneDnn, select(mayBeNative, max(count(true), count(false)), count(true)), count(false));
   return op.proves(!isSkipped(job.conv)) ? bytes : select(isSkipped(job.conv), 0, bytes);
 }
 
