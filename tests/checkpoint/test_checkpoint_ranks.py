@@ -44,10 +44,11 @@ def verify(cli, path, *flags, status):
 
 
 def assert_complete_but_not_whole(cli, path, *flags):
-    answer = verify(cli, path, *flags, status=0)
+    answer = verify(cli, path, *flags, status=3)
     assert answer.startswith("Every rank is there") and "whole" not in answer
-    fields = json.loads(verify(cli, path, *flags, "--format=json", status=0))
+    fields = json.loads(verify(cli, path, *flags, "--format=json", status=3))
     assert fields["is_whole"] is None and "do not record which save" in fields["why_unknown"]
+    assert "is whole" in verify(cli, path, *flags, "--one-save", status=0)
 
 
 def save_alone(folder, rank, ranks, step, writer=FileSystemWriter, **others):
@@ -153,7 +154,7 @@ def test_pytorchs_writer_records_neither_the_save_nor_the_ranks(cli, folder):
     save_alone(folder, 0, 2, 200, dcp.FileSystemWriter, epoch=2)
     assert "epoch: ranks 0 and 1 saved it with different contents" in verify(cli, folder, "--source-ranks", 2, status=1)
     convert(cli, folder, folder / "out.pt", "torch", "--source-ranks", 2, "--only", "w", status=2)
-    verify(cli, folder, "--source-ranks", 2, "--lowest-rank", "epoch", status=0)
+    verify(cli, folder, "--source-ranks", 2, "--lowest-rank", "epoch", "--one-save", status=0)
 
 
 def test_what_each_rank_has_its_own_of_is_not_dropped_unasked(cli, folder):
@@ -190,7 +191,7 @@ def test_slices_need_the_number_of_ranks(cli, folder):
 
 def test_a_rank_that_lacks_one_of_its_files(cli, folder):
     files = [save_slices(folder, rank, number, 2) for number in (1, 2) for rank in range(3)]
-    verify(cli, folder, "--source-ranks", 3, status=0)
+    verify(cli, folder, "--source-ranks", 3, "--one-save", status=0)
     while len(files) > 3:
         files.pop().unlink()
         assert "-model-00002-of-00002.safetensors: it is missing" in verify(cli, folder, "--source-ranks", 3, status=1)
@@ -217,7 +218,7 @@ def test_a_file_of_dtensors_from_each_rank_is_one_checkpoint(cli, folder, shape,
 
     save_archives(folder, shape, lambda mesh: state(lambda tensor: spread(tensor, mesh, *placements)))
     assert_holds(cli, folder, state(torch.clone))
-    verify(cli, folder, status=0)
+    verify(cli, folder, "--one-save", status=0)
     out = converted(cli, folder)
     assert facts(out) == facts(state(torch.clone)) and type(out["model"]["w"]) is torch.Tensor
     assert list(out["optim"]["state"]) == [0] and out["optim"]["none"] == {}
@@ -282,7 +283,7 @@ def test_a_small_number_in_the_names_is_a_step_or_a_place(cli, folder, name, sta
     save_archives(folder, (4,), lambda mesh: {"w": spread(WHOLE, mesh)}, "{}")
     for rank in range(4):
         (folder / str(rank)).rename(folder / name.format(1 + rank // 2, rank))
-    verify(cli, folder, status=status)
+    verify(cli, folder, "--one-save", status=status)
 
 
 def test_an_output_neither_joins_nor_hides_the_rank_files(cli, folder):
@@ -316,7 +317,7 @@ def test_files_of_whole_tensors_with_ranks_in_their_names(cli, folder):
     for rank in 0, 1:
         save_file({f"stage{rank}": WHOLE}, folder / f"model_rank{rank}.safetensors")
     for flags, status in ([], 3), (["--source-ranks", 3], 1), (["--source-ranks", 2], 0):
-        verify(cli, folder, *flags, status=status)
+        verify(cli, folder, *flags, "--one-save", status=status)
 
 
 def test_a_folder_with_several_files_from_each_rank(cli, folder):

@@ -119,8 +119,7 @@ ExitStatus runCheckpointVerify(const CheckpointOptions& options) {
       withProgress([&](auto progress) { return checkpoint::verify(options.path, progress, openingOf(options)); });
   warn(found.warnings);
   (options.format == "json" ? reportVerificationJson : reportVerificationText)(found, writeOutput);
-  // The status says whether every part is there. Ranks that record no save could never pass the report's `is_whole`.
-  return found.isComplete() ? Done : found.problems.empty() ? AnswerIsUnknown : AnswerIsNo;
+  return statusOf(isWhole(found).truth);
 }
 
 ExitStatus runCheckpointPlan(const CheckpointOptions& options) {

@@ -23,6 +23,7 @@ Verdict isSame(const checkpoint::Diff& diff);
 void reportDiffText(const checkpoint::Diff& diff, const Sink& sink);
 void reportDiffJson(const checkpoint::Diff& diff, const Sink& sink);
 
+Verdict isWhole(const checkpoint::Verification& verification);
 void reportVerificationText(const checkpoint::Verification& verification, const Sink& sink);
 void reportVerificationJson(const checkpoint::Verification& verification, const Sink& sink);
 

@@ -16,7 +16,7 @@ public:
     result_ = {contents_.damage, metadata.entries().size(), metadata.files.size()};
     result_.warnings = contents_.warnings;
     result_.whyUnknown = contents_.ranks.whyCountUnknown;
-    result_.isSaveUnrecorded = !contents_.ranks.isSaveRecorded;
+    result_.isSaveUnrecorded = !contents_.ranks.isSaveRecorded && !contents_.options.isOneSave;
     for (const std::string& problem : contents_.missingData()) result_.problems.push_back(problem);
     for (const Entry& entry : metadata.entries()) tally_.expect(entry.bytes());
     for (const Entry& entry : metadata.entries()) {

@@ -100,6 +100,12 @@ Verdict isSame(const checkpoint::Diff& diff) {
   return {Truth::Unknown, fmt::format("the elements of {} cannot be read", diff.notCompared[0])};
 }
 
+Verdict isWhole(const checkpoint::Verification& verification) {
+  if (!verification.problems.empty()) return {Truth::False};
+  if (verification.isWhole()) return {Truth::True};
+  return {Truth::Unknown, verification.isComplete() ? kSaveUnrecorded : verification.whyUnknown};
+}
+
 namespace checkpoint {
 
 static void describeFields(FieldList<KeyDifference>& fields) {
@@ -123,12 +129,6 @@ void describeFields(FieldList<Diff>& fields) {
   fields.add("only_in_second", "Keys.", &Diff::onlyInSecond);
   fields.add("not_compared", "Keys whose elements cannot be read, and are not stored alike.", &Diff::notCompared);
   fields.add("key_differences", "The items that differ.", &Diff::differences);
-}
-
-static Verdict isWhole(const Verification& found) {
-  if (!found.problems.empty()) return {Truth::False};
-  if (found.isWhole()) return {Truth::True};
-  return {Truth::Unknown, found.isComplete() ? kSaveUnrecorded : found.whyUnknown};
 }
 
 void describeFields(FieldList<Verification>& fields) {
