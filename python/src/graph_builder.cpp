@@ -10,8 +10,10 @@
 
 #include <nanobind/stl/complex.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 namespace metatrace::python {
 namespace {
@@ -161,6 +163,10 @@ void bindGraphBuilder(nb::module_& module) {
   bindArg(module);
   module.def("innermost_source", innermostSource);
   module.def("is_models_module", isModelsModule);
+  nb::class_<GuardedInputs>(module, "GuardedInputs")
+      .def(nb::init())
+      .def("add", &GuardedInputs::add)
+      .def("find", &GuardedInputs::find);
   module.def("enforced_minimum", enforcedMinimum);
   nb::class_<PyBuilder>(module, "GraphBuilder")
       .def(nb::init())

@@ -158,6 +158,21 @@ def test_an_export_shows_its_default_dtype(default, tmp_path):
         assert not graph.recorded
 
 
+def test_both_readers_put_a_guard_on_the_input_that_it_names(tmp_path):
+    class Masked(nn.Module):
+        def forward(self, x, x_mask):
+            return x["mask"] + 1 if x["mask"].size(0) % 3 == 0 else x["mask"], x_mask * 2
+
+    example, shapes = ({"mask": torch.ones(6)}, torch.ones(9)), ({"mask": {0: Dim.AUTO}}, {0: Dim.AUTO})
+    exported = torch.export.export(Masked(), example, dynamic_shapes=shapes)
+    torch.export.save(exported, tmp_path / "program.pt2")
+    for graph in from_torch(exported), metatrace.load(tmp_path / "program.pt2"):
+        first, second = graph.inputs
+        assert graph.with_inputs({first: (12,), second: (7,)}).values[graph.outputs[1]].sizes == (7,)
+        with pytest.raises(metatrace.ShapeError):
+            graph.with_inputs({first: (7,), second: (12,)})
+
+
 def test_an_exported_vmap_is_not_inferred():
     graph = from_torch(torch.export.export(Function(torch.vmap(lambda x: x.sum(0))), (torch.zeros(3, 4, 5),)))
     assert any("_add_batch_dim" in op for op in graph.missing_operators)

@@ -1,5 +1,6 @@
 #include "pt2/guards.h"
 
+#include "metatrace/frontends/exports.h"
 #include "metatrace/symbolic/parser.h"
 
 #include <fmt/core.h>
@@ -13,19 +14,17 @@ namespace {
 
 using llvm::StringRef;
 
-/// Joins the steps of a path, whether each was written as a key, an index or an attribute.
-constexpr char kStep = '\n';
 constexpr size_t kLongestQuote = 160;
 
 std::string shortened(StringRef text) {
   return text.size() <= kLongestQuote ? text.str() : text.take_front(kLongestQuote).str() + "...";
 }
 
-/// Finds which flattened input a path from the caller's arguments leads to.
+/// Reads the path from the caller's arguments to each flattened input.
 class InputPaths {
 public:
   explicit InputPaths(const CallSignature& call) : namedTuples_(call.namedTuples) {
-    for (size_t i = 0; i < call.userInputs.size(); ++i) positions_[fmt::format("flat_args{}{}", kStep, i)] = i;
+    for (size_t i = 0; i < call.userInputs.size(); ++i) inputs_.add({"flat_args", std::to_string(i)}, i);
     const std::optional<Json> names =
         call.signature ? optionalField(*call.signature, "forward_arg_names") : std::nullopt;
     if (!names) return;
@@ -35,16 +34,10 @@ public:
     size_t position = 0;
     for (const Json group : argsAndKwargs.get_array())
       for (const Json tree : group["children_spec"].get_array())
-        walk(tree, std::string(names->at(position++).get_string().value()));
+        walk(tree, {std::string(names->at(position++).get_string().value())});
   }
 
-  /// `*args` and `**kwargs` show in a guard, but the file names their items `args_0` and by their keywords.
-  std::optional<size_t> find(StringRef path) const {
-    const auto [first, rest] = path.split(kStep);
-    for (const std::string& spelling : {path.str(), first.str() + "_" + rest.str(), rest.str()})
-      if (const auto found = positions_.find(spelling); found != positions_.end()) return found->second;
-    return std::nullopt;
-  }
+  const GuardedInputs& inputs() const { return inputs_; }
 
 private:
   /// A dictionary's context lists its keys, and a dataclass's starts with its fields. A sequence has none.
@@ -64,22 +57,24 @@ private:
     return keys;
   }
 
-  void walk(Json tree, const std::string& path) {
+  void walk(Json tree, const std::vector<std::string>& path) {
     if (!optionalField(tree, "type")) {
-      positions_[path] = leaves_++;
+      inputs_.add(path, leaves_++);
       return;
     }
     const simdjson::dom::array children = tree["children_spec"];
     const std::vector<std::string> keys = keysOf(tree);
     size_t index = 0;
     for (const Json child : children) {
-      walk(child, path + kStep + (keys.size() == children.size() ? keys[index] : std::to_string(index)));
+      std::vector<std::string> longer = path;
+      longer.push_back(keys.size() == children.size() ? keys[index] : std::to_string(index));
+      walk(child, longer);
       ++index;
     }
   }
 
   std::optional<Json> namedTuples_;
-  llvm::StringMap<size_t> positions_;
+  GuardedInputs inputs_;
   size_t leaves_ = 0;
 };
 
@@ -97,30 +92,11 @@ public:
   }
 
 private:
-  /// Takes the leading keys, indices and attributes, up to a method call.
-  static std::string takePath(StringRef& text) {
-    std::string path;
-    while (!text.empty()) {
-      StringRef step;
-      if (text.take_front(2) == "['" || text.take_front(2) == "[\"") {
-        std::tie(step, text) = text.drop_front(2).split(text[1] == '"' ? "\"]" : "']");
-      } else if (text.consume_front("[")) {
-        std::tie(step, text) = text.split(']');
-      } else {
-        step = text.drop_front().take_while([](char c) { return llvm::isAlnum(c) || c == '_'; });
-        if (text.substr(step.size() + 1, 1) == "(") break;
-        text = text.drop_front(step.size() + 1);
-      }
-      path += (path.empty() ? "" : std::string(1, kStep)) + step.str();
-    }
-    return path;
-  }
-
-  std::optional<SymScalar> resolve(StringRef text) const {
-    if (!text.consume_front("L")) return std::nullopt;
-    const std::optional<size_t> position = paths_.find(takePath(text));
-    if (!position || *position >= inputs_.size()) return std::nullopt;
-    const Arg& input = inputs_[*position];
+  std::optional<SymScalar> resolve(std::string_view name) const {
+    const auto found = paths_.inputs().find(name);
+    if (!found || found->first >= inputs_.size()) return std::nullopt;
+    const Arg& input = inputs_[found->first];
+    StringRef text = found->second;
     if (input.isNumber() && text.empty()) return input.scalar();
     const Record* record = input.kind() == Arg::Kind::Value ? graph_.recordOf(input.value()) : nullptr;
     if (const auto* scalar = std::get_if<SymScalar>(record); scalar && text.empty()) return *scalar;

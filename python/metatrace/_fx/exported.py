@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from .._core import InputError, Target, enforced_minimum
+from .._core import GuardedInputs, InputError, Target, enforced_minimum
 from .._graph import Graph
 from .reader import Reader
 from .sizes import Sizes, integer, sizes_of
@@ -59,36 +58,35 @@ def require_guards(program: ExportedProgram, user_inputs: list[Any], sizes: Size
     """They are text, which reaches a size through the caller's arguments: `L['cache'].keys[0].size()[2] != 1`."""
     if not program._guards_code:
         return
+    inputs = guarded_inputs(program)
     known = {
-        spelling(path + accessor): size
-        for paths, value in zip(input_paths(program), user_inputs, strict=True)
-        for path in paths
+        (position, accessor): size
+        for position, value in enumerate(user_inputs)
         for _, accessor, size in sizes_of(value)
     }
 
     def resolve(name: str) -> Any:
-        # A guard shows the name of `**kwargs`, which the signature leaves out.
-        whole = spelling(name.removeprefix("L"))
-        for path in whole, spelling(name.partition("]")[2]):
-            if path in known:
-                return sizes.formula(known[path])
-        raise InputError(f"{name} is not a size of an input")
+        if (found := inputs.find(name)) is None or found not in known:
+            raise InputError(f"{name} is not a size of an input")
+        return sizes.formula(known[found])
 
     for guard in program._guards_code:
         sizes.require_text(guard, resolve)
 
 
-def input_paths(program: ExportedProgram) -> list[list[str]]:
-    """For each of the user's inputs, the ways in which a guard may name it."""
+def guarded_inputs(program: ExportedProgram) -> GuardedInputs:
     call = program.module_call_graph[0].signature
-    paths = [[f"flat_args[{index}]"] for index in range(call.in_spec.num_leaves)]
-    args, kwargs = pytree.tree_unflatten(range(len(paths)), call.in_spec)
+    inputs, positions = GuardedInputs(), range(call.in_spec.num_leaves)
+    for position in positions:
+        inputs.add(["flat_args", str(position)], position)
+    args, kwargs = pytree.tree_unflatten(positions, call.in_spec)
     for name, tree in zip(call.forward_arg_names or (), [*args, *kwargs.values()], strict=False):
-        for path, index in pytree.tree_leaves_with_path(tree):
-            paths[index].append(name + pytree.keystr(path))
-    return paths
+        for path, position in pytree.tree_leaves_with_path(tree):
+            inputs.add([name, *map(step_of, path)], position)
+    return inputs
 
 
-def spelling(path: str) -> str:
-    """One for a path whether its steps are keys, indices or attributes. `*rest` has the items `rest_0` and so on."""
-    return "_".join(re.findall(r"\w+", path))
+def step_of(entry: Any) -> str:
+    if isinstance(entry, pytree.MappingKey):
+        return str(entry.key)
+    return str(entry).strip(".[]")

@@ -4,6 +4,8 @@
 
 #include "metatrace/graph/builder.h"
 
+#include <llvm/ADT/StringMap.h>
+
 namespace metatrace {
 
 /// `file:line` of the innermost frame of a Python traceback that is the model's code rather than PyTorch's own.
@@ -16,6 +18,18 @@ std::string innermostSource(std::string_view stackTrace, std::string_view torchF
 inline bool isModelsModule(std::string_view path) {
   return path != "_empty_nn_module_stack_from_metadata_hook" && !path.starts_with("G['__import_");
 }
+
+/// Finds the flattened input that a guard names through the caller's arguments.
+class GuardedInputs {
+public:
+  /// Each step is a parameter, a key, an index or an attribute.
+  void add(const std::vector<std::string>& steps, size_t position);
+  /// For `L['x'][0].size()[1]`, the position of `x[0]` and `.size()[1]`.
+  std::optional<std::pair<size_t, std::string_view>> find(std::string_view name) const;
+
+private:
+  llvm::StringMap<size_t> positions_;
+};
 
 /// The real lower bound of a size. PyTorch writes 2 because it reasons as if no size were 0 or 1, but does not enforce
 /// that when the program runs.
