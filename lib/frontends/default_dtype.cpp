@@ -16,22 +16,18 @@ std::optional<DType> resultUnder(DType defaultDType, const Graph& graph, const N
   Substitution imported(env);
   ArgArena arena;
   const ModeScope scope({.target = graph.target, .defaultDType = defaultDType});
+  auto operandFor = [&](const Arg& arg) {
+    if (arg.isNumber() && arg.kind() != Arg::Kind::Complex) return Arg::ofScalar(imported(arg.scalar()));
+    if (arg.kind() != Arg::Kind::Value) return arg;
+    const Record* record = graph.recordOf(arg.value());
+    if (const auto* scalar = std::get_if<SymScalar>(record)) return Arg::ofScalar(imported(*scalar));
+    const auto* tensor = std::get_if<TensorRecord>(record);
+    if (!tensor) return Arg(env.newUnbackedFloat("a number from data, which has no record"));
+    return Arg(arena.save(MetaTensor::strided(env, substituted(tensor->meta, imported), tensor->device)));
+  };
   std::vector<Result> results;
   try {
-    applyRule(*node.rule, env,
-              mapArgs(arena, node.args,
-                      [&](const Arg& arg) {
-                        if (arg.isNumber() && arg.kind() != Arg::Kind::Complex)
-                          return Arg::ofScalar(imported(arg.scalar()));
-                        if (arg.kind() != Arg::Kind::Value) return arg;
-                        if (const auto* scalar = std::get_if<SymScalar>(graph.recordOf(arg.value())))
-                          return Arg::ofScalar(imported(*scalar));
-                        const TensorRecord* tensor = tensorRecordOf(graph, arg.value());
-                        if (!tensor) return Arg(env.newUnbackedFloat("a number from data, which has no record"));
-                        return Arg(
-                            arena.save(MetaTensor::strided(env, substituted(tensor->meta, imported), tensor->device)));
-                      }),
-              results);
+    applyRule(*node.rule, env, mapArgs(arena, node.args, operandFor), results);
   } catch (const Error&) {
     return std::nullopt;  // Propagation reports it.
   }

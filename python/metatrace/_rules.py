@@ -82,7 +82,11 @@ def register_rule(
 def call_operator(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Inside a rule, the results of another operator, such as `"aten.mm.default"` or `torch.ops.aten.mm.default`."""
     flat, are_lists = _core.call_step(str(op), args, kwargs)
-    results = [tuple(result) if type(result) is list else result for result in grouped(flat, are_lists)]
+    return as_returned([tuple(result) if type(result) is list else result for result in grouped(flat, are_lists)])
+
+
+def as_returned(results: Sequence[Any]) -> Any:
+    """As an operator gives them: None, the one result, or a tuple."""
     return results[0] if len(results) == 1 else tuple(results) or None
 
 

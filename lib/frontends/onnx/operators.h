@@ -18,7 +18,7 @@ using Args = llvm::SmallVector<Arg, 4>;
 
 class Operators {
 public:
-  explicit Operators(GraphBuilder& builder) : builder_(builder) { builder.setHasPureCalls(true); }
+  explicit Operators(GraphBuilder& builder) : builder_(builder) {}
 
   bool hasRule(const NodeMessage& node, const std::vector<OperatorSet>& sets) { return lookUp(node, sets).schema; }
   /// Takes the newest rule that is no newer than the operator set. Throws InputError if the node does not fit it.

@@ -35,6 +35,7 @@ public:
   ModelReader(const Source& source, const RuleTable& rules, bool sortsNodes)
       : model_(decodeModel(source.bytes)), builder_(rules), graph_(builder_.graph()), blocks_(builder_),
         operators_(builder_), constants_(source, builder_), pages_(source.file), sortsNodes_(sortsNodes) {
+    builder_.setHasPureCalls(true);
     for (const Bytes bytes : model_.functions) {
       FunctionMessage function = decodeFunction(bytes);
       if (sortsNodes) function.nodes = inRunningOrder(function.nodes);

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from functools import lru_cache
 from pathlib import Path
 
 import torch
@@ -16,13 +15,8 @@ ACCESSOR = re.compile(r"\._(?:modules|parameters|buffers)\b")
 STEP = re.compile(r"\['(.*?)'\]|(\w+)")
 
 
-@lru_cache(maxsize=1024)
-def _source_in(stack_trace: str) -> str:
-    return innermost_source(stack_trace, TORCH_FOLDER)
-
-
 def source_of(node: torch.fx.Node) -> str:
-    return _source_in(node.meta.get("stack_trace") or "")
+    return innermost_source(node.meta.get("stack_trace") or "", TORCH_FOLDER)
 
 
 def innermost_module(node: torch.fx.Node) -> str:

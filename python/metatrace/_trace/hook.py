@@ -34,12 +34,13 @@ def note_gpu_read() -> None:
 def active(session: Session) -> Iterator[None]:
     autocast = Autocast()
     _current.append((session, autocast))
-    # The user may have registered rules, or autocast for an operator, since the last trace.
-    cast_operators.cache_clear()
-    _hook_casts.cache_clear()
+    if names := registered_names():
+        # These rules, and their operators' autocast, may have changed since the last trace.
+        cast_operators.cache_clear()
+        _hook_casts.cache_clear()
     try:
         _hook_composites()
-        _hook_whole(op for op in map(private.find_operator, registered_names()) if op and private.is_composite(op))
+        _hook_whole(op for op in map(private.find_operator, names) if op and private.is_composite(op))
         if private.is_casting():
             _hook_casts()
         with autocast.allowed(), private.wrapped(torch, "set_autocast_enabled", _set_autocast), _hooks().enabled():

@@ -11,7 +11,7 @@ import torch
 
 from .._core import MOST_KNOWN_ELEMENTS, Arg, Recorder, SymNode, Target, Unsupported, Value
 from .._literals import literal
-from .._rules import grouped
+from .._rules import as_returned, grouped
 from . import private, twins
 from .inputs import Inputs, check_strided
 from .locations import Locations
@@ -104,7 +104,7 @@ class Session(private.DispatchMode):
                 results[index] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}[type(result)](result)
             else:
                 results[index] = _wrap(result)
-        return results[0] if len(results) == 1 else tuple(results) or None
+        return as_returned(results)
 
     def carry(self, value: Value, op: private.Operator, *args: Any) -> Proxy:
         """Hands the program a value that is recorded already. Autograd takes it for the result of `op`."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .._core import AttentionSettings, Slot
-from .._rules import grouped
+from .._rules import as_returned, grouped
 from . import devices, private
 from .session import Session
 from .signature import signature_of
@@ -75,8 +75,7 @@ def replay(
             _make(step, tensors, cast_cache)
         for slot in step.frees:
             del tensors[slot]
-    made = grouped(_filled(results, tensors), signature.is_list)
-    return made[0] if len(made) == 1 else tuple(made) or None
+    return as_returned(grouped(_filled(results, tensors), signature.is_list))
 
 
 def _make(step: _Step, tensors: dict[int, Any], cast_cache: CastCache | None) -> None:
