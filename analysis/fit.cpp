@@ -54,6 +54,7 @@ public:
           fmt::format("{} sizes are free ({}), but at most two can be; fix the others in the sizes of an input",
                       axes_.size(), llvm::join(meanings(), "; ")));
     fit_.notCounted = memory_.notCounted;
+    fit_.isOfLaterSteps = memory_.liveness.leavesState;
     requireBound();
     if (axes_.size() == 2)
       solveFrontier();
@@ -282,9 +283,13 @@ int64_t parseBytes(std::string_view text) {
   return std::llround(amount);
 }
 
-Fit fitToBudget(const Inference& inference, int64_t budget, const MemoryOptions& options) {
+Fit fitToBudget(const Inference& inference, int64_t budget, const MemoryOptions& given) {
   if (budget < 0) throw InputError("the budget is negative");
-  Fit fit{.budget = budget};
+  MemoryOptions options = given;
+  options.countsLaterSteps = true;
+  Fit fit{.budget = budget,
+          .dataGuards = inference.graph->remarksOf(Remark::Kind::DataGuard),
+          .assumptions = inference.graph->remarksOf(Remark::Kind::Assumption)};
   const std::string obstacle = trySolving(inference, options, Figure::Peak, fit);
   if (!fit.points.empty()) {
     fit.isExhaustive &= obstacle.empty();

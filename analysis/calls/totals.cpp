@@ -48,6 +48,7 @@ public:
 
     for (const auto& [op, count] : inference_.missingOperators())
       omit(fmt::format("the FLOPs and the traffic of {}, which could not be inferred", op));
+    if (!graph_.remarksOf(Remark::Kind::Overcount).empty()) result_.isUpperBound = result_.isTrafficUpperBound = true;
     result_.notCounted = {"the FLOPs of anything but matrix products, convolutions and attention"};
     result_.notCounted.insert(result_.notCounted.end(), omitted_.begin(), omitted_.end());
     return std::move(result_);

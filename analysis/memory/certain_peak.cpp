@@ -4,6 +4,8 @@
 #include "metatrace/graph/subgraphs.h"
 #include "metatrace/symbolic/extremes.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 namespace metatrace::analysis {
 
 /// By ValueId. A value that is computed from a record may be a view where the record's strides make it a copy.
@@ -24,7 +26,11 @@ static std::vector<bool> findCertainValues(const Inference& inference) {
 
 SymInt certainPeak(const Inference& inference, const Memory& memory) {
   const std::vector<bool> isCertain = findCertainValues(inference);
+  const bool mayDoLess = llvm::any_of(inference.graph->remarks, [](const Remark& remark) {
+    return remark.kind == Remark::Kind::Inexact || remark.kind == Remark::Kind::Overcount;
+  });
   auto counts = [&](const Buffer& buffer) {
+    if (mayDoLess && buffer.node != kNoId) return false;
     bool isMadeCertainly = !buffer.values.empty() && isCertain[buffer.values.front()];
     if (buffer.values.empty())
       forEachValue(inference.graph->nodes[buffer.node].outputs,

@@ -4,7 +4,9 @@
 
 #include "calls/footprint.h"
 #include "memory/event_log.h"
+#include "memory/later_steps.h"
 #include "metatrace/graph/call_log.h"
+#include "metatrace/graph/source_paths.h"
 #include "metatrace/graph/subgraphs.h"
 #include "metatrace/support/interruption.h"
 #include "metatrace/symbolic/extremes.h"
@@ -69,6 +71,8 @@ public:
         keep(id, kForever);
     }
     forEachValue(graph_.top().outputs, [&](ValueId value) { keep(value, kForever); });
+    result_.leavesState = carryIntoNextStep(graph_, result_.steps, options_.countsLaterSteps, lifetimes_);
+    heedRemarks();
     result_.unknownTemporaries.assign(unknown_.begin(), unknown_.end());
     result_.isComplete = inference_.gaps.empty() && !env_.likely(result_.isUnknownWhere);
     writeEventLog(graph_, std::move(lifetimes_), options_.device, result_);
@@ -83,6 +87,15 @@ private:
   };
 
   uint32_t step() const { return result_.steps.size(); }
+
+  void heedRemarks() {
+    for (const auto& [kind, text] : graph_.remarks) {
+      result_.isUpperBound |= kind == Remark::Kind::Overcount;
+      if (kind != Remark::Kind::Inexact || !options_.countsTemporaries) continue;
+      unknown_.insert(withoutLocalFolders(text));
+      result_.isUnknownWhere = true;
+    }
+  }
 
   SymInt firstSizeOf(const Storage& storage) const {
     const auto resized = firstSizes_.find(&storage);

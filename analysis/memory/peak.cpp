@@ -26,6 +26,8 @@ void noteOmissions(const Inference& inference, const MemoryOptions& options, Mem
   phrases.emplace_back(options.rounding == 1 ? "the allocator's rounding and fragmentation, and the device's context"
                                              : "the allocator's fragmentation, and the device's context");
   if (options.device) phrases.push_back(fmt::format("tensors that are not on {}", *options.device));
+  if (memory.liveness.leavesState && !options.countsLaterSteps)
+    phrases.emplace_back("what a later step starts with, such as the optimizer's state, which fit counts");
   noteLayoutChoices(inference, {}, phrases);
   for (const auto& [op, count] : inference.missingOperators())
     phrases.push_back(fmt::format("what {} really makes or aliases, since it could not be inferred", op));

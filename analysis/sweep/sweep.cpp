@@ -4,6 +4,7 @@
 #include "metatrace/graph/failure.h"
 #include "metatrace/parallel/apply.h"
 #include "search.h"
+#include "traces.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/STLExtras.h>
@@ -105,6 +106,20 @@ Sweep sweep(const Inference& inference, SizeTable sizes, const MemoryOptions& op
     if (fixed) result.points[row] = measure(*fixed, options);
   });
   return result;
+}
+
+void extendSweep(Sweep& result, const Inference& inference, const MemoryOptions& options, const Retrace& retrace) {
+  const std::vector<Axis> axes = axesFor(inference, result.sizes.names);
+  Traces traces(inference.graph, retrace);
+  for (size_t row = 0; row < result.points.size(); ++row) {
+    SweepPoint& point = result.points[row];
+    if (point.legality != Legality::Illegal) continue;
+    if (const std::optional<Inference> fixed = traces.at(inputSizesAt(inference, boxAt(axes, result.sizes.rows[row]))))
+      point = measure(*fixed, options);
+    else if (traces.isExhausted())
+      point = {.legality = Legality::Unknown,
+               .note = "one question makes no more traces, and in the first " + point.note};
+  }
 }
 
 }  // namespace metatrace

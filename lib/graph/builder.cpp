@@ -5,6 +5,7 @@
 #include "metatrace/ops/fixed_lists.h"
 #include "metatrace/support/interruption.h"
 #include "metatrace/support/text_map.h"
+#include "metatrace/symbolic/substitution.h"
 
 #include <fmt/core.h>
 #include <llvm/ADT/DenseSet.h>
@@ -58,6 +59,11 @@ std::vector<DataBinding> bindingsInRecords(const Graph& graph) {
     if (const auto* tensor = std::get_if<TensorRecord>(record))
       for (const auto& size : llvm::enumerate(tensor->meta.sizes)) consider(size.value(), size.index());
     if (const auto* integer = std::get_if<SymInt>(std::get_if<SymScalar>(record))) consider(*integer, -1);
+    if (const auto* truth = std::get_if<SymBool>(std::get_if<SymScalar>(record)))
+      for (const SymInt symbol : freeSymbols(*truth))
+        if (const Range range = graph.env.asSymbol(symbol)->range;
+            range.min == 0 && range.max == 1 && truth->isSameAs(symbol == 1))
+          consider(symbol, -1);
   }
   return bindings;
 }
@@ -300,6 +306,16 @@ void GraphBuilder::removeLastCall() {
   block.calls.pop_back();
   graph_->nodes.pop_back();
   --graph_->callCount;
+}
+
+void GraphBuilder::replaceOperator(NodeId call, std::string_view op) {
+  Node& node = graph_->nodes[call];
+  const Rule* rule = findRule(op);
+  if (!rule || !node.schema || rule->schema.parameters().size() != node.args.size())
+    throw InputError(fmt::format("{} cannot take the place of {}", op, node.op));
+  node.op = rule->name;
+  node.rule = rule;
+  node.schema = &rule->schema;
 }
 
 void GraphBuilder::addCheck(SymBool condition, const Origin& origin, std::optional<size_t> afterCalls) {

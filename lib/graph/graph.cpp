@@ -1,27 +1,42 @@
 #include "metatrace/graph/graph.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 namespace metatrace {
 namespace {
 
 constexpr std::string_view kInputKinds[] = {"user", "parameter", "buffer", "constant", "gradient", "optimizer_state"};
 constexpr std::string_view kPhases[] = {"forward", "backward", "optimizer"};
+constexpr std::string_view kRemarkKinds[] = {"data_guard", "assumption", "inexact", "overcount"};
+constexpr std::string_view kOldGradients[] = {"none", "until_backward", "kept"};
+
+template <class Enum>
+std::optional<Enum> findName(std::span<const std::string_view> names, std::string_view name) {
+  const auto found = llvm::find(names, name);
+  return found == names.end() ? std::nullopt : std::optional(static_cast<Enum>(found - names.begin()));
+}
 
 }  // namespace
 
 std::string_view name(Input::Kind kind) { return kInputKinds[static_cast<size_t>(kind)]; }
+std::string_view name(Phase phase) { return kPhases[static_cast<size_t>(phase)]; }
+std::string_view name(Remark::Kind kind) { return kRemarkKinds[static_cast<size_t>(kind)]; }
+std::string_view name(OldGradients old) { return kOldGradients[static_cast<size_t>(old)]; }
 
-std::optional<Input::Kind> parseInputKind(std::string_view name) {
-  for (size_t i = 0; i < std::size(kInputKinds); ++i)
-    if (kInputKinds[i] == name) return static_cast<Input::Kind>(i);
-  return std::nullopt;
+std::optional<Input::Kind> parseInputKind(std::string_view name) { return findName<Input::Kind>(kInputKinds, name); }
+std::optional<Phase> parsePhase(std::string_view name) { return findName<Phase>(kPhases, name); }
+std::optional<Remark::Kind> parseRemarkKind(std::string_view name) {
+  return findName<Remark::Kind>(kRemarkKinds, name);
+}
+std::optional<OldGradients> parseOldGradients(std::string_view name) {
+  return findName<OldGradients>(kOldGradients, name);
 }
 
-std::string_view name(Phase phase) { return kPhases[static_cast<size_t>(phase)]; }
-
-std::optional<Phase> parsePhase(std::string_view name) {
-  for (size_t i = 0; i < std::size(kPhases); ++i)
-    if (kPhases[i] == name) return static_cast<Phase>(i);
-  return std::nullopt;
+std::vector<std::string> Graph::remarksOf(Remark::Kind kind) const {
+  std::vector<std::string> texts;
+  for (const Remark& remark : remarks)
+    if (remark.kind == kind) texts.push_back(remark.text);
+  return texts;
 }
 
 std::optional<ValueId> Graph::findValue(std::string_view name) const {

@@ -265,6 +265,8 @@ void Interpreter::bindData(const Node& node) {
          binding != graph_.dataBindings.end() && binding->value == id; ++binding) {
       const auto* integer = std::get_if<SymInt>(&value.result);
       if (binding->dim < 0 && integer) bind(binding->symbol, *integer);
+      if (const auto* truth = std::get_if<SymBool>(&value.result); binding->dim < 0 && truth)
+        bind(binding->symbol, asInt(*truth));
       if (binding->dim >= 0 && value.tensor() && binding->dim < value.tensor()->rank())
         bind(binding->symbol, value.tensor()->size(binding->dim));
     }

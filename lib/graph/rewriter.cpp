@@ -256,6 +256,8 @@ private:
   void carryDescription() {
     for (const OutputRole& role : old_.outputRoles) builder_.addOutputRole(role);
     for (const std::string& warning : old_.warnings) builder_.addWarning(warning);
+    for (const Remark& remark : old_.remarks) builder_.addRemark(remark);
+    builder_.setOldGradients(old_.oldGradients);
     builder_.setDefaultSizes(old_.defaultSizes);
     builder_.setTarget(old_.target);
     builder_.setPickedFor(old_.pickedFor);

@@ -32,6 +32,7 @@ public:
 
   ShapeEnv& env() { return inference_.env; }
   Modes& modes() { return modes_; }
+  const Result& resultOf(ValueId value) const { return inference_.values.at(value).result; }
   ArgArena& arena() { return builder_.arena(); }
   GraphBuilder& builder() { return builder_; }
   CallSite& site() { return site_; }
@@ -256,6 +257,10 @@ ShapeEnv& Tracer::env() { return state_->env(); }
 
 const Modes& Tracer::modes() const { return state_->modes(); }
 
+const Graph& Tracer::graph() const { return state_->builder().graph(); }
+
+const Result& Tracer::resultOf(ValueId value) const { return state_->resultOf(value); }
+
 Traced Tracer::input(std::string_view name, const TensorRecord& record, const InputOptions& options) {
   return state_->addInput(name, record, options);
 }
@@ -323,6 +328,16 @@ void Tracer::drop(const Traced& value) {
 
 void Tracer::mark(const Traced& value, Input::Kind kind) {
   if (state_->has(value)) state_->builder().mark(value.id(), kind);
+}
+
+void Tracer::addRemark(Remark remark) { state_->builder().addRemark(std::move(remark)); }
+
+void Tracer::setOldGradients(OldGradients old) { state_->builder().setOldGradients(old); }
+
+void Tracer::replaceOperator(NodeId call, std::string_view op) { state_->builder().replaceOperator(call, op); }
+
+Arg Tracer::subgraph(const Body& body, const std::vector<Traced>& operands) {
+  return state_->traceBlock(body, operands);
 }
 
 std::vector<Traced> Tracer::cond(const Operand& predicate, const Body& whenTrue, const Body& whenFalse,

@@ -101,6 +101,9 @@ void describeFields(FieldList<Fit>& fields) {
              &Fit::isUpperBound);
   fields.add("is_complete", "Whether every value and temporary is known.", &Fit::isComplete);
   fields.add("is_exhaustive", "False if sizes outside the layout guards were left untried.", &Fit::isExhaustive);
+  fields.add("is_of_later_steps", "Whether the peaks count from the start what a training step leaves for the next.",
+             &Fit::isOfLaterSteps);
+  fields.include([](auto& it) { return DataRemarks{it.dataGuards, it.assumptions}; });
   fields.add("not_counted", "A phrase for each thing that is left out.", &Fit::notCounted);
 }
 
@@ -110,7 +113,10 @@ void reportFitText(const Fit& fit, const Sink& sink) {
   if (fit.isUpperBound) text += "The peak is an upper bound, so more may fit.\n";
   if (!fit.isComplete) text += "The peak leaves out what is not known, so it may be wrong.\n";
   if (!fit.isExhaustive) text += "Not every size outside the layout guards was tried, so a larger one may fit.\n";
-  finishText(text + "\n" + section("not counted", linesOf(fit.notCounted)), sink);
+  if (fit.isOfLaterSteps) text += "The peak is that of the later steps, which start with what the first one leaves.\n";
+  finishText(text + "\n" + dataSections(fit.dataGuards, fit.assumptions) +
+                 section("not counted", linesOf(fit.notCounted)),
+             sink);
 }
 
 void reportFitJson(const Fit& fit, const Sink& sink) { writeJson(fit, sink); }

@@ -123,7 +123,8 @@ public:
     std::string definitions;
     const std::string lines = definitionLines(printer_);
     for (const llvm::StringRef line : llvm::split(lines, '\n')) definitions += line.empty() ? "" : wrapped(line.str());
-    return head + section("definitions", definitions) + text + section("not counted", linesOf(omissions(report_)));
+    return head + section("definitions", definitions) + text + dataSections(graph_) +
+           section("not counted", linesOf(omissions(report_)));
   }
 
 private:

@@ -90,4 +90,13 @@ void finishText(std::string text, const Sink& sink) {
   sink(text.empty() ? text : text + "\n");
 }
 
+std::string dataSections(const std::vector<std::string>& dataGuards, const std::vector<std::string>& assumptions) {
+  return section("data guards", withoutLocalFolders(linesOf(dataGuards))) +
+         section("assumptions", withoutLocalFolders(linesOf(assumptions)));
+}
+
+std::string dataSections(const Graph& graph) {
+  return dataSections(graph.remarksOf(Remark::Kind::DataGuard), graph.remarksOf(Remark::Kind::Assumption));
+}
+
 }  // namespace metatrace

@@ -37,4 +37,8 @@ std::string table(const std::vector<std::vector<std::string>>& rows, std::string
 /// Ends the text with one newline.
 void finishText(std::string text, const Sink& sink);
 
+/// What a trace's answers rest on, beside its sizes.
+std::string dataSections(const std::vector<std::string>& dataGuards, const std::vector<std::string>& assumptions);
+std::string dataSections(const Graph& graph);
+
 }  // namespace metatrace

@@ -99,7 +99,7 @@ private:
     text += guards("guards", inference_.env.guards());
     text += guards("layout guards (strides, offsets and storages are exact where these hold too)",
                    inference_.layoutGuards());
-    return text + guards("facts", inference_.env.facts());
+    return text + guards("facts", inference_.env.facts()) + dataSections(graph_);
   }
 
   std::string symbols() const {

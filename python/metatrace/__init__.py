@@ -39,7 +39,8 @@ from ._reports import (
     operators,
 )
 from ._rules import call_operator, register_rule
-from ._trace import trace
+from ._summary import ModuleSummary, Summary, summary
+from ._trace import FakeMode, fake, size, trace
 
 if _typing.TYPE_CHECKING:
     from . import checkpoint as checkpoint
@@ -55,6 +56,7 @@ __all__ = [
     "Diagnosis",
     "Error",
     "Explanation",
+    "FakeMode",
     "FakeTensor",
     "FitReport",
     "Graph",
@@ -62,6 +64,7 @@ __all__ = [
     "MemoryReport",
     "MetaConverter",
     "MetaTensor",
+    "ModuleSummary",
     "Node",
     "OperatorList",
     "Origin",
@@ -73,6 +76,7 @@ __all__ = [
     "ShapeError",
     "Storage",
     "Subgraph",
+    "Summary",
     "SweepReport",
     "SymBool",
     "SymFloat",
@@ -84,6 +88,7 @@ __all__ = [
     "Weight",
     "call",
     "call_operator",
+    "fake",
     "first_difference",
     "from_torch",
     "json_schema",
@@ -91,6 +96,8 @@ __all__ = [
     "operators",
     "parallel_apply",
     "register_rule",
+    "size",
+    "summary",
     "trace",
 ]
 

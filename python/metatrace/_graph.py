@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NoReturn
@@ -27,6 +27,10 @@ from ._sweep import Grid, SizeList, grid_text, table_text
 # A number fixes a size, a string names it, and None leaves it. An integer input takes one of these without a tuple.
 # A string in place of the tuple is read as `--input` is.
 Inputs = Mapping[str, Sequence[int | str | None] | int | str]
+
+
+# Gets fixed sizes, and traces a program again at those. It gives None if the program fails there.
+Retrace = Callable[[dict[str, tuple[Any, ...]]], _core.Inference | None]
 
 
 def input_sizes(inputs: Inputs | None) -> dict[str, tuple[int | str | None, ...]]:
@@ -75,10 +79,14 @@ class Graph:
     The fields are those of `meta-trace dump --format json`, as objects.
     """
 
-    def __init__(self, inference: _core.Inference, origin: bytes = b"") -> None:
+    def __init__(
+        self, inference: _core.Inference, origin: bytes = b"", retracer: Callable[[], Retrace] | None = None
+    ) -> None:
         self._inference = inference
         # The absolute path of the file that it was loaded from, if any.
         self._origin = origin
+        # For a trace that has guards. Each question gets a `Retrace` of its own.
+        self._retracer = retracer
 
     @property
     def env(self) -> ShapeEnv:
@@ -116,6 +124,16 @@ class Graph:
     def facts(self) -> tuple[SymBool, ...]:
         """What is true of data-dependent sizes by construction."""
         return self.env.facts
+
+    @property
+    def data_guards(self) -> tuple[str, ...]:
+        """Where a trace went the way of the example's integer or boolean data. Each starts with its line."""
+        return self._inference.remarks("data_guard")
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """What a trace took on trust about data, such as that floats are finite. Each starts with its line."""
+        return self._inference.remarks("assumption")
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
@@ -175,8 +193,18 @@ class Graph:
         return self._inference.warnings()
 
     def with_inputs(self, inputs: Inputs) -> Graph:
-        """The same program propagated afresh with these sizes fixed or named, in place of any given before."""
-        return Graph(self._inference.with_inputs(input_sizes(inputs)), self._origin)
+        """The same program propagated afresh with these sizes fixed or named, in place of any given before.
+
+        If the guards of a graph from `trace` exclude them, its program is traced again at these sizes.
+        """
+        sizes = input_sizes(inputs)
+        try:
+            inference = self._inference.with_inputs(sizes)
+        except _core.ShapeError:
+            if not (traced := self._retracer and self._retracer()(sizes)):
+                raise
+            inference = traced.with_inputs(sizes)
+        return Graph(inference, self._origin, self._retracer)
 
     def with_target(self, *, gpu: str | None = None, torch: str | None = None) -> Graph:
         """The same program at the same sizes, propagated afresh for another GPU or release of PyTorch.
@@ -234,7 +262,7 @@ class Graph:
 
     def fit(
         self,
-        budget: int | str,
+        budget: int | str | None = None,
         *,
         values_only: bool = False,
         subgraphs: bool = False,
@@ -243,12 +271,16 @@ class Graph:
     ) -> FitReport:
         """The largest sizes whose peak is within `budget`, such as `"24GiB"`. At most two symbols may be free.
 
+        Without a budget, the tensors on CUDA are held against the memory of the target's GPU.
         The report's `fits` is None if the answer is unknown, and testing its truth then raises Unsupported.
         """
+        if budget is None:
+            budget, device = self.target.memory_bytes, device or "cuda"
         return FitReport(
             self._inference.fit(
                 _counting(values_only, subgraphs, cuda_rounding, device),
                 budget if isinstance(budget, str) else f"{budget:.0f}",
+                self._retracer and self._retracer(),
             )
         )
 
@@ -275,7 +307,9 @@ class Graph:
             raise _core.InputError("jobs must be from 1 to 1024")
         table = None if sizes is None else table_text(sizes)
         counting = _counting(values_only, subgraphs, cuda_rounding, device)
-        rendered, csv, caveats = self._inference.sweep(counting, grid_text(grid or {}), table, jobs or 0)
+        rendered, csv, caveats = self._inference.sweep(
+            counting, grid_text(grid or {}), table, jobs or 0, self._retracer and self._retracer()
+        )
         warn(caveats)
         return SweepReport(rendered, csv)
 
@@ -313,7 +347,7 @@ class Graph:
         return Explanation(self._inference.explain(str(subject)))
 
     def diagnose(self, inputs: Inputs) -> Diagnosis | None:
-        """Why `with_inputs` refuses these sizes, and the nearest that it takes. None if it takes them."""
+        """Why this graph does not hold at these sizes, and the nearest at which it does. None if it holds."""
         rendered = self._inference.diagnose(input_sizes(inputs))
         return Diagnosis(rendered) if rendered else None
 

@@ -200,6 +200,8 @@ void bindGraphBuilder(nb::module_& module) {
             return self.withRecord(self->addValue(name), record);
           },
           "name"_a, "record"_a.none())
+      .def("record_lifetimes", [](BuilderRef self) { self->recordLifetimes(); })
+      .def("drop", [](BuilderRef self, const Arg& value) { self->drop(value.value(), /*afterCalls=*/0); })
       .def("positional_names", &PyBuilder::positionalNames)
       .def("add_node", addNode)
       .def("begin_block", [](BuilderRef self) { return Arg::ofGraph(self->beginBlock()); })

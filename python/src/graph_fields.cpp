@@ -138,6 +138,10 @@ void bindGraphFields(nb::class_<PyInference>& type) {
       .def("output_roles", outputRoles)
       .def("missing_operators", missingOperators)
       .def("value_marks", valueMarks)
+      .def("remarks",
+           [](Self self, const std::string& kind) -> TupleOf<nb::str> {
+             return toTuple(graphOf(self).remarksOf(parseRemarkKind(kind).value()), toText);
+           })
       .def("has_lifetimes", [](Self self) { return graphOf(self).hasLifetimes; })
       .def("warnings", [](Self self) -> TupleOf<nb::str> { return toTuple(self.inference.warnings, toText); })
       .def("nodes",

@@ -7,6 +7,7 @@
 #include "metatrace/render/checkpoint_views.h"
 #include "metatrace/render/operators.h"
 #include "metatrace/render/report_views.h"
+#include "metatrace/render/terminal.h"
 #include "metatrace/serialize/call.h"
 #include "metatrace/tensor/modes.h"
 #include "metatrace/tensor/typed_text.h"
@@ -29,25 +30,40 @@ Rendered memory(Self self, const MemoryOptions& options, size_t largest) {
   return render(MemoryView{inference, report}, text, inference.env);
 }
 
-Rendered fit(Self self, const MemoryOptions& options, const std::string& budget) {
-  const Fit found = fitToBudget(self.inference, parseBytes(budget), options);
+/// `callable` takes sizes as `with_inputs` does, and gives an inference that it keeps alive, or None.
+Retrace retraceBy(const AnyObject& callable) {
+  return [&callable](std::span<const InputSizes> sizes) {
+    nb::dict inputs;
+    for (const InputSizes& given : sizes)
+      inputs[toText(given.input)] = toTuple(given.sizes, [](const InputSizes::Size& size) {
+        return std::holds_alternative<int64_t>(size) ? nb::cast(std::get<int64_t>(size)) : nb::none();
+      });
+    const nb::object traced = callable(inputs);
+    return traced.is_none() ? nullptr : nb::cast<Self>(traced).inference.graph;
+  };
+}
+
+Rendered fit(Self self, const MemoryOptions& options, const std::string& budget, const AnyObject& retrace) {
+  Fit found = fitToBudget(self.inference, parseBytes(budget), options);
+  if (!retrace.is_none()) extendFit(found, self.inference, options, retraceBy(retrace));
   return render(found, [&](const Sink& sink) { reportFitText(found, sink); });
 }
 
 /// Gives the report, its CSV and warnings. `table` is the text of a list of sizes.
 nb::typed<nb::tuple, Rendered, nb::str, TupleOf<nb::str>> sweepSizes(Self self, const MemoryOptions& options,
                                                                      const std::vector<std::string>& grid,
-                                                                     const std::optional<nb::bytes>& table,
-                                                                     size_t jobs) {
+                                                                     const std::optional<nb::bytes>& table, size_t jobs,
+                                                                     const AnyObject& retrace) {
   SizeTable sizes = table ? parseSizeTable(viewOf(*table), freeSizes(self.inference)) : SizeTable();
   for (const std::string& axis : grid) sizes = crossed(sizes, parseGridAxis(axis));
-  const Sweep found = [&] {
+  Sweep found = [&] {
     // A user's rule calls Python, so it runs on this thread. Otherwise other Python threads may run, and may use this
     // inference's environment, so the sweep starts from one of its own.
     std::optional<WithoutGil> release;
     if (!self.rules) release.emplace();
     return sweep(propagate(self.inference.graph, self.sizes), std::move(sizes), options, self.rules ? 1 : jobs);
   }();
+  if (!retrace.is_none()) extendSweep(found, self.inference, options, retraceBy(retrace));
   return nb::make_tuple(render(found, [&](const Sink& sink) { reportSweepText(found, sink); }),
                         collectText([&](const Sink& sink) { reportSweepCsv(found, sink); }),
                         toTuple(caveats(found.sizes), toText));
@@ -122,14 +138,15 @@ void bindReports(nb::module_& module, nb::class_<PyInference>& type) {
       .def(nb::new_(&memoryOptionsFor), "values_only"_a, "subgraphs"_a, "cuda_rounding"_a, "device"_a.none());
   const nb::call_guard<Interruptible> interruptible;
   type.def("memory", memory, interruptible)
-      .def("fit", fit, interruptible)
-      .def("sweep", sweepSizes, "options"_a, "grid"_a, "table"_a.none(), "jobs"_a, interruptible)
+      .def("fit", fit, "options"_a, "budget"_a, "retrace"_a.none(), interruptible)
+      .def("sweep", sweepSizes, "options"_a, "grid"_a, "table"_a.none(), "jobs"_a, "retrace"_a.none(), interruptible)
       .def("buffers", buffers, interruptible)
       .def("explain", explanation, interruptible)
       .def("check", checkModel, "weights"_a.none(), "prefix"_a.none(), interruptible)
       .def("diagnose", diagnosis, interruptible)
       .def("coverage", coverage, interruptible);
   type.def("guards_as_c", [](Self self, const std::string& name) { return guardsAsC(self.inference, name); });
+  module.def("printable", [](const std::string& text) { return toText(printable(text)); });
   module.def("operators", operatorList).def("call", answerCall, interruptible).def("json_schema", schemaOf);
 }
 

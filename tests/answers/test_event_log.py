@@ -165,9 +165,9 @@ def test_the_peak_of_recurrent_layers_is_a_bound_on_eagers(kind, options):
         assert real <= graph.memory().peak_bytes <= 8 * real
 
 
-def test_what_autograd_keeps_of_recurrent_layers_is_not_known():
-    report = metatrace.trace(nn.LSTM(32, 32, 8), (torch.ones(40, 64, 32),)).memory()
-    assert not report.is_complete and any("what autograd keeps" in phrase for phrase in report.not_counted)
+def test_what_autograd_keeps_of_recurrent_layers_on_cuda_is_not_known():
+    report = metatrace.trace(nn.LSTM(32, 32, 8), (torch.ones(40, 64, 32),), device="cuda").memory()
+    assert not report.is_complete and any("what cuDNN keeps" in phrase for phrase in report.not_counted)
 
 
 def test_a_sweep_counts_as_memory_does():

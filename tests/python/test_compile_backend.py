@@ -216,4 +216,4 @@ def test_a_module_of_pytorchs_own_has_its_plain_paths():
     torch.compile(model, backend=backend)(sequence(3, 7))
     (graph,) = backend.graphs
     assert {weight.target for weight in graph.weights.values()} == {*model.state_dict()}
-    assert [node.module for node in graph.nodes] == ["0", "1"]
+    assert list(dict.fromkeys(node.module for node in graph.nodes)) == ["0", "1"]

@@ -50,10 +50,10 @@ class Replay:
         for formula, size in pairs:
             if isinstance(formula, FORMULAS) and str(formula) in self.graph.symbols:
                 self.sizes.setdefault(str(formula), size)
-            elif isinstance(formula, metatrace.SymInt) and (hidden := self.hidden_in(formula)):
+            elif isinstance(formula, metatrace.SymInt | metatrace.SymBool) and (hidden := self.hidden_in(formula)):
                 (symbol,) = hidden
                 self.sizes[symbol] = next(
-                    n for n in range(size + 1) if formula.evaluate(**self.sizes, **{symbol: n}) == size
+                    n for n in range(size + 2) if formula.evaluate(**self.sizes, **{symbol: n}) == size
                 )
 
     def hidden_in(self, formula):
@@ -82,6 +82,10 @@ class Replay:
         if node.op == "metatrace.literal.default":
             elements, sizes = (self.argument(arg) for arg in list(node.args.values())[:2])
             results = torch.tensor(elements, dtype=getattr(torch, node.args["dtype"])).reshape(sizes)
+        elif node.op == "metatrace.recurrent_reserve.default":
+            results = torch.empty(self.at(self.graph.values[node.outputs[0]].numel), dtype=torch.uint8)
+        elif node.op == "metatrace.recurrent_backward.default":
+            results = recurrent_gradients(*map(self.argument, node.args.values()))
         else:
             space, name, overload = node.op.split(".")
             op = getattr(getattr(getattr(torch.ops, space), name), overload)
@@ -108,6 +112,16 @@ class Replay:
                 assert size == 1 or self.at(stride) == expected, (node, ours, real.stride())
             assert self.at(ours.offset) == real.storage_offset(), (node, ours)
             self.storages.add((ours.storage, real.untyped_storage()._cdata))
+
+
+@torch.enable_grad()
+def recurrent_gradients(input, hx, params, bidirectional, cell, has_biases, batch_sizes, reserve, grads, output_mask):
+    input, *rest = operands = [tensor.detach().requires_grad_() for tensor in (input, *hx, *params)]
+    layer = rest[:2] if cell == "lstm" else rest[0], rest[len(hx) :], has_biases, 1, 0.0, True, bidirectional
+    results = getattr(torch, cell)(*((input, *layer, False) if batch_sizes is None else (input, batch_sizes, *layer)))
+    total = sum((result * grad).sum() for result, grad in zip(results, grads, strict=True) if grad is not None)
+    found = torch.autograd.grad(total, operands)
+    return [each.contiguous() if is_wanted else None for each, is_wanted in zip(found, output_mask, strict=True)]
 
 
 def names_in(formula):

@@ -41,7 +41,7 @@ def test_the_graph_computes_what_the_model_does_at_other_sizes(make, is_grad_ena
         assert replay.has_layout or example[0] == 1 or (is_grad_enabled and sizes[0] == 1)
 
 
-@pytest.mark.parametrize("make", [make for make in architectures.ALL if make is not architectures.lstm])
+@pytest.mark.parametrize("make", architectures.ALL)
 def test_the_backward_pass_gives_eagers_gradients(make):
     case = make()
     model = case.module.eval()
@@ -57,17 +57,6 @@ def test_the_backward_pass_gives_eagers_gradients(make):
         replay = Replay(graph, inputs.values(), weights_of(graph, model))
         torch.testing.assert_close(replay.outputs, gradients(**inputs), atol=1e-3, rtol=1e-3)
         model.zero_grad()
-
-
-def test_the_backward_pass_of_a_recurrent_layer_is_one_recorded_node():
-    case = architectures.lstm()
-
-    def gradient(input):
-        return torch.autograd.grad(case.module(input.requires_grad_())[0].sum(), input)
-
-    graph = trace(case, gradient)
-    assert dict(graph.missing_operators) == {"aten.lstm.backward": 1}
-    assert str(list(graph.values[graph.outputs[0]].sizes)) == "[batch, seq, 6]"
 
 
 @pytest.mark.parametrize("is_first_step", [True, False], ids=["first", "later"])

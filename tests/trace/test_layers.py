@@ -77,6 +77,20 @@ def test_a_recurrent_layer_takes_any_length(kind):
     assert not check(kind(8, 3, num_layers=2, bidirectional=True), rows(2, 8)).missing_operators
 
 
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_a_recurrent_layer_has_gradients_at_any_length(kind, is_packed):
+    module = kind(8, 3, num_layers=2, bidirectional=True)
+
+    def program(x):
+        output, state = module(rnn.pack_padded_sequence(x, 4 * labels(x), batch_first=True) if is_packed else x)
+        return torch.autograd.grad(output.data.sum() * is_packed + state[0].square().sum(), list(module.parameters()))
+
+    # The others take a packed batch as a plain integer.
+    others = (4,) if is_packed and kind is not nn.LSTM else (1, 7)
+    assert not check(program, rows(*SEQUENCE), module=module, others=others, tolerance=1e-4).missing_operators
+
+
 def test_packing_and_unpacking():
     def program(x):
         data, batch_sizes = aten._pack_padded_sequence(x, 4 * labels(x), True)

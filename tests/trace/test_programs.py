@@ -187,10 +187,10 @@ def test_a_shape_error_names_the_line_and_the_operands():
     assert f"{__file__}:{program.__code__.co_firstlineno + 1}:" in str(caught.value)
 
 
-def test_libraries_see_that_they_are_traced():
+def test_libraries_take_the_path_of_an_eager_run():
     seen = []
     metatrace.trace(lambda: seen.append(torch.compiler.is_compiling()), ())
-    assert seen == [True] and not torch.compiler.is_compiling()
+    assert seen == [False]
 
 
 def test_a_compiled_module_is_traced_as_it_is_written():
@@ -245,21 +245,33 @@ def test_a_program_that_catches_an_error_is_refused(attempt):
         metatrace.trace(program, rows(6)(4), dynamic_shapes=({0: "n"},))
 
 
-def sparse_gradient(x):
-    F.embedding(x.long(), torch.ones(9, 2, requires_grad=True), sparse=True).sum().backward()
+class Opaque(torch.Tensor):
+    def __new__(cls):
+        return torch.Tensor._make_wrapper_subclass(cls, (6,))
+
+    @classmethod
+    def __torch_dispatch__(cls, *args, **kwargs):
+        raise AssertionError("it must not run")
+
+
+OPAQUE = Opaque()
 
 
 @pytest.mark.parametrize(
     "program",
     [
-        sparse_gradient,
         lambda x: x.to_sparse(),
         lambda x: torch.zeros(3, 3, layout=torch.sparse_coo),
         lambda x: torch.quantize_per_tensor(x, 0.1, 0, torch.qint8),
-        lambda x: torch.vmap(lambda row: row.sin())(x),
-        lambda x: torch.func.grad(lambda y: y.sum())(x),
-        lambda x: torch.func.functionalize(lambda y: y.sin())(x),
-        lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)),
+        lambda x: torch.nested.nested_tensor([x[0], x[1, :2]]),
+        lambda x: torch.nested.as_nested_tensor([x[0], x[1, :2]], layout=torch.jagged),
+        lambda x: torch.nested.nested_tensor_from_jagged(x, torch.tensor([0, 1, 4])),
+        lambda x: torch.sparse_coo_tensor(x[:2].long(), x[0], (3, 3)),
+        lambda x: x.to_sparse_csr(),
+        lambda x: x.to_mkldnn(),
+        lambda x: x.apply_(abs),
+        lambda x: x + OPAQUE,
+        lambda x: torch.Tensor._make_subclass(Opaque, x),
         lambda x: x.as_subclass(nn.Parameter),
     ],
 )

@@ -3,6 +3,7 @@
 // The largest sizes whose peak memory is within a budget.
 
 #include "metatrace/analysis/memory.h"
+#include "metatrace/analysis/retrace.h"
 #include "metatrace/analysis/verdict.h"
 
 namespace metatrace {
@@ -42,9 +43,18 @@ struct Fit {
   std::vector<Range> ranges = {};
   /// If nothing fits although the peak is not exact: how much is certainly needed at the smallest sizes.
   std::optional<int64_t> certainBytes = std::nullopt;
+  /// The graph is a training step, and the peaks are those of the later steps, which start with what it leaves.
+  bool isOfLaterSteps = false;
+  /// The graph's remarks on data, on which the answer rests.
+  std::vector<std::string> dataGuards = {};
+  std::vector<std::string> assumptions = {};
 };
 
-/// The peak need not grow with the sizes. Throws InputError for more than two free symbols.
-Fit fitToBudget(const Inference& inference, int64_t budget, const MemoryOptions& options = {});
+/// The peak need not grow with the sizes. It always counts later steps. Throws InputError for more than two free
+/// symbols.
+Fit fitToBudget(const Inference& inference, int64_t budget, const MemoryOptions& given = {});
+
+/// Goes on from the answer of `fitToBudget` past the graph's guards, where it takes the peak to grow with the sizes.
+void extendFit(Fit& fit, const Inference& inference, const MemoryOptions& options, const Retrace& retrace);
 
 }  // namespace metatrace

@@ -18,6 +18,8 @@ struct MemoryOptions {
   std::optional<Device> device = std::nullopt;
   /// Count what lives only inside an operator: the tensors of its steps, autocast's casts, and scratch memory.
   bool countsTemporaries = true;
+  /// Count from the start what a training step leaves for the next one: the optimizer's state, and old gradients.
+  bool countsLaterSteps = false;
 };
 
 /// What the command's `--values-only`, `--subgraphs`, `--cuda-rounding` and `--device` mean. Throws InputError.
@@ -86,6 +88,8 @@ struct Liveness {
   SymBool isUnknownWhere = false;
   /// Every value is known, and at the example's sizes every temporary.
   bool isComplete = true;
+  /// A training step leaves something that the next one would start with. See `MemoryOptions::countsLaterSteps`.
+  bool leavesState = false;
 };
 
 /// A value lives until its last use, or in a trace until the program dropped it. Inputs and outputs stay.

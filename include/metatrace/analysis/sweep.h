@@ -3,6 +3,7 @@
 // Legality, peak memory and FLOPs at many input sizes.
 
 #include "metatrace/analysis/memory.h"
+#include "metatrace/analysis/retrace.h"
 
 namespace metatrace {
 
@@ -53,5 +54,8 @@ struct Sweep {
 /// Propagates afresh at each row, on that many threads, or with 0 on all cores. Throws InputError unless the names are
 /// exactly the free sizes of the inference's inputs.
 Sweep sweep(const Inference& inference, SizeTable sizes, const MemoryOptions& options = {}, size_t threads = 0);
+
+/// Answers the rows that the graph's guards exclude, with graphs that are traced at their sizes.
+void extendSweep(Sweep& result, const Inference& inference, const MemoryOptions& options, const Retrace& retrace);
 
 }  // namespace metatrace

@@ -77,6 +77,8 @@ public:
   /// For a frontend that learns the results by trying the call: it either names them, or takes the call back.
   void setOutputs(NodeId call, std::span<const Arg> outputs);
   void removeLastCall();
+  /// Gives a call another operator with the same parameters, such as its in-place form. Throws InputError otherwise.
+  void replaceOperator(NodeId call, std::string_view op);
   /// For one that learns it from the results.
   void setDefaultDType(NodeId call, DType dtype) { graph_->nodes[call].defaultDType = dtype; }
 
@@ -91,6 +93,8 @@ public:
   void addLayoutChoice(Guard choice);
   void addOutputRole(OutputRole role);
   void addWarning(std::string sentence) { graph_->warnings.push_back(std::move(sentence)); }
+  void addRemark(Remark remark) { graph_->remarks.push_back(std::move(remark)); }
+  void setOldGradients(OldGradients old) { graph_->oldGradients = old; }
   void setDefaultSizes(std::vector<InputSizes> sizes) { graph_->defaultSizes = std::move(sizes); }
   void setTarget(const Target& target) { graph_->target = target; }
   void setPickedFor(PickedFor parts) { graph_->pickedFor = parts; }

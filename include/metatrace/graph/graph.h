@@ -202,6 +202,37 @@ struct PickedFor {
   bool operator==(const PickedFor&) const = default;
 };
 
+/// What a frontend says of a program that its nodes and guards do not show.
+struct Remark {
+  enum class Kind : uint8_t {
+    /// The program went the way of the example's integer or boolean data.
+    DataGuard,
+    /// Something about data that was taken on trust, such as that no float is NaN.
+    Assumption,
+    /// A real run has other temporaries here, so the peak is not known.
+    Inexact,
+    /// A real run does less than the graph here, so the peak and the FLOPs are upper bounds.
+    Overcount,
+  };
+
+  Kind kind;
+  /// `model.py:88: the floats that are tested here are finite`.
+  std::string text;
+
+  bool operator==(const Remark&) const = default;
+};
+
+/// `data_guard`, `assumption`, `inexact` or `overcount`.
+std::string_view name(Remark::Kind kind);
+std::optional<Remark::Kind> parseRemarkKind(std::string_view name);
+
+/// How long the gradients that a training step leaves would live in the next one.
+enum class OldGradients : uint8_t { None, UntilBackward, Kept };
+
+/// `none`, `until_backward` or `kept`.
+std::string_view name(OldGradients old);
+std::optional<OldGradients> parseOldGradients(std::string_view name);
+
 namespace detail {
 
 struct UseIndex {
@@ -248,6 +279,8 @@ struct Graph {
   detail::UseIndex useIndex;
   /// No call writes to an operand, not even one without a rule. It is so in ONNX.
   bool hasPureCalls = false;
+  std::vector<Remark> remarks;
+  OldGradients oldGradients = OldGradients::None;
 
   const Block& top() const { return blocks[kTopBlock]; }
   /// Those of every block.
@@ -260,6 +293,8 @@ struct Graph {
   }
   /// A value of the top block.
   std::optional<ValueId> findValue(std::string_view name) const;
+  /// The text of each remark of that kind.
+  std::vector<std::string> remarksOf(Remark::Kind kind) const;
   /// The name of a node with these outputs, unless its frontend gives another.
   std::string_view usualName(std::span<const Arg> outputs) const;
 };

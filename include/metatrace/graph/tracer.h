@@ -54,6 +54,10 @@ public:
   /// Those under which the next call runs.
   const Modes& modes() const;
 
+  /// The graph so far, as in `GraphBuilder::graph`, and what was inferred about one of its values.
+  const Graph& graph() const;
+  const Result& resultOf(ValueId value) const;
+
   /// Contiguous tensors. Inputs are declared outside any subgraph.
   Traced input(std::string_view name, const Dims& sizes, DType dtype = DType::Float32, Device device = {});
   Traced weight(std::string_view name, const Dims& sizes, DType dtype = DType::Float32, Device device = {});
@@ -96,7 +100,15 @@ public:
   /// See `Value::mark`.
   void mark(const Traced& value, Input::Kind kind);
 
-  /// Each body is traced once into a subgraph, and may use only its operands.
+  /// These set the Graph's fields of the same names.
+  void addRemark(Remark remark);
+  void setOldGradients(OldGradients old);
+  /// See `GraphBuilder::replaceOperator`. The results must keep their metadata.
+  void replaceOperator(NodeId call, std::string_view op);
+
+  /// Each body is traced once into a subgraph, and may use only its operands. This one gives the subgraph as an
+  /// argument for any operator that takes one. Its operands may be results of `preview`.
+  Arg subgraph(const Body& body, const std::vector<Traced>& operands);
   std::vector<Traced> cond(const Operand& predicate, const Body& whenTrue, const Body& whenFalse,
                            const std::vector<Traced>& operands);
   std::vector<Traced> withGradEnabled(bool isEnabled, const Body& body, const std::vector<Traced>& operands);

@@ -71,6 +71,8 @@ struct Target {
   /// The program's release was not recorded, so a call that only some releases refuse is accepted.
   bool isTorchAssumed = false;
   AttentionSettings attention = {};
+  /// PyTorch runs on more than one thread, and so sends more of the CPU's convolutions to oneDNN.
+  bool hasThreads = false;
 
   /// An H100 unless another is named.
   const Gpu& gpu() const;

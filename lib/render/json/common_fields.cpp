@@ -6,7 +6,10 @@ Validity validityOf(const Inference& inference) {
   auto entryOf = [](const Symbol& symbol) {
     return std::pair<std::string_view, SymbolRange>(symbol.name, {symbol.range, symbol.isFloat});
   };
-  return {listOf(inference.env.symbols(), entryOf), inference.env.guards(), inference.layoutGuards()};
+  return {listOf(inference.env.symbols(), entryOf),
+          inference.env.guards(),
+          inference.layoutGuards(),
+          {inference.graph->remarksOf(Remark::Kind::DataGuard), inference.graph->remarksOf(Remark::Kind::Assumption)}};
 }
 
 ByName<SymbolRange> symbolRanges(std::span<const std::string> names, std::span<const Range> ranges) {
@@ -25,12 +28,20 @@ void describeFields(FieldList<SymbolRange>& fields) {
                      [](auto& it) { return onlyIf(it.isFloat, true); });
 }
 
+void describeFields(FieldList<DataRemarks>& fields) {
+  fields.add("data_guards", "Where a trace went the way of the example's integer or boolean data.",
+             [](auto& it) { return listOf(it.dataGuards, withoutLocalFolders); });
+  fields.add("assumptions", "What a trace took on trust about data.",
+             [](auto& it) { return listOf(it.assumptions, withoutLocalFolders); });
+}
+
 void describeFields(FieldList<Validity>& fields) {
   fields.add("symbols", "Each symbol's declared range.", &Validity::symbols);
   fields.add("guards", "Where these and the ranges hold, dtypes and sizes are exact. Check them in order.",
              [](auto& it) { return listOf(it.guards, &Guard::condition); });
   fields.add("layout_guards", "Where these hold too, so are strides, offsets and sharing.",
              [](auto& it) { return listOf(it.layoutGuards, &Guard::condition); });
+  fields.include(&Validity::remarks);
 }
 
 void describeFields(FieldList<Location>& fields) {

@@ -21,16 +21,24 @@ struct SymbolRange {
   bool isFloat = false;
 };
 
-/// For `include`: `symbols`, `guards` and `layout_guards`.
+/// For `include`: `data_guards` and `assumptions`.
+struct DataRemarks {
+  std::vector<std::string> dataGuards;
+  std::vector<std::string> assumptions;
+};
+
+/// For `include`: `symbols`, `guards`, `layout_guards` and the remarks on data.
 struct Validity {
   ByName<SymbolRange> symbols;
   std::vector<Guard> guards;
   std::vector<Guard> layoutGuards;
+  DataRemarks remarks = {};
 };
 
 Validity validityOf(const Inference& inference);
 
 void describeFields(FieldList<SymbolRange>& fields);
+void describeFields(FieldList<DataRemarks>& fields);
 void describeFields(FieldList<Validity>& fields);
 /// For `include`: `module` and `source`.
 void describeFields(FieldList<Location>& fields);

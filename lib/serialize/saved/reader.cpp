@@ -67,7 +67,8 @@ public:
                           "target",        "sizes",          "warnings",      "definitions",
                           "preconditions", "layout_choices", "records",       "values",
                           "inputs",        "output_roles",   "operators",     "modules",
-                          "sources",       "nodes",          "blocks",        "data_bindings"},
+                          "sources",       "nodes",          "blocks",        "data_bindings",
+                          "remarks",       "old_gradients"},
               "it");
     if (flag(document_, "has_lifetimes")) builder_.recordLifetimes();
     builder_.reserve(nodeCount_, 0, 0);
@@ -75,6 +76,9 @@ public:
     section<Object>("sizes", [&](Object json) { sizes.push_back(inputSizes(json)); });
     builder_.setDefaultSizes(std::move(sizes));
     section<std::string_view>("warnings", [this](std::string_view text) { builder_.addWarning(std::string(text)); });
+    if (optionalField<Array>(document_, "remarks")) section<Object>("remarks", [this](Object json) { remark(json); });
+    if (const auto old = optionalField<std::string_view>(document_, "old_gradients"))
+      builder_.setOldGradients(named(parseOldGradients, *old, "lifetime of gradients"));
     section<Object>("definitions", [this](Object json) { definition(json); });
     section<Object>("preconditions", [this](Object json) { check(json); });
     section<Object>("layout_choices", [this](Object json) { layoutChoice(json); });
@@ -251,6 +255,12 @@ private:
     // Only ONNX has packed inputs.
     if (input.isPacked) builder_.setHasPureCalls(true);
     builder_.addInputTo(kTopBlock, std::move(input));
+  }
+
+  void remark(Object json) {
+    allowOnly(json, {"kind", "text"}, "it");
+    builder_.addRemark({named(parseRemarkKind, field<std::string_view>(json, "kind"), "kind of remark"),
+                        std::string(field<std::string_view>(json, "text"))});
   }
 
   void outputRole(Object json) {

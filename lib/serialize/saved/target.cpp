@@ -40,6 +40,7 @@ void writeTarget(JsonWriter& out, const Graph& graph) {
   out.raw(R"({"torch":)").string(toString(target.torch));
   if (target.namedGpu) out.raw(R"(,"gpu":)").string(target.namedGpu->name);
   flag("torch_assumed", target.isTorchAssumed);
+  flag("threads", target.hasThreads);
 
   std::vector<AttentionKernel> disabled;
   for (size_t i = 0; i < target.attention.isEnabled.size(); ++i)
@@ -65,13 +66,14 @@ void readTarget(json::Object document, GraphBuilder& builder) {
     return;
   }
   allowOnly(*saved,
-            {"torch", "gpu", "torch_assumed", "disabled_kernels", "kernel_priority", "narrow_math", "picked_for_gpu",
-             "picked_attention", "picked_steps", "no_offsets"},
+            {"torch", "gpu", "torch_assumed", "threads", "disabled_kernels", "kernel_priority", "narrow_math",
+             "picked_for_gpu", "picked_attention", "picked_steps", "no_offsets"},
             "its target");
   Target target;
   target.torch = parseTorchVersion(field<std::string_view>(*saved, "torch"));
   if (const auto gpu = optionalField<std::string_view>(*saved, "gpu")) target.namedGpu = &findGpu(*gpu);
   target.isTorchAssumed = flag(*saved, "torch_assumed");
+  target.hasThreads = flag(*saved, "threads");
 
   if (const auto disabled = optionalField<Array>(*saved, "disabled_kernels"))
     for (const AttentionKernel kernel : attentionKernelsIn(*disabled))

@@ -44,9 +44,11 @@ public:
   void write(std::span<const InputSizes> sizes) {
     json_.raw(R"({"format":)").string(kFormat).raw(R"(,"version":)").integer(kVersion);
     flag("has_lifetimes", graph_.hasLifetimes);
+    if (graph_.oldGradients != OldGradients::None) key("old_gradients").string(name(graph_.oldGradients));
     writeTarget(key("target"), graph_);
     section("sizes", sizes.empty() ? graph_.defaultSizes : sizes, &Writer::inputSizes);
     section("warnings", graph_.warnings, &Writer::textWithPaths);
+    if (!graph_.remarks.empty()) section("remarks", graph_.remarks, &Writer::remark);
     section("definitions", definitions(), &Writer::definition);
     section("preconditions", checks(), &Writer::check);
     section("layout_choices", graph_.layoutChoices, &Writer::layoutChoice);
@@ -221,6 +223,11 @@ private:
           .join(input.otherTargets, [this](const std::string& target) { json_.string(target); })
           .raw("]");
     json_.raw("}");
+  }
+
+  void remark(const Remark& remark) {
+    json_.raw(R"({"kind":)").string(name(remark.kind));
+    key("text").string(withoutLocalFolders(remark.text)).raw("}");
   }
 
   void outputRole(const OutputRole& role) {

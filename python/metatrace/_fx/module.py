@@ -38,7 +38,7 @@ def read_module(module: GraphModule, target: Target) -> Graph:
 def lower(reader: Reader, module: GraphModule, examples: dict[str, Any]) -> GraphModule:
     """The graph in ATen calls. Its inputs stand for the original's, which the reader has, and for the weights."""
     weights = weights_of(module)
-    result = lowered(module, list(examples.values()), weights)
+    result, reader.saved = lowered(module, list(examples.values()), weights, reader.is_grad_enabled)
     for node in result.graph.nodes:
         while node.name in examples:
             node._rename(f"{node.name}_1")

@@ -54,6 +54,8 @@ class Reader:
         self.is_grad_enabled = False
         # What each node stands for: a value, a literal, or a list of these.
         self.results: dict[Node, Any] = {}
+        # The nodes whose results autograd keeps for a backward pass that comes after the graph.
+        self.saved: set[Node] = set()
         self._storages: dict[int, int] = {}
         self._text = functools.cache(self.builder.text)
         self._positional_names = functools.cache(self.builder.positional_names)
@@ -89,8 +91,19 @@ class Reader:
         """`integer_in` reads the constant with that target."""
         self.builder.set_target(target)
         outputs = self._body(module)
+        if self.saved:
+            self._drop_unsaved(module)
         self.builder.set_loop_literals(integer_in)
         return Graph(self.builder.finish(outputs))
+
+    def _drop_unsaved(self, module: GraphModule) -> None:
+        """Each after its last use."""
+        self.builder.record_lifetimes()
+        calls = [node for node in module.graph.nodes if node.op == "call_function" and node in self.results]
+        kept = {id(value) for node in self.saved & set(calls) for value in flattened(self.results[node])}
+        for value in flattened([self.results[node] for node in calls]):
+            if value is not None and id(value) not in kept:
+                self.builder.drop(value)
 
     def _body(self, module: GraphModule) -> list[Any]:
         """Adds the nodes to the open block, and returns its outputs."""

@@ -13,7 +13,6 @@ from .._core import InputError, parse_device
 from .._graph import Graph, running_target
 from .._trace import trace
 from . import arguments, models, optimizers
-from .gpu import told_of_gpu
 
 
 def _loss_of(result: Any) -> Any:
@@ -62,10 +61,9 @@ def trace_step(
     options, labels = built.training_options, built.labels
 
     def traced(step: Callable[..., Any]) -> Graph:
-        with told_of_gpu(target):
-            return trace(
-                step, (), given.values, dynamic_shapes=given.dynamic_shapes, device=place, gpu=gpu, torch=target.torch
-            )
+        return trace(
+            step, (), given.values, dynamic_shapes=given.dynamic_shapes, device=place, gpu=gpu, torch=target.torch
+        )
 
     def forward(**tensors: Any) -> Any:
         with (

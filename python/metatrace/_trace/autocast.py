@@ -12,7 +12,7 @@ import torch
 
 from .._core import CastPolicy, Unsupported, find_definition, names_with_autocast
 from . import devices, private, steps
-from .composites import HANDLERS, Call, opaque
+from .composites import CLOSED, Call
 
 _KINDS = ("cpu", "cuda")
 
@@ -37,7 +37,7 @@ def cast_operators() -> dict[private.Operator, _Cast]:
     casts = {}
     for op in operators:
         listed = frozenset(kind for kind in _KINDS if private.has_kernel(op, f"Autocast{kind.upper()}"))
-        is_closed = op.namespace == "aten" and (not private.is_composite(op) or HANDLERS.get(op) is opaque)
+        is_closed = op.namespace == "aten" and (not private.is_composite(op) or op in CLOSED)
         if acts_on := listed | (_kinds_with_policy(op) if is_closed else set()):
             casts[op] = _Cast(listed, acts_on)
     return casts
@@ -51,7 +51,7 @@ class Autocast:
     @contextlib.contextmanager
     def allowed(self) -> Iterator[None]:
         try:
-            with private.cuda_autocast_allowed(), private.wrapped(torch, "clear_autocast_cache", self._clear):
+            with private.wrapped(torch, "clear_autocast_cache", self._clear):
                 yield
         finally:
             # PyTorch's own cache would keep proxies, if the trace runs inside a region.

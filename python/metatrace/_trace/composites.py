@@ -13,7 +13,7 @@ import torch
 
 from .._core import ShapeError, Unsupported, Value
 from .._literals import literal
-from . import private, twins
+from . import derivatives, private, recurrent, sparse, twins
 from .proxy import Proxy, is_on_cuda, tensors_in, wrap
 from .session import Session
 from .signature import signature_of
@@ -37,7 +37,9 @@ class Call:
         return tensors_in(self.args, self.kwargs)
 
     def needs_grad(self) -> bool:
-        return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in self.tensors())
+        """Or a tangent."""
+        is_tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in self.tensors())
+        return is_tracked or private.is_in_forward_mode()
 
     def preview(self) -> list[Any]:
         return self.session.preview(signature_of(self.op).name, self.args, self.kwargs)
@@ -77,15 +79,15 @@ def decompose(call: Call, steps: Handler, previewed: list[Any]) -> Any:
     """The rule has recorded what the operator needs of its sizes. Any other branch in its steps leads to the same
     results, and is only a layout choice."""
     recorder = call.session.recorder
-    recorder.is_decomposing = True
+    recorder.is_decomposing, call.session.opened = True, call.op
     try:
         result = steps(call)
     except RuntimeError as error:
-        if not private.needs_plain_sizes(error):
+        if not (private.needs_plain_sizes(error) or private.needs_memory(error)):
             raise
         return opaque(call)
     finally:
-        recorder.is_decomposing = False
+        recorder.is_decomposing, call.session.opened = False, None
     for found, expected in zip(private.pytree.tree_leaves(result), previewed, strict=False):
         if type(found) is Proxy and type(expected) is Value and not found._value.require_sizes_of(expected):
             raise Unsupported(f"PyTorch's steps for {call.op} give {found}, and its rule gives {expected.tensor}")
@@ -120,11 +122,15 @@ def opaque(call: Call) -> Any:
 
 def _reshape(call: Call) -> Any:
     """One node, which gives a view at the sizes where there is one."""
+    if private.is_in_forward_mode():
+        return call.resume()
     tensor, sizes = call.session.inputs.proxy(call.args[0]), call.args[1]
     (value,) = call.session.call("aten.reshape.default", (tensor, sizes), {})
     if call.session.recorder.are_sizes_settled and call.session.locations.is_in_backward and not call.needs_grad():
         # Autograd has nothing to learn from a view of a gradient.
-        return wrap(value)
+        result = wrap(value)
+        result._may_be_view = derivatives.is_symbolic(tensor.shape)
+        return result
     carrier = aten.view.default if value.shares_storage(tensor._value) else aten._unsafe_view.default
     return call.session.carry(value, carrier, tensor, sizes)
 
@@ -133,10 +139,17 @@ def contiguous(session: Session, tensor: Proxy, memory_format: Any = torch.conti
     """One node, which gives a copy at the sizes where one is needed."""
     if tensor._value.is_surely_contiguous(literal(memory_format)):
         return tensor
+    if private.is_in_forward_mode():
+        return (
+            tensor
+            if tensor._value.is_contiguous(literal(memory_format), False)
+            else tensor.clone(memory_format=memory_format)
+        )
     (value,) = session.call("aten.contiguous.default", (tensor,), {"memory_format": memory_format})
     is_shared = value.shares_storage(tensor._value)
     result = session.carry(value, aten.alias.default if is_shared else aten.clone.default, tensor)
     twins.link(tensor, result, lambda: is_shared)
+    result._may_be_view = derivatives.is_symbolic(tensor.shape)
     return result
 
 
@@ -171,6 +184,70 @@ def _attention(call: Call) -> Any:
     return whole(call, steps, is_rule_exact=attention_settings().are_default)
 
 
+def _recurrent(call: Call) -> Any:
+    if private.is_in_forward_mode():
+        return call.resume()
+    return recurrent.layer_by_layer(call.session, call.op, call.args) if call.needs_grad() else call.record()
+
+
+def _ctc_steps(call: Call) -> Any:
+    """PyTorch's write the lengths straight into a tensor's memory."""
+    scores, targets, lengths, target_lengths, blank, reduction, zeroes_infinity = (
+        *call.args,
+        *(0, 1, False)[len(call.args) - 4 :],
+    )
+    is_lone = scores.dim() == 2
+    losses = aten._ctc_loss(
+        scores.unsqueeze(1) if is_lone else scores, targets, lengths, target_lengths, blank, zeroes_infinity
+    )[0]
+    if zeroes_infinity:
+        losses = torch.where(losses == float("inf"), losses.new_zeros(()), losses)
+    if reduction != 1:
+        return losses.sum() if reduction else losses.squeeze(0) if is_lone else losses
+    with private.dispatch_off():
+        divisors = torch.tensor(target_lengths, dtype=losses.dtype, device="cpu").clamp_min(1)
+    return (losses / call.session.new_literal(divisors, losses.device)).mean()
+
+
+def _convolution_twice(call: Call) -> Any:
+    """PyTorch's formula fixes what a stride leaves over."""
+    input, strides = call.args[5:7]
+    if derivatives.is_symbolic(input.shape[2:]) and any(stride != 1 for stride in strides) and not call.args[9]:
+        return derivatives.convolution_twice(call.session, *call.args)
+    return call.resume()
+
+
+def _batch_norm_backward(call: Call) -> Any:
+    if call.needs_grad() and derivatives.is_symbolic(call.args[1].shape):
+        return derivatives.batch_norm_gradients(call.session, *call.args)
+    return call.resume()
+
+
+def norm(call: Call) -> Any:
+    if private.is_in_forward_mode() and derivatives.is_symbolic(call.args[0].shape):
+        return derivatives.FORWARD_NORMS[call.op](call.session, *call.args)
+    return call.resume()
+
+
+def _sparse_embedding(call: Call) -> Any:
+    call.session.inputs.has_subclasses = True
+    return sparse.embedding_gradient(*call.args)
+
+
+def _bag_backward(call: Call) -> Any:
+    gradient, indices, _, bags, sizes, _, count, _, mode, is_sparse, weights, padding = (*call.args, -1)[:12]
+    if not is_sparse:
+        return call.resume()
+    call.session.inputs.has_subclasses = True
+    return sparse.bag_gradient(gradient, indices, bags, sizes, count, mode, weights, padding)
+
+
+# Autocast does not see their steps. Those of the first read the batch sizes.
+CLOSED = (aten._pad_packed_sequence.default, *recurrent.OPERATORS)
+
+# They need a hook only in forward mode.
+FORWARD_HANDLERS: dict[private.Operator, Handler] = dict.fromkeys(derivatives.FORWARD_NORMS, norm)
+
 HANDLERS: dict[private.Operator, Handler] = {
     aten.reshape.default: _reshape,
     aten.contiguous.default: lambda call: contiguous(call.session, *call.args, **call.kwargs),
@@ -179,10 +256,15 @@ HANDLERS: dict[private.Operator, Handler] = {
     aten.dropout.default: _whole_or_own_steps,
     aten.scaled_dot_product_attention.default: _attention,
     aten.unsafe_chunk.default: _whole_or_own_steps,
-    # Its steps read the batch sizes.
+    aten.item.default: Call.record,
+    aten.is_nonzero.default: lambda call: bool(call.session.record(aten.item.default, call.args, {})),
+    aten.ctc_loss.IntList: partial(whole, steps=_ctc_steps),
+    aten._convolution_double_backward.default: _convolution_twice,
+    aten.native_batch_norm_backward.default: _batch_norm_backward,
+    aten.embedding_sparse_backward.default: _sparse_embedding,
+    aten._embedding_bag_backward.default: _bag_backward,
     aten._pad_packed_sequence.default: opaque,
-    # Their steps are a loop over the sequence.
-    **{op: opaque for cell in (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu) for op in (cell.input, cell.data)},
+    **dict.fromkeys(recurrent.OPERATORS, _recurrent),
     **{
         op: _whole_or_own_steps
         for op in private.operators_with_kernel("CompositeImplicitAutograd")

@@ -46,3 +46,9 @@ def stand_in(name: str) -> torch.device:
     device = torch.device("cpu", _FIRST_INDEX + len(_targets))
     _targets[device] = torch.device(name)
     return device
+
+
+@cache
+def constant(kind: str, name: str) -> Any:
+    """PyTorch's object for a dtype, a device, a layout or a memory format."""
+    return stand_in(name) if kind == "device" else getattr(torch, name)

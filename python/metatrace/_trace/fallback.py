@@ -33,11 +33,17 @@ def infer(session: Session, op: private.Operator, args: Sequence[Any], kwargs: K
         return op(*args, **kwargs)
     for arg in (*args, *kwargs.values()):
         check_strided(arg)
+    if "nested" in op.name():
+        raise Unsupported(f"{source_line()}: the program makes a nested tensor, whose sizes are data")
+    if "depends on data" in str(reason) and _settle_sizes(args, kwargs):
+        return session.record(op, args, kwargs)
     if private.is_composite(op):
         with session:
             return private.run_composite(op, *args, **kwargs)
+    if kernel := private.python_kernel(op):
+        return session.run_python(kernel, *args, **kwargs)
 
-    if torch.Tag.data_dependent_output in op.tags:
+    if signature_of(op).asks_data:
         raise Unsupported(f"{source_line()}: the program asks {op} about tensor data, which a trace does not have")
     signature = signature_of(op)
     if signature.returns_view or signature.may_resize:
@@ -65,6 +71,13 @@ def infer(session: Session, op: private.Operator, args: Sequence[Any], kwargs: K
         return item
 
     return private.pytree.tree_map(replace, result)
+
+
+def _settle_sizes(args: Sequence[Any], kwargs: Keywords) -> bool:
+    """The number of an operator's results may hang on a size that depends on data. False if there is none."""
+    leaves = private.pytree.tree_leaves((args, kwargs))
+    sizes = [size for leaf in leaves for size in (leaf.shape if isinstance(leaf, torch.Tensor) else (leaf,))]
+    return bool([int(size) for size in sizes if isinstance(size, torch.SymInt) and not size.node.has_hint()])
 
 
 def _is_among(item: Any, tensors: list[Any]) -> bool:

@@ -157,9 +157,10 @@ def protected(recorder: Recorder) -> Iterator[None]:
             stack.enter_context(private.replaced(owner, name, wrapper))
         for writer in (Graph, "save"), *private.writing_functions():
             stack.enter_context(private.wrapped(*writer, functools.partial(_through_watch, _write_natively)))
-        _savers = Savers(recorder)
-        stack.callback(_savers.end_trace)
+        if _thread.scratch is None:
+            _savers = Savers(recorder)
+            stack.callback(_savers.end_trace)
+        stack.callback(setattr, _thread, "scratch", _thread.scratch)
         _thread.scratch, _thread.may_be_saver = scratch, False
-        stack.callback(setattr, _thread, "scratch", None)
         yield
         scratch.check_closed()

@@ -13,21 +13,22 @@ from torch.overrides import TorchFunctionMode
 
 from .._core import Unsupported, Value
 from .._literals import literal
-from . import composites, devices, files, private, twins
+from . import composites, devices, files, numbers, private, sparse, subgraphs, twins
 from .locations import source_line
 from .proxy import Proxy, refresh, tensors_in
 from .session import Session
 
 Special = Callable[..., Any]
 _NESTED = frozenset((tuple, list, slice))
-_PLAIN = frozenset((Proxy, int, float, bool, str, type(None), torch.SymInt, torch.Size, torch.dtype))
-_SYMBOLIC = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
+_PLAIN = frozenset((Proxy, int, float, bool, str, type(None), numbers.Integer, torch.Size, torch.dtype))
+_SYMBOLIC = {symbolic: plain() for symbolic, plain in numbers.PLAIN.items()}
 
 
 class FunctionMode(TorchFunctionMode):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.session = session
+        session.functions = self
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if self.session.recorder.are_sizes_settled:
@@ -41,13 +42,16 @@ class FunctionMode(TorchFunctionMode):
             raise
 
     def _call(self, function: Any, args: Any, kwargs: Any) -> Any:
-        if isinstance(function, private.SubgraphOperator):
-            raise Unsupported(
-                f"{source_line()}: a trace cannot follow {function}: export the model, and use from_torch"
-            )
         args = self.substitute(args)
         kwargs = {name: self.substitute(value) for name, value in kwargs.items()} if kwargs else {}
-        if special := _SPECIAL.get(function):
+        if isinstance(function, private.SubgraphOperator):
+            return self._call_with_subgraphs(function, args, kwargs)
+        if kwargs.get("device") is None and (device := private.context_device(function)):
+            kwargs["device"] = device
+        if kwargs.get("pin_memory"):
+            return _pinned(self._call(function, args, kwargs | {"pin_memory": False}))
+        special = _SPECIAL.get(function)
+        if special and (function not in _ON_PROXIES or type(args[0]) is Proxy):
             return special(self, *args, **kwargs)
         if kwargs.get("device") is not None:
             kwargs["device"] = self.stand_in(kwargs["device"])
@@ -57,11 +61,25 @@ class FunctionMode(TorchFunctionMode):
                     return function(*args, **kwargs)
             return function(*args, **kwargs)
         except RuntimeError as error:
+            if private.needs_memory(error):
+                raise Unsupported(f"{source_line()}: PyTorch's own code here needs a tensor's memory") from error
             if not private.needs_plain_sizes(error):
                 raise
             if function in _BACKWARD or not self._freeze(tensors_in(args, kwargs)):
                 raise Unsupported(f"{source_line()}: PyTorch's own code here cannot take symbolic sizes") from error
         return function(*args, **kwargs)
+
+    def _call_with_subgraphs(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Its functions are the program's code, so this mode comes back for them."""
+        if op.name() == "custom_function_call":
+            return op(*args, **kwargs)
+        if op.name() not in subgraphs.HANDLERS or private.is_in_transform():
+            inside = " inside a transform of torch.func" if op.name() in subgraphs.HANDLERS else ""
+            raise Unsupported(
+                f"{source_line()}: a trace cannot follow {op}{inside}: export the model, and use from_torch"
+            )
+        with self:
+            return subgraphs.HANDLERS[op.name()](self.session, *args, **kwargs)
 
     def substitute(self, value: Any) -> Any:
         """With proxies for its real tensors."""
@@ -69,10 +87,12 @@ class FunctionMode(TorchFunctionMode):
         if kind in _PLAIN:
             return value
         if kind is slice:
-            return slice(*self.substitute((value.start, value.stop, value.step)))
+            # PyTorch would ask a tensor for a plain integer.
+            parts = self.substitute((value.start, value.stop, value.step))
+            return slice(*(part.item() if type(part) is Proxy else part for part in parts))
         if kind in _NESTED:
             return value if _PLAIN.issuperset(map(type, value)) else kind(map(self.substitute, value))
-        return self.session.inputs.proxy(value) if isinstance(value, Tensor) else value
+        return self.session.inputs.traced(value) if isinstance(value, Tensor) else value
 
     def stand_in(self, device: Any) -> torch.device:
         return devices.stand_in(str(self.session.inputs.resolve(devices.normalised(device))))
@@ -82,9 +102,13 @@ class FunctionMode(TorchFunctionMode):
         return {(devices.target_of(device), dtype): members for (device, dtype), members in groups.items()}
 
     @staticmethod
-    def _freeze(proxies: list[Proxy]) -> bool:
+    def _freeze(proxies: list[Tensor]) -> bool:
         """Fixes their sizes, with guards. False if they were fixed already."""
-        symbolic = [proxy for proxy in proxies if any(isinstance(size, torch.SymInt) for size in proxy.shape)]
+        symbolic = [
+            proxy
+            for proxy in proxies
+            if type(proxy) is Proxy and any(isinstance(size, torch.SymInt) for size in proxy.shape)
+        ]
         for proxy in symbolic:
             refresh(proxy, is_frozen=True)
         return bool(symbolic)
@@ -103,7 +127,7 @@ def _to(mode: FunctionMode, tensor: Proxy, *args: Any, **kwargs: Any) -> Any:
     if kwargs.get("device") is not None:
         kwargs["device"] = mode.stand_in(kwargs["device"])
     result = tensor.to(*args, **kwargs)
-    if kwargs.get("memory_format") is not None and result.dtype == tensor.dtype:
+    if kwargs.get("memory_format") is not None and type(result) is Proxy and result.dtype == tensor.dtype:
         twins.link(tensor, result, lambda: False)  # Where the example makes no copy, the two are one object here too.
     return result
 
@@ -124,6 +148,21 @@ def _type(mode: FunctionMode, tensor: Proxy, dtype: Any = None, non_blocking: bo
     if ".cuda." not in name:
         return tensor.to("cpu", dtype)
     return tensor.to(dtype) if _device(tensor).type == "cuda" else _cuda(mode, tensor, dtype=dtype)
+
+
+def _pinned(tensor: Proxy) -> Proxy:
+    tensor._is_pinned = True
+    return tensor
+
+
+def _is_pinned(_: FunctionMode, tensor: Proxy, device: Any = None) -> bool:
+    return tensor._is_pinned or getattr(private.view_base(tensor), "_is_pinned", False)
+
+
+def _pin(mode: FunctionMode, tensor: Proxy, device: Any = None) -> Proxy:
+    if _device(tensor).type != "cpu":
+        raise RuntimeError(f"cannot pin a tensor on {_device(tensor)}: only CPU tensors can be pinned")
+    return tensor if _is_pinned(mode, tensor) else _pinned(tensor.clone())
 
 
 # Layouts
@@ -155,6 +194,27 @@ def _tolist(mode: FunctionMode, tensor: Proxy) -> Any:
     return [_tolist(mode, row) for row in tensor.unbind()] if tensor.dim() else tensor.item()
 
 
+def _copy(_: FunctionMode, tensor: Proxy, memo: dict[int, Any]) -> Any:
+    copy = tensor.detach().clone().requires_grad_(tensor.requires_grad)
+    return torch.nn.Parameter(copy, copy.requires_grad) if isinstance(tensor, torch.nn.Parameter) else copy
+
+
+def _array(mode: FunctionMode, tensor: Proxy, dtype: Any = None, **_: Any) -> Any:
+    """It cannot be written to, since the tensor would not change with it."""
+    data = None if tensor.is_floating_point() else mode.session.questions.data_of(tensor)
+    if data is None:
+        files.refuse_data("the program asks for the data")
+    with private.dispatch_off():
+        array = data.numpy() if dtype is None else data.numpy().astype(dtype)
+    array.flags.writeable = False
+    return array
+
+
+def _sparse(mode: FunctionMode, *args: Any, **kwargs: Any) -> Any:
+    mode.session.inputs.has_subclasses = True
+    return sparse.from_coordinates(*args, **kwargs)
+
+
 def _refused(what: str) -> Special:
     return lambda *_, **__: files.refuse_data(f"the program asks for {what}")
 
@@ -181,7 +241,7 @@ def _spell_out(mode: FunctionMode, data: Any, dtype: torch.dtype | None, device:
         data = private.pytree.tree_map(lambda item: _SYMBOLIC.get(type(item), item), data)
     with private.dispatch_off():
         real = torch.tensor(data, dtype=dtype, device="cpu")
-    device = mode.stand_in(torch.get_default_device() if device is None else device)
+    device = mode.stand_in("cpu" if device is None else device)
     return mode.session.new_literal(real, device, items if has_formulas else None)
 
 
@@ -224,7 +284,26 @@ def _unpack(mode: FunctionMode, *args: Any) -> Any:
 _SETTLED = frozenset((Tensor.__setitem__, Tensor.resize_, Tensor.resize_as_))
 _BACKWARD = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 
+# A subclass, or a tensor inside a transform, answers these by itself.
+_ON_PROXIES: dict[Any, Special] = {
+    Tensor.stride: _stride,
+    Tensor.storage_offset: lambda _, tensor: tensor._value.offset(),
+    Tensor.is_contiguous: _is_contiguous,
+    Tensor.contiguous: lambda mode, *args, **kwargs: composites.contiguous(mode.session, *args, **kwargs),
+    Tensor.data.__get__: _get_data,
+    Tensor.data.__set__: _set_data,
+    Tensor.pin_memory: _pin,
+    Tensor.is_pinned: _is_pinned,
+    Tensor.__deepcopy__: _copy,
+    Tensor.__repr__: lambda _, tensor, **__: repr(tensor),
+    Tensor.__format__: lambda _, tensor, spec: repr(tensor),
+    Tensor.numpy: _array,
+    Tensor.__array__: _array,
+    Tensor.sparse_mask: lambda _, tensor, mask: sparse.masked(tensor, mask),
+}
+
 _SPECIAL: dict[Any, Special] = {
+    **_ON_PROXIES,
     Tensor.device.__get__: lambda _, tensor: _device(tensor),
     Tensor.get_device: lambda _, tensor: -1 if _device(tensor).index is None else _device(tensor).index,
     **{
@@ -235,20 +314,15 @@ _SPECIAL: dict[Any, Special] = {
     Tensor.cuda: _cuda,
     Tensor.cpu: lambda _, tensor, **kwargs: tensor.to("cpu", **kwargs),
     Tensor.type: _type,
-    Tensor.record_stream: lambda *_: None,
-    Tensor.stride: _stride,
-    Tensor.storage_offset: lambda _, tensor: tensor._value.offset(),
-    Tensor.is_contiguous: _is_contiguous,
-    Tensor.contiguous: lambda mode, *args, **kwargs: composites.contiguous(mode.session, *args, **kwargs),
-    Tensor.data.__get__: _get_data,
-    Tensor.data.__set__: _set_data,
-    Tensor.__deepcopy__: lambda _, tensor, memo: tensor.detach().clone().requires_grad_(tensor.requires_grad),
-    Tensor.__repr__: lambda _, tensor, **__: repr(tensor),
-    Tensor.__format__: lambda _, tensor, spec: repr(tensor),
     Tensor.tolist: _tolist,
-    **dict.fromkeys((Tensor.numpy, Tensor.__array__, Tensor.__dlpack__, Tensor.__reduce_ex__), _refused("the data")),
+    **dict.fromkeys(
+        (Tensor.__dlpack__, Tensor.__reduce_ex__, Tensor.apply_, Tensor.map_, Tensor.map2_), _refused("the data")
+    ),
     **dict.fromkeys((Tensor.data_ptr, Tensor.untyped_storage, Tensor.storage), _refused("a storage or an address")),
     torch._pad_packed_sequence: _unpack,
+    # `TransformerEncoder` asks only in order to make nested tensors, which it is kept from in any case.
+    torch._nested_tensor_from_mask_left_aligned: lambda *_: True,
+    torch.sparse_coo_tensor: _sparse,
     torch.tensor: _tensor,
     torch.as_tensor: _as_tensor,
     Tensor.new_tensor: _new_tensor,

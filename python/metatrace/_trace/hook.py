@@ -12,22 +12,13 @@ import torch
 from .._core import find_definition, registered_names
 from . import composites, private
 from .autocast import Autocast, cast_operators
+from .proxy import is_subclass
 from .session import Session
 from .signature import signature_of
 
 _current: list[tuple[Session, Autocast]] = []
 # Each kernel reads its handler from a list of one, since an operator hashes slowly.
 _handlers: dict[private.Operator, list[composites.Handler]] = {}
-
-
-def is_active() -> bool:
-    return bool(_current)
-
-
-def note_gpu_read() -> None:
-    """The program has asked about the GPU, and may pick its operators by the answer."""
-    for session, *_ in _current:
-        session.recorder.note_picked_for(gpu=True, attention=False)
 
 
 @contextlib.contextmanager
@@ -43,7 +34,10 @@ def active(session: Session) -> Iterator[None]:
         _hook_whole(op for op in map(private.find_operator, names) if op and private.is_composite(op))
         if private.is_casting():
             _hook_casts()
-        with autocast.allowed(), private.wrapped(torch, "set_autocast_enabled", _set_autocast), _hooks().enabled():
+        if private.is_in_forward_mode():
+            _hook_forward_mode()
+        switches = [(torch, "set_autocast_enabled", _set_autocast), (*private.DUAL_LEVEL, _enter_forward_mode)]
+        with autocast.allowed(), private.all_wrapped(switches), _hooks().enabled():
             yield
     finally:
         _current.pop()
@@ -66,8 +60,11 @@ def _hook(op: private.Operator, handler: composites.Handler) -> None:
     slot = [handler]
 
     def kernel(keys: private.KeySet, /, *args: Any, **kwargs: Any) -> Any:
-        session, autocast = _current[0]
+        session, autocast = _current[-1]
         call = composites.Call(session, op, keys, args, kwargs)
+        # A transform or a subclass comes first. The calls that it makes on our tensors get here in turn.
+        if private.is_in_transform() or (session.inputs.has_subclasses and any(map(is_subclass, call.tensors()))):
+            return composites.norm(call) if slot[0] is composites.norm else call.resume()
         with private.functions_off():
             result = autocast.apply(call) if private.is_casting() else NotImplemented
             return slot[0](call) if result is NotImplemented else result
@@ -102,3 +99,14 @@ def _set_autocast(set_enabled: Callable[..., None], *args: Any, **kwargs: Any) -
     set_enabled(*args, **kwargs)
     if private.is_casting():
         _hook_casts()
+
+
+@cache
+def _hook_forward_mode() -> None:
+    for op, handler in composites.FORWARD_HANDLERS.items():
+        _hook(op, handler)
+
+
+def _enter_forward_mode(enter: Callable[[], int]) -> int:
+    _hook_forward_mode()
+    return enter()

@@ -1,18 +1,178 @@
-"""Where a library takes a costlier path in a trace than in eager, hides why the trace has failed, or is wrapped."""
+"""The patches of other libraries, where a trace would otherwise leave eager's path or stop."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.machinery
 import inspect
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-from .._core import Error, Recorder
+import torch
+
+from .._core import Error
 from . import private
+from .locations import frames_outside
 from .proxy import Proxy
+from .session import Session
+from .state import is_library_file
+
+Function = Callable[..., Any]
+
+
+def _lacks_data(session: Session, original: Function, tensor: Any) -> bool:
+    """Transformers has a path for any mask, which it takes for tensors that it cannot look at."""
+    if type(tensor) is not Proxy or tensor.is_floating_point() or session.questions.has_example(tensor):
+        return bool(original(tensor))
+    if any("mask" in frame.f_globals.get("__name__", "") for frame in itertools.islice(frames_outside(), 2)):
+        session.remarks.assume("the mask has no example data, and is taken to hide something")
+    return True
+
+
+def _positions_expanded(session: Session, original: Function, *args: Any, **kwargs: Any) -> Any:
+    """It expands the positions only if the batch is not 1, which would leave a guard for nothing."""
+    call = inspect.signature(original).bind(*args, **kwargs)
+    positions, embeddings = call.arguments.get("position_ids"), call.arguments.get("inputs_embeds")
+    if type(positions) is Proxy and positions.dim() == 2 and embeddings is not None and str(positions.size(0)) == "1":
+        call.arguments["position_ids"] = positions.expand(embeddings.size(0), -1)
+    return original(*call.args, **call.kwargs)
+
+
+def _never_done(session: Session, original: Function, criteria: Any, input_ids: Any, *args: Any, **kwargs: Any) -> Any:
+    session.remarks.assume("no sequence ends before the most tokens are generated")
+    return torch.zeros_like(original(criteria, input_ids, *args, **kwargs))
+
+
+def _first_draw(
+    session: Session,
+    original: Function,
+    tensor: Any,
+    mean: float,
+    std: float,
+    a: float,
+    b: float,
+    generator: Any = None,
+) -> Any:
+    """It draws again until no element is out of bounds."""
+    session.remarks.assume("the first numbers that trunc_normal_ draws are within its bounds")
+    with torch.no_grad():
+        return tensor.normal_(mean, std, generator=generator)
+
+
+def _extremum(symbolic: Function, session: Session, original: Function, *numbers: Any) -> Any:
+    return (symbolic if any(isinstance(number, torch.SymFloat) for number in numbers) else original)(*numbers)
+
+
+def _has_override(session: Session, original: Function, tensors: Any) -> bool:
+    """The fused paths of attention ask this, and take a mode for an override."""
+    caller = next(frames_outside())
+    if not caller.f_globals.get("__name__", "").startswith("torch.nn.modules."):
+        return bool(original(tensors))
+    tensors = [tensor for tensor in tensors if tensor is not None]
+    if caller.f_code.co_qualname.startswith("TransformerEncoder."):
+        if not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)):
+            session.remarks.inexact("TransformerEncoder", "eager may drop the padding, in nested tensors")
+        return True
+    plain = (torch.Tensor, torch.nn.Parameter, Proxy)
+    return any(
+        type(tensor) not in plain and tensor.__torch_function__ is not private.no_function_override
+        for tensor in tensors
+    )
+
+
+def _on_proxy(session: Session, original: Function, tensor: Any, *args: Any) -> Any:
+    """No mode sees a transform of `torch.func` wrap its arguments."""
+    return original(session.inputs.traced(tensor), *args)
+
+
+def _batched(session: Session, original: Function, function: Function, *dims: Any, **_: Any) -> Function:
+    """`torch.autograd` has an older `vmap` of its own, which takes no symbolic size. It lets None through."""
+    session.remarks.inexact("a vectorised derivative", "eager maps it with other operators than torch.vmap's")
+
+    def mapped(*args: Any) -> Any:
+        results: Any = None
+
+        def tensors_only(*rows: Any) -> list[torch.Tensor]:
+            nonlocal results
+            results = function(*rows)
+            return [leaf for leaf in private.pytree.tree_leaves(results) if leaf is not None]
+
+        tensors = iter(torch.vmap(tensors_only, *dims)(*args))
+        return private.pytree.tree_map_only(torch.Tensor, lambda _: next(tensors), results)
+
+    return mapped
+
+
+def _has_data_size(session: Session, original: Function, subject: Any) -> bool:
+    """PyTorch would look for SymPy's symbols."""
+    sizes = subject.shape if isinstance(subject, torch.Tensor) else private.pytree.tree_leaves(subject)
+    return any(isinstance(size, torch.SymInt) and not size.node.has_hint() for size in sizes)
+
+
+def _eagerly(session: Session, original: Function, callback: Any) -> Any:
+    """`cond` and the like compile themselves, only to run as they are written."""
+    callers = [frame.f_globals.get("__name__", "") for frame in itertools.islice(frames_outside(), 2)]
+    if callback and not callers[-1].startswith(("torch._higher_order_ops", "torch.nn.attention")):
+        session.remarks.inexact("the torch.compile'd function", "it is traced as it runs in eager")
+    return original(callback)
+
+
+# A module, a path in it, and what takes the calls. A patch applies only if that path is there.
+PATCHES: list[tuple[str, str, Function]] = [
+    ("transformers.utils.import_utils", "is_fake_tensor", _lacks_data),
+    ("transformers.masking_utils", "_preprocess_mask_arguments", _positions_expanded),
+    ("transformers.generation.stopping_criteria", "EosTokenCriteria.__call__", _never_done),
+    ("torch.nn.init", "_no_grad_trunc_normal_", _first_draw),
+    ("torch.optim._adafactor", "max", functools.partial(_extremum, torch.sym_max)),
+    ("torch.optim._adafactor", "min", functools.partial(_extremum, torch.sym_min)),
+    ("torch.overrides", "has_torch_function", _has_override),
+    # It would ask cuDNN to move the weights' data.
+    ("torch.nn.modules.rnn", "RNNBase.flatten_parameters", lambda *_: None),
+    ("torch._functorch.vmap", "_add_batch_dim", _on_proxy),
+    ("torch._functorch.eager_transforms", "_wrap_for_grad", _on_proxy),
+    ("torch._functorch.eager_transforms", "_wrap_functional_tensor", _on_proxy),
+    ("torch._vmap_internals", "_vmap", _batched),
+    ("torch.autograd.functional", "_vmap", _batched),
+    ("torch.nn.attention.flex_attention", "has_free_unbacked_symbols", _has_data_size),
+    ("torch._dynamo.eval_frame", "_callback_from_stance", _eagerly),
+]
+
+
+def find_patched(module: ModuleType, path: str) -> tuple[Any, str] | None:
+    """The owner and the name."""
+    *outer, name = path.split(".")
+    owner = functools.reduce(lambda owner, part: getattr(owner, part, None), outer, module)
+    return (owner, name) if private.find_function(owner, name) else None
+
+
+@contextlib.contextmanager
+def patched(session: Session) -> Iterator[None]:
+    """A library that is first imported meanwhile is imported for real, since it stays, and is patched then."""
+    waiting = list(PATCHES)
+
+    def apply() -> None:
+        for patch in [patch for patch in waiting if patch[0] in sys.modules]:
+            waiting.remove(patch)
+            if found := find_patched(sys.modules[patch[0]], patch[1]):
+                stack.enter_context(private.wrapped(*found, functools.partial(patch[2], session)))
+            if patch[2] is _eagerly:
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+
+    def load(original: Function, spec: Any) -> Any:
+        if not is_library_file(spec.origin or ""):
+            return original(spec)
+        with private.suspended():
+            module = original(spec)
+        apply()
+        return module
+
+    with contextlib.ExitStack() as stack, private.around_imports(load):
+        apply()
+        yield
 
 
 def once_imported(name: str, change: Callable[[ModuleType], None]) -> None:
@@ -35,22 +195,6 @@ def once_imported(name: str, change: Callable[[ModuleType], None]) -> None:
             return spec
 
     return sys.meta_path.insert(0, Finder())
-
-
-def positions_understood() -> contextlib.AbstractContextManager[None]:
-    """Transformers builds an attention mask unless it can see that the positions hold no packed sequences."""
-    masking = sys.modules.get("transformers.masking_utils")
-    if not hasattr(masking, "_preprocess_mask_arguments"):
-        return contextlib.nullcontext()
-
-    def preprocess(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        call = inspect.signature(original).bind(*args, **kwargs)
-        positions = call.arguments.get("position_ids")
-        if type(positions) is Proxy and Recorder.counts_up(positions._value):
-            call.arguments["position_ids"] = None
-        return original(*call.args, **call.kwargs)
-
-    return private.wrapped(masking, "_preprocess_mask_arguments", preprocess)
 
 
 @contextlib.contextmanager

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
+import importlib
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import torch
 import torch._library.fake_impl
 import torch._library.simple_registry
 import torch.optim.optimizer
+import torch.utils._device
 import torch.utils._foreach_utils
 import torch.utils._python_dispatch
 import torch.utils._pytree
@@ -27,6 +30,7 @@ pytree = torch.utils._pytree
 
 is_casting = torch._C._is_any_autocast_enabled
 functions_off = torch._C.DisableTorchFunction
+functions_on = torch._C._EnableTorchFunction
 no_function_override = torch._C._disabled_torch_function_impl
 # It stands above autocast and autograd, and PyTorch itself has no kernels there.
 _HOOK_KEY_NAME = "TESTING_ONLY_GenericWrapper"
@@ -59,6 +63,10 @@ _make_wrapper = torch.Tensor._make_wrapper_subclass
 _STRIDED = torch.strided
 
 
+def make_dense_wrapper(cls: type, sizes: Any, dtype: torch.dtype, device: torch.device) -> Any:
+    return _make_wrapper(cls, sizes, dtype=dtype, device=device)
+
+
 def set_flags(tensor: torch.Tensor, is_conj: bool, is_neg: bool) -> None:
     torch._C._set_conj(tensor, is_conj)
     torch._C._set_neg(tensor, is_neg)
@@ -69,8 +77,18 @@ def mark_parameter(tensor: Any) -> None:
     tensor._is_param = True
 
 
-def storage_identity(tensor: torch.Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
+def has_own_operators(tensor: torch.Tensor) -> bool:
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ and not is_fake(tensor)
+
+
+def inner_tensors(tensor: Any) -> dict[str, torch.Tensor]:
+    """Those that a subclass wraps, if it says so."""
+    names = tensor.__tensor_flatten__()[0] if hasattr(tensor, "__tensor_flatten__") else ()
+    return {name: part for name in names if isinstance(part := getattr(tensor, name), torch.Tensor)}
+
+
+def view_base(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
 
 
 def gradient_hooks(tensor: Any) -> tuple[list[Any], list[Any]]:
@@ -87,6 +105,11 @@ def parameter_slots(module: torch.nn.Module) -> dict[str, Any]:
     return module._parameters  # type: ignore[no-any-return]
 
 
+def weight_slots(module: torch.nn.Module) -> dict[str, dict[str, Any]]:
+    """By kind. They are empty for a module that is not initialised yet."""
+    return {"parameter": vars(module).get("_parameters", {}), "buffer": vars(module).get("_buffers", {})}
+
+
 def script_attributes(script: Any) -> list[tuple[str, Any]]:
     """The weights and the plain attributes of a TorchScript module, which keeps them in C++."""
     attributes = torch._C._jit_debug_module_iterators(script)["named_attributes"]
@@ -98,12 +121,34 @@ def script_contents(script: Any) -> list[Any]:
     return [item for _, item in torch._C._jit_debug_module_iterators(script)["named_attributes_r"]]
 
 
+def is_fake_type(kind: type) -> bool:
+    return issubclass(kind, torch._subclasses.FakeTensor)
+
+
 def is_fake(tensor: torch.Tensor) -> bool:
-    return isinstance(tensor, torch._subclasses.FakeTensor)
+    """One of PyTorch's own, in Python or in C++."""
+    return is_fake_type(type(tensor)) or _is_native_fake(tensor)
+
+
+_is_native_fake: Callable[[torch.Tensor], bool] = getattr(torch._C, "_is_fake_tensor", lambda _: False)
 
 
 def is_transformed(tensor: torch.Tensor) -> bool:
     return bool(torch._C._functorch.is_functorch_wrapped_tensor(tensor))
+
+
+def is_in_transform() -> bool:
+    return torch._C._functorch.peek_interpreter_stack() is not None
+
+
+def is_in_forward_mode() -> bool:
+    return bool(torch.autograd.forward_ad._current_level >= 0)
+
+
+def context_device(function: Any) -> torch.device | None:
+    """The one that `with torch.device(...)` or `torch.set_default_device` would give a factory."""
+    device = torch.utils._device.CURRENT_DEVICE
+    return device if device is not None and function in torch.utils._device._device_constructors() else None
 
 
 def allow_in_foreach(cls: type) -> None:
@@ -167,6 +212,17 @@ def symbolic_kernel(op: Operator) -> Callable[..., Any] | None:
     return None
 
 
+def python_kernel(op: Operator) -> Callable[..., Any] | None:
+    """The function of an operator that `torch.nn` has made with `torch.library.custom_op`."""
+    definition = torch._library.custom_ops.OPDEFS.get(op.name()) if op.namespace == "torch_nn" else None
+    return definition and definition._init_fn  # type: ignore[no-any-return]
+
+
+def eager_kernel(name: str) -> Callable[..., Any]:
+    """How eager runs an operator with subgraphs, in Python."""
+    return torch._ops._higher_order_ops[name].py_kernels[torch._C.DispatchKey.CompositeExplicitAutograd]  # type: ignore[no-any-return]
+
+
 def fake_context(context: Any) -> contextlib.AbstractContextManager[Any]:
     """Makes `torch.library.get_ctx()` return `context`."""
     return torch._library.fake_impl.set_ctx_getter(lambda: context)  # type: ignore[no-any-return]
@@ -175,6 +231,17 @@ def fake_context(context: Any) -> contextlib.AbstractContextManager[Any]:
 def needs_plain_sizes(error: RuntimeError) -> bool:
     """Whether a kernel of PyTorch's gave up because it was not written for symbolic sizes."""
     return any(text in str(error) for text in ("on tensor with symbolic sizes", "expected to contain only concrete"))
+
+
+def needs_memory(error: RuntimeError) -> bool:
+    """Whether a kernel of PyTorch's reached for a tensor's memory without going through an operator."""
+    texts = (
+        "data is not allocated",
+        "Cannot access data pointer",
+        "Cannot access storage",
+        "already associated to a python object",
+    )
+    return any(text in str(error) for text in texts)
 
 
 def lacks_fake_kernel(error: RuntimeError) -> bool:
@@ -227,6 +294,10 @@ def dispatch_off() -> Iterator[None]:
         yield
 
 
+def autocast_off() -> Any:
+    return torch._C._DisableAutocast()
+
+
 # Autograd
 
 
@@ -234,12 +305,71 @@ def newest_node_number() -> int:
     return torch._C._autograd._get_sequence_nr() - 1  # type: ignore[no-any-return]
 
 
+running_node = torch._C._current_autograd_node
+
+
+def group_norm_sizes(node: Any) -> tuple[Any, ...]:
+    return node._saved_N, node._saved_C, node._saved_HxW
+
+
+def group_norm_operands(node: Any) -> tuple[Any, ...]:
+    """The input, the weight, the number of groups, and the reciprocal deviations."""
+    return node._saved_input, node._saved_weight, node._saved_group, node._saved_result2
+
+
 def running_node_number() -> int | None:
-    node = torch._C._current_autograd_node()
+    node = running_node()
     return None if node is None else node._sequence_nr()
 
 
 # What has no hook of its own
+
+
+class _Thread(threading.local):
+    # The mode that is open on this thread.
+    owner: Any = None
+
+
+_thread = _Thread()
+Patch: TypeAlias = tuple[Any, str, Callable[..., Any]]
+MODULE_CALL = torch.nn.Module, "_call_impl"
+MODULE_CONVERSION = torch.nn.Module, "_apply"
+DUAL_LEVEL = torch.autograd.forward_ad, "enter_dual_level"
+BACKWARD = torch.autograd, "_engine_run_backward"
+
+
+def current_owner() -> Any:
+    return _thread.owner
+
+
+@contextlib.contextmanager
+def owned_by(owner: Any) -> Iterator[None]:
+    earlier, _thread.owner = _thread.owner, owner
+    try:
+        yield
+    finally:
+        _thread.owner = earlier
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """PyTorch is as it would be without the open mode, if there is one."""
+    core = torch._C
+    with contextlib.ExitStack() as stack:
+        if _thread.owner is not None:
+            stack.enter_context(owned_by(None))
+            while core._len_torch_function_stack():
+                stack.callback(core._push_on_torch_function_stack, core._pop_torch_function_stack())
+            while core._len_torch_dispatch_stack():
+                stack.callback(core._push_on_torch_dispatch_stack, core._pop_torch_dispatch_stack(None))
+            is_hooked = core._dispatch_tls_is_dispatch_key_included(_HOOK_KEY)
+            stack.callback(core._dispatch_tls_set_dispatch_key_included, _HOOK_KEY, is_hooked)
+            core._dispatch_tls_set_dispatch_key_included(_HOOK_KEY, False)
+        yield
+
+
+def _put_back(owner: Any, name: str, own: Any) -> None:
+    delattr(owner, name) if own is None else setattr(owner, name, own)
 
 
 @contextlib.contextmanager
@@ -249,25 +379,48 @@ def replaced(owner: Any, name: str, replacement: Any) -> Iterator[None]:
     try:
         yield
     finally:
-        delattr(owner, name) if own is None else setattr(owner, name, own)
+        _put_back(owner, name, own)
+
+
+def find_function(owner: Any, name: str) -> Any:
+    """A module's code also finds the built-in ones."""
+    return getattr(owner, name, None) or (owner and getattr(builtins, name, None))
+
+
+def _redirected(original: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    mode = _thread.owner
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs) if _thread.owner is mode else original(*args, **kwargs)
+
+    return call
+
+
+@contextlib.contextmanager
+def all_wrapped(patches: Iterable[Patch]) -> Iterator[None]:
+    """The open mode's calls of each function go to its wrapper, with the function as the first argument.
+
+    Other threads' calls do not, nor later ones through a name that has kept the wrapper.
+    """
+    earlier = []
+    try:
+        for owner, name, wrapper in patches:
+            call = _redirected(find_function(owner, name), wrapper)
+            earlier.append((owner, name, vars(owner).get(name)))
+            setattr(owner, name, call)
+        yield
+    finally:
+        for entry in reversed(earlier):
+            _put_back(*entry)
 
 
 def wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:
-    """This thread's calls of a function go to `wrapper`, with the function as its first argument."""
-    original, thread = getattr(owner, name), threading.get_ident()
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return wrapper(original, *args, **kwargs) if threading.get_ident() == thread else original(*args, **kwargs)
-
-    return replaced(owner, name, call)
+    return all_wrapped([(owner, name, wrapper)])
 
 
-def around_modules(wrapper: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:
-    return wrapped(torch.nn.Module, "_call_impl", wrapper)
-
-
-def around_backward(wrapper: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:
-    return wrapped(torch.autograd, "_engine_run_backward", wrapper)
+def around_imports(wrapper: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:
+    """It gets the spec of each module that is about to run."""
+    return wrapped(importlib._bootstrap, "_load_unlocked", wrapper)  # type: ignore[attr-defined]
 
 
 def around_grouping(wrapper: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:
@@ -277,10 +430,10 @@ def around_grouping(wrapper: Callable[..., Any]) -> contextlib.AbstractContextMa
 
 def around_custom_functions(substitute: Callable[[Any], Any]) -> contextlib.AbstractContextManager[None]:
     """No mode sees `autograd.Function.apply` either. Its arguments on this thread pass through `substitute`."""
-    base, thread = torch.autograd.function._SingleLevelFunction, threading.get_ident()
+    base, mode = torch.autograd.function._SingleLevelFunction, _thread.owner
 
     def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        return super(base, cls).apply(*(substitute(args) if threading.get_ident() == thread else args), **kwargs)
+        return super(base, cls).apply(*(substitute(args) if _thread.owner is mode else args), **kwargs)
 
     return replaced(base, "apply", classmethod(apply))
 
@@ -340,25 +493,3 @@ def checkpoints_checked_plainly() -> Iterator[None]:
         yield
     finally:
         checks["default"] = describe
-
-
-def compiler_off() -> contextlib.AbstractContextManager[Any]:
-    """A compiled function runs as it is written. There is none unless Dynamo, which is slow to import, is there."""
-    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else contextlib.nullcontext()
-
-
-def compiling() -> contextlib.AbstractContextManager[Any]:
-    """Makes `torch.compiler.is_compiling()` true, which is how libraries learn that tensors have no data."""
-    if hasattr(torch.compiler, "_compile_session_context"):
-        return torch.compiler._compile_session_context()  # type: ignore[no-any-return]
-    return replaced(torch.compiler, "_is_compiling_flag", True)
-
-
-@contextlib.contextmanager
-def cuda_autocast_allowed() -> Iterator[None]:
-    """`torch.autocast("cuda")` would switch itself off where there is no GPU."""
-    with (
-        wrapped(torch.cuda.amp.common, "amp_definitely_not_available", lambda _: False),
-        wrapped(torch.cuda, "is_bf16_supported", lambda *_, **__: True),
-    ):
-        yield

@@ -19,12 +19,36 @@ class Proxy(torch.Tensor):
     _value: Value
     # Whether the graph takes it to require grad.
     _has_grad: bool
+    _is_pinned = False
+    # It is a copy at the example's sizes, and may be a view at others.
+    _may_be_view = False
 
     __torch_function__ = private.no_function_override
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if any(kind is not cls for kind in types):
+            return NotImplemented  # A subclass that wraps proxies has its turn.
+        if private.current_owner():
+            raise Unsupported(
+                f"{source_line()}: PyTorch hides {op} from the trace here, as when a tensor changes its class"
+            )
         raise InputError(f"{op} is given a traced tensor outside its trace, from a cache or on another thread")
+
+    # The function mode answers these while the trace is open.
+
+    @property
+    def device(self) -> Any:
+        device = super().device
+        return device if self._value.is_open else devices.target_of(device)
+
+    @property
+    def is_cuda(self) -> bool:
+        return is_on_cuda(self)
+
+    @property
+    def is_cpu(self) -> Any:
+        return super().is_cpu if self._value.is_open else self.device.type == "cpu"
 
     def as_subclass(self, cls: type) -> Any:
         """No mode sees this call."""
@@ -70,6 +94,11 @@ def tensors_in(args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor]:
         elif isinstance(arg, list | tuple):
             tensors += [item for item in arg if isinstance(item, torch.Tensor)]
     return tensors
+
+
+def is_subclass(tensor: torch.Tensor) -> bool:
+    """Whether it has operators of its own, other than ours."""
+    return type(tensor) is not Proxy and private.has_own_operators(tensor)
 
 
 def is_on_cuda(tensor: torch.Tensor) -> bool:

@@ -12,36 +12,49 @@ import torch
 from .._core import MOST_KNOWN_ELEMENTS, Arg, Recorder, SymNode, Target, Unsupported, Value
 from .._literals import literal
 from .._rules import as_returned, grouped
-from . import private, twins
-from .inputs import Inputs, check_strided
+from . import in_place, numbers, private, twins
+from .data import Branches, Questions
+from .inputs import Inputs, Source, check_strided
 from .locations import Locations
 from .proxy import Proxy, refresh, wrap
+from .remarks import Remarks
 from .signature import Signature, signature_of
 
 aten = torch.ops.aten
 Keywords = dict[str, Any]
-_VIEW = aten.view.default
+_ONLY_PROXIES = (Proxy,)
+_VIEW, _ADD, _LINEAR = aten.view.default, aten.add.Tensor, aten.linear.default
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-
-
-def _to_symbolic(node: SymNode) -> Any:
-    return (torch.SymInt if node.is_int() else torch.SymBool if node.is_bool() else torch.SymFloat)(node)
 
 
 class Session(private.DispatchMode):
     def __init__(
-        self, target: Target, fallback: Callable[[Session, private.Operator, Sequence[Any], Keywords, Unsupported], Any]
+        self,
+        target: Target,
+        branches: Branches,
+        fallback: Callable[[Session, private.Operator, Sequence[Any], Keywords, Unsupported], Any],
+        replace: Callable[[torch.Tensor, Proxy], bool],
     ):
+        """`replace` is as for `Inputs`."""
         super().__init__()
-        self.locations = Locations()
-        self.recorder = Recorder(target, self.locations.source, self._adapt, _to_symbolic)
-        self.inputs = Inputs(self.recorder)
+        self.locations = Locations(lambda: self.recorder.value_count)
+        self.recorder: Recorder = Recorder(
+            target, torch.get_num_threads() > 1, self.locations.source, self._adapt, numbers.from_node, self._settle
+        )
+        self.inputs = Inputs(self.recorder, replace)
+        self.remarks = Remarks(self.recorder)
+        self.questions = Questions(self.recorder, self.inputs, self.remarks, branches)
+        # The function mode, once there is one.
+        self.functions: Any = None
+        # The composite operator whose steps PyTorch is making.
+        self.opened: private.Operator | None = None
         # Calls are inferred, but add no node.
         self.is_previewing = False
         # The next `detach` is the program's, and not one of the shallow copies that autograd makes for itself.
         self.expects_detach = False
         self._fallback = fallback
         self._carried: Value | None = None
+        self._captured: dict[int, Proxy] | None = None
         self._default_dtype = torch.float32
 
     @classmethod
@@ -49,6 +62,8 @@ class Session(private.DispatchMode):
         return False
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Keywords | None = None) -> Any:
+        if types != _ONLY_PROXIES and any(kind is not Proxy and not private.is_fake_type(kind) for kind in types):
+            return NotImplemented  # A subclass runs first, and calls operators on the tensors that it wraps.
         with private.functions_off():
             if answer := _ANSWERS_BY_ID.get(id(op)):
                 result = answer(self, *args, **(kwargs or {}))
@@ -61,6 +76,13 @@ class Session(private.DispatchMode):
                     result = self.record(op, args, kwargs or {})
                 except Unsupported as error:
                     result = self._fallback(self, op, args, kwargs or {}, error.with_traceback(None))
+                else:
+                    if id(op) in in_place.NAMES and not self.is_previewing:
+                        self._offer_in_place(op, args[0], result)
+                    elif id(op) in in_place.MARKERS and in_place.has_other_formula(args[0]):
+                        self.remarks.inexact(
+                            "the gradient of the call", "eager picks its formula by the data", self.locations.source()
+                        )
             if torch.is_inference_mode_enabled() and signature_of(op).returns_view and not args[0].is_inference():
                 # A view of an ordinary tensor is an ordinary one, even here.
                 with torch.inference_mode(False):
@@ -70,6 +92,8 @@ class Session(private.DispatchMode):
     def record(self, op: private.Operator, args: Sequence[Any], kwargs: Keywords) -> Any:
         """Adds a node, unseen by autograd, and returns what the operator does."""
         signature = signature_of(op)
+        if signature.asks_data and (answer := self.questions.proved(op, args)) is not None:
+            return bool(answer) if signature.is_plain[0] else answer
         flat = self.call(signature.name, args, kwargs)
         if signature.is_one_tensor:
             return _wrap(flat[0])
@@ -101,7 +125,7 @@ class Session(private.DispatchMode):
             elif signature.is_list[index]:
                 results[index] = [_wrap(item) for item in result]
             elif signature.is_plain[index] and isinstance(result, _SYMBOLIC):
-                results[index] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}[type(result)](result)
+                results[index] = numbers.PLAIN[type(result)](result)
             else:
                 results[index] = _wrap(result)
         return as_returned(results)
@@ -119,7 +143,35 @@ class Session(private.DispatchMode):
         if elements is None or real.numel() > MOST_KNOWN_ELEMENTS:
             elements = _elements_of(real)
         options = {"dtype": real.dtype, "device": device}
-        return wrap(self.call("metatrace.literal.default", (elements, real.shape), options)[0])
+        (value,) = self.call("metatrace.literal.default", (elements, real.shape), options)
+        if len(elements) != real.numel():
+            self.inputs.sources[value.id] = Source("", real, is_parameter=False)
+        return wrap(value)
+
+    def run_python(self, kernel: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """From below autograd, follows a kernel that is written in PyTorch's operators."""
+        with private.functions_on(), self, self.functions, torch.no_grad():
+            return kernel(*args, **kwargs)
+
+    @contextlib.contextmanager
+    def capturing(self) -> Iterator[dict[int, Proxy]]:
+        """Previews calls, and collects the tensors of the graph that they take."""
+        outer, self._captured = self._captured, {}
+        try:
+            with self.previewing():
+                yield self._captured
+        finally:
+            self._captured = outer
+
+    @contextlib.contextmanager
+    def unrecorded(self) -> Iterator[None]:
+        """For calls whose results are thrown away."""
+        self.recorder.is_unrecorded = True
+        try:
+            with self.previewing():
+                yield
+        finally:
+            self.recorder.is_unrecorded = False
 
     @contextlib.contextmanager
     def previewing(self) -> Iterator[None]:
@@ -137,6 +189,18 @@ class Session(private.DispatchMode):
             yield
         finally:
             self.recorder.are_sizes_settled = earlier
+
+    def _settle(self, node: SymNode, what: str) -> tuple[Any, str | None]:
+        with private.functions_off():
+            return self.questions.settle(node, what)
+
+    def _offer_in_place(self, op: private.Operator, operand: Any, result: Proxy) -> None:
+        if type(operand) is not Proxy or operand._may_be_view:
+            return
+        if self.opened is _LINEAR and op is _ADD:
+            self.recorder.offer_in_place(operand._value, result._value, in_place.NAMES[id(op)], True)
+        elif self.locations.is_in_backward and self.recorder.are_sizes_settled and not torch.is_grad_enabled():
+            in_place.offer_in_backward(self.recorder, self.locations, op, operand._value, result._value)
 
     def _view_or_reshape(self, tensor: torch.Tensor) -> private.Operator:
         """PyTorch's own steps take a view only where they have seen that there is one, and copy at other sizes."""
@@ -159,6 +223,8 @@ class Session(private.DispatchMode):
             proxy = arg if type(arg) is Proxy else self.inputs.proxy(arg)
             if proxy.requires_grad != proxy._has_grad and torch.is_grad_enabled() and not self.is_previewing:
                 self._follow_requires_grad(proxy)
+            if self._captured is not None and proxy._value.id >= 0:
+                self._captured[id(proxy)] = proxy
             return proxy._value
         if isinstance(arg, _SYMBOLIC):
             return arg.node  # type: ignore[no-any-return]
@@ -194,6 +260,31 @@ class Session(private.DispatchMode):
         elements = [] if tensor.is_complex() else _elements_of(tensor)
         return self.inputs.add(tensor, "constant", "", is_moved=False, elements=elements)
 
+    def _zero_tangent(self, sizes: Sequence[Any], **options: Any) -> Any:
+        """Eager's takes no memory, and skips the arithmetic. PyTorch reads that of a Python number as a number."""
+        self.remarks.overcount("a tangent of zeros is counted, which eager leaves out")
+        zeros = self.record(aten.zeros.default, (sizes,), options)
+        if sizes:
+            return zeros
+        with private.dispatch_off():
+            return self.inputs.stand_for(torch.zeros((), dtype=zeros.dtype, device="cpu"), zeros)
+
+    def _new_tangent(self, tensor: Proxy, other: Proxy, *, self_num_batch_dims: int = 0) -> Proxy:
+        """Zeros that are laid out as `other` is, after the batch dimensions of `tensor`."""
+        value, batch = self.inputs.proxy(other)._value, list(tensor.shape[:self_num_batch_dims])
+        length = (
+            other.storage_offset()
+            + 1
+            + sum((size - 1) * stride for size, stride in zip(other.shape, value.strides(False), strict=True))
+        )
+        (zeros,) = self.call("aten.new_zeros.default", (tensor, [*batch, length]), {})
+        strides = [*zeros.strides(False)[:-1], *value.strides(False)]
+        return wrap(
+            self.call("aten.as_strided.default", (zeros, [*batch, *other.shape], strides, other.storage_offset()), {})[
+                0
+            ]
+        )
+
     def _is_contiguous(self, proxy: Proxy, memory_format: torch.memory_format = torch.contiguous_format) -> bool:
         return proxy._value.is_contiguous(literal(memory_format), False)
 
@@ -218,6 +309,11 @@ _ANSWERS: dict[private.Operator, Callable[..., Any]] = {
         for overload in packet.overloads()
     },
     aten.detach.default: Session._detach,
+    aten._new_zeros_with_same_feature_meta.default: Session._new_tangent,
+    aten._has_same_storage_numel.default: lambda session, a, b: session.inputs.proxy(a)._value.has_storage_like(
+        session.inputs.proxy(b)._value
+    ),
+    aten._efficientzerotensor.default: Session._zero_tangent,
     aten.lift_fresh.default: Session._lift,
     aten.is_contiguous.default: Session._is_contiguous,
     aten.is_contiguous.memory_format: Session._is_contiguous,

@@ -16,6 +16,8 @@ from . import private
 from .inputs import Inputs
 from .state import has_own_state
 
+# For a trace at other sizes than the arguments have: the example of each formula.
+Resize = Callable[[str], int]
 Visitor = Callable[[str, Any, Any], Any]
 
 
@@ -152,7 +154,9 @@ def name_arguments(function: Callable[..., Any], args: tuple[Any, ...], kwargs: 
     return named | kwargs
 
 
-def declare_arguments(recorder: Recorder, inputs: Inputs, named: dict[str, Any], dynamic_shapes: Any) -> list[Any]:
+def declare_arguments(
+    recorder: Recorder, inputs: Inputs, named: dict[str, Any], dynamic_shapes: Any, resize: Resize | None
+) -> list[Any]:
     """The arguments that the program gets, in the same order."""
     by_id = private.collected_shapes(dynamic_shapes)
     specs = _match("the arguments", list(named), dynamic_shapes if by_id is None else None)
@@ -181,7 +185,9 @@ def declare_arguments(recorder: Recorder, inputs: Inputs, named: dict[str, Any],
     walk(collect)
     # Plain names come first, so that `past + seq` may stand before either.
     formulas = {
-        size: recorder.declare_size(size.formula, size.example, size.min, size.max, size.subject)
+        size: recorder.declare_size(
+            size.formula, resize(size.formula) if resize else size.example, size.min, size.max, size.subject
+        )
         for size in sorted(wanted, key=lambda size: not size.formula.isidentifier())
     }
     declared: dict[tuple[Any, ...], Any] = {}

@@ -26,6 +26,7 @@ class Signature:
         self.writes: bool = schema.is_mutable
         self.returns_view = not self.writes and any(result.alias_info for result in schema.returns)
         self.may_resize = torch.Tag.inplace_view in op.tags or any(parameter.is_out for parameter in schema.arguments)
+        self.asks_data = torch.Tag.data_dependent_output in op.tags
         self.is_one_tensor = [str(result.type) for result in schema.returns] == ["Tensor"] and not self.writes
 
     def argument(self, position: int, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -11,10 +11,10 @@ import random
 import site
 import sys
 import sysconfig
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterator
 from types import CodeType, MemberDescriptorType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -102,19 +102,40 @@ def reached_by(function: Any) -> Iterator[Any]:
             yield value
 
 
-@contextlib.contextmanager
-def modes_restored() -> Iterator[None]:
-    """A program may switch grad mode, autocast or the default dtype, and fail before it switches them back."""
-    casts = {kind: (torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)) for kind in ("cpu", "cuda")}
-    default_dtype = torch.get_default_dtype()
-    try:
-        with torch.set_grad_enabled(torch.is_grad_enabled()):
-            yield
-    finally:
-        torch.set_default_dtype(default_dtype)
-        for kind, (is_enabled, dtype) in casts.items():
+class Modes(NamedTuple):
+    """The settings of this thread that change what a program does."""
+
+    is_grad_enabled: bool
+    is_inference: bool
+    default_dtype: torch.dtype
+    casts: dict[str, tuple[bool, torch.dtype]]
+
+    @staticmethod
+    def now() -> Modes:
+        casts = {kind: (torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)) for kind in ("cpu", "cuda")}
+        return Modes(torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.get_default_dtype(), casts)
+
+    def _set(self) -> None:
+        torch.set_grad_enabled(self.is_grad_enabled)
+        torch.set_default_dtype(self.default_dtype)
+        for kind, (is_enabled, dtype) in self.casts.items():
             torch.set_autocast_enabled(kind, is_enabled)
             torch.set_autocast_dtype(kind, dtype)
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        """Afterwards they are as before, though the program may switch one and fail before it switches it back."""
+        earlier = Modes.now()
+        try:
+            with (
+                torch.inference_mode(self.is_inference)
+                if self.is_inference != earlier.is_inference
+                else contextlib.nullcontext()
+            ):
+                self._set()
+                yield
+        finally:
+            earlier._set()
 
 
 @contextlib.contextmanager
@@ -151,6 +172,8 @@ class Snapshot:
         self._scripted: list[tuple[Any, str, Any]] = []
         # Most are: a module has a dozen tables of hooks.
         self._empty: list[Any] = []
+        # By a tensor's id: the containers that hold it.
+        self._holders: dict[int, list[Any]] = defaultdict(list)
 
     def add(self, root: Any) -> Iterator[Any]:
         """Yields the tensors and the objects that are new to it, outer ones first."""
@@ -178,11 +201,26 @@ class Snapshot:
             if isinstance(value, _CONTAINERS):
                 self._copies.append((value, dict(value.items()) if isinstance(value, dict) else list(value)))
             if is_container:
-                pending.extend(value.values() if isinstance(value, dict) else value)
+                for item in value.values() if isinstance(value, dict) else value:
+                    if type(item) not in _ATOMS:
+                        pending.append(item)
+                        if isinstance(item, torch.Tensor):
+                            self._holders[id(item)].append(value)
             if type(value) not in _CONTAINERS and has_own_state(value):
                 pending.append(vars(value))
             if not is_container:
                 yield value
+
+    def replace(self, real: torch.Tensor, other: torch.Tensor) -> bool:
+        """Puts another tensor wherever the real one is kept, if all those places can change."""
+        holders = self._holders.pop(id(real), ())
+        if not holders or not all(type(holder) in (dict, OrderedDict, list) for holder in holders):
+            return False
+        for holder in holders:
+            for key, item in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
+                if item is real:
+                    holder[key] = other
+        return True
 
     def restore(self) -> None:
         for script, name, item in self._scripted:
@@ -201,6 +239,8 @@ class Snapshot:
                     container[key] = item
             else:
                 (container.update if isinstance(container, set) else container.extend)(items)
+        for table in self._seen, self._copies, self._holders:
+            table.clear()
 
 
 def _holds(container: Any, items: Any) -> bool:

@@ -65,7 +65,7 @@ def replay(
     caches = torch.is_autocast_cache_enabled() and not torch.is_inference_mode_enabled()
     session.place()
     found = session.recorder.steps(
-        signature.name, tuple(args), kwargs, cpu, cuda, caches, attention_settings(), _constant
+        signature.name, tuple(args), kwargs, cpu, cuda, caches, attention_settings(), devices.constant
     )
     if found is None:
         return NotImplemented
@@ -118,8 +118,3 @@ def _modes_of(step: _Step, casting: Casting) -> Iterator[None]:
 def _operator(name: str) -> Any:
     space, packet, overload = name.split(".")
     return getattr(getattr(getattr(torch.ops, space), packet), overload)
-
-
-@cache
-def _constant(kind: str, name: str) -> Any:
-    return devices.stand_in(name) if kind == "device" else getattr(torch, name)

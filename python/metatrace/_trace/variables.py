@@ -1,39 +1,26 @@
-"""Variables that belong to no object: globals, free variables and class attributes, and caches of functions."""
+"""Variables that belong to no object: globals, free variables and class attributes."""
 
 from __future__ import annotations
 
+import dis
 import functools
-import gc
 import inspect
 from collections import deque
 from collections.abc import Callable
-from types import CellType, ModuleType
+from types import CellType, FrameType, ModuleType
 from typing import Any
 
 import torch
 
-from .proxy import Proxy
+from .leftovers import TRACED, holds
 from .state import Snapshot, is_library_file, is_stateful, names_in, variables_of
 
 _ABSENT = object()
 _CONTAINERS = (dict, list, tuple, set, deque)
-_Cached = type(functools.cache(len))
-
-
-def _holds(value: Any, kind: type) -> bool:
-    """Whether it is of that type, or a nest of containers that has one."""
-    pending, seen = [value], set()
-    while pending:
-        if issubclass(type(item := pending.pop()), kind):
-            return True
-        if issubclass(type(item), _CONTAINERS) and id(item) not in seen:
-            seen.add(id(item))
-            pending.extend(item.values() if isinstance(item, dict) else item)
-    return False
 
 
 def _must_go_back(old: Any, new: Any) -> bool:
-    return new is not old and (_holds(old, torch.Tensor) or _holds(new, Proxy))
+    return new is not old and (holds(old, torch.Tensor) or holds(new, TRACED))
 
 
 def _contents(cell: CellType) -> Any:
@@ -50,9 +37,8 @@ class Variables:
         self._snapshot = snapshot
         self._seen: dict[int, Any] = {}
         self._globals: list[tuple[dict[str, Any], str, Any]] = []
-        self._cells: list[tuple[CellType, Any]] = []
+        self._cells: list[tuple[str, CellType, Any]] = []
         self._classes: list[tuple[type, dict[str, Any]]] = []
-        self._caches: list[tuple[Any, int]] = []
 
     def add(self, root: Any) -> None:
         """Follows a callable or a class, and the user's own functions and classes that it names."""
@@ -69,16 +55,26 @@ class Variables:
                 if value is root or not is_library_file(value.__code__.co_filename):
                     pending += self._add_function(value)
                 pending.append(vars(value).get("__wrapped__"))
-            elif kind is _Cached:
-                self._caches.append((value, value.cache_info().misses))
             elif kind in (staticmethod, classmethod, property) or inspect.ismethod(value):
                 pending.append(value.fget if kind is property else value.__func__)
             elif kind is functools.partial:
                 pending += [value.func, *variables_of(value).values()]
             elif issubclass(kind, torch.nn.Module | torch.optim.Optimizer) or (
-                issubclass(kind, _CONTAINERS) and _holds(value, torch.Tensor)
+                issubclass(kind, _CONTAINERS) and holds(value, torch.Tensor)
             ):
                 pending += map(type, self._snapshot.add(value))
+
+    def add_block(self, frame: FrameType) -> None:
+        """Follows what the code around a `with` block names. Its own variables are the block's results, and stay."""
+        names, own = names_in(frame.f_code), frame.f_locals
+        for value in *map(frame.f_globals.get, names), *(() if own is frame.f_globals else own.values()):
+            if callable(value) and not isinstance(value, torch.nn.Module):
+                self.add(value)
+        assigned = {step.argval for step in dis.get_instructions(frame.f_code) if step.opname.startswith("STORE")}
+        self._globals = [
+            entry for entry in self._globals if entry[0] is not frame.f_globals or entry[1] not in assigned
+        ]
+        self._cells = [entry for entry in self._cells if entry[0] not in assigned]
 
     def _add_class(self, cls: type) -> list[Any]:
         if not is_stateful(cls) or cls.__module__.partition(".")[0] == "torch":
@@ -88,8 +84,11 @@ class Variables:
 
     def _add_function(self, function: Callable[..., Any]) -> list[Any]:
         names = dict.fromkeys(names_in(function.__code__))
-        cells = [(cell, _contents(cell)) for cell in function.__closure__ or ()]
-        found = [value for _, value in cells]
+        cells = [
+            (name, cell, _contents(cell))
+            for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        ]
+        found = [value for _, _, value in cells]
         # `settings.table` may be a global of another module.
         modules = [value for value in (*found, *map(function.__globals__.get, names)) if type(value) is ModuleType]
         own = [vars(module) for module in modules if not is_library_file(vars(module).get("__file__") or "")]
@@ -102,7 +101,7 @@ class Variables:
         for table, name, old in self._globals:
             if _must_go_back(old, table.get(name, _ABSENT)):
                 table.pop(name) if old is _ABSENT else table.update({name: old})
-        for cell, old in self._cells:
+        for _, cell, old in self._cells:
             if old is not _ABSENT and _must_go_back(old, _contents(cell)):
                 cell.cell_contents = old
         for cls, attributes in self._classes:
@@ -110,6 +109,3 @@ class Variables:
                 old = attributes.get(name, _ABSENT)
                 if _must_go_back(old, vars(cls).get(name, _ABSENT)):
                     delattr(cls, name) if old is _ABSENT else setattr(cls, name, old)
-        for cache, misses in self._caches:
-            if cache.cache_info().misses != misses and _holds(gc.get_referents(cache), Proxy):
-                cache.cache_clear()

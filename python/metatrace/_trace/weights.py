@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 import torch
 
 from . import private
 from .inputs import Inputs
-from .proxy import Proxy
 
 
 class Weights:
     """It puts proxies in the places of parameters, so whatever it is given must be in a snapshot."""
 
     def __init__(self, inputs: Inputs) -> None:
-        self.paths: dict[torch.nn.Module, str] = {}
+        self.paths: weakref.WeakKeyDictionary[torch.nn.Module, str] = weakref.WeakKeyDictionary()
         self._inputs = inputs
         self._targets: dict[int, str] = {}
         self._all_targets: dict[int, list[str]] = {}
-        self._optimizers: set[torch.optim.Optimizer] = set()
+        self._optimizers: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
 
     def add_module(self, root: torch.nn.Module, prefix: str) -> None:
         modules = [(path, module) for path, module in root.named_modules(prefix=prefix) if module not in self.paths]
@@ -31,12 +31,13 @@ class Weights:
             slots = private.parameter_slots(module)
             for name, parameter in list(slots.items()):
                 # A subclass may have methods that the module needs. The function mode swaps it call by call.
-                if self._add(parameter, "parameter", path, name) and type(parameter) is torch.nn.Parameter:
-                    slots[name] = self._inputs.proxy(parameter)
-            for name, buffer in module.named_buffers(recurse=False):
+                is_added = self._add(parameter, "parameter", path, name)
+                if is_added and (type(parameter) is torch.nn.Parameter or private.inner_tensors(parameter)):
+                    slots[name] = self._inputs.traced(parameter)
+            for name, buffer in list(module.named_buffers(recurse=False)):
                 self._add(buffer, "buffer", path, name, is_persistent=private.is_persistent(module, name))
         for path, module in modules:
-            for name, attribute in vars(module).items():
+            for name, attribute in list(vars(module).items()):
                 self._add(attribute, "constant", path, name, is_moved=False)
         self._all_targets.clear()
 
@@ -47,8 +48,8 @@ class Weights:
         for group in optimizer.param_groups:
             steps_on_device = bool(group.get("fused") or group.get("capturable"))
             for index, parameter in enumerate(group["params"]):
-                group["params"][index] = proxy = self._inputs.proxy(parameter)
-                if parameter in optimizer.state:
+                group["params"][index] = proxy = self._inputs.traced(parameter)
+                if proxy is not parameter and parameter in optimizer.state:
                     optimizer.state[proxy] = optimizer.state.pop(parameter)
                     self._add_state(optimizer.state[proxy], self._targets.get(id(proxy), ""), steps_on_device)
 
@@ -64,7 +65,7 @@ class Weights:
             state[name] = self._inputs.add(tensor, "optimizer_state", path, is_moved=not is_counter, elements=elements)
 
     def _is_new(self, tensor: Any) -> bool:
-        return isinstance(tensor, torch.Tensor) and type(tensor) is not Proxy and id(tensor) not in self._inputs.proxies
+        return isinstance(tensor, torch.Tensor) and self._inputs.find(tensor) is None
 
     def _add(self, tensor: Any, kind: str, path: str, name: str, **options: Any) -> bool:
         if self._is_new(tensor):

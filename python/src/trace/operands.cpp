@@ -1,5 +1,7 @@
 #include "trace/operands.h"
 
+#include "tensor.h"
+
 #include <nanobind/stl/string.h>
 
 namespace metatrace::python {
@@ -47,6 +49,17 @@ std::vector<Operand> toOperands(Recording& recording, const Arguments& args, con
   for (const auto& [name, value] : keywords)
     operands.push_back(named(nb::cast<std::string>(name), toOperand(recording, value)));
   return operands;
+}
+
+nb::object describeLiteral(const Arg& arg, const ShapeEnv& env, nb::handle constant) {
+  nb::object plain = toPython(arg, env);
+  switch (arg.kind()) {
+  case Arg::Kind::DType: return constant("dtype", plain);
+  case Arg::Kind::Device: return constant("device", plain);
+  case Arg::Kind::Layout: return constant("layout", plain);
+  case Arg::Kind::MemoryFormat: return constant("memory_format", plain);
+  default: return plain;
+  }
 }
 
 }  // namespace metatrace::python

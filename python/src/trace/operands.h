@@ -12,4 +12,12 @@ Operand toOperand(Recording& recording, nb::handle object, bool isAdapted = fals
 std::vector<Operand> toOperands(Recording& recording, nb::handle items);
 std::vector<Operand> toOperands(Recording& recording, const Arguments& args, const Keywords& keywords);
 
+/// Stands for a tensor in the arguments of a call that Python is to make.
+struct Slot {
+  size_t index;
+};
+
+/// An argument that is no tensor or list. `constant` turns a kind, such as `dtype`, and a name into PyTorch's object.
+nb::object describeLiteral(const Arg& arg, const ShapeEnv& env, nb::handle constant);
+
 }  // namespace metatrace::python

@@ -26,6 +26,7 @@ Results toResults(Recording& recording, std::vector<Traced> traced) {
 }
 
 Results call(Recording& self, std::string_view op, const Arguments& args, const Keywords& keywords) {
+  self.overwrites.settle(self.tracer());
   return toResults(self, self.tracer().callAll(op, toOperands(self, args, keywords)));
 }
 
@@ -46,6 +47,17 @@ Results callUninferred(Recording& self, std::string_view op, const Arguments& ar
     records.emplace_back(TensorRecord{tensor.meta(), tensor.device()});
   }
   return toResults(self, self.tracer().callUninferred(op, toOperands(self, args, keywords), records));
+}
+
+/// `body` takes a value for each operand, and returns the subgraph's outputs.
+Arg subgraph(Recording& self, const AnyObject& body, const Results& operands) {
+  auto tracedOf = [](nb::handle values) {
+    std::vector<Traced> traced;
+    for (const nb::handle value : values) traced.push_back(nb::cast<const Value&>(value).traced);
+    return traced;
+  };
+  return self.tracer().subgraph(
+      [&](const std::vector<Traced>& inputs) { return tracedOf(body(toResults(self, inputs))); }, tracedOf(operands));
 }
 
 AnyObject addInput(Recording& self, std::string_view stem, std::string_view kind, std::string_view target,
@@ -70,6 +82,7 @@ AnyObject addInput(Recording& self, std::string_view stem, std::string_view kind
 void bindSymNode(nb::module_& module);
 void bindValue(nb::module_& module);
 void bindFileEvents(nb::module_& module);
+void bindHistory(nb::module_& module);
 void bindSteps(nb::module_& module, nb::class_<Recording>& recorder);
 
 void bindRecorder(nb::module_& module) {
@@ -83,13 +96,21 @@ void bindRecorder(nb::module_& module) {
 
   nb::class_<Recording> recorder(module, "Recorder");
   bindSteps(module, recorder);
+  bindHistory(module);
   recorder
-      .def(nb::new_([](const Target& target, AnyObject where, AnyObject adapt, AnyObject toSymbolic) {
-        return std::make_shared<Recording>(registeredRules(), target,
-                                           Callbacks{std::move(where), std::move(adapt), std::move(toSymbolic)});
-      }))
+      .def(nb::new_(
+          [](Target target, bool hasThreads, AnyObject where, AnyObject adapt, AnyObject toSymbolic, AnyObject settle) {
+            target.hasThreads = hasThreads;
+            return std::make_shared<Recording>(
+                registeredRules(), target,
+                Callbacks{std::move(where), std::move(adapt), std::move(toSymbolic), std::move(settle)});
+          }))
+      .def_prop_ro("is_open", &Recording::isOpen)
+      .def_prop_ro("has_live_tensors", [](Self self) { return self.overwrites.holdsAny(); })
+      .def_prop_ro("value_count", [](Self self) { return self.tracer().graph().values.size(); })
       .def_rw("is_decomposing", &Recording::isDecomposing)
       .def_rw("are_sizes_settled", &Recording::areSizesSettled)
+      .def_rw("is_unrecorded", &Recording::isUnrecorded)
       .def_rw("last_error", &Recording::lastError)
       .def(
           "note_picked_for",
@@ -123,11 +144,26 @@ void bindRecorder(nb::module_& module) {
              self.tracer().setGradEnabled(isGradEnabled);
            })
       .def("set_default_dtype", [](Self self, const Arg& dtype) { self.tracer().setDefaultDType(dtype.dtype()); })
-      .def("set_phase", [](Self self, std::string_view phase) { self.tracer().setPhase(parsePhase(phase).value()); })
+      .def("set_phase",
+           [](Self self, std::string_view phase) {
+             self.overwrites.settle(self.tracer());
+             self.tracer().setPhase(parsePhase(phase).value());
+           })
       .def("call", call)
-      .def_static("counts_up", [](const Value& value) { return firstPositionOf(value.tensor()).has_value(); })
-      .def("mark_gradient",
-           [](Self self, const Value& value) { self.tracer().mark(value.traced, Input::Kind::Gradient); })
+      .def("set_stream", [](Self self, StreamId stream) { self.tracer().setStream(stream); })
+      .def("set_old_gradients",
+           [](Self self, std::string_view old) { self.tracer().setOldGradients(parseOldGradients(old).value()); })
+      .def("add_remark",
+           [](Self self, std::string_view kind, std::string text) {
+             self.tracer().addRemark({parseRemarkKind(kind).value(), std::move(text)});
+           })
+      .def("mark", [](Self self, const Value& value,
+                      std::string_view kind) { self.tracer().mark(value.traced, parseInputKind(kind).value()); })
+      .def("offer_in_place",
+           [](Self self, const Value& operand, const Value& result, std::string inPlace, bool isTemporary) {
+             self.overwrites.offer(self.tracer(), operand.tensor(), result.tensor(), std::move(inPlace), isTemporary);
+           })
+      .def("subgraph", subgraph)
       .def("preview",
            [](Self self, std::string_view op, const Arguments& args, const Keywords& keywords) {
              return toResults(self, self.tracer().preview(op, toOperands(self, args, keywords)));

@@ -7,13 +7,10 @@
 #include <algorithm>
 
 namespace metatrace::python {
-namespace {
 
 bool dependsOnData(const ShapeEnv& env, const SymScalar& value) {
   return std::ranges::any_of(freeSymbols(value), [&](SymInt symbol) { return env.asSymbol(symbol)->isUnbacked; });
 }
-
-}  // namespace
 
 Recording::Recording(std::shared_ptr<const RuleTable> rules, const Target& target, Callbacks callbacks)
     : rules_(std::move(rules)), tracer_(tableOf(rules_), target), env_(tracer_.env()),
@@ -60,14 +57,16 @@ std::string Recording::at(std::string_view text) const {
   return fmt::format("{}: {}", nb::str(callbacks_.where()).c_str(), text);
 }
 
-void Recording::throwNeedsData(std::string_view what, const SymScalar& value) {
-  std::string message =
-      at(fmt::format("the program {} tensor data, which a trace does not have: {}", what, toString(value)));
-  for (const SymInt found : freeSymbols(value))
-    if (const Symbol& symbol = *env_.asSymbol(found); symbol.isUnbacked)
-      message += fmt::format("\n  note: {} is {}", symbol.name, symbol.origin.reason);
-  lastError = message;
-  throw Unsupported(message);
+template <class Plain, class Symbolic>
+Plain Recording::settle(Symbolic value, const char* what) {
+  const nb::object answer = callbacks_.settle(SymNode{shared_from_this(), value}, what);
+  const auto plain = nb::cast<Plain>(answer[0]);
+  if (nb::object(answer[1]).is_none()) return plain;
+  if constexpr (std::is_same_v<Plain, bool>)
+    env_.require(plain ? value : !value, nb::str(answer[1]).c_str());
+  else
+    env_.require(value == plain, nb::str(answer[1]).c_str());
+  return plain;
 }
 
 void Recording::checkExamples() {
@@ -86,7 +85,7 @@ void Recording::checkExamples() {
 
 bool Recording::decide(SymBool condition) {
   if (const Truth truth = env().prove(condition); truth != Truth::Unknown) return truth == Truth::True;
-  if (env_.dependsOnData(condition)) throwNeedsData("branches on", condition);
+  if (env_.dependsOnData(condition)) return settle<bool>(condition, "branches on");
   const bool branch = evaluate(condition, examples_);
   env_.require(branch ? condition : !condition, at("the program branches on it"));
   return branch;
@@ -121,12 +120,13 @@ void Recording::requireExactStrides(const MetaTensor& tensor) {
 int64_t Recording::freeze(SymInt value) {
   const SymInt simple = env().simplify(value);
   if (const std::optional<int64_t> constant = simple.constant()) return *constant;
-  if (env_.dependsOnData(simple)) throwNeedsData("needs a plain integer from", simple);
+  if (env_.dependsOnData(simple)) return settle<int64_t>(simple, "needs a plain integer from");
+  if (isUnrecorded) return env_.example(simple);
   return env_.specialize(simple, at("the program needs it as a plain integer"));
 }
 
 double Recording::freeze(SymFloat value) {
-  if (dependsOnData(env(), value)) throwNeedsData("needs a plain float from", value);
+  if (dependsOnData(env(), value)) return settle<double>(value, "needs a plain float from");
   const double example = evaluate(value, examples_);
   env_.require(value == example, at("the program needs it as a plain float"));
   return example;
@@ -135,6 +135,7 @@ double Recording::freeze(SymFloat value) {
 std::shared_ptr<const Graph> Recording::finish(const std::vector<Operand>& outputs) {
   if (!lastError.empty())
     throw Unsupported(lastError + "\n  note: the program caught this error, so its path may not be eager's");
+  overwrites.settle(tracer());
   if (hasReadStrides_)
     for (const Guard& guard : env().layoutGuards()) tracer_.chooseLayout(guard.condition, guard.origin.reason);
   std::shared_ptr<const Graph> graph = tracer().finishWith(outputs);
@@ -143,6 +144,7 @@ std::shared_ptr<const Graph> Recording::finish(const std::vector<Operand>& outpu
 }
 
 Value::~Value() {
+  recording->overwrites.release(tensor());
   if (recording->isOpen()) recording->tracer().drop(traced);
 }
 

@@ -5,6 +5,7 @@
 #include "metatrace/graph/tracer.h"
 #include "metatrace/symbolic/evaluate.h"
 #include "objects.h"
+#include "trace/overwrites.h"
 
 #include <unordered_map>
 #include <unordered_set>
@@ -19,6 +20,9 @@ struct Callbacks {
   nb::object adapt;
   /// Turns a `SymNode` into PyTorch's symbolic number.
   nb::object toSymbolic;
+  /// Takes a `SymNode` that depends on data, and what the program does with it. Gives its plain value, and the reason
+  /// for a guard that says so or else None. Raises Unsupported if the value cannot be had.
+  nb::object settle;
 };
 
 class Recording : public std::enable_shared_from_this<Recording> {
@@ -48,7 +52,7 @@ public:
   /// Throws ShapeError if a guard that is new since the last call fails there, as the real run would have.
   void checkExamples();
 
-  /// The example's branch, as a guard. Throws Unsupported, naming the line, if it depends on data.
+  /// The example's branch, as a guard.
   bool decide(SymBool condition);
   /// A branch that picks among operators with the same results, as a layout choice. The example's, unless one is given.
   bool choose(SymBool condition, std::optional<bool> branch = std::nullopt);
@@ -65,8 +69,11 @@ public:
   bool isDecomposing = false;
   /// While set, no branch in PyTorch's C++ can change a result's sizes, as in the formula of a gradient.
   bool areSizesSettled = false;
+  /// While set, the results of the code that runs are thrown away, so a plain integer costs no guard.
+  bool isUnrecorded = false;
   /// The newest error that reached the program. If that carries on, it takes a path that no guard describes.
   std::string lastError;
+  Overwrites overwrites;
 
   std::shared_ptr<const Graph> finish(const std::vector<Operand>& outputs);
 
@@ -74,7 +81,8 @@ public:
   std::string at(std::string_view text) const;
 
 private:
-  [[noreturn]] void throwNeedsData(std::string_view what, const SymScalar& value);
+  template <class Plain, class Symbolic>
+  Plain settle(Symbolic value, const char* what);
 
   std::shared_ptr<const RuleTable> rules_;
   Tracer tracer_;
@@ -100,7 +108,9 @@ struct SymNode {
 /// A tensor of the graph. The program has dropped it when this goes.
 struct Value {
   Value(std::shared_ptr<Recording> recording, Traced traced)
-      : recording(std::move(recording)), traced(std::move(traced)) {}
+      : recording(std::move(recording)), traced(std::move(traced)) {
+    this->recording->overwrites.hold(tensor());
+  }
   Value(const Value&) = delete;
   Value& operator=(const Value&) = delete;
   ~Value();
@@ -110,6 +120,8 @@ struct Value {
   std::shared_ptr<Recording> recording;
   Traced traced;
 };
+
+bool dependsOnData(const ShapeEnv& env, const SymScalar& value);
 
 /// A `Value` for a tensor, a number, or None.
 nb::object toPython(Recording& recording, Traced traced);

@@ -17,11 +17,6 @@
 namespace metatrace::python {
 namespace {
 
-/// Stands for a tensor in a step's arguments. The call's own tensors come first, and then those that its steps make.
-struct Slot {
-  size_t index;
-};
-
 /// The arguments of the composite call, with a tensor of its own for each Python object. Autograd tells apart two
 /// objects that have one value.
 class CompositeCall {
@@ -62,10 +57,9 @@ private:
 
 class StepWriter {
 public:
-  /// `constant` turns a kind, such as `dtype`, and a name into PyTorch's object.
   StepWriter(Recording& recording, nb::handle constant) : recording_(recording), constant_(constant) {}
 
-  /// The call's tensors by their slots, the steps, and the results.
+  /// The call's tensors by their slots, the steps, and the results. The tensors that the steps make have later slots.
   nb::tuple write(const CompositeCall& call, const Decomposition& decomposition) {
     std::vector<nb::handle> objects;
     forEachTensor(call.args(), [&](const MetaTensor& tensor) { objects.push_back(call.objectOf(tensor)); });
@@ -104,7 +98,6 @@ private:
   }
 
   nb::object describe(const Arg& arg) {
-    auto constant = [&](const char* kind) { return constant_(kind, toPython(arg, recording_.env())); };
     switch (arg.kind()) {
     case Arg::Kind::Tensor:
       if (arg.tensor().meta().isWrappedNumber) throw Unsupported("one of its steps takes a number as a tensor");
@@ -113,11 +106,7 @@ private:
     case Arg::Kind::Int:
     case Arg::Kind::Bool:
     case Arg::Kind::Float: return recording_.toPython(arg.scalar());
-    case Arg::Kind::DType: return constant("dtype");
-    case Arg::Kind::Device: return constant("device");
-    case Arg::Kind::Layout: return constant("layout");
-    case Arg::Kind::MemoryFormat: return constant("memory_format");
-    default: return toPython(arg, recording_.env());
+    default: return describeLiteral(arg, recording_.env(), constant_);
     }
   }
 
@@ -176,7 +165,7 @@ AttentionSettings attentionSettings(const std::vector<bool>& enabled, const std:
 
 void bindSteps(nb::module_& module, nb::class_<Recording>& recorder) {
   using namespace nb::literals;
-  nb::class_<Slot>(module, "Slot").def_ro("index", &Slot::index);
+  nb::class_<Slot>(module, "Slot").def(nb::init<size_t>()).def_ro("index", &Slot::index);
   nb::class_<AttentionSettings>(module, "AttentionSettings")
       .def(nb::new_(&attentionSettings), "enabled"_a, "priority"_a, "widens_math"_a)
       .def_prop_ro("are_default", [](const AttentionSettings& self) { return self == AttentionSettings(); });

@@ -1,6 +1,7 @@
 // The node inside a `torch.SymInt`, `torch.SymBool` or `torch.SymFloat`. PyTorch calls these methods by name, from
 // Python and from C++. They are no public interface of its.
 
+#include "formulas.h"
 #include "metatrace/symbolic/parser.h"
 #include "trace/recording.h"
 
@@ -8,6 +9,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
+
+#include <cmath>
 
 namespace metatrace::python {
 namespace {
@@ -85,6 +88,10 @@ void bindArithmetic(nb::class_<SymNode>& node) {
           "round",
           [](NodeRef a, std::optional<int> digits) {
             if (!digits) return compute(*findPythonFunction("round"), {{&a}});
+            if (dependsOnData(a.recording->env(), a.value)) {
+              const double scale = std::pow(10.0, *digits);
+              return SymNode{a.recording, toFloat(round(asFloat(a.value) * scale)) / scale};
+            }
             const nb::object rounded = nb::float_(a.recording->freeze(asFloat(a.value))).attr("__round__")(*digits);
             return SymNode{a.recording, SymFloat(nb::cast<double>(rounded))};
           },
@@ -165,6 +172,7 @@ void bindSymNode(nb::module_& module) {
            [](NodeRef self, double value) {
              return SymNode{self.recording, SymFloat(value)};
            })
+      .def_prop_ro("formula", [](NodeRef self) -> AnyObject { return toPython(self.value, self.recording->env()); })
       .def("clone", [](NodeRef self) { return self; })
       .def("is_symbolic", [](NodeRef) { return true; });
   for (const char* name : {"is_nested_int", "is_constant"}) node.def(name, [](NodeRef) { return false; });

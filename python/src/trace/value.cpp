@@ -1,5 +1,6 @@
 // What PyTorch and the program may ask of a traced tensor.
 
+#include "metatrace/tensor/contents.h"
 #include "metatrace/tensor/strides.h"
 #include "tensor.h"
 #include "trace/recording.h"
@@ -60,6 +61,19 @@ void bindValue(nb::module_& module) {
   nb::class_<Value>(module, "Value")
       .def("fields", [](Self self) -> TupleOf<AnyObject> { return fields(self); })
       .def_prop_ro("tensor", [](Self self) { return self.tensor(); })
+      .def_prop_ro(
+          "id", [](Self self) { return self.traced.id() == kNoId ? int64_t{-1} : self.traced.id(); },
+          "Its number in the graph, or -1 for the result of a preview.")
+      .def_prop_ro("has_elements", [](Self self) { return elementsOf(self.tensor()).has_value(); })
+      .def_prop_ro("is_base", [](Self self) { return self.recording->overwrites.isBase(self.tensor()); })
+      .def_prop_ro("is_open", [](Self self) { return self.recording->isOpen(); })
+      .def("has_storage_like",
+           [](Self self, Self other) {
+             auto lengthOf = [](const MetaTensor& tensor) {
+               return floorDiv(tensor.storage()->nbytes(), itemSize(tensor.dtype()));
+             };
+             return self.recording->choose(lengthOf(self.tensor()) == lengthOf(other.tensor()));
+           })
       .def_prop_ro("requires_grad", [](Self self) { return self.tensor().requiresGrad(); })
       .def("is_same_tensor", [](Self self, Self other) { return self.tensor().isSameAs(other.tensor()); })
       .def("shares_storage", [](Self self, Self other) { return self.tensor().sharesStorageWith(other.tensor()); })

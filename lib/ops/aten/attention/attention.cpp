@@ -30,6 +30,7 @@ void registerAttentionRules(RuleTable& rules) {
   registerPackedSequenceRules(rules);
   registerRecurrentKernelRules(rules);
   registerRecurrentRules(rules);
+  registerRecurrentTrainingRules(rules);
   registerScaledDotProductRules(rules);
   registerTransformerRules(rules);
   registerVariableLengthRules(rules);

@@ -18,6 +18,7 @@ void registerAttentionKernelRules(RuleTable& rules);
 void registerPackedSequenceRules(RuleTable& rules);
 void registerRecurrentKernelRules(RuleTable& rules);
 void registerRecurrentRules(RuleTable& rules);
+void registerRecurrentTrainingRules(RuleTable& rules);
 void registerScaledDotProductRules(RuleTable& rules);
 void registerTransformerRules(RuleTable& rules);
 void registerVariableLengthRules(RuleTable& rules);

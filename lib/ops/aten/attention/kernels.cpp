@@ -4,6 +4,7 @@
 #include "aten/attention/attention_flops.h"
 #include "aten/convolution/spatial.h"
 #include "aten/normalization/normalization.h"
+#include "aten/scratch.h"
 #include "aten/views.h"
 #include "broadcast.h"
 
@@ -144,6 +145,7 @@ void registerAttentionKernelRules(RuleTable& rules) {
            "bool is_causal, *, Tensor? attn_mask=None, float? scale=None) -> "
            "(Tensor grad_query, Tensor grad_key, Tensor grad_value)",
            cpuFlashBackward)
+      .scratch([](OpCall& op) { return contiguousCopyBytes(transpose(op, op.tensor("grad_out"), 1, 2)); })
       .cost(attentionBackwardFlops<>);
   rules
       .add("aten._scaled_dot_product_flash_attention.default",

@@ -2,6 +2,7 @@
 
 #include "aten/attention/attention.h"
 #include "aten/attention/attention_flops.h"
+#include "aten/attention/recurrent_training.h"
 #include "aten/eager.h"
 #include "aten/elementwise.h"
 #include "aten/scratch.h"
@@ -109,6 +110,7 @@ void packedLayers(OpCall& op, const Cell& cell) {
 /// Eager has several implementations, each of which works on one layer and direction at a time. None holds more than
 /// the gates of every step, a few copies of a layer's input and output, and copies of the weights and of the states.
 SymInt layersScratch(OpCall& op) {
+  if (op.tracksGrad() && op.integer("num_layers") == 1 && !op.flag("batch_first")) return trainingScratch(op);
   if (op.tracksGrad()) op.unsupported("what autograd keeps of its layers is not modelled");
   op.countsAtMost();
   const MetaTensor& input = op.tensor(0);

@@ -2,10 +2,11 @@
 
 // Which of eager's convolution backends takes a call, as far as that shows in the layout of its results.
 //
-// The CPU is taken to be an x86-64 one running one thread, on which oneDNN has bfloat16 kernels and no float16 ones.
+// The CPU is taken to be an x86-64 one, on which oneDNN has bfloat16 kernels and no float16 ones.
 // CUDA is taken to have cuDNN enabled.
 
 #include "aten/convolution/spatial.h"
+#include "metatrace/tensor/modes.h"
 
 namespace metatrace::aten {
 
@@ -25,7 +26,7 @@ struct Convolution {
 inline SymBool isSkipped(const Convolution& conv) { return (conv.input.size(0) == 0) | (conv.input.size(1) == 0); }
 
 /// Whether a CPU convolution of a batch that is not empty goes to oneDNN. With several threads, more do.
-SymBool usesOneDnn(const Convolution& conv, bool hasThreads = false);
+SymBool usesOneDnn(const Convolution& conv, bool hasThreads = currentModes().target.hasThreads);
 
 Strides outputStrides(OpCall& op, const Convolution& conv, const Dims& sizes);
 

@@ -60,7 +60,12 @@ void col2im(OpCall& op) {
 
 void registerPatchRules(RuleTable& rules) {
   const std::string window = "int[2] kernel_size, int[2] dilation, int[2] padding, int[2] stride) -> Tensor";
-  rules.add("aten.im2col.default", "(Tensor self, " + window, im2col).out().scratch(contiguousCopies({"self"}));
+  rules.add("aten.im2col.default", "(Tensor self, " + window, im2col).out().scratch([](OpCall& op) {
+    // The result starts with the input's sizes, and is then resized.
+    const SymInt first = op.destination() ? 0 : denseBytes(op.tensor(0));
+    const SymInt needed = denseBytes(op.result());
+    return contiguousCopyBytes(op.tensor(0)) + select(needed > first, first, first - needed);
+  });
   rules.add("aten.col2im.default", "(Tensor self, SymInt[2] output_size, " + window, col2im)
       .out()
       .scratch(contiguousCopies({"self"}));

@@ -3,6 +3,7 @@
 #include "aten/linalg/linalg.h"
 #include "aten/matmul/matmul.h"
 #include "aten/reduction/reduction.h"
+#include "aten/scratch.h"
 #include "aten/views.h"
 #include "broadcast.h"
 
@@ -117,6 +118,16 @@ void solveTriangular(OpCall& op) {
   op.returns(isRowMajor ? op.newContiguous(sizes, dtype) : newColumnMajor(op, sizes, dtype));
 }
 
+/// BLAS takes the triangular matrices, broadcast to the batch, if they are dense by rows or by columns.
+SymInt triangularScratch(OpCall& op) {
+  const MetaTensor& a = op.tensor(0);
+  if (op.destination() || a.isConj() || a.isNeg() || a.dtype() != op.result().dtype()) factorizationWorkspace(op);
+  Dims sizes = op.result().sizes();
+  sizes[sizes.size() - 2] = sizes.back() = a.size(-1);
+  const MetaTensor whole = expand(op, a, sizes);
+  return select(isContiguous(whole) | isColumnMajor(op, whole), 0, denseBytes(whole));
+}
+
 /// With `dims` moved to the end, the dimensions of `self` beyond the rank of `other` are the unknown's.
 void tensorSolve(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
@@ -200,7 +211,7 @@ void registerSolverRules(RuleTable& rules) {
            "(Tensor self, Tensor B, *, bool upper, bool left=True, bool unitriangular=False) -> Tensor",
            solveTriangular)
       .out()
-      .scratch(factorizationWorkspace);
+      .scratch(triangularScratch);
   rules.add("aten.linalg_tensorsolve.default", "(Tensor self, Tensor other, int[]? dims=None) -> Tensor", tensorSolve)
       .out("out", kCopied)
       .autocast(CastPolicy::Float32, CastPolicy::None)

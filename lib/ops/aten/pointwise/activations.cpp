@@ -206,7 +206,8 @@ void registerForwardRules(RuleTable& rules) {
       .out()
       .steps(eager::forwardsTo("aten.log_sigmoid_forward.default"))
       .scratch(onCpu(contiguousCopies({"self"})));
-  rules.add("aten.log_sigmoid_forward.default", "(Tensor self) -> (Tensor output, Tensor buffer)", logSigmoidForward);
+  rules.add("aten.log_sigmoid_forward.default", "(Tensor self) -> (Tensor output, Tensor buffer)", logSigmoidForward)
+      .scratch(onCpu(contiguousCopies({"self"})));
   rules.add("aten.log_sigmoid_forward.output",
             "(Tensor self, *, Tensor(a!) output, Tensor(b!) buffer) -> (Tensor(a!), Tensor(b!))", logSigmoidForwardOut);
 
@@ -225,6 +226,14 @@ void registerForwardRules(RuleTable& rules) {
       .effects({.isRandom = true, .onlyIf = "training"});
 }
 
+/// For a contiguous input, oneDNN takes a contiguous gradient and writes a contiguous result.
+SymInt geluBackwardScratch(OpCall& op) {
+  const MetaTensor& self = op.tensor("self");
+  if (self.dtype() != DType::Float32 || op.string("approximate") != "none") return promotedOperands(op);
+  return promotedOperands(op) +
+         select(isContiguous(self), contiguousCopyBytes(op.tensor(0)) + contiguousCopyBytes(op.result()), 0);
+}
+
 void registerBackwardRules(RuleTable& rules) {
   auto add = [&](std::string_view name, std::string_view parameters, RuleFunction rule) {
     return rules.add(ruleName(std::string(name) + "_backward"), fmt::format("({}) -> Tensor", parameters),
@@ -238,7 +247,6 @@ void registerBackwardRules(RuleTable& rules) {
       {"elu",
        "Tensor grad_output, Scalar alpha, Scalar scale, Scalar input_scale, bool is_result, Tensor self_or_result",
        ruleOf(checked(checkEluBackward), {0, 5})},
-      {"gelu", "Tensor grad_output, Tensor self, *, str approximate='none'", binaryRule(checked(checkGelu))},
       {"glu", "Tensor grad_output, Tensor self, int dim", gluBackward},
       {"hardshrink", "Tensor grad_out, Tensor self, Scalar lambd", floating},
       {"hardsigmoid", "Tensor grad_output, Tensor self", floating},
@@ -255,6 +263,9 @@ void registerBackwardRules(RuleTable& rules) {
   };
   for (const auto& [name, parameters, rule] : gradients)
     add(name, parameters, rule).out("grad_input", kCasts, {"grad_input"});
+  add("gelu", "Tensor grad_output, Tensor self, *, str approximate='none'", binaryRule(checked(checkGelu)))
+      .out("grad_input", kCasts, {"grad_input"})
+      .scratch(onCpu(geluBackwardScratch));
   add("threshold", "Tensor grad_output, Tensor self, Scalar threshold", ruleOf(kThreshold, {1, 0}))
       .out("grad_input", kThresholdWriting, {"grad_input"});
   add("hardswish", "Tensor grad_output, Tensor self", floating);

@@ -2,6 +2,7 @@
 
 #include "aten/pooling/pooling.h"
 #include "aten/releases.h"
+#include "aten/scratch.h"
 #include "aten/views.h"
 
 namespace metatrace::aten {
@@ -76,7 +77,8 @@ void registerGridRules(RuleTable& rules) {
         .autocast(CastPolicy::Float32, CastPolicy::None);
     addSpatialRule(rules, n, "aten.grid_sampler_{}d_backward.default",
                    "(Tensor grad_output, " + operands + ", bool[2] output_mask) -> (Tensor, Tensor)",
-                   gridSamplerBackward);
+                   gridSamplerBackward)
+        .scratch(n == 2 ? onCpu(contiguousCopies({"grad_output"})) : nullptr);
   }
   rules
       .add("aten.affine_grid_generator.default", "(Tensor theta, SymInt[] size, bool align_corners) -> Tensor",

@@ -137,7 +137,10 @@ void registerFourierRules(RuleTable& rules) {
           .add(fmt::format("aten.fft_{}{}.default", name, suffix),
                fmt::format("(Tensor self, {}, str? norm=None) -> Tensor", signal), function)
           .out()
-          .scratch(transformScratch);
+          .scratch([function](OpCall& op) {
+            if (function == ihfftn) op.unsupported("the copies between its two transforms are not modelled");
+            return transformScratch(op, function == fftn);
+          });
     };
     add("", "SymInt? n=None, int dim=-1", inOne).autocast(CastPolicy::Float32, CastPolicy::None);
     add("2", "SymInt[1]? s=None, int[1] dim=[-2,-1]", inMany).autocast(manyOnCpu, CastPolicy::None);

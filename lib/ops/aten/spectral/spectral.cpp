@@ -1,7 +1,11 @@
 #include "aten/spectral/spectral.h"
 #include "aten/releases.h"
 
+#include "aten/eager.h"
+#include "aten/elementwise.h"
 #include "aten/families.h"
+#include "aten/scratch.h"
+#include "aten/view/view.h"
 #include "aten/views.h"
 
 #include <llvm/ADT/STLExtras.h>
@@ -155,13 +159,24 @@ Ints transformedDims(OpCall& op, const MetaTensor& self) {
   return dims;
 }
 
-SymInt transformScratch(OpCall& op) {
+SymInt transformScratch(OpCall& op, bool needsComplex) {
   const MetaTensor& self = op.tensor(0);
-  const Ints dims = op.arg("dim").isNumber() ? Ints{op.integer("dim")} : op.integers("dim");
-  const bool isAlongLast = dims.size() == 1 && op.wrapDim(dims[0], self.rank()) == self.rank() - 1;
-  const bool isAsGiven = op.isNone("n") && op.isNone("s") && self.hasCanonicalStrides() && isInexact(self.dtype());
-  if (op.device().isCpu() && isAlongLast && isAsGiven && isComplex(op.result().dtype())) return 0;
-  op.unsupported("the copies around a Fourier transform are not modelled");
+  const bool isAsGiven = op.isNone("n") && op.isNone("s") && isInexact(self.dtype()) && !self.isConj() && !self.isNeg();
+  if (!op.device().isCpu() || !isAsGiven || !isComplex(op.result().dtype()) || op.destination())
+    op.unsupported("the copies around a Fourier transform are not modelled");
+  const MetaTensor input = needsComplex ? toDType(op, self, toComplex(self.dtype())) : self;
+  const Ints dims = transformedDims(op, self);
+  Ints batch;
+  for (int64_t dim = 0; dim < self.rank() && !op.isNone("dim"); ++dim)
+    if (!llvm::is_contained(dims, dim)) batch.push_back(dim);
+  sortOutermostFirst(op, input, {batch.data(), batch.size()});
+  Dims sizes, strides;
+  for (const int64_t dim : batch) {
+    sizes.push_back(input.size(dim));
+    strides.push_back(input.stride(dim));
+  }
+  const SymBool isOneBatch = eager::areMergeable(input.view(sizes, strides, 0), 0, std::ssize(batch));
+  return (input.dtype() == self.dtype() ? 0 : denseBytes(input)) + select(isOneBatch, 0, denseBytes(input));
 }
 
 void registerSpectralRules(RuleTable& rules) {
@@ -171,7 +186,7 @@ void registerSpectralRules(RuleTable& rules) {
              returnTransform(op, complexToComplex(op, op.tensor(0), transformedDims(op, op.tensor(0))));
            })
       .out()
-      .scratch(transformScratch);
+      .scratch([](OpCall& op) { return transformScratch(op, false); });
   rules
       .add("aten._fft_r2c.default", "(Tensor self, int[] dim, int normalization, bool onesided) -> Tensor",
            [](OpCall& op) {
@@ -180,14 +195,14 @@ void registerSpectralRules(RuleTable& rules) {
                              !isOneSided);
            })
       .out()
-      .scratch(transformScratch);
+      .scratch([](OpCall& op) { return transformScratch(op, false); });
   rules
       .add("aten._fft_c2r.default", "(Tensor self, int[] dim, int normalization, SymInt last_dim_size) -> Tensor",
            [](OpCall& op) {
              returnTransform(op, complexToReal(op, op.tensor(0), transformedDims(op, op.tensor(0)), op.symInt(3)));
            })
       .out()
-      .scratch(transformScratch);
+      .scratch([](OpCall& op) { return transformScratch(op, false); });
   registerShortTimeRules(rules);
   registerFourierRules(rules);
 }

@@ -22,9 +22,9 @@ void returnTransform(OpCall& op, const MetaTensor& result, bool isMirrored = fal
 /// The parameter `dim`, wrapped. Requires that none is named twice.
 Ints transformedDims(OpCall& op, const MetaTensor& self);
 
-/// The CPU transforms contiguous signals along their last dimension straight into a complex result, unless it pads
-/// them. The temporaries of any other transform are not known.
-SymInt transformScratch(OpCall& op);
+/// The CPU converts a real input if the transform `needsComplex`, and copies one whose batch dimensions cannot be
+/// viewed as one. The temporaries are not known on CUDA, or for a transform that pads or has a real result.
+SymInt transformScratch(OpCall& op, bool needsComplex);
 
 inline Ints allButLast(const Ints& dims) { return std::span<const int64_t>(dims).first(dims.size() - 1); }
 

@@ -1,0 +1,13 @@
+#pragma once
+
+// What a first training step leaves for the next one.
+
+#include "memory/event_log.h"
+
+namespace metatrace::analysis {
+
+/// Returns whether there is any such storage. With `isCounted`, the lifetimes become those of a later step.
+bool carryIntoNextStep(const Graph& graph, std::span<const NodeId> steps, bool isCounted,
+                       std::vector<Lifetime>& lifetimes);
+
+}  // namespace metatrace::analysis

@@ -1,0 +1,189 @@
+"""`torch.cuda` as it would be on the target's GPU. No call reaches a driver."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from .._core import Target
+from . import devices, private
+from .locations import frames_outside
+from .session import Session
+
+_IGNORED = (
+    "synchronize",
+    "empty_cache",
+    "init",
+    "ipc_collect",
+    "manual_seed",
+    "manual_seed_all",
+    "seed",
+    "seed_all",
+    "set_rng_state",
+    "set_rng_state_all",
+    "reset_peak_memory_stats",
+    "reset_max_memory_allocated",
+    "reset_accumulated_memory_stats",
+)
+_STATISTICS = (
+    "memory_allocated",
+    "max_memory_allocated",
+    "memory_reserved",
+    "max_memory_reserved",
+    "memory_stats",
+    "memory_summary",
+    "mem_get_info",
+)
+_BUS_BITS = 4096
+
+
+class Event:
+    def record(self, stream: Any = None) -> None:
+        """The graph is in the order in which the program makes its calls, so there is nothing to wait for."""
+
+    wait = synchronize = record
+
+    def query(self) -> bool:
+        return True
+
+    def elapsed_time(self, end_event: Event) -> float:
+        """Nothing runs, so no time is known."""
+        return float("nan")
+
+
+class Stream:
+    def __init__(self, gpu: Gpu, number: int, device: Any, priority: int = 0) -> None:
+        self._gpu, self._outer = gpu, list[Stream]()
+        self.stream_id = self.cuda_stream = number
+        self.device, self.priority = devices.normalised("cuda" if device is None else device), priority
+        self.device_index = self.device.index
+
+    def wait_event(self, event: Any = None) -> None:
+        """See `Event.record`."""
+
+    wait_stream = synchronize = wait_event
+
+    def query(self) -> bool:
+        return True
+
+    def is_capturing(self) -> bool:
+        return False
+
+    def record_event(self, event: Event | None = None) -> Event:
+        return event or Event()
+
+    def __enter__(self) -> Stream:
+        self._outer.append(self._gpu.stream)
+        self._gpu.set_stream(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._gpu.set_stream(self._outer.pop())
+
+    def __repr__(self) -> str:
+        return f"<torch.cuda.Stream device={self.device} cuda_stream={self.stream_id:#x}>"
+
+
+class Gpu:
+    """It is `is_present` if the program is meant for one. Otherwise `is_available` tells of this machine."""
+
+    def __init__(self, session: Session, target: Target) -> None:
+        self.is_present = False
+        self._session, self._target = session, target
+        self._numbers = itertools.count()
+        self._default = self.stream = Stream(self, 0, None)
+        self._undo = contextlib.ExitStack()
+
+    def set_stream(self, stream: Stream | None) -> None:
+        self.stream = stream or self.stream
+        self._session.recorder.set_stream(self.stream.stream_id)
+
+    def _new_stream(self, device: Any = None, priority: int = 0, **_: Any) -> Stream:
+        """PyTorch hands out the 32 streams of a pool in turn."""
+        return Stream(self, 1 + next(self._numbers) % 32, device, priority)
+
+    def _properties(self, device: Any = None) -> SimpleNamespace:
+        self._session.recorder.note_picked_for(gpu=True, attention=False)
+        self._forget_later()
+        major, minor = self._target.compute_capability
+        return SimpleNamespace(
+            name=f"NVIDIA {self._target.gpu.upper()}",
+            major=major,
+            minor=minor,
+            total_memory=self._target.memory_bytes,
+            # A clock in kHz and a width that give the bandwidth, at two transfers in each cycle.
+            memory_clock_rate=self._target.memory_bytes_per_second * 8 // (2 * 1000 * _BUS_BITS),
+            memory_bus_width=_BUS_BITS,
+        )
+
+    def _forget_later(self) -> None:
+        """A library may keep the answer in an `lru_cache`."""
+        for frame in frames_outside():
+            if clear := getattr(frame.f_globals.get(frame.f_code.co_name), "cache_clear", None):
+                self._undo.callback(clear)
+
+    def _if_present(self, answer: Any, real: Callable[[], Any]) -> Any:
+        if not self.is_present:
+            return real()
+        self._forget_later()
+        return answer
+
+    def _refuse_statistics(self, name: str, *_: Any, **__: Any) -> None:
+        self._session.remarks.refuse(f"torch.cuda.{name} is not known while the program runs: ask the graph's memory()")
+
+    def _answers(self) -> dict[str, Callable[..., Any]]:
+        return {
+            **dict.fromkeys(_IGNORED, lambda *_, **__: None),
+            **{name: partial(self._refuse_statistics, name) for name in _STATISTICS},
+            "current_device": lambda: devices.normalised("cuda").index,
+            "set_device": lambda device: self._undo.enter_context(devices.current(devices.normalised(device))),
+            "get_device_properties": self._properties,
+            "get_device_name": lambda device=None: self._properties().name,
+            "get_device_capability": lambda device=None: (self._properties().major, self._properties().minor),
+            "is_bf16_supported": lambda *_, **__: True,
+            "is_current_stream_capturing": lambda: False,
+            "get_rng_state": lambda device="cuda": torch.get_rng_state(),
+            "get_rng_state_all": lambda: [torch.get_rng_state()],
+            "current_stream": lambda device=None: self.stream,
+            "default_stream": lambda device=None: self._default,
+            "set_stream": self.set_stream,
+            "stream": lambda stream: stream or contextlib.nullcontext(),
+        }
+
+    def _on_device(self, context: Any) -> None:
+        context.outer = contextlib.ExitStack()
+        if context.idx >= 0:
+            context.outer.enter_context(devices.current(torch.device("cuda", context.idx)))
+
+    @contextlib.contextmanager
+    def described(self) -> Iterator[None]:
+        cuda = torch.cuda
+        answers = [(cuda, name, answer) for name, answer in self._answers().items() if hasattr(cuda, name)]
+        answers += [
+            (cuda.Stream, "__new__", lambda _, *args, **kwargs: self._new_stream(*args, **kwargs)),
+            (cuda.Event, "__new__", lambda *_, **__: Event()),
+            (cuda.device, "__enter__", self._on_device),
+            (cuda.device, "__exit__", lambda context, *_: context.outer.close()),
+            (torch.accelerator, "synchronize", lambda *_: None),
+            (torch.accelerator, "current_stream", lambda *_: self.stream),
+            (torch.accelerator, "current_device_index", lambda: devices.normalised("cuda").index),
+            (torch.Tensor, "record_stream", lambda *_: None),
+            # Autocast and `GradScaler` would switch themselves off.
+            (cuda.amp.common, "amp_definitely_not_available", lambda: False),
+        ]
+        patches = [
+            (owner, name, lambda _, /, *args, answer=answer, **kwargs: answer(*args, **kwargs))
+            for owner, name, answer in answers
+        ]
+        patches += [
+            (cuda, "is_available", partial(self._if_present, True)),
+            (cuda, "device_count", partial(self._if_present, 1)),
+        ]
+        with self._undo, private.all_wrapped(patches):
+            yield

@@ -1,0 +1,187 @@
+"""The program's questions about tensor data.
+
+1. What follows from sizes and constants is proved (`elements`), and leaves at most a guard on sizes.
+2. What follows from the example's integers and booleans is computed (`examples`), and leaves a data guard.
+3. A check that only raises passes (`callers`), and a float is finite. Both are listed as assumptions.
+4. Anything else is refused, unless the user has given the answer.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ..._core import Formula, History, InputError, Recorder, Slot, SymBool, SymFloat, SymNode
+from .. import private
+from ..inputs import Inputs
+from ..locations import source_line
+from ..remarks import Remarks
+from . import callers
+from .elements import Prover
+from .examples import Examples, NoExampleError, Plan
+
+Branches = Mapping[str, Any]
+_FINITE = "the floats that are tested here are finite"
+
+
+def _answers_by_line(branches: Branches) -> dict[str, list[Any]]:
+    if not isinstance(branches, Mapping):
+        raise TypeError('branches must map lines to answers, as in {"model.py:88": True}')
+    answers = {}
+    for line, given in branches.items():
+        listed = list(given) if isinstance(given, Sequence) else [given]
+        if not (isinstance(line, str) and (match := re.fullmatch(r"\s*(.+?)\s*:\s*(\d+)\s*", line))):
+            raise InputError(f"branches names {line!r}, which is no line such as 'model.py:88'")
+        if not listed or not all(isinstance(answer, int | float) for answer in listed):
+            raise InputError(
+                f"branches gives {given!r} for {line}, which takes True, False, a number or a list of them"
+            )
+        answers[f"/{match[1].removeprefix('./').lstrip('/')}:{int(match[2])}"] = listed
+    return answers
+
+
+class Questions:
+    def __init__(self, recorder: Recorder, inputs: Inputs, remarks: Remarks, branches: Branches) -> None:
+        self._history = History(recorder)
+        self._inputs = inputs
+        self._remarks = remarks
+        self._examples = Examples(self._history, inputs.sources)
+        self._given = _answers_by_line(branches)
+        self._constants: dict[int, tuple[Any, bool]] = {}
+
+    def proved(self, op: private.Operator, args: Sequence[Any]) -> Any:
+        """The result of `item` or `equal`, if it follows from sizes and constants. Otherwise None."""
+        values = [self._inputs.proxy(arg)._value for arg in args if isinstance(arg, torch.Tensor)]
+        indices = [value.id for value in values]
+        if op is torch.ops.aten.allclose.default or min(indices) < 0 or (len(values) == 1 and values[0].has_elements):
+            return None
+        prover = Prover(self._history, self._constants)
+        answer = prover.item(*indices) if len(values) == 1 else prover.equal(*indices)
+        if answer is None:
+            return self._constant(Slot(indices[0])) if len(values) == 1 else None
+        if prover.trusts_floats:
+            self._remarks.assume(_FINITE)
+        return self._history.adopt(str(answer), isinstance(answer, SymBool)) if isinstance(answer, Formula) else answer
+
+    def _constant(self, tensor: Slot) -> Any:
+        """Such as an element of `linspace(0, 1, 12)`."""
+        try:
+            plan = self._examples.plan(tensor, is_constant=True)
+            data = self._examples.value(tensor, plan)
+        except NoExampleError:
+            return None
+        with private.dispatch_off():
+            return data.item() if data.numel() == 1 else None
+
+    def size_examples(self) -> dict[str, int]:
+        return self._history.examples()
+
+    def has_example(self, tensor: torch.Tensor) -> bool:
+        try:
+            index = self._inputs.proxy(tensor)._value.id
+            return index >= 0 and bool(self._examples.plan(Slot(index)))
+        except NoExampleError:
+            return False
+
+    def data_of(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        """The example's elements, which a guard then stands for."""
+        if not self.has_example(tensor):
+            return None
+        try:
+            plan = self._examples.plan(slot := Slot(self._inputs.proxy(tensor)._value.id))
+            data: torch.Tensor = self._examples.value(slot, plan)
+        except NoExampleError:
+            return None
+        for size in tensor.shape:
+            operator.index(size)
+        self._guard(plan, "the elements are")
+        return data
+
+    def settle(self, node: SymNode, what: str) -> tuple[Any, str | None]:
+        """The plain value of a formula that depends on data, and the reason for a guard that says so."""
+        value, reason = self._answer(formula := node.formula, what)
+        # No value of a graph stands for a float symbol, so a guard on one could not be checked.
+        symbols = formula.env.symbols
+        return value, None if any(
+            symbols[name].value is None for name, *_ in self._history.symbols_in(formula)
+        ) else reason
+
+    def _answer(self, formula: Any, what: str) -> tuple[Any, str | None]:
+        kind = bool if isinstance(formula, SymBool) else float if isinstance(formula, SymFloat) else int
+        line = "/" + source_line()
+        if answers := next((answers for key, answers in self._given.items() if line.endswith(key)), None):
+            value = kind(answers.pop(0) if len(answers) > 1 else answers[0])
+            return value, self._remarks.assume(f"the value is {value}, as given in branches")
+        passing = callers.passing_way() if kind is bool else None
+        try:
+            plan = self._examples.plan(formula)
+            value = self._examples.value(formula, plan)
+        except NoExampleError as error:
+            cause = str(error)
+        else:
+            if value is not passing:
+                return value, self._guard(plan, f"the value is {value},")
+        if passing is not None:
+            return passing, self._remarks.assume("the check passes")
+        return self._without_example(formula, kind) or self._refuse(formula, what, cause)
+
+    def _without_example(self, formula: Any, kind: type) -> tuple[Any, str | None] | None:
+        callee = callers.callee()
+        if kind is float and callee in ("isnan", "isinf", "isfinite"):
+            self._remarks.assume(_FINITE)
+            return 0.0, None
+        if kind is float and callers.is_only_shown():
+            return math.nan, None
+        if kind is bool and (truth := _truth_if_finite(str(formula))) is not None:
+            self._remarks.assume(_FINITE)
+            return truth, None
+        sides = str(formula).split(" < ")
+        if kind is bool and callee in ("max", "min") and len(sides) == 2:
+            # The result then still depends on data, so no later branch can take it for a constant.
+            names = {name for name, *_ in self._history.symbols_in(formula)}
+            truth = not names.isdisjoint(re.findall(r"\w+", sides[callee == "max"]))
+            return truth, self._remarks.assume(f"{callee} picks the number that comes from data")
+        return None
+
+    def _guard(self, plan: Plan, claim: str) -> str:
+        """Data cannot vary by itself with a size that it does not have, so such a size is fixed."""
+        own = {
+            symbol[0]
+            for index in plan.sources
+            for size in self._history.result(index).sizes
+            if isinstance(size, Formula)
+            for symbol in self._history.symbols_in(size)
+        }
+        for name in sorted(plan.sizes - own):
+            operator.index(self._history.adopt(name, False))
+        sources = [source for source in plan.sources.values() if source.name]
+        if not sources:
+            return f"{source_line()}: it follows from the sizes"
+        with private.dispatch_off():
+            names = " and ".join(sorted({source.described() for source in sources}))
+        return self._remarks.data_guard(f"{claim} as for the example's {names}")
+
+    def _refuse(self, formula: Formula, what: str, cause: str) -> Any:
+        lines = [f"the program {what} tensor data, which a trace does not have: {formula}"]
+        lines += [f"{name} is {meaning}" for name, is_data, _, meaning in self._history.symbols_in(formula) if is_data]
+        lines.append(f"it is computed from {cause}")
+        example = True if isinstance(formula, SymBool) else 1
+        lines.append(f'to give the value, pass branches={{"{source_line().rpartition("/")[2]}": {example}}}')
+        self._remarks.refuse("\n  note: ".join(lines))
+
+
+def _truth_if_finite(condition: str) -> bool | None:
+    """For a float that is compared with infinity, or with itself."""
+    parts = re.fullmatch(r"(not \()?(.+?) (==|!=|<=|<) (.+?)(?(1)\))", condition)
+    if not parts or re.search(r" (and|or|if) ", condition):
+        return None
+    ends = {"1e999": math.inf, "-1e999": -math.inf}
+    if parts[2] != parts[4] and not ends.keys() & {parts[2], parts[4]}:
+        return None
+    compare = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le}[parts[3]]
+    return compare(ends.get(parts[2], 0), ends.get(parts[4], 0)) != bool(parts[1])

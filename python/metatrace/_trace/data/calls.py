@@ -1,0 +1,34 @@
+"""Recorded calls, as the two ways of finding a tensor's elements read them."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from ..._core import History
+from .. import devices
+
+# Of these arguments only the sizes and the dtype matter.
+_MODELS = dict.fromkeys(("type_as", "expand_as", "view_as", "reshape_as", "to"), "other")
+
+
+class Call(NamedTuple):
+    number: int
+    op: str
+    # Without the namespace and the overload.
+    name: str
+    # By name. None if no rule says what the call does.
+    args: dict[str, Any] | None
+    keywords: set[str]
+    results: list[int]
+    is_random: bool
+
+    def ignores_data_of(self, parameter: str) -> bool:
+        is_factory = self.name.endswith("_like") or self.name.startswith("new_")
+        return parameter == ("self" if is_factory else _MODELS.get(self.name))
+
+
+def read_call(history: History, number: int) -> Call:
+    op, triples, results, is_random = history.call(number, devices.constant)
+    args = None if triples is None else {name: value for name, _, value in triples}
+    keywords = {name for name, is_keyword, _ in triples or () if is_keyword}
+    return Call(number, op, op.split(".")[1], args, keywords, results, is_random)

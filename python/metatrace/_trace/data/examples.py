@@ -1,0 +1,178 @@
+"""The example's integer and boolean data. It is computed when a branch asks, by running the calls that lead to it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from ..._core import Formula, History, MetaTensor, Slot
+from .. import private
+from ..inputs import Source
+from .calls import Call, read_call
+
+_MOST_ELEMENTS = 2**27
+_FILLS = frozenset(("fill_", "zero_", "copy_"))
+
+
+class NoExampleError(Exception):
+    """Its text says where the data comes from."""
+
+
+@dataclass
+class Plan:
+    """All that some data is computed from."""
+
+    calls: dict[int, Call] = field(default_factory=dict)
+    sources: dict[int, Source] = field(default_factory=dict)
+    # The symbols of the inputs' sizes that the calls take.
+    sizes: set[str] = field(default_factory=set)
+
+
+def _is_empty(call: Call) -> bool:
+    return call.name.removeprefix("new_").startswith("empty")
+
+
+def _is_readable(source: Source) -> bool:
+    """Floats are not, but for a mask: by its name, or since it holds both 0 and minus infinity and nothing else."""
+    real = source.real
+    if real.is_meta or private.is_fake(real):
+        return False
+    if not (real.is_floating_point() or real.is_complex()) or not source.name:
+        return True
+    if source.is_parameter or real.is_complex():
+        return False
+    if "mask" in source.name.lower():
+        return True
+    hidden = int((real <= torch.finfo(real.dtype).min).sum()) if real.dim() > 1 and real.itemsize > 1 else 0
+    return 0 < hidden < real.numel() and hidden == int(real.count_nonzero())
+
+
+class Examples:
+    def __init__(self, history: History, sources: Mapping[int, Source]) -> None:
+        self._history = history
+        self._sources = sources
+        # Of the symbols that depend on data.
+        self._numbers: dict[str, int] = {}
+
+    def plan(self, subject: Slot | Formula, is_constant: bool = False) -> Plan:
+        """For a tensor as it is now, or a formula. Raises NoExampleError, also if it `is_constant` but takes an input."""
+        plan, pending = Plan(), [(subject, math.inf)]
+        while pending:
+            item, position = pending.pop()
+            for number in self._calls_behind(item, position, plan):
+                if number not in plan.calls:
+                    pending += [(operand, number) for operand in self._add_call(number, plan)]
+            if is_constant and (plan.sizes or any(source.name for source in plan.sources.values())):
+                raise NoExampleError("an input")
+        return plan
+
+    def _calls_behind(self, item: Any, position: float, plan: Plan) -> list[int]:
+        if isinstance(item, Formula):
+            symbols = self._history.symbols_in(item)
+            plan.sizes.update(name for name, is_data, *_ in symbols if not is_data and position < math.inf)
+            if any(is_data and maker is None for _, is_data, maker, _ in symbols):
+                raise NoExampleError("a size that no call shows")
+            return [maker for _, is_data, maker, _ in symbols if is_data]
+        writers = [number for number in self._history.writers(item.index) if number < position]
+        if source := self._sources.get(item.index):
+            with private.dispatch_off():
+                if item.index not in plan.sources and not _is_readable(source):
+                    has_floats = source.real.is_floating_point() or source.real.is_complex()
+                    raise NoExampleError(f"{source.name}, which holds {'floats' if has_floats else 'no data'}")
+            plan.sources[item.index] = source
+            return writers
+        if (maker := self._history.maker(item.index)) is None:
+            raise NoExampleError("an operand of a subgraph")
+        return [maker, *writers]
+
+    def _add_call(self, number: int, plan: Plan) -> list[Any]:
+        """Returns the tensors and the formulas that it reads."""
+        call = plan.calls[number] = read_call(self._history, number)
+        if call.args is None or call.is_random or _is_empty(call):
+            what = "random numbers" if call.is_random else "uninitialised memory" if call.args else "unknown results"
+            raise NoExampleError(f"the {what} of {call.op}")
+        operands = []
+        for name, arg in call.args.items():
+            if isinstance(arg, Slot) and call.ignores_data_of(name):
+                arg = list(self._history.result(arg.index).sizes)
+            elif name == "self" and call.name in _FILLS and (blank := self._blank_behind(arg)):
+                plan.calls[blank.number], arg = blank, list(self._history.result(arg.index).sizes)
+            operands += [item for item in private.pytree.tree_leaves(arg) if isinstance(item, Slot | Formula)]
+        return operands
+
+    def _blank_behind(self, tensor: Slot) -> Call | None:
+        maker = self._history.maker(tensor.index)
+        return call if maker is not None and _is_empty(call := read_call(self._history, maker)) else None
+
+    def value(self, subject: Slot | Formula, plan: Plan) -> Any:
+        """A real tensor on the CPU, or a number. Raises NoExampleError."""
+        sizes = self._history.examples()
+        tensors: dict[int, Any] = {}
+        with private.dispatch_off(), torch.no_grad(), private.autocast_off():
+            for index, source in plan.sources.items():
+                tensors[index] = source.data(self._sizes_of(index, sizes))
+            for number in sorted(plan.calls):
+                self._run(plan.calls[number], tensors, sizes)
+        return tensors[subject.index] if isinstance(subject, Slot) else self._number(subject, sizes)
+
+    def _number(self, item: Any, sizes: dict[str, int]) -> Any:
+        if not isinstance(item, Formula):
+            return item
+        if any(is_data and name not in self._numbers for name, is_data, *_ in self._history.symbols_in(item)):
+            raise NoExampleError("a float that is computed from data")
+        return item.evaluate(**sizes, **self._numbers)  # type: ignore[attr-defined]
+
+    def _sizes_of(self, index: int, sizes: dict[str, int]) -> list[int]:
+        return [self._number(size, sizes) for size in self._history.result(index).sizes]
+
+    def _run(self, call: Call, tensors: dict[int, Any], sizes: dict[str, int]) -> None:
+        def filled(name: str, arg: Any) -> Any:
+            if isinstance(arg, list):
+                return [filled(name, item) for item in arg]
+            if not isinstance(arg, Slot):
+                return torch.device("cpu") if isinstance(arg, torch.device) else self._number(arg, sizes)
+            if not call.ignores_data_of(name):
+                return tensors[arg.index]
+            dtype = getattr(torch, self._history.result(arg.index).dtype)
+            return torch.empty((), dtype=dtype).expand(self._sizes_of(arg.index, sizes))
+
+        if call.results and call.results[0] in self._sources:
+            return
+        expected = [self._history.result(index) for index in call.results]
+        for tensor in (result for result in expected if isinstance(result, MetaTensor)):
+            if (
+                tensor.env.range(tensor.numel)[0] if self._has_data(tensor.numel) else self._number(tensor.numel, sizes)
+            ) > _MOST_ELEMENTS:
+                raise NoExampleError(f"a tensor of more than {_MOST_ELEMENTS:,} elements")
+        args = {name: filled(name, arg) for name, arg in (call.args or {}).items()}
+        try:
+            if call.op == "metatrace.literal.default":
+                results = torch.tensor(args["values"], dtype=args["dtype"]).reshape(args["size"])
+            else:
+                positional = [args.pop(name) for name in list(args) if name not in call.keywords]
+                results = private.find_operator(call.op)(*positional, **args)
+        except (RuntimeError, IndexError, TypeError) as error:
+            raise NoExampleError(f"{call.op}, which fails on the example: {error}") from None
+        for index, ours, real in zip(call.results, expected, private.pytree.tree_leaves(results), strict=False):
+            tensors[index] = real
+            for formula, number in (
+                zip(ours.sizes, real.shape, strict=True) if isinstance(ours, MetaTensor) else [(ours, real)]
+            ):
+                self._learn(formula, number, sizes)
+
+    def _has_data(self, item: Any) -> bool:
+        return isinstance(item, Formula) and any(is_data for _, is_data, *_ in self._history.symbols_in(item))
+
+    def _learn(self, formula: Any, number: Any, sizes: dict[str, int]) -> None:
+        """A result is a new symbol, or a condition on one that is 0 or 1."""
+        symbols = self._history.symbols_in(formula) if isinstance(formula, Formula) else []
+        new = [name for name, is_data, *_ in symbols if is_data and name not in self._numbers]
+        if len(new) == 1 and isinstance(number, int):
+            for guess in int(number), 0, 1:
+                if formula.evaluate(**sizes, **self._numbers, **{new[0]: guess}) == number:
+                    self._numbers[new[0]] = guess
+                    return

@@ -1,0 +1,169 @@
+"""Derivatives for which PyTorch's formula would fix sizes that the result does not depend on.
+
+They have eager's values and sizes, but not its temporaries. So each is used only where a size would be fixed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import private
+from .session import Session
+
+aten = torch.ops.aten
+
+
+def is_symbolic(sizes: Sequence[Any]) -> bool:
+    return any(type(size) is not int for size in sizes)
+
+
+def _note(session: Session, subject: str) -> None:
+    session.remarks.inexact(subject, "PyTorch's own formula would fix its sizes")
+
+
+def convolution_twice(session: Session, *args: Any) -> tuple[Any, Any, Any]:
+    """`_convolution_double_backward`. A convolution is linear in its input and in its weight."""
+    of_input, of_weight, of_bias, gradient, weight, input, *settings, wanted = args
+    _note(session, "the second derivative of a convolution")
+    parts = [
+        aten.convolution(x, w, None, *settings)
+        for x, w in ((of_input, weight), (input, of_weight))
+        if x is not None and w is not None
+    ]
+    if of_bias is not None:
+        parts.append(of_bias.view(-1, *[1] * (input.dim() - 2)).expand(gradient.shape))
+
+    def backward(x: Tensor | None, w: Tensor | None, index: int) -> Any:
+        if x is None or w is None or not wanted[index + 1]:
+            return None
+        return aten.convolution_backward(gradient, x, w, None, *settings, [index == 0, index == 1, False])[index]
+
+    return sum(parts[1:], parts[0]) if parts else None, backward(input, of_weight, 0), backward(of_input, weight, 1)
+
+
+def _standardised(x: Tensor, dims: list[int], eps: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """With its mean and its reciprocal deviation over those dimensions."""
+    mean = x.mean(dims, keepdim=True)
+    centred = x - mean
+    scale = (centred.square().mean(dims, keepdim=True) + eps).rsqrt()
+    return centred * scale, mean, scale
+
+
+def _normalised(x: Tensor, scaled: Tensor, dims: list[int], eps: Any) -> tuple[Tensor, Tensor]:
+    """`x` standardised, and its gradient given that of the result."""
+    unit, _, scale = _standardised(x, dims, eps)
+    return unit, scale * (scaled - scaled.mean(dims, keepdim=True) - unit * (scaled * unit).mean(dims, keepdim=True))
+
+
+def _by_channel(vector: Tensor, like: Tensor) -> Tensor:
+    return vector.view(-1, *[1] * (like.dim() - 2))
+
+
+def _gradients(gradient: Tensor, unit: Tensor, of_input: Tensor, wanted: Sequence[bool]) -> tuple[Any, ...]:
+    dims = [0, *range(2, unit.dim())]
+    return (
+        of_input.to(gradient.dtype) if wanted[0] else None,
+        (gradient * unit).sum(dims) if wanted[1] else None,
+        gradient.sum(dims) if wanted[2] else None,
+    )
+
+
+def batch_norm_gradients(session: Session, *args: Any) -> tuple[Any, ...]:
+    """`native_batch_norm_backward`, in operators that autograd can differentiate."""
+    gradient, x, weight, mean, variance, _, _, train, eps, wanted = args
+    _note(session, "the second derivative of batch norm")
+    scaled = gradient if weight is None else gradient * _by_channel(weight, x)
+    if train:
+        return _gradients(gradient, *_normalised(x, scaled, [0, *range(2, x.dim())], eps), wanted)
+    scale = _by_channel(variance + eps, x).rsqrt()
+    return _gradients(gradient, (x - _by_channel(mean, x)) * scale, scaled * scale, wanted)
+
+
+def _group_norm_gradients(session: Session, node: Any, gradient: Tensor, wanted: list[bool]) -> tuple[Any, ...]:
+    x, weight, groups, scale = private.group_norm_operands(node)
+    _note(session, "the second derivative of group norm")
+    scaled = gradient if weight is None else gradient * _by_channel(weight, x)
+    grouped, dims = x.unflatten(1, (groups, -1)), list(range(2, x.dim() + 1))
+    with torch.no_grad():  # The node does not keep eps.
+        variance = grouped.var(dims, correction=0, keepdim=True)
+        eps = scale.view_as(variance).pow(-2) - variance
+    unit, of_input = _normalised(grouped, scaled.unflatten(1, (groups, -1)), dims, eps)
+    return _gradients(gradient, unit.flatten(1, 2), of_input.flatten(1, 2), wanted)
+
+
+@contextlib.contextmanager
+def group_norms_replaced(session: Session, roots: Sequence[Any]) -> Iterator[None]:
+    """For a backward pass that builds a graph. Group norm's formula is then no operator, so hooks take its place."""
+    pending, seen = [getattr(root, "grad_fn", None) or getattr(root, "node", None) for root in roots], set()
+    with contextlib.ExitStack() as stack:
+        while pending:
+            if (node := pending.pop()) is None or node in seen:
+                continue
+            seen.add(node)
+            pending += [following for following, _ in node.next_functions]
+            if node.name().startswith("NativeGroupNormBackward") and is_symbolic(private.group_norm_sizes(node)):
+                _replace(stack, node, partial(_group_norm_gradients, session, node), session)
+        yield
+
+
+def _replace(stack: contextlib.ExitStack, node: Any, formula: Any, session: Session) -> None:
+    """PyTorch's formula runs all the same, on the example's sizes, and leaves nothing in the graph."""
+    unseen = stack.enter_context(contextlib.ExitStack())
+
+    def after(own: Sequence[Any], gradients: Sequence[Any]) -> Any:
+        unseen.close()
+        with private.functions_off():
+            return formula(gradients[0], [each is not None for each in own]) if gradients[0] is not None else None
+
+    stack.callback(node.register_prehook(lambda _: unseen.enter_context(session.unrecorded())).remove)
+    stack.callback(node.register_hook(after).remove)
+
+
+# In forward mode, norms are written in operators whose tangents take symbolic sizes.
+
+
+def _affine(session: Session, x: Tensor, unit: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    _note(session, "the tangent of a norm")
+    unit = unit if weight is None else unit * weight
+    return (unit if bias is None else unit + bias).to(x.dtype)
+
+
+def _channel_affine(session: Session, x: Tensor, unit: Tensor, *vectors: Tensor | None) -> Tensor:
+    return _affine(session, x, unit, *(None if vector is None else _by_channel(vector, x) for vector in vectors))
+
+
+def _layer_norm(session: Session, x: Tensor, sizes: Sequence[Any], weight: Any, bias: Any, eps: float) -> Any:
+    unit, mean, scale = _standardised(x.contiguous(), list(range(-len(sizes), 0)), eps)
+    return _affine(session, x, unit, weight, bias), mean, scale
+
+
+def _group_norm(session: Session, x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
+    groups, eps = rest[-2:]
+    unit, mean, scale = _standardised(x.unflatten(1, (groups, -1)), list(range(2, x.dim() + 1)), eps)
+    return _channel_affine(session, x, unit.flatten(1, 2), weight, bias), mean.flatten(1), scale.flatten(1)
+
+
+def _batch_norm(session: Session, x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
+    running_mean, running_variance, train, momentum, eps = rest
+    dims = [0, *range(2, x.dim())]
+    if not train:
+        unit = (x - _by_channel(running_mean, x)) * _by_channel(running_variance + eps, x).rsqrt()
+        return _channel_affine(session, x, unit, weight, bias), x.new_empty(0), x.new_empty(0)
+    unit, mean, scale = _standardised(x, dims, eps)
+    if running_mean is not None:
+        running_mean.lerp_(mean.detach().flatten(), momentum)
+        running_variance.lerp_(x.detach().var(dims), momentum)
+    return _channel_affine(session, x, unit, weight, bias), mean.flatten(), scale.flatten()
+
+
+FORWARD_NORMS: dict[private.Operator, Any] = {
+    aten.native_layer_norm.default: _layer_norm,
+    aten.native_group_norm.default: _group_norm,
+    aten.native_batch_norm.default: _batch_norm,
+}

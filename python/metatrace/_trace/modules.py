@@ -1,0 +1,89 @@
+"""Follows the program into its modules, so that each node has a path and each weight a name."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.nn import Module
+
+from . import private
+from .proxy import Proxy
+from .session import Session
+from .state import Snapshot
+from .variables import Variables
+from .weights import Weights
+
+
+class Modules:
+    def __init__(self, session: Session, snapshot: Snapshot, variables: Variables) -> None:
+        self.weights = Weights(session.inputs)
+        # The outermost module that is known to hold each one.
+        self.owners: dict[Module, Module] = {}
+        self._session, self._snapshot, self._variables = session, snapshot, variables
+        # Modules with neither a name nor weights, whose work counts as their caller's.
+        self._helpers: set[Module] = set()
+        # The modules and optimizers that the program has made, by id. Nothing of them is put back, or kept alive.
+        self._made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+    def watched(self) -> contextlib.AbstractContextManager[None]:
+        makers = [(Module, "__init__"), (Module, "__setstate__"), (torch.optim.Optimizer, "__init__")]
+        calls = [(*private.MODULE_CALL, self._call), (*private.MODULE_CONVERSION, self._convert)]
+        return private.all_wrapped([*calls, *((*maker, self._make) for maker in makers)])
+
+    def add(self, module: Module, prefix: str | None) -> None:
+        """One that has no name is known by its class."""
+        if prefix is None:
+            if not [*module.parameters(), *module.buffers(), *module.children()]:
+                self._helpers.add(module)
+            taken, stem = set(self.weights.paths.values()), type(module).__name__
+            prefix = next(name for n in range(len(taken) + 1) if (name := f"{stem}_{n}" if n else stem) not in taken)
+        self.weights.add_module(module, prefix)
+
+    def add_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
+        self._remember(optimizer)
+        self.weights.add_optimizer(optimizer)
+
+    def made_weights(self) -> Iterator[tuple[Proxy, str]]:
+        """Those of the modules that the program has made, each with its kind."""
+        for module in [made for made in self._made.values() if isinstance(made, Module)]:
+            for kind, slots in private.weight_slots(module).items():
+                yield from ((tensor, kind) for tensor in slots.values() if type(tensor) is Proxy)
+
+    def _remember(self, item: Any) -> None:
+        found = [item] if id(item) in self._made else self._snapshot.add(item)
+        for kind in set(map(type, found)):
+            self._variables.add(kind)
+
+    def _meet(self, module: Module) -> None:
+        with private.functions_off():
+            for each in module.modules() if id(module) in self._made else [module]:
+                self._remember(each)
+            self.add(self.owners.get(module, module), None if self.weights.paths else "")
+            if module not in self.weights.paths:  # The program has taken it out of its owner.
+                self.add(module, None)
+
+    def _make(self, initialise: Callable[..., None], made: Any, /, *args: Any, **kwargs: Any) -> None:
+        self._made[id(made)] = made
+        initialise(made, *args, **kwargs)
+
+    def _convert(self, convert: Callable[..., Any], module: Module, /, *args: Any, **kwargs: Any) -> Any:
+        """`to` and the like replace a module's buffers."""
+        if id(module) not in self._made and module not in self.weights.paths:
+            self._meet(module)
+        return convert(module, *args, **kwargs)
+
+    def _call(self, call: Callable[..., Any], module: Module, /, *args: Any, **kwargs: Any) -> Any:
+        if (path := self.weights.paths.get(module)) is None:
+            self._meet(module)
+            path = self.weights.paths[module]
+        locations = self._session.locations
+        outer = locations.module
+        locations.module = outer if outer and module in self._helpers else path
+        try:
+            return call(module, *args, **kwargs)
+        finally:
+            locations.module = outer

@@ -1,0 +1,104 @@
+"""Follows a training step through its forward pass, its backward pass and its optimizer."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from . import derivatives, private
+from .functions import FunctionMode
+from .modules import Modules
+from .proxy import Proxy
+from .session import Session
+
+
+class Phases:
+    def __init__(self, session: Session, functions: FunctionMode, modules: Modules) -> None:
+        self._session, self._functions, self._modules = session, functions, modules
+        self._owner = private.current_owner()
+        # They nest: a step's closure runs a backward pass, and a hook in that pass may take a step.
+        self._phases = ["forward"]
+        self._first_node = private.newest_node_number()
+        # Until the first backward pass: where the program has first cleared its gradients.
+        self._old_gradients: str | None = "kept"
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        clearings = [(owner, "zero_grad", self._clear) for owner in (torch.nn.Module, torch.optim.Optimizer)]
+        with (
+            private.all_wrapped([(*private.BACKWARD, self._run_backward), *clearings]),
+            register_optimizer_step_pre_hook(self._before_step),
+            register_optimizer_step_post_hook(self._after_step),
+        ):
+            yield
+
+    def _set_phases(self, phases: list[str]) -> None:
+        self._phases = phases
+        self._session.recorder.set_phase(phases[-1])
+
+    @contextlib.contextmanager
+    def _in_phase(self, phase: str) -> Iterator[None]:
+        outer = self._phases
+        self._set_phases([*outer, phase])
+        try:
+            yield
+        finally:
+            self._set_phases(outer)
+
+    def _clear(self, clear: Callable[..., None], owner: Any, set_to_none: bool = True) -> None:
+        if set_to_none and self._old_gradients == "kept":
+            self._old_gradients = "none" if private.newest_node_number() == self._first_node else "until_backward"
+        clear(owner, set_to_none)
+
+    def _run_backward(self, run: Callable[..., Any], roots: Any, *args: Any, **kwargs: Any) -> Any:
+        """Hooks and recomputations are the program's code, so the function mode that `backward` left comes back."""
+        session, locations = self._session, self._session.locations
+        if self._old_gradients and not session.inputs.has_gradients:
+            session.recorder.set_old_gradients(self._old_gradients)
+        self._old_gradients = None
+        builds_graph = kwargs.get("create_graph", len(args) > 2 and args[2])
+        outer, locations.is_in_backward = locations.is_in_backward, True
+        try:
+            # There are no numbers in which to look for a NaN.
+            with (
+                self._in_phase("backward"),
+                derivatives.group_norms_replaced(session, roots if builds_graph else ()),
+                self._functions,
+                session.sizes_settled(True),
+                torch.autograd.set_detect_anomaly(False),
+            ):
+                return run(roots, *args, **kwargs)
+        finally:
+            locations.is_in_backward = outer
+            self._mark_gradients()
+
+    def _mark_gradients(self) -> None:
+        with private.functions_off():
+            for proxy in *self._session.inputs.live(), *(weight for weight, _ in self._modules.made_weights()):
+                if proxy.is_leaf and type(gradient := proxy.grad) is Proxy:
+                    self._session.recorder.mark(gradient._value, "gradient")
+
+    def _before_step(
+        self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+        if private.current_owner() is not self._owner:
+            return None
+        with private.functions_off():
+            self._modules.add_optimizer(optimizer)
+        self._set_phases([*self._phases, "optimizer"])
+
+        def in_forward(arg: Any) -> Any:
+            """A step that is given a closure runs the model too."""
+            return self._in_phase("forward")(arg) if inspect.isroutine(arg) or isinstance(arg, partial) else arg
+
+        return (args[0], *map(in_forward, args[1:])), {name: in_forward(arg) for name, arg in kwargs.items()}
+
+    def _after_step(self, *_: Any) -> None:
+        if private.current_owner() is self._owner:
+            self._set_phases(self._phases[:-1])

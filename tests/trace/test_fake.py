@@ -1,0 +1,173 @@
+"""`metatrace.fake()`: a block in which tensors have no data."""
+
+import copy
+import functools
+import gc
+import subprocess
+import sys
+
+import architectures
+import pytest
+import torch
+from measured import allocated_peak
+from torch import nn
+
+import metatrace
+
+
+def mlp():
+    return nn.Sequential(nn.Linear(64, 256), nn.GELU(), nn.Linear(256, 64))
+
+
+def test_a_model_is_built_moved_and_trained_without_a_gpu():
+    with metatrace.fake(gpu="a100") as mode:
+        model = mlp().cuda()
+        x = torch.empty(metatrace.size("batch", 8), 64, device="cuda")
+        y = model(x)
+        y.sum().backward()
+    assert "[batch, 64] cuda:0" in repr(y) and y.device == torch.device("cuda:0") and y.is_cuda
+    graph = mode.graph
+    assert graph.inputs == ("batch",) and graph.guards == ()
+    report = graph.memory(device="cuda")
+    assert report.weight_bytes == sum(parameter.nbytes for parameter in mlp().parameters())
+    assert {node.module for node in graph.nodes if "mm" in node.op} == {"0", "2"}
+    (point,) = graph.fit().points
+    peaks = (graph.with_inputs({"batch": point.sizes["batch"] + more}).memory().peak_bytes for more in (0, 1))
+    assert next(peaks) <= graph.target.memory_bytes < next(peaks)
+
+
+def test_the_peak_of_a_whole_script_is_eagers():
+    def script(rows):
+        spare = nn.Linear(2048, 2048)
+        spare(torch.ones(2, 2048))
+        del spare
+        model = mlp()
+        optimizer = torch.optim.AdamW(model.parameters())
+        for _ in range(2):
+            model(torch.randn(rows, 64)).square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    with metatrace.fake() as mode:
+        script(metatrace.size("rows", 4))
+    for rows in 100, 30000:
+        assert mode.graph.memory().peak_bytes.evaluate(rows=rows) == pytest.approx(
+            allocated_peak(script, rows), rel=1e-3
+        )
+
+
+def test_real_modules_are_used_and_left_as_they_were():
+    model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
+    before = model.state_dict(keep_vars=True)
+    with metatrace.fake() as mode:
+        out = model.cuda().half()(torch.ones(metatrace.size("n", 3), 4, device="cuda", dtype=torch.half))
+        out.sum().backward()
+    assert out.dtype is torch.half and "p_0_weight" in mode.graph.weights
+    assert all(tensor is before[name] and tensor.is_cpu for name, tensor in model.state_dict(keep_vars=True).items())
+    assert model[0].weight.grad is None and model(torch.ones(3, 4)).dtype is torch.float32
+
+
+def test_torch_cuda_describes_the_target():
+    was_available = torch.cuda.is_available()
+    with metatrace.fake(gpu="a100") as mode:
+        assert torch.cuda.is_available() and torch.cuda.device_count() == 1
+        assert torch.cuda.get_device_capability() == (8, 0) and "A100" in torch.cuda.get_device_name()
+        total = torch.cuda.get_device_properties(0).total_memory
+        with torch.cuda.device(1):
+            assert torch.ones(1, device="cuda").device == torch.device("cuda:1")
+        with torch.device("cuda"):
+            assert nn.Linear(2, 2).weight.is_cuda and torch.tensor([1]).is_cuda
+    assert total == mode.graph.target.memory_bytes and torch.cuda.is_available() == was_available
+
+
+def test_streams_events_and_pinned_memory():
+    with metatrace.fake() as mode:
+        host = torch.ones(8).pin_memory()
+        assert host.is_pinned() and host[2:].is_pinned() and torch.empty(2, pin_memory=True).is_pinned()
+        assert not torch.ones(8).is_pinned()
+        side, event = torch.cuda.Stream(), torch.cuda.Event(enable_timing=True)
+        with torch.cuda.stream(side):
+            assert torch.cuda.current_stream() is side
+            copied = host.to("cuda", non_blocking=True)
+            event.record()
+        torch.cuda.current_stream().wait_event(event)
+        copied.record_stream(side)
+        copied = copied + 1
+        torch.cuda.synchronize()
+    events = mode.graph.buffers(device="cuda").events
+    assert [event.stream for event in events if event.kind == "allocate"] == [1, 0]
+
+
+def test_memory_statistics_are_refused_and_not_made_up():
+    with pytest.raises(metatrace.Unsupported, match=r"test_fake\.py:\d+.*max_memory_allocated"), metatrace.fake():
+        torch.cuda.max_memory_allocated()
+
+
+@pytest.mark.parametrize("make", [architectures.llama, architectures.vit, architectures.resnet])
+def test_a_librarys_model_is_built_inside(make):
+    real = make().module
+    with metatrace.fake() as mode:
+        case = make()
+        twin = copy.deepcopy(case.module)
+        del case
+        assert [p.shape for p in twin.parameters()] == [p.shape for p in real.parameters()]
+    gc.collect()
+    tensors = [*real.parameters(), *real.buffers()]
+    assert mode.graph.memory().weight_bytes >= sum(tensor.nbytes for tensor in tensors)
+
+
+def test_sizes_are_declared_once_and_only_inside():
+    with pytest.raises(metatrace.InputError, match="only inside"):
+        metatrace.size("n", 2)
+    with metatrace.fake() as mode:
+        assert metatrace.size("n", 4, max=9) is metatrace.size("n", 4)
+        with pytest.raises(metatrace.InputError, match="but n is 4"):
+            metatrace.size("n", 5)
+        with pytest.raises(metatrace.InputError, match="has ended"):
+            _ = mode.graph
+    assert mode.graph.inputs == ("n",) and mode.graph.symbols["n"].max == 9
+
+
+@functools.lru_cache
+def causal(length):
+    return torch.ones(length, length).tril()
+
+
+class Table:
+    rows = None
+
+    @classmethod
+    def get(cls):
+        if cls.rows is None:
+            cls.rows = torch.arange(4.0)
+        return cls.rows
+
+
+def test_nothing_is_left_behind():
+    state = torch.get_rng_state()
+    with metatrace.fake():
+        torch.manual_seed(3)
+        kept = causal(4) @ causal(metatrace.size("n", 4)) + Table.get()
+    assert "traced" in repr(kept) and torch.equal(torch.get_rng_state(), state)
+    assert (causal(4) + Table.get()).sum() == 10 + 4 * 6
+
+
+LATE_IMPORT = """
+import torch, metatrace
+with metatrace.fake() as mode:
+    import transformers
+    config = transformers.LlamaConfig(vocab_size=50, hidden_size=32, intermediate_size=8, num_hidden_layers=1, num_attention_heads=4)
+    model = transformers.LlamaForCausalLM(config).cuda()
+    ids = torch.randint(50, (2, metatrace.size("seq", 7)), device="cuda")
+    torch.compile(model)(ids, attention_mask=ids > 0, labels=ids).loss.backward()
+    torch.optim.AdamW(model.parameters()).step()
+assert not mode.graph.memory().is_complete
+assert transformers.utils.is_torch_cuda_available() == torch.cuda.is_available()
+real = transformers.LlamaForCausalLM(config)
+assert torch.compile(real, backend="eager")(torch.ones(1, 3).long()).logits.isfinite().all()
+"""
+
+
+def test_a_library_that_is_first_imported_inside_works_afterwards():
+    done = subprocess.run([sys.executable, "-c", LATE_IMPORT], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

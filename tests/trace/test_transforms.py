@@ -1,0 +1,200 @@
+"""`torch.func`, higher derivatives, operators with subgraphs, subclasses and sparse gradients."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from replay import Replay, check, results, rows, weights_of
+from torch import func, nn
+from torch._higher_order_ops import associative_scan, map, scan, while_loop
+from torch.autograd import forward_ad
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+from torch.utils._pytree import tree_map_only
+
+import metatrace
+
+N = ({0: "n"},)
+
+
+def per_sample_gradients(layer, x):
+    loss = func.grad(lambda weights, row: func.functional_call(layer, weights, row).sum())
+    return func.vmap(loss, (None, 0))(dict(layer.named_parameters()), x)
+
+
+TRANSFORMS = {
+    "vmap": lambda layer, x: func.vmap(layer)(x),
+    "vmap twice": lambda layer, x: func.vmap(func.vmap(torch.dot, (0, None)), (None, 0))(x, x),
+    "grad": lambda layer, x: func.grad(lambda y: layer(y).square().sum())(x),
+    "per-sample gradients": per_sample_gradients,
+    "vjp": lambda layer, x: func.vjp(layer, x)[1](x[:, :3]),
+    "jvp": lambda layer, x: func.jvp(layer, (x,), (x,)),
+    "jacrev": lambda layer, x: func.vmap(func.jacrev(layer))(x),
+    "jacfwd": lambda layer, x: func.vmap(func.jacfwd(layer))(x),
+    "hessian": lambda layer, x: func.vmap(func.hessian(lambda y: layer(y).sum()))(x),
+    "vectorised Jacobian": lambda layer, x: torch.autograd.functional.jacobian(
+        lambda y: layer(y).sum(0), x, vectorize=True
+    ),
+    "functionalize": lambda layer, x: func.functionalize(lambda y: y.sin().add_(1))(x),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_a_transform_leaves_the_batch_symbolic(name):
+    layer = nn.Sequential(nn.Linear(6, 3), nn.Tanh())
+    assert not check(lambda x: TRANSFORMS[name](layer, x), rows(6), module=layer, others=(4, 7)).missing_operators
+
+
+LAYERS = {
+    "strided convolution": lambda: nn.Conv2d(4, 4, 3, 2, 1),
+    "group norm": lambda: nn.GroupNorm(2, 4),
+    "batch norm": lambda: nn.BatchNorm2d(4),
+    "batch norm in inference": lambda: nn.BatchNorm2d(4).eval(),
+    "instance norm": lambda: nn.InstanceNorm2d(4, affine=True),
+    "layer norm": lambda: nn.LayerNorm(5),
+    "linear": lambda: nn.Linear(5, 3),
+}
+
+
+@pytest.mark.parametrize("way", ["double backward", "forward mode", "jvp"])
+@pytest.mark.parametrize("name", LAYERS)
+def test_higher_derivatives_leave_sizes_symbolic(name, way):
+    layer = LAYERS[name]().double()
+    if way == "jvp" and name == "batch norm":
+        func.replace_all_batch_norm_modules_(layer)
+
+    def program(x):
+        if way == "jvp":
+            return func.jvp(layer, (x,), (x.cos(),))
+        if way == "forward mode":
+            with forward_ad.dual_level():
+                return forward_ad.unpack_dual(layer(forward_ad.make_dual(x, x.cos())).sin()).tangent
+        x = x.detach().requires_grad_()
+        (slope,) = torch.autograd.grad(layer(x).sin().sum(), x, create_graph=True)
+        return slope, torch.autograd.grad(slope.square().sum(), [x, layer.weight])
+
+    check(program, lambda n: (torch.randn(n, 4, n + 3, 5).double(),), ({0: "n", 2: "h"},), layer, others=(4, 3, 7))
+
+
+WEIGHT = torch.ones(6, 6)
+CONTROL = {
+    "cond": (lambda x: torch.cond(x.sum() > 0, lambda y: y @ WEIGHT + x, torch.cos, (x,)), ["float32[n, 6]"]),
+    "while_loop": (
+        lambda x: while_loop(lambda i, y: y.sum() > i, lambda i, y: (i + 1, y @ WEIGHT), (torch.tensor(0), x)),
+        ["int64[]", "float32[n, 6]"],
+    ),
+    "scan": (
+        lambda x: scan(lambda c, row: (c + row, (c @ WEIGHT)[:2] * 2), x[0] * 0, x),
+        ["float32[6]", "float32[n, 2]"],
+    ),
+    "map_impl": (lambda x: map(lambda row, y: row.sum() + y.sum(1), x, x * 2), ["float32[n, n]"]),
+    "associative_scan": (lambda x: associative_scan(torch.add, x, 0), ["float32[n, 6]"]),
+}
+
+
+@pytest.mark.parametrize("name", CONTROL)
+def test_control_flow_is_one_node_with_subgraphs(name, tmp_path):
+    program, expected = CONTROL[name]
+    metatrace.trace(program, rows(6)(4), dynamic_shapes=N).save(tmp_path / "graph.json")
+    graph = metatrace.load(tmp_path / "graph.json")
+    assert results(graph) == expected and not graph.missing_operators
+    assert f"higher_order.{name}" in [node.op for node in graph.nodes]
+    assert all(guard.evaluate(n=9) for guard in graph.guards)
+
+
+@pytest.mark.parametrize("name", ["cond", "scan", "map_impl"])
+def test_control_flow_has_gradients_and_no_exact_peak(name):
+    def program(x):
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad(sum(y.sum() for y in torch.utils._pytree.tree_leaves(CONTROL[name][0](x))), x)
+
+    graph = metatrace.trace(program, (x := rows(6)(4)), dynamic_shapes=N)
+    assert not graph.memory().is_complete
+    torch.testing.assert_close(Replay(graph, x, dict.fromkeys(graph.weights, WEIGHT)).outputs, list(program(*x)))
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+def test_flex_attention_with_a_score_and_a_mask():
+    def program(q):
+        mask = create_block_mask(lambda b, h, i, j: i >= j, None, None, q.size(2), q.size(2), device="cpu")
+        return flex_attention(q, q, q, lambda score, b, h, i, j: score + (i - j) * 0.1, mask)
+
+    graph = check(program, lambda n: (torch.randn(n, 2, 5, 16),), others=(4, 7))
+    assert graph.memory().is_complete
+
+
+class Scaled(torch.Tensor):
+    """Eight-bit rows with a scale for each, as a library for quantisation has them."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __new__(cls, codes, scale):
+        return torch.Tensor._make_wrapper_subclass(cls, codes.shape, dtype=scale.dtype, device=codes.device)
+
+    def __init__(self, codes, scale):
+        self.codes, self.scale = codes, scale
+
+    def __tensor_flatten__(self):
+        return ["codes", "scale"], None
+
+    @staticmethod
+    def __tensor_unflatten__(inner, metadata, sizes, strides):
+        return Scaled(inner["codes"], inner["scale"])
+
+    @classmethod
+    def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
+        if op in (torch.ops.aten.t.default, torch.ops.aten.detach.default):
+            return Scaled(op(args[0].codes), op(args[0].scale))
+        return op(*tree_map_only(Scaled, lambda each: each.codes * each.scale, args), **(kwargs or {}))
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_subclass_shows_its_own_operators(device):
+    layer = nn.Linear(6, 3, bias=False)
+    weight = layer.weight = nn.Parameter(Scaled(torch.ones(3, 6, dtype=torch.int8), torch.rand(3, 1)), False)
+    graph = metatrace.trace(layer, rows(6)(4), dynamic_shapes=N, device=device)
+    assert layer.weight is weight and graph.memory().weight_bytes == 3 * 6 + 3 * 4
+    assert [each.target for each in graph.weights.values()] == ["weight.codes", "weight.scale"]
+    assert graph.values[graph.outputs[0]].device.startswith(device)
+    if device == "cpu":
+        x = rows(6)(7)
+        replay = Replay(graph, x, dict(zip(graph.weights, (weight.codes, weight.scale), strict=True)))
+        torch.testing.assert_close(replay.outputs, [layer(*x)])
+
+
+def test_a_subclass_that_the_program_makes():
+    check(lambda x: Scaled(x.to(torch.int8), x.amax(1, keepdim=True)).t() @ x, rows(6))
+
+
+TABLES = {
+    "embedding": lambda: nn.Embedding(50, 8, sparse=True),
+    "padded": lambda: nn.Embedding(50, 8, padding_idx=2, sparse=True),
+    "bag": lambda: nn.EmbeddingBag(50, 8, mode="mean", sparse=True),
+}
+
+
+@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.SparseAdam, torch.optim.Adagrad])
+@pytest.mark.parametrize("name", TABLES)
+def test_a_step_with_sparse_gradients(name, kind):
+    table = TABLES[name]()
+    optimizer = kind(table.parameters(), lr=0.1)
+
+    def step(ids):
+        (table(ids).square().sum() + table(ids // 2).sum()).backward()
+        assert table.weight.grad.is_sparse
+        optimizer.step()
+        optimizer.zero_grad()
+        return table.weight
+
+    graph = metatrace.trace(step, (torch.randint(50, (4, 3)),), dynamic_shapes=N)
+    ids = torch.randint(6, (7, 3))
+    replay = Replay(graph, [ids], weights_of(graph, table, optimizer))
+    torch.testing.assert_close(replay.outputs, [step(ids)])
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_ctc_loss_with_lengths_in_lists(reduction):
+    def program(x):
+        x = x.detach().requires_grad_()
+        loss = F.ctc_loss(x.log_softmax(-1), torch.ones(2, 2).long(), [4, 3], [2, 1], 0, reduction, True)
+        return loss, torch.autograd.grad(loss.sum(), x)
+
+    check(program, rows(2, 5), others=(4, 7))
