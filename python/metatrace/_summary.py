@@ -86,8 +86,8 @@ def summary(
 ) -> Summary:
     """Traces `model(*args, **kwargs)`, and lists the modules that it calls, down to that depth.
 
-    Without `dynamic_shapes`, the first size of the first tensor is `batch`, wherever a tensor starts with it. Tensors and
-    modules from `fake` keep their own symbols.
+    Without `dynamic_shapes`, the first size of the first tensor is `batch`, wherever a tensor starts with it. Tensors
+    and modules from `fake` keep their own symbols.
     """
     import torch
 

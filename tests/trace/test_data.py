@@ -172,6 +172,9 @@ def checks_a_range(x):
         raise ValueError("too large")
     if not torch.allclose(x, x.abs()):
         raise ValueError("it has signs")
+    if x.std() > 9:
+        logging.getLogger("train").warning("it is spread out")
+    torch.testing.assert_close(x, x.abs())
     return x
 
 
@@ -251,6 +254,7 @@ BOUNDED = {
     "narrow": lambda x, lengths: x.narrow(1, 0, lengths.min()),
     "split": lambda x, lengths: x.split([lengths[0], 6 - lengths[0]], 1),
     "split by a list": lambda x, lengths: x.split(torch.stack([lengths[0], 6 - lengths[0]]).tolist(), 1),
+    "tensor_split": lambda x, lengths: x.tensor_split(lengths[:1], 1),
     "factory": lambda x, lengths: torch.zeros(lengths[0], 2) + torch.arange(lengths[0])[:, None],
 }
 
@@ -300,6 +304,15 @@ def test_generate(options):
     graph = metatrace.trace(program, (architectures.tokens(2, 7),), dynamic_shapes=({0: "batch", 1: "seq"},))
     assert results(graph) == ["int64[batch, seq + 3]"]
     assert any("no sequence ends" in text for text in graph.assumptions)
+
+
+def test_generate_from_a_random_prompt():
+    with metatrace.fake() as mode:
+        model = architectures.llama().module.cuda().eval()
+        ids = torch.randint(50, (2, metatrace.size("seq", 7)), device="cuda")
+        assert str(list(model.generate(ids, max_new_tokens=3).shape)) == "[2, seq + 3]"
+        assert model.generate(ids, max_new_tokens=2, num_beams=2).size(0) == 2
+    assert mode.graph.memory().is_complete and "draw of random integers" in mode.graph.data_guards[0]
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])

@@ -3,6 +3,7 @@
 import copy
 import functools
 import gc
+import random
 import subprocess
 import sys
 
@@ -152,11 +153,23 @@ def test_nothing_is_left_behind():
     assert (causal(4) + Table.get()).sum() == 10 + 4 * 6
 
 
+def test_a_loader_and_generators_work_and_are_put_back():
+    own, numbers = torch.Generator().manual_seed(1), random.Random(1)
+    states = own.get_state(), numbers.getstate()
+    data = torch.utils.data.TensorDataset(torch.ones(6, 3))
+    with metatrace.fake():
+        numbers.random()
+        batches = [batch.cuda() for (batch,) in torch.utils.data.DataLoader(data, 4, shuffle=True, generator=own)]
+        noise = torch.randn(2, device="cuda", generator=torch.Generator("cuda").manual_seed(0))
+    assert [len(batch) for batch in batches] == [4, 2] and noise.is_cuda
+    assert torch.equal(own.get_state(), states[0]) and numbers.getstate() == states[1]
+
+
 LATE_IMPORT = """
 import torch, metatrace
 with metatrace.fake() as mode:
     import transformers
-    config = transformers.LlamaConfig(vocab_size=50, hidden_size=32, intermediate_size=8, num_hidden_layers=1, num_attention_heads=4)
+    config = transformers.LlamaConfig(vocab_size=50, hidden_size=64, intermediate_size=8, num_hidden_layers=1)
     model = transformers.LlamaForCausalLM(config).cuda()
     ids = torch.randint(50, (2, metatrace.size("seq", 7)), device="cuda")
     torch.compile(model)(ids, attention_mask=ids > 0, labels=ids).loss.backward()

@@ -171,6 +171,14 @@ def test_attention_takes_its_fused_path_in_inference(make):
     assert graph.memory().peak_bytes.evaluate(n=30) == pytest.approx(real, rel=0.02)
 
 
+@torch.no_grad()
+@torch.autocast("cpu")
+def test_the_fused_layer_under_autocast_has_eagers_dtype():
+    model, (x,) = architectures.torch_transformer().module.eval(), rows(5, 16)(4)
+    graph = metatrace.trace(model, (x,))
+    assert f"torch.{graph.values[graph.outputs[0]].dtype}" == str(model(x).dtype)
+
+
 @pytest.mark.parametrize("is_opened", [False, True])
 def test_a_compiled_region_keeps_what_autograd_saves(is_opened):
     parts = (nn.Linear(64, 64), nn.GELU(), nn.Dropout() if is_opened else nn.Tanh())

@@ -159,6 +159,9 @@ DATA_BRANCHES = [
     lambda x: 1 if torch.equal(x, x + 1) else 2,
     lambda x: 1 if torch.allclose(x, x + 1) else 2,
     lambda x: x.numpy(),
+    lambda x: 1 if torch.randint(2, ()) else 2,
+    lambda x: 1 if torch.rand(4).max() < 0.5 else 2,
+    lambda x: 1 if torch.empty(4).long().any() else 2,
 ]
 
 

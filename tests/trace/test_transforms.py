@@ -33,6 +33,9 @@ TRANSFORMS = {
     "vectorised Jacobian": lambda layer, x: torch.autograd.functional.jacobian(
         lambda y: layer(y).sum(0), x, vectorize=True
     ),
+    "forward Jacobian": lambda layer, x: torch.autograd.functional.jacobian(
+        layer, x, vectorize=True, strategy="forward-mode"
+    ),
     "functionalize": lambda layer, x: func.functionalize(lambda y: y.sin().add_(1))(x),
 }
 
@@ -41,6 +44,42 @@ TRANSFORMS = {
 def test_a_transform_leaves_the_batch_symbolic(name):
     layer = nn.Sequential(nn.Linear(6, 3), nn.Tanh())
     assert not check(lambda x: TRANSFORMS[name](layer, x), rows(6), module=layer, others=(4, 7)).missing_operators
+
+
+MAPPED = {
+    "convolution": lambda: nn.Conv2d(4, 6, 3, 2, 1, groups=2),
+    "norms": lambda: nn.Sequential(nn.GroupNorm(2, 4), nn.LayerNorm(6), nn.InstanceNorm2d(4), nn.BatchNorm2d(4).eval()),
+    "pools": lambda: nn.Sequential(nn.Conv2d(4, 4, 1), nn.MaxPool2d(2, 1), nn.AvgPool2d(2), nn.AdaptiveAvgPool2d(2)),
+    "upsampling": lambda: nn.Sequential(nn.Conv2d(4, 4, 1), nn.Upsample(scale_factor=2, mode="bilinear")),
+    "attention": lambda: nn.Sequential(nn.Flatten(1, 2), nn.TransformerEncoderLayer(6, 2, 4, 0.0, batch_first=True)),
+}
+
+
+@pytest.mark.parametrize("name", MAPPED)
+def test_per_sample_gradients_of_a_layer_leave_sizes_symbolic(name):
+    layer = MAPPED[name]().double()
+
+    def loss(weights, x):
+        scores = func.functional_call(layer, weights, x).flatten(1)
+        scores = torch.cat([scores[:, :3].sort().values, scores.sin().mean(1, keepdim=True)], 1)
+        return F.cross_entropy(scores, (x[:, 0, 0, 0] > 0).long())
+
+    def program(x):
+        return func.vmap(func.grad(loss, (0, 1)), (None, 0))(dict(layer.named_parameters()), x)
+
+    check(program, lambda n: (torch.randn(n, 2, 4, n + 3, 6).double(),), ({0: "n", 3: "h"},), layer, others=(4, 3, 7))
+
+
+def test_sizes_are_fixed_where_pytorch_takes_no_symbols():
+    layer = nn.Conv2d(4, 4, 1)
+
+    def program(x):
+        return func.vmap(lambda weight, row: F.conv2d(row, weight).cummax(0).values.kthvalue(1).values)(
+            x[:, None, :, :1, :1], x
+        )
+
+    graph = check(program, rows(4, 3, 3), module=layer, others=(4,))
+    assert results(graph.with_inputs({"x": (9, 4, 3, 3)})) == ["float32[9, 1, 3]"]
 
 
 LAYERS = {

@@ -85,8 +85,8 @@ def lowered(
     """Runs the graph on its fake examples, and leaves PyTorch's guards and this thread's modes as they were.
 
     The result takes the module's `weights` after its inputs. Composite operators stay whole, since our rules know
-    eager's layouts for them, unless a mode changes what they do. With `keeps_saved` it also gives the nodes whose results
-    autograd keeps, and opens the operators if autograd keeps something from inside one.
+    eager's layouts for them, unless a mode changes what they do. With `keeps_saved` it also gives the nodes whose
+    results autograd keeps, and opens the operators if autograd keeps something from inside one.
     """
     for is_whole in (False,) if changes_operators(module) else (True, False):
         result, saved = _lowered(module, examples, weights, is_whole)

@@ -101,8 +101,8 @@ def trace(
     `dynamic_shapes` is shaped as for `torch.export`, and takes plain names too: `({0: "batch", 1: "seq"},)`. Other
     sizes are fixed. With `device`, the weights and the arguments count as if they had been moved there, whether or not
     this machine has such a device. The module, its optimizer and the arguments are left as they were. `gpu` and
-    `torch` name the target, by default an H100 and the running PyTorch. `branches` gives the values that lines take from
-    floats, as in `{"model.py:88": False}`. A list has one for each time, and its last one repeats.
+    `torch` name the target, by default an H100 and the running PyTorch. `branches` gives the values that lines take
+    from floats, as in `{"model.py:88": False}`. A list has one for each time, and its last one repeats.
 
     Raises Unsupported, naming the line, if the program branches on floats otherwise, ShapeError if it would fail at the
     example's sizes, and InputError if `dynamic_shapes` does not fit the arguments.

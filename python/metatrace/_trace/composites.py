@@ -36,6 +36,11 @@ class Call:
     def tensors(self) -> list[torch.Tensor]:
         return tensors_in(self.args, self.kwargs)
 
+    def positional(self) -> list[Any]:
+        """The arguments, with the defaults that the dispatcher leaves out."""
+        rest = private.schema_of(self.op).arguments[len(self.args) :]
+        return [*self.args, *(parameter.default_value for parameter in rest if not parameter.kwarg_only)]
+
     def needs_grad(self) -> bool:
         """Or a tangent."""
         is_tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in self.tensors())
@@ -192,10 +197,7 @@ def _recurrent(call: Call) -> Any:
 
 def _ctc_steps(call: Call) -> Any:
     """PyTorch's write the lengths straight into a tensor's memory."""
-    scores, targets, lengths, target_lengths, blank, reduction, zeroes_infinity = (
-        *call.args,
-        *(0, 1, False)[len(call.args) - 4 :],
-    )
+    scores, targets, lengths, target_lengths, blank, reduction, zeroes_infinity = call.positional()
     is_lone = scores.dim() == 2
     losses = aten._ctc_loss(
         scores.unsqueeze(1) if is_lone else scores, targets, lengths, target_lengths, blank, zeroes_infinity
@@ -223,19 +225,13 @@ def _batch_norm_backward(call: Call) -> Any:
     return call.resume()
 
 
-def norm(call: Call) -> Any:
-    if private.is_in_forward_mode() and derivatives.is_symbolic(call.args[0].shape):
-        return derivatives.FORWARD_NORMS[call.op](call.session, *call.args)
-    return call.resume()
-
-
 def _sparse_embedding(call: Call) -> Any:
     call.session.inputs.has_subclasses = True
     return sparse.embedding_gradient(*call.args)
 
 
 def _bag_backward(call: Call) -> Any:
-    gradient, indices, _, bags, sizes, _, count, _, mode, is_sparse, weights, padding = (*call.args, -1)[:12]
+    gradient, indices, _, bags, sizes, _, count, _, mode, is_sparse, weights, padding = call.positional()
     if not is_sparse:
         return call.resume()
     call.session.inputs.has_subclasses = True
@@ -244,9 +240,6 @@ def _bag_backward(call: Call) -> Any:
 
 # Autocast does not see their steps. Those of the first read the batch sizes.
 CLOSED = (aten._pad_packed_sequence.default, *recurrent.OPERATORS)
-
-# They need a hook only in forward mode.
-FORWARD_HANDLERS: dict[private.Operator, Handler] = dict.fromkeys(derivatives.FORWARD_NORMS, norm)
 
 HANDLERS: dict[private.Operator, Handler] = {
     aten.reshape.default: _reshape,

@@ -90,6 +90,21 @@ class Stream:
         return f"<torch.cuda.Stream device={self.device} cuda_stream={self.stream_id:#x}>"
 
 
+class _GeneratorType(type):
+    """Stands for `torch.Generator`, which cannot be patched. No number is drawn, so the CPU's serves for CUDA."""
+
+    real = torch.Generator
+
+    def __call__(cls, device: Any = "cpu") -> Any:
+        return cls.real("cpu" if private.current_owner() else device)
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, cls.real)
+
+
+_Generator = _GeneratorType("Generator", (), {})
+
+
 class Gpu:
     """It is `is_present` if the program is meant for one. Otherwise `is_available` tells of this machine."""
 
@@ -185,5 +200,5 @@ class Gpu:
             (cuda, "is_available", partial(self._if_present, True)),
             (cuda, "device_count", partial(self._if_present, 1)),
         ]
-        with self._undo, private.all_wrapped(patches):
+        with self._undo, private.all_wrapped(patches), private.replaced(torch, "Generator", _Generator):
             yield

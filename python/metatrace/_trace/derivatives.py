@@ -125,45 +125,49 @@ def _replace(stack: contextlib.ExitStack, node: Any, formula: Any, session: Sess
     stack.callback(node.register_hook(after).remove)
 
 
-# In forward mode, norms are written in operators whose tangents take symbolic sizes.
+# Norms in operators whose tangents and batching rules take symbolic sizes.
 
 
-def _affine(session: Session, x: Tensor, unit: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-    _note(session, "the tangent of a norm")
+def _affine(x: Tensor, unit: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     unit = unit if weight is None else unit * weight
     return (unit if bias is None else unit + bias).to(x.dtype)
 
 
-def _channel_affine(session: Session, x: Tensor, unit: Tensor, *vectors: Tensor | None) -> Tensor:
-    return _affine(session, x, unit, *(None if vector is None else _by_channel(vector, x) for vector in vectors))
+def _channel_affine(x: Tensor, unit: Tensor, *vectors: Tensor | None) -> Tensor:
+    return _affine(x, unit, *(None if vector is None else _by_channel(vector, x) for vector in vectors))
 
 
-def _layer_norm(session: Session, x: Tensor, sizes: Sequence[Any], weight: Any, bias: Any, eps: float) -> Any:
+def _layer_norm(x: Tensor, sizes: Sequence[Any], weight: Any, bias: Any, eps: float) -> Any:
     unit, mean, scale = _standardised(x.contiguous(), list(range(-len(sizes), 0)), eps)
-    return _affine(session, x, unit, weight, bias), mean, scale
+    return _affine(x, unit, weight, bias), mean, scale
 
 
-def _group_norm(session: Session, x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
+def _group_norm(x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
     groups, eps = rest[-2:]
     unit, mean, scale = _standardised(x.unflatten(1, (groups, -1)), list(range(2, x.dim() + 1)), eps)
-    return _channel_affine(session, x, unit.flatten(1, 2), weight, bias), mean.flatten(1), scale.flatten(1)
+    return _channel_affine(x, unit.flatten(1, 2), weight, bias), mean.flatten(1), scale.flatten(1)
 
 
-def _batch_norm(session: Session, x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
+def _batch_norm(x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
     running_mean, running_variance, train, momentum, eps = rest
     dims = [0, *range(2, x.dim())]
     if not train:
         unit = (x - _by_channel(running_mean, x)) * _by_channel(running_variance + eps, x).rsqrt()
-        return _channel_affine(session, x, unit, weight, bias), x.new_empty(0), x.new_empty(0)
+        return _channel_affine(x, unit, weight, bias), x.new_empty(0), x.new_empty(0)
     unit, mean, scale = _standardised(x, dims, eps)
     if running_mean is not None:
         running_mean.lerp_(mean.detach().flatten(), momentum)
         running_variance.lerp_(x.detach().var(dims), momentum)
-    return _channel_affine(session, x, unit, weight, bias), mean.flatten(), scale.flatten()
+    return _channel_affine(x, unit, weight, bias), mean.flatten(), scale.flatten()
 
 
-FORWARD_NORMS: dict[private.Operator, Any] = {
+PLAIN_NORMS: dict[private.Operator, Any] = {
     aten.native_layer_norm.default: _layer_norm,
     aten.native_group_norm.default: _group_norm,
     aten.native_batch_norm.default: _batch_norm,
 }
+
+
+def norm_with_tangent(session: Session, op: private.Operator, *args: Any) -> Any:
+    _note(session, "the tangent of a norm")
+    return PLAIN_NORMS[op](*args)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copyreg
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,8 @@ from .proxy import Proxy, refresh, tensors_in
 from .session import Session
 
 Special = Callable[..., Any]
+NEEDS_PLAIN_SIZES = "PyTorch's own code here cannot take symbolic sizes"
+_PLACED = re.compile(r":\d+: ")
 _NESTED = frozenset((tuple, list, slice))
 _PLAIN = frozenset((Proxy, int, float, bool, str, type(None), numbers.Integer, torch.Size, torch.dtype))
 _SYMBOLIC = {symbolic: plain() for symbolic, plain in numbers.PLAIN.items()}
@@ -38,22 +41,25 @@ class FunctionMode(TorchFunctionMode):
         try:
             return self._call(function, args, kwargs)
         except (RuntimeError, IndexError) as error:
+            if isinstance(error, Unsupported) and not _PLACED.search(str(error)):
+                error.args = (f"{source_line()}: {error}",)
             self.session.recorder.last_error = str(error)
             raise
 
     def _call(self, function: Any, args: Any, kwargs: Any) -> Any:
-        args = self.substitute(args)
+        if not _PLAIN.issuperset(map(type, args)):
+            args = self.substitute(args)
         kwargs = {name: self.substitute(value) for name, value in kwargs.items()} if kwargs else {}
-        if isinstance(function, private.SubgraphOperator):
+        if private.has_subgraphs(type(function)):
             return self._call_with_subgraphs(function, args, kwargs)
-        if kwargs.get("device") is None and (device := private.context_device(function)):
+        if (device := private.context_device(function)) and kwargs.get("device") is None:
             kwargs["device"] = device
-        if kwargs.get("pin_memory"):
+        if kwargs and kwargs.get("pin_memory"):
             return _pinned(self._call(function, args, kwargs | {"pin_memory": False}))
         special = _SPECIAL.get(function)
         if special and (function not in _ON_PROXIES or type(args[0]) is Proxy):
             return special(self, *args, **kwargs)
-        if kwargs.get("device") is not None:
+        if kwargs and kwargs.get("device") is not None:
             kwargs["device"] = self.stand_in(kwargs["device"])
         try:
             if function in _SETTLED:
@@ -66,13 +72,13 @@ class FunctionMode(TorchFunctionMode):
             if not private.needs_plain_sizes(error):
                 raise
             if function in _BACKWARD or not self._freeze(tensors_in(args, kwargs)):
-                raise Unsupported(f"{source_line()}: PyTorch's own code here cannot take symbolic sizes") from error
+                raise Unsupported(f"{source_line()}: {NEEDS_PLAIN_SIZES}") from error
         return function(*args, **kwargs)
 
     def _call_with_subgraphs(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Its functions are the program's code, so this mode comes back for them."""
         if op.name() == "custom_function_call":
-            return op(*args, **kwargs)
+            return private.call_past_hooks(op, args, kwargs)
         if op.name() not in subgraphs.HANDLERS or private.is_in_transform():
             inside = " inside a transform of torch.func" if op.name() in subgraphs.HANDLERS else ""
             raise Unsupported(
@@ -210,6 +216,14 @@ def _array(mode: FunctionMode, tensor: Proxy, dtype: Any = None, **_: Any) -> An
     return array
 
 
+def _tensor_split(mode: FunctionMode, tensor: Proxy, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch would read a tensor of indices from memory."""
+    args, kwargs = private.pytree.tree_map_only(Tensor, lambda indices: _tolist(mode, indices), (args, kwargs))
+    if "tensor_indices_or_sections" in kwargs:
+        args = (kwargs.pop("tensor_indices_or_sections"),)
+    return torch.tensor_split(tensor, *args, **kwargs)
+
+
 def _sparse(mode: FunctionMode, *args: Any, **kwargs: Any) -> Any:
     mode.session.inputs.has_subclasses = True
     return sparse.from_coordinates(*args, **kwargs)
@@ -322,6 +336,7 @@ _SPECIAL: dict[Any, Special] = {
     torch._pad_packed_sequence: _unpack,
     # `TransformerEncoder` asks only in order to make nested tensors, which it is kept from in any case.
     torch._nested_tensor_from_mask_left_aligned: lambda *_: True,
+    **dict.fromkeys((torch.tensor_split, Tensor.tensor_split), _tensor_split),
     torch.sparse_coo_tensor: _sparse,
     torch.tensor: _tensor,
     torch.as_tensor: _as_tensor,

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .._core import find_definition, registered_names
-from . import composites, private
+from . import batching, composites, derivatives, private
 from .autocast import Autocast, cast_operators
 from .proxy import is_subclass
 from .session import Session
@@ -35,8 +35,9 @@ def active(session: Session) -> Iterator[None]:
         if private.is_casting():
             _hook_casts()
         if private.is_in_forward_mode():
-            _hook_forward_mode()
-        switches = [(torch, "set_autocast_enabled", _set_autocast), (*private.DUAL_LEVEL, _enter_forward_mode)]
+            _hook_transforms()
+        switches: list[private.Patch] = [(owner, name, _enter_transform) for owner, name in private.TRANSFORM_ENTRIES]
+        switches.append((torch, "set_autocast_enabled", _set_autocast))
         with autocast.allowed(), private.all_wrapped(switches), _hooks().enabled():
             yield
     finally:
@@ -57,15 +58,20 @@ def _hook(op: private.Operator, handler: composites.Handler) -> None:
         if _handlers[op] == [composites.Call.resume]:
             _handlers[op][0] = handler
         return
-    slot = [handler]
+    slot, is_norm = [handler], op in derivatives.PLAIN_NORMS
 
     def kernel(keys: private.KeySet, /, *args: Any, **kwargs: Any) -> Any:
         session, autocast = _current[-1]
         call = composites.Call(session, op, keys, args, kwargs)
-        # A transform or a subclass comes first. The calls that it makes on our tensors get here in turn.
-        if private.is_in_transform() or (session.inputs.has_subclasses and any(map(is_subclass, call.tensors()))):
-            return composites.norm(call) if slot[0] is composites.norm else call.resume()
+        # A subclass or a transform comes first. The calls that it makes on our tensors get here in turn.
+        if session.inputs.has_subclasses and any(map(is_subclass, call.tensors())):
+            return call.resume()
         with private.functions_off():
+            if is_norm and private.is_in_forward_mode() and derivatives.is_symbolic(args[0].shape):
+                return derivatives.norm_with_tangent(session, op, *args)
+            if private.is_in_transform():
+                result = batching.under_vmap(call)
+                return call.resume() if result is NotImplemented else result
             result = autocast.apply(call) if private.is_casting() else NotImplemented
             return slot[0](call) if result is NotImplemented else result
 
@@ -102,11 +108,12 @@ def _set_autocast(set_enabled: Callable[..., None], *args: Any, **kwargs: Any) -
 
 
 @cache
-def _hook_forward_mode() -> None:
-    for op, handler in composites.FORWARD_HANDLERS.items():
-        _hook(op, handler)
+def _hook_transforms() -> None:
+    """Likewise those that only `vmap` and forward mode need."""
+    for op in batching.HANDLERS:
+        _hook(op, composites.Call.resume)
 
 
-def _enter_forward_mode(enter: Callable[[], int]) -> int:
-    _hook_forward_mode()
-    return enter()
+def _enter_transform(enter: Callable[..., Any], *args: Any) -> Any:
+    _hook_transforms()
+    return enter(*args)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from .._convert import MetaConverter, Refusal
-from .._core import FakeTensor, InputError, Recorder, Storage, Unsupported
+from .._core import InputError, Recorder, Storage, Unsupported
 from .._literals import literal
 from . import devices, private
 from .locations import source_line
@@ -50,7 +50,7 @@ class Source:
         return self.name
 
 
-def _dense_strides(fake: FakeTensor, sizes: Sequence[int], name: str) -> list[int]:
+def _dense_strides(fake: Any, sizes: Sequence[int], name: str) -> list[int]:
     """For other sizes, in the same order."""
     strides, old, new = list(sizes), 1, 1
     for dim in sorted(range(len(sizes)), key=lambda dim: (fake.strides[dim], fake.sizes[dim] > 1, -dim)):
@@ -173,14 +173,13 @@ class Inputs:
             self._copy_autograd_state(real, traced, target or stem, sizes, is_moved)
         return traced
 
-    def _convert(self, real: torch.Tensor, name: str) -> FakeTensor:
+    def _convert(self, real: torch.Tensor, name: str) -> Any:
         if torch.nn.parameter.is_lazy(real):
             raise InputError(f"{name} has no sizes yet: run its lazy module once before tracing it")
-        place = (
-            f"{source_line()}: {name}" if real.layout != torch.strided or real.is_nested or real.is_quantized else ""
-        )
-        if place:
-            raise Unsupported(f"{place} is sparse, nested or quantized, and only strided tensors can be traced")
+        if real.layout != torch.strided or real.is_nested or real.is_quantized:
+            raise Unsupported(
+                f"{source_line()}: {name} is sparse, nested or quantized, and only strided tensors can be traced"
+            )
         if isinstance(fake := self._converter(real), Refusal):
             raise Unsupported(f"{source_line()}: {name} cannot be traced, since {fake.reason}")
         if not fake.inner and private.has_own_operators(real):
@@ -193,7 +192,7 @@ class Inputs:
     def _add_plain(
         self,
         real: torch.Tensor,
-        fake: FakeTensor,
+        fake: Any,
         kind: str,
         target: str,
         stem: str,
@@ -223,11 +222,11 @@ class Inputs:
             is_persistent,
             other_targets,
         )
-        self.sources[value.id] = Source(target or "constant", real, fake.is_parameter)
+        self.sources[value.id] = Source(target or f"a {kind}", real, fake.is_parameter)
         return wrap(value)
 
     def _add_wrapper(
-        self, real: Any, fake: FakeTensor, kind: str, target: str, sizes: Sequence[Any] | None, is_moved: bool
+        self, real: Any, fake: Any, kind: str, target: str, sizes: Sequence[Any] | None, is_moved: bool
     ) -> Any:
         """The same subclass around inputs. One that has the wrapper's sizes gets its formulas."""
         self.has_subclasses = True

@@ -14,9 +14,9 @@ from typing import Any
 
 import torch
 
-from .._core import Error
+from .._core import Error, Unsupported
 from . import private
-from .locations import frames_outside
+from .locations import frames_outside, line_in
 from .proxy import Proxy
 from .session import Session
 from .state import is_library_file
@@ -45,6 +45,21 @@ def _positions_expanded(session: Session, original: Function, *args: Any, **kwar
 def _never_done(session: Session, original: Function, criteria: Any, input_ids: Any, *args: Any, **kwargs: Any) -> Any:
     session.remarks.assume("no sequence ends before the most tokens are generated")
     return torch.zeros_like(original(criteria, input_ids, *args, **kwargs))
+
+
+def _beams_go_on(session: Session, original: Function, *args: Any, **kwargs: Any) -> Any:
+    session.remarks.assume("the beam search goes on until the most tokens are generated")
+    return ~inspect.signature(original).bind(*args, **kwargs).arguments["next_token_hits_stopping_criteria"].all()
+
+
+def _really(session: Session, original: Function, *args: Any) -> Any:
+    """A data loader draws its order and starts its workers with real numbers."""
+    with private.suspended():
+        return original(*args)
+
+
+def _passes(session: Session, *_: Any) -> None:
+    session.remarks.assume("the check passes")
 
 
 def _first_draw(
@@ -107,6 +122,13 @@ def _batched(session: Session, original: Function, function: Function, *dims: An
     return mapped
 
 
+def _forward_jacobian(session: Session, original: Function, function: Function, inputs: Any, *_: Any) -> Any:
+    """The same in forward mode, where the older `vmap` alone can make tensors dual."""
+    session.remarks.inexact("a vectorised derivative", "eager maps it with other operators than torch.vmap's")
+    is_one = isinstance(inputs, torch.Tensor)
+    return torch.func.jacfwd(function, 0 if is_one else tuple(range(len(inputs))))(*([inputs] if is_one else inputs))
+
+
 def _has_data_size(session: Session, original: Function, subject: Any) -> bool:
     """PyTorch would look for SymPy's symbols."""
     sizes = subject.shape if isinstance(subject, torch.Tensor) else private.pytree.tree_leaves(subject)
@@ -126,6 +148,10 @@ PATCHES: list[tuple[str, str, Function]] = [
     ("transformers.utils.import_utils", "is_fake_tensor", _lacks_data),
     ("transformers.masking_utils", "_preprocess_mask_arguments", _positions_expanded),
     ("transformers.generation.stopping_criteria", "EosTokenCriteria.__call__", _never_done),
+    ("transformers.generation.utils", "GenerationMixin._beam_search_has_unfinished_sequences", _beams_go_on),
+    ("torch.utils.data.dataloader", "DataLoader._get_iterator", _really),
+    ("torch.utils.data.dataloader", "_BaseDataLoaderIter._next_index", _really),
+    ("torch.testing._comparison", "TensorLikePair._compare_values", _passes),
     ("torch.nn.init", "_no_grad_trunc_normal_", _first_draw),
     ("torch.optim._adafactor", "max", functools.partial(_extremum, torch.sym_max)),
     ("torch.optim._adafactor", "min", functools.partial(_extremum, torch.sym_min)),
@@ -136,7 +162,7 @@ PATCHES: list[tuple[str, str, Function]] = [
     ("torch._functorch.eager_transforms", "_wrap_for_grad", _on_proxy),
     ("torch._functorch.eager_transforms", "_wrap_functional_tensor", _on_proxy),
     ("torch._vmap_internals", "_vmap", _batched),
-    ("torch.autograd.functional", "_vmap", _batched),
+    ("torch.autograd.functional", "_jacfwd", _forward_jacobian),
     ("torch.nn.attention.flex_attention", "has_free_unbacked_symbols", _has_data_size),
     ("torch._dynamo.eval_frame", "_callback_from_stance", _eagerly),
 ]
@@ -145,7 +171,7 @@ PATCHES: list[tuple[str, str, Function]] = [
 def find_patched(module: ModuleType, path: str) -> tuple[Any, str] | None:
     """The owner and the name."""
     *outer, name = path.split(".")
-    owner = functools.reduce(lambda owner, part: getattr(owner, part, None), outer, module)
+    owner = getattr(module, outer[0], None) if outer else module
     return (owner, name) if private.find_function(owner, name) else None
 
 
@@ -165,7 +191,7 @@ def patched(session: Session) -> Iterator[None]:
     def load(original: Function, spec: Any) -> Any:
         if not is_library_file(spec.origin or ""):
             return original(spec)
-        with private.suspended():
+        with private.suspended(), private.replaced(torch, "Generator", type(torch.default_generator)):
             module = original(spec)
         apply()
         return module
@@ -199,12 +225,17 @@ def once_imported(name: str, change: Callable[[ModuleType], None]) -> None:
 
 @contextlib.contextmanager
 def refusals_unwrapped() -> Iterator[None]:
-    """`torch.distributed.checkpoint` wraps each rank's error in one that is not even an `Exception`."""
+    """A library may wrap our error in its own. `torch.distributed.checkpoint`'s is not even an `Exception`."""
     try:
         yield
     except BaseException as error:
         api = sys.modules.get("torch.distributed.checkpoint.api")
-        for cause, _ in error.failures.values() if api and isinstance(error, api.CheckpointException) else ():
-            if isinstance(cause, Error):
+        is_of_ranks = api and isinstance(error, api.CheckpointException)
+        for cause in [cause for cause, _ in error.failures.values()] if is_of_ranks else [error.__cause__]:  # type: ignore[attr-defined]
+            if isinstance(cause, Error) and not isinstance(error, Error):
                 raise cause from None
+        if private.needs_driver(error):
+            raise Unsupported(
+                f"{line_in(error)}: this call goes to CUDA itself, which a trace cannot describe"
+            ) from error
         raise

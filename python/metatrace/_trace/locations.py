@@ -5,41 +5,44 @@ from __future__ import annotations
 import os
 import sys
 import sysconfig
+import traceback
 from collections.abc import Callable, Iterator
 from functools import cache
 from types import FrameType
 
 import torch
 
+from .._core import Author, Callers
 from . import private
 
 _PACKAGE, _TORCH = (os.path.dirname(path) + os.sep for path in (os.path.dirname(__file__), torch.__file__))
-OURS, PYTORCH, STANDARD, PROGRAM = "ours", "PyTorch", "standard", "program"
 
 
 @cache
-def origin_of(file: str) -> str:
-    """Other libraries are part of the program."""
+def author_of(file: str) -> Author:
     if file.startswith("<frozen ") or (file.startswith(sysconfig.get_path("stdlib")) and "-packages" not in file):
-        return STANDARD
-    return OURS if file.startswith(_PACKAGE) else PYTORCH if file.startswith(_TORCH) else PROGRAM
+        return Author.STANDARD
+    return Author.OURS if file.startswith(_PACKAGE) else Author.PYTORCH if file.startswith(_TORCH) else Author.PROGRAM
+
+
+callers = Callers(author_of)
+# The innermost line outside PyTorch, this package and Python's own library.
+source_line = callers.line
 
 
 def frames_outside() -> Iterator[FrameType]:
     """The callers that are not of this package, from the innermost."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
-        if origin_of(frame.f_code.co_filename) is not OURS:
+        if author_of(frame.f_code.co_filename) is not Author.OURS:
             yield frame
         frame = frame.f_back
 
 
-def source_line() -> str:
-    """The innermost line outside PyTorch, this package and Python's own library."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame and origin_of(frame.f_code.co_filename) is not PROGRAM:
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
+def line_in(error: BaseException) -> str:
+    """The program's innermost line in a traceback."""
+    lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    return next((f"{file}:{line}" for file, line in reversed(lines) if author_of(file) is Author.PROGRAM), "")
 
 
 class Locations:
@@ -64,5 +67,5 @@ class Locations:
             if known := self._by_node.get(running):
                 return known
         place = self.module, source_line()
-        self._by_node.setdefault(private.newest_node_number(), place)
+        self._by_node.setdefault(private.next_node_number() - 1, place)
         return place

@@ -51,7 +51,10 @@ class Modules:
         """Those of the modules that the program has made, each with its kind."""
         for module in [made for made in self._made.values() if isinstance(made, Module)]:
             for kind, slots in private.weight_slots(module).items():
-                yield from ((tensor, kind) for tensor in slots.values() if type(tensor) is Proxy)
+                pending = list(slots.values())
+                for tensor in pending:
+                    pending += private.inner_tensors(tensor).values()
+                yield from ((tensor, kind) for tensor in pending if type(tensor) is Proxy)
 
     def _remember(self, item: Any) -> None:
         found = [item] if id(item) in self._made else self._snapshot.add(item)

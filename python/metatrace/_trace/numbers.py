@@ -3,27 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
 
 from .._core import SymNode
 from . import private
-from .locations import PROGRAM, STANDARD, origin_of
+from .locations import callers
 
 
 def _passing_for(plain: type) -> property:
     """`isinstance` reads `__class__` where the type does not match. PyTorch must go on telling the two apart."""
-
-    def apparent_class(self: Any) -> type:
-        frame: Any = sys._getframe(1)
-        while (origin := origin_of(frame.f_code.co_filename)) is STANDARD and frame.f_back:
-            frame = frame.f_back
-        return plain if origin is PROGRAM else type(self)
-
-    return property(apparent_class)
+    return property(partial(callers.apparent_class, plain))
 
 
 def _as_formula(number: Any, spec: str) -> str:

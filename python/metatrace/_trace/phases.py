@@ -24,7 +24,7 @@ class Phases:
         self._owner = private.current_owner()
         # They nest: a step's closure runs a backward pass, and a hook in that pass may take a step.
         self._phases = ["forward"]
-        self._first_node = private.newest_node_number()
+        self._first_node = private.next_node_number()
         # Until the first backward pass: where the program has first cleared its gradients.
         self._old_gradients: str | None = "kept"
 
@@ -53,7 +53,7 @@ class Phases:
 
     def _clear(self, clear: Callable[..., None], owner: Any, set_to_none: bool = True) -> None:
         if set_to_none and self._old_gradients == "kept":
-            self._old_gradients = "none" if private.newest_node_number() == self._first_node else "until_backward"
+            self._old_gradients = "none" if private.next_node_number() == self._first_node else "until_backward"
         clear(owner, set_to_none)
 
     def _run_backward(self, run: Callable[..., Any], roots: Any, *args: Any, **kwargs: Any) -> Any:

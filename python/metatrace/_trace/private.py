@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import functools
 import importlib
 import sys
 import threading
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import torch
+import torch._functorch.pyfunctorch
 import torch._library.fake_impl
 import torch._library.simple_registry
 import torch.optim.optimizer
@@ -23,7 +25,6 @@ from torch.optim.optimizer import _foreach_supported_types as _optimizer_types
 
 Operator: TypeAlias = torch._ops.OpOverload
 KeySet: TypeAlias = torch._C.DispatchKeySet
-SubgraphOperator = torch._ops.HigherOrderOperator
 ScriptState = torch._C.ScriptModule
 DispatchMode = torch.utils._python_dispatch.TorchDispatchMode
 pytree = torch.utils._pytree
@@ -101,10 +102,6 @@ def is_persistent(module: torch.nn.Module, buffer: str) -> bool:
     return buffer not in module._non_persistent_buffers_set
 
 
-def parameter_slots(module: torch.nn.Module) -> dict[str, Any]:
-    return module._parameters  # type: ignore[no-any-return]
-
-
 def weight_slots(module: torch.nn.Module) -> dict[str, dict[str, Any]]:
     """By kind. They are empty for a module that is not initialised yet."""
     return {"parameter": vars(module).get("_parameters", {}), "buffer": vars(module).get("_buffers", {})}
@@ -141,6 +138,28 @@ def is_in_transform() -> bool:
     return torch._C._functorch.peek_interpreter_stack() is not None
 
 
+def vmap_sizes() -> list[Any]:
+    """The number of examples of each `vmap` around this call."""
+    levels = torch._functorch.pyfunctorch.retrieve_all_functorch_interpreters()
+    return [level.batch_size() for level in levels if level.key() == torch._C._functorch.TransformType.Vmap]
+
+
+def innermost_vmap() -> Any:
+    """The innermost transform, if it is a `vmap`. It has `batch_size()`, and `lower()` leaves it for a while."""
+    level = torch._functorch.pyfunctorch.retrieve_current_functorch_interpreter()
+    return level if level.key() == torch._C._functorch.TransformType.Vmap else None
+
+
+def unmapped(tensor: torch.Tensor, level: Any) -> tuple[torch.Tensor, bool]:
+    """All its examples along a first dimension, and whether it has any."""
+    whole, dim = torch._C._functorch._unwrap_batched(tensor, level.level())
+    return (whole, False) if dim is None else (whole.movedim(dim, 0), True)
+
+
+def mapped(tensor: torch.Tensor, level: Any) -> torch.Tensor:
+    return torch._C._functorch._add_batch_dim(tensor, 0, level.level())
+
+
 def is_in_forward_mode() -> bool:
     return bool(torch.autograd.forward_ad._current_level >= 0)
 
@@ -165,6 +184,9 @@ def collected_shapes(dynamic_shapes: Any) -> dict[int, Any] | None:
 # Operators
 
 
+has_subgraphs: Callable[[type], bool] = functools.cache(lambda kind: issubclass(kind, torch._ops.HigherOrderOperator))
+
+
 def schema_of(op: Operator) -> Any:
     return op._schema
 
@@ -172,6 +194,12 @@ def schema_of(op: Operator) -> Any:
 def as_operator(op: Any) -> Operator:
     """From an overload, a packet with a default one, or what `torch.library.custom_op` returns."""
     return op._opoverload if hasattr(op, "_opoverload") else op if isinstance(op, torch._ops.OpOverload) else op.default
+
+
+@functools.cache
+def operator_named(name: str) -> Any:
+    space, packet, overload = name.split(".")
+    return getattr(getattr(getattr(torch.ops, space), packet), overload)
 
 
 def find_operator(name: str) -> Operator | None:
@@ -215,7 +243,7 @@ def symbolic_kernel(op: Operator) -> Callable[..., Any] | None:
 def python_kernel(op: Operator) -> Callable[..., Any] | None:
     """The function of an operator that `torch.nn` has made with `torch.library.custom_op`."""
     definition = torch._library.custom_ops.OPDEFS.get(op.name()) if op.namespace == "torch_nn" else None
-    return definition and definition._init_fn  # type: ignore[no-any-return]
+    return definition and definition._init_fn
 
 
 def eager_kernel(name: str) -> Callable[..., Any]:
@@ -242,6 +270,11 @@ def needs_memory(error: RuntimeError) -> bool:
         "already associated to a python object",
     )
     return any(text in str(error) for text in texts)
+
+
+def needs_driver(error: BaseException) -> bool:
+    texts = "Found no NVIDIA driver", "CUDA driver version is insufficient", "not compiled with CUDA", "No CUDA GPUs"
+    return isinstance(error, RuntimeError | AssertionError | TypeError) and any(text in str(error) for text in texts)
 
 
 def lacks_fake_kernel(error: RuntimeError) -> bool:
@@ -287,6 +320,12 @@ def resume(op: Operator, keys: KeySet, args: Sequence[Any], kwargs: dict[str, An
     return op._handle.redispatch_boxed(keys.remove(_HOOK_KEY), *args, **kwargs)
 
 
+def call_past_hooks(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """An operator with subgraphs has a dispatcher of its own, which does not know their key."""
+    op.fallthrough(_HOOK_KEY)
+    return op(*args, **kwargs)
+
+
 @contextlib.contextmanager
 def dispatch_off() -> Iterator[None]:
     """Operators really run."""
@@ -301,10 +340,7 @@ def autocast_off() -> Any:
 # Autograd
 
 
-def newest_node_number() -> int:
-    return torch._C._autograd._get_sequence_nr() - 1  # type: ignore[no-any-return]
-
-
+next_node_number = torch._C._autograd._get_sequence_nr
 running_node = torch._C._current_autograd_node
 
 
@@ -334,7 +370,10 @@ _thread = _Thread()
 Patch: TypeAlias = tuple[Any, str, Callable[..., Any]]
 MODULE_CALL = torch.nn.Module, "_call_impl"
 MODULE_CONVERSION = torch.nn.Module, "_apply"
-DUAL_LEVEL = torch.autograd.forward_ad, "enter_dual_level"
+TRANSFORM_ENTRIES = (
+    (torch.autograd.forward_ad, "enter_dual_level"),
+    (sys.modules["torch._functorch.vmap"], "vmap_increment_nesting"),
+)
 BACKWARD = torch.autograd, "_engine_run_backward"
 
 
@@ -407,7 +446,7 @@ def all_wrapped(patches: Iterable[Patch]) -> Iterator[None]:
         for owner, name, wrapper in patches:
             call = _redirected(find_function(owner, name), wrapper)
             earlier.append((owner, name, vars(owner).get(name)))
-            setattr(owner, name, call)
+            setattr(owner, name, staticmethod(call) if isinstance(earlier[-1][2], staticmethod) else call)
         yield
     finally:
         for entry in reversed(earlier):
@@ -420,7 +459,7 @@ def wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> contextlib.Ab
 
 def around_imports(wrapper: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:
     """It gets the spec of each module that is about to run."""
-    return wrapped(importlib._bootstrap, "_load_unlocked", wrapper)  # type: ignore[attr-defined]
+    return wrapped(importlib._bootstrap, "_load_unlocked", wrapper)
 
 
 def around_grouping(wrapper: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:

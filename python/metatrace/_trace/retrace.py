@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -50,25 +51,22 @@ class Retracer:
     def _examples(self, inputs: Mapping[str, Sequence[Any]]) -> dict[str, int] | None:
         """None if they are the first trace's."""
         first = {name: symbol.example for name, symbol in self._first.symbols.items() if symbol.example is not None}
-        pairs = []
+        wanted: list[tuple[SymInt, int]] = []
         for name in inputs.keys() & set(self._first.inputs):
             value = self._first.values[name]
-            pairs += zip(value.sizes if isinstance(value, MetaTensor) else [value], inputs[name], strict=False)
-        pairs = [
-            (str(formula), formula, size)
-            for formula, size in pairs
-            if isinstance(formula, SymInt) and isinstance(size, int)
-        ]
-        fixed = {text: size for text, _, size in pairs if text in first}
-        for text, formula, size in pairs:
-            if unknown := sorted((first.keys() - fixed.keys()) & set(compile(text, "", "eval").co_names)):
-                fixed[unknown[0]] = bisect.bisect_left(
-                    range(_LARGEST_SIZE),
-                    size,
-                    key=lambda n, f=formula, name=unknown[0]: f.evaluate(**first | fixed | {name: n}),
-                )
+            pairs = zip(value.sizes if isinstance(value, MetaTensor) else [value], inputs[name], strict=False)
+            wanted += [(formula, size) for formula, size in pairs if isinstance(formula, SymInt) and type(size) is int]
+        fixed = {str(formula): size for formula, size in wanted if str(formula) in first}
+        for formula, size in wanted:
+            if unknown := sorted((first.keys() - fixed.keys()) & set(re.findall(r"\w+", str(formula)))):
+                fixed[unknown[0]] = _solved(formula, size, unknown[0], first | fixed)
         return None if first | fixed == first else first | fixed
 
 
 def _evaluated(formula: Any, examples: Mapping[str, int]) -> int:
-    return formula if isinstance(formula, int) else formula.evaluate(**examples)  # type: ignore[no-any-return]
+    return formula if isinstance(formula, int) else formula.evaluate(**examples)
+
+
+def _solved(formula: SymInt, size: int, name: str, others: dict[str, int]) -> int:
+    """An input's size grows with each of its symbols."""
+    return bisect.bisect_left(range(_LARGEST_SIZE), size, key=lambda value: formula.evaluate(**others | {name: value}))

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
-from .._core import Inference, Target
+from .._core import Inference, Target, Unsupported
 from . import devices, private
 from .data import Branches
+from .functions import NEEDS_PLAIN_SIZES
 from .mode import Mode
 from .shapes import Resize, declare_arguments, name_arguments
 from .state import has_own_state, reached_by, variables_of
@@ -31,8 +32,19 @@ class Program:
 
 
 def run(program: Program, resize: Resize | None = None) -> Inference:
+    """Where PyTorch takes no symbolic sizes, the program runs a second time, with guards that fix them all."""
+    try:
+        return _run(program, resize, are_sizes_fixed=False)
+    except Unsupported as error:
+        if NEEDS_PLAIN_SIZES not in str(error):
+            raise
+    return _run(program, resize, are_sizes_fixed=True)
+
+
+def _run(program: Program, resize: Resize | None, are_sizes_fixed: bool) -> Inference:
     named = name_arguments(program.function, program.args, program.kwargs)
     mode = Mode(program.target, program.branches)
+    mode.session.recorder.are_sizes_fixed = are_sizes_fixed
     with mode.opened():
         return _call(mode, program, named, resize)
 

@@ -62,10 +62,10 @@ class Session(private.DispatchMode):
         return False
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Keywords | None = None) -> Any:
-        if types != _ONLY_PROXIES and any(kind is not Proxy and not private.is_fake_type(kind) for kind in types):
+        if types and types != _ONLY_PROXIES and (op.namespace == "prim" or not all(map(_is_plain, types))):
             return NotImplemented  # A subclass runs first, and calls operators on the tensors that it wraps.
         with private.functions_off():
-            if answer := _ANSWERS_BY_ID.get(id(op)):
+            if answer := _ANSWERS_BY_ID.get(key := id(op)):
                 result = answer(self, *args, **(kwargs or {}))
             elif self._carried is not None:
                 result, self._carried = wrap(self._carried), None
@@ -77,9 +77,9 @@ class Session(private.DispatchMode):
                 except Unsupported as error:
                     result = self._fallback(self, op, args, kwargs or {}, error.with_traceback(None))
                 else:
-                    if id(op) in in_place.NAMES and not self.is_previewing:
+                    if key in in_place.NAMES and not self.is_previewing:
                         self._offer_in_place(op, args[0], result)
-                    elif id(op) in in_place.MARKERS and in_place.has_other_formula(args[0]):
+                    elif key in in_place.MARKERS and in_place.has_other_formula(args[0]):
                         self.remarks.inexact(
                             "the gradient of the call", "eager picks its formula by the data", self.locations.source()
                         )
@@ -97,6 +97,9 @@ class Session(private.DispatchMode):
         flat = self.call(signature.name, args, kwargs)
         if signature.is_one_tensor:
             return _wrap(flat[0])
+        if signature.is_in_place and args:
+            self._rebind(args[0], flat[0], may_resize=False)
+            return args[0]
         return self._results(signature, flat, args, kwargs)
 
     def call(self, op: str, args: Sequence[Any], kwargs: Keywords) -> list[Any]:
@@ -111,7 +114,8 @@ class Session(private.DispatchMode):
 
     def place(self) -> None:
         is_grad_enabled = torch.is_grad_enabled()
-        self.recorder.place(*self.locations.here(is_grad_enabled), is_grad_enabled)
+        module, source = self.locations.here(is_grad_enabled)
+        self.recorder.place(module, source, is_grad_enabled)
         if torch.get_default_dtype() is not self._default_dtype:
             self._default_dtype = torch.get_default_dtype()
             self.recorder.set_default_dtype(literal(self._default_dtype))
@@ -210,7 +214,7 @@ class Session(private.DispatchMode):
     def _rebind(self, tensor: torch.Tensor, value: Value, may_resize: bool) -> None:
         if self.is_previewing and value.is_same_tensor(self.inputs.proxy(tensor)._value):
             return
-        proxy = self.inputs.proxy(tensor)
+        proxy = tensor if type(tensor) is Proxy else self.inputs.proxy(tensor)
         is_changed = may_resize and not value.is_same_tensor(proxy._value)
         proxy._value, proxy._has_grad = value, value.requires_grad
         if may_resize:
@@ -219,7 +223,7 @@ class Session(private.DispatchMode):
             twins.share_shape(proxy)
 
     def _adapt(self, arg: Any) -> Value | SymNode | Arg | None:
-        if isinstance(arg, torch.Tensor):
+        if type(arg) is Proxy or isinstance(arg, torch.Tensor):
             proxy = arg if type(arg) is Proxy else self.inputs.proxy(arg)
             if proxy.requires_grad != proxy._has_grad and torch.is_grad_enabled() and not self.is_previewing:
                 self._follow_requires_grad(proxy)
@@ -251,7 +255,7 @@ class Session(private.DispatchMode):
             return wrap(self.call("aten.detach.default", (tensor,), {})[0])
         return wrap(self.inputs.proxy(tensor)._value)
 
-    def _lift(self, tensor: torch.Tensor) -> Proxy:
+    def _lift(self, tensor: torch.Tensor) -> Any:
         if type(tensor) is Proxy:
             return tensor
         if tensor.untyped_storage().resizable():
@@ -287,6 +291,10 @@ class Session(private.DispatchMode):
 
     def _is_contiguous(self, proxy: Proxy, memory_format: torch.memory_format = torch.contiguous_format) -> bool:
         return proxy._value.is_contiguous(literal(memory_format), False)
+
+
+def _is_plain(kind: type) -> bool:
+    return kind is Proxy or private.is_fake_type(kind)
 
 
 def _elements_of(real: torch.Tensor) -> list[Any]:

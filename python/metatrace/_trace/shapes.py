@@ -173,7 +173,7 @@ def declare_arguments(
         if not isinstance(value, torch.Tensor):
             if sizes:
                 recorder.add_integer_input(name, formulas[sizes[0]])
-            return formulas[sizes[0]] if sizes else value
+            return (int(formulas[sizes[0]]) if recorder.are_sizes_fixed else formulas[sizes[0]]) if sizes else value
         # A tensor that is passed twice is one input, unless it is given other sizes the second time.
         key = id(value), *((dim, size.formula) for dim, size in sizes.items())
         if key not in declared:
@@ -190,5 +190,7 @@ def declare_arguments(
         )
         for size in sorted(wanted, key=lambda size: not size.formula.isidentifier())
     }
+    for formula in formulas.values() if recorder.are_sizes_fixed else ():
+        int(formula)
     declared: dict[tuple[Any, ...], Any] = {}
     return walk(declare)

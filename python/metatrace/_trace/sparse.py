@@ -33,7 +33,7 @@ class SparseRows(Tensor):
         with private.functions_off():
             if name in ("add", "add_", "sub", "sub_") and isinstance(args[1], Tensor):
                 alpha = (kwargs or {}).get("alpha", 1)
-                return _add(*args[:2], alpha if name.startswith("add") else -alpha, name.endswith("_"))
+                return _add(args[0], args[1], alpha if name.startswith("add") else -alpha, name.endswith("_"))
             is_uniform = not any(isinstance(arg, Tensor) and arg.dim() for arg in args[1:])
             if name.rstrip("_") not in ("detach", "clone", "mul", "div", "neg", "pow", "zero") or not is_uniform:
                 raise Unsupported(f"{source_line()}: a trace cannot follow {op} on a sparse tensor")
@@ -60,7 +60,7 @@ class SparseRows(Tensor):
         return 1
 
     def dense_dim(self) -> int:
-        return self.dim() - 1
+        return len(self.shape) - 1
 
     def coalesce(self) -> SparseRows:
         """As in eager, the result has room for every entry."""

@@ -12,7 +12,7 @@ import site
 import sys
 import sysconfig
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType, MemberDescriptorType, MethodType
 from typing import Any, NamedTuple
 
@@ -41,6 +41,29 @@ def has_own_state(value: Any) -> bool:
 def _slots_of(cls: type) -> list[MemberDescriptorType]:
     owners = [base for base in cls.__mro__ if "__slots__" in vars(base)] if is_stateful(cls) else []
     return [slot for base in owners for slot in vars(base).values() if type(slot) is MemberDescriptorType]
+
+
+# It is quicker than `isinstance`.
+is_tensor_type: Callable[[type], bool] = functools.cache(lambda cls: issubclass(cls, torch.Tensor))
+
+
+@functools.cache
+def _state_of_generator(cls: type) -> Callable[[Any], Callable[[], None]] | None:
+    """For a random generator's class: a function that takes one, and gives a function that puts its state back."""
+    numpy = sys.modules.get("numpy.random")
+    if issubclass(cls, torch.default_generator.__class__) or (numpy and issubclass(cls, numpy.RandomState)):
+        return lambda generator: functools.partial(generator.set_state, generator.get_state())
+    if numpy and issubclass(cls, numpy.Generator):
+        return lambda generator: functools.partial(
+            setattr, generator.bit_generator, "state", generator.bit_generator.state
+        )
+    if issubclass(cls, random.Random) and not issubclass(cls, random.SystemRandom):
+        return lambda generator: functools.partial(generator.setstate, generator.getstate())
+    return None
+
+
+def is_generator(value: Any) -> bool:
+    return _state_of_generator(type(value)) is not None  # type: ignore[arg-type]
 
 
 def _in_slot(slot: MemberDescriptorType, owner: Any) -> tuple[Any, ...]:
@@ -98,7 +121,7 @@ def reached_by(function: Any) -> Iterator[Any]:
             elif value is function or not is_library_file(value.__code__.co_filename):
                 pending += [*variables_of(value).values(), *(value.__defaults__ or ())]
                 pending += (value.__kwdefaults__ or {}).values()
-        elif has_own_state(value) or _slots_of(type(value)):  # type: ignore[arg-type]
+        elif has_own_state(value) or is_generator(value) or _slots_of(type(value)):  # type: ignore[arg-type]
             yield value
 
 
@@ -170,6 +193,7 @@ class Snapshot:
         self._copies: list[tuple[Any, Any]] = []
         self._slots: list[tuple[MemberDescriptorType, Any, tuple[Any, ...]]] = []
         self._scripted: list[tuple[Any, str, Any]] = []
+        self._generators: list[Callable[[], None]] = []
         # Most are: a module has a dozen tables of hooks.
         self._empty: list[Any] = []
         # By a tensor's id: the containers that hold it.
@@ -180,19 +204,23 @@ class Snapshot:
         pending = deque([root])
         while pending:
             value = pending.popleft()
-            if type(value) in _ATOMS or id(value) in self._seen:
+            if type(value) in _ATOMS or (key := id(value)) in self._seen:
                 continue
             if type(value) in _PLAIN_CONTAINERS and not value:
-                self._seen[id(value)] = value
+                self._seen[key] = value
                 self._empty.append(value)
                 continue
             if type(value) is private.ScriptState:
                 self._seen[id(value)] = value
                 self._scripted += [(value, *attribute) for attribute in private.script_attributes(value)]
                 continue
+            if state_of := _state_of_generator(type(value)):  # type: ignore[arg-type]
+                self._seen[key] = value
+                self._generators.append(state_of(value))
+                continue
             is_container = isinstance(value, (*_CONTAINERS, tuple))
             slots = _slots_of(type(value))  # type: ignore[arg-type]
-            if not (is_container or slots or isinstance(value, torch.Tensor) or has_own_state(value)):
+            if not (is_container or slots or is_tensor_type(type(value)) or has_own_state(value)):
                 continue
             self._seen[id(value)] = value
             for slot in slots:
@@ -202,9 +230,9 @@ class Snapshot:
                 self._copies.append((value, dict(value.items()) if isinstance(value, dict) else list(value)))
             if is_container:
                 for item in value.values() if isinstance(value, dict) else value:
-                    if type(item) not in _ATOMS:
+                    if (kind := type(item)) not in _ATOMS:
                         pending.append(item)
-                        if isinstance(item, torch.Tensor):
+                        if kind not in _PLAIN_CONTAINERS and is_tensor_type(kind):
                             self._holders[id(item)].append(value)
             if type(value) not in _CONTAINERS and has_own_state(value):
                 pending.append(vars(value))
@@ -223,6 +251,8 @@ class Snapshot:
         return True
 
     def restore(self) -> None:
+        for restore in self._generators:
+            restore()
         for script, name, item in self._scripted:
             script.setattr(name, item)
         for slot, owner, held in self._slots:

@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -83,7 +82,9 @@ def _make(step: _Step, tensors: dict[int, Any], cast_cache: CastCache | None) ->
     args = _filled(step.args, tensors)
 
     def call() -> Any:
-        return _operator(step.op)(*args, **{name: _filled(value, tensors) for name, value in step.kwargs.items()})
+        return private.operator_named(step.op)(
+            *args, **{name: _filled(value, tensors) for name, value in step.kwargs.items()}
+        )
 
     made = cast_cache(args[0], call) if step.is_cached_cast and cast_cache else call()
     for result, value in zip(step.results, _flat(made), strict=False):
@@ -112,9 +113,3 @@ def _modes_of(step: _Step, casting: Casting) -> Iterator[None]:
     finally:
         for kind in switched_off:
             torch.set_autocast_enabled(kind, True)
-
-
-@cache
-def _operator(name: str) -> Any:
-    space, packet, overload = name.split(".")
-    return getattr(getattr(getattr(torch.ops, space), packet), overload)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -82,7 +83,7 @@ def _first_items(session: Session, tensors: Sequence[torch.Tensor]) -> list[torc
 
 
 def _cond(session: Session, predicate: Any, when_true: Function, when_false: Function, operands: Sequence[Any]) -> Any:
-    bound = [lambda branch=branch: branch(*operands) for branch in (when_true, when_false)]
+    bound = [partial(branch, *operands) for branch in (when_true, when_false)]
     bodies = _Bodies(session, bound, ())
     if not bodies.needs_grad:
         return _shaped_as(bodies.results[0], _node(session, "cond", predicate, *bodies.graphs(), bodies.captured))

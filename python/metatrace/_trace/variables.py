@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from .leftovers import TRACED, holds
-from .state import Snapshot, is_library_file, is_stateful, names_in, variables_of
+from .state import Snapshot, is_generator, is_library_file, is_stateful, names_in, variables_of
 
 _ABSENT = object()
 _CONTAINERS = (dict, list, tuple, set, deque)
@@ -68,7 +68,9 @@ class Variables:
         """Follows what the code around a `with` block names. Its own variables are the block's results, and stay."""
         names, own = names_in(frame.f_code), frame.f_locals
         for value in *map(frame.f_globals.get, names), *(() if own is frame.f_globals else own.values()):
-            if callable(value) and not isinstance(value, torch.nn.Module):
+            if is_generator(value):
+                list(self._snapshot.add(value))
+            elif callable(value) and not isinstance(value, torch.nn.Module):
                 self.add(value)
         assigned = {step.argval for step in dis.get_instructions(frame.f_code) if step.opname.startswith("STORE")}
         self._globals = [

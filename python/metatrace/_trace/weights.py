@@ -9,6 +9,7 @@ import torch
 
 from . import private
 from .inputs import Inputs
+from .state import is_tensor_type
 
 
 class Weights:
@@ -22,21 +23,27 @@ class Weights:
         self._optimizers: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
 
     def add_module(self, root: torch.nn.Module, prefix: str) -> None:
-        modules = [(path, module) for path, module in root.named_modules(prefix=prefix) if module not in self.paths]
-        for named in root.named_parameters, root.named_buffers:
-            for target, tensor in named(prefix=prefix, remove_duplicate=False):
-                self._all_targets.setdefault(id(tensor), []).append(target)
+        modules, seen = [], set()
+        for path, module in root.named_modules(prefix=prefix, remove_duplicate=False):
+            for slots in private.weight_slots(module).values():
+                for name, tensor in slots.items():
+                    self._all_targets.setdefault(id(tensor), []).append(f"{path}.{name}".lstrip("."))
+            if module not in seen and module not in self.paths:
+                seen.add(module)
+                modules.append((path, module))
         for path, module in modules:
             self.paths[module] = path
-            slots = private.parameter_slots(module)
+            slots, buffers = private.weight_slots(module).values()
             for name, parameter in list(slots.items()):
                 # A subclass may have methods that the module needs. The function mode swaps it call by call.
                 is_added = self._add(parameter, "parameter", path, name)
                 if is_added and (type(parameter) is torch.nn.Parameter or private.inner_tensors(parameter)):
                     slots[name] = self._inputs.traced(parameter)
-            for name, buffer in list(module.named_buffers(recurse=False)):
+            for name, buffer in list(buffers.items()):
                 self._add(buffer, "buffer", path, name, is_persistent=private.is_persistent(module, name))
         for path, module in modules:
+            if not any(map(is_tensor_type, set(map(type, vars(module).values())))):
+                continue
             for name, attribute in list(vars(module).items()):
                 self._add(attribute, "constant", path, name, is_moved=False)
         self._all_targets.clear()

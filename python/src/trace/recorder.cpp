@@ -81,6 +81,7 @@ AnyObject addInput(Recording& self, std::string_view stem, std::string_view kind
 
 void bindSymNode(nb::module_& module);
 void bindValue(nb::module_& module);
+void bindCallers(nb::module_& module);
 void bindFileEvents(nb::module_& module);
 void bindHistory(nb::module_& module);
 void bindSteps(nb::module_& module, nb::class_<Recording>& recorder);
@@ -90,6 +91,7 @@ void bindRecorder(nb::module_& module) {
   using Self = Recording&;
   bindSymNode(module);
   bindValue(module);
+  bindCallers(module);
   bindFileEvents(module);
   module.def("has_traced_values", [] { return Recording::liveCount > 0; });
   module.attr("MOST_KNOWN_ELEMENTS") = kMostKnownElements;
@@ -111,6 +113,7 @@ void bindRecorder(nb::module_& module) {
       .def_rw("is_decomposing", &Recording::isDecomposing)
       .def_rw("are_sizes_settled", &Recording::areSizesSettled)
       .def_rw("is_unrecorded", &Recording::isUnrecorded)
+      .def_rw("are_sizes_fixed", &Recording::areSizesFixed)
       .def_rw("last_error", &Recording::lastError)
       .def(
           "note_picked_for",

@@ -45,7 +45,7 @@ nb::object Recording::toPython(const SymScalar& value, bool isLayout) {
     return truth->isConstant() ? nb::bool_(truth->isTrue()) : symbolic();
   if (const auto* real = std::get_if<SymFloat>(&value))
     return real->node() ? symbolic() : nb::float_(*real->constant());
-  const SymInt integer = std::get<SymInt>(value);
+  const SymInt integer = areSizesFixed ? env_.simplify(std::get<SymInt>(value)) : std::get<SymInt>(value);
   if (const std::optional<int64_t> constant = integer.constant()) return nb::int_(*constant);
   if (isLayout) return symbolic();
   nb::object& known = sizes_[integer.node()];

@@ -71,6 +71,8 @@ public:
   bool areSizesSettled = false;
   /// While set, the results of the code that runs are thrown away, so a plain integer costs no guard.
   bool isUnrecorded = false;
+  /// Guards fix every size, so PyTorch is given plain ones.
+  bool areSizesFixed = false;
   /// The newest error that reached the program. If that carries on, it takes a path that no guard describes.
   std::string lastError;
   Overwrites overwrites;

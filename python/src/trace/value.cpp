@@ -27,9 +27,13 @@ nb::tuple toPython(Recording& recording, const Dims& dims, bool isLayout) {
 nb::tuple fields(Self self) {
   Recording& recording = *self.recording;
   const MetaTensor& tensor = self.tensor();
-  auto isFixed = [](const Dims& dims) { return std::ranges::all_of(dims, &SymInt::isConstant); };
+  auto isFixed = [&](const Dims& dims) {
+    return std::ranges::all_of(dims, [&](SymInt size) {
+      return (recording.areSizesFixed ? recording.env().simplify(size) : size).isConstant();
+    });
+  };
   nb::object strides = nb::none();
-  if (isFixed(tensor.sizes()) && isFixed(tensor.strides()) && tensor.offset().isConstant())
+  if (isFixed(tensor.sizes()) && isFixed(tensor.strides()) && isFixed({tensor.offset()}))
     strides = toPython(recording, tensor.strides(), false);
   return nb::make_tuple(toPython(recording, tensor.sizes(), false), strides, recording.toPython(tensor.offset()),
                         name(tensor.dtype()), toString(tensor.device()), tensor.isConj(), tensor.isNeg());

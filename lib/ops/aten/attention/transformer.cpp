@@ -193,7 +193,7 @@ void registerTransformerRules(RuleTable& rules) {
            "ffn_bias_2, Tensor? mask=None, int? mask_type=None) -> Tensor",
            encoderLayer)
       .steps(encoderLayerSteps)
-      .autocast(CastPolicy::Unknown)
+      .autocast(CastPolicy::BySteps, CastPolicy::Unknown)
       .cost(fusedLayerFlops);
 }
 

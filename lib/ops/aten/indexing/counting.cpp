@@ -227,6 +227,15 @@ void registerUniqueRules(RuleTable& rules) {
   add("aten.unique_consecutive.default", "", ", int? dim=None", uniqueConsecutive);
 }
 
+/// Eager compares each element with fewer than 10 others directly, and may sort for more.
+SymInt isinScratch(OpCall& op) {
+  const MetaTensor& elements = op.tensor(0);
+  const MetaTensor& tests = op.tensor(1);
+  if (!op.proves(tests.numel() < 10) || elements.dtype() != tests.dtype())
+    op.unsupported("its sorted copies are not modelled");
+  return op.device().isCpu() ? 0 : elements.numel() * tests.numel();
+}
+
 }  // namespace
 
 void registerCountingRules(RuleTable& rules) {
@@ -240,7 +249,7 @@ void registerCountingRules(RuleTable& rules) {
         .add(fmt::format("aten.isin.{}", overload),
              fmt::format("({}, *, bool assume_unique=False, bool invert=False) -> Tensor", operands), isin)
         .out(fmt::format("{}_out", overload))
-        .scratch(notCounted("its sorted copies are not modelled"));
+        .scratch(isinScratch);
   };
   addIsin("Tensor_Tensor", "Tensor elements, Tensor test_elements");
   addIsin("Tensor_Scalar", "Tensor elements, Scalar test_element");

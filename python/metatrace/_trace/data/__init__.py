@@ -1,8 +1,8 @@
 """The program's questions about tensor data.
 
-1. What follows from sizes and constants is proved (`elements`), and leaves at most a guard on sizes.
+1. What follows from sizes and constants is proved (`prover`), and leaves at most a guard on sizes.
 2. What follows from the example's integers and booleans is computed (`examples`), and leaves a data guard.
-3. A check that only raises passes (`callers`), and a float is finite. Both are listed as assumptions.
+3. A check that only raises or warns passes (`callers`), and a float is finite. Both are listed as assumptions.
 4. Anything else is refused, unless the user has given the answer.
 """
 
@@ -22,8 +22,9 @@ from ..inputs import Inputs
 from ..locations import source_line
 from ..remarks import Remarks
 from . import callers
-from .elements import Prover
+from .elements import RULES
 from .examples import Examples, NoExampleError, Plan
+from .prover import Prover
 
 Branches = Mapping[str, Any]
 _FINITE = "the floats that are tested here are finite"
@@ -60,7 +61,7 @@ class Questions:
         indices = [value.id for value in values]
         if op is torch.ops.aten.allclose.default or min(indices) < 0 or (len(values) == 1 and values[0].has_elements):
             return None
-        prover = Prover(self._history, self._constants)
+        prover = Prover(self._history, RULES, self._constants)
         answer = prover.item(*indices) if len(values) == 1 else prover.equal(*indices)
         if answer is None:
             return self._constant(Slot(indices[0])) if len(values) == 1 else None
@@ -150,21 +151,22 @@ class Questions:
 
     def _guard(self, plan: Plan, claim: str) -> str:
         """Data cannot vary by itself with a size that it does not have, so such a size is fixed."""
+        draws = [call.results[0] for call in plan.calls.values() if call.is_random]
         own = {
             symbol[0]
-            for index in plan.sources
+            for index in (*plan.sources, *draws)
             for size in self._history.result(index).sizes
             if isinstance(size, Formula)
             for symbol in self._history.symbols_in(size)
         }
         for name in sorted(plan.sizes - own):
             operator.index(self._history.adopt(name, False))
-        sources = [source for source in plan.sources.values() if source.name]
-        if not sources:
-            return f"{source_line()}: it follows from the sizes"
         with private.dispatch_off():
-            names = " and ".join(sorted({source.described() for source in sources}))
-        return self._remarks.data_guard(f"{claim} as for the example's {names}")
+            names = sorted({source.described() for source in plan.sources.values() if source.name})
+        names += ["draw of random integers"] if draws else []
+        if not names:
+            return f"{source_line()}: it follows from the sizes"
+        return self._remarks.data_guard(f"{claim} as for the example's {' and '.join(names)}")
 
     def _refuse(self, formula: Formula, what: str, cause: str) -> Any:
         lines = [f"the program {what} tensor data, which a trace does not have: {formula}"]
@@ -184,4 +186,4 @@ def _truth_if_finite(condition: str) -> bool | None:
     if parts[2] != parts[4] and not ends.keys() & {parts[2], parts[4]}:
         return None
     compare = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le}[parts[3]]
-    return compare(ends.get(parts[2], 0), ends.get(parts[4], 0)) != bool(parts[1])
+    return bool(compare(ends.get(parts[2], 0), ends.get(parts[4], 0))) != bool(parts[1])

@@ -9,7 +9,8 @@ import linecache
 from functools import lru_cache
 from types import CodeType, FrameType
 
-from ..locations import PROGRAM, frames_outside, origin_of
+from ..._core import Author
+from ..locations import author_of, frames_outside
 
 _OUTPUTS = frozenset(
     (
@@ -26,6 +27,7 @@ _OUTPUTS = frozenset(
         "set_description",
     )
 )
+_WARNINGS = frozenset(("warn", "warning", "warning_once"))
 _TEXTS = frozenset(("format", "str", "repr"))
 _FUNCTIONS = frozenset(("float", "round", "abs", "exp", "log", "log2", "log10", "sqrt", "pow"))
 _CONTAINERS = (ast.BinOp, ast.UnaryOp, ast.Tuple, ast.List, ast.Dict, ast.keyword)
@@ -33,14 +35,14 @@ _ENDS = ("RETURN", "YIELD", "STORE", "DELETE", "POP_TOP")
 
 
 def _is_program(frame: FrameType) -> bool:
-    return origin_of(frame.f_code.co_filename) is PROGRAM
+    return author_of(frame.f_code.co_filename) is Author.PROGRAM
 
 
 # Branches, from the bytecode
 
 
 def passing_way() -> bool | None:
-    """If the branch is a check that only raises, the truth with which it passes."""
+    """If the branch is a check that only raises or warns, the truth with which it passes."""
     for frame in frames_outside():
         steps = list(dis.get_instructions(frame.f_code))
         place = max(index for index, step in enumerate(steps) if step.offset <= frame.f_lasti)
@@ -49,8 +51,8 @@ def passing_way() -> bool | None:
         if "JUMP" in steps[place].opname and steps[place].opname.endswith(("IF_TRUE", "IF_FALSE")):
             places = {step.offset: index for index, step in enumerate(steps)}
             jumps_if, ways = steps[place].opname.endswith("TRUE"), (place + 1, places[steps[place].argval])
-            for way, other, truth in (*ways, jumps_if), (*reversed(ways), not jumps_if):
-                if _only_raises(steps, places, way, other):
+            for (way, other), truth in (ways, jumps_if), (ways[::-1], not jumps_if):
+                if _only_complains(steps, places, way, other):
                     return truth
             return None
         if _is_program(frame):
@@ -58,11 +60,11 @@ def passing_way() -> bool | None:
     return None
 
 
-def _only_raises(steps: list[dis.Instruction], places: dict[int, int], start: int, other: int) -> bool:
-    """Each path raises, or joins the other way with nothing done, as after the first test of `a and b`."""
-    pending, seen, raises = [(start, False)], set(), False
+def _only_complains(steps: list[dis.Instruction], places: dict[int, int], start: int, other: int) -> bool:
+    """Each path raises, or joins the other way with at most a warning, as after the first test of `a and b`."""
+    pending, seen, complains = [(start, False, False)], set(), False
     while pending:
-        place, has_acted = state = pending.pop()
+        place, has_acted, is_warning = state = pending.pop()
         if state in seen:
             continue
         seen.add(state)
@@ -71,14 +73,20 @@ def _only_raises(steps: list[dis.Instruction], places: dict[int, int], start: in
             if has_acted or place != other:
                 return False
         elif name == "RAISE_VARARGS":
-            raises = True
+            complains = True
         else:
-            has_acted |= name.startswith(_ENDS)
+            is_warning |= (
+                name.startswith(("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL")) and steps[place].argval in _WARNINGS
+            )
+            if is_warning and name == "POP_TOP":
+                complains, is_warning = True, False
+            else:
+                has_acted |= name.startswith(_ENDS)
             if steps[place].opcode in dis.hasjrel:
-                pending.append((places[steps[place].argval], has_acted))
+                pending.append((places[steps[place].argval], has_acted, is_warning))
             if not name.startswith(("JUMP_FORWARD", "JUMP_BACKWARD")):
-                pending.append((place + 1, has_acted))
-    return raises
+                pending.append((place + 1, has_acted, is_warning))
+    return complains
 
 
 # Other uses, from the source
@@ -129,7 +137,8 @@ def _ends_as_text(node: ast.AST, parents: dict[ast.AST, ast.AST], names: frozens
         return _ends_as_text(parent, parents, names)
     if not (isinstance(parent, ast.Assign) and len(parent.targets) == 1 and isinstance(parent.targets[0], ast.Name)):
         return False
-    scope, name = parent, parent.targets[0].id
+    scope: ast.AST = parent
+    name = parent.targets[0].id
     while not isinstance(scope, ast.FunctionDef | ast.Module):
         scope = parents[scope]
     if any(isinstance(each, ast.Global | ast.Nonlocal) and name in each.names for each in ast.walk(scope)):

@@ -16,8 +16,8 @@ class Call(NamedTuple):
     op: str
     # Without the namespace and the overload.
     name: str
-    # By name. None if no rule says what the call does.
-    args: dict[str, Any] | None
+    # By name. There are none if no rule says what the call does.
+    args: dict[str, Any]
     keywords: set[str]
     results: list[int]
     is_random: bool
@@ -29,6 +29,6 @@ class Call(NamedTuple):
 
 def read_call(history: History, number: int) -> Call:
     op, triples, results, is_random = history.call(number, devices.constant)
-    args = None if triples is None else {name: value for name, _, value in triples}
+    args = {name: value for name, _, value in triples or ()}
     keywords = {name for name, is_keyword, _ in triples or () if is_keyword}
     return Call(number, op, op.split(".")[1], args, keywords, results, is_random)

@@ -1,225 +1,28 @@
-"""A tensor's elements as a formula of their index, for tensors that are made of sizes and constants.
-
-`arange(n) + 2` is `i + 2`, so its maximum is `n + 1` at every size. A branch on that needs no example, and leaves at
-most a guard on sizes. Of any other float it is only taken that it is finite.
-"""
+"""The elements of each operator's result, for `prover`."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from ..._core import Error, Formula, History, ShapeEnv, Slot, SymBool, SymFloat
+from ..._core import Slot
 from .calls import Call, read_call
+from .prover import INFINITY, Elements, Index, Prover, Rule, UnknownError, element_at, is_float, negated
 
-Index = Sequence[Any]
-# A number that all the elements have, or a function from an index to one.
-Elements = Any
-Rule = Callable[["Prover", Call], Elements]
-
-# Stands for infinity, which is only ever compared and selected.
-_INFINITY = 2**60
-_MOST_CASES = 8
 _INTEGERS = frozenset(("int64", "int32"))
-_RULES: dict[str, Rule] = {}
-
-
-class _UnknownError(Exception):
-    pass
-
-
-def _at(elements: Elements, index: Index) -> Any:
-    return elements(index) if callable(elements) else elements
-
-
-def _is_float(dtype: str) -> bool:
-    return "float" in dtype
-
-
-class Prover:
-    """For one question. `constants` lasts between them, and has each uniform tensor's number and `trusts_floats`."""
-
-    def __init__(self, history: History, constants: dict[int, tuple[Any, bool]]) -> None:
-        self.history = history
-        # Whether the answer takes floats to be finite.
-        self.trusts_floats = False
-        self._constants = constants
-        self._found: dict[int, Elements] = {}
-        # The conditions that selections hang on, by their text.
-        self._cases: dict[str, SymBool] = {}
-        self._count = itertools.count()
-
-    @functools.cached_property
-    def env(self) -> ShapeEnv:
-        """A copy, which gets the symbols of indices."""
-        return self.history.fork()
-
-    def item(self, index: int) -> Any:
-        """The one element of a tensor: a number, a formula of `env`, or None if it is not known."""
-        tensor = self.history.result(index)
-        try:
-            if type(tensor.numel) is not int or tensor.numel != 1:
-                return None
-            number = _at(self.read(index, math.inf), [0] * len(tensor.sizes))
-            if tensor.dtype == "bool":
-                return self.truth(number)
-            if not _is_float(tensor.dtype):
-                return self.env.simplify(number) if isinstance(number, Formula) else number
-            return float(number) if type(number) is int and abs(number) < _INFINITY else None
-        except (_UnknownError, Error, RecursionError):
-            return None
-
-    def equal(self, first: int, second: int) -> Any:
-        """`torch.equal`, likewise."""
-        try:
-            a, b = self.read(first, math.inf), self.read(second, math.inf)
-            sizes, others = self.sizes(first), self.sizes(second)
-            if len(sizes) != len(others) or any(
-                self.truth(x == y) is not True for x, y in zip(sizes, others, strict=True)
-            ):
-                return None
-            return self.truth(self.every(lambda index: _at(a, index) == _at(b, index), sizes))
-        except (_UnknownError, Error, RecursionError):
-            return None
-
-    def read(self, index: int, position: float) -> Elements:
-        """A tensor as the call with that number reads it."""
-        maker = self.history.maker(index)
-        if maker is None:
-            raise _UnknownError
-        for writer in self.history.writers(index):
-            if maker < writer < position:
-                call = read_call(self.history, writer)
-                # It writes to `found_inf` only if a gradient is not finite.
-                if call.name != "_amp_foreach_non_finite_check_and_unscale_" or call.args["found_inf"].index != index:
-                    raise _UnknownError
-                self.trusts_floats = True
-        if index in self._constants:
-            self.trusts_floats |= self._constants[index][1]
-            return self._constants[index][0]
-        if index not in self._found:
-            call = read_call(self.history, maker)
-            rule = _RULES.get(call.name.strip("_"))
-            if call.name == "_pack_padded_sequence" and index == call.results[1]:
-                return functools.partial(_batch_size, self, call)
-            if rule is None or call.args is None or call.results[0] != index or "out" in call.args:
-                raise _UnknownError
-            found = self._found[index] = rule(self, call)
-            if isinstance(found, int):
-                self._constants[index] = found, self.trusts_floats
-        return self._found[index]
-
-    # For the rules.
-
-    def number(self, arg: Any) -> Any:
-        """Floats must be exact in every dtype."""
-        if isinstance(arg, SymFloat) or not isinstance(arg, int | float | Formula):
-            raise _UnknownError
-        if isinstance(arg, Formula):
-            return self.history.imported(self.env, arg)
-        if isinstance(arg, float) and not (math.isinf(arg) or (arg.is_integer() and abs(arg) <= 256)):
-            raise _UnknownError
-        return arg if isinstance(arg, int) else int(max(-_INFINITY, min(arg, _INFINITY)))
-
-    def sizes(self, index: int) -> list[Any]:
-        return [self.number(size) for size in self.history.result(index).sizes]
-
-    def dtype(self, index: int) -> str:
-        return self.history.result(index).dtype  # type: ignore[no-any-return]
-
-    def operand(self, call: Call, arg: Any) -> Elements:
-        """Broadcast to the call's result."""
-        if not isinstance(arg, Slot):
-            return self.number(arg)
-        elements = self.read(arg.index, call.number)
-        if not callable(elements):
-            return elements
-        sizes, whole = self.sizes(arg.index), self.sizes(call.results[0])
-        dims = range(-len(sizes), 0)
-        is_whole = [self.truth(sizes[dim] == whole[dim]) is True for dim in dims]
-        return lambda index: elements(
-            [index[dim] if is_whole[dim] else self.select(sizes[dim] == 1, 0, index[dim]) for dim in dims]
-        )
-
-    def truth(self, value: Any) -> Any:
-        condition = value if isinstance(value, bool | SymBool) else value != 0
-        proved = condition if isinstance(condition, bool) else self.env.prove(condition)
-        return condition if proved is None else proved
-
-    def holds(self, claim: Any, premise: Any = True) -> bool:
-        """It also tries both cases of each selection, which the environment does not do by itself."""
-        if isinstance(claim := self.truth(claim), bool):
-            return claim or premise is False
-        if isinstance(premise, bool):
-            ways = [[case, ~case] for case in list(self._cases.values())[-_MOST_CASES:]] if premise else [[]]
-        else:
-            ways = [
-                [premise],
-                *([premise & case, premise & ~case] for case in list(self._cases.values())[-_MOST_CASES:]),
-            ]
-        return any(all(self.history.proves_given(self.env, case, claim) for case in way) for way in ways)
-
-    def select(self, condition: Any, a: Any, b: Any) -> Any:
-        if isinstance(condition := self.truth(condition), bool):
-            return a if condition else b
-        self._cases[str(condition)] = condition
-        return self.env.parse(f"({a}) if ({condition}) else ({b})")
-
-    def integer(self, value: Any) -> Any:
-        return self.select(value, 1, 0) if isinstance(value, bool | SymBool) else value
-
-    def any_index(self, size: Any) -> Any:
-        if self.truth(size >= 1) is not True:
-            raise _UnknownError
-        if self.truth(size == 1) is True:
-            return 0
-        symbol = self.env.new_symbol(f"index_{next(self._count)}_", min=0)
-        self.env.assume(symbol < size)
-        return symbol
-
-    @staticmethod
-    def corners(sizes: Sequence[Any]) -> list[Index]:
-        return list(itertools.product(*([0] if type(size) is int and size == 1 else [0, size - 1] for size in sizes)))
-
-    def extreme(self, elements: Callable[[Index], Any], sizes: Sequence[Any], sign: int) -> Any:
-        """The greatest element, or with a sign of -1 the least, if it is proved to be at a corner."""
-        found = (sign * self.integer(elements(corner)) for corner in self.corners(sizes))
-        best = functools.reduce(lambda a, b: self.env.parse(f"max({a}, {b})"), found)
-        if not self.holds(sign * self.integer(elements([*map(self.any_index, sizes)])) <= best):
-            raise _UnknownError
-        return sign * best
-
-    def every(self, elements: Callable[[Index], Any], sizes: Sequence[Any]) -> Any:
-        anywhere = self.truth(elements([*map(self.any_index, sizes)]))
-        if isinstance(anywhere, bool):
-            return anywhere
-        at_corners = self.truth(functools.reduce(operator.and_, map(self.truth, map(elements, self.corners(sizes)))))
-        if not self.holds(anywhere, at_corners):
-            raise _UnknownError
-        return at_corners
-
-    def uniform(self, elements: Callable[[Index], Any], sizes: Sequence[Any]) -> Any:
-        first = self.integer(elements([0] * len(sizes)))
-        if not self.holds(self.integer(elements([*map(self.any_index, sizes)])) == first):
-            raise _UnknownError
-        return first
-
-
-def _not(condition: Any) -> Any:
-    return not condition if isinstance(condition, bool) else ~condition
+RULES: dict[str, Rule] = {}
 
 
 def _rule(*names: str) -> Callable[[Rule], Rule]:
     """Names have no underscores at their ends, so that a rule serves the in-place form too."""
 
     def register(rule: Rule) -> Rule:
-        _RULES.update(dict.fromkeys(names, rule))
+        RULES.update(dict.fromkeys(names, rule))
         return rule
 
     return register
@@ -228,16 +31,16 @@ def _rule(*names: str) -> Callable[[Rule], Rule]:
 def _mapped(function: Callable[..., Any], *operands: Elements) -> Elements:
     if not any(map(callable, operands)):
         return function(*operands)
-    return lambda index: function(*(_at(operand, index) for operand in operands))
+    return lambda index: function(*(element_at(operand, index) for operand in operands))
 
 
 def _converted(prover: Prover, call: Call, elements: Elements, is_integral: bool = True) -> Elements:
     dtype = prover.dtype(call.results[0])
     if dtype == "bool":
         return _mapped(prover.truth, elements)
-    is_small = isinstance(elements, int) and (0 <= elements < 128 or (abs(elements) == _INFINITY and _is_float(dtype)))
-    if not (is_small or (dtype in _INTEGERS and is_integral) or (_is_float(dtype) and not is_integral)):
-        raise _UnknownError
+    is_small = isinstance(elements, int) and (0 <= elements < 128 or (abs(elements) == INFINITY and is_float(dtype)))
+    if not (is_small or (dtype in _INTEGERS and is_integral) or (is_float(dtype) and not is_integral)):
+        raise UnknownError
     return _mapped(prover.integer, elements)
 
 
@@ -255,7 +58,7 @@ def _filled(prover: Prover, call: Call) -> Elements:
 @_rule("literal")
 def _literal(prover: Prover, call: Call) -> Elements:
     if len(values := call.args["values"]) != 1:
-        raise _UnknownError
+        raise UnknownError
     return _converted(prover, call, prover.number(values[0]), not isinstance(values[0], float))
 
 
@@ -268,8 +71,11 @@ def _arange(prover: Prover, call: Call) -> Elements:
 def _batch_size(prover: Prover, call: Call, index: Index) -> Any:
     """Every packed sequence has a first step."""
     if prover.truth(index[0] == 0) is not True:
-        raise _UnknownError
+        raise UnknownError
     return prover.sizes(call.args["input"].index)[0 if call.args["batch_first"] else 1]
+
+
+_rule("pack_padded_sequence")(lambda prover, call: functools.partial(_batch_size, prover, call))
 
 
 # Views and copies
@@ -282,7 +88,7 @@ def _moved(source_of: Callable[[Prover, Call, list[Any], list[Any]], Index]) -> 
         source = next(iter(call.args.values())).index
         elements = prover.read(source, call.number)
         if prover.dtype(source) != prover.dtype(call.results[0]):
-            raise _UnknownError
+            raise UnknownError
         return (
             (lambda index: elements(source_of(prover, call, prover.sizes(source), list(index))))
             if callable(elements)
@@ -343,24 +149,24 @@ def _copied(prover: Prover, call: Call) -> Elements:
     return (
         _mapped(prover.integer, elements)
         if dtype == "bool"
-        else _converted(prover, call, elements, not _is_float(dtype))
+        else _converted(prover, call, elements, not is_float(dtype))
     )
 
 
 def _joined(prover: Prover, call: Call, slots: list[Slot], dim: int) -> Elements:
     parts = [(prover.read(slot.index, call.number), prover.sizes(slot.index)) for slot in slots]
     if any(prover.dtype(slot.index) != prover.dtype(call.results[0]) for slot in slots):
-        raise _UnknownError
+        raise UnknownError
     if all(isinstance(part, int) and part == parts[0][0] for part, _ in parts):
         return parts[0][0]
 
     def element(index: Index, rest: list[tuple[Elements, list[Any]]] = parts) -> Any:
         (part, sizes), shifted = rest[0], list(index)
         if len(sizes) != len(index):
-            raise _UnknownError
+            raise UnknownError
         is_here = True if len(rest) == 1 else prover.truth(index[dim] < sizes[dim])
         shifted[dim] -= sizes[dim]
-        here = 0 if is_here is False else _at(part, index)
+        here = 0 if is_here is False else element_at(part, index)
         return prover.select(is_here, here, 0 if is_here is True else element(shifted, rest[1:]))
 
     return element
@@ -373,7 +179,7 @@ _rule("cat")(lambda prover, call: _joined(prover, call, call.args["tensors"], ca
 def _triangle(prover: Prover, call: Call) -> Elements:
     elements, diagonal = prover.operand(call, call.args["self"]), prover.number(call.args["diagonal"])
     keeps = operator.ge if call.name.startswith("triu") else operator.le
-    return lambda index: prover.select(keeps(index[-1] - index[-2], diagonal), _at(elements, index), 0)
+    return lambda index: prover.select(keeps(index[-1] - index[-2], diagonal), element_at(elements, index), 0)
 
 
 # Pointwise
@@ -387,7 +193,7 @@ def _arithmetic(function: Callable[[Any, Any], Any]) -> Rule:
     def rule(prover: Prover, call: Call) -> Elements:
         alpha = prover.number(call.args.get("alpha", 1))
         if prover.dtype(call.results[0]) not in _INTEGERS or "other" not in call.args:
-            raise _UnknownError
+            raise UnknownError
         operands = _operands(prover, call, "self", "other")
         return _mapped(lambda a, b: function(prover.integer(a), prover.integer(b) * alpha), *operands)
 
@@ -405,7 +211,7 @@ def _logical(function: Callable[..., Any], *names: str) -> Rule:
         operands = _operands(prover, call, *names)
         is_binary = len(names) == 2 and all(isinstance(operand, int) and operand in (0, 1) for operand in operands)
         if prover.dtype(call.results[0]) != "bool" and not is_binary:
-            raise _UnknownError
+            raise UnknownError
         return _converted(prover, call, _mapped(lambda *values: function(*map(prover.truth, values)), *operands))
 
     return rule
@@ -413,14 +219,14 @@ def _logical(function: Callable[..., Any], *names: str) -> Rule:
 
 _rule("logical_and", "bitwise_and", "and", "iand")(_logical(operator.and_, "self", "other"))
 _rule("logical_or", "bitwise_or", "or", "ior")(_logical(operator.or_, "self", "other"))
-_rule("logical_not", "bitwise_not")(_logical(_not, "self"))
+_rule("logical_not", "bitwise_not")(_logical(negated, "self"))
 
 
 @_rule("where", "masked_fill")
 def _chosen(prover: Prover, call: Call) -> Elements:
     names = ("mask", "value", "self") if "mask" in call.args else ("condition", "self", "other")
     if "self" not in call.args or prover.dtype(call.results[0]) not in (*_INTEGERS, "bool", "float32", "float64"):
-        raise _UnknownError
+        raise UnknownError
     return _mapped(prover.select, *_operands(prover, call, *names))
 
 
@@ -430,8 +236,8 @@ def _compared(prover: Prover, call: Call) -> Elements:
     try:
         operands = _operands(prover, call, "self", "other")
         return _mapped(lambda a, b: prover.truth(compare(prover.integer(a), prover.integer(b))), *operands)
-    except _UnknownError:
-        if not _is_float(dtype := prover.dtype(tensor.index)):
+    except UnknownError:
+        if not is_float(dtype := prover.dtype(tensor.index)):
             raise
     maker = prover.history.maker(tensor.index)
     is_plain = isinstance(other, int | float)
@@ -444,7 +250,7 @@ def _compared(prover: Prover, call: Call) -> Elements:
         return compare(0.5, other)
     is_itself = isinstance(other, Slot) and other.index == tensor.index
     if not is_itself and not (is_plain and abs(other) >= torch.finfo(getattr(torch, dtype)).max):
-        raise _UnknownError
+        raise UnknownError
     prover.trusts_floats = True
     return compare(0, 0 if is_itself else other)
 
@@ -453,13 +259,11 @@ def _compared(prover: Prover, call: Call) -> Elements:
 def _tested(prover: Prover, call: Call) -> Elements:
     try:
         elements = prover.operand(call, call.args["self"])
-    except _UnknownError:
+    except UnknownError:
         elements, prover.trusts_floats = 0, True
-    lowest, highest = (
-        _mapped(lambda x, end=end: prover.integer(x) == end, elements) for end in (-_INFINITY, _INFINITY)
-    )
+    lowest, highest = (_mapped(lambda x, end=end: prover.integer(x) == end, elements) for end in (-INFINITY, INFINITY))
     either = _mapped(operator.or_, lowest, highest)
-    answers = {"isinf": either, "isposinf": highest, "isneginf": lowest, "isfinite": _mapped(_not, either)}
+    answers = {"isinf": either, "isposinf": highest, "isneginf": lowest, "isfinite": _mapped(negated, either)}
     return answers.get(call.name, False)
 
 
@@ -469,8 +273,8 @@ def _tested(prover: Prover, call: Call) -> Elements:
 @_rule("all", "any", "is_all_true", "is_any_true", "max", "min", "amax", "amin", "sum", "count_nonzero")
 def _reduced(prover: Prover, call: Call) -> Elements:
     source, name = call.args["self"].index, call.name.strip("_")
-    if "other" in call.args or (_is_float(prover.dtype(source)) and name == "sum"):
-        raise _UnknownError
+    if "other" in call.args or (is_float(prover.dtype(source)) and name == "sum"):
+        raise UnknownError
     elements, sizes = prover.read(source, call.number), prover.sizes(source)
     given = call.args.get("dim")
     dims = sorted(
@@ -486,12 +290,12 @@ def _reduced(prover: Prover, call: Call) -> Elements:
 
         def along(inner: Index) -> Any:
             parts = iter(outer), iter(inner)
-            return _at(elements, [next(parts[dim in dims]) for dim in range(len(sizes))])
+            return element_at(elements, [next(parts[dim in dims]) for dim in range(len(sizes))])
 
         if "all" in name:
             return prover.every(along, reduced)
         if "any" in name:
-            return _not(prover.every(lambda inner: _not(prover.truth(along(inner))), reduced))
+            return negated(prover.every(lambda inner: negated(prover.truth(along(inner))), reduced))
         if name in ("sum", "count_nonzero"):
             return math.prod(reduced) * prover.uniform(
                 along if name == "sum" else lambda inner: prover.truth(along(inner)), reduced
@@ -509,11 +313,13 @@ def _replaced(index: Index, dim: int, position: Any) -> Index:
 def _running_sum(prover: Prover, call: Call) -> Elements:
     elements, dim = prover.operand(call, call.args["self"]), call.args["dim"]
     sizes = prover.sizes(call.results[0])
-    if not sizes or _is_float(prover.dtype(call.args["self"].index)):
-        raise _UnknownError
+    if not sizes or is_float(prover.dtype(call.args["self"].index)):
+        raise UnknownError
 
     def element(index: Index) -> Any:
-        return (index[dim] + 1) * prover.uniform(lambda at: _at(elements, _replaced(index, dim, at[0])), [sizes[dim]])
+        return (index[dim] + 1) * prover.uniform(
+            lambda at: element_at(elements, _replaced(index, dim, at[0])), [sizes[dim]]
+        )
 
     return _converted(prover, call, element)
 
@@ -522,6 +328,6 @@ def _running_sum(prover: Prover, call: Call) -> Elements:
 def _differences(prover: Prover, call: Call) -> Elements:
     dim, parts = call.args["dim"], [call.args[name] for name in ("prepend", "self", "append") if call.args[name]]
     if call.args["n"] != 1 or prover.dtype(call.results[0]) not in _INTEGERS:
-        raise _UnknownError
+        raise UnknownError
     whole = _joined(prover, call, parts, dim)
-    return lambda index: _at(whole, _replaced(index, dim, index[dim] + 1)) - _at(whole, index)
+    return lambda index: element_at(whole, _replaced(index, dim, index[dim] + 1)) - element_at(whole, index)

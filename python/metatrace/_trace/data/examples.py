@@ -12,6 +12,7 @@ import torch
 from ..._core import Formula, History, MetaTensor, Slot
 from .. import private
 from ..inputs import Source
+from ..state import generators_restored
 from .calls import Call, read_call
 
 _MOST_ELEMENTS = 2**27
@@ -30,6 +31,7 @@ class Plan:
     sources: dict[int, Source] = field(default_factory=dict)
     # The symbols of the inputs' sizes that the calls take.
     sizes: set[str] = field(default_factory=set)
+    has_draws: bool = False
 
 
 def _is_empty(call: Call) -> bool:
@@ -59,14 +61,14 @@ class Examples:
         self._numbers: dict[str, int] = {}
 
     def plan(self, subject: Slot | Formula, is_constant: bool = False) -> Plan:
-        """For a tensor as it is now, or a formula. Raises NoExampleError, also if it `is_constant` but takes an input."""
+        """For a tensor as it is now, or a formula. Raises NoExampleError, also if a constant takes an input."""
         plan, pending = Plan(), [(subject, math.inf)]
         while pending:
             item, position = pending.pop()
             for number in self._calls_behind(item, position, plan):
                 if number not in plan.calls:
                     pending += [(operand, number) for operand in self._add_call(number, plan)]
-            if is_constant and (plan.sizes or any(source.name for source in plan.sources.values())):
+            if is_constant and (plan.sizes or plan.has_draws or any(source.name for source in plan.sources.values())):
                 raise NoExampleError("an input")
         return plan
 
@@ -92,7 +94,10 @@ class Examples:
     def _add_call(self, number: int, plan: Plan) -> list[Any]:
         """Returns the tensors and the formulas that it reads."""
         call = plan.calls[number] = read_call(self._history, number)
-        if call.args is None or call.is_random or _is_empty(call):
+        # Random token ids stand for data, and one draw is their example. One random number is a decision.
+        is_drawn = call.name in ("randint", "randint_like") and str(self._history.result(call.results[0]).numel) != "1"
+        plan.has_draws |= is_drawn
+        if not call.args or (call.is_random and not is_drawn) or _is_empty(call):
             what = "random numbers" if call.is_random else "uninitialised memory" if call.args else "unknown results"
             raise NoExampleError(f"the {what} of {call.op}")
         operands = []
@@ -112,7 +117,7 @@ class Examples:
         """A real tensor on the CPU, or a number. Raises NoExampleError."""
         sizes = self._history.examples()
         tensors: dict[int, Any] = {}
-        with private.dispatch_off(), torch.no_grad(), private.autocast_off():
+        with private.dispatch_off(), torch.no_grad(), private.autocast_off(), generators_restored():
             for index, source in plan.sources.items():
                 tensors[index] = source.data(self._sizes_of(index, sizes))
             for number in sorted(plan.calls):
@@ -144,18 +149,18 @@ class Examples:
             return
         expected = [self._history.result(index) for index in call.results]
         for tensor in (result for result in expected if isinstance(result, MetaTensor)):
-            if (
-                tensor.env.range(tensor.numel)[0] if self._has_data(tensor.numel) else self._number(tensor.numel, sizes)
-            ) > _MOST_ELEMENTS:
+            if not self._has_data(tensor.numel) and self._number(tensor.numel, sizes) > _MOST_ELEMENTS:
                 raise NoExampleError(f"a tensor of more than {_MOST_ELEMENTS:,} elements")
-        args = {name: filled(name, arg) for name, arg in (call.args or {}).items()}
+        args = {name: filled(name, arg) for name, arg in call.args.items()}
+        if call.is_random:
+            torch.default_generator.manual_seed(call.number)
         try:
             if call.op == "metatrace.literal.default":
                 results = torch.tensor(args["values"], dtype=args["dtype"]).reshape(args["size"])
             else:
                 positional = [args.pop(name) for name in list(args) if name not in call.keywords]
-                results = private.find_operator(call.op)(*positional, **args)
-        except (RuntimeError, IndexError, TypeError) as error:
+                results = private.operator_named(call.op)(*positional, **args)
+        except (RuntimeError, IndexError, TypeError, AttributeError) as error:
             raise NoExampleError(f"{call.op}, which fails on the example: {error}") from None
         for index, ours, real in zip(call.results, expected, private.pytree.tree_leaves(results), strict=False):
             tensors[index] = real
