@@ -341,6 +341,7 @@ def test_adafactor_needs_no_assumption(foreach):
     assert graph.assumptions == () and any(node.phase == "optimizer" for node in graph.nodes)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="some patches are for functions of PyTorch 2.16")
 @pytest.mark.parametrize(("module", "path"), [patch[:2] for patch in libraries.PATCHES])
 def test_each_patch_of_a_library_still_applies(module, path):
     assert libraries.find_patched(importlib.import_module(module), path)

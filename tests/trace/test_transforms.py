@@ -125,7 +125,7 @@ CONTROL = {
         ["float32[6]", "float32[n, 2]"],
     ),
     "map_impl": (lambda x: map(lambda row, y: row.sum() + y.sum(1), x, x * 2), ["float32[n, n]"]),
-    "associative_scan": (lambda x: associative_scan(torch.add, x, 0), ["float32[n, 6]"]),
+    "associative_scan": (lambda x: associative_scan(torch.add, x.cuda(), 0), ["float32[n, 6]"]),
 }
 
 

@@ -326,6 +326,7 @@ _ANSWERS: dict[private.Operator, Callable[..., Any]] = {
     aten.is_contiguous.default: Session._is_contiguous,
     aten.is_contiguous.memory_format: Session._is_contiguous,
     aten.sym_is_contiguous.default: Session._is_contiguous,
+    aten.size.default: lambda _, proxy: [int(size) for size in proxy.shape],
     aten.sym_stride.default: lambda _, proxy: list(proxy._value.strides(False)),
     aten.stride.default: lambda _, proxy: [int(stride) for stride in proxy._value.strides(False)],
     aten.is_non_overlapping_and_dense.default: lambda _, proxy: proxy._value.is_dense(),
