@@ -5,6 +5,7 @@ from contextlib import nullcontext
 
 import pytest
 import torch
+from measured import peak_of
 from programs import MODELS, Function, dynamic_dims, sequence
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -217,3 +218,36 @@ def test_a_module_of_pytorchs_own_has_its_plain_paths():
     (graph,) = backend.graphs
     assert {weight.target for weight in graph.weights.values()} == {*model.state_dict()}
     assert list(dict.fromkeys(node.module for node in graph.nodes)) == ["0", "1"]
+
+
+class SavesTwo(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        sine, cosine = x.sin(), x.cos()
+        context.save_for_backward(sine, cosine)
+        return sine * cosine
+
+    @staticmethod
+    def backward(context, gradient):
+        sine, cosine = context.saved_tensors
+        return gradient * (cosine * cosine - sine * sine)
+
+
+SAVING = {
+    "beside a transform": lambda mlp, x: torch.func.grad(lambda y: y.sin().sum())(x[0]).sum() + mlp(x),
+    "inside a transform": lambda mlp, x: torch.func.grad(lambda y: mlp(y).sum())(x),
+    "custom function": lambda mlp, x: SavesTwo.apply(SavesTwo.apply(mlp[0](x))),
+    "attention with dropout": lambda mlp, x: scaled_dot_product_attention(*[mlp[0](x)[:, None]] * 3, dropout_p=0.1),
+    "detached": lambda mlp, x: mlp(mlp(x).tanh().detach()),
+    "peak before detaching": lambda mlp, x: mlp[0](mlp(x).detach()),
+    "checkpoint": lambda mlp, x: mlp(checkpoint(mlp, x, use_reentrant=False)),
+}
+
+
+@pytest.mark.parametrize("name", SAVING)
+def test_what_autograd_saves_lives_as_long_as_in_eager(name):
+    mlp = nn.Sequential(*(layer for _ in range(3) for layer in (nn.Linear(64, 64), nn.GELU())))
+    backend, x = CompileBackend(), torch.ones(32, 128, 64)
+    torch.compile(SAVING[name], backend=backend, fullgraph=True)(mlp, x)
+    report, real = backend.graphs[0].memory(), peak_of(lambda x: SAVING[name](mlp, x), x, mlp)
+    assert report.is_complete and report.peak_bytes == pytest.approx(real, rel=0.02)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch._dispatch.python import enable_python_dispatcher, no_python_dispatcher
 from torch._functorch.autograd_function import autograd_function_apply
 from torch._higher_order_ops.wrap import tag_activation_checkpoint
@@ -19,35 +20,62 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .._core import Unsupported
 from .._trace.steps import attention_settings
-from .sizes import is_strided
+from .saving import Saves
 
 MODE_SWITCH = re.compile("autocast|sdpa_kernel|_functorch\\.(?!autograd_function)")
+# The transforms of `torch.func` refuse hooks on saved tensors. Ours give back what they get, and so do no harm.
+HOOK_SWITCHES = (torch._C._autograd._saved_tensors_hooks_disable, torch._C._autograd._saved_tensors_hooks_enable)
+# PyTorch's Python version of dropout is CUDA's on every device.
+WITH_DROPOUT = (torch.dropout, F.dropout, F.scaled_dot_product_attention, F.multi_head_attention_forward)
 
 
 class InliningInterpreter(Interpreter):
     """A checkpointed function gives what it would without the checkpoint."""
 
-    def __init__(self, module: GraphModule, save: Callable[[torch.Tensor], torch.Tensor]) -> None:
+    def __init__(self, module: GraphModule, saves: Saves, is_recomputed: bool = False) -> None:
         super().__init__(module)
         self.extra_traceback = False
-        self.save = save
-
-    def run_saving(self, *args: Any) -> Any:
-        """`save` sees each tensor that autograd keeps for the backward pass."""
-        with torch.autograd.graph.saved_tensors_hooks(self.save, lambda tensor: tensor):
-            return self.run(*args)
+        self.saves, self.is_recomputed = saves, is_recomputed
 
     def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if target in HOOK_SWITCHES:
+            return None
         if target is tag_activation_checkpoint:
             # Autograd keeps its arguments, and nothing from inside.
-            tree_map_only(torch.Tensor, self.save, args[1:])
-            return type(self)(args[0], lambda tensor: tensor).run_saving(*args[1:])
-        # PyTorch's Python version of dropout is CUDA's on every device.
-        with no_python_dispatcher() if target in (torch.dropout, torch.nn.functional.dropout) else nullcontext():
-            result = super().call_function(target, args, kwargs)
+            with self.saves.ignoring():
+                result = type(self)(args[0], self.saves, is_recomputed=True).run(*args[1:])
+            return self._keeping(args[1:], result)
         if target is autograd_function_apply:
-            # Its steps run without gradients, and autograd then marks their results.
-            tree_map_only(torch.Tensor, lambda x: x.requires_grad and torch.ops.aten.requires_grad_.default(x), result)
+            return self._custom_function(*args, **kwargs)
+        with no_python_dispatcher() if target in WITH_DROPOUT else nullcontext():
+            return super().call_function(target, args, kwargs)
+
+    def _custom_function(self, forward: GraphModule, *args: Any, **kwargs: Any) -> Any:
+        """PyTorch holds what `forward` saves in a closure, where no hook sees it, and which outlives the results."""
+        saved: list[Any] = []
+
+        def hand_over(values: Any) -> Any:
+            saved.extend(tree_map_only(torch.Tensor, self.saves.detached, list(values)))
+            return tuple(saved)
+
+        graph = torch.fx.Graph()
+        output, values = graph.graph_copy(forward.graph, {})
+        graph.output((output, graph.call_function(hand_over, (values,))))
+        # The caller holds the arguments until the function returns.
+        held = [self.saves.pack(x) for x in args if isinstance(x, torch.Tensor)]
+        result = autograd_function_apply(GraphModule(forward, graph), *args, **kwargs)
+        del held
+        # Its steps run without gradients, and autograd then marks their results.
+        tree_map_only(torch.Tensor, lambda x: x.requires_grad and torch.ops.aten.requires_grad_.default(x), result)
+        return self._keeping(saved, result)
+
+    def _keeping(self, saved: Any, result: Any) -> Any:
+        """The nodes that autograd has for the result hold on to the saved tensors."""
+        nodes = [x.grad_fn for x in tree_leaves(result) if isinstance(x, torch.Tensor) and x.grad_fn]
+        if nodes and not self.is_recomputed:
+            packed = [self.saves.pack(x) for x in tree_leaves(saved) if isinstance(x, torch.Tensor)]
+            for node in nodes:
+                node.metadata.setdefault("saved", []).extend(packed)
         return result
 
 
@@ -58,14 +86,6 @@ class GradNotingInterpreter(InliningInterpreter):
         if target is torch._C._set_grad_enabled:
             get_proxy_mode().tracer.create_node("call_function", target, args, {})
         return super().call_function(target, args, kwargs)
-
-
-def has_transforms(module: GraphModule) -> bool:
-    """Those of `torch.func` refuse hooks on saved tensors."""
-    return any(
-        "disable_saved_tensors_hooks" in str(node.target) or "_saved_tensors_hooks_disable" in str(node.target)
-        for node in module.graph.nodes
-    )
 
 
 def changes_operators(module: GraphModule) -> bool:
@@ -89,39 +109,27 @@ def lowered(
     results autograd keeps, and opens the operators if autograd keeps something from inside one.
     """
     for is_whole in (False,) if changes_operators(module) else (True, False):
-        result, saved = _lowered(module, examples, weights, is_whole)
-        storages = {
-            node: {storage_of(x) for x in tree_leaves(node.meta.get("val")) if isinstance(x, torch.Tensor)}
-            for node in result.graph.nodes
-        }
-        kept = {storage_of(tensor) for tensor in saved if keeps_saved and is_fake(tensor)}
-        if kept <= set().union(*storages.values()):
-            break
-    return result, {node for node, own in storages.items() if own and own <= kept}
-
-
-def storage_of(tensor: torch.Tensor) -> int | None:
-    is_plain = is_strided(tensor) and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-    return tensor.untyped_storage()._cdata if is_plain else None
+        result, saves = _lowered(module, examples, weights, is_whole)
+        if not keeps_saved:
+            return result, set()
+        # Once opened, the rest was saved only while PyTorch traced a subgraph.
+        if saves.are_results_of(result.graph, only_kept=not is_whole):
+            return result, saves.mark(result.graph)
+    raise Unsupported("autograd keeps a tensor that no operator of the graph gives, so its memory cannot be counted")
 
 
 def _lowered(
     module: GraphModule, examples: list[Any], weights: Mapping[str, torch.Tensor], is_whole: bool
-) -> tuple[GraphModule, list[torch.Tensor]]:
+) -> tuple[GraphModule, Saves]:
     fake_mode = fake_mode_of(examples)
-    saved: list[torch.Tensor] = []
-
-    def save(tensor: torch.Tensor) -> torch.Tensor:
-        saved.append(tensor)
-        return tensor
-
-    interpreter = (InliningInterpreter if is_whole else GradNotingInterpreter)(module, save)
+    saves = Saves()
+    interpreter = (InliningInterpreter if is_whole else GradNotingInterpreter)(module, saves)
     fakes = [each if is_fake(each) else fake_mode.from_tensor(each, static_shapes=True) for each in weights.values()]
 
     def run(*args: Any) -> Any:
         # Even in fake mode, `add_` on a real tensor would change it.
-        with _reparametrize_module(module, dict(zip(weights, args[len(examples) :], strict=True))):
-            return (interpreter.run if has_transforms(module) else interpreter.run_saving)(*args[: len(examples)])
+        with _reparametrize_module(module, dict(zip(weights, args[len(examples) :], strict=True))), saves.noting():
+            return interpreter.run(*args[: len(examples)])
 
     with ExitStack() as stack:
         stack.enter_context(torch._guards.tracing(None))
@@ -134,7 +142,7 @@ def _lowered(
             stack.enter_context(fake_mode.shape_env.suppress_guards())
             stack.enter_context(fake_mode.shape_env.ignore_fresh_unbacked_symbols())
         try:
-            return make_fx(run, pre_dispatch=is_whole)(*examples, *fakes), saved
+            return make_fx(run, pre_dispatch=is_whole)(*examples, *fakes), saves
         except Exception as error:
             reason = str(error).strip().partition("\n")[0]
             raise Unsupported(f"PyTorch cannot lower the graph to ATen: {type(error).__name__}: {reason}") from error
