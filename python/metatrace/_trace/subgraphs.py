@@ -21,6 +21,10 @@ from .session import Session
 Function = Callable[..., Any]
 
 
+def _needs_grad(tensors: Sequence[torch.Tensor]) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
 class _Bodies:
     """The functions of one call. Each runs once without recording, which shows the outer tensors that it uses."""
 
@@ -34,8 +38,7 @@ class _Bodies:
                 if type(result) is Proxy and result._value.id >= 0:
                     captured[id(result)] = result
         self.captured = list(captured.values())
-        tensors = [*operands, *self.captured]
-        self.needs_grad = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+        self.needs_grad = _needs_grad([*operands, *self.captured])
 
     def _placeholders(self) -> list[Value]:
         """Nothing is known of their elements, which differ from one step to the next."""
@@ -116,7 +119,7 @@ def _while_loop(session: Session, test: Function, step: Function, carried: Any, 
 
 def _scan(session: Session, combine: Function, init: Any, xs: Any, extra: Any, **_: Any) -> Any:
     bodies = _Bodies(session, [lambda *values: combine(*values, *extra)], [*init, *_first_items(session, xs)])
-    if bodies.needs_grad or (torch.is_grad_enabled() and any(x.requires_grad for x in xs)):
+    if bodies.needs_grad or _needs_grad(xs):
         _note_gradients(session, "scan")
         carried, outputs = list(init), []
         for items in zip(*(x.unbind() for x in xs), strict=True):
@@ -129,7 +132,7 @@ def _scan(session: Session, combine: Function, init: Any, xs: Any, extra: Any, *
 
 def _map(session: Session, function: Function, xs: Any, extra: Any, **_: Any) -> Any:
     bodies = _Bodies(session, [lambda *values: function(*values, *extra)], _first_items(session, xs))
-    if bodies.needs_grad or (torch.is_grad_enabled() and any(x.requires_grad for x in xs)):
+    if bodies.needs_grad or _needs_grad(xs):
         _note_gradients(session, "map")
         return private.eager_kernel("map_impl")(function, xs, extra)
     return _shaped_as(bodies.results[0], _node(session, "map_impl", *bodies.graphs(), xs, bodies.captured))
@@ -138,7 +141,7 @@ def _map(session: Session, function: Function, xs: Any, extra: Any, **_: Any) ->
 def _associative_scan(session: Session, combine: Function, xs: Any, additional_inputs: Any) -> Any:
     items = _first_items(session, xs)
     bodies = _Bodies(session, [lambda *values: combine(*values, *additional_inputs)], [*items, *items])
-    if bodies.needs_grad or (torch.is_grad_enabled() and any(x.requires_grad for x in xs)):
+    if bodies.needs_grad or _needs_grad(xs):
         _note_gradients(session, "associative_scan")
         rows = zip(*(x.unbind() for x in xs), strict=True)
         totals = itertools.accumulate(rows, lambda total, row: combine(*total, *row, *additional_inputs))
