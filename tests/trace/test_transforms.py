@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from measured import allocated_peak, peak_of
 from replay import Replay, check, results, rows, weights_of
 from torch import func, nn
 from torch._higher_order_ops import associative_scan, map, scan, while_loop
@@ -51,6 +52,7 @@ MAPPED = {
     "norms": lambda: nn.Sequential(nn.GroupNorm(2, 4), nn.LayerNorm(6), nn.InstanceNorm2d(4), nn.BatchNorm2d(4).eval()),
     "pools": lambda: nn.Sequential(nn.Conv2d(4, 4, 1), nn.MaxPool2d(2, 1), nn.AvgPool2d(2), nn.AdaptiveAvgPool2d(2)),
     "upsampling": lambda: nn.Sequential(nn.Conv2d(4, 4, 1), nn.Upsample(scale_factor=2, mode="bilinear")),
+    "gelu": lambda: nn.Sequential(nn.Conv2d(4, 4, 1), nn.GELU("tanh")),
     "attention": lambda: nn.Sequential(nn.Flatten(1, 2), nn.TransformerEncoderLayer(6, 2, 4, 0.0, batch_first=True)),
 }
 
@@ -68,6 +70,12 @@ def test_per_sample_gradients_of_a_layer_leave_sizes_symbolic(name):
         return func.vmap(func.grad(loss, (0, 1)), (None, 0))(dict(layer.named_parameters()), x)
 
     check(program, lambda n: (torch.randn(n, 2, 4, n + 3, 6).double(),), ({0: "n", 3: "h"},), layer, others=(4, 3, 7))
+
+
+@pytest.mark.parametrize("options", [{}, {"padding_idx": 2}, {"scale_grad_by_freq": True}])
+def test_per_sample_gradients_of_an_embedding_leave_the_batch_symbolic(options):
+    layer = nn.Embedding(5, 3, **options)
+    check(lambda ids: per_sample_gradients(layer, ids), lambda n: (torch.randint(5, (n, 6)),), module=layer)
 
 
 def test_sizes_are_fixed_where_pytorch_takes_no_symbols():
@@ -111,6 +119,61 @@ def test_higher_derivatives_leave_sizes_symbolic(name, way):
         return slope, torch.autograd.grad(slope.square().sum(), [x, layer.weight])
 
     check(program, lambda n: (torch.randn(n, 4, n + 3, 5).double(),), ({0: "n", 2: "h"},), layer, others=(4, 3, 7))
+
+
+def test_the_peak_in_forward_mode_is_a_bound():
+    layer, x = nn.Linear(256, 256), torch.ones(1000, 256)
+
+    def program(x):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(layer(forward_ad.make_dual(x, x.clone()))).tangent
+
+    report, real = metatrace.trace(program, (x,)).memory(), peak_of(program, x, layer)
+    assert report.peak_is_upper_bound and real <= report.peak_bytes < 1.05 * real
+
+
+GRADIENTS = {
+    "fmax": lambda x: torch.fmax(x, x * 2),
+    "fmin": lambda x: torch.fmin(x, x * 2),
+    "clamp": lambda x: x.clamp(x * 0, x + 1),
+    "clamp from below": lambda x: x.clamp_min(x * 2),
+    "quantile": lambda x: x.quantile(0.5, 1),
+}
+
+
+@pytest.mark.parametrize("name", GRADIENTS)
+def test_the_peak_of_a_gradient_is_eagers_or_incomplete(name):
+    def program(x):
+        return torch.autograd.grad(GRADIENTS[name](x).sum(), x)
+
+    x = torch.rand(1000, 256, requires_grad=True)
+    report = metatrace.trace(program, (x,)).memory()
+    assert report.is_complete == (name != "quantile")
+    assert not report.is_complete or report.peak_bytes == pytest.approx(allocated_peak(program, x), rel=0.01)
+
+
+def test_a_recurrent_gradient_with_a_graph_is_refused_only_once_that_is_used():
+    layer = nn.GRU(6, 3)
+
+    def slopes(x):
+        return torch.autograd.grad(layer(x)[0].sum(), list(layer.parameters()), create_graph=True)
+
+    graph = metatrace.trace(slopes, x := rows(6)(4))
+    found = [graph.values[name] for name in graph.outputs]
+    assert [(each.sizes, each.requires_grad) for each in found] == [(y.shape, y.requires_grad) for y in slopes(*x)]
+    assert not graph.memory().is_complete
+    with pytest.raises(metatrace.Unsupported, match="second derivative"):
+        metatrace.trace(lambda x: slopes(x)[0].sum().backward(), x)
+
+
+def test_a_transform_that_is_not_followed_is_refused_with_its_line_and_reason():
+    layer = nn.GRU(6, 3)
+    with pytest.raises(metatrace.Unsupported, match=r"test_transforms.py:\d+: .*recurrent layer under vmap"):
+        metatrace.trace(
+            lambda x: torch.autograd.functional.jacobian(lambda y: layer(y)[0], x, vectorize=True), rows(6)(4)
+        )
+    with pytest.raises(metatrace.Unsupported, match=r"test_transforms.py:\d+: torch.func.linearize"):
+        metatrace.trace(lambda x: func.linearize(torch.sin, x)[1](x), rows(6)(4))
 
 
 WEIGHT = torch.ones(6, 6)
@@ -207,6 +270,7 @@ TABLES = {
     "embedding": lambda: nn.Embedding(50, 8, sparse=True),
     "padded": lambda: nn.Embedding(50, 8, padding_idx=2, sparse=True),
     "bag": lambda: nn.EmbeddingBag(50, 8, mode="mean", sparse=True),
+    "summed bag": lambda: nn.EmbeddingBag(50, 8, mode="sum", sparse=True),
 }
 
 
@@ -227,6 +291,20 @@ def test_a_step_with_sparse_gradients(name, kind):
     ids = torch.randint(6, (7, 3))
     replay = Replay(graph, [ids], weights_of(graph, table, optimizer))
     torch.testing.assert_close(replay.outputs, [step(ids)])
+
+
+@pytest.mark.parametrize("name", ["embedding", "bag", "summed bag"])
+def test_a_sparse_gradient_is_returned_as_its_rows_and_values(name):
+    table, ids = TABLES[name](), torch.randint(50, (1000, 40))
+
+    def program(ids):
+        return torch.autograd.grad(table(ids).square().sum(), table.weight)[0]
+
+    graph, real = metatrace.trace(program, (ids,)), program(ids)
+    torch.testing.assert_close(
+        Replay(graph, [ids], weights_of(graph, table)).outputs, [real._indices()[0], real._values()]
+    )
+    assert graph.memory().peak_bytes == pytest.approx(peak_of(program, ids, table), rel=0.02)
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])

@@ -52,6 +52,22 @@ def _into_zeros(op: Any, count: Any, args: list[Any], mapped: list[bool], kwargs
     return op(gradient, [count, *sizes], dim + (dim >= 0), *rest)
 
 
+def _by_elements(op: Any, count: Any, args: list[Any], mapped: list[bool], kwargs: Any) -> Any:
+    """Its arguments are tensors of the same sizes."""
+    return op(*map(partial(_in_front, count), args, mapped), **kwargs)
+
+
+def _embedding_backward(op: Any, count: Any, args: list[Any], mapped: list[bool], kwargs: Any) -> Any:
+    """Each example has a table of its own, in one long table."""
+    rows, padding, scales = args[2:]
+    gradient, indices = (_in_front(count, args[place], mapped[place]) for place in (0, 1))
+    starts = torch.arange(count, device=indices.device).view(count, *[1] * (indices.dim() - 1)) * rows
+    tables = op(gradient, indices + starts, count * rows, -1, scales).unflatten(0, (count, rows))
+    if padding >= 0:
+        tables.select(1, padding).zero_()
+    return tables
+
+
 def _convolution_backward(op: Any, count: Any, args: list[Any], mapped: list[bool], kwargs: Any) -> Any:
     """For the weight's gradient, each example is a group of its own."""
     weight, _, *settings, groups, wanted = args[2:]
@@ -133,6 +149,8 @@ _RULES: dict[private.Operator, Rule] = {
     **{op: partial(_by_rows, places) for op, places in _ROWS.items()},
     **dict.fromkeys((aten.gather.default, aten.scatter_add.default, aten.scatter.src, aten.sort.default), _along_dim),
     **dict.fromkeys((aten.slice_backward.default, aten.select_backward.default), _into_zeros),
+    aten.gelu_backward.default: _by_elements,
+    aten.embedding_dense_backward.default: _embedding_backward,
     aten.convolution_backward.default: _convolution_backward,
 }
 HANDLERS: dict[private.Operator, Callable[[Call], Any]] = {

@@ -225,16 +225,24 @@ def _batch_norm_backward(call: Call) -> Any:
     return call.resume()
 
 
+def _quantile_steps(call: Call) -> Any:
+    if not is_on_cuda(call.args[0]):
+        call.session.remarks.inexact(str(call.op), "eager may select the elements where a trace has to sort them")
+    return call.resume()
+
+
 def _sparse_embedding(call: Call) -> Any:
     call.session.inputs.has_subclasses = True
     return sparse.embedding_gradient(*call.args)
 
 
 def _bag_backward(call: Call) -> Any:
-    gradient, indices, _, bags, sizes, _, count, _, mode, is_sparse, weights, padding = call.positional()
+    gradient, indices, offsets, bags, sizes, _, count, _, mode, is_sparse, weights, padding = call.positional()
     if not is_sparse:
         return call.resume()
     call.session.inputs.has_subclasses = True
+    if bags.size(0) == 0:  # The CPU's fast sum leaves them out.
+        bags = sparse.bags_at(offsets, indices.size(0))
     return sparse.bag_gradient(gradient, indices, bags, sizes, count, mode, weights, padding)
 
 
@@ -258,6 +266,10 @@ HANDLERS: dict[private.Operator, Handler] = {
     aten._embedding_bag_backward.default: _bag_backward,
     aten._pad_packed_sequence.default: opaque,
     **dict.fromkeys(recurrent.OPERATORS, _recurrent),
+    **dict.fromkeys(
+        (aten.quantile.default, aten.quantile.scalar, aten.nanquantile.default, aten.nanquantile.scalar),
+        partial(whole, steps=_quantile_steps),
+    ),
     **{
         op: _whole_or_own_steps
         for op in private.operators_with_kernel("CompositeImplicitAutograd")

@@ -24,12 +24,17 @@ _INTO_ZEROS = (
 _IN_FORMULAS = {
     aten.mul.Tensor: ("BinaryCrossEntropy",),
     aten.sub.Tensor: ("BinaryCrossEntropy",),
-    aten.masked_fill.Scalar: ("Norm", "LinalgVectorNorm", "Std", "Maximum", "Minimum"),
+    aten.masked_fill.Scalar: ("Norm", "LinalgVectorNorm", "Std", "Maximum", "Minimum", "Fmax", "Fmin", "Clamp"),
 }
+
+
+def _in_place_name(op: private.Operator) -> str:
+    space, name, overload = str(op).split(".")
+    return f"{space}.{name}_.{overload}"
+
+
 # By id, since an operator hashes slowly.
-NAMES = {
-    id(op): str(op).replace(".", "_.", 2).replace("_.", ".", 1) for op in (aten.add.Tensor, *_INTO_ZEROS, *_IN_FORMULAS)
-}
+NAMES = {id(op): _in_place_name(op) for op in (aten.add.Tensor, *_INTO_ZEROS, *_IN_FORMULAS)}
 _FORMULAS = {id(op): names for op, names in _IN_FORMULAS.items()}
 
 

@@ -129,6 +129,12 @@ def _forward_jacobian(session: Session, original: Function, function: Function, 
     return torch.func.jacfwd(function, 0 if is_one else tuple(range(len(inputs))))(*([inputs] if is_one else inputs))
 
 
+def _linearized(session: Session, *_: Any, **__: Any) -> Any:
+    session.remarks.refuse(
+        "torch.func.linearize traces its function with make_fx, which a trace cannot follow: use jvp"
+    )
+
+
 def _has_data_size(session: Session, original: Function, subject: Any) -> bool:
     """PyTorch would look for SymPy's symbols."""
     sizes = subject.shape if isinstance(subject, torch.Tensor) else private.pytree.tree_leaves(subject)
@@ -161,6 +167,7 @@ PATCHES: list[tuple[str, str, Function]] = [
     ("torch._functorch.vmap", "_add_batch_dim", _on_proxy),
     ("torch._functorch.eager_transforms", "_wrap_for_grad", _on_proxy),
     ("torch._functorch.eager_transforms", "_wrap_functional_tensor", _on_proxy),
+    ("torch._functorch.eager_transforms", "lazy_dynamo_disallow", _linearized),
     ("torch._vmap_internals", "_vmap", _batched),
     ("torch.autograd.functional", "_jacfwd", _forward_jacobian),
     ("torch.nn.attention.flex_attention", "has_free_unbacked_symbols", _has_data_size),

@@ -39,14 +39,29 @@ class _Layer(torch.autograd.Function):
     def backward(context: Any, *gradients: Any) -> Any:
         batch_sizes, count, has_biases, _, is_bidirectional = context.options
         session = context.session
-        if torch.is_grad_enabled():
-            session.remarks.refuse("the second derivative of a recurrent layer is not modelled")
+        if any(gradient is not None and private.is_transformed(gradient) for gradient in gradients):
+            session.remarks.refuse("the gradient of a recurrent layer under vmap or another transform is not modelled")
         with private.functions_off():
             reserve, _, input, *rest = context.saved_tensors
             layer = input, rest[:count], rest[count:], is_bidirectional, context.cell, has_biases, batch_sizes
             args = *layer, reserve, gradients, context.needs_input_grad[3:]
-            results = session.call("metatrace.recurrent_backward.default", args, {})
-            return None, None, None, *(result and wrap(result) for result in results)
+            if torch.is_grad_enabled():
+                session.remarks.inexact("the gradient of a recurrent layer", "create_graph keeps its steps' results")
+            return None, None, None, *_Gradients.apply(session, args, input, *rest, *gradients)
+
+
+class _Gradients(torch.autograd.Function):
+    """Those of a layer. With `create_graph` they depend on the tensors after `args`, as in eager."""
+
+    @staticmethod
+    def forward(context: Any, session: Session, args: tuple[Any, ...], *_: Any) -> Any:
+        context.session = session
+        results = session.call("metatrace.recurrent_backward.default", args, {})
+        return tuple(result and wrap(result) for result in results)
+
+    @staticmethod
+    def backward(context: Any, *_: Any) -> Any:
+        context.session.remarks.refuse("the second derivative of a recurrent layer is not modelled")
 
 
 def layer_by_layer(session: Session, op: private.Operator, args: tuple[Any, ...]) -> Any:

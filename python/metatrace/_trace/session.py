@@ -202,7 +202,11 @@ class Session(private.DispatchMode):
         if type(operand) is not Proxy or operand._may_be_view:
             return
         if self.opened is _LINEAR and op is _ADD:
-            self.recorder.offer_in_place(operand._value, result._value, in_place.NAMES[id(op)], True)
+            if private.is_in_forward_mode():
+                # This may also be a sum of tangents, which is never in place.
+                self.remarks.overcount("a sum in linear is counted as a copy, which eager may make in place")
+            else:
+                self.recorder.offer_in_place(operand._value, result._value, in_place.NAMES[id(op)], True)
         elif self.locations.is_in_backward and self.recorder.are_sizes_settled and not torch.is_grad_enabled():
             in_place.offer_in_backward(self.recorder, self.locations, op, operand._value, result._value)
 

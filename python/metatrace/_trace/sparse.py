@@ -42,6 +42,9 @@ class SparseRows(Tensor):
             rows = self._rows.clone() if name == "clone" else self._rows
             return self if name.endswith("_") else sparse_rows(rows, entries, self.shape, self._is_coalesced)
 
+    def __tensor_flatten__(self) -> tuple[list[str], None]:
+        return ["_rows", "_entries"], None
+
     def _indices(self) -> Tensor:
         return self._rows.unsqueeze(0)
 
@@ -97,6 +100,10 @@ def masked(dense: Tensor, mask: SparseRows) -> SparseRows:
     return sparse_rows(mask._rows.clone(), dense.index_select(0, mask._rows), dense.shape, mask._is_coalesced)
 
 
+def _scaled(tensor: Tensor, alpha: Any) -> Tensor:
+    return tensor if type(alpha) is int and alpha == 1 else tensor * alpha
+
+
 def _add(self: Any, other: Any, alpha: Any, is_in_place: bool) -> Any:
     if type(self) is not SparseRows:
         add: Callable[..., Tensor] = self.index_add_ if is_in_place else self.index_add
@@ -104,8 +111,8 @@ def _add(self: Any, other: Any, alpha: Any, is_in_place: bool) -> Any:
     if type(other) is not SparseRows:
         if is_in_place:
             raise Unsupported(f"{source_line()}: a trace cannot add a dense gradient to a sparse one")
-        return _add(other if type(alpha) is int and alpha == 1 else other * alpha, self, 1, False)
-    scaled = other._entries if type(alpha) is int and alpha == 1 else other._entries * alpha
+        return _add(_scaled(other, alpha), self, 1, False)
+    scaled = _scaled(other._entries, alpha)
     rows, entries = torch.cat([self._rows, other._rows]), torch.cat([self._entries, scaled])
     if not is_in_place:
         return sparse_rows(rows, entries, self.shape)
@@ -122,6 +129,12 @@ def embedding_gradient(gradient: Tensor, indices: Tensor, count: Any, padding: A
     return sparse_rows(rows, entries.contiguous(), (count, gradient.size(-1)))
 
 
+def bags_at(offsets: Tensor, count: Any) -> Tensor:
+    """The bag of each of `count` indices."""
+    starts = offsets.new_zeros(count + 1).index_add_(0, offsets, torch.ones_like(offsets))
+    return starts.cumsum(0, dtype=offsets.dtype).sub_(1)[:count]
+
+
 def bag_gradient(
     gradient: Tensor,
     indices: Tensor,
@@ -135,7 +148,7 @@ def bag_gradient(
     """That of `embedding_bag`, where `bags` has the bag of each index, and mode 1 is the mean."""
     entries = gradient.index_select(0, bags)
     if mode == 1:
-        entries = entries.div_(bag_sizes.index_select(0, bags).unsqueeze(1))
+        entries = entries.div_(bag_sizes.to(entries.dtype).index_select(0, bags).unsqueeze(1))
     if weights is not None:
         entries = entries.mul_(weights.unsqueeze(1))
     return embedding_gradient(entries, indices, count, padding, False)
