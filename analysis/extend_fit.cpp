@@ -19,7 +19,7 @@ public:
 
   void run() {
     const bool hadPoints = !fit_.points.empty();
-    for (Fit::Point& point : fit_.points) point = largest(point.sizes, point).value_or(point);
+    for (Fit::Point& point : fit_.points) point = largestOfAll(point.sizes, point).value_or(point);
     if (!hadPoints) addRow(axes_.size() == 2 ? std::vector{least(0), least(1)} : std::vector{least(0)});
     // The guards may bound the first of two sizes as well.
     if (axes_.size() == 2 && !fit_.points.empty() && (!hadPoints || fit_.points.back().sizes[0] == axes_[0].max))
@@ -37,7 +37,7 @@ private:
   int64_t most(size_t axis) const { return fit_.ranges[axis].max.value_or(kLargestSize); }
 
   bool addRow(std::vector<int64_t> sizes) {
-    const std::optional<Fit::Point> point = largest(std::move(sizes), std::nullopt);
+    const std::optional<Fit::Point> point = largestOfAll(std::move(sizes), std::nullopt);
     if (point) fit_.points.push_back(*point);
     return point.has_value();
   }
@@ -91,11 +91,32 @@ private:
     return best;
   }
 
+  /// The peak may drop where a graph's guards end, as when long sequences are taken in chunks.
+  std::optional<Fit::Point> largestOfAll(std::vector<int64_t> sizes, const std::optional<Fit::Point>& known) {
+    std::optional<Fit::Point> best = largest(sizes, known);
+    while (mayDrop_ && best && best->limit == Fit::Limit::Budget) {
+      sizes = best->sizes;
+      ++sizes.back();
+      const std::optional<Inference> over = traces_.at(inputsAt(sizes));
+      const auto row = over ? tryPropagate(over->graph, inputsAt(std::span(sizes).first(sizes.size() - 1))) : over;
+      const std::vector<Axis> free = row ? freeAxes(*row) : std::vector<Axis>();
+      if (free.size() != 1 || free[0].max >= most(sizes.size() - 1)) break;
+      sizes.back() = free[0].max + 1;
+      const std::optional<Inference> next = traces_.at(inputsAt(sizes));
+      const std::optional<Fit::Point> point = next ? within(next->graph, sizes) : std::nullopt;
+      // Later rows have a larger first size, so they would not fit there either.
+      mayDrop_ = point && point->sizes.back() >= sizes.back();
+      if (point && mayDrop_) best = largest(point->sizes, point);
+    }
+    return best;
+  }
+
   Fit& fit_;
   const Inference& inference_;
   const MemoryOptions& options_;
   std::vector<Axis> axes_;
   Traces traces_;
+  bool mayDrop_ = true;
 };
 
 }  // namespace

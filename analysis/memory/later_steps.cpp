@@ -6,19 +6,27 @@ namespace metatrace::analysis {
 
 bool carryIntoNextStep(const Graph& graph, std::span<const NodeId> steps, bool isCounted,
                        std::vector<Lifetime>& lifetimes) {
-  auto firstStepOf = [&](Phase phase) -> uint32_t {
-    return llvm::find_if(steps, [&](NodeId id) { return graph.nodes[id].phase == phase; }) - steps.begin();
+  auto isIn = [&](Phase phase) { return [&graph, phase](NodeId id) { return graph.nodes[id].phase == phase; }; };
+  auto writes = [&](NodeId id) { return graph.nodes[id].rule && graph.nodes[id].rule->writesData; };
+  const uint32_t backward = llvm::find_if(steps, isIn(Phase::Backward)) - steps.begin();
+  // An optimizer that is written by hand has no phase of its own.
+  const uint32_t update = steps.rend() - llvm::find_if(llvm::reverse(steps), isIn(Phase::Backward));
+  const bool isByHand = llvm::none_of(steps, isIn(Phase::Optimizer));
+  if (!graph.hasLifetimes || (isByHand && (update == 0 || llvm::none_of(steps.subspan(update), writes)))) return false;
+  const uint32_t endOfForward = std::max(backward, 1U) - 1;
+  auto isState = [&](const Buffer& buffer) {
+    if (!isByHand) return buffer.kind == MemoryKind::OptimizerState;
+    bool isOutput = false;
+    forEachValue(graph.top().outputs, [&](ValueId value) { isOutput |= llvm::is_contained(buffer.values, value); });
+    return buffer.first >= update && !isOutput && buffer.kind != MemoryKind::Gradients;
   };
-  if (!graph.hasLifetimes || firstStepOf(Phase::Optimizer) == steps.size()) return false;
-  const uint32_t endOfForward = std::max(firstStepOf(Phase::Backward), 1U) - 1;
 
   bool leavesAny = false;
   std::vector<Lifetime> oldGradients;
   for (Lifetime& lifetime : lifetimes) {
     Buffer& buffer = lifetime.buffer;
     const bool isGradient = buffer.kind == MemoryKind::Gradients && graph.oldGradients != OldGradients::None;
-    if (buffer.node == kNoId || buffer.last != kForever || !(isGradient || buffer.kind == MemoryKind::OptimizerState))
-      continue;
+    if (buffer.node == kNoId || buffer.last != kForever || !(isGradient || isState(buffer))) continue;
     leavesAny = true;
     if (!isCounted) break;
     if (!isGradient) {

@@ -197,6 +197,69 @@ def test_floats_are_taken_to_be_healthy(program):
     assert graph.assumptions and all(text.startswith(__file__) for text in graph.assumptions)
 
 
+def normalised(x):
+    norm = nn.BatchNorm1d(4)
+    norm(x)
+    return (norm.running_mean == 0).all()
+
+
+def logged_and_tested(x):
+    class Meter(list):
+        def log(self, number):
+            self.append(number)
+
+    meter = Meter()
+    meter.log(float(x.abs().sum()))
+    return meter[-1] > 0
+
+
+CAUSAL = torch.ones(4, 4, dtype=torch.bool).triu(1)
+TRAPS = {
+    "infinite mask": lambda x, mask: mask.isinf().any(),
+    "equal to infinity": lambda x, mask: (mask == -math.inf).any(),
+    "equal to the least": lambda x, mask: (mask.nan_to_num() == torch.finfo().min).any(),
+    "infinite item": lambda x, mask: math.isinf(mask.min().item()),
+    "masked scores": lambda x, mask: (x + mask).isfinite().all(),
+    "filled scores": lambda x, mask: x.masked_fill(CAUSAL, -math.inf).isinf().any(),
+    "infinite literal": lambda x, mask: torch.tensor([0.0, math.inf]).isinf().any(),
+    "nan": lambda x, mask: torch.tensor(math.nan).isnan(),
+    "running statistics": lambda x, mask: normalised(x),
+    "own log": lambda x, mask: logged_and_tested(x),
+    "through text": lambda x, mask: float(f"{float(x.sum()):.2f}") > 0,
+    "hash": lambda x, mask: (torch.arange(x.size(0)) * 6364136223846793005).min() < 0,
+    "narrow product": lambda x, mask: (torch.arange(x.size(0), dtype=torch.int32) * 10**9).min() < 0,
+    "narrowed": lambda x, mask: (torch.arange(x.size(0)) * 2**31).int().max() > 0,
+    "unsigned": lambda x, mask: torch.zeros(3, dtype=torch.uint8).max() > -1,
+    "sum of truths": lambda x, mask: torch.ones(x.size(0), dtype=torch.bool).sum(dtype=torch.bool) == 1,
+    "filled truths": lambda x, mask: torch.zeros(4).bool().masked_fill(torch.arange(4) >= 0, 2).sum() == 4,
+    "past every integer": lambda x, mask: torch.full((3,), math.inf).min() > 2**63 - 1,
+    "no dimensions": lambda x, mask: torch.all(torch.arange(4) < 1, dim=()).sum() > 0,
+}
+FROM_FLOATS = ("infinite item", "masked scores", "filled scores", "running statistics", "own log", "through text")
+
+
+@pytest.mark.parametrize("name", TRAPS)
+def test_no_assumption_or_proof_denies_what_the_trace_can_see(name):
+    def program(x, mask):
+        return x[0] if TRAPS[name](x, mask) else x
+
+    args = torch.ones(4, 4), torch.zeros(4, 4).masked_fill(CAUSAL, -math.inf)
+    if name in FROM_FLOATS:
+        with pytest.raises(metatrace.Unsupported, match="branches="):
+            metatrace.trace(program, args)
+    else:
+        (result,) = results(metatrace.trace(program, args, dynamic_shapes=({0: "n"}, None)))
+        assert result.count(",") + 1 == program(*args).dim()
+
+
+def test_masked_scores_are_still_taken_to_be_healthy():
+    def program(x):
+        scores = x.masked_fill(CAUSAL, -math.inf)
+        return x[0] if scores.isnan().any() or scores.softmax(-1).isinf().any() else x
+
+    assert results(metatrace.trace(program, (torch.ones(4, 4),))) == ["float32[4, 4]"]
+
+
 def test_a_check_that_the_examples_integers_fail_raises_as_in_eager():
     def program(ids):
         if ids.max() >= 5:

@@ -35,6 +35,9 @@ LOSSES = {
     "views": lambda x: x.t().sin().sum() + x.view(-1).cos().sum(),
     "hook": kept_by_a_hook,
     "binary entropy": lambda x: F.binary_cross_entropy_with_logits(x, x.detach()),
+    "entropy of probabilities": lambda x: F.binary_cross_entropy(x.sigmoid(), torch.zeros_like(x)),
+    "nearest": lambda x: F.interpolate(x.view(-1, 4, 8, 8), scale_factor=2).sum(),
+    "bilinear": lambda x: F.interpolate(x.view(-1, 4, 8, 8), scale_factor=2, mode="bilinear").sum(),
     "maximum": lambda x: torch.maximum(x, x.detach() * 2).sum(),
     "gelu": lambda x: F.gelu(x).sum(),
     "attention": lambda x: F.scaled_dot_product_attention(*[x.view(-1, 2, 4, 32)] * 3).sum(),
@@ -120,6 +123,58 @@ def test_fit_on_a_first_step_holds_for_the_later_ones(clearing):
     report = metatrace.trace(steps, (torch.ones(4, 256), 1), dynamic_shapes=({0: "n"}, None)).fit("24MiB")
     real = allocated_peak(steps, torch.ones(report.points[0].sizes["n"], 256), 3, resident=model.parameters())
     assert report.is_of_later_steps and 0.92 * 24 * 2**20 <= real <= 24 * 2**20
+
+
+def in_turn(model, optimizers, x):
+    for part, optimizer in zip((model[:6], model[6:]), optimizers, strict=True):
+        optimizer.zero_grad()
+        (part(x).sum() + part(x).sum()).backward()
+        optimizer.step()
+
+
+def in_part(model, optimizers, x):
+    optimizers[0].zero_grad()
+    model(x).sum().backward()
+    optimizers[0].step()
+
+
+def by_hand(model, optimizers, x):
+    model(x).sum().backward()
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            state = model.momenta[name] = model.momenta[name] if name in model.momenta else torch.zeros_like(weight)
+            weight.sub_(state.add_(weight.grad), alpha=1e-3)
+            weight.grad = None
+
+
+@pytest.mark.parametrize("step", [in_turn, in_part, by_hand])
+def test_fit_holds_for_the_later_steps_of_other_optimizers(step):
+    model = nn.Sequential(*(layer for _ in range(6) for layer in (nn.Linear(256, 256), nn.GELU())))
+    model.momenta = {}
+    optimizers = [torch.optim.AdamW(part.parameters(), fused=True) for part in (model[:6], model[6:])]
+    report = metatrace.trace(lambda x: step(model, optimizers, x), rows(256)(4), dynamic_shapes=N).fit("12MiB")
+    x = torch.ones(report.points[0].sizes["n"], 256)
+    real = allocated_peak(lambda x: [step(model, optimizers, x) for _ in range(3)], x, resident=model.parameters())
+    assert report.is_of_later_steps and 0.88 * 12 * 2**20 <= real <= 12 * 2**20
+
+
+@pytest.mark.parametrize(
+    ("make", "sizes", "retains"),
+    [
+        (lambda: nn.LSTM(1024, 16), (50, 8, 1024), False),
+        (lambda: nn.LSTM(512, 512, bias=False), (4, 2, 512), False),
+        (lambda: nn.GRU(32, 64), (40, 32, 32), True),
+    ],
+    ids=["wide input", "no biases", "retained"],
+)
+def test_the_bound_of_a_recurrent_layer_holds(make, sizes, retains):
+    model, x = make(), torch.ones(sizes)
+
+    def step(x):
+        model(x)[0].sum().backward(retain_graph=retains)
+
+    bound = metatrace.trace(step, (x,)).memory().peak_bytes
+    assert 0.7 * bound <= peak_of(step, x, model) <= bound
 
 
 RECURRENT = {

@@ -76,6 +76,34 @@ def test_a_mask_stays_what_it_was_at_other_sizes():
         assert results(graph.with_inputs({"mask": (9,)})) == [f"float32[{9 * factor}]"]
 
 
+GROWING = {
+    "positions of a mask": (lambda x: 1000 if (x.cumsum(0) - 1).max() >= 16 else 1, torch.ones),
+    "sum of a mask": (lambda x: int(x.sum()), torch.ones),
+    "positions": (lambda x: 1000 if x.max().item() >= 16 else 1, torch.arange),
+}
+
+
+@pytest.mark.parametrize("name", GROWING)
+def test_a_branch_on_a_full_mask_or_on_positions_follows_their_size(name):
+    width, make = GROWING[name]
+    graph = metatrace.trace(lambda x: torch.zeros(x.size(0), width(x)), (make(4).long(),), dynamic_shapes=N)
+    assert results(graph.with_inputs({"x": (100,)})) == [f"float32[100, {width(make(100).long())}]"]
+    largest = max(n for n in range(1, 600) if 4 * n * width(make(n).long()) <= 10**6)
+    assert 0.97 * largest <= graph.fit(10**6).points[0].sizes["n"] <= largest
+
+
+def test_fit_finds_larger_sizes_that_take_less():
+    def chunked(x):
+        return x[:, None] * x[None] if x.size(0) <= 64 else x * 2
+
+    assert metatrace.trace(chunked, (torch.ones(4),), dynamic_shapes=N).fit(10000).points[0].sizes == {"n": 1250}
+
+
+def test_a_graph_that_was_traced_again_goes_back_to_the_first_example():
+    graph = metatrace.trace(windowed, (torch.ones(4),), dynamic_shapes=N)
+    assert results(graph.with_inputs({"x": (200,)}).with_inputs({"x": (4,)})) == ["float32[12]"]
+
+
 def test_a_graph_without_guards_does_not_keep_its_model():
     model = nn.Linear(2, 3)
     graph, alive = metatrace.trace(model, (torch.ones(4, 2),), dynamic_shapes=N), weakref.ref(model)

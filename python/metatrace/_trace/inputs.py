@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -16,6 +15,7 @@ from .._literals import literal
 from . import devices, private
 from .locations import source_line
 from .proxy import Proxy, is_subclass, wrap
+from .sources import Source
 
 _QUANTIZED = frozenset((torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4))
 
@@ -25,29 +25,6 @@ def check_strided(option: Any) -> None:
     is_layout = isinstance(option, torch.layout)
     if (is_layout and option != torch.strided) or (isinstance(option, torch.dtype) and option in _QUANTIZED):
         raise Unsupported(f"{source_line()}: the program makes a {option} tensor, and only plain ones can be traced")
-
-
-@dataclass(frozen=True)
-class Source:
-    """The real tensor behind a value. A long literal has no name."""
-
-    name: str
-    real: torch.Tensor
-    is_parameter: bool
-
-    def data(self, sizes: Sequence[int]) -> torch.Tensor:
-        """A copy on the CPU. For a trace at other sizes it is cut, or its last elements are repeated."""
-        data = self.real.detach().to("cpu", copy=True)
-        for dim, size in enumerate(sizes):
-            if size != data.size(dim):
-                data = data.index_select(dim, torch.arange(size, device="cpu").clamp_max(data.size(dim) - 1))
-        return data
-
-    def described(self) -> str:
-        for word, number in ("ones", 1), ("zeros", 0):
-            if self.real.numel() and bool((self.real == number).all()):
-                return f"{self.name} (all {word})"
-        return self.name
 
 
 def _dense_strides(fake: Any, sizes: Sequence[int], name: str) -> list[int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -17,6 +18,8 @@ from .modules import Modules
 from .proxy import Proxy
 from .session import Session
 
+_LIVES = ("none", "until_backward", "kept")
+
 
 class Phases:
     def __init__(self, session: Session, functions: FunctionMode, modules: Modules) -> None:
@@ -25,8 +28,9 @@ class Phases:
         # They nest: a step's closure runs a backward pass, and a hook in that pass may take a step.
         self._phases = ["forward"]
         self._first_node = private.next_node_number()
-        # Until the first backward pass: where the program has first cleared its gradients.
-        self._old_gradients: str | None = "kept"
+        self._has_backward = False
+        # By id: each weight whose gradient is cleared before the first backward pass, and how long an old one lives.
+        self._cleared: dict[int, tuple[torch.Tensor, str]] = {}
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
@@ -37,6 +41,16 @@ class Phases:
             register_optimizer_step_post_hook(self._after_step),
         ):
             yield
+
+    def note_old_gradients(self) -> None:
+        """At the end. A graph has one lifetime for them, which is the longest."""
+        if not self._has_backward or self._session.inputs.has_gradients:
+            return
+        cleared = {id(self._session.inputs.find(weight)): life for weight, life in self._cleared.values()}
+        lives = {cleared.get(id(weight), "kept") for weight in self._with_gradients()}
+        self._session.recorder.set_old_gradients(max(lives, key=_LIVES.index, default="none"))
+        if len(lives) > 1:
+            self._session.remarks.overcount("in a later step, some old gradients go sooner than is counted")
 
     def _set_phases(self, phases: list[str]) -> None:
         self._phases = phases
@@ -52,16 +66,18 @@ class Phases:
             self._set_phases(outer)
 
     def _clear(self, clear: Callable[..., None], owner: Any, set_to_none: bool = True) -> None:
-        if set_to_none and self._old_gradients == "kept":
-            self._old_gradients = "none" if private.next_node_number() == self._first_node else "until_backward"
+        if set_to_none and not self._has_backward:
+            life = "none" if private.next_node_number() == self._first_node else "until_backward"
+            is_module = isinstance(owner, torch.nn.Module)
+            groups = [owner.parameters()] if is_module else [group["params"] for group in owner.param_groups]
+            for weight in itertools.chain(*groups):
+                self._cleared.setdefault(id(weight), (weight, life))
         clear(owner, set_to_none)
 
     def _run_backward(self, run: Callable[..., Any], roots: Any, *args: Any, **kwargs: Any) -> Any:
         """Hooks and recomputations are the program's code, so the function mode that `backward` left comes back."""
         session, locations = self._session, self._session.locations
-        if self._old_gradients and not session.inputs.has_gradients:
-            session.recorder.set_old_gradients(self._old_gradients)
-        self._old_gradients = None
+        self._has_backward = True
         builds_graph = kwargs.get("create_graph", len(args) > 2 and args[2])
         outer, locations.is_in_backward = locations.is_in_backward, True
         try:
@@ -78,11 +94,14 @@ class Phases:
             locations.is_in_backward = outer
             self._mark_gradients()
 
+    def _with_gradients(self) -> list[Any]:
+        proxies = *self._session.inputs.live(), *(weight for weight, _ in self._modules.made_weights())
+        return [proxy for proxy in proxies if proxy.is_leaf and type(proxy.grad) is Proxy]
+
     def _mark_gradients(self) -> None:
         with private.functions_off():
-            for proxy in *self._session.inputs.live(), *(weight for weight, _ in self._modules.made_weights()):
-                if proxy.is_leaf and type(gradient := proxy.grad) is Proxy:
-                    self._session.recorder.mark(gradient._value, "gradient")
+            for proxy in self._with_gradients():
+                self._session.recorder.mark(proxy.grad._value, "gradient")
 
     def _before_step(
         self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]

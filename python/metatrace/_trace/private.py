@@ -217,6 +217,11 @@ def operators_with_kernel(key: str) -> list[Operator]:
     return [op for name in names if name.startswith("aten.") and (op := find_operator(name))]
 
 
+def retains_graph() -> bool:
+    """In a backward pass."""
+    return bool(torch._C._autograd._get_current_graph_task_keep_graph())
+
+
 def has_kernel(op: Operator, key: str) -> bool:
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
 

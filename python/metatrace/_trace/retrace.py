@@ -27,8 +27,9 @@ class Retracer:
 
     def __call__(self, inputs: Mapping[str, Sequence[Any]]) -> Inference | None:
         """With the sizes that `inputs` fixes as the example. None if the program fails there, or has changed."""
-        examples = self._examples(inputs)
-        traced = examples and self._run(lambda formula: _evaluated(self._first.env.parse(formula), examples))
+        if (examples := self._examples(inputs)) is None:
+            return self._first._inference
+        traced = self._run(lambda formula: _evaluated(self._first.env.parse(formula), examples))
         # The example's data is stretched to the new sizes, which must not change what it means.
         if not traced or not set(traced.remarks("data_guard")) <= set(self._first.data_guards) or self._has_changed:
             return None

@@ -14,6 +14,9 @@
 namespace metatrace::python {
 namespace {
 
+/// The schemas of the normalisations do not say that they update their running statistics.
+bool isWritten(const Parameter& parameter) { return parameter.isMutated || parameter.name.starts_with("running_"); }
+
 /// It reads the graph only when it is asked, so a program that asks nothing pays nothing.
 class History {
 public:
@@ -99,7 +102,7 @@ private:
         noteSymbols(recording_->tracer().resultOf(value));
       });
       for (size_t i = 0; i < node.args.size(); ++i)
-        if (!node.rule || node.isRegion() || node.schema->parameters()[i].isMutated)
+        if (!node.rule || node.isRegion() || isWritten(node.schema->parameters()[i]))
           forEachValue(node.args.subspan(i, 1), [&](ValueId value) { writers_[storageOf(value)].push_back(seen_); });
     }
     writers_.erase(nullptr);

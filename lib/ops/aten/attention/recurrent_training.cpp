@@ -40,6 +40,8 @@ public:
     hidden_ = states.back()->size(2);
     gates_ = parameters_[0]->size(0);
     const bool suitsOneDnn = op.device().isCpu() && states.size() == 2 && input_.rank() == 3;
+    if (op.rule().schema.find("output_mask") && !op.arg("output_mask").list().empty())
+      isInputNeeded_ = op.arg("output_mask").list()[0].symBool().isTrue();
     mayBeOneDnn_ = SymBool(suitsOneDnn) & (output_ == hidden_);
   }
 
@@ -51,8 +53,12 @@ public:
                              3 * pagesFor(states * paddedRow(max(features(), hidden_))) +
                              2 * pagesFor(states * hidden_);
     const SymInt small = bytesOf(4 * batch_ * hidden_ + gates_);
+    // For missing biases, eager gives oneDNN zeros in the sizes of the weights.
+    const bool hasBiases = parameters_.size() > 2 && parameters_[2]->rank() == 1;
+    const SymInt zeroBiases = hasBiases ? SymInt(0) : bytesOf(parameters_[0]->numel() + parameters_[1]->numel());
     return either(directions_ * (bytesOf(rows() * perRow) + copy + small),
-                  directions_ * (workspace + small + (directions_ - 1) * bytesOf(rows() * hidden_)) + copy);
+                  directions_ * (workspace + small + (directions_ - 1) * bytesOf(rows() * hidden_) + zeroBiases) +
+                      copy);
   }
 
   /// The loop has the input's products for all steps at once, and each direction's output before they are joined.
@@ -62,10 +68,11 @@ public:
   }
 
   /// The loop frees each step's part of the reserve as it makes that step's gradients. It adds up those of the hidden
-  /// weight out of place.
+  /// weight out of place. oneDNN makes the input's gradient even if it is not needed.
   SymInt backwardBytes() const {
     const SymInt shared = bytesOf(rows() * (hidden_ + (directions_ - 1) * features()) + 4 * batch_ * gates_);
-    return shared + either(bytesOf(2 * parameters_[1]->numel()), oneDnnKernelBytes(2));
+    return shared + either(bytesOf(2 * parameters_[1]->numel()),
+                           oneDnnKernelBytes(2) + (isInputNeeded_ ? SymInt(0) : denseBytes(input_)));
   }
 
   /// `needs` is for the input, each state and each parameter.
@@ -108,6 +115,7 @@ private:
   int64_t directions_ = 1;
   SymInt batch_ = 0, output_ = 0, hidden_ = 0, gates_ = 0;
   SymBool mayBeOneDnn_ = false;
+  bool isInputNeeded_ = true;
 };
 
 template <SymInt (TrainedLayer::*kBytes)() const>

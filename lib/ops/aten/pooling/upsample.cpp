@@ -93,6 +93,27 @@ SymInt resizedRows(OpCall& op) {
                 packedBytes(elements, self.dtype()), 0);
 }
 
+/// For small results, the CPU works on channels-last copies of the input and the result.
+SymInt channelsLastCopies(OpCall& op) {
+  constexpr int64_t kSmallSides = 128;
+  const MetaTensor& self = op.tensor(0);
+  const MetaTensor& result = op.result();
+  const bool isLinear = op.rule().schema.find("align_corners").has_value();
+  if (isLinear && self.dtype() == DType::UInt8) return 0;
+  SymBool copies = result.size(2) + result.size(3) <= kSmallSides;
+  if (isLinear && !currentModes().target.hasThreads) copies = copies | (self.size(1) == 3);
+  copies = copies & ((self.size(2) != result.size(2)) | (self.size(3) != result.size(3)));
+  auto bytes = [](const MetaTensor& image) {
+    return select(isContiguous(image, MemoryFormat::ChannelsLast), 0, denseBytes(image));
+  };
+  return select(copies, bytes(self) + bytes(result), 0);
+}
+
+CountFunction temporariesOf(const Interpolation& kind) {
+  if (kind.name.ends_with("_aa")) return onCpu(resizedRows);
+  return kind.count == 2 && kind.gradientKeepsFormat ? onCpu(channelsLastCopies) : nullptr;
+}
+
 void upsampleBackward(OpCall& op, const Interpolation& kind) {
   const MetaTensor& gradient = op.tensor(0);
   const Dims sizes = op.symInts("input_size");
@@ -117,7 +138,7 @@ void registerUpsampleRules(RuleTable& rules) {
                    fmt::format("(Tensor self, SymInt[{}] output_size, {}{}) -> Tensor", n, align, kScales[n - 1]),
                    upsample)
         .out()
-        .scratch(kind.name.ends_with("_aa") ? onCpu(resizedRows) : nullptr)
+        .scratch(temporariesOf(kind))
         .autocast(CastPolicy::None, kind.cudaAutocast);
     rules
         .add(fmt::format("aten.{}_backward.default", kind.name),

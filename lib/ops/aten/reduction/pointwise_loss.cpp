@@ -84,7 +84,10 @@ void checkProbabilities(OpCall& op, const MetaTensor& self) {
 void binaryCrossEntropy(OpCall& op) {
   const MetaTensor& self = op.tensor("self");
   checkProbabilities(op, self);
-  op.returns(reducesLoss(op) ? op.newContiguous({}, self.dtype()) : op.newLike(self));
+  if (!reducesLoss(op)) return op.returns(op.newLike(self));
+  // The reduced loss is written to the storage of all the losses.
+  const MetaTensor losses = op.newContiguous({max(self.numel(), 1)}, self.dtype());
+  op.returns(op.call("aten.select.int", {losses, 0, 0}));
 }
 
 void binaryCrossEntropyBackward(OpCall& op) {
@@ -153,8 +156,7 @@ void registerPointwiseLossRules(RuleTable& rules) {
       .autocast(CastPolicy::Float32)
       .steps(reducesLossesOf("aten.huber_loss.default"));
   rules.add("aten.binary_cross_entropy.default", forward("Tensor? weight=None, int reduction=Mean"), binaryCrossEntropy)
-      .autocast(CastPolicy::Float32, CastPolicy::Refused)
-      .steps(reducesLossesOf("aten.binary_cross_entropy.default"));
+      .autocast(CastPolicy::Float32, CastPolicy::Refused);
   rules
       .add("aten.binary_cross_entropy_with_logits.default",
            forward("Tensor? weight=None, Tensor? pos_weight=None, int reduction=Mean"), binaryCrossEntropyWithLogits)

@@ -8,6 +8,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import re
@@ -22,11 +23,14 @@ from ..inputs import Inputs
 from ..locations import source_line
 from ..remarks import Remarks
 from . import callers
+from .calls import read_call
 from .elements import RULES
 from .examples import Examples, NoExampleError, Plan
+from .extremes import extremes_behind
 from .prover import Prover
 
 Branches = Mapping[str, Any]
+_ITEMS = ("item", "_local_scalar_dense")
 _FINITE = "the floats that are tested here are finite"
 
 
@@ -52,6 +56,7 @@ class Questions:
         self._inputs = inputs
         self._remarks = remarks
         self._examples = Examples(self._history, inputs.sources)
+        self._extremes = functools.partial(extremes_behind, self._history, inputs.sources)
         self._given = _answers_by_line(branches)
         self._constants: dict[int, tuple[Any, bool]] = {}
 
@@ -61,7 +66,7 @@ class Questions:
         indices = [value.id for value in values]
         if op is torch.ops.aten.allclose.default or min(indices) < 0 or (len(values) == 1 and values[0].has_elements):
             return None
-        prover = Prover(self._history, RULES, self._constants)
+        prover = Prover(self._history, RULES, self._constants, self._extremes, {})
         answer = prover.item(*indices) if len(values) == 1 else prover.equal(*indices)
         if answer is None:
             return self._constant(Slot(indices[0])) if len(values) == 1 else None
@@ -126,19 +131,24 @@ class Questions:
             cause = str(error)
         else:
             if value is not passing:
-                return value, self._guard(plan, f"the value is {value},")
+                return value, self._guard_on_sizes(formula, plan) or self._guard(plan, f"the value is {value},")
         if passing is not None:
             return passing, self._remarks.assume("the check passes")
         return self._without_example(formula, kind) or self._refuse(formula, what, cause)
 
     def _without_example(self, formula: Any, kind: type) -> tuple[Any, str | None] | None:
         callee = callers.callee()
-        if kind is float and callee in ("isnan", "isinf", "isfinite"):
+        behind = [
+            read_call(self._history, maker) for _, _, maker, _ in self._data_symbols(formula) if maker is not None
+        ]
+        extremes = self._extremes([call.args["self"].index for call in behind if call.name in _ITEMS])
+        is_finite = all(map(math.isfinite, extremes))
+        if kind is float and callee in ("isnan", "isinf", "isfinite") and is_finite:
             self._remarks.assume(_FINITE)
             return 0.0, None
         if kind is float and callers.is_only_shown():
             return math.nan, None
-        if kind is bool and (truth := _truth_if_finite(str(formula))) is not None:
+        if kind is bool and is_finite and (truth := _truth_if_finite(str(formula))) is not None:
             self._remarks.assume(_FINITE)
             return truth, None
         sides = str(formula).split(" < ")
@@ -148,6 +158,28 @@ class Questions:
             truth = not names.isdisjoint(re.findall(r"\w+", sides[callee == "max"]))
             return truth, self._remarks.assume(f"{callee} picks the number that comes from data")
         return None
+
+    def _data_symbols(self, formula: Any) -> list[Any]:
+        return [symbol for symbol in self._history.symbols_in(formula) if symbol[1]]
+
+    def _guard_on_sizes(self, formula: Any, plan: Plan) -> str | None:
+        """What follows from a mask of all ones or from positions may change with their sizes, as their sum does."""
+        with private.dispatch_off():
+            ramps = {index: ramp for index, source in plan.sources.items() if source.name and (ramp := source.ramp())}
+            names = sorted({plan.sources[index].described() for index in ramps})
+        if not ramps or isinstance(formula, SymFloat):
+            return None
+        prover, text, has_sizes = Prover(self._history, RULES, {}, self._extremes, ramps), str(formula), False
+        for name, _, maker, _ in self._data_symbols(formula):
+            call = plan.calls[maker]
+            if call.name not in _ITEMS or (number := prover.item(call.args["self"].index, maker)) is None:
+                return None
+            has_sizes |= isinstance(number, Formula)
+            text = re.sub(rf"\b{name}\b", f"({prover.integer(number)})", text)
+        if not has_sizes:
+            return None
+        (bool if isinstance(formula, SymBool) else int)(self._history.adopt(text, isinstance(formula, SymBool)))
+        return self._remarks.data_guard(f"the data goes on as the example's {' and '.join(names)}")
 
     def _guard(self, plan: Plan, claim: str) -> str:
         """Data cannot vary by itself with a size that it does not have, so such a size is fixed."""

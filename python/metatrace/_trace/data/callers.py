@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dis
+import inspect
 import itertools
 import linecache
 from functools import lru_cache
@@ -120,7 +121,23 @@ def callee() -> str:
     return next((_callee(_running(frame)[0]) for frame in frames_outside() if _is_program(frame)), "")
 
 
-def _is_output(node: ast.AST, parents: dict[ast.AST, ast.AST]) -> bool:
+def _named(node: ast.AST, frame: FrameType) -> object:
+    """What a dotted name stands for, without running any code."""
+    if isinstance(node, ast.Attribute):
+        return inspect.getattr_static(_named(node.value, frame), node.attr, None)
+    return frame.f_locals.get(node.id, frame.f_globals.get(node.id)) if isinstance(node, ast.Name) else None
+
+
+def _is_programs_own(node: ast.AST, frame: FrameType) -> bool:
+    """Such a `log` may keep the number, and branch on it later."""
+    function = _named(node.func, frame) if isinstance(node, ast.Call) else None
+    return inspect.isfunction(function) and author_of(function.__code__.co_filename) is Author.PROGRAM
+
+
+def _is_output(node: ast.AST, parents: dict[ast.AST, ast.AST], frame: FrameType) -> bool:
+    text = parents[node] if isinstance(node, ast.FormattedValue) else node
+    if _is_programs_own(node, frame) or _callee(parents.get(text)) in ("float", "int"):
+        return False
     if isinstance(node, ast.BinOp):
         return isinstance(node.op, ast.Mod) and isinstance(getattr(node.left, "value", None), str)
     is_statement = isinstance(parents.get(node), ast.Expr) or _callee(node) == "print"
@@ -129,12 +146,14 @@ def _is_output(node: ast.AST, parents: dict[ast.AST, ast.AST]) -> bool:
     )
 
 
-def _ends_as_text(node: ast.AST, parents: dict[ast.AST, ast.AST], names: frozenset[str] = frozenset()) -> bool:
+def _ends_as_text(
+    node: ast.AST, parents: dict[ast.AST, ast.AST], frame: FrameType, names: frozenset[str] = frozenset()
+) -> bool:
     parent = parents[node]
-    if _is_output(node, parents) or _is_output(parent, parents):
+    if _is_output(node, parents, frame) or _is_output(parent, parents, frame):
         return True
     if isinstance(parent, _CONTAINERS) or _callee(parent) in _FUNCTIONS:
-        return _ends_as_text(parent, parents, names)
+        return _ends_as_text(parent, parents, frame, names)
     if not (isinstance(parent, ast.Assign) and len(parent.targets) == 1 and isinstance(parent.targets[0], ast.Name)):
         return False
     scope: ast.AST = parent
@@ -145,7 +164,7 @@ def _ends_as_text(node: ast.AST, parents: dict[ast.AST, ast.AST], names: frozens
         return False
     uses = [each for each in ast.walk(scope) if isinstance(each, ast.Name) and each.id == name]
     reads = [use for use in uses if isinstance(use.ctx, ast.Load)]
-    return name in names or (bool(reads) and all(_ends_as_text(read, parents, names | {name}) for read in reads))
+    return name in names or (bool(reads) and all(_ends_as_text(read, parents, frame, names | {name}) for read in reads))
 
 
 def is_only_shown() -> bool:
@@ -153,5 +172,7 @@ def is_only_shown() -> bool:
     frames = list(itertools.takewhile(lambda frame: not _is_program(frame), frames_outside()))
     if any(frame.f_globals.get("__package__") == "logging" for frame in frames):
         return True
-    node, parents = next((_running(frame) for frame in frames_outside() if _is_program(frame)), (None, {}))
-    return node is not None and _ends_as_text(node, parents)
+    for frame in filter(_is_program, frames_outside()):
+        node, parents = _running(frame)
+        return node is not None and _ends_as_text(node, parents, frame)
+    return False

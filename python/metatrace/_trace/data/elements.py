@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,15 @@ from ..._core import Slot
 from .calls import Call, read_call
 from .prover import INFINITY, Elements, Index, Prover, Rule, UnknownError, element_at, is_float, negated
 
-_INTEGERS = frozenset(("int64", "int32"))
+# Sizes are taken not to overflow these dtypes. With a constant as large as this, as in a hash, they may.
+_INTEGERS = {"int64": 2**31, "int32": 2**15}
+_TESTS: dict[str, Callable[[float], bool]] = {
+    "isnan": math.isnan,
+    "isinf": math.isinf,
+    "isfinite": math.isfinite,
+    "isposinf": lambda number: number == math.inf,
+    "isneginf": lambda number: number == -math.inf,
+}
 RULES: dict[str, Rule] = {}
 
 
@@ -34,6 +43,14 @@ def _mapped(function: Callable[..., Any], *operands: Elements) -> Elements:
     return lambda index: function(*(element_at(operand, index) for operand in operands))
 
 
+def _unwrapped(number: Any, dtype: str) -> Any:
+    is_formula = not isinstance(number, int)
+    limit = _INTEGERS.get(dtype, INFINITY) ** (1 if is_formula else 2)
+    if any(int(digits) >= limit for digits in re.findall(r"\b\d+", str(number))) and dtype in _INTEGERS:
+        raise UnknownError
+    return number
+
+
 def _converted(prover: Prover, call: Call, elements: Elements, is_integral: bool = True) -> Elements:
     dtype = prover.dtype(call.results[0])
     if dtype == "bool":
@@ -41,7 +58,7 @@ def _converted(prover: Prover, call: Call, elements: Elements, is_integral: bool
     is_small = isinstance(elements, int) and (0 <= elements < 128 or (abs(elements) == INFINITY and is_float(dtype)))
     if not (is_small or (dtype in _INTEGERS and is_integral) or (is_float(dtype) and not is_integral)):
         raise UnknownError
-    return _mapped(prover.integer, elements)
+    return _mapped(lambda number: _unwrapped(prover.integer(number), dtype), elements)
 
 
 # Factories
@@ -195,7 +212,8 @@ def _arithmetic(function: Callable[[Any, Any], Any]) -> Rule:
         if prover.dtype(call.results[0]) not in _INTEGERS or "other" not in call.args:
             raise UnknownError
         operands = _operands(prover, call, "self", "other")
-        return _mapped(lambda a, b: function(prover.integer(a), prover.integer(b) * alpha), *operands)
+        results = _mapped(lambda a, b: function(prover.integer(a), prover.integer(b) * alpha), *operands)
+        return _converted(prover, call, results)
 
     return rule
 
@@ -227,12 +245,15 @@ def _chosen(prover: Prover, call: Call) -> Elements:
     names = ("mask", "value", "self") if "mask" in call.args else ("condition", "self", "other")
     if "self" not in call.args or prover.dtype(call.results[0]) not in (*_INTEGERS, "bool", "float32", "float64"):
         raise UnknownError
-    return _mapped(prover.select, *_operands(prover, call, *names))
+    chosen = _mapped(prover.select, *_operands(prover, call, *names))
+    return _converted(prover, call, chosen) if prover.dtype(call.results[0]) == "bool" else chosen
 
 
 @_rule("eq", "ne", "lt", "le", "gt", "ge")
 def _compared(prover: Prover, call: Call) -> Elements:
     compare, tensor, other = getattr(operator, call.name.strip("_")), call.args["self"], call.args["other"]
+    if prover.dtype(tensor.index) in ("uint8", "int8", "int16") and not (isinstance(other, int) and 0 <= other < 128):
+        raise UnknownError
     try:
         operands = _operands(prover, call, "self", "other")
         return _mapped(lambda a, b: prover.truth(compare(prover.integer(a), prover.integer(b))), *operands)
@@ -248,19 +269,21 @@ def _compared(prover: Prover, call: Call) -> Elements:
     )
     if is_plain and is_uniform and (other >= 1 or other < 0 or (other == 0 and compare in (operator.lt, operator.ge))):
         return compare(0.5, other)
-    is_itself = isinstance(other, Slot) and other.index == tensor.index
-    if not is_itself and not (is_plain and abs(other) >= torch.finfo(getattr(torch, dtype)).max):
+    if isinstance(other, Slot) and other.index == tensor.index:
+        return prover.if_finite(tensor.index, lambda number: compare(number, number))
+    limit = torch.finfo(getattr(torch, dtype)).max
+    # The greatest float is an overflow, and the least is what masks hold.
+    if not is_plain or abs(other) < limit or compare(-limit, other) != compare(0, other):
         raise UnknownError
-    prover.trusts_floats = True
-    return compare(0, 0 if is_itself else other)
+    return prover.if_finite(tensor.index, lambda number: compare(number, other))
 
 
-@_rule("isnan", "isinf", "isposinf", "isneginf", "isfinite")
+@_rule(*_TESTS)
 def _tested(prover: Prover, call: Call) -> Elements:
     try:
         elements = prover.operand(call, call.args["self"])
     except UnknownError:
-        elements, prover.trusts_floats = 0, True
+        return prover.if_finite(call.args["self"].index, _TESTS[call.name])
     lowest, highest = (_mapped(lambda x, end=end: prover.integer(x) == end, elements) for end in (-INFINITY, INFINITY))
     either = _mapped(operator.or_, lowest, highest)
     answers = {"isinf": either, "isposinf": highest, "isneginf": lowest, "isfinite": _mapped(negated, either)}
@@ -273,7 +296,9 @@ def _tested(prover: Prover, call: Call) -> Elements:
 @_rule("all", "any", "is_all_true", "is_any_true", "max", "min", "amax", "amin", "sum", "count_nonzero")
 def _reduced(prover: Prover, call: Call) -> Elements:
     source, name = call.args["self"].index, call.name.strip("_")
-    if "other" in call.args or (is_float(prover.dtype(source)) and name == "sum"):
+    if name == "sum" and (is_float(prover.dtype(source)) or prover.dtype(call.results[0]) != "int64"):
+        raise UnknownError
+    if "other" in call.args or (name in ("all", "any") and call.args.get("dim") == []):
         raise UnknownError
     elements, sizes = prover.read(source, call.number), prover.sizes(source)
     given = call.args.get("dim")

@@ -11,7 +11,7 @@ import torch
 
 from ..._core import Formula, History, MetaTensor, Slot
 from .. import private
-from ..inputs import Source
+from ..sources import Source
 from ..state import generators_restored
 from .calls import Call, read_call
 
@@ -36,21 +36,6 @@ class Plan:
 
 def _is_empty(call: Call) -> bool:
     return call.name.removeprefix("new_").startswith("empty")
-
-
-def _is_readable(source: Source) -> bool:
-    """Floats are not, but for a mask: by its name, or since it holds both 0 and minus infinity and nothing else."""
-    real = source.real
-    if real.is_meta or private.is_fake(real):
-        return False
-    if not (real.is_floating_point() or real.is_complex()) or not source.name:
-        return True
-    if source.is_parameter or real.is_complex():
-        return False
-    if "mask" in source.name.lower():
-        return True
-    hidden = int((real <= torch.finfo(real.dtype).min).sum()) if real.dim() > 1 and real.itemsize > 1 else 0
-    return 0 < hidden < real.numel() and hidden == int(real.count_nonzero())
 
 
 class Examples:
@@ -82,7 +67,7 @@ class Examples:
         writers = [number for number in self._history.writers(item.index) if number < position]
         if source := self._sources.get(item.index):
             with private.dispatch_off():
-                if item.index not in plan.sources and not _is_readable(source):
+                if item.index not in plan.sources and not source.is_readable():
                     has_floats = source.real.is_floating_point() or source.real.is_complex()
                     raise NoExampleError(f"{source.name}, which holds {'floats' if has_floats else 'no data'}")
             plan.sources[item.index] = source

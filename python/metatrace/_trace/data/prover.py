@@ -41,13 +41,24 @@ def is_float(dtype: str) -> bool:
 
 
 class Prover:
-    """For one question. `constants` lasts between them, and has each uniform tensor's number and `trusts_floats`."""
+    """For one question.
 
-    def __init__(self, history: History, rules: Mapping[str, Rule], constants: dict[int, tuple[Any, bool]]) -> None:
+    `constants` lasts between them, and has each uniform tensor's number and `trusts_floats`. `extremes` gives the
+    infinities and the like that may be in a tensor. `ramps` has the first element and the step of the known inputs.
+    """
+
+    def __init__(
+        self,
+        history: History,
+        rules: Mapping[str, Rule],
+        constants: dict[int, tuple[Any, bool]],
+        extremes: Callable[[list[int]], set[float]],
+        ramps: Mapping[int, tuple[int, int]],
+    ) -> None:
         self.history = history
         # Whether the answer takes floats to be finite.
         self.trusts_floats = False
-        self._rules, self._constants = rules, constants
+        self._rules, self._constants, self._extremes, self._ramps = rules, constants, extremes, ramps
         self._found: dict[int, Elements] = {}
         # The conditions that selections hang on, by their text.
         self._cases: dict[str, SymBool] = {}
@@ -58,13 +69,13 @@ class Prover:
         """A copy, which gets the symbols of indices."""
         return self.history.fork()
 
-    def item(self, index: int) -> Any:
+    def item(self, index: int, position: float = math.inf) -> Any:
         """The one element of a tensor: a number, a formula of `env`, or None if it is not known."""
         tensor = self.history.result(index)
         try:
             if type(tensor.numel) is not int or tensor.numel != 1:
                 return None
-            number = element_at(self.read(index, math.inf), [0] * len(tensor.sizes))
+            number = element_at(self.read(index, position), [0] * len(tensor.sizes))
             if tensor.dtype == "bool":
                 truth = self.truth(number)
                 return True if self.holds(truth) else False if self.holds(negated(truth)) else truth
@@ -91,7 +102,10 @@ class Prover:
         """A tensor as the call with that number reads it."""
         maker = self.history.maker(index)
         if maker is None:
-            raise UnknownError
+            if index not in self._ramps or any(writer < position for writer in self.history.writers(index)):
+                raise UnknownError
+            first, step = self._ramps[index]
+            return (lambda at: first + at[-1]) if step else first
         for writer in self.history.writers(index):
             if maker < writer < position:
                 call = read_call(self.history, writer)
@@ -119,12 +133,21 @@ class Prover:
 
     # For the rules.
 
+    def if_finite(self, index: int, test: Callable[[float], bool]) -> bool:
+        """A test of a tensor's elements that only infinities or NaN would change."""
+        if any(test(number) != test(0.0) for number in self._extremes([index])):
+            raise UnknownError
+        self.trusts_floats = True
+        return test(0.0)
+
     def number(self, arg: Any) -> Any:
         """Floats must be exact in every dtype."""
         if isinstance(arg, SymFloat) or not isinstance(arg, int | float | Formula):
             raise UnknownError
         if isinstance(arg, Formula):
             return self.history.imported(self.env, arg)
+        if isinstance(arg, int) and abs(arg) >= INFINITY:
+            raise UnknownError
         if isinstance(arg, float) and not (math.isinf(arg) or (arg.is_integer() and abs(arg) <= 256)):
             raise UnknownError
         return arg if isinstance(arg, int) else int(max(-INFINITY, min(arg, INFINITY)))
