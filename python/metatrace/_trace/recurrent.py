@@ -56,7 +56,10 @@ class _Gradients(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, session: Session, args: tuple[Any, ...], *_: Any) -> Any:
         context.session = session
+        # Where the graph is retained, the steps' gradients cannot take the place of the reserve.
+        second = session.call("metatrace.recurrent_reserve.default", args[:4], {}) if private.retains_graph() else None
         results = session.call("metatrace.recurrent_backward.default", args, {})
+        del second
         return tuple(result and wrap(result) for result in results)
 
     @staticmethod

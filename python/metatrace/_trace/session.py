@@ -14,11 +14,12 @@ from .._literals import literal
 from .._rules import as_returned, grouped
 from . import in_place, numbers, private, twins
 from .data import Branches, Questions
-from .inputs import Inputs, Source, check_strided
+from .inputs import Inputs, check_strided
 from .locations import Locations
 from .proxy import Proxy, refresh, wrap
 from .remarks import Remarks
 from .signature import Signature, signature_of
+from .sources import Source
 
 aten = torch.ops.aten
 Keywords = dict[str, Any]
