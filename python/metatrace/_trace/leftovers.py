@@ -6,27 +6,34 @@ import functools
 import gc
 import sys
 from collections import deque
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
 from .._core import Recorder
 from . import numbers
 from .proxy import Proxy
-from .state import is_library_file
+from .state import is_library_file, is_stateful, is_tensor_type
 
 _Cached = type(functools.cache(len))
 _CONTAINERS = (dict, list, tuple, set, deque)
+_CLOSURES = (FunctionType, MethodType, CellType, functools.partial)
 TRACED = (Proxy, *numbers.PLAIN)
 
 
+@functools.cache
+def _is_holder(kind: type) -> bool:
+    return issubclass(kind, (*_CONTAINERS, *_CLOSURES)) or is_stateful(kind) or is_tensor_type(kind)  # type: ignore[arg-type]
+
+
 def holds(value: Any, kinds: type | tuple[type, ...]) -> bool:
-    """Whether it is of such a type, or a nest of containers that has one."""
+    """Whether it is of such a type, or has one in a nest of containers, objects and closures."""
     pending, seen = [value], set()
     while pending:
-        if issubclass(type(item := pending.pop()), kinds):
+        if issubclass(kind := type(item := pending.pop()), kinds):
             return True
-        if issubclass(type(item), _CONTAINERS) and id(item) not in seen:
+        if _is_holder(kind) and id(item) not in seen:  # type: ignore[arg-type]
             seen.add(id(item))
-            pending.extend((*item, *item.values()) if isinstance(item, dict) else item)
+            pending += (item.__closure__ or ()) if kind is FunctionType else gc.get_referents(item)
     return False
 
 
@@ -43,8 +50,9 @@ def empty_caches(recorder: Recorder) -> None:
         return
     for cache in [each for each in gc.get_objects() if type(each) is _Cached]:
         # It also refers to its function, and to a table of its attributes.
-        entries = (each for each in gc.get_referents(cache) if each is not vars(cache))
-        if cache.cache_info().currsize > 0 and any(holds(each, TRACED) for each in entries):
+        own = id(vars(cache)), id(vars(cache).get("__wrapped__"))
+        entries = (each for each in gc.get_referents(cache) if id(each) not in own)
+        if cache.cache_info().currsize > 0 and holds(list(entries), TRACED):
             cache.cache_clear()
     for module in list(sys.modules.values()):
         names = getattr(module, "__dict__", {})

@@ -16,7 +16,7 @@ from .locations import source_line
 from .modules import Modules
 from .phases import Phases
 from .session import Session
-from .state import Modes, Snapshot, collector_paused, generators_restored
+from .state import Modes, Snapshot, collector_paused, default_device_restored, generators_restored
 from .variables import Variables
 
 # Some of what the mode replaces in PyTorch is global, so threads take turns.
@@ -30,6 +30,7 @@ class Mode:
         self.session = Session(target, branches, fallback.infer, self.snapshot.replace)
         self.modules = Modules(self.session, self.snapshot, self.variables)
         self.gpu = Gpu(self.session, target)
+        self._phases: Phases | None = None
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
@@ -37,18 +38,19 @@ class Mode:
             raise Unsupported(f"{source_line()}: a trace cannot start inside another")
         session, functions = self.session, FunctionMode(self.session)
         with _lock, collector_paused(), private.owned_by(self), contextlib.ExitStack() as stack:
+            self._phases = Phases(session, functions, self.modules)
             stack.callback(leftovers.empty_caches, session.recorder)
             stack.callback(session.inputs.close)
             stack.callback(session.recorder.close)
             stack.enter_context(files.protected(session.recorder))
-            stack.callback(self.snapshot.restore)
             stack.callback(self.variables.restore)
             with (
                 Modes.now().applied(),
+                default_device_restored(),
                 generators_restored(),
                 numbers.kept_through_arithmetic(),
                 self.modules.watched(),
-                Phases(session, functions, self.modules).watched(),
+                self._phases.watched(),
                 private.around_grouping(functions.group_tensors),
                 private.around_custom_functions(functions.substitute),
                 private.checkpoints_checked_plainly(),
@@ -63,6 +65,8 @@ class Mode:
 
     def finish(self, outputs: Sequence[Any]) -> Inference:
         with private.functions_off():
+            if self._phases:
+                self._phases.note_old_gradients()
             for weight, kind in self.modules.made_weights():
                 self.session.recorder.mark(weight._value, kind)
             return self.session.recorder.finish(list(outputs))

@@ -29,8 +29,11 @@ _ATOMS = frozenset((bool, int, float, str, type(None)))
 @functools.cache
 def is_stateful(cls: type) -> bool:
     """Python's own classes hold such things as queues and files, which other threads may be using."""
-    is_standard = cls.__module__.partition(".")[0] in sys.stdlib_module_names and cls.__name__ != "SimpleNamespace"
-    return not is_standard and not issubclass(cls, torch.Tensor | type | type(sys))
+    package = str(cls.__module__).partition(".")[0]
+    is_standard = package in sys.stdlib_module_names and cls.__name__ != "SimpleNamespace"
+    # A program can reach the mode itself, through `fake()` or a patched function.
+    is_ours = package == "metatrace" and not issubclass(cls, torch.SymInt | torch.SymFloat | torch.SymBool)
+    return not is_standard and not is_ours and not issubclass(cls, torch.Tensor | type | type(sys))
 
 
 def has_own_state(value: Any) -> bool:
@@ -159,6 +162,18 @@ class Modes(NamedTuple):
                 yield
         finally:
             earlier._set()
+
+
+@contextlib.contextmanager
+def default_device_restored() -> Iterator[None]:
+    earlier = private.context_device(torch.empty)
+    try:
+        yield
+    finally:
+        # Clearing the program's default uncovers an outer `with torch.device(...)`, but not an earlier default.
+        for device in None, earlier:
+            if private.context_device(torch.empty) is not earlier:
+                torch.set_default_device(device)
 
 
 @contextlib.contextmanager

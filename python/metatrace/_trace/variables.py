@@ -5,22 +5,74 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
+import itertools
 from collections import deque
-from collections.abc import Callable
-from types import CellType, FrameType, ModuleType
-from typing import Any
+from collections.abc import Callable, Iterator
+from types import CellType, CodeType, FrameType, ModuleType
+from typing import Any, NamedTuple
 
 import torch
 
 from .leftovers import TRACED, holds
-from .state import Snapshot, is_generator, is_library_file, is_stateful, names_in, variables_of
+from .state import Snapshot, has_own_state, is_library_file, is_stateful, names_in, reached_by, variables_of
 
 _ABSENT = object()
 _CONTAINERS = (dict, list, tuple, set, deque)
+_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_FILLERS = ("append", "appendleft", "extend", "add", "update")
+
+
+class _Store(NamedTuple):
+    """A container or an object that a variable holds."""
+
+    home: str
+    value: Any
+    # None if it held a tensor, since it then goes back in any case.
+    before: Snapshot | None
+    # The code that names it, and by which name. A class attribute or a default has no such code.
+    uses: list[tuple[CodeType | None, str]]
+
+    def is_read(self) -> bool:
+        return any(code is None or _reads(code, name) for code, name in self.uses)
+
+
+def _is_filled(steps: list[dis.Instruction]) -> bool:
+    """Whether these steps use the value on top of the stack as in `it.append(...)`, `it[key] = ...` or both."""
+    depth = 1
+    for step in steps:
+        if step.opname == "STORE_SUBSCR":
+            return depth == 2
+        effect = dis.stack_effect(step.opcode, step.arg)
+        if depth == 1 and step.opname != "EXTENDED_ARG" and (effect < 1 or step.opname in _ATTRIBUTE_LOADS):
+            return step.argval in _FILLERS
+        if (depth := depth + effect) < 1:
+            break
+    return False
+
+
+def _reads(code: CodeType, name: str) -> bool:
+    """Whether it does more with a variable than fill it, as it would with a cache."""
+    steps = list(dis.get_instructions(code))
+    for index, step in enumerate(steps):
+        is_named = step.argval == name and step.opname in (*_LOADS[1:], *_ATTRIBUTE_LOADS)
+        if is_named and not _is_filled(steps[index + 1 :]):
+            return True
+    return any(_reads(inner, name) for inner in code.co_consts if isinstance(inner, CodeType))
+
+
+def _names_of(step: dis.Instruction) -> tuple[Any, ...]:
+    """Python 3.13 loads or stores two locals in one instruction."""
+    return step.argval if isinstance(step.argval, tuple) else (step.argval,)
 
 
 def _must_go_back(old: Any, new: Any) -> bool:
-    return new is not old and (holds(old, torch.Tensor) or holds(new, TRACED))
+    return holds(old, torch.Tensor) or holds(new, TRACED)
+
+
+def _is_code(value: Any) -> bool:
+    """What an import or a patch binds, which stays."""
+    return hasattr(type(value), "__get__") or issubclass(type(value), type | ModuleType)
 
 
 def _contents(cell: CellType) -> Any:
@@ -30,15 +82,29 @@ def _contents(cell: CellType) -> Any:
         return _ABSENT
 
 
+def _put(owner: Any, name: str, value: Any) -> None:
+    if isinstance(owner, dict):
+        owner.pop(name) if value is _ABSENT else owner.update({name: value})
+    else:
+        delattr(owner, name) if value is _ABSENT else setattr(owner, name, value)
+
+
 class Variables:
-    """Puts back those that held a real tensor, or hold a traced one. In the others a program may collect results."""
+    """Puts back those that held a real tensor, or hold a traced one. In the others a program may collect results.
+
+    A variable's home is the Python module of its function or class. Those of one home go back together, since one may
+    describe another, as a length does a cached table.
+    """
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._seen: dict[int, Any] = {}
-        self._globals: list[tuple[dict[str, Any], str, Any]] = []
-        self._cells: list[tuple[str, CellType, Any]] = []
+        self._globals: dict[tuple[int, str], tuple[str, dict[str, Any], Any]] = {}
+        self._cells: dict[tuple[int, str], tuple[str, CellType, Any]] = {}
         self._classes: list[tuple[type, dict[str, Any]]] = []
+        self._stores: dict[int, _Store] = {}
+        # The attributes in which a `with` block keeps its results, as in `self.output = ...`.
+        self._results: list[tuple[dict[str, Any], str]] = []
 
     def add(self, root: Any) -> None:
         """Follows a callable or a class, and the user's own functions and classes that it names."""
@@ -60,54 +126,112 @@ class Variables:
             elif kind is functools.partial:
                 pending += [value.func, *variables_of(value).values()]
             elif issubclass(kind, torch.nn.Module | torch.optim.Optimizer) or (
-                issubclass(kind, _CONTAINERS) and holds(value, torch.Tensor)
+                (issubclass(kind, _CONTAINERS) or id(value) in self._stores) and self._held_tensor(value)
             ):
                 pending += map(type, self._snapshot.add(value))
+            elif id(value) in self._stores:
+                pending.append(kind)
 
     def add_block(self, frame: FrameType) -> None:
-        """Follows what the code around a `with` block names. Its own variables are the block's results, and stay."""
-        names, own = names_in(frame.f_code), frame.f_locals
-        for value in *map(frame.f_globals.get, names), *(() if own is frame.f_globals else own.values()):
-            if is_generator(value):
-                list(self._snapshot.add(value))
-            elif callable(value) and not isinstance(value, torch.nn.Module):
-                self.add(value)
-        assigned = {step.argval for step in dis.get_instructions(frame.f_code) if step.opname.startswith("STORE")}
-        self._globals = [
-            entry for entry in self._globals if entry[0] is not frame.f_globals or entry[1] not in assigned
+        """Follows what the code from a `with` statement on names. What the block itself assigns is its result."""
+        steps = [step for step in dis.get_instructions(frame.f_code) if step.offset >= frame.f_lasti]
+        names = [
+            name for step in steps if "FAST" in step.opname or step.opcode in dis.hasfree for name in _names_of(step)
         ]
-        self._cells = [entry for entry in self._cells if entry[0] not in assigned]
+        names += [step.argval for step in steps if step.opname.startswith(_LOADS[2:])]
+        names += [name for step in steps if isinstance(step.argval, CodeType) for name in names_in(step.argval)]
+        scope = {**frame.f_globals, **frame.f_locals}
+        values = [scope[name] for name in dict.fromkeys(names) if name in scope]
+        for kind in {type(item) for value in reached_by(values) for item in self._snapshot.add(value)}:
+            self.add(kind)
+        for value in values:
+            self.add(value)
+        for load, store in itertools.pairwise(steps):
+            if store.opname == "STORE_ATTR" and load.opname.startswith(_LOADS):
+                owner = scope.get(_names_of(load)[-1])
+                is_plain = has_own_state(owner) and not isinstance(owner, torch.nn.Module | torch.optim.Optimizer)
+                if is_plain and not holds(vars(owner).get(store.argval), torch.Tensor):
+                    self._results.append((vars(owner), store.argval))
+        assigned = {name for step in steps if step.opname.startswith("STORE") for name in _names_of(step)}
+        for name in assigned:
+            self._globals.pop((id(frame.f_globals), name), None)
+        self._cells = {key: entry for key, entry in self._cells.items() if key[1] not in assigned}
+
+    def _held_tensor(self, value: Any) -> bool:
+        store = self._stores.get(id(value))
+        return holds(value, torch.Tensor) if store is None else store.before is None
+
+    def _add_store(self, home: str, value: Any, code: CodeType | None = None, name: str = "") -> None:
+        is_container = issubclass(type(value), _CONTAINERS)
+        if not (is_container or has_own_state(value)) or isinstance(value, torch.nn.Module | torch.optim.Optimizer):
+            return
+        if id(value) not in self._stores:
+            before = None if holds(value, torch.Tensor) else Snapshot()
+            if before is not None:
+                list(before.add(value))
+            self._stores[id(value)] = _Store(home, value, before, [])
+        self._stores[id(value)].uses.append((code if is_container else None, name))
 
     def _add_class(self, cls: type) -> list[Any]:
         if not is_stateful(cls) or cls.__module__.partition(".")[0] == "torch":
             return []
-        self._classes.append((cls, dict(vars(cls))))
-        return [*cls.__bases__, *vars(cls).values()]
+        self._classes.append((cls, attributes := dict(vars(cls))))
+        for name, value in attributes.items():
+            if not name.startswith("__"):
+                self._add_store(cls.__module__, value)
+        return [*cls.__bases__, *attributes.values()]
 
     def _add_function(self, function: Callable[..., Any]) -> list[Any]:
-        names = dict.fromkeys(names_in(function.__code__))
-        cells = [
-            (name, cell, _contents(cell))
-            for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        ]
-        found = [value for _, _, value in cells]
+        code, home = function.__code__, function.__globals__.get("__name__", "")
+        if home.partition(".")[0] == "metatrace":
+            return []
+        names, found = dict.fromkeys(names_in(code)), []
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            found.append((name, value := _contents(cell)))
+            self._cells.setdefault((id(cell), name), (home, cell, value))
         # `settings.table` may be a global of another module.
-        modules = [value for value in (*found, *map(function.__globals__.get, names)) if type(value) is ModuleType]
-        own = [vars(module) for module in modules if not is_library_file(vars(module).get("__file__") or "")]
-        entries = [(table, name, table.get(name, _ABSENT)) for table in (function.__globals__, *own) for name in names]
-        self._cells += cells
-        self._globals += entries
-        return [*found, *(value for _, _, value in entries), *(function.__defaults__ or ())]
+        named = (*(value for _, value in found), *map(function.__globals__.get, names))
+        modules = [vars(value) for value in named if type(value) is ModuleType]
+        for table in (
+            function.__globals__,
+            *(each for each in modules if not is_library_file(each.get("__file__") or "")),
+        ):
+            for name in names:
+                self._globals.setdefault((id(table), name), (home, table, table.get(name, _ABSENT)))
+            found += [(name, table[name]) for name in names if name in table]
+        for name, value in found:
+            self._add_store(home, value, code, name)
+        for value in function.__defaults__ or ():
+            self._add_store(home, value)
+        return [*(value for _, value in found), *(function.__defaults__ or ())]
+
+    def _changes(self) -> Iterator[tuple[str, Any, str, Any, Any]]:
+        """The home, the owner, the name, and the old and the new value of each variable that was rebound."""
+        for (_, name), (home, table, old) in self._globals.items():
+            if (new := table.get(name, _ABSENT)) is not old:
+                yield home, table, name, old, new
+        for home, cell, old in self._cells.values():
+            if old is not _ABSENT and (new := _contents(cell)) is not old:
+                yield home, cell, "cell_contents", old, new
+        for cls, attributes in self._classes:
+            now = vars(cls)
+            for name in now.keys() | attributes.keys():
+                if (new := now.get(name, _ABSENT)) is not (old := attributes.get(name, _ABSENT)):
+                    yield cls.__module__, cls, name, old, new
 
     def restore(self) -> None:
-        for table, name, old in self._globals:
-            if _must_go_back(old, table.get(name, _ABSENT)):
-                table.pop(name) if old is _ABSENT else table.update({name: old})
-        for _, cell, old in self._cells:
-            if old is not _ABSENT and _must_go_back(old, _contents(cell)):
-                cell.cell_contents = old
-        for cls, attributes in self._classes:
-            for name in vars(cls).keys() | attributes.keys():
-                old = attributes.get(name, _ABSENT)
-                if _must_go_back(old, vars(cls).get(name, _ABSENT)):
-                    delattr(cls, name) if old is _ABSENT else setattr(cls, name, old)
+        """The snapshot too."""
+        changes = [(*change, _must_go_back(*change[3:])) for change in self._changes()]
+        homes = {home for home, *_, must in changes if must}
+        homes |= {store.home for store in self._stores.values() if holds(store.value, TRACED) and store.is_read()}
+        results = [(table, name, table[name]) for table, name in self._results if name in table]
+        self._snapshot.restore()
+        for store in reversed(self._stores.values()):
+            if store.before is not None and store.home in homes and store.is_read():
+                store.before.restore()
+        for home, owner, name, old, new, must in changes:
+            if must or (home in homes and not _is_code(old) and not _is_code(new)):
+                _put(owner, name, old)
+        for result in results:
+            _put(*result)
+        self._stores.clear()
