@@ -125,18 +125,16 @@ def _without_fakes(model: Any, values: list[Any]) -> tuple[tuple[Any, list[Any],
     import torch
 
     from ._trace import private
-    from ._trace.proxy import Proxy
+    from ._trace.numbers import Integer
+    from ._trace.proxy import Proxy, at_example
     from ._trace.state import Snapshot
 
-    fakes = [item for item in Snapshot().add([model, values]) if type(item) is Proxy]
-    twins = {}
+    items = list(Snapshot().add([model, values]))
+    fakes = [item for item in items if type(item) is Proxy]
+    twins: dict[int, Any] = {}
     for fake in fakes:
         tensor = fake._value.tensor
-        examples = {name: symbol.example for name, symbol in tensor.env.symbols.items() if symbol.example is not None}
-        sizes, strides = (
-            [n if isinstance(n, int) else n.evaluate(**examples) for n in each]
-            for each in (tensor.sizes, tensor.strides)
-        )
+        sizes, strides = ([int(at_example(n)) for n in each] for each in (tensor.sizes, tensor.strides))
         twin = torch.empty_strided(sizes, strides, dtype=fake.dtype, device="meta")
         twins[id(fake)] = torch.nn.Parameter(twin, fake.requires_grad) if isinstance(fake, torch.nn.Parameter) else twin
     tensors = [leaf for leaf in private.pytree.tree_leaves(values) if isinstance(leaf, torch.Tensor) and leaf.dim()]
@@ -151,8 +149,11 @@ def _without_fakes(model: Any, values: list[Any]) -> tuple[tuple[Any, list[Any],
     shapes = private.pytree.tree_map(shape_of, values)
     if not fakes:
         return (model, values, None), shapes
-    real = {id(item): item for item in Snapshot().add([model, values]) if isinstance(item, torch.Tensor)}
-    model, values = copy.deepcopy((model, values), real | twins)
+    real = {id(item): item for item in items if isinstance(item, torch.Tensor)}
+    # A module keeps the sizes that it was made with, such as `in_features`.
+    parse = fakes[0]._value.tensor.env.parse
+    numbers = {id(item): int(at_example(parse(str(item)))) for item in items if type(item) is Integer}
+    model, values = copy.deepcopy((model, values), real | twins | numbers)
     return (model, values, fakes[0]._value.tensor.device), shapes
 
 

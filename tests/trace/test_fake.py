@@ -1,11 +1,14 @@
 """`metatrace.fake()`: a block in which tensors have no data."""
 
 import copy
+import dataclasses
 import functools
 import gc
+import json
 import random
 import subprocess
 import sys
+import types
 
 import architectures
 import pytest
@@ -151,6 +154,185 @@ def test_nothing_is_left_behind():
         kept = causal(4) @ causal(metatrace.size("n", 4)) + Table.get()
     assert "traced" in repr(kept) and torch.equal(torch.get_rng_state(), state)
     assert (causal(4) + Table.get()).sum() == 10 + 4 * 6
+
+
+def in_block(program, *args):
+    with metatrace.fake():
+        program(*args)
+
+
+def in_trace(program, *args):
+    metatrace.trace(program, args)
+
+
+@dataclasses.dataclass(slots=True)
+class Rotation:
+    cos: torch.Tensor
+
+
+def caching_modules():
+    """Each gives `x * arange(len(x))`, and keeps the table in its own way."""
+    tables, listed, lazy, length = {}, [], types.SimpleNamespace(table=None), 0
+    in_object = functools.lru_cache(lambda n: Rotation(torch.arange(n)))
+    in_module = functools.lru_cache(lambda n: nn.ParameterList([torch.arange(float(n))]))
+
+    class Caching(nn.Module):
+        rows, table, by_length, inner = 2, torch.arange(2), {}, None  # noqa: RUF012
+
+        def __init__(self, way):
+            super().__init__()
+            self.way = way
+
+        def forward(self, x):
+            return x * getattr(self, self.way)(len(x))
+
+        def with_its_length(self, n):
+            if Caching.rows < n:
+                Caching.rows, Caching.table = n, torch.arange(n)
+            return self.table
+
+        def with_a_length_elsewhere(self, n):
+            nonlocal length
+            if length < n:
+                length, Caching.table = n, torch.arange(n)
+            return self.table
+
+        def cached_object(self, n):
+            return in_object(n).cos
+
+        def cached_module(self, n):
+            return in_module(n)[0]
+
+        def class_dictionary(self, n):
+            return self.by_length.setdefault(n, torch.arange(n))
+
+        def class_object(self, n):
+            Caching.inner = Caching.inner or Rotation(torch.arange(n))
+            return self.inner.cos
+
+        def free_dictionary(self, n):
+            if n not in tables:
+                tables[n] = torch.arange(n)
+            return tables[n]
+
+        def free_list(self, n):
+            listed.append(torch.arange(n))
+            return listed[0]
+
+        def free_object(self, n):
+            if lazy.table is None:
+                lazy.table = torch.arange(n)
+            return lazy.table
+
+    return Caching
+
+
+WAYS = [name for name, way in vars(caching_modules()).items() if callable(way) and name not in vars(nn.Module)]
+
+
+@pytest.mark.parametrize("run", [in_block, in_trace])
+@pytest.mark.parametrize("way", WAYS)
+def test_a_cache_serves_the_real_program_afterwards(way, run):
+    model, x = caching_modules()(way), torch.ones(5)
+    run(model, x)
+    assert torch.equal(model(x), caching_modules()(way)(x))
+
+
+@pytest.mark.parametrize("run", [in_block, in_trace])
+def test_what_a_function_only_fills_keeps_its_results(run):
+    outputs, by_name = [], {}
+
+    def collect(x):
+        outputs.append(x * 2)
+        by_name[f"rank {x.dim()}"] = x * 3
+        Table.get()
+
+    run(collect, torch.ones(5))
+    assert outputs[0].shape == by_name["rank 1"].shape == (5,) and Table.get().sum() == 6
+
+
+def test_training_goes_on_after_a_block_as_if_there_had_been_none():
+    def train(is_interrupted):
+        torch.manual_seed(0)
+        model, x = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)), torch.randn(3, 4)
+        optimizer, scaler = torch.optim.Adam(model.parameters()), torch.amp.GradScaler("cpu")
+        schedule = torch.optim.lr_scheduler.StepLR(optimizer, 2)
+
+        def step():
+            scaler.scale(model(x).square().sum()).backward()
+            scaler.step(optimizer), scaler.update(), schedule.step()
+
+        if is_interrupted:
+            with metatrace.fake():
+                model.eval()
+                model[0].weight = nn.Parameter(torch.zeros(4, 4))
+                model.append(nn.Linear(4, 2))
+                step()
+        step(), step()
+        return model.state_dict(), schedule.last_epoch, schedule.get_last_lr(), scaler.get_scale()
+
+    torch.testing.assert_close(train(True), train(False), rtol=0, atol=0)
+
+
+def test_a_block_keeps_its_results_and_puts_its_objects_back():
+    model, report, outputs, mode = caching_modules()("class_object"), types.SimpleNamespace(), [], metatrace.fake()
+    with mode:
+        model.last = report.table = model.class_object(3)
+        outputs.append(report.table + 1)
+    assert outputs[0].shape == report.table.shape == (3,) and mode.graph.nodes
+    assert not hasattr(model, "last") and model.inner is None
+
+
+@pytest.mark.parametrize("run", [in_block, in_trace])
+@pytest.mark.parametrize("earlier", [None, "meta"])
+def test_the_defaults_are_put_back(run, earlier):
+    torch.set_default_device(earlier)
+    try:
+        before = torch.ones(1)
+        run(lambda: [torch.set_default_device("cuda"), torch.set_default_dtype(torch.half)])
+        assert (torch.ones(1).device, torch.ones(1).dtype) == (before.device, before.dtype)
+    finally:
+        torch.set_default_device(None)
+
+
+@pytest.mark.parametrize(
+    ("make", "is_fixed"),
+    [
+        (lambda n: nn.LayerNorm(n)(torch.ones(2, n)), False),
+        (lambda n: copy.deepcopy(nn.LayerNorm(n)).weight, False),
+        (lambda n: torch.ones(*divmod(n, 4), *divmod(100, n)), False),
+        (lambda n: torch.ones(int(f"{n:d}")), True),
+        (lambda n: torch.ones(len(f"{n / 2:.1f}")), True),
+        (lambda n: torch.ones(json.loads(json.dumps({"n": n, "loss": torch.randn(()).item()}))["n"]), True),
+    ],
+)
+def test_a_size_serves_as_an_integer_and_is_read_afterwards(make, is_fixed):
+    with metatrace.fake() as mode:
+        y = make(metatrace.size("n", 7))
+    real = make(7)
+    assert (y.shape, y.size(-1), len(y), y.numel(), y.nbytes) == (
+        (real.shape, real.size(-1), len(real), real.numel(), real.nbytes)
+    )
+    assert bool(mode.graph.guards) == is_fixed and ("n" in str(y.shape)) != is_fixed
+
+
+def test_streams_are_of_pytorchs_classes_and_unknown_properties_are_refused():
+    with metatrace.fake():
+        assert isinstance(torch.cuda.Stream(), torch.cuda.Stream) and isinstance(torch.cuda.Event(), torch.cuda.Event)
+        assert not hasattr(torch.cuda.get_device_properties(0), "colour")
+    with pytest.raises(metatrace.Unsupported, match=r"test_fake\.py:\d+.*multi_processor_count"), metatrace.fake():
+        _ = torch.cuda.get_device_properties(0).multi_processor_count
+
+
+def test_the_summary_of_a_module_with_a_symbolic_width():
+    def make(width):
+        return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 4)), torch.ones(2, width)
+
+    with metatrace.fake():
+        model, x = make(metatrace.size("d", 8))
+    real, real_x = make(8)
+    row = metatrace.summary(model, x).rows[0]
+    assert row.outputs == (real(real_x).shape,) and row.parameters == sum(p.numel() for p in real.parameters())
 
 
 def test_a_loader_and_generators_work_and_are_put_back():

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from .._core import Target
+from .._core import Target, Unsupported
 from . import devices, private
-from .locations import frames_outside
+from .locations import frames_outside, source_line
 from .session import Session
 
 _IGNORED = (
@@ -40,7 +40,36 @@ _STATISTICS = (
     "memory_summary",
     "mem_get_info",
 )
+_UNSTATED_PROPERTIES = (
+    "multi_processor_count",
+    "max_threads_per_multi_processor",
+    "max_threads_per_block",
+    "regs_per_multiprocessor",
+    "shared_memory_per_block",
+    "shared_memory_per_block_optin",
+    "shared_memory_per_multiprocessor",
+    "L2_cache_size",
+    "clock_rate",
+    "warp_size",
+    "is_integrated",
+    "is_multi_gpu_board",
+    "gcnArchName",
+    "uuid",
+    "pci_bus_id",
+    "pci_device_id",
+    "pci_domain_id",
+)
 _BUS_BITS = 4096
+
+
+class Properties(SimpleNamespace):
+    def __getattr__(self, name: str) -> Any:
+        if name not in _UNSTATED_PROPERTIES:
+            raise AttributeError(f"a GPU's properties have no attribute {name!r}")
+        sentence = f"the target does not state its GPU's {name}"
+        if mode := private.current_owner():
+            mode.session.remarks.refuse(sentence)
+        raise Unsupported(f"{source_line()}: {sentence}")
 
 
 class Event:
@@ -105,6 +134,20 @@ class _GeneratorType(type):
 _Generator = _GeneratorType("Generator", (), {})
 
 
+def _admitting(real: type, ours: type) -> type:
+    """A subclass for `isinstance`. Our objects must not pass for the real class, whose fields C++ would then read."""
+
+    class Admitting(type):
+        def __instancecheck__(cls, instance: Any) -> bool:
+            return isinstance(instance, (real, ours)) if cls is made else super().__instancecheck__(instance)
+
+    made = Admitting(real.__name__, (real,), {})
+    return made
+
+
+_Stream, _Event = _admitting(torch.cuda.Stream, Stream), _admitting(torch.cuda.Event, Event)
+
+
 class Gpu:
     """It is `is_present` if the program is meant for one. Otherwise `is_available` tells of this machine."""
 
@@ -123,11 +166,11 @@ class Gpu:
         """PyTorch hands out the 32 streams of a pool in turn."""
         return Stream(self, 1 + next(self._numbers) % 32, device, priority)
 
-    def _properties(self, device: Any = None) -> SimpleNamespace:
+    def _properties(self, device: Any = None) -> Properties:
         self._session.recorder.note_picked_for(gpu=True, attention=False)
         self._forget_later()
         major, minor = self._target.compute_capability
-        return SimpleNamespace(
+        return Properties(
             name=f"NVIDIA {self._target.gpu.upper()}",
             major=major,
             minor=minor,
@@ -200,5 +243,11 @@ class Gpu:
             (cuda, "is_available", partial(self._if_present, True)),
             (cuda, "device_count", partial(self._if_present, 1)),
         ]
-        with self._undo, private.all_wrapped(patches), private.replaced(torch, "Generator", _Generator):
+        with (
+            self._undo,
+            private.all_wrapped(patches),
+            private.replaced(torch, "Generator", _Generator),
+            private.replaced(cuda, "Stream", _Stream),
+            private.replaced(cuda, "Event", _Event),
+        ):
             yield

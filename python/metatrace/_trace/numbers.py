@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import json
+import numbers
+import re
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import torch
 
-from .._core import SymNode
+from .._core import InputError, SymNode
 from . import private
 from .locations import callers
 
@@ -19,13 +22,35 @@ def _passing_for(plain: type) -> property:
     return property(partial(callers.apparent_class, plain))
 
 
-def _as_formula(number: Any, spec: str) -> str:
-    return str(number)
+def _shown(number: Any) -> Any:
+    """Its plain value, with a guard. One that depends on data, or whose trace has ended, has only its formula."""
+    try:
+        formula = number.node.formula
+    except InputError:
+        return str(number)
+    symbols = formula.env.symbols if hasattr(formula, "env") else {}
+    if any(symbols[name].example is None for name in re.findall(r"\w+", str(formula)) if name in symbols):
+        return str(number)
+    return PLAIN[type(number)](number)
 
 
-class Integer(torch.SymInt):
+class _Number:
+    def __format__(self, spec: str) -> str:
+        shown = _shown(self) if spec else str(self)
+        return shown if isinstance(shown, str) else format(shown, spec)
+
+    def __deepcopy__(self, _: Any) -> Any:
+        return self
+
+    def __divmod__(self: Any, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self: Any, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+
+class Integer(torch.SymInt, _Number):
     __class__ = _passing_for(int)
-    __format__ = _as_formula
     # Whether one has been a key since this was last cleared.
     was_hashed = False
 
@@ -34,9 +59,8 @@ class Integer(torch.SymInt):
         return hash(int(self))
 
 
-class Real(torch.SymFloat):
+class Real(torch.SymFloat, _Number):
     __class__ = _passing_for(float)
-    __format__ = _as_formula
 
 
 class Truth(torch.SymBool):
@@ -44,6 +68,12 @@ class Truth(torch.SymBool):
 
 
 PLAIN: dict[type, type] = {Integer: int, Real: float, Truth: bool}
+# `nn.LayerNorm` tells a size from a list of sizes in this way.
+numbers.Integral.register(Integer)
+
+
+def _encode(default: Callable[..., Any], encoder: json.JSONEncoder, value: Any) -> Any:
+    return _shown(value) if type(value) in PLAIN else default(encoder, value)
 
 
 def from_node(node: SymNode) -> Any:
@@ -52,7 +82,7 @@ def from_node(node: SymNode) -> Any:
 
 @contextlib.contextmanager
 def kept_through_arithmetic() -> Iterator[None]:
-    """PyTorch makes each result an instance of its own class."""
+    """PyTorch makes each result an instance of its own class. `json` takes only Python's own."""
 
     def initialiser(ours: type) -> Any:
         def initialise(self: Any, node: Any) -> None:
@@ -65,4 +95,5 @@ def kept_through_arithmetic() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for ours in PLAIN:
             stack.enter_context(private.replaced(ours.__base__, "__init__", initialiser(ours)))
+        stack.enter_context(private.wrapped(json.JSONEncoder, "default", _encode))
         yield

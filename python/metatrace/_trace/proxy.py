@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import torch
@@ -11,6 +12,28 @@ from . import devices, private
 from .locations import source_line
 
 _DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)}
+
+
+class _Example(int):
+    """A size after its trace, when no guard can be recorded. It has the example's value, and prints as its formula."""
+
+    formula: Any
+
+    def __repr__(self) -> str:
+        return str(self.formula)
+
+
+def at_example(size: Any) -> Any:
+    """One that depends on data stays a formula."""
+    if isinstance(size, int):
+        return size
+    symbols = size.env.symbols
+    examples = {name: symbols[name].example for name in re.findall(r"\w+", str(size)) if name in symbols}
+    if None in examples.values():
+        return size
+    example = _Example(size.evaluate(**examples))
+    example.formula = size
+    return example
 
 
 class Proxy(torch.Tensor):
@@ -49,6 +72,25 @@ class Proxy(torch.Tensor):
     @property
     def is_cpu(self) -> Any:
         return super().is_cpu if self._value.is_open else self.device.type == "cpu"
+
+    @property
+    def shape(self) -> Any:
+        if self._value.is_open or all(isinstance(size, int) for size in self._value.tensor.sizes):
+            return super().shape
+        return tuple(map(at_example, self._value.tensor.sizes))
+
+    def size(self, *args: Any, **kwargs: Any) -> Any:
+        if self._value.is_open:
+            return super().size(*args, **kwargs)
+        dim = args[0] if args else kwargs.get("dim")
+        return self.shape if dim is None else self.shape[dim]
+
+    def numel(self) -> Any:
+        return super().numel() if self._value.is_open else at_example(self._value.tensor.numel)
+
+    @property
+    def nbytes(self) -> Any:
+        return super().nbytes if self._value.is_open else at_example(self._value.tensor.numel * self.itemsize)
 
     def as_subclass(self, cls: type) -> Any:
         """No mode sees this call."""
