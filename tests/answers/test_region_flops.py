@@ -109,6 +109,7 @@ def test_a_branch_that_a_size_picks_costs_what_it_runs():
     assert not report.flops_is_upper_bound
 
 
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="it takes a pointwise associative_scan only on a GPU")
 def test_an_associative_scan_costs_each_pair_that_eager_combines():
     def pairs(n):
         counts = []

@@ -156,7 +156,7 @@ def vary(call, rng):
 def _out_overloads(name):
     op = real.operator(name)
     wanted = [(a.name, str(a.type)) for a in op._schema.arguments]
-    for other in map(op.overloadpacket.__getattr__, op.overloadpacket.overloads()):
+    for other in (getattr(op.overloadpacket, overload) for overload in op.overloadpacket.overloads()):
         arguments = other._schema.arguments
         destinations = [a.name for a in arguments if a.is_out and str(a.type) == "Tensor"]
         if destinations and [(a.name, str(a.type)) for a in arguments if not a.is_out] == wanted:

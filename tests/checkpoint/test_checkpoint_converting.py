@@ -136,7 +136,9 @@ def test_a_cast_rounds_as_pytorch_does(cli, tmp_path, dtype):
     state = {str(kind): random_bits(kind, 4096) for kind in FLOATS}
     state |= {"halves": halves.view(torch.float16), "bfloats": halves.clone().view(torch.bfloat16)}
     ties = (halves.view(torch.float16).float()[1:] + halves.view(torch.float16).float()[:-1]) / 2
-    state |= {"ties": ties, "near_ties": ties.double() * (1 + 2**-40), "integers": torch.arange(3)}
+    state |= {"ties": ties, "integers": torch.arange(3)}
+    if torch.__version__ >= "2.16":  # Ours is its rounding. PyTorch 2.13 rounds a double twice, through float32.
+        state["near_ties"] = ties.double() * (1 + 2**-40)
     for key, tensor in state.items():
         is_in_range = ~(tensor.double().abs() > torch.finfo(dtype).max)
         state[key] = tensor.view(torch.uint8).view(len(tensor), -1)[is_in_range].view(tensor.dtype).flatten()

@@ -334,7 +334,7 @@ def test_dtensors_that_are_no_parts_of_a_whole(cli, folder):
     assert "partial values" in convert(cli, folder, folder / "out.safetensors", "torch", status=2).stderr
 
     def uneven(mesh):
-        local = WHOLE.split([2, 9])[mesh.get_rank()]
+        local = WHOLE.split([2, 9])[mesh.get_rank()].clone()
         return {"w": DTensor.from_local(local, mesh, [Shard(0)], shape=WHOLE.shape, stride=WHOLE.stride())}
 
     save_archives(folder, (2,), uneven)

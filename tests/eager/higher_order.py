@@ -2,6 +2,7 @@
 
 import functools
 
+import pytest
 import torch
 from programs import SEQUENCES, Function, sequence
 from torch import nn
@@ -120,6 +121,8 @@ PROGRAMS = {
 
 @functools.cache
 def export(name, decompose):
+    if name == "prefixes" and torch.__version__ < "2.14":
+        pytest.skip("this PyTorch takes a pointwise associative_scan only on a GPU")
     if decompose:
         return export(name, False).run_decompositions()
     torch.manual_seed(0)

@@ -8,7 +8,7 @@ import torch.distributed._functional_collectives
 import torchvision  # noqa: F401 - it registers its operators
 
 NAMESPACES = ("aten", "quantized_decomposed", "_c10d_functional", "_c10d_functional_autograd", "torchvision")
-# Some of the supported releases lack these operators, and these last parameters.
+# Some of the supported releases lack these operators, and these parameters.
 NOT_IN_EVERY_RELEASE = {"cholesky", "qr", "chain_matmul", "linalg_polar", "linalg_matrix_sqrth", "wait_tensors"}
 NEWER_PARAMETERS = {"config", "grad_logsumexp"}
 
@@ -34,8 +34,8 @@ def signature(schema):
 def agree(ours, theirs):
     """Autograd hands a backward operator undefined tensors where its schema says Tensor. Ours says Tensor? there."""
     (our_arguments, our_results), (their_arguments, their_results) = signature(ours), signature(theirs)
-    if len(our_arguments) == len(their_arguments) + 1 and our_arguments[-1][0] in NEWER_PARAMETERS:
-        our_arguments.pop()
+    lacking = NEWER_PARAMETERS - {argument[0] for argument in their_arguments}
+    our_arguments = [argument for argument in our_arguments if argument[0] not in lacking]
 
     def same(a, b):
         may_be_undefined = theirs.name.endswith("_backward") and (a[1], b[1]) == ("Optional[Tensor]", "Tensor")

@@ -105,7 +105,15 @@ def image(x):
 @pytest.mark.parametrize(
     ("program", "since", "earlier", "later"),
     [
-        (lambda x: x.bfloat16() * 1j, 14, ("complex64", 4, 3, 1), ("bcomplex32", 4, 3, 1)),
+        pytest.param(
+            lambda x: x.bfloat16() * 1j,
+            14,
+            ("complex64", 4, 3, 1),
+            ("bcomplex32", 4, 3, 1),
+            marks=pytest.mark.xfail(
+                not hasattr(torch, "bcomplex32"), raises=metatrace.Unsupported, reason="no such dtype"
+            ),
+        ),
         (lambda x: torch.arange(0, 4.5, dtype=torch.int64), 14, ("int64", 4, 1), ("int64", 5, 1)),
         (lambda x: torch.native_group_norm(x.t(), None, None, 3, 4, 1, 2, 1e-5)[0], 14, None, ("float32", 3, 4, 1)),
         (lambda x: torch.group_norm(x.new_empty(2, 4, 0), 2), 14, ("float32", 2, 4, 1, 1), None),

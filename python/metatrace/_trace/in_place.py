@@ -25,6 +25,8 @@ _IN_FORMULAS = {
     aten.mul.Tensor: ("BinaryCrossEntropy",),
     aten.sub.Tensor: ("BinaryCrossEntropy",),
     aten.masked_fill.Scalar: ("Norm", "LinalgVectorNorm", "Std", "Maximum", "Minimum", "Fmax", "Fmin", "Clamp"),
+    aten.logical_and.default: ("Clamp",),
+    aten.logical_or.default: ("Clamp",),
 }
 
 
