@@ -228,6 +228,7 @@ TRAPS = {
     "through text": lambda x, mask: float(f"{float(x.sum()):.2f}") > 0,
     "hash": lambda x, mask: (torch.arange(x.size(0)) * 6364136223846793005).min() < 0,
     "narrow product": lambda x, mask: (torch.arange(x.size(0), dtype=torch.int32) * 10**9).min() < 0,
+    "narrow cube": lambda x, mask: ((i := torch.arange(x.size(0), dtype=torch.int32) * 1000) * i * i).min() < 0,
     "narrowed": lambda x, mask: (torch.arange(x.size(0)) * 2**31).int().max() > 0,
     "unsigned": lambda x, mask: torch.zeros(3, dtype=torch.uint8).max() > -1,
     "sum of truths": lambda x, mask: torch.ones(x.size(0), dtype=torch.bool).sum(dtype=torch.bool) == 1,

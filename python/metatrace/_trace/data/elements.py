@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import math
 import operator
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -15,8 +15,9 @@ from ..._core import Slot
 from .calls import Call, read_call
 from .prover import INFINITY, Elements, Index, Prover, Rule, UnknownError, element_at, is_float, negated
 
-# Sizes are taken not to overflow these dtypes. With a constant as large as this, as in a hash, they may.
-_INTEGERS = {"int64": 2**31, "int32": 2**15}
+_INTEGERS = {"int64": 2**63, "int32": 2**31}
+# Nothing is proved of an element that could wrap around with sizes up to this.
+_LARGEST_SIZE = 2**28
 _TESTS: dict[str, Callable[[float], bool]] = {
     "isnan": math.isnan,
     "isinf": math.isinf,
@@ -43,10 +44,21 @@ def _mapped(function: Callable[..., Any], *operands: Elements) -> Elements:
     return lambda index: function(*(element_at(operand, index) for operand in operands))
 
 
+def _magnitude(node: ast.AST) -> int:
+    """A bound on the absolute value of a formula."""
+    if isinstance(node, ast.Constant | ast.Name):
+        return _LARGEST_SIZE if isinstance(node, ast.Name) else int(ast.literal_eval(node))
+    if isinstance(node, ast.BinOp):
+        left, right = _magnitude(node.left), _magnitude(node.right)
+        bounds = {ast.Mult: left * right, ast.FloorDiv: left, ast.Mod: right, ast.Pow: left ** min(right, 64)}
+        return int(bounds.get(type(node.op), left + right))
+    if isinstance(node, ast.IfExp):
+        return max(_magnitude(node.body), _magnitude(node.orelse))
+    return max(map(_magnitude, node.args if isinstance(node, ast.Call) else ast.iter_child_nodes(node)), default=0)
+
+
 def _unwrapped(number: Any, dtype: str) -> Any:
-    is_formula = not isinstance(number, int)
-    limit = _INTEGERS.get(dtype, INFINITY) ** (1 if is_formula else 2)
-    if any(int(digits) >= limit for digits in re.findall(r"\b\d+", str(number))) and dtype in _INTEGERS:
+    if dtype in _INTEGERS and _magnitude(ast.parse(str(number), mode="eval")) >= _INTEGERS[dtype]:
         raise UnknownError
     return number
 
