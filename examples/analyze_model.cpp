@@ -18,7 +18,7 @@ static void readValues(const Inference& inference) {
 }
 
 static void analyze(const Inference& inference) {
-  fmt::print("{}\n", estimateMemory(inference).peakBytes);  // => 584*batch*seq + 15824
+  fmt::print("{}\n", estimateMemory(inference).peakBytes);  // => 312*batch*seq + max(..., 272*batch*seq) + 15824
   const Fit fit = fitToBudget(inference, parseBytes("64MiB"));
   const std::vector<int64_t>& largest = fit.points.back().sizes;
   fmt::print("batch {}, seq {}\n", largest[0], largest[1]);  // => batch 1024, seq 112

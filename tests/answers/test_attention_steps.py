@@ -29,14 +29,10 @@ def traced(source, device, **target):
 
 
 def on_cpu(source):
-    """The CPU's flash attention holds a tile of scores for each thread, which is not counted."""
     with profile(profile_memory=True) as profiler:
         result, kernel = run(source, "cpu")
     events = sorted(profiler.profiler.kineto_results.events(), key=lambda event: event.start_ns())
     memory = [event for event in events if event.name() == "[memory]"]
-    for flash in (event for event in events if event.name().endswith("flash_attention_for_cpu")):
-        inside = [event for event in memory if flash.start_ns() <= event.start_ns() <= flash.end_ns()]
-        memory = [event for event in memory if event not in inside[2:]]
     return kernel, list(result.stride()), peak_of(event.nbytes() for event in memory)
 
 

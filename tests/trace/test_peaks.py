@@ -63,6 +63,29 @@ def test_autograd_works_in_place_where_eager_does(name):
         check(program, rows(256), others=(7,))
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("is_training", [False, True])
+def test_attention_takes_a_tile_of_scores_for_each_thread(threads, dtype, is_training):
+    def program(query, key):
+        output = F.scaled_dot_product_attention(query.detach().requires_grad_(is_training), key, key)
+        return output.sum().backward() if is_training else output
+
+    def operands(*lengths):
+        return tuple(torch.ones(1, 2, length, 8, dtype=dtype) for length in lengths)
+
+    earlier = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        graph = metatrace.trace(program, operands(4, 5), dynamic_shapes=({2: "queries"}, {2: "keys"}))
+    finally:
+        torch.set_num_threads(earlier)
+    for lengths in (20, 90), (191, 600), (192, 40), (768, 700):
+        query, key = operands(*lengths)
+        ours = graph.with_inputs({"query": query.shape, "key": key.shape}).memory().peak_bytes
+        assert ours == pytest.approx(allocated_peak(program, query, key, threads=threads), abs=32)
+
+
 def test_a_gradient_that_the_caller_holds_is_not_written_to():
     def program(x):
         x = x.detach().requires_grad_()
@@ -147,7 +170,14 @@ def by_hand(model, optimizers, x):
             weight.grad = None
 
 
-@pytest.mark.parametrize("step", [in_turn, in_part, by_hand])
+def with_an_average(model, optimizers, x):
+    in_part(model, optimizers, x)
+    for name, weight in model.named_parameters():
+        model.momenta[name] = model.momenta[name] if name in model.momenta else torch.zeros_like(weight)
+        model.momenta[name].lerp_(weight.detach(), 0.01)
+
+
+@pytest.mark.parametrize("step", [in_turn, in_part, by_hand, with_an_average])
 def test_fit_holds_for_the_later_steps_of_other_optimizers(step):
     model = nn.Sequential(*(layer for _ in range(6) for layer in (nn.Linear(256, 256), nn.GELU())))
     model.momenta = {}

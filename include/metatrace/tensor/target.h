@@ -71,8 +71,9 @@ struct Target {
   /// The program's release was not recorded, so a call that only some releases refuse is accepted.
   bool isTorchAssumed = false;
   AttentionSettings attention = {};
-  /// PyTorch runs on more than one thread, and so sends more of the CPU's convolutions to oneDNN.
-  bool hasThreads = false;
+  /// How many PyTorch runs on the CPU. Some kernels take a buffer for each, and with several, more convolutions go to
+  /// oneDNN.
+  int64_t threads = 1;
 
   /// An H100 unless another is named.
   const Gpu& gpu() const;

@@ -40,7 +40,7 @@ void writeTarget(JsonWriter& out, const Graph& graph) {
   out.raw(R"({"torch":)").string(toString(target.torch));
   if (target.namedGpu) out.raw(R"(,"gpu":)").string(target.namedGpu->name);
   flag("torch_assumed", target.isTorchAssumed);
-  flag("threads", target.hasThreads);
+  if (target.threads > 1) out.raw(R"(,"threads":)").integer(target.threads);
 
   std::vector<AttentionKernel> disabled;
   for (size_t i = 0; i < target.attention.isEnabled.size(); ++i)
@@ -73,7 +73,8 @@ void readTarget(json::Object document, GraphBuilder& builder) {
   target.torch = parseTorchVersion(field<std::string_view>(*saved, "torch"));
   if (const auto gpu = optionalField<std::string_view>(*saved, "gpu")) target.namedGpu = &findGpu(*gpu);
   target.isTorchAssumed = flag(*saved, "torch_assumed");
-  target.hasThreads = flag(*saved, "threads");
+  target.threads = optionalField<int64_t>(*saved, "threads").value_or(1);
+  if (target.threads < 1) throw InputError("threads must be at least 1");
 
   if (const auto disabled = optionalField<Array>(*saved, "disabled_kernels"))
     for (const AttentionKernel kernel : attentionKernelsIn(*disabled))

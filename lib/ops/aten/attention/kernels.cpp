@@ -68,6 +68,42 @@ void cpuFlashBackward(OpCall& op) {
   returnLengthMajorGradients(op);
 }
 
+/// The block of queries and keys whose scores a thread of the CPU's kernel holds at a time.
+struct Tile {
+  explicit Tile(OpCall& op) : dtype(op.tensor("query").dtype()) {
+    const SymInt length = op.tensor("query").size(2);
+    queries = select(length >= 768, 256, select(length >= 192, 64, min(length, 32)));
+    scores = queries * min(op.tensor("key").size(2), 512);
+  }
+
+  int64_t sumBytes() const { return itemSize(accumulationType(dtype)); }
+  /// Half precision also keeps the scores in its own dtype, for the next product.
+  int64_t scoreBytes() const { return sumBytes() + (accumulationType(dtype) == dtype ? 0 : itemSize(dtype)); }
+
+  DType dtype;
+  SymInt queries, scores;
+};
+
+/// The CPU's kernels read a row of the mask as a vector, or as one number.
+SymInt maskCopyBytes(OpCall& op) {
+  const MetaTensor* mask = op.optionalTensor("attn_mask");
+  return mask ? select((mask->stride(-1) > 1) & (mask->size(-1) > 1), denseBytes(*mask), 0) : 0;
+}
+
+/// For each query a thread also keeps the largest score, the sum and a row of the output.
+SymInt cpuFlashScratch(OpCall& op) {
+  const Tile tile(op);
+  const SymInt rows = tile.queries * (op.tensor("query").size(3) + 2);
+  return maskCopyBytes(op) + currentModes().target.threads * (tile.scores * tile.scoreBytes() + rows * tile.sumBytes());
+}
+
+/// A thread holds the scores and their gradients.
+SymInt cpuFlashBackwardScratch(OpCall& op) {
+  const Tile tile(op);
+  return contiguousCopyBytes(transpose(op, op.tensor("grad_out"), 1, 2)) + maskCopyBytes(op) +
+         currentModes().target.threads * 2 * tile.scores * tile.scoreBytes() + tile.queries * tile.sumBytes();
+}
+
 void cudaFlash(OpCall& op) {
   requireGpu(op);
   const MetaTensor& query = op.tensor(0);
@@ -137,6 +173,7 @@ void registerAttentionKernelRules(RuleTable& rules) {
            "(Tensor query, Tensor key, Tensor value, float dropout_p=0.0, bool is_causal=False, *, "
            "Tensor? attn_mask=None, float? scale=None) -> (Tensor output, Tensor logsumexp)",
            cpuFlash)
+      .scratch(onCpu(cpuFlashScratch))
       .cost(attentionFlops<>)
       .effects({.isRandom = true, .onlyIf = "dropout_p"});
   rules
@@ -145,7 +182,7 @@ void registerAttentionKernelRules(RuleTable& rules) {
            "bool is_causal, *, Tensor? attn_mask=None, float? scale=None) -> "
            "(Tensor grad_query, Tensor grad_key, Tensor grad_value)",
            cpuFlashBackward)
-      .scratch([](OpCall& op) { return contiguousCopyBytes(transpose(op, op.tensor("grad_out"), 1, 2)); })
+      .scratch(onCpu(cpuFlashBackwardScratch))
       .cost(attentionBackwardFlops<>);
   rules
       .add("aten._scaled_dot_product_flash_attention.default",

@@ -26,7 +26,7 @@ struct Convolution {
 inline SymBool isSkipped(const Convolution& conv) { return (conv.input.size(0) == 0) | (conv.input.size(1) == 0); }
 
 /// Whether a CPU convolution of a batch that is not empty goes to oneDNN. With several threads, more do.
-SymBool usesOneDnn(const Convolution& conv, bool hasThreads = currentModes().target.hasThreads);
+SymBool usesOneDnn(const Convolution& conv, bool hasThreads = currentModes().target.threads > 1);
 
 Strides outputStrides(OpCall& op, const Convolution& conv, const Dims& sizes);
 

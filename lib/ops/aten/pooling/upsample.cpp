@@ -101,7 +101,7 @@ SymInt channelsLastCopies(OpCall& op) {
   const bool isLinear = op.rule().schema.find("align_corners").has_value();
   if (isLinear && self.dtype() == DType::UInt8) return 0;
   SymBool copies = result.size(2) + result.size(3) <= kSmallSides;
-  if (isLinear && !currentModes().target.hasThreads) copies = copies | (self.size(1) == 3);
+  if (isLinear && currentModes().target.threads == 1) copies = copies | (self.size(1) == 3);
   copies = copies & ((self.size(2) != result.size(2)) | (self.size(3) != result.size(3)));
   auto bytes = [](const MetaTensor& image) {
     return select(isContiguous(image, MemoryFormat::ChannelsLast), 0, denseBytes(image));
