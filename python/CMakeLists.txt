@@ -13,7 +13,7 @@ else()
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-nanobind_add_module(metatrace_core STABLE_ABI NB_SUPPRESS_WARNINGS ${sources})
+nanobind_add_module(metatrace_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 metatrace_compile_by_folder(metatrace_core)
 set_target_properties(metatrace_core PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package_dir})
 target_include_directories(metatrace_core PRIVATE src)

@@ -11,6 +11,7 @@ import sys
 import types
 
 import architectures
+import numpy as np
 import pytest
 import torch
 from measured import allocated_peak
@@ -100,6 +101,19 @@ def test_streams_events_and_pinned_memory():
         torch.cuda.synchronize()
     events = mode.graph.buffers(device="cuda").events
     assert [event.stream for event in events if event.kind == "allocate"] == [1, 0]
+
+
+def test_a_gradient_is_on_the_stream_of_its_forward_call():
+    with metatrace.fake() as mode:
+        x, side = torch.ones(4, device="cuda", requires_grad=True), torch.cuda.Stream()
+        with side:
+            y = x.sin()
+        y.exp().sum().backward()
+        x.tan()
+    ops = [node.op.split(".")[1] for node in mode.graph.nodes]
+    made = [event for event in mode.graph.buffers(device="cuda").events if event.kind == "allocate"]
+    streams = {ops[event.step]: event.stream for event in made}
+    assert streams["cos"] == streams["sin"] == side.stream_id and streams["ones_like"] == streams["tan"] == 0
 
 
 def test_memory_statistics_are_refused_and_not_made_up():
@@ -197,6 +211,17 @@ def caching_modules():
                 length, Caching.table = n, torch.arange(n)
             return self.table
 
+        def own_table_with_a_shared_length(self, n):
+            if Caching.rows < n:
+                Caching.rows, self.table = n, torch.arange(n)
+            return self.table
+
+        def own_table_with_a_free_length(self, n):
+            nonlocal length
+            if n > length:
+                length, self.table = n, torch.arange(n)
+            return self.table
+
         def cached_object(self, n):
             return in_object(n).cos
 
@@ -251,6 +276,18 @@ def test_what_a_function_only_fills_keeps_its_results(run):
     assert outputs[0].shape == by_name["rank 1"].shape == (5,) and Table.get().sum() == 6
 
 
+@pytest.mark.parametrize("run", [in_block, in_trace])
+def test_a_count_that_is_only_added_to_stays(run):
+    dimensions = 0
+
+    def count(x):
+        nonlocal dimensions
+        dimensions += x.dim()
+
+    run(count, torch.ones(5, 2))
+    assert dimensions == 2
+
+
 def test_training_goes_on_after_a_block_as_if_there_had_been_none():
     def train(is_interrupted):
         torch.manual_seed(0)
@@ -276,10 +313,14 @@ def test_training_goes_on_after_a_block_as_if_there_had_been_none():
 
 def test_a_block_keeps_its_results_and_puts_its_objects_back():
     model, report, outputs, mode = caching_modules()("class_object"), types.SimpleNamespace(), [], metatrace.fake()
+    report.rows, report.by_name = [], {}
     with mode:
+        report.rows.append(torch.ones(2))
+        report.by_name["ones"] = torch.ones(4)
         model.last = report.table = model.class_object(3)
         outputs.append(report.table + 1)
     assert outputs[0].shape == report.table.shape == (3,) and mode.graph.nodes
+    assert report.rows[0].shape == (2,) and report.by_name["ones"].shape == (4,)
     assert not hasattr(model, "last") and model.inner is None
 
 
@@ -301,6 +342,9 @@ def test_the_defaults_are_put_back(run, earlier):
         (lambda n: nn.LayerNorm(n)(torch.ones(2, n)), False),
         (lambda n: copy.deepcopy(nn.LayerNorm(n)).weight, False),
         (lambda n: torch.ones(*divmod(n, 4), *divmod(100, n)), False),
+        (lambda n: torch.ones(np.int64(2) * n, np.add(n, 1)), False),
+        (lambda n: torch.ones(int(np.sqrt(n)), int(np.ceil(n / 2))), True),
+        (lambda n: torch.ones((np.arange(3) * n).sum()), True),
         (lambda n: torch.ones(int(f"{n:d}")), True),
         (lambda n: torch.ones(len(f"{n / 2:.1f}")), True),
         (lambda n: torch.ones(json.loads(json.dumps({"n": n, "loss": torch.randn(()).item()}))["n"]), True),
@@ -313,7 +357,47 @@ def test_a_size_serves_as_an_integer_and_is_read_afterwards(make, is_fixed):
     assert (y.shape, y.size(-1), len(y), y.numel(), y.nbytes) == (
         (real.shape, real.size(-1), len(real), real.numel(), real.nbytes)
     )
+    assert (y.stride(), y.stride(0), y.storage_offset()) == (real.stride(), real.stride(0), 0)
     assert bool(mode.graph.guards) == is_fixed and ("n" in str(y.shape)) != is_fixed
+
+
+WIDTHS = {"7": 3, "rows 7": 4, "7x2": 5, "torch.Size([7, 2])": 6}
+
+
+def key_of(x):
+    return "x".join(str(size) for size in x.shape)
+
+
+def by_variable(x):
+    key = "rows {}".format(x.size(0))  # noqa: UP032
+    return WIDTHS.get(key, 1)
+
+
+@pytest.mark.parametrize(
+    "width",
+    [
+        lambda x: WIDTHS[str(x.size(0))],
+        lambda x: WIDTHS.get(f"rows {x.size(0)}", 1),
+        lambda x: 2 if f"{x.size(0)}" in WIDTHS else 1,
+        lambda x: 2 if str(x.size(0)) == "7" else 1,
+        lambda x: getattr(types.SimpleNamespace(w7=2), "w" + str(x.size(0)), 1),
+        lambda x: WIDTHS.get(str(x.shape), 1),
+        lambda x: WIDTHS.get(key_of(x), 1),
+        by_variable,
+    ],
+)
+def test_a_size_that_is_looked_up_by_its_text_is_eagers(width):
+    graph = metatrace.trace(lambda x: x.new_ones(width(x)), (x := torch.ones(7, 2),), dynamic_shapes=({0: "n"},))
+    assert graph.values[graph.outputs[0]].sizes == (width(x),) != (1,)
+    assert [str(guard) for guard in graph.guards] == ["n == 7"]
+
+
+def test_a_size_that_is_only_shown_is_its_formula(capsys):
+    with metatrace.fake() as mode:
+        n = metatrace.size("n", 7)
+        line = f"{n} rows"
+        print(line, n, torch.ones(n).shape)
+    assert capsys.readouterr().out == "n rows n torch.Size([n])\n" and not mode.graph.guards
 
 
 def test_streams_are_of_pytorchs_classes_and_unknown_properties_are_refused():

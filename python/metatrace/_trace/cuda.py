@@ -148,6 +148,10 @@ def _admitting(real: type, ours: type) -> type:
 _Stream, _Event = _admitting(torch.cuda.Stream, Stream), _admitting(torch.cuda.Event, Event)
 
 
+def _instead(answer: Callable[..., Any], _: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return answer(*args, **kwargs)
+
+
 class Gpu:
     """It is `is_present` if the program is meant for one. Otherwise `is_available` tells of this machine."""
 
@@ -155,12 +159,16 @@ class Gpu:
         self.is_present = False
         self._session, self._target = session, target
         self._numbers = itertools.count()
-        self._default = self.stream = Stream(self, 0, None)
+        self._streams = {0: Stream(self, 0, None)}
         self._undo = contextlib.ExitStack()
 
+    @property
+    def stream(self) -> Stream:
+        return self._streams[self._session.locations.stream]
+
     def set_stream(self, stream: Stream | None) -> None:
-        self.stream = stream or self.stream
-        self._session.recorder.set_stream(self.stream.stream_id)
+        if stream:
+            self._streams[stream.stream_id], self._session.locations.stream = stream, stream.stream_id
 
     def _new_stream(self, device: Any = None, priority: int = 0, **_: Any) -> Stream:
         """PyTorch hands out the 32 streams of a pool in turn."""
@@ -209,7 +217,7 @@ class Gpu:
             "get_rng_state": lambda device="cuda": torch.get_rng_state(),
             "get_rng_state_all": lambda: [torch.get_rng_state()],
             "current_stream": lambda device=None: self.stream,
-            "default_stream": lambda device=None: self._default,
+            "default_stream": lambda device=None: self._streams[0],
             "set_stream": self.set_stream,
             "stream": lambda stream: stream or contextlib.nullcontext(),
         }
@@ -235,10 +243,7 @@ class Gpu:
             # Autocast and `GradScaler` would switch themselves off.
             (cuda.amp.common, "amp_definitely_not_available", lambda: False),
         ]
-        patches = [
-            (owner, name, lambda _, /, *args, answer=answer, **kwargs: answer(*args, **kwargs))
-            for owner, name, answer in answers
-        ]
+        patches: list[private.Patch] = [(owner, name, partial(_instead, answer)) for owner, name, answer in answers]
         patches += [
             (cuda, "is_available", partial(self._if_present, True)),
             (cuda, "device_count", partial(self._if_present, 1)),

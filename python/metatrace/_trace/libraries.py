@@ -188,12 +188,14 @@ def patched(session: Session) -> Iterator[None]:
     waiting = list(PATCHES)
 
     def apply() -> None:
-        for patch in [patch for patch in waiting if patch[0] in sys.modules]:
-            waiting.remove(patch)
-            if found := find_patched(sys.modules[patch[0]], patch[1]):
-                stack.enter_context(private.wrapped(*found, functools.partial(patch[2], session)))
-            if patch[2] is _eagerly:
-                stack.enter_context(torch.compiler.set_stance("force_eager"))
+        ready = [patch for patch in waiting if patch[0] in sys.modules]
+        waiting[:] = [patch for patch in waiting if patch[0] not in sys.modules]
+        found = [(find_patched(sys.modules[module], path), handle) for module, path, handle in ready]
+        stack.enter_context(
+            private.all_wrapped([(*place, functools.partial(handle, session)) for place, handle in found if place])
+        )
+        if any(handle is _eagerly for _, handle in found):
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
 
     def load(original: Function, spec: Any) -> Any:
         if not is_library_file(spec.origin or ""):

@@ -30,6 +30,10 @@ callers = Callers(author_of)
 source_line = callers.line
 
 
+def is_program(frame: FrameType) -> bool:
+    return author_of(frame.f_code.co_filename) is Author.PROGRAM
+
+
 def frames_outside() -> Iterator[FrameType]:
     """The callers that are not of this package, from the innermost."""
     frame: FrameType | None = sys._getframe(1)
@@ -46,16 +50,19 @@ def line_in(error: BaseException) -> str:
 
 
 class Locations:
-    """A node of the backward pass gets the place of the forward call that it belongs to."""
+    """A node of the backward pass gets the place and the stream of the forward call that it belongs to."""
 
     def __init__(self, value_count: Callable[[], int]) -> None:
         self.module = ""
+        # The number of the current CUDA stream.
+        self.stream = 0
         self.is_in_backward = False
         # The number of the first value that autograd's running node has made.
         self.first_value_of_node = 0
         self._value_count = value_count
         self._running: int | None = None
-        self._by_node: dict[int | None, tuple[str, str]] = {}
+        self._forward: tuple[str, str] | None = None
+        self._by_node: dict[int | None, tuple[tuple[str, str], int]] = {}
 
     def source(self) -> str:
         return self.here(torch.is_grad_enabled())[1]
@@ -64,8 +71,9 @@ class Locations:
         if self.is_in_backward and not is_grad_enabled:
             if (running := private.running_node_number()) != self._running:
                 self._running, self.first_value_of_node = running, self._value_count()
-            if known := self._by_node.get(running):
-                return known
+                self._forward, self.stream = self._by_node.get(running) or (None, self.stream)
+            if self._forward:
+                return self._forward
         place = self.module, source_line()
-        self._by_node.setdefault(private.next_node_number() - 1, place)
+        self._by_node.setdefault(private.next_node_number() - 1, (place, self.stream))
         return place

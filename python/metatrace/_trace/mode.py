@@ -30,17 +30,18 @@ class Mode:
         self.session = Session(target, branches, fallback.infer, self.snapshot.replace)
         self.modules = Modules(self.session, self.snapshot, self.variables)
         self.gpu = Gpu(self.session, target)
-        self._phases: Phases | None = None
+        self._functions = FunctionMode(self.session)
+        self._phases = Phases(self.session, self._functions, self.modules)
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
         if private.current_owner():
             raise Unsupported(f"{source_line()}: a trace cannot start inside another")
-        session, functions = self.session, FunctionMode(self.session)
+        session, functions = self.session, self._functions
         with _lock, collector_paused(), private.owned_by(self), contextlib.ExitStack() as stack:
-            self._phases = Phases(session, functions, self.modules)
             stack.callback(leftovers.empty_caches, session.recorder)
             stack.callback(session.inputs.close)
+            stack.callback(session.arrays.restore)
             stack.callback(session.recorder.close)
             stack.enter_context(files.protected(session.recorder))
             stack.callback(self.variables.restore)
@@ -65,8 +66,7 @@ class Mode:
 
     def finish(self, outputs: Sequence[Any]) -> Inference:
         with private.functions_off():
-            if self._phases:
-                self._phases.note_old_gradients()
+            self._phases.note_old_gradients()
             for weight, kind in self.modules.made_weights():
                 self.session.recorder.mark(weight._value, kind)
             return self.session.recorder.finish(list(outputs))

@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import json
 import numbers
+import operator
 import re
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -13,13 +15,33 @@ from typing import Any
 import torch
 
 from .._core import InputError, SymNode
-from . import private
+from . import private, uses
 from .locations import callers
+
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+}
 
 
 def _passing_for(plain: type) -> property:
     """`isinstance` reads `__class__` where the type does not match. PyTorch must go on telling the two apart."""
     return property(partial(callers.apparent_class, plain))
+
+
+def _plain(number: Any) -> Any:
+    """With a guard."""
+    return PLAIN[type(number)](number)
 
 
 def _shown(number: Any) -> Any:
@@ -31,13 +53,24 @@ def _shown(number: Any) -> Any:
     symbols = formula.env.symbols if hasattr(formula, "env") else {}
     if any(symbols[name].example is None for name in re.findall(r"\w+", str(formula)) if name in symbols):
         return str(number)
-    return PLAIN[type(number)](number)
+    return _plain(number)
+
+
+def _text(number: Any) -> str:
+    return repr(_plain(number) if uses.is_text_looked_up(sys._getframe(1)) else number.node)
 
 
 class _Number:
     def __format__(self, spec: str) -> str:
-        shown = _shown(self) if spec else str(self)
+        shown = _plain(self) if uses.is_text_looked_up(sys._getframe(1)) else _shown(self) if spec else str(self)
         return shown if isinstance(shown, str) else format(shown, spec)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        """Arithmetic with NumPy's scalars stays a formula. Anything else takes plain numbers."""
+        arithmetic = _ARITHMETIC.get(ufunc.__name__) if method == "__call__" and not options else None
+        if arithmetic and all(isinstance(operand, (numbers.Real, *PLAIN)) for operand in operands):
+            return arithmetic(*(operand.item() if hasattr(operand, "dtype") else operand for operand in operands))
+        return getattr(ufunc, method)(*(_plain(each) if type(each) in PLAIN else each for each in operands), **options)
 
     def __deepcopy__(self, _: Any) -> Any:
         return self
@@ -50,6 +83,7 @@ class _Number:
 
 
 class Integer(torch.SymInt, _Number):
+    __repr__ = _text
     __class__ = _passing_for(int)
     # Whether one has been a key since this was last cleared.
     was_hashed = False
@@ -60,6 +94,7 @@ class Integer(torch.SymInt, _Number):
 
 
 class Real(torch.SymFloat, _Number):
+    __repr__ = _text
     __class__ = _passing_for(float)
 
 
@@ -78,6 +113,12 @@ def _encode(default: Callable[..., Any], encoder: json.JSONEncoder, value: Any) 
 
 def from_node(node: SymNode) -> Any:
     return (Integer if node.is_int() else Truth if node.is_bool() else Real)(node)
+
+
+def bare_size(node: SymNode) -> torch.SymInt:
+    size = object.__new__(torch.SymInt)
+    size.node = node
+    return size
 
 
 @contextlib.contextmanager

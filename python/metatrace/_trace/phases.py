@@ -24,7 +24,6 @@ _LIVES = ("none", "until_backward", "kept")
 class Phases:
     def __init__(self, session: Session, functions: FunctionMode, modules: Modules) -> None:
         self._session, self._functions, self._modules = session, functions, modules
-        self._owner = private.current_owner()
         # They nest: a step's closure runs a backward pass, and a hook in that pass may take a step.
         self._phases = ["forward"]
         self._first_node = private.next_node_number()
@@ -79,7 +78,7 @@ class Phases:
         session, locations = self._session, self._session.locations
         self._has_backward = True
         builds_graph = kwargs.get("create_graph", len(args) > 2 and args[2])
-        outer, locations.is_in_backward = locations.is_in_backward, True
+        outer, locations.is_in_backward = (locations.is_in_backward, locations.stream), True
         try:
             # There are no numbers in which to look for a NaN.
             with (
@@ -91,7 +90,7 @@ class Phases:
             ):
                 return run(roots, *args, **kwargs)
         finally:
-            locations.is_in_backward = outer
+            locations.is_in_backward, locations.stream = outer
             self._mark_gradients()
 
     def _with_gradients(self) -> list[Any]:
@@ -103,10 +102,14 @@ class Phases:
             for proxy in self._with_gradients():
                 self._session.recorder.mark(proxy.grad._value, "gradient")
 
+    def _is_running(self) -> bool:
+        """An optimizer's hooks also see the steps of other threads."""
+        return getattr(private.current_owner(), "session", None) is self._session
+
     def _before_step(
         self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
-        if private.current_owner() is not self._owner:
+        if not self._is_running():
             return None
         with private.functions_off():
             self._modules.add_optimizer(optimizer)
@@ -119,5 +122,5 @@ class Phases:
         return (args[0], *map(in_forward, args[1:])), {name: in_forward(arg) for name, arg in kwargs.items()}
 
     def _after_step(self, *_: Any) -> None:
-        if private.current_owner() is self._owner:
+        if self._is_running():
             self._set_phases(self._phases[:-1])

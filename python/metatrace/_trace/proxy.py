@@ -7,11 +7,9 @@ from typing import Any
 
 import torch
 
-from .._core import InputError, Unsupported, Value
+from .._core import InputError, MetaTensor, Unsupported, Value
 from . import devices, private
 from .locations import source_line
-
-_DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)}
 
 
 class _Example(int):
@@ -76,7 +74,8 @@ class Proxy(torch.Tensor):
     @property
     def shape(self) -> Any:
         if self._value.is_open or all(isinstance(size, int) for size in self._value.tensor.sizes):
-            return super().shape
+            with private.functions_off():
+                return super().shape
         return tuple(map(at_example, self._value.tensor.sizes))
 
     def size(self, *args: Any, **kwargs: Any) -> Any:
@@ -84,6 +83,15 @@ class Proxy(torch.Tensor):
             return super().size(*args, **kwargs)
         dim = args[0] if args else kwargs.get("dim")
         return self.shape if dim is None else self.shape[dim]
+
+    def stride(self, dim: int | None = None) -> Any:
+        if self._value.is_open:
+            return super().stride() if dim is None else super().stride(dim)
+        strides = tuple(map(at_example, self._value.tensor.strides))
+        return strides if dim is None else strides[dim]
+
+    def storage_offset(self) -> Any:
+        return super().storage_offset() if self._value.is_open else at_example(self._value.tensor.offset)
 
     def numel(self) -> Any:
         return super().numel() if self._value.is_open else at_example(self._value.tensor.numel)
@@ -108,16 +116,28 @@ class Proxy(torch.Tensor):
 private.allow_in_foreach(Proxy)
 
 
+# By the number that `Value.fields` gives: the dtype, the device, and the conj and neg flags if either is set.
+_kinds: dict[int, tuple[torch.dtype, torch.device, tuple[bool, bool] | None]] = {}
+
+
+def _add_kind(kind: int, tensor: MetaTensor) -> Any:
+    if not isinstance(dtype := getattr(torch, tensor.dtype, None), torch.dtype):
+        raise Unsupported(f"{source_line()}: the target's PyTorch gives a {tensor.dtype} tensor, which this one lacks")
+    flags = (tensor.conj, tensor.neg) if tensor.conj or tensor.neg else None
+    return _kinds.setdefault(kind, (dtype, devices.stand_in(tensor.device), flags))
+
+
 def wrap(value: Value, is_frozen: bool = False) -> Proxy:
     """A frozen one has the example's sizes, with guards that say so."""
-    sizes, strides, offset, dtype, device, is_conj, is_neg = value.fields()
+    sizes, strides, offset, kind, requires_grad = value.fields()
+    dtype, device, flags = _kinds.get(kind) or _add_kind(kind, value.tensor)
     if is_frozen:
         sizes, strides, offset = tuple(map(int, sizes)), tuple(map(int, value.strides(False))), int(offset)
-    proxy: Proxy = private.make_wrapper(Proxy, sizes, strides, offset, _DTYPES[dtype], devices.stand_in(device))
-    if is_conj or is_neg:
-        private.set_flags(proxy, is_conj, is_neg)
+    proxy: Proxy = private.make_wrapper(Proxy, sizes, strides, offset, dtype, device)
+    if flags:
+        private.set_flags(proxy, *flags)
     proxy._value = value
-    proxy._has_grad = value.requires_grad
+    proxy._has_grad = requires_grad
     return proxy
 
 

@@ -13,10 +13,11 @@ from .._core import MOST_KNOWN_ELEMENTS, Arg, Recorder, SymNode, Target, Unsuppo
 from .._literals import literal
 from .._rules import as_returned, grouped
 from . import in_place, numbers, private, twins
+from .arrays import Arrays
 from .data import Branches, Questions
 from .inputs import Inputs, check_strided
 from .locations import Locations
-from .proxy import Proxy, refresh, wrap
+from .proxy import Proxy, refresh, tensors_in, wrap
 from .remarks import Remarks
 from .signature import Signature, signature_of
 from .sources import Source
@@ -25,7 +26,7 @@ aten = torch.ops.aten
 Keywords = dict[str, Any]
 _ONLY_PROXIES = (Proxy,)
 _VIEW, _ADD, _LINEAR = aten.view.default, aten.add.Tensor, aten.linear.default
-_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_SYMBOLIC = frozenset((*numbers.PLAIN, torch.SymInt, torch.SymFloat, torch.SymBool))
 
 
 class Session(private.DispatchMode):
@@ -40,11 +41,18 @@ class Session(private.DispatchMode):
         super().__init__()
         self.locations = Locations(lambda: self.recorder.value_count)
         self.recorder: Recorder = Recorder(
-            target, torch.get_num_threads() > 1, self.locations.source, self._adapt, numbers.from_node, self._settle
+            target,
+            torch.get_num_threads(),
+            self.locations.source,
+            self._adapt,
+            numbers.from_node,
+            numbers.bare_size,
+            self._settle,
         )
         self.inputs = Inputs(self.recorder, replace)
         self.remarks = Remarks(self.recorder)
         self.questions = Questions(self.recorder, self.inputs, self.remarks, branches)
+        self.arrays = Arrays(self.inputs, self.questions, self.remarks)
         # The function mode, once there is one.
         self.functions: Any = None
         # The composite operator whose steps PyTorch is making.
@@ -93,11 +101,15 @@ class Session(private.DispatchMode):
     def record(self, op: private.Operator, args: Sequence[Any], kwargs: Keywords) -> Any:
         """Adds a node, unseen by autograd, and returns what the operator does."""
         signature = signature_of(op)
+        if self.arrays.shared:
+            self.arrays.check_unchanged(args, kwargs)
         if signature.asks_data and (answer := self.questions.proved(op, args)) is not None:
             return bool(answer) if signature.is_plain[0] else answer
         flat = self.call(signature.name, args, kwargs)
         if signature.is_one_tensor:
             return _wrap(flat[0])
+        if self.arrays.shared and signature.writes and not self.is_previewing:
+            self.arrays.write_through(tensors_in(args[:1], kwargs))
         if signature.is_in_place and args:
             self._rebind(args[0], flat[0], may_resize=False)
             return args[0]
@@ -116,7 +128,7 @@ class Session(private.DispatchMode):
     def place(self) -> None:
         is_grad_enabled = torch.is_grad_enabled()
         module, source = self.locations.here(is_grad_enabled)
-        self.recorder.place(module, source, is_grad_enabled)
+        self.recorder.place(module, source, self.locations.stream, is_grad_enabled)
         if torch.get_default_dtype() is not self._default_dtype:
             self._default_dtype = torch.get_default_dtype()
             self.recorder.set_default_dtype(literal(self._default_dtype))
@@ -129,7 +141,7 @@ class Session(private.DispatchMode):
                 self._rebind(written, result, signature.may_resize)
             elif signature.is_list[index]:
                 results[index] = [_wrap(item) for item in result]
-            elif signature.is_plain[index] and isinstance(result, _SYMBOLIC):
+            elif signature.is_plain[index] and type(result) in _SYMBOLIC:
                 results[index] = numbers.PLAIN[type(result)](result)
             else:
                 results[index] = _wrap(result)
@@ -228,6 +240,8 @@ class Session(private.DispatchMode):
             twins.share_shape(proxy)
 
     def _adapt(self, arg: Any) -> Value | SymNode | Arg | None:
+        if type(arg) in _SYMBOLIC:
+            return arg.node  # type: ignore[no-any-return]
         if type(arg) is Proxy or isinstance(arg, torch.Tensor):
             proxy = arg if type(arg) is Proxy else self.inputs.proxy(arg)
             if proxy.requires_grad != proxy._has_grad and torch.is_grad_enabled() and not self.is_previewing:
@@ -235,8 +249,6 @@ class Session(private.DispatchMode):
             if self._captured is not None and proxy._value.id >= 0:
                 self._captured[id(proxy)] = proxy
             return proxy._value
-        if isinstance(arg, _SYMBOLIC):
-            return arg.node  # type: ignore[no-any-return]
         if isinstance(arg, torch.device):
             return literal(self.inputs.resolve(arg))
         if isinstance(arg, torch.dtype | torch.layout | torch.memory_format):
@@ -266,8 +278,7 @@ class Session(private.DispatchMode):
         if tensor.untyped_storage().resizable():
             return self.new_literal(tensor, tensor.device)
         # It borrows its memory and its layout, as from a NumPy array.
-        elements = [] if tensor.is_complex() else _elements_of(tensor)
-        return self.inputs.add(tensor, "constant", "", is_moved=False, elements=elements)
+        return self.arrays.add(tensor, [] if tensor.is_complex() else _elements_of(tensor))
 
     def _zero_tangent(self, sizes: Sequence[Any], **options: Any) -> Any:
         """Eager's takes no memory, and skips the arithmetic. PyTorch reads that of a Python number as a number."""

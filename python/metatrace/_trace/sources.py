@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 
@@ -20,7 +21,7 @@ class Source:
 
     def data(self, sizes: Sequence[int]) -> torch.Tensor:
         """A copy on the CPU. For a trace at other sizes it is cut, goes on counting, or repeats its last elements."""
-        if (ramp := self.ramp()) and ramp[1]:
+        if (ramp := self.ramp) and ramp[1]:
             steps = torch.arange(ramp[0], ramp[0] + sizes[-1], dtype=self.real.dtype, device="cpu")
             return steps.expand(*sizes).contiguous()
         data = self.real.detach().to("cpu", copy=True)
@@ -43,6 +44,8 @@ class Source:
         hidden = int((real <= torch.finfo(real.dtype).min).sum()) if real.dim() > 1 and real.itemsize > 1 else 0
         return 0 < hidden < real.numel() and hidden == int(real.count_nonzero())
 
+    @cached_property
+    @private.dispatch_off()
     def ramp(self) -> tuple[int, int] | None:
         """The first element and the step of data that plainly goes on at any size: all ones or zeros, or positions."""
         if not self.real.numel():
@@ -57,6 +60,6 @@ class Source:
         return (first, 1) if counts else None
 
     def described(self) -> str:
-        if not (ramp := self.ramp()):
+        if not (ramp := self.ramp):
             return self.name
         return f"{self.name} ({f'counting from {ramp[0]}' if ramp[1] else 'all ones' if ramp[0] else 'all zeros'})"

@@ -254,6 +254,9 @@ class Snapshot:
             if not is_container:
                 yield value
 
+    def leave_out(self, container: Any) -> None:
+        self._seen[id(container)] = container
+
     def replace(self, real: torch.Tensor, other: torch.Tensor) -> bool:
         """Puts another tensor wherever the real one is kept, if all those places can change."""
         holders = self._holders.pop(id(real), ())

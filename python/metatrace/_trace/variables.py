@@ -20,6 +20,7 @@ _ABSENT = object()
 _CONTAINERS = (dict, list, tuple, set, deque)
 _LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_MEASURES = (int, float, tuple, torch.Size)
 _FILLERS = ("append", "appendleft", "extend", "add", "update")
 
 
@@ -61,6 +62,17 @@ def _reads(code: CodeType, name: str) -> bool:
     return any(_reads(inner, name) for inner in code.co_consts if isinstance(inner, CodeType))
 
 
+def _is_carried(code: CodeType, name: str) -> bool:
+    """Whether it uses what an earlier call has left in a variable, other than by adding to it."""
+    for step in (steps := iter(dis.get_instructions(code))):
+        if step.argval == name and step.opname.startswith("STORE"):
+            break
+        if step.argval == name and step.opname in (*_LOADS[1:], *_ATTRIBUTE_LOADS):
+            ends = (each for each in steps if each.opname.startswith(("STORE", "POP", "RETURN", "JUMP")))
+            return bool(next(ends).argval != name)
+    return any(_is_carried(inner, name) for inner in code.co_consts if isinstance(inner, CodeType))
+
+
 def _names_of(step: dis.Instruction) -> tuple[Any, ...]:
     """Python 3.13 loads or stores two locals in one instruction."""
     return step.argval if isinstance(step.argval, tuple) else (step.argval,)
@@ -85,6 +97,8 @@ def _contents(cell: CellType) -> Any:
 def _put(owner: Any, name: str, value: Any) -> None:
     if isinstance(owner, dict):
         owner.pop(name) if value is _ABSENT else owner.update({name: value})
+    elif isinstance(owner, CellType):
+        owner.cell_contents = value
     else:
         delattr(owner, name) if value is _ABSENT else setattr(owner, name, value)
 
@@ -93,7 +107,8 @@ class Variables:
     """Puts back those that held a real tensor, or hold a traced one. In the others a program may collect results.
 
     A variable's home is the Python module of its function or class. Those of one home go back together, since one may
-    describe another, as a length does a cached table.
+    describe another, as a length does a cached table. So does a number that the next call would act on, wherever its
+    table is.
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -102,6 +117,7 @@ class Variables:
         self._globals: dict[tuple[int, str], tuple[str, dict[str, Any], Any]] = {}
         self._cells: dict[tuple[int, str], tuple[str, CellType, Any]] = {}
         self._classes: list[tuple[type, dict[str, Any]]] = []
+        self._codes: list[CodeType] = []
         self._stores: dict[int, _Store] = {}
         # The attributes in which a `with` block keeps its results, as in `self.output = ...`.
         self._results: list[tuple[dict[str, Any], str]] = []
@@ -142,20 +158,30 @@ class Variables:
         names += [name for step in steps if isinstance(step.argval, CodeType) for name in names_in(step.argval)]
         scope = {**frame.f_globals, **frame.f_locals}
         values = [scope[name] for name in dict.fromkeys(names) if name in scope]
+        self._keep_results(steps, scope)
         for kind in {type(item) for value in reached_by(values) for item in self._snapshot.add(value)}:
             self.add(kind)
         for value in values:
             self.add(value)
-        for load, store in itertools.pairwise(steps):
-            if store.opname == "STORE_ATTR" and load.opname.startswith(_LOADS):
-                owner = scope.get(_names_of(load)[-1])
-                is_plain = has_own_state(owner) and not isinstance(owner, torch.nn.Module | torch.optim.Optimizer)
-                if is_plain and not holds(vars(owner).get(store.argval), torch.Tensor):
-                    self._results.append((vars(owner), store.argval))
         assigned = {name for step in steps if step.opname.startswith("STORE") for name in _names_of(step)}
         for name in assigned:
             self._globals.pop((id(frame.f_globals), name), None)
         self._cells = {key: entry for key, entry in self._cells.items() if key[1] not in assigned}
+
+    def _keep_results(self, steps: list[dis.Instruction], scope: dict[str, Any]) -> None:
+        """As in `self.output = y` and `self.outputs.append(y)`."""
+        for index, (load, step) in enumerate(itertools.pairwise(steps)):
+            if not load.opname.startswith(_LOADS) or step.opname not in ("STORE_ATTR", "LOAD_ATTR"):
+                continue
+            owner = scope.get(_names_of(load)[-1])
+            if not has_own_state(owner) or isinstance(owner, torch.nn.Module | torch.optim.Optimizer):
+                continue
+            if holds(value := vars(owner).get(step.argval), torch.Tensor):
+                continue
+            if step.opname == "STORE_ATTR":
+                self._results.append((vars(owner), step.argval))
+            elif isinstance(value, _CONTAINERS) and _is_filled(steps[index + 2 :]):
+                self._snapshot.leave_out(value)
 
     def _held_tensor(self, value: Any) -> bool:
         store = self._stores.get(id(value))
@@ -185,6 +211,7 @@ class Variables:
         code, home = function.__code__, function.__globals__.get("__name__", "")
         if home.partition(".")[0] == "metatrace":
             return []
+        self._codes.append(code)
         names, found = dict.fromkeys(names_in(code)), []
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             found.append((name, value := _contents(cell)))
@@ -210,9 +237,9 @@ class Variables:
         for (_, name), (home, table, old) in self._globals.items():
             if (new := table.get(name, _ABSENT)) is not old:
                 yield home, table, name, old, new
-        for home, cell, old in self._cells.values():
+        for (_, name), (home, cell, old) in self._cells.items():
             if old is not _ABSENT and (new := _contents(cell)) is not old:
-                yield home, cell, "cell_contents", old, new
+                yield home, cell, name, old, new
         for cls, attributes in self._classes:
             now = vars(cls)
             for name in now.keys() | attributes.keys():
@@ -230,7 +257,8 @@ class Variables:
             if store.before is not None and store.home in homes and store.is_read():
                 store.before.restore()
         for home, owner, name, old, new, must in changes:
-            if must or (home in homes and not _is_code(old) and not _is_code(new)):
+            is_state = type(new) in _MEASURES and any(_is_carried(code, name) for code in self._codes)
+            if must or is_state or (home in homes and not _is_code(old) and not _is_code(new)):
                 _put(owner, name, old)
         for result in results:
             _put(*result)

@@ -100,13 +100,13 @@ void bindRecorder(nb::module_& module) {
   bindSteps(module, recorder);
   bindHistory(module);
   recorder
-      .def(nb::new_(
-          [](Target target, bool hasThreads, AnyObject where, AnyObject adapt, AnyObject toSymbolic, AnyObject settle) {
-            target.hasThreads = hasThreads;
-            return std::make_shared<Recording>(
-                registeredRules(), target,
-                Callbacks{std::move(where), std::move(adapt), std::move(toSymbolic), std::move(settle)});
-          }))
+      .def(nb::new_([](Target target, int64_t threads, AnyObject where, AnyObject adapt, AnyObject toSymbolic,
+                       AnyObject toWrapperSize, AnyObject settle) {
+        target.threads = threads;
+        return std::make_shared<Recording>(registeredRules(), target,
+                                           Callbacks{std::move(where), std::move(adapt), std::move(toSymbolic),
+                                                     std::move(toWrapperSize), std::move(settle)});
+      }))
       .def_prop_ro("is_open", &Recording::isOpen)
       .def_prop_ro("has_live_tensors", [](Self self) { return self.overwrites.holdsAny(); })
       .def_prop_ro("value_count", [](Self self) { return self.tracer().graph().values.size(); })
@@ -142,7 +142,8 @@ void bindRecorder(nb::module_& module) {
              self.tracer().integerInput(self.tracer().unusedName(stem), asInt(toScalar(self, value)));
            })
       .def("place",
-           [](Self self, std::string_view path, std::string_view source, bool isGradEnabled) {
+           [](Self self, std::string_view path, std::string_view source, StreamId stream, bool isGradEnabled) {
+             self.tracer().setStream(stream);
              self.tracer().setLocation({path, source});
              self.tracer().setGradEnabled(isGradEnabled);
            })
@@ -153,7 +154,6 @@ void bindRecorder(nb::module_& module) {
              self.tracer().setPhase(parsePhase(phase).value());
            })
       .def("call", call)
-      .def("set_stream", [](Self self, StreamId stream) { self.tracer().setStream(stream); })
       .def("set_old_gradients",
            [](Self self, std::string_view old) { self.tracer().setOldGradients(parseOldGradients(old).value()); })
       .def("add_remark",

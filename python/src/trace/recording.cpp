@@ -24,6 +24,7 @@ void Recording::close() {
   isOpen_ = false;
   callbacks_ = {};
   sizes_.clear();
+  wrapperSizes_.clear();
 }
 
 Tracer& Recording::tracer() {
@@ -50,6 +51,15 @@ nb::object Recording::toPython(const SymScalar& value, bool isLayout) {
   if (isLayout) return symbolic();
   nb::object& known = sizes_[integer.node()];
   if (!known.is_valid()) known = symbolic();
+  return known;
+}
+
+nb::object Recording::toWrapperSize(SymInt size) {
+  if (areSizesFixed) size = env_.simplify(size);
+  if (const std::optional<int64_t> constant = size.constant()) return nb::int_(*constant);
+  tracer();
+  nb::object& known = wrapperSizes_[size.node()];
+  if (!known.is_valid()) known = callbacks_.toWrapperSize(SymNode{shared_from_this(), size});
   return known;
 }
 

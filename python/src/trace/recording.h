@@ -20,6 +20,8 @@ struct Callbacks {
   nb::object adapt;
   /// Turns a `SymNode` into PyTorch's symbolic number.
   nb::object toSymbolic;
+  /// Likewise for a size that only PyTorch's C++ sees, which reads its own class faster than ours.
+  nb::object toWrapperSize;
   /// Takes a `SymNode` that depends on data, and what the program does with it. Gives its plain value, and the reason
   /// for a guard that says so or else None. Raises Unsupported if the value cannot be had.
   nb::object settle;
@@ -46,6 +48,7 @@ public:
 
   /// A plain Python number for a constant, else PyTorch's symbolic one.
   nb::object toPython(const SymScalar& value, bool isLayout = false);
+  nb::object toWrapperSize(SymInt size);
 
   /// The sizes at which the program is being run.
   Bindings& examples() { return examples_; }
@@ -92,7 +95,7 @@ private:
   ShapeEnv env_;
   Callbacks callbacks_;
   Bindings examples_;
-  std::unordered_map<const detail::Node*, nb::object> sizes_;
+  std::unordered_map<const detail::Node*, nb::object> sizes_, wrapperSizes_;
   std::unordered_set<const detail::Node*> choices_;
   size_t checkedGuards_ = 0;
   bool hasReadStrides_ = false;

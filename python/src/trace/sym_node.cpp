@@ -173,7 +173,7 @@ void bindSymNode(nb::module_& module) {
              return SymNode{self.recording, SymFloat(value)};
            })
       .def_prop_ro("formula", [](NodeRef self) -> AnyObject { return toPython(self.value, self.recording->env()); })
-      .def("clone", [](NodeRef self) { return self; })
+      .def("clone", [](const AnyObject& self) { return self; })
       .def("is_symbolic", [](NodeRef) { return true; });
   for (const char* name : {"is_nested_int", "is_constant"}) node.def(name, [](NodeRef) { return false; });
   for (const char* name : {"__repr__", "_graph_repr", "str"})

@@ -2,7 +2,7 @@
 
 1. What follows from sizes and constants is proved (`prover`), and leaves at most a guard on sizes.
 2. What follows from the example's integers and booleans is computed (`examples`), and leaves a data guard.
-3. A check that only raises or warns passes (`callers`), and a float is finite. Both are listed as assumptions.
+3. A check that only raises or warns passes (`checks`), and a float is finite. Both are listed as assumptions.
 4. Anything else is refused, unless the user has given the answer.
 """
 
@@ -18,12 +18,12 @@ from typing import Any
 import torch
 
 from ..._core import Formula, History, InputError, Recorder, Slot, SymBool, SymFloat, SymNode
-from .. import private
+from .. import private, uses
 from ..inputs import Inputs
 from ..locations import source_line
 from ..remarks import Remarks
-from . import callers
-from .calls import read_call
+from . import checks
+from .calls import data_symbols, read_call
 from .elements import RULES
 from .examples import Examples, NoExampleError, Plan
 from .extremes import extremes_behind
@@ -123,7 +123,7 @@ class Questions:
         if answers := next((answers for key, answers in self._given.items() if line.endswith(key)), None):
             value = kind(answers.pop(0) if len(answers) > 1 else answers[0])
             return value, self._remarks.assume(f"the value is {value}, as given in branches")
-        passing = callers.passing_way() if kind is bool else None
+        passing = checks.passing_way() if kind is bool else None
         try:
             plan = self._examples.plan(formula)
             value = self._examples.value(formula, plan)
@@ -137,16 +137,15 @@ class Questions:
         return self._without_example(formula, kind) or self._refuse(formula, what, cause)
 
     def _without_example(self, formula: Any, kind: type) -> tuple[Any, str | None] | None:
-        callee = callers.callee()
-        behind = [
-            read_call(self._history, maker) for _, _, maker, _ in self._data_symbols(formula) if maker is not None
-        ]
+        callee = uses.callee()
+        makers = [maker for _, _, maker, _ in data_symbols(self._history, formula) if maker is not None]
+        behind = [read_call(self._history, maker) for maker in makers]
         extremes = self._extremes([call.args["self"].index for call in behind if call.name in _ITEMS])
         is_finite = all(map(math.isfinite, extremes))
         if kind is float and callee in ("isnan", "isinf", "isfinite") and is_finite:
             self._remarks.assume(_FINITE)
             return 0.0, None
-        if kind is float and callers.is_only_shown():
+        if kind is float and uses.is_only_shown():
             return math.nan, None
         if kind is bool and is_finite and (truth := _truth_if_finite(str(formula))) is not None:
             self._remarks.assume(_FINITE)
@@ -159,18 +158,14 @@ class Questions:
             return truth, self._remarks.assume(f"{callee} picks the number that comes from data")
         return None
 
-    def _data_symbols(self, formula: Any) -> list[Any]:
-        return [symbol for symbol in self._history.symbols_in(formula) if symbol[1]]
-
     def _guard_on_sizes(self, formula: Any, plan: Plan) -> str | None:
         """What follows from a mask of all ones or from positions may change with their sizes, as their sum does."""
-        with private.dispatch_off():
-            ramps = {index: ramp for index, source in plan.sources.items() if source.name and (ramp := source.ramp())}
-            names = sorted({plan.sources[index].described() for index in ramps})
+        ramps = {index: ramp for index, source in plan.sources.items() if source.name and (ramp := source.ramp)}
+        names = sorted({plan.sources[index].described() for index in ramps})
         if not ramps or isinstance(formula, SymFloat):
             return None
         prover, text, has_sizes = Prover(self._history, RULES, {}, self._extremes, ramps), str(formula), False
-        for name, _, maker, _ in self._data_symbols(formula):
+        for name, _, maker, _ in data_symbols(self._history, formula):
             call = plan.calls[maker]
             if call.name not in _ITEMS or (number := prover.item(call.args["self"].index, maker)) is None:
                 return None
@@ -193,8 +188,7 @@ class Questions:
         }
         for name in sorted(plan.sizes - own):
             operator.index(self._history.adopt(name, False))
-        with private.dispatch_off():
-            names = sorted({source.described() for source in plan.sources.values() if source.name})
+        names = sorted({source.described() for source in plan.sources.values() if source.name})
         names += ["draw of random integers"] if draws else []
         if not names:
             return f"{source_line()}: it follows from the sizes"
@@ -202,7 +196,7 @@ class Questions:
 
     def _refuse(self, formula: Formula, what: str, cause: str) -> Any:
         lines = [f"the program {what} tensor data, which a trace does not have: {formula}"]
-        lines += [f"{name} is {meaning}" for name, is_data, _, meaning in self._history.symbols_in(formula) if is_data]
+        lines += [f"{name} is {meaning}" for name, _, _, meaning in data_symbols(self._history, formula)]
         lines.append(f"it is computed from {cause}")
         example = True if isinstance(formula, SymBool) else 1
         lines.append(f'to give the value, pass branches={{"{source_line().rpartition("/")[2]}": {example}}}')

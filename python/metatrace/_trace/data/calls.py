@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..._core import History
+from ..._core import Formula, History
 from .. import devices
 
 # Of these arguments only the sizes and the dtype matter.
@@ -32,3 +32,8 @@ def read_call(history: History, number: int) -> Call:
     args = {name: value for name, _, value in triples or ()}
     keywords = {name for name, is_keyword, _ in triples or () if is_keyword}
     return Call(number, op, op.split(".")[1], args, keywords, results, is_random)
+
+
+def data_symbols(history: History, item: Any) -> list[Any]:
+    """Those of `History.symbols_in` that depend on data. A plain number has none."""
+    return [symbol for symbol in history.symbols_in(item) if symbol[1]] if isinstance(item, Formula) else []

@@ -13,7 +13,7 @@ from ..._core import Formula, History, MetaTensor, Slot
 from .. import private
 from ..sources import Source
 from ..state import generators_restored
-from .calls import Call, read_call
+from .calls import Call, data_symbols, read_call
 
 _MOST_ELEMENTS = 2**27
 _FILLS = frozenset(("fill_", "zero_", "copy_"))
@@ -112,7 +112,7 @@ class Examples:
     def _number(self, item: Any, sizes: dict[str, int]) -> Any:
         if not isinstance(item, Formula):
             return item
-        if any(is_data and name not in self._numbers for name, is_data, *_ in self._history.symbols_in(item)):
+        if self._unknown_in(item):
             raise NoExampleError("a float that is computed from data")
         return item.evaluate(**sizes, **self._numbers)  # type: ignore[attr-defined]
 
@@ -134,7 +134,7 @@ class Examples:
             return
         expected = [self._history.result(index) for index in call.results]
         for tensor in (result for result in expected if isinstance(result, MetaTensor)):
-            if not self._has_data(tensor.numel) and self._number(tensor.numel, sizes) > _MOST_ELEMENTS:
+            if not data_symbols(self._history, tensor.numel) and self._number(tensor.numel, sizes) > _MOST_ELEMENTS:
                 raise NoExampleError(f"a tensor of more than {_MOST_ELEMENTS:,} elements")
         args = {name: filled(name, arg) for name, arg in call.args.items()}
         if call.is_random:
@@ -154,13 +154,12 @@ class Examples:
             ):
                 self._learn(formula, number, sizes)
 
-    def _has_data(self, item: Any) -> bool:
-        return isinstance(item, Formula) and any(is_data for _, is_data, *_ in self._history.symbols_in(item))
+    def _unknown_in(self, item: Any) -> list[str]:
+        return [name for name, *_ in data_symbols(self._history, item) if name not in self._numbers]
 
     def _learn(self, formula: Any, number: Any, sizes: dict[str, int]) -> None:
         """A result is a new symbol, or a condition on one that is 0 or 1."""
-        symbols = self._history.symbols_in(formula) if isinstance(formula, Formula) else []
-        new = [name for name, is_data, *_ in symbols if is_data and name not in self._numbers]
+        new = self._unknown_in(formula)
         if len(new) == 1 and isinstance(number, int):
             for guess in int(number), 0, 1:
                 if formula.evaluate(**sizes, **self._numbers, **{new[0]: guess}) == number:

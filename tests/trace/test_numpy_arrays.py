@@ -1,0 +1,57 @@
+"""Tensors that share their memory with a NumPy array."""
+
+import numpy as np
+import pytest
+import torch
+
+import metatrace
+
+
+def size_of(program):
+    graph = metatrace.trace(program, ())
+    return graph.values[graph.outputs[0]].sizes
+
+
+@pytest.mark.parametrize("length", [4, 4000])
+@pytest.mark.parametrize("convert", [torch.from_numpy, torch.as_tensor, torch.tensor])
+def test_an_array_sees_what_its_tensor_writes_and_is_put_back(convert, length):
+    array = np.arange(length)
+
+    def program():
+        labels = convert(array)
+        labels[labels == 2] = 7
+        labels[:2].add_(3)
+        return torch.ones(int(array[1]), int(array[2]), int(labels[2]))
+
+    traced = size_of(program)
+    assert (array == np.arange(length)).all()
+    assert traced == program().shape
+
+
+@pytest.mark.parametrize("length", [4, 4000])
+def test_a_buffer_that_is_filled_again_gives_each_tensor_its_own_data(length):
+    def program():
+        buffer, copies = np.zeros(length, np.int64), []
+        for count in 2, 3:
+            buffer[:count] = 1
+            copies.append(torch.from_numpy(buffer).clone())
+        return torch.ones([int(copy.sum()) for copy in copies])
+
+    assert size_of(program) == program().shape
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.float32])
+def test_a_tensor_whose_array_was_written_to_is_refused(dtype):
+    def program():
+        array = np.zeros(4, dtype)
+        first = torch.from_numpy(array)[0]
+        array[0] = 1
+        return torch.ones(2 if first else 1)
+
+    with pytest.raises(metatrace.Unsupported, match=r"test_numpy_arrays\.py:\d+.*NumPy array"):
+        size_of(program)
+
+
+def test_floats_that_an_array_would_get_are_an_assumption():
+    graph = metatrace.trace(lambda x: torch.from_numpy(np.zeros(4)).add_(x), (torch.ones(4),))
+    assert ["NumPy array" in assumption for assumption in graph.assumptions] == [True]
