@@ -226,9 +226,11 @@ TRAPS = {
     "running statistics": lambda x, mask: normalised(x),
     "own log": lambda x, mask: logged_and_tested(x),
     "through text": lambda x, mask: float(f"{float(x.sum()):.2f}") > 0,
+    "item through text": lambda x, mask: float(f"{x.sum().item():.2f}") > 0,
     "hash": lambda x, mask: (torch.arange(x.size(0)) * 6364136223846793005).min() < 0,
     "narrow product": lambda x, mask: (torch.arange(x.size(0), dtype=torch.int32) * 10**9).min() < 0,
     "narrow cube": lambda x, mask: ((i := torch.arange(x.size(0), dtype=torch.int32) * 1000) * i * i).min() < 0,
+    "wide bound": lambda x, mask: (torch.arange(x.size(0), dtype=torch.int32) < 2**32).all(),
     "narrowed": lambda x, mask: (torch.arange(x.size(0)) * 2**31).int().max() > 0,
     "unsigned": lambda x, mask: torch.zeros(3, dtype=torch.uint8).max() > -1,
     "sum of truths": lambda x, mask: torch.ones(x.size(0), dtype=torch.bool).sum(dtype=torch.bool) == 1,
@@ -236,7 +238,15 @@ TRAPS = {
     "past every integer": lambda x, mask: torch.full((3,), math.inf).min() > 2**63 - 1,
     "no dimensions": lambda x, mask: torch.all(torch.arange(4) < 1, dim=()).sum() > 0,
 }
-FROM_FLOATS = ("infinite item", "masked scores", "filled scores", "running statistics", "own log", "through text")
+FROM_FLOATS = (
+    "infinite item",
+    "masked scores",
+    "filled scores",
+    "running statistics",
+    "own log",
+    "through text",
+    "item through text",
+)
 
 
 @pytest.mark.parametrize("name", TRAPS)

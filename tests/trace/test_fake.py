@@ -103,17 +103,26 @@ def test_streams_events_and_pinned_memory():
     assert [event.stream for event in events if event.kind == "allocate"] == [1, 0]
 
 
-def test_a_gradient_is_on_the_stream_of_its_forward_call():
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_gradient_is_on_the_stream_of_its_forward_call(create_graph):
+    def hook(gradient):
+        assert torch.cuda.current_stream() is side
+        with other:
+            gradient.tanh()
+        gradient.sinh()
+
     with metatrace.fake() as mode:
-        x, side = torch.ones(4, device="cuda", requires_grad=True), torch.cuda.Stream()
+        x, side, other = torch.ones(4, device="cuda", requires_grad=True), torch.cuda.Stream(), torch.cuda.Stream()
         with side:
             y = x.sin()
-        y.exp().sum().backward()
+        y.register_hook(hook)
+        torch.autograd.grad(y.exp().sum(), x, create_graph=create_graph)
         x.tan()
     ops = [node.op.split(".")[1] for node in mode.graph.nodes]
     made = [event for event in mode.graph.buffers(device="cuda").events if event.kind == "allocate"]
     streams = {ops[event.step]: event.stream for event in made}
     assert streams["cos"] == streams["sin"] == side.stream_id and streams["ones_like"] == streams["tan"] == 0
+    assert (streams["tanh"], streams["sinh"]) == (other.stream_id, side.stream_id)
 
 
 def test_memory_statistics_are_refused_and_not_made_up():
@@ -193,6 +202,8 @@ def caching_modules():
     class Caching(nn.Module):
         rows, table, by_length, inner = 2, torch.arange(2), {}, None  # noqa: RUF012
 
+        is_ready = False
+
         def __init__(self, way):
             super().__init__()
             self.way = way
@@ -220,6 +231,18 @@ def caching_modules():
             nonlocal length
             if n > length:
                 length, self.table = n, torch.arange(n)
+            return self.table
+
+        def own_table_with_a_flag(self, n):
+            if not Caching.is_ready:
+                Caching.is_ready, self.table = True, torch.arange(n)
+            return self.table
+
+        def own_table_of_the_first_call(self, n):
+            nonlocal length
+            length += 1
+            if length == 1:
+                self.table = torch.arange(n)
             return self.table
 
         def cached_object(self, n):
@@ -282,7 +305,7 @@ def test_a_count_that_is_only_added_to_stays(run):
 
     def count(x):
         nonlocal dimensions
-        dimensions += x.dim()
+        dimensions += x.dim() if x.dim() else 1
 
     run(count, torch.ones(5, 2))
     assert dimensions == 2
@@ -324,6 +347,22 @@ def test_a_block_keeps_its_results_and_puts_its_objects_back():
     assert not hasattr(model, "last") and model.inner is None
 
 
+def test_an_attribute_that_a_block_reads_as_a_cache_is_put_back():
+    class Tables:
+        def find(self, n):
+            return self.cache[n]
+
+    owner, tables = types.SimpleNamespace(cache={}), Tables()
+    tables.cache = {}
+    with metatrace.fake():
+        tables.cache[4] = torch.arange(4)
+        tables.find(4)
+    with metatrace.fake():
+        if 4 not in owner.cache:
+            owner.cache[4] = torch.arange(4)
+    assert not owner.cache and not tables.cache
+
+
 @pytest.mark.parametrize("run", [in_block, in_trace])
 @pytest.mark.parametrize("earlier", [None, "meta"])
 def test_the_defaults_are_put_back(run, earlier):
@@ -344,6 +383,7 @@ def test_the_defaults_are_put_back(run, earlier):
         (lambda n: torch.ones(*divmod(n, 4), *divmod(100, n)), False),
         (lambda n: torch.ones(np.int64(2) * n, np.add(n, 1)), False),
         (lambda n: torch.ones(int(np.sqrt(n)), int(np.ceil(n / 2))), True),
+        (lambda n: torch.ones(int(np.float32(0.7) * (n + 3))), True),
         (lambda n: torch.ones((np.arange(3) * n).sum()), True),
         (lambda n: torch.ones(int(f"{n:d}")), True),
         (lambda n: torch.ones(len(f"{n / 2:.1f}")), True),
@@ -368,6 +408,17 @@ def key_of(x):
     return "x".join(str(size) for size in x.shape)
 
 
+def width_of(key):
+    return WIDTHS.get(key, 1)
+
+
+def by_parts(x):
+    key: str = "rows "
+    key += str(x.size(0))
+    assert key in WIDTHS
+    return WIDTHS.get(key, 1)
+
+
 def by_variable(x):
     key = "rows {}".format(x.size(0))  # noqa: UP032
     return WIDTHS.get(key, 1)
@@ -383,7 +434,14 @@ def by_variable(x):
         lambda x: getattr(types.SimpleNamespace(w7=2), "w" + str(x.size(0)), 1),
         lambda x: WIDTHS.get(str(x.shape), 1),
         lambda x: WIDTHS.get(key_of(x), 1),
+        lambda x: WIDTHS.get(f"ROWS {x.size(0)}".lower(), 1),
+        lambda x: WIDTHS.get("x".join([str(x.size(0)), "2"]), 1),
+        lambda x: WIDTHS[key] if (key := str(x.size(0))) in WIDTHS else 1,
+        lambda x: {f"k{x.size(0)}": 3}.get("k7", 1),
+        lambda x: 2 if "k7".endswith(str(x.size(0))) else 1,
+        lambda x: width_of(str(x.size(0))),
         by_variable,
+        by_parts,
     ],
 )
 def test_a_size_that_is_looked_up_by_its_text_is_eagers(width):
@@ -396,7 +454,8 @@ def test_a_size_that_is_only_shown_is_its_formula(capsys):
     with metatrace.fake() as mode:
         n = metatrace.size("n", 7)
         line = f"{n} rows"
-        print(line, n, torch.ones(n).shape)
+        print({}.get("name", line), n, torch.ones(n).shape)
+        assert {"3.142": False}.get(f"{torch.randn(()).item():.3f}", True)
     assert capsys.readouterr().out == "n rows n torch.Size([n])\n" and not mode.graph.guards
 
 

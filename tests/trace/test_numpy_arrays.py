@@ -13,7 +13,7 @@ def size_of(program):
 
 
 @pytest.mark.parametrize("length", [4, 4000])
-@pytest.mark.parametrize("convert", [torch.from_numpy, torch.as_tensor, torch.tensor])
+@pytest.mark.parametrize("convert", [lambda array: torch.from_numpy(array), torch.as_tensor, torch.tensor])
 def test_an_array_sees_what_its_tensor_writes_and_is_put_back(convert, length):
     array = np.arange(length)
 
@@ -55,3 +55,53 @@ def test_a_tensor_whose_array_was_written_to_is_refused(dtype):
 def test_floats_that_an_array_would_get_are_an_assumption():
     graph = metatrace.trace(lambda x: torch.from_numpy(np.zeros(4)).add_(x), (torch.ones(4),))
     assert ["NumPy array" in assumption for assumption in graph.assumptions] == [True]
+
+
+def transposed(tensor):
+    tensor.t_().unsqueeze_(0)[0, 0, 1] = 9
+
+
+def rebound(tensor):
+    tensor.data = tensor.clone()
+    tensor.add_(1)
+
+
+@pytest.mark.parametrize("change", [transposed, rebound])
+def test_an_array_keeps_its_layout_when_its_tensor_gets_another(change):
+    def program():
+        change(torch.from_numpy(array := np.arange(6).reshape(2, 3)))
+        return torch.ones(array.flatten().tolist())
+
+    assert size_of(program) == program().shape
+
+
+def test_only_what_the_trace_wrote_is_put_back():
+    array = np.arange(4)
+
+    def program():
+        torch.from_numpy(array).add_(100)
+        array[3] = 7
+
+    metatrace.trace(program, ())
+    assert array.tolist() == [0, 1, 2, 7]
+
+
+def test_a_mapped_file_is_never_written_to(tmp_path):
+    np.save(path := tmp_path / "ids.npy", np.arange(4))
+    seen = []
+
+    def program():
+        torch.from_numpy(np.load(path, mmap_mode="r+")[1:]).add_(100)
+        seen.extend(np.load(path).tolist())
+
+    assert metatrace.trace(program, ()).assumptions and seen == [0, 1, 2, 3]
+
+
+def test_a_tensor_whose_twin_was_written_to_is_refused():
+    def program():
+        first, second = map(torch.from_numpy, [np.ones(3)] * 2)
+        first.zero_()
+        return torch.ones(2 if second[0] else 1)
+
+    with pytest.raises(metatrace.Unsupported, match=r"written to since$"):
+        size_of(program)

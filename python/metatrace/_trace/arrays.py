@@ -7,27 +7,38 @@ from typing import Any
 
 import torch
 
+from .._core import Value
 from . import private
 from .data import Questions
 from .inputs import Inputs
-from .proxy import Proxy, tensors_in
+from .proxy import Proxy, tensors_in, wrap
 from .remarks import Remarks
 
+# Each write that reaches an array computes all the earlier ones again.
+_MOST_WRITES = 32
 
-@dataclass
+
+@dataclass(eq=False)
 class _Shared:
-    proxy: Proxy
+    value: Value
     real: torch.Tensor
+    addresses: range
     # Its data when the tensor was made, and as the trace has last left it. None if no branch can read it.
     first: torch.Tensor | None
     last: torch.Tensor | None
+    writes_left: int = 0
+    # Another tensor on the same memory was written to.
+    is_stale: bool = False
 
     def is_among(self, tensors: list[torch.Tensor]) -> bool:
-        return any(type(each) is Proxy and each._value.shares_storage(self.proxy._value) for each in tensors)
+        return any(type(each) is Proxy and each._value.shares_storage(self.value) for each in tensors)
+
+    def overlaps(self, other: _Shared) -> bool:
+        return self.addresses.start in other.addresses or other.addresses.start in self.addresses
 
     @private.dispatch_off()
     def has_changed(self) -> bool:
-        return self.last is not None and not self.real.isclose(self.last, 0, 0, equal_nan=True).all()
+        return self.last is not None and (self.is_stale or not self.real.isclose(self.last, 0, 0, True).all())
 
 
 class Arrays:
@@ -39,10 +50,18 @@ class Arrays:
         proxy: Proxy = self._inputs.add(real, "constant", "", is_moved=False, elements=elements)
         source, first = self._inputs.sources[proxy._value.id], None
         with private.dispatch_off():
+            addresses = range(real.data_ptr(), real.data_ptr() + real.untyped_storage().nbytes())
             if elements or source.is_readable():
                 self._inputs.sources[proxy._value.id] = replace(source, real=(first := real.clone()))
-        self.shared.append(_Shared(proxy, real, first, first))
+        self.shared.append(_Shared(proxy._value, real, addresses, first, first))
         return proxy
+
+    def allow_writes(self, tensor: torch.Tensor, array: Any) -> None:
+        """For a tensor that was just made. Only NumPy's own memory is written to, and never a mapped file."""
+        owner = array if array.base is None else array.base
+        is_own = hasattr(owner, "flags") and owner.flags.owndata and array.flags.writeable and all(array.strides)
+        if is_own and self.shared and self.shared[-1].is_among([tensor]):
+            self.shared[-1].writes_left = _MOST_WRITES
 
     def check_unchanged(self, args: Any, kwargs: dict[str, Any]) -> None:
         tensors = tensors_in(args, kwargs)
@@ -51,17 +70,21 @@ class Arrays:
 
     def write_through(self, written: list[torch.Tensor]) -> None:
         for shared in (shared for shared in self.shared if shared.is_among(written)):
-            if (data := self._questions.data_of(shared.proxy)) is None:
+            for other in self.shared:
+                other.is_stale |= other is not shared and other.overlaps(shared)
+            data = self._questions.data_of(wrap(shared.value)) if shared.writes_left else None
+            if data is not None and shared.last is not None:
+                with private.dispatch_off():
+                    # The tensor may have been given another shape since.
+                    shared.real.copy_(data := data.as_strided(shared.last.shape, shared.last.stride(), 0))
+                shared.last, shared.writes_left = data, shared.writes_left - 1
+            else:
                 self._remarks.assume("the program does not read the NumPy array that this writes to")
-                continue
-            with private.dispatch_off():
-                shared.real.copy_(data)
-            shared.last = data
 
     def restore(self) -> None:
-        """What the program itself has written to an array since stays."""
+        """The elements that the program itself has written through NumPy since stay."""
         for shared in reversed(self.shared):
-            if shared.first is not None and shared.last is not shared.first and not shared.has_changed():
+            if shared.first is not None and shared.last is not shared.first:
                 with private.dispatch_off():
-                    shared.real.copy_(shared.first)
+                    shared.real.copy_(shared.first.where(shared.real == shared.last, shared.real))
         self.shared.clear()

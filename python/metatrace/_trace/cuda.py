@@ -164,11 +164,12 @@ class Gpu:
 
     @property
     def stream(self) -> Stream:
-        return self._streams[self._session.locations.stream]
+        return self._streams[self._session.locations.stream()]
 
     def set_stream(self, stream: Stream | None) -> None:
         if stream:
-            self._streams[stream.stream_id], self._session.locations.stream = stream, stream.stream_id
+            self._streams[stream.stream_id] = stream
+            self._session.locations.set_stream(stream.stream_id)
 
     def _new_stream(self, device: Any = None, priority: int = 0, **_: Any) -> Stream:
         """PyTorch hands out the 32 streams of a pool in turn."""

@@ -54,15 +54,30 @@ class Locations:
 
     def __init__(self, value_count: Callable[[], int]) -> None:
         self.module = ""
-        # The number of the current CUDA stream.
-        self.stream = 0
         self.is_in_backward = False
         # The number of the first value that autograd's running node has made.
         self.first_value_of_node = 0
         self._value_count = value_count
         self._running: int | None = None
-        self._forward: tuple[str, str] | None = None
+        self._stream, self._has_streams = 0, False
+        self._stream_node: int | None = None
         self._by_node: dict[int | None, tuple[tuple[str, str], int]] = {}
+
+    def stream(self) -> int:
+        """The number of the current CUDA stream. Autograd sets it before each node, and a hook may change it."""
+        if (
+            self.is_in_backward
+            and self._has_streams
+            and (running := private.running_node_number()) != self._stream_node
+        ):
+            self._stream_node = running
+            self._stream = known[1] if (known := self._by_node.get(running)) else self._stream
+        return self._stream
+
+    def set_stream(self, number: int) -> None:
+        self._has_streams |= number != 0
+        self.stream()
+        self._stream = number
 
     def source(self) -> str:
         return self.here(torch.is_grad_enabled())[1]
@@ -71,9 +86,8 @@ class Locations:
         if self.is_in_backward and not is_grad_enabled:
             if (running := private.running_node_number()) != self._running:
                 self._running, self.first_value_of_node = running, self._value_count()
-                self._forward, self.stream = self._by_node.get(running) or (None, self.stream)
-            if self._forward:
-                return self._forward
+            if known := self._by_node.get(running):
+                return known[0]
         place = self.module, source_line()
-        self._by_node.setdefault(private.next_node_number() - 1, (place, self.stream))
+        self._by_node.setdefault(private.next_node_number() - 1, (place, self.stream()))
         return place

@@ -10,6 +10,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
+from types import FrameType
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from .._core import InputError, SymNode
 from . import private, uses
 from .locations import callers
 
+_WIDE = ("int", "float", "int64", "float64")
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -56,19 +58,27 @@ def _shown(number: Any) -> Any:
     return _plain(number)
 
 
+def _in_text(number: Any, frame: FrameType, has_format: bool) -> Any:
+    """A plain number, or its formula as a string. A float that depends on data has no value to look up."""
+    fate = uses.fate_of_text(frame)
+    if fate is uses.Fate.PARSED or (fate is uses.Fate.DECIDES and type(number) is not Real):
+        return _plain(number)
+    return _shown(number) if has_format or fate is uses.Fate.DECIDES else str(number.node)
+
+
 def _text(number: Any) -> str:
-    return repr(_plain(number) if uses.is_text_looked_up(sys._getframe(1)) else number.node)
+    return str(_in_text(number, sys._getframe(1), has_format=False))
 
 
 class _Number:
     def __format__(self, spec: str) -> str:
-        shown = _plain(self) if uses.is_text_looked_up(sys._getframe(1)) else _shown(self) if spec else str(self)
+        shown = _in_text(self, sys._getframe(1), bool(spec))
         return shown if isinstance(shown, str) else format(shown, spec)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
-        """Arithmetic with NumPy's scalars stays a formula. Anything else takes plain numbers."""
+        """Arithmetic with NumPy's 64-bit scalars stays a formula. Anything else takes plain numbers."""
         arithmetic = _ARITHMETIC.get(ufunc.__name__) if method == "__call__" and not options else None
-        if arithmetic and all(isinstance(operand, (numbers.Real, *PLAIN)) for operand in operands):
+        if arithmetic and all(type(each) in PLAIN or type(each).__name__ in _WIDE for each in operands):
             return arithmetic(*(operand.item() if hasattr(operand, "dtype") else operand for operand in operands))
         return getattr(ufunc, method)(*(_plain(each) if type(each) in PLAIN else each for each in operands), **options)
 

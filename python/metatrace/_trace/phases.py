@@ -78,7 +78,7 @@ class Phases:
         session, locations = self._session, self._session.locations
         self._has_backward = True
         builds_graph = kwargs.get("create_graph", len(args) > 2 and args[2])
-        outer, locations.is_in_backward = (locations.is_in_backward, locations.stream), True
+        stream, outer, locations.is_in_backward = locations.stream(), locations.is_in_backward, True
         try:
             # There are no numbers in which to look for a NaN.
             with (
@@ -90,7 +90,8 @@ class Phases:
             ):
                 return run(roots, *args, **kwargs)
         finally:
-            locations.is_in_backward, locations.stream = outer
+            locations.is_in_backward = outer
+            locations.set_stream(stream)
             self._mark_gradients()
 
     def _with_gradients(self) -> list[Any]:

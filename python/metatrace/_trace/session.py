@@ -84,6 +84,8 @@ class Session(private.DispatchMode):
                 try:
                     result = self.record(op, args, kwargs or {})
                 except Unsupported as error:
+                    if self.recorder.last_error:
+                        raise
                     result = self._fallback(self, op, args, kwargs or {}, error.with_traceback(None))
                 else:
                     if key in in_place.NAMES and not self.is_previewing:
@@ -108,7 +110,7 @@ class Session(private.DispatchMode):
         flat = self.call(signature.name, args, kwargs)
         if signature.is_one_tensor:
             return _wrap(flat[0])
-        if self.arrays.shared and signature.writes and not self.is_previewing:
+        if self.arrays.shared and signature.writes_data and not self.is_previewing:
             self.arrays.write_through(tensors_in(args[:1], kwargs))
         if signature.is_in_place and args:
             self._rebind(args[0], flat[0], may_resize=False)
@@ -128,7 +130,7 @@ class Session(private.DispatchMode):
     def place(self) -> None:
         is_grad_enabled = torch.is_grad_enabled()
         module, source = self.locations.here(is_grad_enabled)
-        self.recorder.place(module, source, self.locations.stream, is_grad_enabled)
+        self.recorder.place(module, source, self.locations.stream(), is_grad_enabled)
         if torch.get_default_dtype() is not self._default_dtype:
             self._default_dtype = torch.get_default_dtype()
             self.recorder.set_default_dtype(literal(self._default_dtype))

@@ -23,6 +23,7 @@ class Signature:
         # For each result, the position of the argument that the operator has written to and returns.
         self.written: list[int | None] = [_written_argument(schema, result) for result in schema.returns]
         self.writes: bool = schema.is_mutable
+        self.writes_data = self.writes and torch.Tag.inplace_view not in op.tags
         self.returns_view = not self.writes and any(result.alias_info for result in schema.returns)
         self.may_resize = torch.Tag.inplace_view in op.tags or any(parameter.is_out for parameter in schema.arguments)
         # It writes to its first argument without resizing it, and returns that alone.

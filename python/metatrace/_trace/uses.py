@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+import enum
 import inspect
 import itertools
 import linecache
 import re
+import weakref
 from functools import lru_cache
 from types import CodeType, FrameType
 
@@ -30,13 +32,12 @@ _OUTPUTS = frozenset(
 )
 _TEXTS = frozenset(("format", "str", "repr"))
 _FUNCTIONS = frozenset(("float", "round", "abs", "exp", "log", "log2", "log10", "sqrt", "pow"))
-_LOOKUPS = frozenset(
-    (
-        *("getattr", "hasattr", "setattr", "delattr", "get", "pop", "setdefault", "index", "int", "float", "eval"),
-        *("get_submodule", "get_parameter", "get_buffer", "add_module", "register_parameter", "register_buffer"),
-    )
-)
-_PARTS_OF_TEXT = (ast.FormattedValue, ast.JoinedStr, ast.BinOp, ast.IfExp, ast.Tuple, ast.Subscript)
+# With the position of the key.
+_LOOKUPS = {
+    **dict.fromkeys(("get", "pop", "setdefault", "index", "open", "load", "add_module"), 0),
+    **dict.fromkeys(("get_submodule", "get_parameter", "get_buffer", "register_parameter", "register_buffer"), 0),
+    **dict.fromkeys(("getattr", "hasattr", "setattr", "delattr"), 1),
+}
 _CONTAINERS = (ast.BinOp, ast.UnaryOp, ast.Tuple, ast.List, ast.Dict, ast.keyword)
 
 
@@ -95,10 +96,13 @@ def _is_output(node: ast.AST, parents: dict[ast.AST, ast.AST], frame: FrameType)
 
 def _reads_of(assignment: ast.AST, parents: dict[ast.AST, ast.AST]) -> list[ast.Name]:
     """The reads of the local variable that it assigns. Empty if it assigns anything else."""
-    if not (isinstance(assignment, ast.Assign) and [*map(type, assignment.targets)] == [ast.Name]):
+    if not isinstance(assignment, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.NamedExpr):
+        return []
+    target, *others = assignment.targets if isinstance(assignment, ast.Assign) else [assignment.target]
+    if others or not isinstance(target, ast.Name):
         return []
     scope: ast.AST = assignment
-    name = ast.unparse(assignment.targets[0])
+    name = target.id
     while not isinstance(scope, ast.FunctionDef | ast.Module):
         scope = parents[scope]
     if any(isinstance(each, ast.Global | ast.Nonlocal) and name in each.names for each in ast.walk(scope)):
@@ -115,7 +119,7 @@ def _ends_as_text(
         return True
     if isinstance(parent, _CONTAINERS) or _callee(parent) in _FUNCTIONS:
         return _ends_as_text(parent, parents, frame, names)
-    reads = _reads_of(parent, parents)
+    reads = _reads_of(parent, parents) if isinstance(parent, ast.stmt) else []
     return bool(reads) and all(
         read.id in names or _ends_as_text(read, parents, frame, names | {read.id}) for read in reads
     )
@@ -132,27 +136,57 @@ def is_only_shown() -> bool:
     return False
 
 
-def _is_key(node: ast.AST, parents: dict[ast.AST, ast.AST], frame: FrameType, names: frozenset[str]) -> bool:
+class Fate(enum.IntEnum):
+    """What becomes of some text."""
+
+    KEPT = 0
+    RETURNED = 1
+    # It is looked up, compared or branched on.
+    DECIDES = 2
+    PARSED = 3
+
+
+def _asks_for_formula(comparison: ast.Compare, text: ast.AST, parents: dict[ast.AST, ast.AST]) -> bool:
+    """A program that expects a word, or asserts what the text is, does."""
+    sides = [side.value for side in (comparison.left, *comparison.comparators) if isinstance(side, ast.Constant)]
+    is_searched_for = text is comparison.left and isinstance(comparison.ops[0], ast.In | ast.NotIn)
+    is_asserted = isinstance(parents[comparison], ast.Assert) and not is_searched_for
+    return is_asserted or not all(re.search(r"\d", str(side)) for side in sides)
+
+
+def _fate(node: ast.AST, parents: dict[ast.AST, ast.AST], frame: FrameType, names: frozenset[str]) -> Fate:
+    """Follows text through the expressions and the local variables that it goes into."""
     parent = parents[node]
-    if (isinstance(parent, ast.Subscript) and node is parent.slice) or _callee(parent) in _LOOKUPS:
-        return True
     if isinstance(parent, ast.Compare):
-        # A program that expects a word, or asserts what the text is, asks about the formula.
-        texts = [side.value for side in (parent.left, *parent.comparators) if isinstance(side, ast.Constant)]
-        return not isinstance(parents[parent], ast.Assert) and all(re.search(r"\d", str(text)) for text in texts)
-    if isinstance(parent, _PARTS_OF_TEXT) or _callee(parent) in (*_TEXTS, "join"):
-        return _is_key(parent, parents, frame, names)
-    if isinstance(parent, ast.Return | ast.Lambda):
-        return is_text_looked_up(frame.f_back)
+        return Fate.KEPT if _asks_for_formula(parent, node, parents) else Fate.DECIDES
+    if isinstance(parent, ast.Call) and node in parent.args:
+        if _callee(parent) in ("int", "float", "eval"):
+            return Fate.PARSED
+        is_key = node in parent.args[_LOOKUPS.get(_callee(parent), len(parent.args)) :][:1]
+        if is_key or (_is_programs_own(parent, frame) and not isinstance(parents[parent], ast.Expr)):
+            return Fate.DECIDES
+    deciding = [getattr(parent, field, None) for field in ("slice", "test", "subject", "key")]
+    if node in (*deciding, *getattr(parent, "keys", ()), *getattr(parent, "ifs", ())):
+        return Fate.KEPT if isinstance(parent, ast.Assert) else Fate.DECIDES
+    if isinstance(parent, ast.Return | ast.Lambda | ast.Yield):
+        return Fate.RETURNED
     reads = [read for read in _reads_of(parent, parents) if read.id not in names]
-    return any(_is_key(read, parents, frame, names | {read.id}) for read in reads)
+    fates = [_fate(read, parents, frame, names | {read.id}) for read in reads]
+    if isinstance(parent, ast.expr | ast.keyword):
+        fates.append(_fate(parent, parents, frame, names))
+    return max(fates, default=Fate.KEPT)
 
 
-def is_text_looked_up(frame: FrameType | None) -> bool:
-    """Whether the text that this frame is making becomes a key or an attribute's name, or is compared or parsed."""
+# By the offset of the instruction that makes the text.
+_fates: weakref.WeakKeyDictionary[CodeType, dict[int, Fate]] = weakref.WeakKeyDictionary()
+
+
+def fate_of_text(frame: FrameType | None) -> Fate:
+    """That which this frame is making."""
     if frame is None or not is_program(frame):
-        return False
-    node, parents = _running(frame)
-    if node is not None and _is_key(node, parents, frame, frozenset()):
-        return True
-    return frame.f_code.co_name in ("<genexpr>", "<listcomp>") and is_text_looked_up(frame.f_back)
+        return Fate.KEPT
+    known = _fates.setdefault(frame.f_code, {})
+    if (fate := known.get(frame.f_lasti)) is None:
+        node, parents = _running(frame)
+        fate = known[frame.f_lasti] = Fate.KEPT if node is None else _fate(node, parents, frame, frozenset())
+    return fate_of_text(frame.f_back) if fate is Fate.RETURNED else fate

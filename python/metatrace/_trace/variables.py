@@ -52,25 +52,43 @@ def _is_filled(steps: list[dis.Instruction]) -> bool:
     return False
 
 
-def _reads(code: CodeType, name: str) -> bool:
-    """Whether it does more with a variable than fill it, as it would with a cache."""
-    steps = list(dis.get_instructions(code))
+def _is_read_in(steps: list[dis.Instruction], name: str) -> bool:
+    """Whether they do more with a variable than fill it, as they would with a cache."""
     for index, step in enumerate(steps):
         is_named = step.argval == name and step.opname in (*_LOADS[1:], *_ATTRIBUTE_LOADS)
         if is_named and not _is_filled(steps[index + 1 :]):
             return True
-    return any(_reads(inner, name) for inner in code.co_consts if isinstance(inner, CodeType))
+    return any(_reads(step.argval, name) for step in steps if isinstance(step.argval, CodeType))
+
+
+def _reads(code: CodeType, name: str) -> bool:
+    return _is_read_in(list(dis.get_instructions(code)), name)
 
 
 def _is_carried(code: CodeType, name: str) -> bool:
-    """Whether it uses what an earlier call has left in a variable, other than by adding to it."""
-    for step in (steps := iter(dis.get_instructions(code))):
-        if step.argval == name and step.opname.startswith("STORE"):
-            break
-        if step.argval == name and step.opname in (*_LOADS[1:], *_ATTRIBUTE_LOADS):
-            ends = (each for each in steps if each.opname.startswith(("STORE", "POP", "RETURN", "JUMP")))
-            return bool(next(ends).argval != name)
+    """Whether it branches on a variable, or reads what an earlier call has left there. To add to it is neither."""
+    steps = list(dis.get_instructions(code))
+    named = [(index, step) for index, step in enumerate(steps) if step.argval == name]
+    stores = {step.positions: index for index, step in named if "STORE" in step.opname}
+    for index, step in named:
+        # Both halves of `+=` have one position.
+        if step.opname in (*_LOADS[1:], *_ATTRIBUTE_LOADS) and step.positions not in stores:
+            end = next(each for each in steps[index:] if each.opname.startswith(("STORE", "POP", "RETURN", "RAISE")))
+            if "JUMP" in end.opname or (end.argval != name and all(index < store for store in stores.values())):
+                return True
     return any(_is_carried(inner, name) for inner in code.co_consts if isinstance(inner, CodeType))
+
+
+def _in_block(steps: list[dis.Instruction], code: CodeType) -> list[dis.Instruction]:
+    """Of the steps from a `with` statement on, those whose errors reach its handler."""
+    entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+
+    def handlers(offset: int) -> list[int]:
+        inner = [entry.target for entry in entries if entry.start <= offset < entry.end]
+        return inner and inner + handlers(inner[0])
+
+    own = set(handlers(steps[1].offset)[:1])
+    return [step for step in steps if own.issubset(handlers(step.offset))]
 
 
 def _names_of(step: dis.Instruction) -> tuple[Any, ...]:
@@ -158,7 +176,7 @@ class Variables:
         names += [name for step in steps if isinstance(step.argval, CodeType) for name in names_in(step.argval)]
         scope = {**frame.f_globals, **frame.f_locals}
         values = [scope[name] for name in dict.fromkeys(names) if name in scope]
-        self._keep_results(steps, scope)
+        self._keep_results(_in_block(steps, frame.f_code), scope)
         for kind in {type(item) for value in reached_by(values) for item in self._snapshot.add(value)}:
             self.add(kind)
         for value in values:
@@ -170,7 +188,7 @@ class Variables:
 
     def _keep_results(self, steps: list[dis.Instruction], scope: dict[str, Any]) -> None:
         """As in `self.output = y` and `self.outputs.append(y)`."""
-        for index, (load, step) in enumerate(itertools.pairwise(steps)):
+        for load, step in itertools.pairwise(steps):
             if not load.opname.startswith(_LOADS) or step.opname not in ("STORE_ATTR", "LOAD_ATTR"):
                 continue
             owner = scope.get(_names_of(load)[-1])
@@ -180,8 +198,12 @@ class Variables:
                 continue
             if step.opname == "STORE_ATTR":
                 self._results.append((vars(owner), step.argval))
-            elif isinstance(value, _CONTAINERS) and _is_filled(steps[index + 2 :]):
-                self._snapshot.leave_out(value)
+            elif isinstance(value, _CONTAINERS) and not _is_read_in(steps, step.argval):
+                called = (
+                    inspect.getattr_static(owner, each.argval, None) for each in steps if type(each.argval) is str
+                )
+                if not any(inspect.isfunction(method) and _reads(method.__code__, step.argval) for method in called):
+                    self._snapshot.leave_out(value)
 
     def _held_tensor(self, value: Any) -> bool:
         store = self._stores.get(id(value))
@@ -257,7 +279,9 @@ class Variables:
             if store.before is not None and store.home in homes and store.is_read():
                 store.before.restore()
         for home, owner, name, old, new, must in changes:
-            is_state = type(new) in _MEASURES and any(_is_carried(code, name) for code in self._codes)
+            # A global flag may say that a library was set up, which stays.
+            is_measure = type(new) in _MEASURES or (type(new) is bool and isinstance(owner, type))
+            is_state = is_measure and any(_is_carried(code, name) for code in self._codes)
             if must or is_state or (home in homes and not _is_code(old) and not _is_code(new)):
                 _put(owner, name, old)
         for result in results:

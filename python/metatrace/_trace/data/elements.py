@@ -268,6 +268,8 @@ def _compared(prover: Prover, call: Call) -> Elements:
         raise UnknownError
     try:
         operands = _operands(prover, call, "self", "other")
+        if not callable(operands[1]):
+            _unwrapped(prover.integer(operands[1]), prover.dtype(tensor.index))
         return _mapped(lambda a, b: prover.truth(compare(prover.integer(a), prover.integer(b))), *operands)
     except UnknownError:
         if not is_float(dtype := prover.dtype(tensor.index)):
