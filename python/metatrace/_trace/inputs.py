@@ -17,6 +17,7 @@ from .locations import source_line
 from .proxy import Proxy, is_subclass, wrap
 from .sources import Source
 
+_NOT_IN_NAMES = re.compile(r"\W", re.ASCII)
 _QUANTIZED = frozenset((torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4))
 
 
@@ -130,8 +131,8 @@ class Inputs:
         """Declares an input, and its gradient if it has one. `is_moved` says whether `device` applies to it."""
         fake = self._convert(real, target or f"a {kind} of the program")
         prefix = {"user": "", "parameter": "p_", "buffer": "b_", "constant": "c_", "gradient": "g_"}.get(kind, "o_")
-        stem = re.sub(r"\W", "_", prefix + target, flags=re.ASCII) if target else kind
-        with torch.inference_mode(fake.is_inference):
+        stem = _NOT_IN_NAMES.sub("_", prefix + target) if target else kind
+        with private.inference_mode(fake.is_inference):
             if fake.inner:
                 traced = self._add_wrapper(real, fake, kind, target, sizes, is_moved)
             else:

@@ -31,11 +31,13 @@ pytree = torch.utils._pytree
 
 is_casting = torch._C._is_any_autocast_enabled
 functions_off = torch._C.DisableTorchFunction
+inference_mode = torch._C._InferenceMode
 functions_on = torch._C._EnableTorchFunction
 no_function_override = torch._C._disabled_torch_function_impl
 # It stands above autocast and autograd, and PyTorch itself has no kernels there.
 _HOOK_KEY_NAME = "TESTING_ONLY_GenericWrapper"
 _HOOK_KEY = torch._C._parse_dispatch_key(_HOOK_KEY_NAME)
+_HOOK_KEYS = KeySet(_HOOK_KEY)
 
 # Tensors
 
@@ -334,7 +336,7 @@ def call_past_hooks(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
 @contextlib.contextmanager
 def dispatch_off() -> Iterator[None]:
     """Operators really run."""
-    with functions_off(), torch._C._DisableTorchDispatch(), torch._C._ExcludeDispatchKeyGuard(KeySet(_HOOK_KEY)):
+    with functions_off(), torch._C._DisableTorchDispatch(), torch._C._ExcludeDispatchKeyGuard(_HOOK_KEYS):
         yield
 
 

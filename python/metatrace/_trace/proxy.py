@@ -80,7 +80,8 @@ class Proxy(torch.Tensor):
 
     def size(self, *args: Any, **kwargs: Any) -> Any:
         if self._value.is_open:
-            return super().size(*args, **kwargs)
+            with private.functions_off():
+                return super().size(*args, **kwargs)
         dim = args[0] if args else kwargs.get("dim")
         return self.shape if dim is None else self.shape[dim]
 

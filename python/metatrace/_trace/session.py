@@ -65,6 +65,7 @@ class Session(private.DispatchMode):
         self._carried: Value | None = None
         self._captured: dict[int, Proxy] | None = None
         self._default_dtype = torch.float32
+        self.recorder.read_directly(Proxy)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -109,7 +110,7 @@ class Session(private.DispatchMode):
             return bool(answer) if signature.is_plain[0] else answer
         flat = self.call(signature.name, args, kwargs)
         if signature.is_one_tensor:
-            return _wrap(flat[0])
+            return wrap(flat[0]) if type(flat[0]) is Value else flat[0]
         if self.arrays.shared and signature.writes_data and not self.is_previewing:
             self.arrays.write_through(tensors_in(args[:1], kwargs))
         if signature.is_in_place and args:
@@ -176,11 +177,13 @@ class Session(private.DispatchMode):
     def capturing(self) -> Iterator[dict[int, Proxy]]:
         """Previews calls, and collects the tensors of the graph that they take."""
         outer, self._captured = self._captured, {}
+        self.recorder.read_directly(None)
         try:
             with self.previewing():
                 yield self._captured
         finally:
             self._captured = outer
+            self.recorder.read_directly(Proxy if outer is None else None)
 
     @contextlib.contextmanager
     def unrecorded(self) -> Iterator[None]:

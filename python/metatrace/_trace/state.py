@@ -77,6 +77,7 @@ def _in_slot(slot: MemberDescriptorType, owner: Any) -> tuple[Any, ...]:
         return ()
 
 
+@functools.cache
 def is_library_file(file: str) -> bool:
     return not file or file.startswith(_LIBRARIES)
 
@@ -221,9 +222,9 @@ class Snapshot:
             value = pending.popleft()
             if type(value) in _ATOMS or (key := id(value)) in self._seen:
                 continue
-            if type(value) in _PLAIN_CONTAINERS and not value:
+            if type(value) in _PLAIN_CONTAINERS:
                 self._seen[key] = value
-                self._empty.append(value)
+                self._add_items(value, pending) if value else self._empty.append(value)
                 continue
             if type(value) is private.ScriptState:
                 self._seen[id(value)] = value
@@ -241,18 +242,22 @@ class Snapshot:
             for slot in slots:
                 self._slots.append((slot, value, held := _in_slot(slot, value)))
                 pending.extend(held)
-            if isinstance(value, _CONTAINERS):
-                self._copies.append((value, dict(value.items()) if isinstance(value, dict) else list(value)))
             if is_container:
-                for item in value.values() if isinstance(value, dict) else value:
-                    if (kind := type(item)) not in _ATOMS:
-                        pending.append(item)
-                        if kind not in _PLAIN_CONTAINERS and is_tensor_type(kind):
-                            self._holders[id(item)].append(value)
-            if type(value) not in _CONTAINERS and has_own_state(value):
+                self._add_items(value, pending)
+            if has_own_state(value):
                 pending.append(vars(value))
             if not is_container:
                 yield value
+
+    def _add_items(self, container: Any, pending: deque[Any]) -> None:
+        is_table = isinstance(container, dict)
+        if not isinstance(container, tuple):
+            self._copies.append((container, dict(container.items()) if is_table else list(container)))
+        for item in container.values() if is_table else container:
+            if (kind := type(item)) not in _ATOMS:
+                pending.append(item)
+                if kind not in _PLAIN_CONTAINERS and is_tensor_type(kind):
+                    self._holders[id(item)].append(container)
 
     def leave_out(self, container: Any) -> None:
         self._seen[id(container)] = container
@@ -274,12 +279,12 @@ class Snapshot:
         for script, name, item in self._scripted:
             script.setattr(name, item)
         for slot, owner, held in self._slots:
-            if not _holds(_in_slot(slot, owner), held):
+            if not is_unchanged(_in_slot(slot, owner), held):
                 slot.__set__(owner, *held) if held else slot.__delete__(owner)
         for container in filter(None, self._empty):
             container.clear()
         for container, items in self._copies:
-            if _holds(container, items):
+            if is_unchanged(container, items):
                 continue
             container.clear()
             if isinstance(container, dict):
@@ -287,11 +292,11 @@ class Snapshot:
                     container[key] = item
             else:
                 (container.update if isinstance(container, set) else container.extend)(items)
-        for table in self._seen, self._copies, self._holders:
+        for table in self._seen, self._copies, self._holders, self._empty:
             table.clear()
 
 
-def _holds(container: Any, items: Any) -> bool:
+def is_unchanged(container: Any, items: Any) -> bool:
     if len(container) != len(items):
         return False
     if isinstance(container, dict):

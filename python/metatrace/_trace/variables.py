@@ -8,16 +8,26 @@ import inspect
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
-from types import CellType, CodeType, FrameType, ModuleType
+from types import CellType, CodeType, FrameType, FunctionType, GetSetDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
 import torch
 
 from .leftovers import TRACED, holds
-from .state import Snapshot, has_own_state, is_library_file, is_stateful, names_in, reached_by, variables_of
+from .state import (
+    Snapshot,
+    has_own_state,
+    is_library_file,
+    is_stateful,
+    is_unchanged,
+    names_in,
+    reached_by,
+    variables_of,
+)
 
 _ABSENT = object()
 _CONTAINERS = (dict, list, tuple, set, deque)
+_INERT = frozenset((bool, int, float, str, type(None), GetSetDescriptorType))
 _LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _MEASURES = (int, float, tuple, torch.Size)
@@ -103,6 +113,10 @@ def _must_go_back(old: Any, new: Any) -> bool:
 def _is_code(value: Any) -> bool:
     """What an import or a patch binds, which stays."""
     return hasattr(type(value), "__get__") or issubclass(type(value), type | ModuleType)
+
+
+def _is_librarys_own(function: FunctionType) -> bool:
+    return not hasattr(function, "__wrapped__") and is_library_file(function.__code__.co_filename)
 
 
 def _contents(cell: CellType) -> Any:
@@ -224,10 +238,16 @@ class Variables:
         if not is_stateful(cls) or cls.__module__.partition(".")[0] == "torch":
             return []
         self._classes.append((cls, attributes := dict(vars(cls))))
-        for name, value in attributes.items():
+        # A library's class has hundreds of methods, which are not followed.
+        followed = {
+            name: value
+            for name, value in attributes.items()
+            if type(value) not in _INERT and not (type(value) is FunctionType and _is_librarys_own(value))
+        }
+        for name, value in followed.items():
             if not name.startswith("__"):
                 self._add_store(cls.__module__, value)
-        return [*cls.__bases__, *attributes.values()]
+        return [*cls.__bases__, *followed.values()]
 
     def _add_function(self, function: Callable[..., Any]) -> list[Any]:
         code, home = function.__code__, function.__globals__.get("__name__", "")
@@ -263,7 +283,8 @@ class Variables:
             if old is not _ABSENT and (new := _contents(cell)) is not old:
                 yield home, cell, name, old, new
         for cls, attributes in self._classes:
-            now = vars(cls)
+            if is_unchanged(now := dict(vars(cls)), attributes):
+                continue
             for name in now.keys() | attributes.keys():
                 if (new := now.get(name, _ABSENT)) is not (old := attributes.get(name, _ABSENT)):
                     yield cls.__module__, cls, name, old, new

@@ -16,6 +16,7 @@ std::vector<Operand> toOperands(Recording& recording, nb::handle items) {
 Operand toOperand(Recording& recording, nb::handle object, bool isAdapted) {
   PyObject* raw = object.ptr();
   if (object.is_none()) return std::nullopt;
+  if (object.type().is(recording.proxyClass)) return toOperand(recording, recording.adapt(object), true);
   if (PyBool_Check(raw)) return raw == Py_True;
   if (PyLong_Check(raw)) {
     // An integer beyond 64 bits can only be a scalar operand, such as the largest uint64, whose value sets no size.

@@ -114,6 +114,9 @@ void bindRecorder(nb::module_& module) {
       .def_rw("are_sizes_settled", &Recording::areSizesSettled)
       .def_rw("is_unrecorded", &Recording::isUnrecorded)
       .def_rw("are_sizes_fixed", &Recording::areSizesFixed)
+      .def(
+          "read_directly", [](Self self, nb::object proxyClass) { self.proxyClass = std::move(proxyClass); },
+          "proxy_class"_a.none())
       .def_rw("last_error", &Recording::lastError)
       .def(
           "note_picked_for",

@@ -23,6 +23,7 @@ Recording::Recording(std::shared_ptr<const RuleTable> rules, const Target& targe
 void Recording::close() {
   isOpen_ = false;
   callbacks_ = {};
+  proxyClass = {};
   sizes_.clear();
   wrapperSizes_.clear();
 }
@@ -34,6 +35,11 @@ Tracer& Recording::tracer() {
 
 nb::object Recording::adapt(nb::handle object) {
   tracer();
+  static const nb::handle kValue = PyUnicode_InternFromString("_value");
+  static const nb::handle kHasGrad = PyUnicode_InternFromString("_has_grad");
+  static const nb::handle kRequiresGrad = PyUnicode_InternFromString("requires_grad");
+  if (object.type().is(proxyClass) && nb::getattr(object, kRequiresGrad).is(nb::getattr(object, kHasGrad)))
+    return nb::getattr(object, kValue);
   return callbacks_.adapt(object);
 }
 

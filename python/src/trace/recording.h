@@ -79,6 +79,8 @@ public:
   /// The newest error that reached the program. If that carries on, it takes a path that no guard describes.
   std::string lastError;
   Overwrites overwrites;
+  /// The class of the tensors that need no callback to adapt them, unless the program has set their `requires_grad`.
+  nb::object proxyClass;
 
   std::shared_ptr<const Graph> finish(const std::vector<Operand>& outputs);
 
