@@ -455,8 +455,10 @@ def test_a_size_that_is_only_shown_is_its_formula(capsys):
         n = metatrace.size("n", 7)
         line = f"{n} rows"
         print({}.get("name", line), n, torch.ones(n).shape)
+        is_formula = [str(size) for size in (2 * n, 4)] == ["2*n", "4"]
         assert {"3.142": False}.get(f"{torch.randn(()).item():.3f}", True)
     assert capsys.readouterr().out == "n rows n torch.Size([n])\n" and not mode.graph.guards
+    assert is_formula and {"n": True}[str(n)]
 
 
 def test_streams_are_of_pytorchs_classes_and_unknown_properties_are_refused():

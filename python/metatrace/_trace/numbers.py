@@ -60,7 +60,7 @@ def _shown(number: Any) -> Any:
 
 def _in_text(number: Any, frame: FrameType, has_format: bool) -> Any:
     """A plain number, or its formula as a string. A float that depends on data has no value to look up."""
-    fate = uses.fate_of_text(frame)
+    fate = uses.fate_of_text(frame, str(number.node)) if private.current_owner() else uses.Fate.KEPT
     if fate is uses.Fate.PARSED or (fate is uses.Fate.DECIDES and type(number) is not Real):
         return _plain(number)
     return _shown(number) if has_format or fate is uses.Fate.DECIDES else str(number.node)

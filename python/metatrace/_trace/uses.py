@@ -9,6 +9,7 @@ import itertools
 import linecache
 import re
 import weakref
+from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType, FrameType
 
@@ -146,47 +147,60 @@ class Fate(enum.IntEnum):
     PARSED = 3
 
 
-def _asks_for_formula(comparison: ast.Compare, text: ast.AST, parents: dict[ast.AST, ast.AST]) -> bool:
-    """A program that expects a word, or asserts what the text is, does."""
-    sides = [side.value for side in (comparison.left, *comparison.comparators) if isinstance(side, ast.Constant)]
-    is_searched_for = text is comparison.left and isinstance(comparison.ops[0], ast.In | ast.NotIn)
-    is_asserted = isinstance(parents[comparison], ast.Assert) and not is_searched_for
-    return is_asserted or not all(re.search(r"\d", str(side)) for side in sides)
+@dataclass
+class _Text:
+    """That of a formula with these symbols."""
+
+    symbols: frozenset[str]
+    parents: dict[ast.AST, ast.AST]
+    frame: FrameType
+
+    def fate(self, node: ast.AST, variables: frozenset[str] = frozenset()) -> Fate:
+        """Follows it through the expressions and the local variables that it goes into."""
+        parent = self.parents[node]
+        if isinstance(parent, ast.Compare):
+            return Fate.KEPT if self._is_formula_expected(parent, node) else Fate.DECIDES
+        if isinstance(parent, ast.Call) and node in parent.args:
+            if _callee(parent) in ("int", "float", "eval"):
+                return Fate.PARSED
+            is_key = node in parent.args[_LOOKUPS.get(_callee(parent), len(parent.args)) :][:1]
+            if is_key or (_is_programs_own(parent, self.frame) and not isinstance(self.parents[parent], ast.Expr)):
+                return Fate.DECIDES
+        deciding = [getattr(parent, field, None) for field in ("slice", "test", "subject", "key")]
+        if node in (*deciding, *getattr(parent, "keys", ()), *getattr(parent, "ifs", ())):
+            return Fate.KEPT if isinstance(parent, ast.Assert) else Fate.DECIDES
+        if isinstance(parent, ast.Return | ast.Lambda | ast.Yield):
+            return Fate.RETURNED
+        reads = [read for read in _reads_of(parent, self.parents) if read.id not in variables]
+        fates = [self.fate(read, variables | {read.id}) for read in reads]
+        if isinstance(parent, ast.expr | ast.keyword):
+            fates.append(self.fate(parent, variables))
+        return max(fates, default=Fate.KEPT)
+
+    def _is_formula_expected(self, comparison: ast.Compare, node: ast.AST) -> bool:
+        """The other side has one of its symbols or no digit, or the program asserts what the text is."""
+        others = [side for side in (comparison.left, *comparison.comparators) if side is not node]
+        constants = [each.value for side in others for each in ast.walk(side) if isinstance(each, ast.Constant)]
+        is_searched_for = node is comparison.left and isinstance(comparison.ops[0], ast.In | ast.NotIn)
+        return (
+            not self.symbols.isdisjoint(re.findall(r"\w+", str(constants)))
+            or any(isinstance(side, ast.Constant) and not re.search(r"\d", str(side.value)) for side in others)
+            or (isinstance(self.parents[comparison], ast.Assert) and not is_searched_for)
+        )
 
 
-def _fate(node: ast.AST, parents: dict[ast.AST, ast.AST], frame: FrameType, names: frozenset[str]) -> Fate:
-    """Follows text through the expressions and the local variables that it goes into."""
-    parent = parents[node]
-    if isinstance(parent, ast.Compare):
-        return Fate.KEPT if _asks_for_formula(parent, node, parents) else Fate.DECIDES
-    if isinstance(parent, ast.Call) and node in parent.args:
-        if _callee(parent) in ("int", "float", "eval"):
-            return Fate.PARSED
-        is_key = node in parent.args[_LOOKUPS.get(_callee(parent), len(parent.args)) :][:1]
-        if is_key or (_is_programs_own(parent, frame) and not isinstance(parents[parent], ast.Expr)):
-            return Fate.DECIDES
-    deciding = [getattr(parent, field, None) for field in ("slice", "test", "subject", "key")]
-    if node in (*deciding, *getattr(parent, "keys", ()), *getattr(parent, "ifs", ())):
-        return Fate.KEPT if isinstance(parent, ast.Assert) else Fate.DECIDES
-    if isinstance(parent, ast.Return | ast.Lambda | ast.Yield):
-        return Fate.RETURNED
-    reads = [read for read in _reads_of(parent, parents) if read.id not in names]
-    fates = [_fate(read, parents, frame, names | {read.id}) for read in reads]
-    if isinstance(parent, ast.expr | ast.keyword):
-        fates.append(_fate(parent, parents, frame, names))
-    return max(fates, default=Fate.KEPT)
+# By the offset of the instruction that makes the text, and the formula.
+_fates: weakref.WeakKeyDictionary[CodeType, dict[tuple[int, str], Fate]] = weakref.WeakKeyDictionary()
 
 
-# By the offset of the instruction that makes the text.
-_fates: weakref.WeakKeyDictionary[CodeType, dict[int, Fate]] = weakref.WeakKeyDictionary()
-
-
-def fate_of_text(frame: FrameType | None) -> Fate:
-    """That which this frame is making."""
+def fate_of_text(frame: FrameType | None, formula: str) -> Fate:
+    """The frame is turning this formula into text."""
     if frame is None or not is_program(frame):
         return Fate.KEPT
-    known = _fates.setdefault(frame.f_code, {})
-    if (fate := known.get(frame.f_lasti)) is None:
+    symbols = frozenset(re.findall(r"[A-Za-z_]\w*", formula))
+    # The symbols of data are numbered, and a loop makes a new one each time.
+    known, key = _fates.setdefault(frame.f_code, {}), (frame.f_lasti, re.sub(r"\d", "", formula))
+    if (fate := known.get(key)) is None:
         node, parents = _running(frame)
-        fate = known[frame.f_lasti] = Fate.KEPT if node is None else _fate(node, parents, frame, frozenset())
-    return fate_of_text(frame.f_back) if fate is Fate.RETURNED else fate
+        fate = known[key] = Fate.KEPT if node is None else _Text(symbols, parents, frame).fate(node)
+    return fate_of_text(frame.f_back, formula) if fate is Fate.RETURNED else fate

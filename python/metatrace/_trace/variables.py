@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from . import bytecode
 from .leftovers import TRACED, holds
 from .state import (
     Snapshot,
@@ -28,10 +29,7 @@ from .state import (
 _ABSENT = object()
 _CONTAINERS = (dict, list, tuple, set, deque)
 _INERT = frozenset((bool, int, float, str, type(None), GetSetDescriptorType))
-_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")
-_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _MEASURES = (int, float, tuple, torch.Size)
-_FILLERS = ("append", "appendleft", "extend", "add", "update")
 
 
 class _Store(NamedTuple):
@@ -45,65 +43,7 @@ class _Store(NamedTuple):
     uses: list[tuple[CodeType | None, str]]
 
     def is_read(self) -> bool:
-        return any(code is None or _reads(code, name) for code, name in self.uses)
-
-
-def _is_filled(steps: list[dis.Instruction]) -> bool:
-    """Whether these steps use the value on top of the stack as in `it.append(...)`, `it[key] = ...` or both."""
-    depth = 1
-    for step in steps:
-        if step.opname == "STORE_SUBSCR":
-            return depth == 2
-        effect = dis.stack_effect(step.opcode, step.arg)
-        if depth == 1 and step.opname != "EXTENDED_ARG" and (effect < 1 or step.opname in _ATTRIBUTE_LOADS):
-            return step.argval in _FILLERS
-        if (depth := depth + effect) < 1:
-            break
-    return False
-
-
-def _is_read_in(steps: list[dis.Instruction], name: str) -> bool:
-    """Whether they do more with a variable than fill it, as they would with a cache."""
-    for index, step in enumerate(steps):
-        is_named = step.argval == name and step.opname in (*_LOADS[1:], *_ATTRIBUTE_LOADS)
-        if is_named and not _is_filled(steps[index + 1 :]):
-            return True
-    return any(_reads(step.argval, name) for step in steps if isinstance(step.argval, CodeType))
-
-
-def _reads(code: CodeType, name: str) -> bool:
-    return _is_read_in(list(dis.get_instructions(code)), name)
-
-
-def _is_carried(code: CodeType, name: str) -> bool:
-    """Whether it branches on a variable, or reads what an earlier call has left there. To add to it is neither."""
-    steps = list(dis.get_instructions(code))
-    named = [(index, step) for index, step in enumerate(steps) if step.argval == name]
-    stores = {step.positions: index for index, step in named if "STORE" in step.opname}
-    for index, step in named:
-        # Both halves of `+=` have one position.
-        if step.opname in (*_LOADS[1:], *_ATTRIBUTE_LOADS) and step.positions not in stores:
-            end = next(each for each in steps[index:] if each.opname.startswith(("STORE", "POP", "RETURN", "RAISE")))
-            if "JUMP" in end.opname or (end.argval != name and all(index < store for store in stores.values())):
-                return True
-    return any(_is_carried(inner, name) for inner in code.co_consts if isinstance(inner, CodeType))
-
-
-def _in_block(steps: list[dis.Instruction], code: CodeType) -> list[dis.Instruction]:
-    """Of the steps from a `with` statement on, those whose errors reach its handler."""
-    entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
-
-    def handlers(offset: int) -> list[int]:
-        inner = [entry.target for entry in entries if entry.start <= offset < entry.end]
-        return inner and inner + handlers(inner[0])
-
-    own = set(handlers(steps[1].offset)[:1])
-    return [step for step in steps if own.issubset(handlers(step.offset))]
-
-
-def _names_of(step: dis.Instruction) -> tuple[Any, ...]:
-    """Python 3.13 loads or stores two locals in one instruction."""
-    return step.argval if isinstance(step.argval, tuple) else (step.argval,)
+        return any(code is None or bytecode.reads(code, name) for code, name in self.uses)
 
 
 def _must_go_back(old: Any, new: Any) -> bool:
@@ -184,18 +124,21 @@ class Variables:
         """Follows what the code from a `with` statement on names. What the block itself assigns is its result."""
         steps = [step for step in dis.get_instructions(frame.f_code) if step.offset >= frame.f_lasti]
         names = [
-            name for step in steps if "FAST" in step.opname or step.opcode in dis.hasfree for name in _names_of(step)
+            name
+            for step in steps
+            if "FAST" in step.opname or step.opcode in dis.hasfree
+            for name in bytecode.names_of(step)
         ]
-        names += [step.argval for step in steps if step.opname.startswith(_LOADS[2:])]
+        names += [step.argval for step in steps if step.opname.startswith(bytecode.LOADS[2:])]
         names += [name for step in steps if isinstance(step.argval, CodeType) for name in names_in(step.argval)]
         scope = {**frame.f_globals, **frame.f_locals}
         values = [scope[name] for name in dict.fromkeys(names) if name in scope]
-        self._keep_results(_in_block(steps, frame.f_code), scope)
+        self._keep_results(bytecode.in_block(steps, frame.f_code), scope)
         for kind in {type(item) for value in reached_by(values) for item in self._snapshot.add(value)}:
             self.add(kind)
         for value in values:
             self.add(value)
-        assigned = {name for step in steps if step.opname.startswith("STORE") for name in _names_of(step)}
+        assigned = {name for step in steps if step.opname.startswith("STORE") for name in bytecode.names_of(step)}
         for name in assigned:
             self._globals.pop((id(frame.f_globals), name), None)
         self._cells = {key: entry for key, entry in self._cells.items() if key[1] not in assigned}
@@ -203,20 +146,22 @@ class Variables:
     def _keep_results(self, steps: list[dis.Instruction], scope: dict[str, Any]) -> None:
         """As in `self.output = y` and `self.outputs.append(y)`."""
         for load, step in itertools.pairwise(steps):
-            if not load.opname.startswith(_LOADS) or step.opname not in ("STORE_ATTR", "LOAD_ATTR"):
+            if not load.opname.startswith(bytecode.LOADS) or step.opname not in ("STORE_ATTR", "LOAD_ATTR"):
                 continue
-            owner = scope.get(_names_of(load)[-1])
+            owner = scope.get(bytecode.names_of(load)[-1])
             if not has_own_state(owner) or isinstance(owner, torch.nn.Module | torch.optim.Optimizer):
                 continue
             if holds(value := vars(owner).get(step.argval), torch.Tensor):
                 continue
             if step.opname == "STORE_ATTR":
                 self._results.append((vars(owner), step.argval))
-            elif isinstance(value, _CONTAINERS) and not _is_read_in(steps, step.argval):
+            elif isinstance(value, _CONTAINERS) and not bytecode.is_read_in(steps, step.argval):
                 called = (
                     inspect.getattr_static(owner, each.argval, None) for each in steps if type(each.argval) is str
                 )
-                if not any(inspect.isfunction(method) and _reads(method.__code__, step.argval) for method in called):
+                if not any(
+                    inspect.isfunction(method) and bytecode.reads(method.__code__, step.argval) for method in called
+                ):
                     self._snapshot.leave_out(value)
 
     def _held_tensor(self, value: Any) -> bool:
@@ -302,7 +247,7 @@ class Variables:
         for home, owner, name, old, new, must in changes:
             # A global flag may say that a library was set up, which stays.
             is_measure = type(new) in _MEASURES or (type(new) is bool and isinstance(owner, type))
-            is_state = is_measure and any(_is_carried(code, name) for code in self._codes)
+            is_state = is_measure and any(bytecode.is_carried(code, name) for code in self._codes)
             if must or is_state or (home in homes and not _is_code(old) and not _is_code(new)):
                 _put(owner, name, old)
         for result in results:
