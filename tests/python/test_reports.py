@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 from collections.abc import Mapping
 
 import pytest
@@ -35,10 +36,17 @@ def assert_same(ours, written):
         assert (str(ours) if isinstance(ours, metatrace.SymInt | metatrace.SymBool) else ours) == written
 
 
+def spelt_out(text):
+    """With each definition in the place of its name."""
+    for name, formula in reversed(json.loads(text).get("definitions", {}).items()):
+        text = re.sub(rf'(?<!")\b{name}\b|\b{name}\b(?!":)', formula, text)
+    return json.loads(text)
+
+
 def assert_as_command(cli, report, *words):
     assert f"{report}\n" == cli.run(*words, status=None).stdout
     assert report.to_json() == cli.run(*words, "--format=json", status=None).stdout
-    assert_same(report, json.loads(report.to_json()))
+    assert_same(report, spelt_out(report.to_json()))
 
 
 @pytest.mark.parametrize(

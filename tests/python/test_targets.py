@@ -111,7 +111,7 @@ def image(x):
             ("complex64", 4, 3, 1),
             ("bcomplex32", 4, 3, 1),
             marks=pytest.mark.xfail(
-                not hasattr(torch, "bcomplex32"), raises=metatrace.Unsupported, reason="no such dtype"
+                not hasattr(torch, "bcomplex32"), raises=metatrace.InputError, strict=True, reason="no such dtype"
             ),
         ),
         (lambda x: torch.arange(0, 4.5, dtype=torch.int64), 14, ("int64", 4, 1), ("int64", 5, 1)),

@@ -9,6 +9,7 @@ import random
 import subprocess
 import sys
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import architectures
 import numpy as np
@@ -373,6 +374,15 @@ def test_the_defaults_are_put_back(run, earlier):
         assert (torch.ones(1).device, torch.ones(1).dtype) == (before.device, before.dtype)
     finally:
         torch.set_default_device(None)
+
+
+def test_another_threads_default_device_is_not_ours():
+    def trace():
+        graph = metatrace.trace(lambda: torch.ones(3), (), device="cuda")
+        return graph.values[graph.outputs[0]].device
+
+    with torch.device("meta"), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(trace).result() == str(pool.submit(torch.ones, 3).result().device) == "cpu"
 
 
 @pytest.mark.parametrize(

@@ -167,9 +167,14 @@ def is_in_forward_mode() -> bool:
 
 
 def context_device(function: Any) -> torch.device | None:
-    """The one that `with torch.device(...)` or `torch.set_default_device` would give a factory."""
-    device = torch.utils._device.CURRENT_DEVICE
-    return device if device is not None and function in torch.utils._device._device_constructors() else None
+    """The one that `with torch.device(...)` or `torch.set_default_device` would give a factory on this thread."""
+    if function not in _FACTORIES:
+        return None
+    modes = reversed(torch.overrides._get_current_function_mode_stack())
+    return next((mode.device for mode in modes if isinstance(mode, torch.utils._device.DeviceContext)), None)
+
+
+_FACTORIES = torch.utils._device._device_constructors()
 
 
 def allow_in_foreach(cls: type) -> None:

@@ -123,7 +123,7 @@ _kinds: dict[int, tuple[torch.dtype, torch.device, tuple[bool, bool] | None]] = 
 
 def _add_kind(kind: int, tensor: MetaTensor) -> Any:
     if not isinstance(dtype := getattr(torch, tensor.dtype, None), torch.dtype):
-        raise Unsupported(f"{source_line()}: the target's PyTorch gives a {tensor.dtype} tensor, which this one lacks")
+        raise InputError(f"{source_line()}: the target's PyTorch gives a {tensor.dtype} tensor, which this one lacks")
     flags = (tensor.conj, tensor.neg) if tensor.conj or tensor.neg else None
     return _kinds.setdefault(kind, (dtype, devices.stand_in(tensor.device), flags))
 
