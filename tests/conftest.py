@@ -5,6 +5,7 @@ import itertools
 import json
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import jsonschema
@@ -20,6 +21,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_addoption(parser):
     parser.addoption("--bin", action="append", help="a folder of built programs; may be repeated")
+
+
+def pytest_runtest_setup():
+    """Every `torch.cond` shares one cache of compiled code, so a size that one export fixes stays fixed."""
+    if "torch._dynamo" in sys.modules:
+        sys.modules["torch"].compiler.reset()
 
 
 def pytest_generate_tests(metafunc):

@@ -16,11 +16,6 @@ from truth import Point, describe
 from metatrace import CompileBackend, ShapeError, Weight, register_rule
 
 
-@pytest.fixture(autouse=True)
-def fresh_compiler():
-    torch.compiler.reset()
-
-
 class Watched(CompileBackend):
     """Checks each run of a region against its graph, and counts the runs."""
 

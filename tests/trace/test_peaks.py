@@ -269,7 +269,6 @@ def test_a_compiled_region_keeps_what_autograd_saves(is_opened):
     parts = (nn.Linear(64, 64), nn.GELU(), nn.Dropout() if is_opened else nn.Tanh())
     model = nn.Sequential(*parts * 4)
     backend, x = metatrace.CompileBackend(), torch.ones(4096, 64)
-    torch._dynamo.reset()
     torch.compile(model, backend=backend)(x)
     assert backend.graphs[0].memory().peak_bytes == pytest.approx(peak_of(model, x, model), rel=0.02)
 
