@@ -4,7 +4,9 @@ import importlib
 import logging
 import math
 import numbers
+import operator
 import random
+import sys
 
 import architectures
 import numpy as np
@@ -416,6 +418,9 @@ def test_adafactor_needs_no_assumption(foreach):
 
 
 @pytest.mark.skipif(torch.__version__ < "2.16", reason="some patches are for functions of PyTorch 2.16")
-@pytest.mark.parametrize(("module", "path"), [patch[:2] for patch in libraries.PATCHES])
+@pytest.mark.parametrize(("module", "path"), [entry[:2] for entry in libraries._HANDLERS])
 def test_each_patch_of_a_library_still_applies(module, path):
-    assert libraries.find_patched(importlib.import_module(module), path)
+    importlib.import_module(module)
+    with metatrace.fake():
+        inside = operator.attrgetter(path)(sys.modules[module])
+    assert inside.__module__ == "metatrace._trace.patches"

@@ -521,3 +521,25 @@ assert torch.compile(real, backend="eager")(torch.ones(1, 3).long()).logits.isfi
 def test_a_library_that_is_first_imported_inside_works_afterwards():
     done = subprocess.run([sys.executable, "-c", LATE_IMPORT], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("draws_before", [0, 1, 2])
+def test_numpys_generator_is_put_back_with_the_normal_number_that_it_keeps(draws_before):
+    def drawn(between):
+        np.random.seed(3)
+        for _ in range(draws_before):
+            between()
+            np.random.randn()
+        between()
+        return np.random.randn(3).tolist()
+
+    assert drawn(lambda: metatrace.trace(np.random.randn, ())) == drawn(lambda: None)
+
+
+def test_a_function_that_is_replaced_between_traces_is_the_one_that_runs(monkeypatch):
+    original, calls = nn.Module.zero_grad, []
+    metatrace.trace(nn.Linear(2, 2).zero_grad, ())
+    assert nn.Module.zero_grad is original
+    monkeypatch.setattr(nn.Module, "zero_grad", mine := lambda *args: calls.append(args))
+    metatrace.trace(lambda: nn.Linear(2, 2).zero_grad(), ())
+    assert len(calls) == 1 and nn.Module.zero_grad is mine

@@ -3,8 +3,7 @@ the tracer replays the casts that the operator's definition gives."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -48,15 +47,6 @@ class Autocast:
         # Each weight is cast once, and its copy lives until the outermost region ends.
         self._weights: dict[torch.Tensor, torch.Tensor] = {}
 
-    @contextlib.contextmanager
-    def allowed(self) -> Iterator[None]:
-        try:
-            with private.wrapped(torch, "clear_autocast_cache", self._clear):
-                yield
-        finally:
-            # PyTorch's own cache would keep proxies, if the trace runs inside a region.
-            self._clear(torch.clear_autocast_cache)
-
     def apply(self, call: Call) -> Any:
         """The result of the call, or NotImplemented if autocast leaves it alone."""
         if not (cast := cast_operators().get(call.op)):
@@ -88,6 +78,6 @@ class Autocast:
                 self._weights[tensor] = cast()
         return self._weights[tensor]
 
-    def _clear(self, clear_own: Callable[[], None]) -> None:
+    def clear(self, clear_own: Callable[[], None]) -> None:
         self._weights.clear()
         clear_own()

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 
 from .._core import Target, Unsupported
-from . import devices, private
+from . import devices, patches, private
 from .locations import frames_outside, source_line
 from .session import Session
 
@@ -92,6 +91,8 @@ class Stream:
         self.stream_id = self.cuda_stream = number
         self.device, self.priority = devices.normalised("cuda" if device is None else device), priority
         self.device_index = self.device.index
+        if private.current_owner():
+            gpu.applied.add([_RECORD_STREAM])
 
     def wait_event(self, event: Any = None) -> None:
         """See `Event.record`."""
@@ -148,23 +149,25 @@ def _admitting(real: type, ours: type) -> type:
 _Stream, _Event = _admitting(torch.cuda.Stream, Stream), _admitting(torch.cuda.Event, Event)
 
 
-def _instead(answer: Callable[..., Any], _: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return answer(*args, **kwargs)
-
-
 class Gpu:
     """It is `is_present` if the program is meant for one. Otherwise `is_available` tells of this machine."""
 
-    def __init__(self, session: Session, target: Target) -> None:
+    def __init__(self, session: Session, target: Target, applied: patches.Applied) -> None:
         self.is_present = False
+        self.applied = applied
         self._session, self._target = session, target
         self._numbers = itertools.count()
-        self._streams = {0: Stream(self, 0, None)}
-        self._undo = contextlib.ExitStack()
+        self._streams: dict[int, Stream] = {}
+        # The mode closes it.
+        self.undo = contextlib.ExitStack()
+
+    @property
+    def default_stream(self) -> Stream:
+        return self._streams.setdefault(0, Stream(self, 0, None))
 
     @property
     def stream(self) -> Stream:
-        return self._streams[self._session.locations.stream()]
+        return self._streams.get(self._session.locations.stream()) or self.default_stream
 
     def set_stream(self, stream: Stream | None) -> None:
         if stream:
@@ -193,7 +196,7 @@ class Gpu:
         """A library may keep the answer in an `lru_cache`."""
         for frame in frames_outside():
             if clear := getattr(frame.f_globals.get(frame.f_code.co_name), "cache_clear", None):
-                self._undo.callback(clear)
+                self.undo.callback(clear)
 
     def _if_present(self, answer: Any, real: Callable[[], Any]) -> Any:
         if not self.is_present:
@@ -201,59 +204,57 @@ class Gpu:
         self._forget_later()
         return answer
 
-    def _refuse_statistics(self, name: str, *_: Any, **__: Any) -> None:
+    def _refuse_statistics(self, name: str) -> None:
         self._session.remarks.refuse(f"torch.cuda.{name} is not known while the program runs: ask the graph's memory()")
-
-    def _answers(self) -> dict[str, Callable[..., Any]]:
-        return {
-            **dict.fromkeys(_IGNORED, lambda *_, **__: None),
-            **{name: partial(self._refuse_statistics, name) for name in _STATISTICS},
-            "current_device": lambda: devices.normalised("cuda").index,
-            "set_device": lambda device: self._undo.enter_context(devices.current(devices.normalised(device))),
-            "get_device_properties": self._properties,
-            "get_device_name": lambda device=None: self._properties().name,
-            "get_device_capability": lambda device=None: (self._properties().major, self._properties().minor),
-            "is_bf16_supported": lambda *_, **__: True,
-            "is_current_stream_capturing": lambda: False,
-            "get_rng_state": lambda device="cuda": torch.get_rng_state(),
-            "get_rng_state_all": lambda: [torch.get_rng_state()],
-            "current_stream": lambda device=None: self.stream,
-            "default_stream": lambda device=None: self._streams[0],
-            "set_stream": self.set_stream,
-            "stream": lambda stream: stream or contextlib.nullcontext(),
-        }
 
     def _on_device(self, context: Any) -> None:
         context.outer = contextlib.ExitStack()
         if context.idx >= 0:
             context.outer.enter_context(devices.current(torch.device("cuda", context.idx)))
 
-    @contextlib.contextmanager
-    def described(self) -> Iterator[None]:
-        cuda = torch.cuda
-        answers = [(cuda, name, answer) for name, answer in self._answers().items() if hasattr(cuda, name)]
-        answers += [
-            (cuda.Stream, "__new__", lambda _, *args, **kwargs: self._new_stream(*args, **kwargs)),
-            (cuda.Event, "__new__", lambda *_, **__: Event()),
-            (cuda.device, "__enter__", self._on_device),
-            (cuda.device, "__exit__", lambda context, *_: context.outer.close()),
-            (torch.accelerator, "synchronize", lambda *_: None),
-            (torch.accelerator, "current_stream", lambda *_: self.stream),
-            (torch.accelerator, "current_device_index", lambda: devices.normalised("cuda").index),
-            (torch.Tensor, "record_stream", lambda *_: None),
-            # Autocast and `GradScaler` would switch themselves off.
-            (cuda.amp.common, "amp_definitely_not_available", lambda: False),
-        ]
-        patches: list[private.Patch] = [(owner, name, partial(_instead, answer)) for owner, name, answer in answers]
-        patches += [
-            (cuda, "is_available", partial(self._if_present, True)),
-            (cuda, "device_count", partial(self._if_present, 1)),
-        ]
-        with (
-            self._undo,
-            private.all_wrapped(patches),
-            private.replaced(torch, "Generator", _Generator),
-            private.replaced(cuda, "Stream", _Stream),
-            private.replaced(cuda, "Event", _Event),
-        ):
-            yield
+
+# Each takes the `Gpu`, and then the call's arguments.
+_ANSWERS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(_IGNORED, lambda *_, **__: None),
+    **{name: lambda gpu, *_, name=name, **__: gpu._refuse_statistics(name) for name in _STATISTICS},
+    "current_device": lambda _: devices.normalised("cuda").index,
+    "set_device": lambda gpu, device: gpu.undo.enter_context(devices.current(devices.normalised(device))),
+    "get_device_properties": Gpu._properties,
+    "get_device_name": lambda gpu, device=None: gpu._properties().name,
+    "get_device_capability": lambda gpu, device=None: (gpu._properties().major, gpu._properties().minor),
+    "is_bf16_supported": lambda *_, **__: True,
+    "is_current_stream_capturing": lambda _: False,
+    "get_rng_state": lambda _, device="cuda": torch.get_rng_state(),
+    "get_rng_state_all": lambda _: [torch.get_rng_state()],
+    "current_stream": lambda gpu, device=None: gpu.stream,
+    "default_stream": lambda gpu, device=None: gpu.default_stream,
+    "set_stream": Gpu.set_stream,
+    "stream": lambda _, stream: stream or contextlib.nullcontext(),
+}
+
+
+def _answered(owner: Any, name: str, answer: Callable[..., Any]) -> patches.Patch:
+    return patches.handled("gpu", owner, name, lambda gpu, _, /, *args, **kwargs: answer(gpu, *args, **kwargs))
+
+
+# A change to `Tensor` slows every use of it for a while, so this one waits until the program has a stream.
+_RECORD_STREAM = _answered(torch.Tensor, "record_stream", lambda *_: None)
+PATCHES = [
+    *(_answered(torch.cuda, name, answer) for name, answer in _ANSWERS.items()),
+    _answered(torch.cuda.Stream, "__new__", lambda gpu, _, *args, **kwargs: gpu._new_stream(*args, **kwargs)),
+    _answered(torch.cuda.Event, "__new__", lambda *_, **__: Event()),
+    _answered(torch.cuda.device, "__enter__", Gpu._on_device),
+    _answered(torch.cuda.device, "__exit__", lambda _, context, *__: context.outer.close()),
+    _answered(torch.accelerator, "synchronize", lambda *_: None),
+    _answered(torch.accelerator, "current_stream", lambda gpu, *_: gpu.stream),
+    _answered(torch.accelerator, "current_device_index", _ANSWERS["current_device"]),
+    # Autocast and `GradScaler` would switch themselves off.
+    _answered(torch.cuda.amp.common, "amp_definitely_not_available", lambda _: False),
+    patches.handled("gpu", torch.cuda, "is_available", lambda gpu, real: gpu._if_present(True, real)),
+    patches.handled("gpu", torch.cuda, "device_count", lambda gpu, real: gpu._if_present(1, real)),
+    patches.replacing(torch, "Generator", _Generator),
+    patches.replacing(torch.cuda, "Stream", _Stream),
+    patches.replacing(torch.cuda, "Event", _Event),
+]
+# For a library that is imported meanwhile, and may keep the class.
+REAL_GENERATOR = patches.replacing(torch, "Generator", _GeneratorType.real)

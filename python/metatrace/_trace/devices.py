@@ -19,6 +19,8 @@ _current: list[torch.device] = []
 
 def normalised(device: Any) -> torch.device:
     """`cpu` without an index, and an accelerator with one. A bare number is a CUDA device."""
+    if device == _CPU:
+        return _CPU
     device = torch.device("cuda", device) if isinstance(device, int) else target_of(torch.device(device))
     if device.index is None and _current and _current[-1].type == device.type:
         device = _current[-1]

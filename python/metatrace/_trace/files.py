@@ -20,7 +20,7 @@ import torch
 
 from .._core import Recorder, Unsupported, file_listeners, has_traced_values
 from .._graph import Graph
-from . import libraries, private
+from . import libraries, patches, private
 from .file_watch import is_path
 from .locations import source_line
 from .savers import Savers, is_traced
@@ -144,23 +144,34 @@ def _watch_from_now_on() -> None:
     os.register_at_fork(after_in_child=_leave_trace_in_child)
 
 
+def _watched(handle: Callable[..., Any], owner: Any, name: str) -> patches.Patch:
+    """Like a built-in function, a partial does not bind when it is a class's attribute."""
+    return patches.Patch(owner, name, functools.partial(functools.partial, _through_watch, handle))
+
+
+PATCHES = [
+    *(_watched(_open, *place) for place in private.NAMES_OF_OPEN),
+    *(_watched(_rename, os, name) for name in ("rename", "replace")),
+    *(_watched(_write_natively, *place) for place in private.WRITING_FUNCTIONS),
+    patches.handled(
+        "session", Graph, "save", lambda _, /, *args, **kwargs: _through_watch(_write_natively, *args, **kwargs)
+    ),
+]
+
+
 @contextlib.contextmanager
 def protected(recorder: Recorder) -> Iterator[None]:
     global _savers
     _watch_from_now_on()
-    scratch = ScratchFiles(recorder)
-    with contextlib.ExitStack() as stack:
-        stack.callback(scratch.clean_up)
-        for owner, name in *private.names_of_open(), (os, "rename"), (os, "replace"):
-            # Like a built-in function, a partial does not bind when it is a class's attribute.
-            wrapper = functools.partial(_through_watch, _rename if owner is os else _open, getattr(owner, name))
-            stack.enter_context(private.replaced(owner, name, wrapper))
-        for writer in (Graph, "save"), *private.writing_functions():
-            stack.enter_context(private.wrapped(*writer, functools.partial(_through_watch, _write_natively)))
-        if _thread.scratch is None:
-            _savers = Savers(recorder)
-            stack.callback(_savers.end_trace)
-        stack.callback(setattr, _thread, "scratch", _thread.scratch)
-        _thread.scratch, _thread.may_be_saver = scratch, False
+    outer, scratch = _thread.scratch, ScratchFiles(recorder)
+    if outer is None:
+        _savers = Savers(recorder)
+    savers, _thread.scratch, _thread.may_be_saver = _savers, scratch, False
+    try:
         yield
         scratch.check_closed()
+    finally:
+        _thread.scratch = outer
+        if outer is None:
+            savers.end_trace()
+        scratch.clean_up()

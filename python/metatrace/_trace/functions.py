@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from .._core import Unsupported, Value
 from .._literals import literal
-from . import composites, devices, files, numbers, private, sparse, subgraphs, twins
+from . import composites, devices, files, numbers, patches, private, sparse, subgraphs, twins
 from .locations import source_line
 from .proxy import Proxy, refresh, tensors_in
 from .session import Session
@@ -343,3 +343,16 @@ _SPECIAL: dict[Any, Special] = {
     Tensor.new_tensor: _new_tensor,
     torch.device: lambda _, *args, **kwargs: torch.device(*args, **kwargs),
 }
+
+
+def _apply_custom(cls: Any, *args: Any, **kwargs: Any) -> Any:
+    mode = private.current_owner()
+    return super(private.CUSTOM_FUNCTION, cls).apply(*(mode.functions.substitute(args) if mode else args), **kwargs)
+
+
+# The calls that no mode sees.
+PATCHES = [
+    patches.handled("functions", *private.GROUPING, FunctionMode.group_tensors),
+    patches.replacing(private.CUSTOM_FUNCTION, "apply", classmethod(_apply_custom)),
+    patches.Patch(*private.CHECKPOINT_CHECKS, private.plain_checks),
+]

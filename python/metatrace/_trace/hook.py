@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .._core import find_definition, registered_names
-from . import batching, composites, derivatives, private
+from . import batching, composites, derivatives, patches, private
 from .autocast import Autocast, cast_operators
 from .proxy import is_subclass
 from .session import Session
@@ -22,8 +22,7 @@ _handlers: dict[private.Operator, list[composites.Handler]] = {}
 
 
 @contextlib.contextmanager
-def active(session: Session) -> Iterator[None]:
-    autocast = Autocast()
+def active(session: Session, autocast: Autocast) -> Iterator[None]:
     _current.append((session, autocast))
     if names := registered_names():
         # These rules, and their operators' autocast, may have changed since the last trace.
@@ -36,12 +35,12 @@ def active(session: Session) -> Iterator[None]:
             _hook_casts()
         if private.is_in_forward_mode():
             _hook_transforms()
-        switches: list[private.Patch] = [(owner, name, _enter_transform) for owner, name in private.TRANSFORM_ENTRIES]
-        switches.append((torch, "set_autocast_enabled", _set_autocast))
-        with autocast.allowed(), private.all_wrapped(switches), _hooks().enabled():
+        with _hooks().enabled():
             yield
     finally:
         _current.pop()
+        # PyTorch's own cache would keep proxies, if the trace runs inside a region.
+        autocast.clear(torch.clear_autocast_cache)
 
 
 def _is_kept_whole(op: private.Operator) -> bool:
@@ -101,7 +100,7 @@ def _hook_casts() -> None:
         _hook(op, composites.Call.resume)
 
 
-def _set_autocast(set_enabled: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+def _set_autocast(_: Autocast, set_enabled: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     set_enabled(*args, **kwargs)
     if private.is_casting():
         _hook_casts()
@@ -114,6 +113,13 @@ def _hook_transforms() -> None:
         _hook(op, composites.Call.resume)
 
 
-def _enter_transform(enter: Callable[..., Any], *args: Any) -> Any:
+def _enter_transform(_: Session, enter: Callable[..., Any], *args: Any) -> Any:
     _hook_transforms()
     return enter(*args)
+
+
+PATCHES = [
+    *(patches.handled("session", owner, name, _enter_transform) for owner, name in private.TRANSFORM_ENTRIES),
+    patches.handled("autocast", torch, "set_autocast_enabled", _set_autocast),
+    patches.handled("autocast", torch, "clear_autocast_cache", Autocast.clear),
+]

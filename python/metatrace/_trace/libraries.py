@@ -15,11 +15,10 @@ from typing import Any
 import torch
 
 from .._core import Error, Unsupported
-from . import private
+from . import patches, private
 from .locations import frames_outside, line_in
 from .proxy import Proxy
 from .session import Session
-from .state import is_library_file
 
 Function = Callable[..., Any]
 
@@ -155,7 +154,7 @@ def _eagerly(session: Session, original: Function, callback: Any) -> Any:
 
 
 # A module, a path in it, and what takes the calls. A patch applies only if that path is there.
-PATCHES: list[tuple[str, str, Function]] = [
+_HANDLERS: list[tuple[str, str, Function]] = [
     ("transformers.utils.import_utils", "is_fake_tensor", _lacks_data),
     ("transformers.masking_utils", "_preprocess_mask_arguments", _positions_expanded),
     ("transformers.generation.stopping_criteria", "EosTokenCriteria.__call__", _never_done),
@@ -181,39 +180,10 @@ PATCHES: list[tuple[str, str, Function]] = [
 ]
 
 
-def find_patched(module: ModuleType, path: str) -> tuple[Any, str] | None:
-    """The owner and the name."""
-    *outer, name = path.split(".")
-    owner = getattr(module, outer[0], None) if outer else module
-    return (owner, name) if private.find_function(owner, name) else None
-
-
-@contextlib.contextmanager
-def patched(session: Session) -> Iterator[None]:
-    """A library that is first imported meanwhile is imported for real, since it stays, and is patched then."""
-    waiting = list(PATCHES)
-
-    def apply() -> None:
-        ready = [patch for patch in waiting if patch[0] in sys.modules]
-        waiting[:] = [patch for patch in waiting if patch[0] not in sys.modules]
-        found = [(find_patched(sys.modules[module], path), handle) for module, path, handle in ready]
-        stack.enter_context(
-            private.all_wrapped([(*place, functools.partial(handle, session)) for place, handle in found if place])
-        )
-        if any(handle is _eagerly for _, handle in found):
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
-
-    def load(original: Function, spec: Any) -> Any:
-        if not is_library_file(spec.origin or ""):
-            return original(spec)
-        with private.suspended(), private.replaced(torch, "Generator", type(torch.default_generator)):
-            module = original(spec)
-        apply()
-        return module
-
-    with contextlib.ExitStack() as stack, private.around_imports(load):
-        apply()
-        yield
+PATCHES = [
+    *(patches.handled("session", *entry) for entry in _HANDLERS),
+    patches.Patch(*private.COMPILER_STANCE, lambda stance: type(stance)("force_eager")),
+]
 
 
 def once_imported(name: str, change: Callable[[ModuleType], None]) -> None:

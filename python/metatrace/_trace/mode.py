@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .._core import Inference, InputError, Target, Unsupported
-from . import fallback, files, hook, leftovers, libraries, numbers, private
+from . import cuda, fallback, files, functions, hook, leftovers, libraries, modules, numbers, patches, phases, private
+from .autocast import Autocast
 from .cuda import Gpu
 from .data import Branches
 from .functions import FunctionMode
+from .generators import generators_restored
 from .locations import source_line
 from .modules import Modules
 from .phases import Phases
 from .session import Session
-from .state import Modes, Snapshot, collector_paused, default_device_restored, generators_restored
+from .state import Snapshot, collector_paused, is_library_file, modes_restored
 from .variables import Variables
 
 # Some of what the mode replaces in PyTorch is global, so threads take turns.
 _lock = threading.RLock()
+_PATCHES = [
+    *(patch for part in (files, numbers, modules, phases, functions, cuda, libraries, hook) for patch in part.PATCHES),
+    patches.handled("load", *private.IMPORT, operator.call),
+]
 
 
 class Mode:
@@ -29,44 +36,55 @@ class Mode:
         self.variables = Variables(self.snapshot)
         self.session = Session(target, branches, fallback.infer, self.snapshot.replace)
         self.modules = Modules(self.session, self.snapshot, self.variables)
-        self.gpu = Gpu(self.session, target)
-        self._functions = FunctionMode(self.session)
-        self._phases = Phases(self.session, self._functions, self.modules)
+        self._applied = patches.Applied()
+        self.gpu = Gpu(self.session, target, self._applied)
+        self.autocast = Autocast()
+        self.functions = FunctionMode(self.session)
+        self.phases = Phases(self.session, self.functions, self.modules)
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
         if private.current_owner():
             raise Unsupported(f"{source_line()}: a trace cannot start inside another")
-        session, functions = self.session, self._functions
-        with _lock, collector_paused(), private.owned_by(self), contextlib.ExitStack() as stack:
-            stack.callback(leftovers.empty_caches, session.recorder)
-            stack.callback(session.inputs.close)
-            stack.callback(session.arrays.restore)
-            stack.callback(session.recorder.close)
-            stack.enter_context(files.protected(session.recorder))
-            stack.callback(self.variables.restore)
-            with (
-                Modes.now().applied(),
-                default_device_restored(),
-                generators_restored(),
-                numbers.kept_through_arithmetic(),
-                self.modules.watched(),
-                self._phases.watched(),
-                private.around_grouping(functions.group_tensors),
-                private.around_custom_functions(functions.substitute),
-                private.checkpoints_checked_plainly(),
-                self.gpu.described(),
-                libraries.patched(session),
-                libraries.refusals_unwrapped(),
-                hook.active(session),
-                session,
-                functions,
-            ):
-                yield
+        session = self.session
+        with _lock, collector_paused(), private.owned_by(self):
+            try:
+                with (
+                    self._applied.add(_PATCHES),
+                    files.protected(session.recorder),
+                    self.variables,
+                    modes_restored(),
+                    generators_restored(),
+                    self.phases.watched(),
+                    self.gpu.undo,
+                    libraries.refusals_unwrapped(),
+                    hook.active(session, self.autocast),
+                    session,
+                    self.functions,
+                ):
+                    yield
+            finally:
+                self._close()
+
+    def _close(self) -> None:
+        session = self.session
+        session.recorder.close()
+        session.arrays.restore()
+        session.inputs.close()
+        leftovers.empty_caches(session.recorder)
+
+    def load(self, original: Callable[..., Any], spec: Any) -> Any:
+        """A library that is first imported meanwhile is imported for real, since it stays, and is patched then."""
+        if not is_library_file(spec.origin or ""):
+            return original(spec)
+        with private.suspended(), patches.Applied().add([cuda.REAL_GENERATOR]):
+            module = original(spec)
+        self._applied.add(_PATCHES)
+        return module
 
     def finish(self, outputs: Sequence[Any]) -> Inference:
         with private.functions_off():
-            self._phases.note_old_gradients()
+            self.phases.note_old_gradients()
             for weight, kind in self.modules.made_weights():
                 self.session.recorder.mark(weight._value, kind)
             return self.session.recorder.finish(list(outputs))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import torch
 from torch.nn import Module
 
-from . import private
+from . import patches, private
 from .proxy import Proxy
 from .session import Session
 from .state import Snapshot
@@ -28,11 +27,6 @@ class Modules:
         self._helpers: set[Module] = set()
         # The modules and optimizers that the program has made, by id. Nothing of them is put back, or kept alive.
         self._made: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-
-    def watched(self) -> contextlib.AbstractContextManager[None]:
-        makers = [(Module, "__init__"), (Module, "__setstate__"), (torch.optim.Optimizer, "__init__")]
-        calls = [(*private.MODULE_CALL, self._call), (*private.MODULE_CONVERSION, self._convert)]
-        return private.all_wrapped([*calls, *((*maker, self._make) for maker in makers)])
 
     def add(self, module: Module, prefix: str | None) -> None:
         """One that has no name is known by its class."""
@@ -90,3 +84,12 @@ class Modules:
             return call(module, *args, **kwargs)
         finally:
             locations.module = outer
+
+
+PATCHES = [
+    patches.handled("modules", *private.MODULE_CALL, Modules._call),
+    patches.handled("modules", *private.MODULE_CONVERSION, Modules._convert),
+    patches.handled("modules", Module, "__init__", Modules._make),
+    patches.handled("modules", Module, "__setstate__", Modules._make),
+    patches.handled("modules", torch.optim.Optimizer, "__init__", Modules._make),
+]

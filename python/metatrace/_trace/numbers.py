@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import numbers
 import operator
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -16,7 +15,7 @@ from typing import Any
 import torch
 
 from .._core import InputError, SymNode
-from . import private, uses
+from . import patches, private, uses
 from .locations import callers
 
 _WIDE = ("int", "float", "int64", "float64")
@@ -117,7 +116,7 @@ PLAIN: dict[type, type] = {Integer: int, Real: float, Truth: bool}
 numbers.Integral.register(Integer)
 
 
-def _encode(default: Callable[..., Any], encoder: json.JSONEncoder, value: Any) -> Any:
+def _encode(_: Any, default: Callable[..., Any], encoder: json.JSONEncoder, value: Any) -> Any:
     return _shown(value) if type(value) in PLAIN else default(encoder, value)
 
 
@@ -131,20 +130,17 @@ def bare_size(node: SymNode) -> torch.SymInt:
     return size
 
 
-@contextlib.contextmanager
-def kept_through_arithmetic() -> Iterator[None]:
-    """PyTorch makes each result an instance of its own class. `json` takes only Python's own."""
+def _initialiser(ours: type) -> Callable[..., None]:
+    def initialise(self: Any, node: Any) -> None:
+        self.node = node
+        if type(node) is SymNode and type(self) is not ours:
+            self.__class__ = ours
 
-    def initialiser(ours: type) -> Any:
-        def initialise(self: Any, node: Any) -> None:
-            self.node = node
-            if type(node) is SymNode and type(self) is not ours:
-                self.__class__ = ours
+    return initialise
 
-        return initialise
 
-    with contextlib.ExitStack() as stack:
-        for ours in PLAIN:
-            stack.enter_context(private.replaced(ours.__base__, "__init__", initialiser(ours)))
-        stack.enter_context(private.wrapped(json.JSONEncoder, "default", _encode))
-        yield
+# PyTorch makes each result of arithmetic an instance of its own class. `json` takes only Python's own.
+PATCHES = [
+    *(patches.replacing(ours.__base__, "__init__", _initialiser(ours)) for ours in PLAIN),
+    patches.handled("session", json.JSONEncoder, "default", _encode),
+]

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from . import derivatives, private
+from . import derivatives, patches, private
 from .functions import FunctionMode
 from .modules import Modules
 from .proxy import Proxy
@@ -33,9 +33,7 @@ class Phases:
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
-        clearings = [(owner, "zero_grad", self._clear) for owner in (torch.nn.Module, torch.optim.Optimizer)]
         with (
-            private.all_wrapped([(*private.BACKWARD, self._run_backward), *clearings]),
             register_optimizer_step_pre_hook(self._before_step),
             register_optimizer_step_post_hook(self._after_step),
         ):
@@ -125,3 +123,10 @@ class Phases:
     def _after_step(self, *_: Any) -> None:
         if self._is_running():
             self._set_phases(self._phases[:-1])
+
+
+PATCHES = [
+    patches.handled("phases", *private.BACKWARD, Phases._run_backward),
+    patches.handled("phases", torch.nn.Module, "zero_grad", Phases._clear),
+    patches.handled("phases", torch.optim.Optimizer, "zero_grad", Phases._clear),
+]

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import builtins
 import contextlib
 import functools
 import importlib
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -378,8 +377,7 @@ class _Thread(threading.local):
     owner: Any = None
 
 
-_thread = _Thread()
-Patch: TypeAlias = tuple[Any, str, Callable[..., Any]]
+thread = _Thread()
 MODULE_CALL = torch.nn.Module, "_call_impl"
 MODULE_CONVERSION = torch.nn.Module, "_apply"
 TRANSFORM_ENTRIES = (
@@ -387,19 +385,27 @@ TRANSFORM_ENTRIES = (
     (sys.modules["torch._functorch.vmap"], "vmap_increment_nesting"),
 )
 BACKWARD = torch.autograd, "_engine_run_backward"
+# It takes the spec of a module that is about to run.
+IMPORT = importlib._bootstrap, "_load_unlocked"
+# The `_foreach_` forms of optimizers group their tensors with it.
+GROUPING = torch._C, "_group_tensors_by_device_and_dtype"
+# It inherits the `apply` that `autograd.Function.apply` ends in.
+CUSTOM_FUNCTION = torch.autograd.function._SingleLevelFunction
+COMPILER_STANCE = "torch._dynamo.eval_frame", "_stance"
+CHECKPOINT_CHECKS = torch.utils.checkpoint, "_allowed_determinism_checks_to_fns"
 
 
 def current_owner() -> Any:
-    return _thread.owner
+    return thread.owner
 
 
 @contextlib.contextmanager
 def owned_by(owner: Any) -> Iterator[None]:
-    earlier, _thread.owner = _thread.owner, owner
+    earlier, thread.owner = thread.owner, owner
     try:
         yield
     finally:
-        _thread.owner = earlier
+        thread.owner = earlier
 
 
 @contextlib.contextmanager
@@ -407,7 +413,7 @@ def suspended() -> Iterator[None]:
     """PyTorch is as it would be without the open mode, if there is one."""
     core = torch._C
     with contextlib.ExitStack() as stack:
-        if _thread.owner is not None:
+        if thread.owner is not None:
             stack.enter_context(owned_by(None))
             while core._len_torch_function_stack():
                 stack.callback(core._push_on_torch_function_stack, core._pop_torch_function_stack())
@@ -417,76 +423,6 @@ def suspended() -> Iterator[None]:
             stack.callback(core._dispatch_tls_set_dispatch_key_included, _HOOK_KEY, is_hooked)
             core._dispatch_tls_set_dispatch_key_included(_HOOK_KEY, False)
         yield
-
-
-def _put_back(owner: Any, name: str, own: Any) -> None:
-    delattr(owner, name) if own is None else setattr(owner, name, own)
-
-
-@contextlib.contextmanager
-def replaced(owner: Any, name: str, replacement: Any) -> Iterator[None]:
-    own = vars(owner).get(name)
-    setattr(owner, name, replacement)
-    try:
-        yield
-    finally:
-        _put_back(owner, name, own)
-
-
-def find_function(owner: Any, name: str) -> Any:
-    """A module's code also finds the built-in ones."""
-    return getattr(owner, name, None) or (owner and getattr(builtins, name, None))
-
-
-def _redirected(original: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
-    mode = _thread.owner
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return wrapper(original, *args, **kwargs) if _thread.owner is mode else original(*args, **kwargs)
-
-    return call
-
-
-@contextlib.contextmanager
-def all_wrapped(patches: Iterable[Patch]) -> Iterator[None]:
-    """The open mode's calls of each function go to its wrapper, with the function as the first argument.
-
-    Other threads' calls do not, nor later ones through a name that has kept the wrapper.
-    """
-    earlier = []
-    try:
-        for owner, name, wrapper in patches:
-            call = _redirected(find_function(owner, name), wrapper)
-            earlier.append((owner, name, vars(owner).get(name)))
-            setattr(owner, name, staticmethod(call) if isinstance(earlier[-1][2], staticmethod) else call)
-        yield
-    finally:
-        for entry in reversed(earlier):
-            _put_back(*entry)
-
-
-def wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:
-    return all_wrapped([(owner, name, wrapper)])
-
-
-def around_imports(wrapper: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:
-    """It gets the spec of each module that is about to run."""
-    return wrapped(importlib._bootstrap, "_load_unlocked", wrapper)
-
-
-def around_grouping(wrapper: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:
-    """The `_foreach_` forms of optimizers group their tensors in a function that no mode sees."""
-    return wrapped(torch._C, "_group_tensors_by_device_and_dtype", wrapper)
-
-
-def around_custom_functions(substitute: Callable[[Any], Any]) -> contextlib.AbstractContextManager[None]:
-    """No mode sees `autograd.Function.apply` either. Its arguments on this thread pass through `substitute`."""
-    base, mode = torch.autograd.function._SingleLevelFunction, _thread.owner
-
-    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        return super(base, cls).apply(*(substitute(args) if _thread.owner is mode else args), **kwargs)
-
-    return replaced(base, "apply", classmethod(apply))
 
 
 def before_every_save(check: Callable[[Any], None]) -> None:
@@ -500,13 +436,9 @@ def before_every_save(check: Callable[[Any], None]) -> None:
     torch.serialization._check_save_filelike = check_both
 
 
-def names_of_open() -> list[tuple[Any, str]]:
-    """Two modules of Python's own library keep the function under another name."""
-    names = {"builtins": "open", "io": "open", "bz2": "_builtin_open", "tarfile": "bltn_open"}
-    return [(sys.modules[module], name) for module, name in names.items() if hasattr(sys.modules.get(module), name)]
-
-
-# These and `writing_functions` open a file for writing without looking `open` up. Each is its owner and its name.
+# Two modules of Python's own library keep the function under another name.
+NAMES_OF_OPEN = ("builtins", "open"), ("io", "open"), ("bz2", "_builtin_open"), ("tarfile", "bltn_open")
+# These and `WRITING_FUNCTIONS` open a file for writing without looking `open` up. Each is its owner and its name.
 WRITING_METHODS = [
     (cls, name)
     for cls, name in (
@@ -519,28 +451,18 @@ WRITING_METHODS = [
 ]
 
 
-def writing_functions() -> list[tuple[Any, str]]:
-    modules = map(sys.modules.get, ("safetensors", "safetensors.numpy", "safetensors.torch"))
-    writers = [
-        (torch._C, "_save_jit_module"),
-        *((module, "serialize_file") for module in modules),
-        (sys.modules.get("numpy"), "savetxt"),
-    ]
-    return [(owner, name) for owner, name in writers if hasattr(owner, name)]
+WRITING_FUNCTIONS = (
+    (torch._C, "_save_jit_module"),
+    *((module, "serialize_file") for module in ("safetensors", "safetensors.numpy", "safetensors.torch")),
+    ("numpy", "savetxt"),
+)
 
 
-@contextlib.contextmanager
-def checkpoints_checked_plainly() -> Iterator[None]:
-    """A checkpoint compares the devices of both passes, and would read only one of them through the function mode."""
-    checks = torch.utils.checkpoint._allowed_determinism_checks_to_fns
-    describe = checks["default"]
+def plain_checks(checks: dict[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:
+    """For `CHECKPOINT_CHECKS`. They compare the devices of both passes, and the function mode would see only one."""
 
     def describe_plainly(tensor: torch.Tensor) -> Any:
         with functions_off():
-            return describe(tensor)
+            return checks["default"](tensor)
 
-    checks["default"] = describe_plainly
-    try:
-        yield
-    finally:
-        checks["default"] = describe
+    return checks | {"default": describe_plainly}

@@ -5,9 +5,9 @@ from __future__ import annotations
 import inspect
 import re
 import sys
+import weakref
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -21,8 +21,7 @@ Resize = Callable[[str], int]
 Visitor = Callable[[str, Any, Any], Any]
 
 
-@dataclass(frozen=True)
-class _Size:
+class _Size(NamedTuple):
     formula: str
     example: int
     min: int
@@ -137,11 +136,23 @@ class _Walk:
         return value
 
 
-def _positional_names(function: Callable[..., Any], count: int) -> list[str]:
+# By the function behind a method. A signature is slow to read.
+_parameters: weakref.WeakKeyDictionary[Any, list[inspect.Parameter]] = weakref.WeakKeyDictionary()
+
+
+def _parameters_of(function: Any) -> list[inspect.Parameter]:
+    key = function.__func__ if inspect.ismethod(function) and inspect.isfunction(function.__func__) else None
+    if key and key in _parameters:
+        return _parameters[key]
     try:
-        parameters = list(inspect.signature(getattr(function, "forward", function)).parameters.values())
+        parameters = list(inspect.signature(function).parameters.values())
     except ValueError:  # A built-in function has no signature.
         parameters = []
+    return _parameters.setdefault(key, parameters) if key else parameters
+
+
+def _positional_names(function: Callable[..., Any], count: int) -> list[str]:
+    parameters = _parameters_of(getattr(function, "forward", function))
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
     return names[:count] + [f"{rest}_{index}" for index in range(count - len(names))]

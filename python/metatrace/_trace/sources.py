@@ -11,7 +11,7 @@ import torch
 from . import private
 
 
-@dataclass(frozen=True)
+@dataclass
 class Source:
     """The real tensor behind a value. A long literal has no name."""
 

@@ -7,7 +7,6 @@ import functools
 import gc
 import inspect
 import operator
-import random
 import site
 import sys
 import sysconfig
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 import torch
 
 from . import private
+from .generators import is_generator, state_of_generator
 
 _CONTAINERS = (dict, list, set, deque)
 _PLAIN_CONTAINERS = frozenset((*_CONTAINERS, OrderedDict))
@@ -48,25 +48,6 @@ def _slots_of(cls: type) -> list[MemberDescriptorType]:
 
 # It is quicker than `isinstance`.
 is_tensor_type: Callable[[type], bool] = functools.cache(lambda cls: issubclass(cls, torch.Tensor))
-
-
-@functools.cache
-def _state_of_generator(cls: type) -> Callable[[Any], Callable[[], None]] | None:
-    """For a random generator's class: a function that takes one, and gives a function that puts its state back."""
-    numpy = sys.modules.get("numpy.random")
-    if issubclass(cls, torch.default_generator.__class__) or (numpy and issubclass(cls, numpy.RandomState)):
-        return lambda generator: functools.partial(generator.set_state, generator.get_state())
-    if numpy and issubclass(cls, numpy.Generator):
-        return lambda generator: functools.partial(
-            setattr, generator.bit_generator, "state", generator.bit_generator.state
-        )
-    if issubclass(cls, random.Random) and not issubclass(cls, random.SystemRandom):
-        return lambda generator: functools.partial(generator.setstate, generator.getstate())
-    return None
-
-
-def is_generator(value: Any) -> bool:
-    return _state_of_generator(type(value)) is not None  # type: ignore[arg-type]
 
 
 def _in_slot(slot: MemberDescriptorType, owner: Any) -> tuple[Any, ...]:
@@ -143,6 +124,8 @@ class Modes(NamedTuple):
         return Modes(torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.get_default_dtype(), casts)
 
     def _set(self) -> None:
+        if self == Modes.now():
+            return
         torch.set_grad_enabled(self.is_grad_enabled)
         torch.set_default_dtype(self.default_dtype)
         for kind, (is_enabled, dtype) in self.casts.items():
@@ -151,42 +134,24 @@ class Modes(NamedTuple):
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
-        """Afterwards they are as before, though the program may switch one and fail before it switches it back."""
-        earlier = Modes.now()
-        try:
-            with (
-                torch.inference_mode(self.is_inference)
-                if self.is_inference != earlier.is_inference
-                else contextlib.nullcontext()
-            ):
-                self._set()
-                yield
-        finally:
-            earlier._set()
+        is_switched = self.is_inference != torch.is_inference_mode_enabled()
+        with modes_restored(), torch.inference_mode(self.is_inference) if is_switched else contextlib.nullcontext():
+            self._set()
+            yield
 
 
 @contextlib.contextmanager
-def default_device_restored() -> Iterator[None]:
-    earlier = private.context_device(torch.empty)
+def modes_restored() -> Iterator[None]:
+    """A program may switch one, and fail before it switches it back. The default device is put back too."""
+    modes, device = Modes.now(), private.context_device(torch.empty)
     try:
         yield
     finally:
         # Clearing the program's default uncovers an outer `with torch.device(...)`, but not an earlier default.
-        for device in None, earlier:
-            if private.context_device(torch.empty) is not earlier:
-                torch.set_default_device(device)
-
-
-@contextlib.contextmanager
-def generators_restored() -> Iterator[None]:
-    """A program may seed the global random generators, or draw from those of Python and NumPy."""
-    with contextlib.ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        if numpy_random := sys.modules.get("numpy.random"):
-            stack.callback(numpy_random.set_state, numpy_random.get_state(legacy=False))
-        for generator in torch.default_generator, *torch.cuda.default_generators:
-            stack.callback(generator.set_state, generator.get_state())
-        yield
+        for default in None, device:
+            if private.context_device(torch.empty) is not device:
+                torch.set_default_device(default)
+        modes._set()
 
 
 @contextlib.contextmanager
@@ -230,7 +195,7 @@ class Snapshot:
                 self._seen[id(value)] = value
                 self._scripted += [(value, *attribute) for attribute in private.script_attributes(value)]
                 continue
-            if state_of := _state_of_generator(type(value)):  # type: ignore[arg-type]
+            if state_of := state_of_generator(type(value)):  # type: ignore[arg-type]
                 self._seen[key] = value
                 self._generators.append(state_of(value))
                 continue

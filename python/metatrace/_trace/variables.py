@@ -234,8 +234,11 @@ class Variables:
                 if (new := now.get(name, _ABSENT)) is not (old := attributes.get(name, _ABSENT)):
                     yield cls.__module__, cls, name, old, new
 
-    def restore(self) -> None:
-        """The snapshot too."""
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        """The snapshot goes back too."""
         changes = [(*change, _must_go_back(*change[3:])) for change in self._changes()]
         homes = {home for home, *_, must in changes if must}
         homes |= {store.home for store in self._stores.values() if holds(store.value, TRACED) and store.is_read()}

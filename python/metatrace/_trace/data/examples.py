@@ -11,8 +11,8 @@ import torch
 
 from ..._core import Formula, History, MetaTensor, Slot
 from .. import private
+from ..generators import generators_restored
 from ..sources import Source
-from ..state import generators_restored
 from .calls import Call, data_symbols, read_call
 
 _MOST_ELEMENTS = 2**27
