@@ -6,6 +6,7 @@ import functools
 import gc
 import json
 import random
+import string
 import subprocess
 import sys
 import types
@@ -17,6 +18,7 @@ import pytest
 import torch
 from measured import allocated_peak
 from torch import nn
+from torch.cuda import Event, Stream
 
 import metatrace
 
@@ -429,6 +431,37 @@ def by_parts(x):
     return WIDTHS.get(key, 1)
 
 
+def by_attribute(x):
+    state = types.SimpleNamespace()
+    state.key = f"rows {x.size(0)}"
+    return WIDTHS.get(state.key, 1)
+
+
+def by_list(x):
+    keys = []
+    keys.append(str(x.size(0)))
+    return sum(WIDTHS.get(key, 1) for key in keys)
+
+
+def by_alias(x):
+    keys = outer = {}
+    keys["rows"] = str(x.size(0))
+    return WIDTHS.get(outer["rows"], 1)
+
+
+def by_helper(x):
+    def note(keys, key):
+        keys.append(key)
+
+    note(noted := [], str(x.size(0)))
+    return WIDTHS.get(noted[0], 1)
+
+
+def by_unpacking(x):
+    rows, _ = map(str, x.shape)
+    return WIDTHS.get(rows, 1)
+
+
 def by_variable(x):
     key = "rows {}".format(x.size(0))  # noqa: UP032
     return WIDTHS.get(key, 1)
@@ -452,6 +485,15 @@ def by_variable(x):
         lambda x: width_of(str(x.size(0))),
         by_variable,
         by_parts,
+        by_attribute,
+        by_list,
+        by_alias,
+        by_helper,
+        by_unpacking,
+        lambda x: 1 + len(str(x.size(0) * 10)),
+        lambda x: WIDTHS.get(string.Template("rows $n").substitute(n=x.size(0)), 1),
+        eval("lambda x: WIDTHS.get(f'rows {x.size(0)}', 1)"),
+        eval("lambda x: WIDTHS.get(str(x.size(0)), 1)"),
     ],
 )
 def test_a_size_that_is_looked_up_by_its_text_is_eagers(width):
@@ -471,9 +513,71 @@ def test_a_size_that_is_only_shown_is_its_formula(capsys):
     assert is_formula and {"n": True}[str(n)]
 
 
+def report(label, text, file=None):
+    print(f"{label}: {text}".strip(), file=file)
+
+
+SHOWING = """
+print(f"{x.shape} {x.dim()} {len(x.stride())}", str(x.size(0)), x.size(0), sep=" ")
+assert "n" in str(x.shape)
+try:
+    raise ValueError(f"{x.size(0)} rows")
+except ValueError as error:
+    print(error)
+"""
+
+
+def test_text_that_reaches_only_outputs_leaves_no_guard(capsys):
+    lines = []
+
+    def program(x):
+        lines.append(f"{x.size(0)} rows")
+        report("rows", str(x.size(0)))
+        torch._assert(x.dim() == 2, f"{x.shape} is no matrix")
+        with torch.profiler.record_function(f"rows_{x.size(0)}"):
+            exec(SHOWING, {"x": x})
+
+    graph = metatrace.trace(program, (torch.ones(7, 2),), dynamic_shapes=({0: "n"},))
+    assert capsys.readouterr().out == "rows: n\ntorch.Size([n, 2]) 2 2 n n\nn rows\n"
+    assert lines == ["n rows"] and not graph.guards and not graph.assumptions
+
+
+def test_the_text_of_a_float_that_may_be_used_is_an_assumption():
+    state = types.SimpleNamespace()
+    graph = metatrace.trace(lambda x: setattr(state, "loss", f"{x.sum().item():.2f}"), (torch.ones(2),))
+    assert ["the text of this number" in assumption for assumption in graph.assumptions] == [True]
+
+
+def test_formatting_a_size_keeps_no_tensor_alive():
+    def program(x):
+        large = x.repeat(1000, 1)
+        print(f"{large.size(0)}")
+        del large
+        return x.repeat(1000, 1)
+
+    graph = metatrace.trace(program, (x := torch.ones(7, 64),), dynamic_shapes=({0: "n"},))
+    assert graph.with_inputs({"x": x.shape}).memory().peak_bytes == x.nbytes * 1001
+
+
+@pytest.mark.parametrize(
+    "width",
+    [
+        lambda n: (np.int64(2) * n).item(),
+        lambda n: int((np.float64(0.5) * n).astype(np.int32)),
+        lambda n: 2 + hasattr(n, "astype"),
+        lambda n: n.real + n.bit_count(),
+    ],
+)
+def test_a_size_has_the_methods_of_eagers_number(width):
+    graph = metatrace.trace(lambda x: x.new_ones(width(x.size(0))), (torch.ones(7, 2),), dynamic_shapes=({0: "n"},))
+    assert graph.with_inputs({"x": (7, 2)}).values[graph.outputs[0]].sizes == (width(7),)
+
+
 def test_streams_are_of_pytorchs_classes_and_unknown_properties_are_refused():
     with metatrace.fake():
         assert isinstance(torch.cuda.Stream(), torch.cuda.Stream) and isinstance(torch.cuda.Event(), torch.cuda.Event)
+        is_stream, is_event = isinstance(Stream(), Stream), isinstance(Stream().record_event(), Event)
+        assert is_stream and is_event
         assert not hasattr(torch.cuda.get_device_properties(0), "colour")
     with pytest.raises(metatrace.Unsupported, match=r"test_fake\.py:\d+.*multi_processor_count"), metatrace.fake():
         _ = torch.cuda.get_device_properties(0).multi_processor_count

@@ -1,5 +1,7 @@
 """Tensors that share their memory with a NumPy array."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -13,7 +15,17 @@ def size_of(program):
 
 
 @pytest.mark.parametrize("length", [4, 4000])
-@pytest.mark.parametrize("convert", [lambda array: torch.from_numpy(array), torch.as_tensor, torch.tensor])
+@pytest.mark.parametrize(
+    "convert",
+    [
+        torch.from_numpy,
+        torch.as_tensor,
+        torch.tensor,
+        torch.asarray,
+        torch.from_dlpack,
+        partial(torch.frombuffer, dtype=torch.int64),
+    ],
+)
 def test_an_array_sees_what_its_tensor_writes_and_is_put_back(convert, length):
     array = np.arange(length)
 
@@ -48,13 +60,13 @@ def test_a_tensor_whose_array_was_written_to_is_refused(dtype):
         array[0] = 1
         return torch.ones(2 if first else 1)
 
-    with pytest.raises(metatrace.Unsupported, match=r"test_numpy_arrays\.py:\d+.*NumPy array"):
+    with pytest.raises(metatrace.Unsupported, match=r"test_numpy_arrays\.py:\d+.*with an array"):
         size_of(program)
 
 
 def test_floats_that_an_array_would_get_are_an_assumption():
     graph = metatrace.trace(lambda x: torch.from_numpy(np.zeros(4)).add_(x), (torch.ones(4),))
-    assert ["NumPy array" in assumption for assumption in graph.assumptions] == [True]
+    assert ["read the array" in assumption for assumption in graph.assumptions] == [True]
 
 
 def transposed(tensor):
@@ -105,3 +117,85 @@ def test_a_tensor_whose_twin_was_written_to_is_refused():
 
     with pytest.raises(metatrace.Unsupported, match=r"written to since$"):
         size_of(program)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+def test_an_array_that_is_read_after_a_write_without_data_is_refused(dtype):
+    def fill(array, x):
+        torch.from_numpy(array).copy_(x)
+
+    def program(x):
+        fill(array := np.zeros(4, dtype), x)
+        return torch.ones(2 if array[0] else 1)
+
+    with pytest.raises(metatrace.Unsupported, match=r"test_numpy_arrays\.py:\d+: line \d+ reads the array"):
+        metatrace.trace(program, (torch.ones(4),))
+
+
+def test_an_array_may_be_read_after_the_trace_or_the_block():
+    array = np.zeros(4)
+    metatrace.trace(lambda x: torch.from_numpy(array).add_(x), (torch.ones(4),))
+    with metatrace.fake():
+        torch.from_numpy(array).add_(torch.rand(4))
+        assert array.shape == (4,)
+    assert not array.any()
+
+
+@pytest.mark.parametrize("is_argument", [False, True])
+@pytest.mark.parametrize("kind", ["numpy", "from_numpy", "bytearray"])
+def test_an_array_from_before_the_trace_sees_what_its_tensor_writes(kind, is_argument):
+    if kind == "numpy":
+        array = (tensor := torch.ones(4, dtype=torch.uint8)).numpy()
+    elif kind == "from_numpy":
+        tensor = torch.from_numpy(array := np.ones(4, np.uint8))
+    else:
+        tensor = torch.frombuffer(array := bytearray([1] * 4), dtype=torch.uint8)
+
+    def program(given):
+        (given if is_argument else tensor)[1:].add_(2)
+        return torch.ones(int(array[0]), int(array[1]))
+
+    graph = metatrace.trace(program, (tensor if is_argument else None,))
+    assert list(array) == [1] * 4
+    assert graph.values[graph.outputs[0]].sizes == program(tensor).shape
+
+
+def test_a_loaded_tensor_is_no_array(tmp_path):
+    torch.save([torch.zeros(4), torch.zeros(4, dtype=torch.long)], tmp_path / "state.pt")
+    total, ids = torch.load(tmp_path / "state.pt")
+    graph = metatrace.trace(lambda x: (total.add_(1), x.add_(1)), (ids,), dynamic_shapes=({0: "n"},))
+    assert not graph.assumptions and not graph.guards and not graph.data_guards
+
+
+def test_the_array_of_a_traced_tensor_sees_what_that_writes():
+    def program():
+        counts = torch.arange(6).view(2, 3)
+        whole, column = counts.numpy(), counts[:, 1].numpy()
+        counts += 2
+        return torch.ones(*whole[0], *column)
+
+    assert size_of(program) == program().shape
+
+
+@pytest.mark.parametrize("is_used_again", [False, True])
+def test_the_array_of_a_traced_tensor_may_be_written_to(is_used_again):
+    def program():
+        array = (counts := torch.arange(3)).numpy()
+        array[0] = 5
+        first = int(array[0])
+        del array
+        return torch.ones(int(counts[0]) if is_used_again else first)
+
+    if is_used_again:
+        with pytest.raises(metatrace.Unsupported, match="written to since"):
+            size_of(program)
+    else:
+        assert size_of(program) == program().shape
+
+
+def test_a_tensor_dies_with_its_array():
+    def program():
+        torch.arange(1000).numpy().sum()
+        return torch.arange(1000)
+
+    assert metatrace.trace(program, ()).memory().peak_bytes == 8000

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import dis
+import functools
+import re
 from types import CodeType
 from typing import Any
 
 LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")
+_ENDS = ("POP_", "STORE", "PRINT", "RAISE", "RETURN", "JUMP", "FOR_ITER")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
-_FILLERS = ("append", "appendleft", "extend", "add", "update")
+FILLERS = ("append", "appendleft", "extend", "add", "update")
 
 
 def _is_filled(steps: list[dis.Instruction]) -> bool:
@@ -19,7 +22,7 @@ def _is_filled(steps: list[dis.Instruction]) -> bool:
             return depth == 2
         effect = dis.stack_effect(step.opcode, step.arg)
         if depth == 1 and step.opname != "EXTENDED_ARG" and (effect < 1 or step.opname in _ATTRIBUTE_LOADS):
-            return step.argval in _FILLERS
+            return step.argval in FILLERS
         if (depth := depth + effect) < 1:
             break
     return False
@@ -56,12 +59,59 @@ def in_block(steps: list[dis.Instruction], code: CodeType) -> list[dis.Instructi
     """Of the steps from a `with` statement on, those whose errors reach its handler."""
     entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
 
+    @functools.cache
     def handlers(offset: int) -> list[int]:
         inner = [entry.target for entry in entries if entry.start <= offset < entry.end]
         return inner and inner + handlers(inner[0])
 
     own = set(handlers(steps[1].offset)[:1])
     return [step for step in steps if own.issubset(handlers(step.offset))]
+
+
+def _steps_with_effects(code: CodeType) -> list[tuple[dis.Instruction, int]]:
+    """Python 3.11 makes a call in two instructions. Here it is the second."""
+    steps, effect = [], 0
+    for step in dis.get_instructions(code):
+        effect += dis.stack_effect(step.opcode, step.arg, jump=False)
+        if step.opname not in ("EXTENDED_ARG", "KW_NAMES", "PRECALL"):
+            steps.append((step, effect))
+            effect = 0
+    return steps
+
+
+def is_printed(code: CodeType, offset: int, symbols: frozenset[str]) -> bool:
+    """For code with no source: whether the text that an instruction makes is only shown, or compared with a formula."""
+    steps, effects = zip(*_steps_with_effects(code), strict=True)
+    place = max(index for index, step in enumerate(steps) if step.offset <= offset)
+    # In the first instruction of a call, the nearest one before is an operand's.
+    place += code.co_code[offset] == dis.opmap.get("PRECALL")
+    start = max((index + 1 for index in range(place) if steps[index].opname.startswith(_ENDS)), default=0)
+    first = next((step.argval for step in steps[start:] if step.opname.startswith(LOADS)), None)
+    # How many values lie on the stack above the text.
+    above = 0
+    for index, step in enumerate(steps[place:], place):
+        if index > place and (above := above + effects[index]) > 0:
+            continue
+        above = 0
+        if _shows(step):
+            return True
+        if step.opname in ("COMPARE_OP", "CONTAINS_OP"):
+            constants = [each.argval for each in steps[start:index] if each.opname == "LOAD_CONST"]
+            return not symbols.isdisjoint(re.findall(r"\w+", str(constants)))
+        if step.opname.startswith("CALL"):
+            following = steps[index + 1]
+            if following.opname == "RAISE_VARARGS" or (
+                first == "print" and (following.opname == "POP_TOP" or _shows(following))
+            ):
+                return True
+        if index > place and not step.opname.startswith(("FORMAT", "BUILD_STRING", "BINARY_OP")):
+            break
+    return False
+
+
+def _shows(step: dis.Instruction) -> bool:
+    """As the interactive prompt does."""
+    return step.opname == "PRINT_EXPR" or step.argrepr == "INTRINSIC_PRINT"
 
 
 def names_of(step: dis.Instruction) -> tuple[Any, ...]:

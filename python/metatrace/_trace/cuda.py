@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import sys
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 
 from .._core import Target, Unsupported
-from . import devices, patches, private
+from . import devices, patches, private, syntax
 from .locations import frames_outside, source_line
 from .session import Session
 
@@ -71,7 +72,16 @@ class Properties(SimpleNamespace):
         raise Unsupported(f"{source_line()}: {sentence}")
 
 
+def _passing_for(real: type) -> property:
+    """For `isinstance` with a class that was imported by name. PyTorch's C++ would read the real class's fields."""
+    return property(
+        lambda self: real if syntax.callee_of(syntax.running(sys._getframe(1))[0]) == "isinstance" else type(self)
+    )
+
+
 class Event:
+    __class__ = _passing_for(torch.cuda.Event)
+
     def record(self, stream: Any = None) -> None:
         """The graph is in the order in which the program makes its calls, so there is nothing to wait for."""
 
@@ -86,6 +96,8 @@ class Event:
 
 
 class Stream:
+    __class__ = _passing_for(torch.cuda.Stream)
+
     def __init__(self, gpu: Gpu, number: int, device: Any, priority: int = 0) -> None:
         self._gpu, self._outer = gpu, list[Stream]()
         self.stream_id = self.cuda_stream = number

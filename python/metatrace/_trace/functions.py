@@ -206,14 +206,11 @@ def _copy(_: FunctionMode, tensor: Proxy, memo: dict[int, Any]) -> Any:
 
 
 def _array(mode: FunctionMode, tensor: Proxy, dtype: Any = None, **_: Any) -> Any:
-    """It cannot be written to, since the tensor would not change with it."""
     data = None if tensor.is_floating_point() else mode.session.questions.data_of(tensor)
     if data is None:
         files.refuse_data("the program asks for the data")
-    with private.dispatch_off():
-        array = data.numpy() if dtype is None else data.numpy().astype(dtype)
-    array.flags.writeable = False
-    return array
+    array = mode.session.arrays.array_of(tensor, data)
+    return array if dtype is None else array.astype(dtype, copy=False)
 
 
 def _tensor_split(mode: FunctionMode, tensor: Proxy, *args: Any, **kwargs: Any) -> Any:

@@ -28,10 +28,6 @@ def state_of_generator(cls: type) -> Callable[[Any], Callable[[], None]] | None:
     return None
 
 
-def is_generator(value: Any) -> bool:
-    return state_of_generator(type(value)) is not None  # type: ignore[arg-type]
-
-
 class _NumpyState:
     """That of NumPy's global generator. Reading or setting it takes 0.1 ms, so its memory is compared first."""
 

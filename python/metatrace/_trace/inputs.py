@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .._convert import MetaConverter, Refusal
-from .._core import InputError, Recorder, Storage, Unsupported
+from .._core import InputError, Recorder, Storage, Unsupported, Value
 from .._literals import literal
 from . import devices, private
 from .locations import source_line
@@ -57,8 +57,14 @@ class _Computed(torch.autograd.Function):
 
 
 class Inputs:
-    def __init__(self, recorder: Recorder, replace: Callable[[torch.Tensor, Proxy], bool]) -> None:
-        """`replace` puts a proxy wherever the program keeps a real tensor, and says whether it could."""
+    def __init__(
+        self,
+        recorder: Recorder,
+        replace: Callable[[torch.Tensor, Proxy], bool],
+        share: Callable[[Value, torch.Tensor, bool], None],
+    ) -> None:
+        """`replace` puts a proxy wherever the program keeps a real tensor, and says whether it could. `share` is told
+        of each input whose memory may be an array's too, and whether it has a name."""
         # Where the weights and the arguments count as being, if the user says so.
         self.device: torch.device | None = None
         # The device that `meta` stands for.
@@ -66,7 +72,7 @@ class Inputs:
         self.has_gradients = self.has_subclasses = False
         # By the number of the value. They are kept, so that no id is used again.
         self.sources: dict[int, Source] = {}
-        self._recorder, self._replace = recorder, replace
+        self._recorder, self._replace, self._share = recorder, replace, share
         self._converter = MetaConverter()
         self._storages: dict[Storage, int] = {}
         # By the id of the real tensor: the inputs that outlive the program, and those that it may drop.
@@ -201,6 +207,13 @@ class Inputs:
             other_targets,
         )
         self.sources[value.id] = Source(target or f"a {kind}", real, fake.is_parameter)
+        if (
+            not fake.is_parameter
+            and real.is_cpu
+            and not private.is_fake(real)
+            and not real.untyped_storage().resizable()
+        ):
+            self._share(value, real, bool(target))
         return wrap(value)
 
     def _add_wrapper(

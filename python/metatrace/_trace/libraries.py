@@ -134,11 +134,6 @@ def _linearized(session: Session, *_: Any, **__: Any) -> Any:
     )
 
 
-def _from_array(session: Session, original: Function, array: Any) -> Any:
-    session.arrays.allow_writes(tensor := original(array), array)
-    return tensor
-
-
 def _has_data_size(session: Session, original: Function, subject: Any) -> bool:
     """PyTorch would look for SymPy's symbols."""
     sizes = subject.shape if isinstance(subject, torch.Tensor) else private.pytree.tree_leaves(subject)
@@ -165,7 +160,6 @@ _HANDLERS: list[tuple[str, str, Function]] = [
     ("torch.nn.init", "_no_grad_trunc_normal_", _first_draw),
     ("torch.optim._adafactor", "max", functools.partial(_extremum, torch.sym_max)),
     ("torch.optim._adafactor", "min", functools.partial(_extremum, torch.sym_min)),
-    ("torch", "from_numpy", _from_array),
     ("torch.overrides", "has_torch_function", _has_override),
     # It would ask cuDNN to move the weights' data.
     ("torch.nn.modules.rnn", "RNNBase.flatten_parameters", lambda *_: None),

@@ -43,6 +43,15 @@ def frames_outside() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def frames_of_program() -> Iterator[FrameType]:
+    """From the innermost. The caller of `trace` is not among them."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_globals.get("__name__") != f"{__package__}.run":
+        if is_program(frame):
+            yield frame
+        frame = frame.f_back
+
+
 def line_in(error: BaseException) -> str:
     """The program's innermost line in a traceback."""
     lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]

@@ -34,7 +34,7 @@ class Mode:
     def __init__(self, target: Target, branches: Branches) -> None:
         self.snapshot = Snapshot()
         self.variables = Variables(self.snapshot)
-        self.session = Session(target, branches, fallback.infer, self.snapshot.replace)
+        self.session = Session(target, branches, fallback.infer, self.snapshot)
         self.modules = Modules(self.session, self.snapshot, self.variables)
         self._applied = patches.Applied()
         self.gpu = Gpu(self.session, target, self._applied)
@@ -53,6 +53,7 @@ class Mode:
                     self._applied.add(_PATCHES),
                     files.protected(session.recorder),
                     self.variables,
+                    self.variables.types,
                     modes_restored(),
                     generators_restored(),
                     self.phases.watched(),

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import dis
 import json
 import numbers
 import operator
-import re
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -15,10 +15,13 @@ from typing import Any
 import torch
 
 from .._core import InputError, SymNode
-from . import patches, private, uses
-from .locations import callers
+from . import patches, private, texts
+from .locations import callers, is_program
+from .proxy import examples_in
+from .texts import Fate
 
 _WIDE = ("int", "float", "int64", "float64")
+_NUMPY_METHODS = ("item", "tolist", "astype", "round", "clip")
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -51,18 +54,19 @@ def _shown(number: Any) -> Any:
         formula = number.node.formula
     except InputError:
         return str(number)
-    symbols = formula.env.symbols if hasattr(formula, "env") else {}
-    if any(symbols[name].example is None for name in re.findall(r"\w+", str(formula)) if name in symbols):
-        return str(number)
-    return _plain(number)
+    return str(number) if None in examples_in(formula).values() else _plain(number)
 
 
 def _in_text(number: Any, frame: FrameType, has_format: bool) -> Any:
     """A plain number, or its formula as a string. A float that depends on data has no value to look up."""
-    fate = uses.fate_of_text(frame, str(number.node)) if private.current_owner() else uses.Fate.KEPT
-    if fate is uses.Fate.PARSED or (fate is uses.Fate.DECIDES and type(number) is not Real):
+    mode = private.current_owner()
+    fate = texts.fate_of(frame, str(number.node)) if mode else Fate.SHOWN
+    if fate is Fate.PARSED or (fate is Fate.DECIDES and type(number) is not Real):
         return _plain(number)
-    return _shown(number) if has_format or fate is uses.Fate.DECIDES else str(number.node)
+    shown = _shown(number) if has_format or fate is not Fate.SHOWN else str(number.node)
+    if fate is not Fate.SHOWN and isinstance(shown, str):
+        mode.session.remarks.assume("the program does not depend on the text of this number, which comes from data")
+    return shown
 
 
 def _text(number: Any) -> str:
@@ -114,6 +118,25 @@ class Truth(torch.SymBool):
 PLAIN: dict[type, type] = {Integer: int, Real: float, Truth: bool}
 # `nn.LayerNorm` tells a size from a list of sizes in this way.
 numbers.Integral.register(Integer)
+
+
+def _attribute(name: str, number: Any) -> Any:
+    """One of Python's number, or a method of NumPy's, which arithmetic with one would have given.
+
+    NumPy's are not there for `hasattr`, since a program tells the two apart by them.
+    """
+    frame, numpy = sys._getframe(1), sys.modules.get("numpy")
+    if is_program(frame):
+        if name not in _NUMPY_METHODS:
+            return getattr(_plain(number), name)
+        if numpy and dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("LOAD"):
+            return (lambda: number) if name in ("item", "tolist") else getattr(numpy.array(_plain(number))[()], name)
+    raise AttributeError(f"{PLAIN[type(number)].__name__!r} object has no attribute {name!r}")
+
+
+for _kind in Integer, Real:
+    for _name in {*_NUMPY_METHODS, *(name for name in dir(PLAIN[_kind]) if name[0] != "_")} - {*dir(_kind)}:
+        setattr(_kind, _name, property(partial(_attribute, _name)))
 
 
 def _encode(_: Any, default: Callable[..., Any], encoder: json.JSONEncoder, value: Any) -> Any:

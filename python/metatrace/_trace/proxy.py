@@ -21,13 +21,17 @@ class _Example(int):
         return str(self.formula)
 
 
+def examples_in(formula: Any) -> dict[str, int | None]:
+    """Of its symbols. One that depends on data has none."""
+    symbols = formula.env.symbols if hasattr(formula, "env") else {}
+    return {name: symbols[name].example for name in re.findall(r"\w+", str(formula)) if name in symbols}
+
+
 def at_example(size: Any) -> Any:
     """One that depends on data stays a formula."""
     if isinstance(size, int):
         return size
-    symbols = size.env.symbols
-    examples = {name: symbols[name].example for name in re.findall(r"\w+", str(size)) if name in symbols}
-    if None in examples.values():
+    if None in (examples := examples_in(size)).values():
         return size
     example = _Example(size.evaluate(**examples))
     example.formula = size

@@ -21,6 +21,7 @@ from .proxy import Proxy, refresh, tensors_in, wrap
 from .remarks import Remarks
 from .signature import Signature, signature_of
 from .sources import Source
+from .state import Snapshot
 
 aten = torch.ops.aten
 Keywords = dict[str, Any]
@@ -35,9 +36,8 @@ class Session(private.DispatchMode):
         target: Target,
         branches: Branches,
         fallback: Callable[[Session, private.Operator, Sequence[Any], Keywords, Unsupported], Any],
-        replace: Callable[[torch.Tensor, Proxy], bool],
+        snapshot: Snapshot,
     ):
-        """`replace` is as for `Inputs`."""
         super().__init__()
         self.locations = Locations(lambda: self.recorder.value_count)
         self.recorder: Recorder = Recorder(
@@ -49,10 +49,10 @@ class Session(private.DispatchMode):
             numbers.bare_size,
             self._settle,
         )
-        self.inputs = Inputs(self.recorder, replace)
+        self.inputs = Inputs(self.recorder, snapshot.replace, lambda *args: self.arrays.add_input(*args))
         self.remarks = Remarks(self.recorder)
         self.questions = Questions(self.recorder, self.inputs, self.remarks, branches)
-        self.arrays = Arrays(self.inputs, self.questions, self.remarks)
+        self.arrays: Arrays = Arrays(self.inputs, self.questions, self.remarks, snapshot)
         # The function mode, once there is one.
         self.functions: Any = None
         # The composite operator whose steps PyTorch is making.
@@ -110,7 +110,7 @@ class Session(private.DispatchMode):
             return bool(answer) if signature.is_plain[0] else answer
         flat = self.call(signature.name, args, kwargs)
         if signature.is_one_tensor:
-            return wrap(flat[0]) if type(flat[0]) is Value else flat[0]
+            return _wrap(flat[0])
         if self.arrays.shared and signature.writes_data and not self.is_previewing:
             self.arrays.write_through(tensors_in(args[:1], kwargs))
         if signature.is_in_place and args:
@@ -283,7 +283,8 @@ class Session(private.DispatchMode):
         if tensor.untyped_storage().resizable():
             return self.new_literal(tensor, tensor.device)
         # It borrows its memory and its layout, as from a NumPy array.
-        return self.arrays.add(tensor, [] if tensor.is_complex() else _elements_of(tensor))
+        elements = [] if tensor.is_complex() else _elements_of(tensor)
+        return self.inputs.add(tensor, "constant", "", is_moved=False, elements=elements)
 
     def _zero_tangent(self, sizes: Sequence[Any], **options: Any) -> Any:
         """Eager's takes no memory, and skips the arithmetic. PyTorch reads that of a Python number as a number."""

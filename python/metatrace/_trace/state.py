@@ -18,7 +18,8 @@ from typing import Any, NamedTuple
 import torch
 
 from . import private
-from .generators import is_generator, state_of_generator
+from .buffers import is_array_type
+from .generators import state_of_generator
 
 _CONTAINERS = (dict, list, set, deque)
 _PLAIN_CONTAINERS = frozenset((*_CONTAINERS, OrderedDict))
@@ -88,6 +89,11 @@ def names_in(code: CodeType) -> list[str]:
     return [*code.co_names, *(name for each in inner for name in names_in(each))]
 
 
+@functools.cache
+def _is_remembered(cls: type) -> bool:
+    return bool(is_tensor_type(cls) or is_array_type(cls) or state_of_generator(cls) or _slots_of(cls))
+
+
 def reached_by(function: Any) -> Iterator[Any]:
     """The objects with state that a callable reaches, also through containers, defaults and the user's functions."""
     pending, seen = [function], set()
@@ -106,7 +112,7 @@ def reached_by(function: Any) -> Iterator[Any]:
             elif value is function or not is_library_file(value.__code__.co_filename):
                 pending += [*variables_of(value).values(), *(value.__defaults__ or ())]
                 pending += (value.__kwdefaults__ or {}).values()
-        elif has_own_state(value) or is_generator(value) or _slots_of(type(value)):  # type: ignore[arg-type]
+        elif has_own_state(value) or _is_remembered(type(value)):  # type: ignore[arg-type]
             yield value
 
 
@@ -179,6 +185,11 @@ class Snapshot:
         self._empty: list[Any] = []
         # By a tensor's id: the containers that hold it.
         self._holders: dict[int, list[Any]] = defaultdict(list)
+        # Their data is not put back.
+        self.arrays: list[Any] = []
+
+    def __contains__(self, value: Any) -> bool:
+        return id(value) in self._seen
 
     def add(self, root: Any) -> Iterator[Any]:
         """Yields the tensors and the objects that are new to it, outer ones first."""
@@ -198,6 +209,10 @@ class Snapshot:
             if state_of := state_of_generator(type(value)):  # type: ignore[arg-type]
                 self._seen[key] = value
                 self._generators.append(state_of(value))
+                continue
+            if is_array_type(type(value)):
+                self._seen[key] = value
+                self.arrays.append(value)
                 continue
             is_container = isinstance(value, (*_CONTAINERS, tuple))
             slots = _slots_of(type(value))  # type: ignore[arg-type]
@@ -257,7 +272,7 @@ class Snapshot:
                     container[key] = item
             else:
                 (container.update if isinstance(container, set) else container.extend)(items)
-        for table in self._seen, self._copies, self._holders, self._empty:
+        for table in self._seen, self._copies, self._holders, self._empty, self.arrays:
             table.clear()
 
 

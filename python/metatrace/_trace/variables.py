@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import bytecode
+from . import apparent, bytecode, syntax
 from .leftovers import TRACED, holds
 from .state import (
     Snapshot,
@@ -84,6 +84,7 @@ class Variables:
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
+        self.types = apparent.Types()
         self._snapshot = snapshot
         self._seen: dict[int, Any] = {}
         self._globals: dict[tuple[int, str], tuple[str, dict[str, Any], Any]] = {}
@@ -108,6 +109,8 @@ class Variables:
             elif inspect.isfunction(value):
                 if value is root or not is_library_file(value.__code__.co_filename):
                     pending += self._add_function(value)
+                else:
+                    self.types.add(apparent.asking_near(value.__module__))
                 pending.append(vars(value).get("__wrapped__"))
             elif kind in (staticmethod, classmethod, property) or inspect.ismethod(value):
                 pending.append(value.fget if kind is property else value.__func__)
@@ -131,7 +134,9 @@ class Variables:
         ]
         names += [step.argval for step in steps if step.opname.startswith(bytecode.LOADS[2:])]
         names += [name for step in steps if isinstance(step.argval, CodeType) for name in names_in(step.argval)]
-        scope = {**frame.f_globals, **frame.f_locals}
+        scope = syntax.variables_in(frame)
+        if "type" in names:
+            self.types.add([frame.f_globals])
         values = [scope[name] for name in dict.fromkeys(names) if name in scope]
         self._keep_results(bytecode.in_block(steps, frame.f_code), scope)
         for kind in {type(item) for value in reached_by(values) for item in self._snapshot.add(value)}:
@@ -182,6 +187,7 @@ class Variables:
     def _add_class(self, cls: type) -> list[Any]:
         if not is_stateful(cls) or cls.__module__.partition(".")[0] == "torch":
             return []
+        self.types.add(apparent.asking_near(cls.__module__))
         self._classes.append((cls, attributes := dict(vars(cls))))
         # A library's class has hundreds of methods, which are not followed.
         followed = {
@@ -200,6 +206,8 @@ class Variables:
             return []
         self._codes.append(code)
         names, found = dict.fromkeys(names_in(code)), []
+        if "type" in names:
+            self.types.add([function.__globals__])
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             found.append((name, value := _contents(cell)))
             self._cells.setdefault((id(cell), name), (home, cell, value))
