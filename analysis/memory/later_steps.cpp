@@ -11,14 +11,14 @@ bool carryIntoNextStep(const Graph& graph, std::span<const NodeId> steps, bool i
   const uint32_t backward = llvm::find_if(steps, isIn(Phase::Backward)) - steps.begin();
   // An optimizer that is written by hand has no phase of its own.
   const uint32_t update = steps.rend() - llvm::find_if(llvm::reverse(steps), isIn(Phase::Backward));
-  const bool isByHand = update != 0 && llvm::any_of(steps.subspan(update), writes);
-  if (!graph.hasLifetimes || !(isByHand || llvm::any_of(steps, isIn(Phase::Optimizer)))) return false;
+  const bool writesAfterBackward = update != 0 && llvm::any_of(steps.subspan(update), writes);
+  if (!graph.hasLifetimes || !(writesAfterBackward || llvm::any_of(steps, isIn(Phase::Optimizer)))) return false;
   const uint32_t endOfForward = std::max(backward, 1U) - 1;
   auto isState = [&](const Buffer& buffer) {
     if (buffer.kind == MemoryKind::OptimizerState) return true;
     bool isOutput = false;
     forEachValue(graph.top().outputs, [&](ValueId value) { isOutput |= llvm::is_contained(buffer.values, value); });
-    return isByHand && buffer.first >= update && !isOutput && buffer.kind != MemoryKind::Gradients;
+    return writesAfterBackward && buffer.first >= update && !isOutput && buffer.kind != MemoryKind::Gradients;
   };
 
   bool leavesAny = false;

@@ -39,9 +39,10 @@ inline std::string_view viewOf(const nb::bytes& bytes) { return {bytes.c_str(), 
 /// A tuple of `convert(item)` for each item.
 template <class Items, class Convert>
 nb::tuple toTuple(const Items& items, const Convert& convert) {
-  nb::list list;
-  for (const auto& item : items) list.append(convert(item));
-  return nb::tuple(list);
+  auto tuple = nb::steal<nb::tuple>(PyTuple_New(std::distance(items.begin(), items.end())));
+  Py_ssize_t index = 0;
+  for (const auto& item : items) PyTuple_SetItem(tuple.ptr(), index++, nb::cast(convert(item)).release().ptr());
+  return tuple;
 }
 
 }  // namespace metatrace::python

@@ -2,6 +2,7 @@
 
 #include "metatrace/tensor/contents.h"
 #include "metatrace/tensor/strides.h"
+#include "objects.h"
 #include "tensor.h"
 #include "trace/recording.h"
 
@@ -15,13 +16,6 @@ namespace {
 
 using Self = const Value&;
 
-nb::tuple tupleOf(const Dims& dims, const auto& convert) {
-  nb::tuple tuple = nb::steal<nb::tuple>(PyTuple_New(static_cast<Py_ssize_t>(dims.size())));
-  for (size_t i = 0; i < dims.size(); ++i)
-    PyTuple_SetItem(tuple.ptr(), static_cast<Py_ssize_t>(i), convert(dims[i]).release().ptr());
-  return tuple;
-}
-
 /// The sizes, the strides or None if the layout holds a formula, the offset, a number for the dtype, the device and the
 /// conj and neg flags together, and `requires_grad`.
 nb::tuple fields(Self self) {
@@ -34,12 +28,12 @@ nb::tuple fields(Self self) {
   nb::object strides = nb::none();
   if (std::ranges::all_of(tensor.sizes(), isFixed) && std::ranges::all_of(tensor.strides(), isFixed) &&
       isFixed(tensor.offset()))
-    strides = tupleOf(tensor.strides(), toSize);
+    strides = toTuple(tensor.strides(), toSize);
   const uint64_t kind = uint64_t{static_cast<uint16_t>(tensor.device().index)} << 32U |
                         static_cast<uint32_t>(tensor.device().type) << 16U |
                         static_cast<uint32_t>(tensor.dtype()) << 2U | (tensor.isConj() ? 2U : 0U) |
                         (tensor.isNeg() ? 1U : 0U);
-  return nb::make_tuple(tupleOf(tensor.sizes(), toSize), strides, toSize(tensor.offset()), kind, tensor.requiresGrad());
+  return nb::make_tuple(toTuple(tensor.sizes(), toSize), strides, toSize(tensor.offset()), kind, tensor.requiresGrad());
 }
 
 /// The program may do anything with what it learns of a layout, so for it the layout guards become guards.
@@ -54,7 +48,7 @@ const MetaTensor& readLayout(Self self, bool isProgram) {
 nb::tuple strides(Self self, bool isProgram) {
   const MetaTensor& tensor = readLayout(self, isProgram);
   if (isProgram) self.recording->requireExactStrides(tensor);
-  return tupleOf(tensor.strides(), [&](SymInt stride) { return self.recording->toPython(stride, !isProgram); });
+  return toTuple(tensor.strides(), [&](SymInt stride) { return self.recording->toPython(stride, !isProgram); });
 }
 
 bool isContiguousAs(Self self, const Arg& format, bool isProgram) {

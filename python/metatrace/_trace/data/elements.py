@@ -50,8 +50,9 @@ def _magnitude(node: ast.AST) -> int:
         return _LARGEST_SIZE if isinstance(node, ast.Name) else int(ast.literal_eval(node))
     if isinstance(node, ast.BinOp):
         left, right = _magnitude(node.left), _magnitude(node.right)
-        bounds = {ast.Mult: left * right, ast.FloorDiv: left, ast.Mod: right, ast.Pow: left ** min(right, 64)}
-        return int(bounds.get(type(node.op), left + right))
+        if isinstance(node.op, ast.Pow):
+            return int(left ** min(right, 64))
+        return {ast.Mult: left * right, ast.FloorDiv: left, ast.Mod: right}.get(type(node.op), left + right)
     if isinstance(node, ast.IfExp):
         return max(_magnitude(node.body), _magnitude(node.orelse))
     return max(map(_magnitude, node.args if isinstance(node, ast.Call) else ast.iter_child_nodes(node)), default=0)
