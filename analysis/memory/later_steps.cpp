@@ -31,6 +31,8 @@ bool carryIntoNextStep(const Graph& graph, std::span<const NodeId> steps, bool i
     if (!isCounted) break;
     if (!isGradient) {
       buffer.first = 0;
+      // The first step does not show whether a later one drops the program's own state before it makes it again.
+      buffer.isUpperBound |= buffer.kind != MemoryKind::OptimizerState;
       continue;
     }
     Buffer& old = oldGradients.emplace_back().buffer = buffer;

@@ -177,6 +177,20 @@ def with_an_average(model, optimizers, x):
         model.momenta[name].lerp_(weight.detach(), 0.01)
 
 
+def test_state_that_a_later_step_may_drop_makes_the_peak_a_bound():
+    model = nn.Linear(256, 256)
+
+    def step(x, keeps):
+        model.kept = None
+        in_part(model, [optimizer], x)
+        model.kept = torch.ones(2**20) if keeps else None
+
+    optimizer = torch.optim.AdamW(model.parameters())
+    for keeps in False, True:
+        report = metatrace.trace(lambda x, keeps=keeps: step(x, keeps), rows(256)(4), dynamic_shapes=N).fit("12MiB")
+        assert report.peak_is_upper_bound == keeps
+
+
 @pytest.mark.parametrize("step", [in_turn, in_part, by_hand, with_an_average])
 def test_fit_holds_for_the_later_steps_of_other_optimizers(step):
     model = nn.Sequential(*(layer for _ in range(6) for layer in (nn.Linear(256, 256), nn.GELU())))
