@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import gc
+import io
 import json
 import random
 import string
@@ -15,7 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 import architectures
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
+import tqdm
 from measured import allocated_peak
 from torch import nn
 from torch.cuda import Event, Stream
@@ -437,6 +440,19 @@ def by_attribute(x):
     return WIDTHS.get(state.key, 1)
 
 
+def by_buffer(x):
+    buffer = io.StringIO()
+    print(x.size(0), file=buffer, end="")
+    return WIDTHS.get(buffer.getvalue(), 1)
+
+
+def by_error(x):
+    try:
+        raise KeyError(str(x.size(0)))
+    except KeyError as error:
+        return WIDTHS.get(error.args[0], 1)
+
+
 def by_list(x):
     keys = []
     keys.append(str(x.size(0)))
@@ -486,6 +502,11 @@ def by_variable(x):
         by_variable,
         by_parts,
         by_attribute,
+        by_buffer,
+        by_error,
+        lambda x: 2 if f"n={x.size(0)}" == "n=7" else 1,
+        eval("lambda x: 2 if f'n={x.size(0)}' == 'n=7' else 1"),
+        lambda x: 2 if str(x.size(0)).isdigit() else 1,
         by_list,
         by_alias,
         by_helper,
@@ -534,11 +555,14 @@ def test_text_that_reaches_only_outputs_leaves_no_guard(capsys):
         lines.append(f"{x.size(0)} rows")
         report("rows", str(x.size(0)))
         torch._assert(x.dim() == 2, f"{x.shape} is no matrix")
+        tqdm.tqdm((), f"{x.size(0)} rows").set_postfix(shape=x.shape)
+        if message := "%s rows" % (x.size(0),):  # noqa: UP031
+            print(message, dataclasses.make_dataclass("Batch", ["rows"])(x.size(0)))
         with torch.profiler.record_function(f"rows_{x.size(0)}"):
             exec(SHOWING, {"x": x})
 
     graph = metatrace.trace(program, (torch.ones(7, 2),), dynamic_shapes=({0: "n"},))
-    assert capsys.readouterr().out == "rows: n\ntorch.Size([n, 2]) 2 2 n n\nn rows\n"
+    assert capsys.readouterr().out == "rows: n\nn rows Batch(rows=n)\ntorch.Size([n, 2]) 2 2 n n\nn rows\n"
     assert lines == ["n rows"] and not graph.guards and not graph.assumptions
 
 
@@ -594,6 +618,29 @@ def test_the_summary_of_a_module_with_a_symbolic_width():
     assert row.outputs == (real(real_x).shape,) and row.parameters == sum(p.numel() for p in real.parameters())
 
 
+@pytest.mark.parametrize("source", ["memory", "torch", "safetensors"])
+def test_real_tensors_become_a_modules_weights(source, tmp_path):
+    real = {"table": torch.ones(5, 3)}
+    torch.save(real, tmp_path / "weights.pt")
+    safetensors.torch.save_file(real, tmp_path / "weights.safetensors")
+    load = {
+        "memory": lambda: real,
+        "torch": lambda: torch.load(tmp_path / "weights.pt"),
+        "safetensors": lambda: safetensors.torch.load_file(tmp_path / "weights.safetensors"),
+    }[source]
+    with metatrace.fake() as mode:
+        layer = nn.Embedding.from_pretrained(load()["table"], freeze=False)
+        layer(torch.zeros(metatrace.size("n", 4), dtype=torch.long)).sum().backward()
+    assert layer.weight.grad.shape == (5, 3) and not real["table"].requires_grad
+    assert mode.graph.memory().weight_bytes == real["table"].nbytes
+
+
+def test_a_tensor_from_safe_open_is_refused_with_its_line(tmp_path):
+    safetensors.torch.save_file({"table": torch.ones(5, 3)}, path := tmp_path / "weights.safetensors")
+    with pytest.raises(metatrace.Unsupported, match=r"test_fake\.py:\d+.*beforehand"), metatrace.fake():
+        safetensors.safe_open(path, "pt").get_tensor("table")
+
+
 def test_a_loader_and_generators_work_and_are_put_back():
     own, numbers = torch.Generator().manual_seed(1), random.Random(1)
     states = own.get_state(), numbers.getstate()
@@ -638,6 +685,12 @@ def test_numpys_generator_is_put_back_with_the_normal_number_that_it_keeps(draws
         return np.random.randn(3).tolist()
 
     assert drawn(lambda: metatrace.trace(np.random.randn, ())) == drawn(lambda: None)
+
+
+def test_numpy_gets_its_kind_of_generator_back():
+    bits = np.random.get_bit_generator()
+    metatrace.trace(lambda: np.random.set_bit_generator(np.random.PCG64(1)), ())
+    assert np.random.get_bit_generator() is bits
 
 
 def test_a_function_that_is_replaced_between_traces_is_the_one_that_runs(monkeypatch):

@@ -199,3 +199,34 @@ def test_a_tensor_dies_with_its_array():
         return torch.arange(1000)
 
     assert metatrace.trace(program, ()).memory().peak_bytes == 8000
+
+
+@pytest.mark.parametrize("make", [lambda: torch.arange(6), lambda: torch.from_numpy(np.arange(6))])
+def test_the_arrays_of_one_storage_share_their_memory(make):
+    def program():
+        counts = make()
+        part, whole = counts[1::2].numpy(), counts.numpy()
+        part[0], whole[3] = 7, 8
+        return torch.ones(*part, whole[1])
+
+    assert size_of(program) == program().shape
+
+
+def test_a_tensor_whose_array_was_written_to_gives_no_stale_array():
+    def program():
+        (labels := torch.arange(3)).numpy()[0] = 5
+        return torch.ones(labels.numpy()[0])
+
+    with pytest.raises(metatrace.Unsupported, match="written to since"):
+        size_of(program)
+
+
+def test_the_array_of_a_parameter_is_not_read_stale():
+    array = (weight := torch.nn.Parameter(torch.ones(2))).detach().numpy()
+
+    def program():
+        weight.detach().add_(3)
+        return torch.ones(int(array[0]))
+
+    with pytest.raises(metatrace.Unsupported, match="reads the array"):
+        size_of(program)

@@ -9,7 +9,7 @@ from torch import nn
 import metatrace
 from metatrace._trace import state
 
-WIDTHS = {int: 2, torch.Tensor: 3, nn.Parameter: 4}
+WIDTHS = {int: 2, torch.Tensor: 3, nn.Parameter: 4, type: 5}
 
 
 def pair(size):
@@ -33,7 +33,17 @@ def with_classes(x):
         isinstance(made, Meta),
         issubclass(Meta, type),
     )
-    return x.new_ones([1 + answer for answer in (*answers, made.__module__ == __name__, type[int].__args__ == (int,))])
+    return x.new_ones(
+        [
+            1 + answer
+            for answer in (
+                *answers,
+                Meta.__base__ is int.__class__,
+                made.__module__ == __name__,
+                type[int].__args__ == (int,),
+            )
+        ]
+    )
 
 
 @pytest.mark.parametrize(
@@ -42,6 +52,7 @@ def with_classes(x):
         lambda x: x.new_ones(pair(x.size(0))),
         lambda x: x.new_ones(WIDTHS.get(type(x), 1), WIDTHS.get(type(x.size(0) // 2), 1)),
         lambda x: x.new_ones(1 + (type(x.size(0) / 2) is float), 1 + (type(x.size(0) > 1) is bool)),
+        lambda x: x.new_ones(WIDTHS.get(x.__class__, 1), WIDTHS.get(type(int), 1), 1 + (type(x) is x.__class__)),
         Asking(2, 2),
         with_classes,
     ],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import functools
 import inspect
 import linecache
@@ -11,40 +12,46 @@ from collections.abc import Iterable
 from types import FunctionType, GenericAlias
 from typing import Any
 
-import torch
-
 from .._core import Author
 from .locations import author_of
 from .numbers import PLAIN
-from .proxy import Proxy
+from .proxy import Proxy, plain_class
 
 _TEST = re.compile(r"\btype\(.*\) *(is|in|not in|==|!=) .*\b(int|float|bool|Tensor|Parameter)\b")
 
 
 class _Asking(type):
-    """It differs from `type` only for `_Type` itself, and not for a metaclass that the program derives from that."""
+    """The class of `_Type` alone. A metaclass that the program derives from that gets the real `type` as its base."""
+
+    def __new__(cls, name: str, bases: tuple[type, ...], attributes: dict[str, Any], **options: Any) -> Any:
+        return type(name, tuple(type if base is _Type else base for base in bases), attributes, **options)
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        if cls is not _Type:
-            return super().__call__(*args, **kwargs)
         if len(args) != 1:
             name, bases, attributes = args
             return type(name, bases, {"__module__": sys._getframe(1).f_globals.get("__name__")} | attributes, **kwargs)
         if (kind := type(args[0])) is Proxy:
-            return torch.nn.Parameter if isinstance(args[0], torch.nn.Parameter) else torch.Tensor
+            return plain_class(args[0])
         return _APPARENT.get(id(kind), kind)
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, type) if cls is _Type else super().__instancecheck__(instance)
+        return isinstance(instance, type)
 
     def __subclasscheck__(cls, other: type) -> bool:
-        return issubclass(other, type) if cls is _Type else super().__subclasscheck__(other)
+        return issubclass(other, type)
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is type
+
+    def __hash__(cls) -> int:
+        return hash(type)
 
     def __getitem__(cls, item: Any) -> GenericAlias:
         return GenericAlias(type, item)
 
 
-_Type = _Asking("type", (type,), {})
+_Type = type.__new__(_Asking, "type", (type,), {"__module__": "builtins"})
+copyreg.pickle(_Asking, lambda _: (type, (int,)))  # type: ignore[arg-type, return-value]
 # By id, since a class need not be hashable.
 _APPARENT: dict[int, type] = {id(kind): plain for kind, plain in (*PLAIN.items(), (type, _Type))}
 

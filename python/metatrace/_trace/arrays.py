@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -74,9 +75,11 @@ class Arrays:
 
         So one from before the trace counts only if the program reaches an array there.
         """
+        is_old, arrays = is_named or real in self._snapshot, self._snapshot.arrays
+        if is_old and not arrays:
+            return
         addresses = _addresses_of(real)
-        is_reached = any(buffers.overlaps(array, addresses) for array in self._snapshot.arrays)
-        if not is_reached and (is_named or real in self._snapshot):
+        if is_old and not any(buffers.overlaps(array, addresses) for array in arrays):
             return
         source, first = self._inputs.sources[value.id], None
         with private.dispatch_off():
@@ -85,12 +88,28 @@ class Arrays:
             self.shared.append(_Shared(value, real.detach(), addresses, first, first))
 
     def array_of(self, proxy: Proxy, data: torch.Tensor) -> Any:
-        """As in eager, it keeps the tensor's storage alive."""
+        """As in eager, it keeps the tensor's storage alive, and shares its memory with the other arrays on that."""
+        self.check_unchanged((proxy,), {})
+        if other := next((shared for shared in self.shared if shared.is_among([proxy])), None):
+            data = self._beside(other, proxy._value, data)
         with private.dispatch_off():
             array = data.numpy()
             self.shared.append(shared := _Shared(proxy._value, data, _addresses_of(data), None, data.clone()))
         weakref.finalize(array, self._forget, weakref.ref(shared))
         return array
+
+    def _beside(self, other: _Shared, value: Value, data: torch.Tensor) -> torch.Tensor:
+        """The value's place in the other's memory, with this data."""
+        strides, others = (tuple(map(int, each.strides(False))) for each in (value, other.value))
+        offset = int(value.offset() - other.value.offset())
+        with private.dispatch_off(), contextlib.suppress(RuntimeError):
+            if other.real.dtype == data.dtype and other.real.stride() == others:
+                place = other.real.as_strided(data.shape, strides, other.real.storage_offset() + offset)
+                if place.equal(data):
+                    return place
+                if other.first is None and other.takes_writes():
+                    return place.copy_(data)
+        self._remarks.refuse("this tensor's memory has another array, with which a trace cannot share the new one's")
 
     def _forget(self, shared: weakref.ref[_Shared]) -> None:
         """What was written through the array is still missing from the tensor."""

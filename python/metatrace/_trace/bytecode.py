@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
 import re
 from types import CodeType
-from typing import Any
+from typing import Any, Literal
 
 LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")
 _ENDS = ("POP_", "STORE", "PRINT", "RAISE", "RETURN", "JUMP", "FOR_ITER")
@@ -55,6 +56,16 @@ def is_carried(code: CodeType, name: str) -> bool:
     return any(is_carried(inner, name) for inner in code.co_consts if isinstance(inner, CodeType))
 
 
+@functools.lru_cache(maxsize=1024)
+def asks_type(code: CodeType) -> bool:
+    """Whether it may call the built-in `type`."""
+    for step, following in itertools.pairwise(dis.get_instructions(code)):
+        is_called = following.opname.startswith(("LOAD", "PUSH_NULL")) and following.opname not in _ATTRIBUTE_LOADS
+        if step.argval == "type" and step.opname in LOADS[2:] and is_called:
+            return True
+    return any(asks_type(inner) for inner in code.co_consts if isinstance(inner, CodeType))
+
+
 def in_block(steps: list[dis.Instruction], code: CodeType) -> list[dis.Instruction]:
     """Of the steps from a `with` statement on, those whose errors reach its handler."""
     entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
@@ -79,8 +90,8 @@ def _steps_with_effects(code: CodeType) -> list[tuple[dis.Instruction, int]]:
     return steps
 
 
-def is_printed(code: CodeType, offset: int, symbols: frozenset[str]) -> bool:
-    """For code with no source: whether the text that an instruction makes is only shown, or compared with a formula."""
+def use_of_text(code: CodeType, offset: int, symbols: frozenset[str]) -> Literal["shown", "returned", "unknown"]:
+    """For code with no source. The text that an instruction makes is also shown if it is compared with a formula."""
     steps, effects = zip(*_steps_with_effects(code), strict=True)
     place = max(index for index, step in enumerate(steps) if step.offset <= offset)
     # In the first instruction of a call, the nearest one before is an operand's.
@@ -94,19 +105,23 @@ def is_printed(code: CodeType, offset: int, symbols: frozenset[str]) -> bool:
             continue
         above = 0
         if _shows(step):
-            return True
+            return "shown"
+        if step.opname == "RETURN_VALUE":
+            return "returned"
         if step.opname in ("COMPARE_OP", "CONTAINS_OP"):
             constants = [each.argval for each in steps[start:index] if each.opname == "LOAD_CONST"]
-            return not symbols.isdisjoint(re.findall(r"\w+", str(constants)))
+            words = re.findall(r"\w+", str(constants))
+            # A name that is there twice is a label, as in `f"n={n}" == "n=7"`.
+            return "shown" if any(words.count(symbol) == 1 for symbol in symbols) else "unknown"
         if step.opname.startswith("CALL"):
             following = steps[index + 1]
             if following.opname == "RAISE_VARARGS" or (
                 first == "print" and (following.opname == "POP_TOP" or _shows(following))
             ):
-                return True
+                return "shown"
         if index > place and not step.opname.startswith(("FORMAT", "BUILD_STRING", "BINARY_OP")):
             break
-    return False
+    return "unknown"
 
 
 def _shows(step: dis.Instruction) -> bool:

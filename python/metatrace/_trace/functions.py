@@ -275,6 +275,12 @@ def _as_tensor(mode: FunctionMode, data: Any, dtype: Any = None, device: Any = N
     return _spell_out(mode, data, dtype, device)
 
 
+def _asarray(mode: FunctionMode, obj: Any, *, device: Any = None, **kwargs: Any) -> Any:
+    if isinstance(obj, torch.UntypedStorage):
+        mode.session.remarks.refuse("the program makes a tensor of a storage, as safe_open does: read it beforehand")
+    return torch.asarray(obj, device=None if device is None else mode.stand_in(device), **kwargs)
+
+
 def _new_tensor(
     mode: FunctionMode, tensor: Proxy, data: Any, dtype: Any = None, device: Any = None, **kwargs: Any
 ) -> Any:
@@ -337,6 +343,7 @@ _SPECIAL: dict[Any, Special] = {
     torch.sparse_coo_tensor: _sparse,
     torch.tensor: _tensor,
     torch.as_tensor: _as_tensor,
+    torch.asarray: _asarray,
     Tensor.new_tensor: _new_tensor,
     torch.device: lambda _, *args, **kwargs: torch.device(*args, **kwargs),
 }
@@ -347,8 +354,13 @@ def _apply_custom(cls: Any, *args: Any, **kwargs: Any) -> Any:
     return super(private.CUSTOM_FUNCTION, cls).apply(*(mode.functions.substitute(args) if mode else args), **kwargs)
 
 
+def _new_parameter(mode: FunctionMode, new: Special, cls: type, data: Any = None, *args: Any, **kwargs: Any) -> Any:
+    return new(cls, mode.substitute(data), *args, **kwargs)
+
+
 # The calls that no mode sees.
 PATCHES = [
+    patches.handled("functions", torch.nn.Parameter, "__new__", _new_parameter),
     patches.handled("functions", *private.GROUPING, FunctionMode.group_tensors),
     patches.replacing(private.CUSTOM_FUNCTION, "apply", classmethod(_apply_custom)),
     patches.Patch(*private.CHECKPOINT_CHECKS, private.plain_checks),

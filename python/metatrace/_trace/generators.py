@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import importlib
 import random
 import sys
 from collections.abc import Callable, Iterator
@@ -31,21 +32,23 @@ def state_of_generator(cls: type) -> Callable[[Any], Callable[[], None]] | None:
 class _NumpyState:
     """That of NumPy's global generator. Reading or setting it takes 0.1 ms, so its memory is compared first."""
 
-    def __init__(self, numpy_random: Any) -> None:
-        self._random, self.memory, self._state = numpy_random, _memory_of(numpy_random), numpy_random.get_state(False)
+    def __init__(self) -> None:
+        self._random = importlib.import_module("numpy.random")
+        self._bits, self._state = self._random.get_bit_generator(), self._random.get_state(legacy=False)
+        self._memory = self._memory_now()
+
+    def _memory_now(self) -> list[bytes]:
+        objects, header = (self._random.get_state.__self__, self._bits), object.__basicsize__
+        return [ctypes.string_at(id(each) + header, type(each).__basicsize__ - header) for each in objects]
+
+    def is_current(self) -> bool:
+        """Only the default generator is known to keep its whole state in its objects."""
+        return type(self._bits) is self._random.MT19937 and self._memory == self._memory_now()
 
     def restore(self) -> None:
-        if self.memory is None or self.memory != _memory_of(self._random):
+        if not self.is_current():
+            self._random.set_bit_generator(self._bits)
             self._random.set_state(self._state)
-
-
-def _memory_of(numpy_random: Any) -> bytes | None:
-    """The default generator keeps its whole state in these two objects."""
-    objects = numpy_random.get_state.__self__, numpy_random.get_bit_generator()
-    if type(objects[1]) is not numpy_random.MT19937:
-        return None
-    header = object.__basicsize__
-    return b"".join([ctypes.string_at(id(each) + header, type(each).__basicsize__ - header) for each in objects])
 
 
 _last: _NumpyState | None = None
@@ -53,10 +56,8 @@ _last: _NumpyState | None = None
 
 def _numpy_state() -> _NumpyState | None:
     global _last
-    if (numpy_random := sys.modules.get("numpy.random")) and not (
-        _last and _last.memory and _last.memory == _memory_of(numpy_random)
-    ):
-        _last = _NumpyState(numpy_random)
+    if sys.modules.get("numpy") and not (_last and _last.is_current()):
+        _last = _NumpyState()
     return _last
 
 

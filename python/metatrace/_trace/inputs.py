@@ -207,13 +207,8 @@ class Inputs:
             other_targets,
         )
         self.sources[value.id] = Source(target or f"a {kind}", real, fake.is_parameter)
-        if (
-            not fake.is_parameter
-            and real.is_cpu
-            and not private.is_fake(real)
-            and not real.untyped_storage().resizable()
-        ):
-            self._share(value, real, bool(target))
+        if real.is_cpu and not private.is_fake(real) and not real.untyped_storage().resizable():
+            self._share(value, real, bool(target) or fake.is_parameter)
         return wrap(value)
 
     def _add_wrapper(

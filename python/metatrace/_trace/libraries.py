@@ -51,10 +51,10 @@ def _beams_go_on(session: Session, original: Function, *args: Any, **kwargs: Any
     return ~inspect.signature(original).bind(*args, **kwargs).arguments["next_token_hits_stopping_criteria"].all()
 
 
-def _really(session: Session, original: Function, *args: Any) -> Any:
-    """A data loader draws its order and starts its workers with real numbers."""
+def _really(session: Session, original: Function, *args: Any, **kwargs: Any) -> Any:
+    """A data loader draws its order and starts its workers with real numbers, and a file gives real tensors."""
     with private.suspended():
-        return original(*args)
+        return original(*args, **kwargs)
 
 
 def _passes(session: Session, *_: Any) -> None:
@@ -156,6 +156,9 @@ _HANDLERS: list[tuple[str, str, Function]] = [
     ("transformers.generation.utils", "GenerationMixin._beam_search_has_unfinished_sequences", _beams_go_on),
     ("torch.utils.data.dataloader", "DataLoader._get_iterator", _really),
     ("torch.utils.data.dataloader", "_BaseDataLoaderIter._next_index", _really),
+    ("torch.serialization", "_load", _really),
+    ("torch.serialization", "_legacy_load", _really),
+    ("safetensors.torch", "load_file", _really),
     ("torch.testing._comparison", "TensorLikePair._compare_values", _passes),
     ("torch.nn.init", "_no_grad_trunc_normal_", _first_draw),
     ("torch.optim._adafactor", "max", functools.partial(_extremum, torch.sym_max)),

@@ -58,45 +58,52 @@ def line_in(error: BaseException) -> str:
     return next((f"{file}:{line}" for file, line in reversed(lines) if author_of(file) is Author.PROGRAM), "")
 
 
+# The module's path, the source line, and the number of the CUDA stream.
+Place = tuple[str, str, int]
+
+
 class Locations:
-    """A node of the backward pass gets the place and the stream of the forward call that it belongs to."""
+    """A node of the backward pass gets the place of the forward call that it belongs to."""
 
     def __init__(self, value_count: Callable[[], int]) -> None:
         self.module = ""
         self.is_in_backward = False
-        # The number of the first value that autograd's running node has made.
+        # The number of the first value that the formula of autograd's running node has made.
         self.first_value_of_node = 0
         self._value_count = value_count
         self._running: int | None = None
-        self._stream, self._has_streams = 0, False
-        self._stream_node: int | None = None
-        self._by_node: dict[int | None, tuple[tuple[str, str], int]] = {}
+        self._has_formula_begun = False
+        self._stream = 0
+        self._by_node: dict[int | None, Place] = {}
+
+    def _forward_place(self) -> Place | None:
+        """That of autograd's running node. Autograd sets its stream before it, and a hook may change that."""
+        known = self._by_node.get(running := private.running_node_number())
+        if running != self._running:
+            self._running, self._has_formula_begun = running, False
+            self._stream = known[2] if known else self._stream
+        return known
 
     def stream(self) -> int:
-        """The number of the current CUDA stream. Autograd sets it before each node, and a hook may change it."""
-        if (
-            self.is_in_backward
-            and self._has_streams
-            and (running := private.running_node_number()) != self._stream_node
-        ):
-            self._stream_node = running
-            self._stream = known[1] if (known := self._by_node.get(running)) else self._stream
+        if self.is_in_backward:
+            self._forward_place()
         return self._stream
 
     def set_stream(self, number: int) -> None:
-        self._has_streams |= number != 0
         self.stream()
         self._stream = number
 
     def source(self) -> str:
         return self.here(torch.is_grad_enabled())[1]
 
-    def here(self, is_grad_enabled: bool) -> tuple[str, str]:
-        if self.is_in_backward and not is_grad_enabled:
-            if (running := private.running_node_number()) != self._running:
-                self._running, self.first_value_of_node = running, self._value_count()
-            if known := self._by_node.get(running):
-                return known[0]
-        place = self.module, source_line()
-        self._by_node.setdefault(private.next_node_number() - 1, (place, self.stream()))
+    def here(self, is_grad_enabled: bool) -> Place:
+        if self.is_in_backward:
+            known = self._forward_place()
+            # With gradients on, the node is computing a checkpoint again.
+            if not (is_grad_enabled or self._has_formula_begun):
+                self._has_formula_begun, self.first_value_of_node = True, self._value_count()
+            if known and not is_grad_enabled:
+                return known[0], known[1], self._stream
+        place = self.module, source_line(), self._stream
+        self._by_node.setdefault(private.next_node_number() - 1, place)
         return place

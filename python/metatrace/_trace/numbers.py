@@ -40,7 +40,7 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 
 def _passing_for(plain: type) -> property:
     """`isinstance` reads `__class__` where the type does not match. PyTorch must go on telling the two apart."""
-    return property(partial(callers.apparent_class, plain))
+    return property(partial(callers.apparent_class, lambda _: plain))
 
 
 def _plain(number: Any) -> Any:

@@ -79,6 +79,10 @@ def mark_parameter(tensor: Any) -> None:
     tensor._is_param = True
 
 
+def is_marked_parameter(tensor: Any) -> bool:
+    return "_is_param" in tensor.__dict__
+
+
 def has_own_operators(tensor: torch.Tensor) -> bool:
     return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ and not is_fake(tensor)
 
@@ -284,7 +288,13 @@ def needs_memory(error: RuntimeError) -> bool:
 
 
 def needs_driver(error: BaseException) -> bool:
-    texts = "Found no NVIDIA driver", "CUDA driver version is insufficient", "not compiled with CUDA", "No CUDA GPUs"
+    texts = (
+        "Found no NVIDIA driver",
+        "CUDA driver version is insufficient",
+        "not compiled with CUDA",
+        "No CUDA GPUs",
+        "deserialize object on a CUDA device",
+    )
     return isinstance(error, RuntimeError | AssertionError | TypeError) and any(text in str(error) for text in texts)
 
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 from typing import Any
 
 import torch
 
 from .._core import InputError, MetaTensor, Unsupported, Value
 from . import devices, private
-from .locations import source_line
+from .locations import callers, source_line
 
 
 class _Example(int):
@@ -38,6 +39,11 @@ def at_example(size: Any) -> Any:
     return example
 
 
+def plain_class(proxy: Proxy) -> type:
+    """What it would be in eager."""
+    return torch.nn.Parameter if private.is_marked_parameter(proxy) else torch.Tensor  # type: ignore[no-any-return]
+
+
 class Proxy(torch.Tensor):
     """It has the sizes and the dtype of a value of the graph, and no storage."""
 
@@ -49,6 +55,8 @@ class Proxy(torch.Tensor):
     _may_be_view = False
 
     __torch_function__ = private.no_function_override
+
+    __class__ = property(partial(callers.apparent_class, plain_class), vars(object)["__class__"].__set__)
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -130,8 +130,8 @@ class Session(private.DispatchMode):
 
     def place(self) -> None:
         is_grad_enabled = torch.is_grad_enabled()
-        module, source = self.locations.here(is_grad_enabled)
-        self.recorder.place(module, source, self.locations.stream(), is_grad_enabled)
+        module, source, stream = self.locations.here(is_grad_enabled)
+        self.recorder.place(module, source, stream, is_grad_enabled)
         if torch.get_default_dtype() is not self._default_dtype:
             self._default_dtype = torch.get_default_dtype()
             self.recorder.set_default_dtype(literal(self._default_dtype))

@@ -230,14 +230,20 @@ class Snapshot:
                 yield value
 
     def _add_items(self, container: Any, pending: deque[Any]) -> None:
-        is_table = isinstance(container, dict)
+        is_table, seen, empty = isinstance(container, dict), self._seen, self._empty
         if not isinstance(container, tuple):
             self._copies.append((container, dict(container.items()) if is_table else list(container)))
         for item in container.values() if is_table else container:
-            if (kind := type(item)) not in _ATOMS:
-                pending.append(item)
-                if kind not in _PLAIN_CONTAINERS and is_tensor_type(kind):
+            if (kind := type(item)) in _ATOMS:
+                continue
+            if kind not in _PLAIN_CONTAINERS:
+                if is_tensor_type(kind):
                     self._holders[id(item)].append(container)
+            elif not item and (key := id(item)) not in seen:
+                seen[key] = item
+                empty.append(item)
+                continue
+            pending.append(item)
 
     def leave_out(self, container: Any) -> None:
         self._seen[id(container)] = container

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dis
 import inspect
 import itertools
 import linecache
@@ -33,11 +34,29 @@ def parents_in(code: CodeType, table: dict[str, Any]) -> Parents:
 def running(frame: FrameType) -> tuple[ast.AST | None, Parents]:
     """The call, the operator or the f-string that the frame is at."""
     parents = parents_in(frame.f_code, frame.f_globals)
-    _, last, start, end = next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
+    _, last, start, end = _position_of(frame)
+    if dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith(("FORMAT", "CONVERT")):
+        # Python makes an f-string of `"%s" % (x,)`, and places its parts at the operands.
+        for node in parents:
+            if isinstance(node, ast.BinOp) and (last, end) in map(_end_of, getattr(node.right, "elts", ())):
+                return node, parents
     calls = (node for node in parents if isinstance(node, ast.Call | ast.BinOp | ast.JoinedStr | ast.FormattedValue))
     # A method's call is placed at its name, so only the end is compared. Inner expressions come last.
-    found = [node for node in calls if (node.end_lineno, node.end_col_offset) == (last, end)]
+    found = [node for node in calls if _end_of(node) == (last, end)]
     return next((node for node in found if node.col_offset == start), found[-1] if found else None), parents
+
+
+def _position_of(frame: FrameType) -> list[int]:
+    """The first and the last line, and the first and the last column, or zeros."""
+    return [each or 0 for each in next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))]
+
+
+def _start_of(node: ast.expr | ast.stmt) -> tuple[int, int]:
+    return node.lineno, node.col_offset
+
+
+def _end_of(node: ast.expr | ast.stmt) -> tuple[int, int]:
+    return node.end_lineno or 0, node.end_col_offset or 0
 
 
 def callee_of(node: ast.AST | None) -> str:
@@ -99,19 +118,19 @@ def read_later(frame: FrameType) -> tuple[list[tuple[Any, int]], bool]:
 
     The search stops at the end of the function or of a `fake` block, and the second result says if it was a block.
     """
-    parents, line = parents_in(frame.f_code, frame.f_globals), frame.f_lineno
-    spans = [node for node in parents if isinstance(node, ast.stmt) and node.lineno <= line <= (node.end_lineno or 0)]
+    parents, (_, last, _, column) = parents_in(frame.f_code, frame.f_globals), _position_of(frame)
+    here = last, column
+    spans = [node for node in parents if isinstance(node, ast.stmt) and _start_of(node) < here <= _end_of(node)]
     if not spans or frame.f_code.co_name == "<lambda>":
         return [], False
     block = next(
         node for node in around(spans[-1], parents) if isinstance(node, (*FUNCTIONS, ast.Module)) or _is_fake(node)
     )
-    variables, end = variables_in(frame), spans[-1].end_lineno or line
+    variables, end = variables_in(frame), _end_of(spans[-1])
     names = (node for node in ast.walk(block) if isinstance(node, ast.Name | ast.Attribute))
-    reads = [node for node in names if isinstance(node.ctx, ast.Load) and node.lineno > end]
-    return [
-        (named(node, variables), node.lineno) for node in reads if getattr(parents[node], "attr", "") not in _METADATA
-    ], _is_fake(block)
+    reads = (node for node in names if isinstance(node.ctx, ast.Load) and _start_of(node) >= end)
+    of_data = (node for node in reads if getattr(parents[node], "attr", "") not in _METADATA)
+    return [(named(node, variables), node.lineno) for node in of_data], _is_fake(block)
 
 
 def _is_fake(node: ast.AST) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import enum
 import inspect
+import io
+import itertools
 import re
 import weakref
 from dataclasses import dataclass, field, replace
@@ -22,6 +24,7 @@ from .uses import OUTPUTS, programs_own
 _SINKS = OUTPUTS | {
     *("_assert", "_check", "_check_value", "_check_index", "_check_with", "_assert_async", "torch_compilable_check"),
     *("record_function", "range_push", "writelines", "writerow", "dump", "add_text", "display"),
+    *("echo", "secho", "tqdm", "trange", "set_postfix_str", "set_description_str"),
 }
 # With the position of the key.
 _LOOKUPS = {
@@ -32,10 +35,16 @@ _LOOKUPS = {
 # The text gets no further than their result.
 _PURE = {
     *dir(str),
-    *("str", "repr", "len", "list", "tuple", "dict", "map", "zip", "enumerate", "get", "dumps", "pformat", "dedent"),
+    *("str", "repr", "list", "tuple", "dict", "map", "zip", "enumerate", "get", "dumps", "pformat", "dedent"),
 }
+_QUESTIONS = {
+    *(name for name in dir(str) if name.startswith("is")),
+    *("len", "startswith", "endswith", "count", "find", "rfind", "index", "rindex"),
+}
+_MESSAGES = ("msg", "message", "desc", "description")
 _EXCEPTIONS = ("Error", "Exception", "Warning")
-_VIEWERS = frozenset(("logging", "pdb", "bdb", "traceback", "warnings"))
+_TEXT_PARTS = (ast.JoinedStr, ast.BinOp)
+_VIEWERS = frozenset(("logging", "pdb", "bdb", "traceback", "warnings", "tqdm", "loguru", "rich"))
 
 
 class Fate(enum.IntEnum):
@@ -64,13 +73,18 @@ class _Text:
             return Fate.SHOWN
         self.seen.add(node)
         parent = self.parents[node]
-        if isinstance(parent, ast.Expr | ast.Raise | ast.Assert):
+        # Text is true whatever its digits are.
+        if isinstance(parent, ast.Expr | ast.Assert) or node is getattr(parent, "test", None):
             return Fate.SHOWN
+        if isinstance(parent, ast.Raise):
+            return self._in_handlers(parent)
+        if isinstance(parent, ast.Attribute) and parent.attr in _QUESTIONS:
+            return Fate.DECIDES
         if isinstance(parent, ast.Compare):
             return Fate.SHOWN if self._is_formula_expected(parent, node) else Fate.DECIDES
         if isinstance(parent, ast.Call) and node is not parent.func:
             return self.in_call(parent, node)
-        deciding = [getattr(parent, name, None) for name in ("slice", "test", "subject", "key")]
+        deciding = [getattr(parent, name, None) for name in ("slice", "subject", "key")]
         if node in (*deciding, *getattr(parent, "keys", ()), *getattr(parent, "ifs", ())):
             return Fate.DECIDES
         if isinstance(parent, ast.Return | ast.Lambda):
@@ -84,15 +98,14 @@ class _Text:
     def in_call(self, call: ast.Call, argument: ast.AST | None) -> Fate:
         """Without an argument, the call itself makes the text."""
         name, function = callee_of(call), programs_own(call, self.variables)
-        is_sink = name in _SINKS and isinstance(self.parents[call], ast.Expr | ast.withitem | ast.Lambda | ast.Return)
-        if (is_sink or name == "print") and (not function or is_library_file(function.__code__.co_filename)):
+        if self._is_sink(call, argument) and (not function or is_library_file(function.__code__.co_filename)):
             return Fate.SHOWN
         if name in ("int", "float", "eval"):
             return Fate.PARSED
         if function and argument:
             inside = self._in_function(function, call, argument)
             return self.fate(call) if inside is Fate.RETURNED else inside
-        if argument in call.args[_LOOKUPS.get(name, len(call.args)) :][:1]:
+        if name in _QUESTIONS or argument in call.args[_LOOKUPS.get(name, len(call.args)) :][:1]:
             return Fate.DECIDES
         if name in (*bytecode.FILLERS, "insert") and isinstance(call.func, ast.Attribute):
             return self._in_container(call.func.value)
@@ -147,23 +160,37 @@ class _Text:
         return getattr(parent, "value", None) if len(getattr(parent, "targets", [target])) == 1 else None
 
     def _is_formula_expected(self, comparison: ast.Compare, node: ast.AST) -> bool:
-        """The other side has one of its symbols or no digit, or the program asserts what the text is."""
+        """The other side has one of its symbols, or is a constant with no digit. A search for the text is a lookup."""
+        if node is comparison.left and isinstance(comparison.ops[0], ast.In | ast.NotIn):
+            return False
         others = [side for side in (comparison.left, *comparison.comparators) if side is not node]
-        constants = [each.value for side in others for each in ast.walk(side) if isinstance(each, ast.Constant)]
-        is_searched_for = node is comparison.left and isinstance(comparison.ops[0], ast.In | ast.NotIn)
-        return (
-            not self.symbols.isdisjoint(re.findall(r"\w+", str(constants)))
-            or any(isinstance(side, ast.Constant) and not re.search(r"\d", str(side.value)) for side in others)
-            or (isinstance(self.parents[comparison], ast.Assert) and not is_searched_for)
+        return any(self.symbols & _words_in(side) for side in others) or any(
+            isinstance(side, ast.Constant) and not re.search(r"\d", str(side.value)) for side in others
         )
+
+    def _in_handlers(self, node: ast.Raise) -> Fate:
+        tries = (each for each in syntax.around(node, self.parents) if isinstance(each, ast.Try))
+        handlers = [handler for each in tries for handler in each.handlers]
+        reads = [read for each in handlers for read in syntax.mentions(each.name or "", each, ast.Load)]
+        return max(map(self.fate, reads), default=Fate.SHOWN)
+
+    def _is_sink(self, call: ast.Call, argument: ast.AST | None) -> bool:
+        """What is written to a `StringIO` is read again. `log` may also be a logarithm."""
+        name, files = callee_of(call), [getattr(call.func, "value", call), *(each.value for each in call.keywords)]
+        if any(isinstance(syntax.named(file, self.variables), io.StringIO) for file in files):
+            return False
+        if name == "log":
+            return isinstance(self.parents[call], ast.Expr | ast.Lambda)
+        return name in _SINKS or name.startswith("print") or getattr(argument, "arg", "") in _MESSAGES
+
+
+def _words_in(node: ast.AST) -> set[str]:
+    return {*re.findall(r"\w+", str([each.value for each in ast.walk(node) if isinstance(each, ast.Constant)]))}
 
 
 def _is_new(value: ast.AST | None) -> bool:
-    return isinstance(value, ast.List | ast.Dict | ast.Set | ast.ListComp) or callee_of(value) in (
-        "list",
-        "dict",
-        "set",
-    )
+    is_display = isinstance(value, ast.List | ast.Dict | ast.Set | ast.ListComp)
+    return is_display or callee_of(value) in ("list", "dict", "set")
 
 
 def _function_around(node: ast.AST, parents: syntax.Parents) -> ast.AST | None:
@@ -173,9 +200,11 @@ def _function_around(node: ast.AST, parents: syntax.Parents) -> ast.AST | None:
 def _fate_in(frame: FrameType, symbols: frozenset[str], is_result: bool) -> Fate:
     node, parents = syntax.running(frame)
     if node is None:
-        return Fate.SHOWN if bytecode.is_printed(frame.f_code, frame.f_lasti, symbols) else Fate.UNKNOWN
+        return Fate[bytecode.use_of_text(frame.f_code, frame.f_lasti, symbols).upper()]
     variables = syntax.variables_in(frame)
-    text = _Text(symbols, parents, variables, _function_around(node, parents))
+    # A name in the text's own constants is a label, as in `f"n={n}" == "n=7"`.
+    whole = [node, *itertools.takewhile(lambda each: isinstance(each, _TEXT_PARTS), syntax.around(node, parents))][-1]
+    text = _Text(symbols - _words_in(whole), parents, variables, _function_around(node, parents))
     if isinstance(node, ast.Call) and not (is_result and programs_own(node, variables)):
         return text.in_call(node, None)
     return text.fate(node)
@@ -187,11 +216,13 @@ _fates: weakref.WeakKeyDictionary[CodeType, dict[tuple[int, str], Fate]] = weakr
 
 def fate_of(frame: FrameType | None, formula: str, is_result: bool = False) -> Fate:
     """The frame is turning this formula into text, or gets the text as a call's result."""
-    while frame and author_of(frame.f_code.co_filename) is Author.STANDARD:
-        if frame.f_globals.get("__name__") in _VIEWERS:
-            return Fate.SHOWN
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] not in _VIEWERS:
+        if author_of(frame.f_code.co_filename) is not Author.STANDARD:
+            break
         frame = frame.f_back
-    if frame is None or author_of(frame.f_code.co_filename) is not Author.PROGRAM:
+    else:
+        return Fate.SHOWN
+    if author_of(frame.f_code.co_filename) is not Author.PROGRAM:
         return Fate.SHOWN
     # The symbols of data are numbered, and a loop makes a new one each time.
     known, key = _fates.setdefault(frame.f_code, {}), (frame.f_lasti, re.sub(r"\d", "", formula))

@@ -55,8 +55,19 @@ def _is_code(value: Any) -> bool:
     return hasattr(type(value), "__get__") or issubclass(type(value), type | ModuleType)
 
 
-def _is_librarys_own(function: FunctionType) -> bool:
-    return not hasattr(function, "__wrapped__") and is_library_file(function.__code__.co_filename)
+def _is_librarys_own(value: Any) -> bool:
+    """Whether it is a method whose code, and all that it wraps, is a library's."""
+    if type(value) in (staticmethod, classmethod, property):
+        value = value.fget if type(value) is property else value.__func__
+    if type(value) is not FunctionType or not is_library_file(value.__code__.co_filename):
+        return False
+    return not hasattr(value, "__wrapped__") or _is_librarys_own(value.__wrapped__)
+
+
+@functools.cache
+def _methods_to_skip(cls: type) -> dict[str, Any]:
+    """A library's class has hundreds, which are not followed."""
+    return {name: value for name, value in vars(cls).items() if _is_librarys_own(value)}
 
 
 def _contents(cell: CellType) -> Any:
@@ -135,7 +146,7 @@ class Variables:
         names += [step.argval for step in steps if step.opname.startswith(bytecode.LOADS[2:])]
         names += [name for step in steps if isinstance(step.argval, CodeType) for name in names_in(step.argval)]
         scope = syntax.variables_in(frame)
-        if "type" in names:
+        if "type" in names and bytecode.asks_type(frame.f_code):
             self.types.add([frame.f_globals])
         values = [scope[name] for name in dict.fromkeys(names) if name in scope]
         self._keep_results(bytecode.in_block(steps, frame.f_code), scope)
@@ -189,11 +200,11 @@ class Variables:
             return []
         self.types.add(apparent.asking_near(cls.__module__))
         self._classes.append((cls, attributes := dict(vars(cls))))
-        # A library's class has hundreds of methods, which are not followed.
+        skipped = _methods_to_skip(cls)
         followed = {
             name: value
             for name, value in attributes.items()
-            if type(value) not in _INERT and not (type(value) is FunctionType and _is_librarys_own(value))
+            if skipped.get(name) is not value and type(value) not in _INERT
         }
         for name, value in followed.items():
             if not name.startswith("__"):
@@ -206,7 +217,7 @@ class Variables:
             return []
         self._codes.append(code)
         names, found = dict.fromkeys(names_in(code)), []
-        if "type" in names:
+        if "type" in names and bytecode.asks_type(code):
             self.types.add([function.__globals__])
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             found.append((name, value := _contents(cell)))

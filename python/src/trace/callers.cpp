@@ -75,10 +75,10 @@ void bindCallers(nb::module_& module) {
       .def("line", &Callers::line)
       .def(
           "apparent_class",
-          [](Callers& self, const AnyObject& plain, const AnyObject& number) -> AnyObject {
-            return self.isProgram() ? plain : AnyObject(nb::borrow(number.type()));
+          [](Callers& self, const AnyObject& plainOf, const AnyObject& object) -> AnyObject {
+            return self.isProgram() ? AnyObject(plainOf(object)) : AnyObject(nb::borrow(object.type()));
           },
-          "`plain` for the program, and the number's own class for other callers.");
+          "What the function gives of the object for the program, and the object's own class for other callers.");
 }
 
 }  // namespace metatrace::python
