@@ -597,6 +597,23 @@ def test_a_size_has_the_methods_of_eagers_number(width):
     assert graph.with_inputs({"x": (7, 2)}).values[graph.outputs[0]].sizes == (width(7),)
 
 
+@pytest.mark.filterwarnings("ignore:divide by zero")
+@pytest.mark.parametrize("example", [3, 7])
+@pytest.mark.parametrize(
+    "width",
+    [
+        lambda n: 1 + np.int64(9) // (n - 3),
+        lambda n: 1 + np.int64(9) % (n - 3),
+        lambda n: 1 + n // np.int64(0),
+        lambda n: 2 if np.float64(9) / (n - 3) > 100 else 1,
+    ],
+)
+def test_numpy_divides_by_a_size_of_zero(width, example):
+    graph = metatrace.trace(lambda x: x.new_ones(width(x.size(0))), (torch.ones(example),), dynamic_shapes=({0: "n"},))
+    for n in 3, 7:
+        assert graph.with_inputs({"x": (n,)}).values[graph.outputs[0]].sizes == (width(n),)
+
+
 def test_streams_are_of_pytorchs_classes_and_unknown_properties_are_refused():
     with metatrace.fake():
         assert isinstance(torch.cuda.Stream(), torch.cuda.Stream) and isinstance(torch.cuda.Event(), torch.cuda.Event)

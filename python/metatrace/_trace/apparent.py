@@ -2,58 +2,47 @@
 
 from __future__ import annotations
 
-import copyreg
 import functools
 import inspect
 import linecache
+import operator
 import re
 import sys
 from collections.abc import Iterable
-from types import FunctionType, GenericAlias
+from types import FunctionType
 from typing import Any
 
 from .._core import Author
+from . import bytecode
 from .locations import author_of
 from .numbers import PLAIN
 from .proxy import Proxy, plain_class
 
 _TEST = re.compile(r"\btype\(.*\) *(is|in|not in|==|!=) .*\b(int|float|bool|Tensor|Parameter)\b")
+_APPARENT = {id(kind): plain for kind, plain in PLAIN.items()}
 
 
-class _Asking(type):
-    """The class of `_Type` alone. A metaclass that the program derives from that gets the real `type` as its base."""
-
-    def __new__(cls, name: str, bases: tuple[type, ...], attributes: dict[str, Any], **options: Any) -> Any:
-        return type(name, tuple(type if base is _Type else base for base in bases), attributes, **options)
-
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        if len(args) != 1:
-            name, bases, attributes = args
-            return type(name, bases, {"__module__": sys._getframe(1).f_globals.get("__name__")} | attributes, **kwargs)
-        if (kind := type(args[0])) is Proxy:
-            return plain_class(args[0])
-        return _APPARENT.get(id(kind), kind)
-
-    def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, type)
-
-    def __subclasscheck__(cls, other: type) -> bool:
-        return issubclass(other, type)
-
-    def __eq__(cls, other: object) -> bool:
-        return other is cls or other is type
-
-    def __hash__(cls) -> int:
-        return hash(type)
-
-    def __getitem__(cls, item: Any) -> GenericAlias:
-        return GenericAlias(type, item)
+def _type(*args: Any, **kwargs: Any) -> Any:
+    if len(args) == 3:
+        name, bases, attributes = args
+        return type(name, bases, {"__module__": sys._getframe(1).f_globals.get("__name__")} | attributes, **kwargs)
+    # By id, since a class need not be hashable.
+    return plain_class(*args) if (kind := type(*args, **kwargs)) is Proxy else _APPARENT.get(id(kind), kind)
 
 
-_Type = type.__new__(_Asking, "type", (type,), {"__module__": "builtins"})
-copyreg.pickle(_Asking, lambda _: (type, (int,)))  # type: ignore[arg-type, return-value]
-# By id, since a class need not be hashable.
-_APPARENT: dict[int, type] = {id(kind): plain for kind, plain in (*PLAIN.items(), (type, _Type))}
+class _Called(str):
+    """A key in a module's globals that only a call finds. Any other use, such as `kind is type`, gets the built-in."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        frame = sys._getframe(1)
+        is_called = str.__eq__(self, other) is True and frame.f_lasti in bytecode.type_calls(frame.f_code)
+        # The program may have made its own variable of that name since.
+        return is_called and "type" not in frame.f_globals
+
+
+_NAME = _Called("type")
 
 
 @functools.cache
@@ -71,26 +60,33 @@ def asking_near(module: str) -> list[dict[str, Any]]:
     return [table for table in tables.values() if _has_test(table.get("__file__") or "")]
 
 
+def _rebuild(table: dict[str, Any]) -> None:
+    """Python reads globals more slowly once they have had such a key. No other thread runs between these steps."""
+    saved: dict[str, Any] = {}
+    steps = functools.partial(saved.update, table.items()), table.clear, functools.partial(table.update, saved)
+    list(map(operator.call, steps))
+
+
 class Types:
     """Shadows the built-in name in modules' globals, while it is entered."""
 
     def __init__(self) -> None:
-        self._tables: list[dict[str, Any]] = []
+        self._tables: dict[int, dict[str, Any]] = {}
         self._is_entered = False
 
     def add(self, tables: Iterable[dict[str, Any]]) -> None:
         for table in tables:
             if "type" not in table:
-                self._tables.append(table)
+                self._tables[id(table)] = table
                 if self._is_entered:
-                    table["type"] = _Type
+                    table[_NAME] = _type
 
     def __enter__(self) -> None:
-        self._is_entered, tables, self._tables = True, self._tables, []
-        self.add(tables)
+        self._is_entered, tables, self._tables = True, self._tables, {}
+        self.add(tables.values())
 
     def __exit__(self, *_: object) -> None:
         self._is_entered = False
-        for table in self._tables:
-            if table.get("type") is _Type:
-                del table["type"]
+        for table in self._tables.values():
+            if table.pop(_NAME, None):
+                _rebuild(table)

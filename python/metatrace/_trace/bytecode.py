@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dis
 import functools
-import itertools
 import re
 from types import CodeType
 from typing import Any, Literal
@@ -57,13 +56,22 @@ def is_carried(code: CodeType, name: str) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
+def type_calls(code: CodeType) -> frozenset[int]:
+    """The offsets at which it loads the built-in `type` to call it, itself or through `map`."""
+    steps = [step for step in dis.get_instructions(code) if step.opname not in ("EXTENDED_ARG", "PUSH_NULL")]
+    calls = {step.positions[::2] for step in steps if step.opname.startswith("CALL") and step.positions}
+    offsets = set()
+    for before, step, after in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.argval == "type" and step.opname in LOADS[2:] and step.positions:
+            # A call starts at the line and the column of what it calls.
+            is_called = step.positions[::2] in calls and after.opname not in _ATTRIBUTE_LOADS
+            if is_called or (before.argval == "map" and before.opname in LOADS[2:]):
+                offsets.add(step.offset)
+    return frozenset(offsets)
+
+
 def asks_type(code: CodeType) -> bool:
-    """Whether it may call the built-in `type`."""
-    for step, following in itertools.pairwise(dis.get_instructions(code)):
-        is_called = following.opname.startswith(("LOAD", "PUSH_NULL")) and following.opname not in _ATTRIBUTE_LOADS
-        if step.argval == "type" and step.opname in LOADS[2:] and is_called:
-            return True
-    return any(asks_type(inner) for inner in code.co_consts if isinstance(inner, CodeType))
+    return bool(type_calls(code)) or any(asks_type(inner) for inner in code.co_consts if isinstance(inner, CodeType))
 
 
 def in_block(steps: list[dis.Instruction], code: CodeType) -> list[dis.Instruction]:

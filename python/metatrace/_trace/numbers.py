@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import json
 import numbers
@@ -82,7 +83,9 @@ class _Number:
         """Arithmetic with NumPy's 64-bit scalars stays a formula. Anything else takes plain numbers."""
         arithmetic = _ARITHMETIC.get(ufunc.__name__) if method == "__call__" and not options else None
         if arithmetic and all(type(each) in PLAIN or type(each).__name__ in _WIDE for each in operands):
-            return arithmetic(*(operand.item() if hasattr(operand, "dtype") else operand for operand in operands))
+            # NumPy has a result for a division by zero.
+            with contextlib.suppress(ZeroDivisionError):
+                return arithmetic(*(operand.item() if hasattr(operand, "dtype") else operand for operand in operands))
         return getattr(ufunc, method)(*(_plain(each) if type(each) in PLAIN else each for each in operands), **options)
 
     def __deepcopy__(self, _: Any) -> Any:
