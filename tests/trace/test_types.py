@@ -50,7 +50,7 @@ def with_classes(x):
 
 
 def with_type_as_a_value(x):
-    class Abstract(abc.ABC, metaclass=type):  # noqa: B024
+    class Abstract(abc.ABC, metaclass=type):  # noqa: B024, UP050
         pass
 
     rank = functools.singledispatch(lambda _: 1)

@@ -63,7 +63,11 @@ def asking_near(module: str) -> list[dict[str, Any]]:
 def _rebuild(table: dict[str, Any]) -> None:
     """Python reads globals more slowly once they have had such a key. No other thread runs between these steps."""
     saved: dict[str, Any] = {}
-    steps = functools.partial(saved.update, table.items()), table.clear, functools.partial(table.update, saved)
+    steps: list[Any] = [
+        functools.partial(saved.update, table.items()),
+        table.clear,
+        functools.partial(table.update, saved),
+    ]
     list(map(operator.call, steps))
 
 

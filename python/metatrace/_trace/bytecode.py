@@ -15,13 +15,17 @@ FILLERS = ("append", "appendleft", "extend", "add", "update")
 
 
 def _is_filled(steps: list[dis.Instruction]) -> bool:
-    """Whether these steps use the value on top of the stack as in `it.append(...)`, `it[key] = ...` or both."""
+    """Whether these steps use the value on top of the stack as in `it.append(...)`, `it[key] = ...` or both.
+
+    `it.setdefault(key, [])` counts as `it[key]`.
+    """
     depth = 1
     for step in steps:
         if step.opname == "STORE_SUBSCR":
             return depth == 2
         effect = dis.stack_effect(step.opcode, step.arg)
-        if depth == 1 and step.opname != "EXTENDED_ARG" and (effect < 1 or step.opname in _ATTRIBUTE_LOADS):
+        is_on_the_way = step.opname == "EXTENDED_ARG" or step.argval == "setdefault"
+        if depth == 1 and not is_on_the_way and (effect < 1 or step.opname in _ATTRIBUTE_LOADS):
             return step.argval in FILLERS
         if (depth := depth + effect) < 1:
             break
@@ -72,6 +76,18 @@ def type_calls(code: CodeType) -> frozenset[int]:
 
 def asks_type(code: CodeType) -> bool:
     return bool(type_calls(code)) or any(asks_type(inner) for inner in code.co_consts if isinstance(inner, CodeType))
+
+
+@functools.lru_cache(maxsize=1024)
+def imports(code: CodeType, package: str) -> list[str]:
+    """The full names of the modules that it imports, and of their top packages."""
+    steps, names = list(dis.get_instructions(code)) if dis.opmap["IMPORT_NAME"] in code.co_code[::2] else [], []
+    steps = [step for step in steps if step.opname != "EXTENDED_ARG"]
+    for level, step in zip(steps, steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            base = package.rsplit(".", level.argval - 1)[0] if level.argval else ""
+            names += [name := f"{base}.{step.argval}".strip("."), name.partition(".")[0]]
+    return names + [name for inner in code.co_consts if isinstance(inner, CodeType) for name in imports(inner, package)]
 
 
 def in_block(steps: list[dis.Instruction], code: CodeType) -> list[dis.Instruction]:

@@ -6,20 +6,21 @@ import contextlib
 import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
 from typing import Any
 
-from .._core import Inference, InputError, Target, Unsupported
+from .._core import Author, Inference, InputError, Target, Unsupported
 from . import cuda, fallback, files, functions, hook, leftovers, libraries, modules, numbers, patches, phases, private
 from .autocast import Autocast
 from .cuda import Gpu
 from .data import Branches
 from .functions import FunctionMode
 from .generators import generators_restored
-from .locations import source_line
+from .locations import author_of, source_line
 from .modules import Modules
 from .phases import Phases
 from .session import Session
-from .state import Snapshot, collector_paused, is_library_file, modes_restored
+from .state import Snapshot, code_of, collector_paused, is_library_file, is_users_module, modes_restored
 from .variables import Variables
 
 # Some of what the mode replaces in PyTorch is global, so threads take turns.
@@ -27,6 +28,7 @@ _lock = threading.RLock()
 _PATCHES = [
     *(patch for part in (files, numbers, modules, phases, functions, cuda, libraries, hook) for patch in part.PATCHES),
     patches.handled("load", *private.IMPORT, operator.call),
+    patches.handled("import_by_name", *private.IMPORT_BY_NAME, operator.call),
 ]
 
 
@@ -37,6 +39,7 @@ class Mode:
         self.session = Session(target, branches, fallback.infer, self.snapshot)
         self.modules = Modules(self.session, self.snapshot, self.variables)
         self._applied = patches.Applied()
+        self._imported: list[ModuleType] = []
         self.gpu = Gpu(self.session, target, self._applied)
         self.autocast = Autocast()
         self.functions = FunctionMode(self.session)
@@ -73,14 +76,25 @@ class Mode:
         session.arrays.restore()
         session.inputs.close()
         leftovers.empty_caches(session.recorder)
+        leftovers.forget_modules(self._imported)
 
     def load(self, original: Callable[..., Any], spec: Any) -> Any:
         """A library that is first imported meanwhile is imported for real, since it stays, and is patched then."""
         if not is_library_file(spec.origin or ""):
-            return original(spec)
+            module = original(spec)
+            if is_users_module(module) and spec.origin.endswith(".py") and author_of(spec.origin) is Author.PROGRAM:
+                self._imported.append(module)
+                self.variables.types.add([vars(module)])
+            return module
         with private.suspended(), patches.Applied().add([cuda.REAL_GENERATOR]):
             module = original(spec)
         self._applied.add(_PATCHES)
+        return module
+
+    def import_by_name(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if is_users_module(module := original(*args, **kwargs)):
+            for code in code_of([module]):
+                self.variables.add(code)
         return module
 
     def finish(self, outputs: Sequence[Any]) -> Inference:

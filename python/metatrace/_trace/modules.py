@@ -12,7 +12,7 @@ from torch.nn import Module
 from . import patches, private
 from .proxy import Proxy
 from .session import Session
-from .state import Snapshot
+from .state import Snapshot, code_of
 from .variables import Variables
 from .weights import Weights
 
@@ -52,8 +52,8 @@ class Modules:
 
     def _remember(self, item: Any) -> None:
         found = [item] if id(item) in self._made else self._snapshot.add(item)
-        for kind in set(map(type, found)):
-            self._variables.add(kind)
+        for code in code_of(found):
+            self._variables.add(code)
 
     def _meet(self, module: Module) -> None:
         with private.functions_off():

@@ -397,6 +397,7 @@ TRANSFORM_ENTRIES = (
 BACKWARD = torch.autograd, "_engine_run_backward"
 # It takes the spec of a module that is about to run.
 IMPORT = importlib._bootstrap, "_load_unlocked"
+IMPORT_BY_NAME = importlib._bootstrap, "_gcd_import"
 # The `_foreach_` forms of optimizers group their tensors with it.
 GROUPING = torch._C, "_group_tensors_by_device_and_dtype"
 # It inherits the `apply` that `autograd.Function.apply` ends in.

@@ -11,8 +11,8 @@ import site
 import sys
 import sysconfig
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterator
-from types import CodeType, MemberDescriptorType, MethodType
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import torch
@@ -25,6 +25,7 @@ _CONTAINERS = (dict, list, set, deque)
 _PLAIN_CONTAINERS = frozenset((*_CONTAINERS, OrderedDict))
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _ATOMS = frozenset((bool, int, float, str, type(None)))
+_CODE = (FunctionType, MethodType, functools.partial, type)
 
 
 @functools.cache
@@ -64,6 +65,31 @@ def is_library_file(file: str) -> bool:
     return not file or file.startswith(_LIBRARIES)
 
 
+def is_users_module(value: Any) -> bool:
+    """A package with no `__init__.py` has only a path."""
+    if type(value) is not ModuleType:
+        return False
+    return not is_library_file(vars(value).get("__file__") or next(iter(vars(value).get("__path__", ())), ""))
+
+
+def is_users_code(value: Any) -> bool:
+    """A function, a method or a class, which may keep tensors in variables."""
+    if (kind := type(value)) is FunctionType:
+        return not is_library_file(value.__code__.co_filename) or is_users_code(vars(value).get("__wrapped__"))
+    if kind is MethodType or kind is functools.partial:
+        return is_users_code(value.__func__ if kind is MethodType else value.func)
+    return issubclass(kind, type) and (
+        value.__module__ == "__main__" or is_users_module(sys.modules.get(value.__module__))
+    )
+
+
+def code_of(items: Iterable[Any]) -> set[Any]:
+    """Of what a snapshot yields. Any of a Python module's code may run."""
+    found = {item if issubclass(type(item), (*_CODE, ModuleType)) else type(item) for item in items}
+    modules = {each for each in found if type(each) is ModuleType}
+    return found.difference(modules).union(*(filter(is_users_code, [*vars(each).values()]) for each in modules))
+
+
 def variables_of(function: Any) -> dict[str, Any]:
     """What a callable can reach without being passed it: its object, its bound arguments and its free variables."""
     if isinstance(function, functools.partial):
@@ -95,13 +121,15 @@ def _is_remembered(cls: type) -> bool:
 
 
 def reached_by(function: Any) -> Iterator[Any]:
-    """The objects with state that a callable reaches, also through containers, defaults and the user's functions."""
+    """The user's code and the objects with state that a callable reaches, also through containers and defaults."""
     pending, seen = [function], set()
     while pending:
         value = pending.pop()
         if type(value) in _ATOMS or id(value) in seen:
             continue
         seen.add(id(value))
+        if is_users_code(value):
+            yield value
         if isinstance(value, (*_CONTAINERS, tuple)):
             pending.extend(value.values() if isinstance(value, dict) else value)
         elif isinstance(value, functools.partial | MethodType):
@@ -192,7 +220,7 @@ class Snapshot:
         return id(value) in self._seen
 
     def add(self, root: Any) -> Iterator[Any]:
-        """Yields the tensors and the objects that are new to it, outer ones first."""
+        """Yields the tensors, the objects and the user's code that are new to it, outer ones first."""
         pending = deque([root])
         while pending:
             value = pending.popleft()
@@ -216,7 +244,8 @@ class Snapshot:
                 continue
             is_container = isinstance(value, (*_CONTAINERS, tuple))
             slots = _slots_of(type(value))  # type: ignore[arg-type]
-            if not (is_container or slots or is_tensor_type(type(value)) or has_own_state(value)):
+            is_object = slots or is_tensor_type(type(value)) or has_own_state(value)
+            if not (is_container or is_object or is_users_code(value) or is_users_module(value)):
                 continue
             self._seen[id(value)] = value
             for slot in slots:

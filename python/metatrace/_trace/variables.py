@@ -6,8 +6,9 @@ import dis
 import functools
 import inspect
 import itertools
+import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from types import CellType, CodeType, FrameType, FunctionType, GetSetDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
@@ -17,10 +18,13 @@ from . import apparent, bytecode, syntax
 from .leftovers import TRACED, holds
 from .state import (
     Snapshot,
+    code_of,
     has_own_state,
     is_library_file,
     is_stateful,
     is_unchanged,
+    is_users_code,
+    is_users_module,
     names_in,
     reached_by,
     variables_of,
@@ -39,6 +43,8 @@ class _Store(NamedTuple):
     value: Any
     # None if it held a tensor, since it then goes back in any case.
     before: Snapshot | None
+    # The code that it holds.
+    code: set[Any]
     # The code that names it, and by which name. A class attribute or a default has no such code.
     uses: list[tuple[CodeType | None, str]]
 
@@ -68,6 +74,23 @@ def _is_librarys_own(value: Any) -> bool:
 def _methods_to_skip(cls: type) -> dict[str, Any]:
     """A library's class has hundreds, which are not followed."""
     return {name: value for name, value in vars(cls).items() if _is_librarys_own(value)}
+
+
+def _tables_reached(code: CodeType, own: dict[str, Any], values: list[Any]) -> list[dict[str, Any]]:
+    """The globals of the user's modules that it names or imports, as in `package.settings.table`."""
+    imported = map(sys.modules.get, bytecode.imports(code, own.get("__package__") or ""))
+    modules = [*filter(is_users_module, (*values, *imported))]
+    for module in modules:
+        modules += {*filter(is_users_module, map(vars(module).get, names_in(code)))}.difference(modules)
+    return [*map(vars, modules)]
+
+
+def _code_picked(names: Collection[str], own: dict[str, Any], tables: list[dict[str, Any]]) -> list[Any]:
+    """By its name, or by one that the program computes."""
+    values = [*own.values()] if "globals" in names else []
+    for table in tables:
+        values += table.values() if "getattr" in names else map(table.get, names)
+    return [*filter(is_users_code, values)]
 
 
 def _contents(cell: CellType) -> Any:
@@ -130,9 +153,9 @@ class Variables:
             elif issubclass(kind, torch.nn.Module | torch.optim.Optimizer) or (
                 (issubclass(kind, _CONTAINERS) or id(value) in self._stores) and self._held_tensor(value)
             ):
-                pending += map(type, self._snapshot.add(value))
+                pending += code_of(self._snapshot.add(value))
             elif id(value) in self._stores:
-                pending.append(kind)
+                pending += self._stores[id(value)].code
 
     def add_block(self, frame: FrameType) -> None:
         """Follows what the code from a `with` statement on names. What the block itself assigns is its result."""
@@ -150,9 +173,9 @@ class Variables:
             self.types.add([frame.f_globals])
         values = [scope[name] for name in dict.fromkeys(names) if name in scope]
         self._keep_results(bytecode.in_block(steps, frame.f_code), scope)
-        for kind in {type(item) for value in reached_by(values) for item in self._snapshot.add(value)}:
-            self.add(kind)
-        for value in values:
+        found = code_of(item for value in reached_by(values) for item in self._snapshot.add(value))
+        tables = _tables_reached(frame.f_code, frame.f_globals, values)
+        for value in *found, *values, *_code_picked(names_in(frame.f_code), frame.f_globals, tables):
             self.add(value)
         assigned = {name for step in steps if step.opname.startswith("STORE") for name in bytecode.names_of(step)}
         for name in assigned:
@@ -190,9 +213,8 @@ class Variables:
             return
         if id(value) not in self._stores:
             before = None if holds(value, torch.Tensor) else Snapshot()
-            if before is not None:
-                list(before.add(value))
-            self._stores[id(value)] = _Store(home, value, before, [])
+            held = set() if before is None else code_of(before.add(value))
+            self._stores[id(value)] = _Store(home, value, before, held, [])
         self._stores[id(value)].uses.append((code if is_container else None, name))
 
     def _add_class(self, cls: type) -> list[Any]:
@@ -222,13 +244,9 @@ class Variables:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             found.append((name, value := _contents(cell)))
             self._cells.setdefault((id(cell), name), (home, cell, value))
-        # `settings.table` may be a global of another module.
-        named = (*(value for _, value in found), *map(function.__globals__.get, names))
-        modules = [vars(value) for value in named if type(value) is ModuleType]
-        for table in (
-            function.__globals__,
-            *(each for each in modules if not is_library_file(each.get("__file__") or "")),
-        ):
+        values = [*(value for _, value in found), *map(function.__globals__.get, names)]
+        tables = _tables_reached(code, function.__globals__, values)
+        for table in function.__globals__, *tables:
             for name in names:
                 self._globals.setdefault((id(table), name), (home, table, table.get(name, _ABSENT)))
             found += [(name, table[name]) for name in names if name in table]
@@ -236,7 +254,8 @@ class Variables:
             self._add_store(home, value, code, name)
         for value in function.__defaults__ or ():
             self._add_store(home, value)
-        return [*(value for _, value in found), *(function.__defaults__ or ())]
+        picked = _code_picked(names, function.__globals__, tables)
+        return [*(value for _, value in found), *(function.__defaults__ or ()), *picked]
 
     def _changes(self) -> Iterator[tuple[str, Any, str, Any, Any]]:
         """The home, the owner, the name, and the old and the new value of each variable that was rebound."""
