@@ -130,6 +130,18 @@ def test_a_hook_collects_results():
     assert [str(size) for (size,) in shapes["out"]] == ["n"]
 
 
+def test_a_registry_that_loads_on_demand_loads_nothing():
+    class Lazy(dict):
+        def __iter__(self):
+            pytest.fail("it would load every entry")
+
+        items = values = keys = __len__ = __iter__
+
+    lazy = Lazy(table=torch.ones(3))
+    metatrace.trace(lambda x: lazy.update(table=lazy["table"] * x), (torch.ones(3),))
+    assert lazy["table"].tolist() == [1, 1, 1]
+
+
 def test_a_hook(package):
     module, widen = torch.nn.Identity(), importlib.import_module("reached.inner.helpers").widen
     module.register_forward_hook(lambda _module, _args, output: widen(output))

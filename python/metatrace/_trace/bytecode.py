@@ -11,6 +11,8 @@ from typing import Any, Literal
 LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")
 _ENDS = ("POP_", "STORE", "PRINT", "RAISE", "RETURN", "JUMP", "FOR_ITER")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+# A large project has some thousands within reach.
+_MOST_CODES = 16384
 FILLERS = ("append", "appendleft", "extend", "add", "update")
 
 
@@ -59,7 +61,7 @@ def is_carried(code: CodeType, name: str) -> bool:
     return any(is_carried(inner, name) for inner in code.co_consts if isinstance(inner, CodeType))
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=_MOST_CODES)
 def type_calls(code: CodeType) -> frozenset[int]:
     """The offsets at which it loads the built-in `type` to call it, itself or through `map`."""
     steps = [step for step in dis.get_instructions(code) if step.opname not in ("EXTENDED_ARG", "PUSH_NULL")]
@@ -78,7 +80,7 @@ def asks_type(code: CodeType) -> bool:
     return bool(type_calls(code)) or any(asks_type(inner) for inner in code.co_consts if isinstance(inner, CodeType))
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=_MOST_CODES)
 def imports(code: CodeType, package: str) -> list[str]:
     """The full names of the modules that it imports, and of their top packages."""
     steps, names = list(dis.get_instructions(code)) if dis.opmap["IMPORT_NAME"] in code.co_code[::2] else [], []

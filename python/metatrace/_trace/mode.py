@@ -40,6 +40,7 @@ class Mode:
         self.modules = Modules(self.session, self.snapshot, self.variables)
         self._applied = patches.Applied()
         self._imported: list[ModuleType] = []
+        self._open_imports = 0
         self.gpu = Gpu(self.session, target, self._applied)
         self.autocast = Autocast()
         self.functions = FunctionMode(self.session)
@@ -81,7 +82,11 @@ class Mode:
     def load(self, original: Callable[..., Any], spec: Any) -> Any:
         """A library that is first imported meanwhile is imported for real, since it stays, and is patched then."""
         if not is_library_file(spec.origin or ""):
-            module = original(spec)
+            self._open_imports += 1
+            try:
+                module = original(spec)
+            finally:
+                self._open_imports -= 1
             if is_users_module(module) and spec.origin.endswith(".py") and author_of(spec.origin) is Author.PROGRAM:
                 self._imported.append(module)
                 self.variables.types.add([vars(module)])
@@ -92,7 +97,8 @@ class Mode:
         return module
 
     def import_by_name(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if is_users_module(module := original(*args, **kwargs)):
+        """During another import, modules are only half made, and the call is no part of the step."""
+        if is_users_module(module := original(*args, **kwargs)) and not self._open_imports:
             for code in code_of([module]):
                 self.variables.add(code)
         return module

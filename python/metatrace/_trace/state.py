@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import importlib.util
 import inspect
 import operator
+import os
 import site
 import sys
 import sysconfig
@@ -23,7 +25,14 @@ from .generators import state_of_generator
 
 _CONTAINERS = (dict, list, set, deque)
 _PLAIN_CONTAINERS = frozenset((*_CONTAINERS, OrderedDict))
-_LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+# These are libraries in a source checkout too. To follow their thousands of functions would slow every trace.
+_LARGE = [spec.origin for spec in map(importlib.util.find_spec, ("torch", "transformers")) if spec and spec.origin]
+_LIBRARIES = (
+    sysconfig.get_path("stdlib"),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    *(os.path.dirname(origin) + os.sep for origin in _LARGE),
+)
 _ATOMS = frozenset((bool, int, float, str, type(None)))
 _CODE = (FunctionType, MethodType, functools.partial, type)
 
@@ -40,6 +49,18 @@ def is_stateful(cls: type) -> bool:
 
 def has_own_state(value: Any) -> bool:
     return is_stateful(type(value)) and hasattr(value, "__dict__")  # type: ignore[arg-type]
+
+
+def _plain_base(container: Any) -> Any:
+    """Its methods run none of a subclass's code, which may load its items on demand."""
+    if (kind := type(container)) in _PLAIN_CONTAINERS or kind is tuple:
+        return kind
+    return next(base for base in kind.__mro__ if base in _PLAIN_CONTAINERS or base is tuple)
+
+
+def _items_in(container: Any) -> Any:
+    base = _plain_base(container)
+    return dict(base.items(container)) if issubclass(base, dict) else list(base.__iter__(container))
 
 
 @functools.cache
@@ -130,8 +151,8 @@ def reached_by(function: Any) -> Iterator[Any]:
         seen.add(id(value))
         if is_users_code(value):
             yield value
-        if isinstance(value, (*_CONTAINERS, tuple)):
-            pending.extend(value.values() if isinstance(value, dict) else value)
+        if issubclass(type(value), (*_CONTAINERS, tuple)):
+            pending.extend(items.values() if type(items := _items_in(value)) is dict else items)
         elif isinstance(value, functools.partial | MethodType):
             pending.extend(variables_of(value).values())
         elif inspect.isfunction(value):
@@ -242,7 +263,7 @@ class Snapshot:
                 self._seen[key] = value
                 self.arrays.append(value)
                 continue
-            is_container = isinstance(value, (*_CONTAINERS, tuple))
+            is_container = issubclass(type(value), (*_CONTAINERS, tuple))
             slots = _slots_of(type(value))  # type: ignore[arg-type]
             is_object = slots or is_tensor_type(type(value)) or has_own_state(value)
             if not (is_container or is_object or is_users_code(value) or is_users_module(value)):
@@ -259,10 +280,10 @@ class Snapshot:
                 yield value
 
     def _add_items(self, container: Any, pending: deque[Any]) -> None:
-        is_table, seen, empty = isinstance(container, dict), self._seen, self._empty
+        items, seen, empty = _items_in(container), self._seen, self._empty
         if not isinstance(container, tuple):
-            self._copies.append((container, dict(container.items()) if is_table else list(container)))
-        for item in container.values() if is_table else container:
+            self._copies.append((container, items))
+        for item in items.values() if type(items) is dict else items:
             if (kind := type(item)) in _ATOMS:
                 continue
             if kind not in _PLAIN_CONTAINERS:
@@ -299,14 +320,14 @@ class Snapshot:
         for container in filter(None, self._empty):
             container.clear()
         for container, items in self._copies:
-            if is_unchanged(container, items):
+            if is_unchanged(container if type(container) in _PLAIN_CONTAINERS else _items_in(container), items):
                 continue
-            container.clear()
-            if isinstance(container, dict):
+            (base := _plain_base(container)).clear(container)
+            if type(items) is dict:
                 for key, item in items.items():
-                    container[key] = item
+                    base.__setitem__(container, key, item)
             else:
-                (container.update if isinstance(container, set) else container.extend)(items)
+                (set.update if base is set else base.extend)(container, items)
         for table in self._seen, self._copies, self._holders, self._empty, self.arrays:
             table.clear()
 
