@@ -3,6 +3,8 @@
 import functools
 import importlib
 import sys
+from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -123,11 +125,76 @@ def test_a_python_module_that_a_module_holds(package):
     check(Using(importlib.import_module("reached.inner.helpers")))
 
 
-def test_a_hook_collects_results():
-    module, shapes = torch.nn.Identity(), {}
-    module.register_forward_hook(lambda _module, _args, output: shapes.setdefault("out", []).append(output.shape))
-    metatrace.trace(module, (torch.ones(7),), dynamic_shapes=({0: "n"},))
-    assert [str(size) for (size,) in shapes["out"]] == ["n"]
+def trace_hooked(hook, times=1):
+    module = torch.nn.Sequential(torch.nn.ReLU(), torch.nn.Tanh())
+    for layer in module:
+        layer.register_forward_hook(lambda _module, _args, output: hook(output))
+    for _ in range(times):
+        metatrace.trace(module, (torch.ones(7),), dynamic_shapes=({0: "n"},))
+    return module
+
+
+def test_a_hook_collects_sizes():
+    shapes, rows, counts, log, total = {}, {}, Counter(), SimpleNamespace(rows=[]), 0
+
+    def hook(output):
+        nonlocal total
+        shapes.setdefault("out", []).append(output.size(0))
+        rows[f"layer-{len(rows)}"] = output.size(0)
+        counts["elements"] += output.numel()
+        log.rows.append(output.size(0))
+        total += output.numel()
+
+    trace_hooked(hook)
+    assert [*map(str, (*shapes["out"], *rows.values(), *log.rows))] == ["n"] * 6
+    assert str(total) == str(counts["elements"]) == "2*n"
+
+
+def test_a_hook_collects_tensors():
+    every, numbered, grouped, log, last = [], {}, {}, SimpleNamespace(rows=[]), None
+
+    def hook(output):
+        nonlocal last
+        last = log.last = numbered[len(numbered)] = output
+        every.append(output)
+        log.rows.append(output)
+        if "out" not in grouped:
+            grouped["out"] = []
+        grouped["out"].append(output)
+
+    trace_hooked(hook, times=2)
+    assert [*map(len, (every, numbered, grouped["out"], log.rows))] == [4] * 4
+    assert last is log.last is every[-1]
+
+
+@pytest.mark.parametrize("kind", ["variable", "item", "attribute"])
+def test_a_hook_that_would_read_a_traced_tensor_again(kind):
+    total, sums, log = 0, {}, SimpleNamespace(total=0)
+
+    def variable(output):
+        nonlocal total
+        total = total + output
+
+    def item(output):
+        sums["all"] = sums.get("all", 0) + output
+
+    def attribute(output):
+        log.total += output
+
+    trace_hooked(locals()[kind])(torch.ones(7))
+    assert (total + sums.get("all", 0) + log.total).equal(1 + torch.ones(7).tanh())
+
+
+def test_results_that_other_code_reads(package):
+    (package / "log.py").write_text(
+        "rows = []\ndef record(x):\n    rows.append(x)\ndef shapes():\n    return [row.shape for row in rows]\n"
+    )
+    log = importlib.import_module("reached.inner.log")
+    metatrace.trace(lambda x: log.record(getattr(x, "real", x)), (torch.ones(7),))
+    assert log.shapes() == [(7,)]
+    with metatrace.fake():
+        log.record(torch.ones(3))
+    assert log.shapes() == [(7,), (3,)]
 
 
 def test_a_registry_that_loads_on_demand_loads_nothing():
@@ -171,12 +238,14 @@ def test_a_global_of_an_installed_library(package, monkeypatch, start, kept):
         f"import torch\n{start}\n"
         "def first(n):\n    global length, table\n    if n > length:\n"
         f"        ones = torch.ones(n)\n        length, table = n, ({kept})\n"
-        "    return table[0]\n"
+        "    return table[0] * scale\n"
+        "scale = 1\ndef set_scale(new):\n    global scale, length, table\n    scale, length, table = new, 0, None\n"
     )
     monkeypatch.setattr(state, "_LIBRARIES", (*state._LIBRARIES, str(package)))
-    first = importlib.import_module("reached.inner.installed").first
-    metatrace.trace(lambda x: x * first(3), (torch.ones(3),))
-    assert (first(3) == 1).all()
+    installed = importlib.import_module("reached.inner.installed")
+    installed.set_scale(5)
+    metatrace.trace(lambda x: x * installed.first(3), (torch.ones(3),))
+    assert (installed.first(3) == 5).all()
 
 
 def importing(x):
@@ -195,7 +264,32 @@ def test_a_module_that_the_program_is_the_first_to_import(package, more):
     check(importing)
 
 
-def test_a_new_module_with_no_tensor_stays_imported(package):
+def test_a_name_from_a_module_that_a_block_is_the_first_to_import(package):
+    with metatrace.fake():
+        from reached.inner.helpers import widen
+
+        widen(torch.ones(7))
+    assert widen(torch.ones(7)).equal(torch.full((21,), 2.0))
+
+
+def test_only_the_new_modules_that_need_traced_tensors_are_imported_again(package):
     (package / "plain.py").write_text("WIDTH = 3")
-    metatrace.trace(lambda x: x.repeat(importlib.import_module("reached.inner.plain").WIDTH), (torch.ones(7),))
-    assert "reached.inner.plain" in sys.modules
+    (package / "ones.py").write_text("import torch\nONES = torch.ones(3)\ndef get():\n    return ONES")
+    (package / "user.py").write_text("from . import plain\nfrom .ones import get")
+    with metatrace.fake():
+        from reached.inner import plain, user
+
+        plain.WIDTH = 4
+        assert "type" not in [*map(str, vars(plain))]
+    again = importlib.import_module("reached.inner.user")
+    assert again is not user and again.get().tolist() == [1, 1, 1]
+    assert again.plain is plain and plain.WIDTH == 4
+
+
+def test_a_package_is_imported_again_with_its_submodules(package):
+    (package.parent / "__init__.py").write_text("import torch\nONES = torch.ones(3)")
+    with metatrace.fake():
+        importlib.import_module("reached.inner.helpers")
+    import reached.inner.helpers
+
+    assert reached.inner.helpers.widen(reached.ONES).equal(torch.full((9,), 2.0))

@@ -65,6 +65,7 @@ def with_type_as_a_value(x):
         type(Abstract) is abc.ABCMeta,
         type.__call__(int, "7") == 7,
         [*map(type, (x, x.size(0)))] == [torch.Tensor, int],
+        torch.utils._pytree.tree_map(type, [x, x.size(0)]) == [torch.Tensor, int],
     )
     return x.new_ones(rank(int), rank(Abstract), rank(x), *(1 + answer for answer in answers))
 

@@ -34,17 +34,20 @@ def _is_filled(steps: list[dis.Instruction]) -> bool:
     return False
 
 
-def is_read_in(steps: list[dis.Instruction], name: str) -> bool:
-    """Whether they do more with a variable than fill it, as they would with a cache."""
+def is_read_in(steps: list[dis.Instruction], name: str, of_items: bool = False) -> bool:
+    """Whether they do more with a variable than fill it, as they would with a cache. `len` and `in` take no item."""
     for index, step in enumerate(steps):
         is_named = step.argval == name and step.opname in (*LOADS[1:], *_ATTRIBUTE_LOADS)
         if is_named and not _is_filled(steps[index + 1 :]):
-            return True
-    return any(reads(step.argval, name) for step in steps if isinstance(step.argval, CodeType))
+            before = [each.argval for each in steps[max(index - 3, 0) : index] if each.opname != "PUSH_NULL"]
+            is_counted = "len" in before[-2 if step.opname in _ATTRIBUTE_LOADS else -1 :]
+            if not (of_items and (is_counted or steps[index + 1].opname == "CONTAINS_OP")):
+                return True
+    return any(reads(step.argval, name, of_items) for step in steps if isinstance(step.argval, CodeType))
 
 
-def reads(code: CodeType, name: str) -> bool:
-    return is_read_in(list(dis.get_instructions(code)), name)
+def reads(code: CodeType, name: str, of_items: bool = False) -> bool:
+    return is_read_in(list(dis.get_instructions(code)), name, of_items)
 
 
 def is_carried(code: CodeType, name: str) -> bool:
@@ -63,7 +66,7 @@ def is_carried(code: CodeType, name: str) -> bool:
 
 @functools.lru_cache(maxsize=_MOST_CODES)
 def type_calls(code: CodeType) -> frozenset[int]:
-    """The offsets at which it loads the built-in `type` to call it, itself or through `map`."""
+    """The offsets at which it loads the built-in `type` to call it, itself or through a function such as `map`."""
     steps = [step for step in dis.get_instructions(code) if step.opname not in ("EXTENDED_ARG", "PUSH_NULL")]
     calls = {step.positions[::2] for step in steps if step.opname.startswith("CALL") and step.positions}
     offsets = set()
@@ -71,7 +74,7 @@ def type_calls(code: CodeType) -> frozenset[int]:
         if step.argval == "type" and step.opname in LOADS[2:] and step.positions:
             # A call starts at the line and the column of what it calls.
             is_called = step.positions[::2] in calls and after.opname not in _ATTRIBUTE_LOADS
-            if is_called or (before.argval == "map" and before.opname in LOADS[2:]):
+            if is_called or (before.opcode in dis.hasname and before.argval.endswith("map")):
                 offsets.add(step.offset)
     return frozenset(offsets)
 

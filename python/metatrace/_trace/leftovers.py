@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import ast
-import contextlib
 import functools
 import gc
-import linecache
 import sys
 from collections import deque
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import CellType, FunctionType, MethodType
 from typing import Any
+
+import torch
 
 from .._core import Recorder
 from . import numbers
 from .proxy import Proxy
-from .state import is_library_file, is_stateful, is_tensor_type, is_users_code
+from .state import is_library_file, is_stateful, is_tensor_type
 
 _Cached = type(functools.cache(len))
 _CONTAINERS = (dict, list, tuple, set, deque)
 _CLOSURES = (FunctionType, MethodType, CellType, functools.partial)
 TRACED = (Proxy, *numbers.PLAIN)
-_KEPT = (dict, tuple, list, *TRACED)
 
 
 @functools.cache
@@ -29,30 +27,21 @@ def _is_holder(kind: type) -> bool:
     return issubclass(kind, (*_CONTAINERS, *_CLOSURES)) or is_stateful(kind) or is_tensor_type(kind)  # type: ignore[arg-type]
 
 
-def holds(value: Any, kinds: type | tuple[type, ...]) -> bool:
+def holds(value: Any, kinds: type | tuple[type, ...], but: type | None = None) -> bool:
     """Whether it is of such a type, or has one in a nest of containers, objects and closures."""
     pending, seen = [value], set()
     while pending:
         if issubclass(kind := type(item := pending.pop()), kinds):
-            return True
-        if _is_holder(kind) and id(item) not in seen:  # type: ignore[arg-type]
+            if kind is not but:
+                return True
+        elif _is_holder(kind) and id(item) not in seen:  # type: ignore[arg-type]
             seen.add(id(item))
             pending += (item.__closure__ or ()) if kind is FunctionType else gc.get_referents(item)
     return False
 
 
-def forget_modules(modules: list[ModuleType]) -> None:
-    """The user's that were imported in the mode, if any holds a traced tensor. The next import is then a real one."""
-    values = [value for module in modules for value in vars(module).values()]
-    classes = [dict(vars(value)) for value in values if isinstance(value, type) and is_users_code(value)]
-    defaults = [value.__defaults__ for value in values if type(value) is FunctionType]
-    if not holds([values, classes, defaults], TRACED):
-        return
-    for module in modules:
-        package, _, name = module.__name__.rpartition(".")
-        sys.modules.pop(module.__name__, None)
-        if getattr(sys.modules.get(package), name, None) is module:
-            delattr(sys.modules[package], name)
+def holds_real_tensor(value: Any) -> bool:
+    return holds(value, torch.Tensor, but=Proxy)
 
 
 def _is_entry(entry: Any) -> bool:
@@ -61,24 +50,8 @@ def _is_entry(entry: Any) -> bool:
     return any(type(part) in TRACED for part in parts)
 
 
-def _reset(names: dict[str, Any], name: str) -> None:
-    """A library's global, and those that a function declares with it, get the constants that they started with."""
-    tree = ast.parse("".join(linecache.getlines(names["__file__"])))
-    functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
-    declared = ({n for node in ast.walk(f) if isinstance(node, ast.Global) for n in node.names} for f in functions)
-    together = {each for group in declared if name in group for each in group}
-    for statement in tree.body:
-        if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
-            for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
-                values = getattr(statement.value, "elts", ()) if isinstance(target, ast.Tuple) else [statement.value]
-                for part, value in zip(getattr(target, "elts", [target]), values, strict=False):
-                    if isinstance(part, ast.Name) and part.id in together:
-                        with contextlib.suppress(ValueError):
-                            names[part.id] = ast.literal_eval(value)
-
-
 def empty_caches(recorder: Recorder) -> None:
-    """Every `lru_cache`, and what libraries keep in globals. The search takes about 0.1 s."""
+    """Every `lru_cache`, and the dictionaries that libraries keep as globals. The search takes about 0.1 s."""
     was_hashed, numbers.Integer.was_hashed = numbers.Integer.was_hashed, False
     if not (recorder.has_live_tensors or was_hashed):
         return
@@ -92,11 +65,8 @@ def empty_caches(recorder: Recorder) -> None:
         names = getattr(module, "__dict__", {})
         if not (names.get("__file__") and is_library_file(names["__file__"])):
             continue
-        for name, held in [entry for entry in list(names.items()) if type(entry[1]) in _KEPT]:
-            if type(held) is not dict:
-                if _is_entry((held,)):
-                    _reset(names, name)
-            elif held and _is_entry(next(reversed(held.items()))):
-                kept = {key: value for key, value in held.items() if not _is_entry((key, value))}
-                held.clear()
-                held.update(kept)
+        for table in [value for value in list(names.values()) if type(value) is dict and value]:
+            if _is_entry(next(reversed(table.items()))):
+                kept = {key: value for key, value in table.items() if not _is_entry((key, value))}
+                table.clear()
+                table.update(kept)

@@ -6,21 +6,21 @@ import contextlib
 import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from types import ModuleType
 from typing import Any
 
-from .._core import Author, Inference, InputError, Target, Unsupported
+from .._core import Inference, InputError, Target, Unsupported
 from . import cuda, fallback, files, functions, hook, leftovers, libraries, modules, numbers, patches, phases, private
 from .autocast import Autocast
 from .cuda import Gpu
 from .data import Branches
 from .functions import FunctionMode
 from .generators import generators_restored
-from .locations import author_of, source_line
+from .imports import Imports
+from .locations import source_line
 from .modules import Modules
 from .phases import Phases
 from .session import Session
-from .state import Snapshot, code_of, collector_paused, is_library_file, is_users_module, modes_restored
+from .state import Snapshot, collector_paused, is_library_file, modes_restored
 from .variables import Variables
 
 # Some of what the mode replaces in PyTorch is global, so threads take turns.
@@ -28,7 +28,7 @@ _lock = threading.RLock()
 _PATCHES = [
     *(patch for part in (files, numbers, modules, phases, functions, cuda, libraries, hook) for patch in part.PATCHES),
     patches.handled("load", *private.IMPORT, operator.call),
-    patches.handled("import_by_name", *private.IMPORT_BY_NAME, operator.call),
+    patches.handled("imports", *private.IMPORT_BY_NAME, Imports.by_name),
 ]
 
 
@@ -37,10 +37,9 @@ class Mode:
         self.snapshot = Snapshot()
         self.variables = Variables(self.snapshot)
         self.session = Session(target, branches, fallback.infer, self.snapshot)
-        self.modules = Modules(self.session, self.snapshot, self.variables)
+        self.modules = Modules(self.session, self.snapshot, self.variables.reach)
         self._applied = patches.Applied()
-        self._imported: list[ModuleType] = []
-        self._open_imports = 0
+        self.imports = Imports(self.variables.reach)
         self.gpu = Gpu(self.session, target, self._applied)
         self.autocast = Autocast()
         self.functions = FunctionMode(self.session)
@@ -77,30 +76,16 @@ class Mode:
         session.arrays.restore()
         session.inputs.close()
         leftovers.empty_caches(session.recorder)
-        leftovers.forget_modules(self._imported)
+        self.imports.close()
 
     def load(self, original: Callable[..., Any], spec: Any) -> Any:
         """A library that is first imported meanwhile is imported for real, since it stays, and is patched then."""
         if not is_library_file(spec.origin or ""):
-            self._open_imports += 1
-            try:
-                module = original(spec)
-            finally:
-                self._open_imports -= 1
-            if is_users_module(module) and spec.origin.endswith(".py") and author_of(spec.origin) is Author.PROGRAM:
-                self._imported.append(module)
-                self.variables.types.add([vars(module)])
-            return module
+            return self.imports.load_users(lambda: original(spec))
         with private.suspended(), patches.Applied().add([cuda.REAL_GENERATOR]):
             module = original(spec)
         self._applied.add(_PATCHES)
-        return module
-
-    def import_by_name(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """During another import, modules are only half made, and the call is no part of the step."""
-        if is_users_module(module := original(*args, **kwargs)) and not self._open_imports:
-            for code in code_of([module]):
-                self.variables.add(code)
+        self.imports.add_library(module)
         return module
 
     def finish(self, outputs: Sequence[Any]) -> Inference:

@@ -11,18 +11,18 @@ from torch.nn import Module
 
 from . import patches, private
 from .proxy import Proxy
+from .reach import Reach
 from .session import Session
-from .state import Snapshot, code_of
-from .variables import Variables
+from .state import Snapshot
 from .weights import Weights
 
 
 class Modules:
-    def __init__(self, session: Session, snapshot: Snapshot, variables: Variables) -> None:
+    def __init__(self, session: Session, snapshot: Snapshot, reach: Reach) -> None:
         self.weights = Weights(session.inputs)
         # The outermost module that is known to hold each one.
         self.owners: dict[Module, Module] = {}
-        self._session, self._snapshot, self._variables = session, snapshot, variables
+        self._session, self._snapshot, self._reach = session, snapshot, reach
         # Modules with neither a name nor weights, whose work counts as their caller's.
         self._helpers: set[Module] = set()
         # The modules and optimizers that the program has made, by id. Nothing of them is put back, or kept alive.
@@ -51,9 +51,7 @@ class Modules:
                 yield from ((tensor, kind) for tensor in pending if type(tensor) is Proxy)
 
     def _remember(self, item: Any) -> None:
-        found = [item] if id(item) in self._made else self._snapshot.add(item)
-        for code in code_of(found):
-            self._variables.add(code)
+        self._reach.add(found=[item] if id(item) in self._made else self._snapshot.add(item))
 
     def _meet(self, module: Module) -> None:
         with private.functions_off():

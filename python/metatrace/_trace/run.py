@@ -14,7 +14,7 @@ from .data import Branches
 from .functions import NEEDS_PLAIN_SIZES
 from .mode import Mode
 from .shapes import Resize, declare_arguments, name_arguments
-from .state import code_of, has_own_state, reached_by, variables_of
+from .state import has_own_state, reached_by, variables_of
 
 
 @dataclass(frozen=True)
@@ -83,8 +83,7 @@ def _declare(mode: Mode, program: Program, named: dict[str, Any], resize: Resize
     found = [(name, item) for name, value in (variables | named).items() for item in mode.snapshot.add(value)]
     # What it reaches less directly is put back too, but becomes an input only when it is used.
     reached = [item for value in reached_by(function) for item in mode.snapshot.add(value)]
-    for owner in function, *code_of([*(item for _, item in found), *reached]):
-        mode.variables.add(owner)
+    mode.variables.reach.add([function], [*(item for _, item in found), *reached])
     for item in reached:
         if isinstance(item, torch.nn.Module) and item not in mode.modules.owners:
             mode.modules.owners.update(dict.fromkeys(item.modules(), item))

@@ -26,15 +26,15 @@ from .generators import state_of_generator
 _CONTAINERS = (dict, list, set, deque)
 _PLAIN_CONTAINERS = frozenset((*_CONTAINERS, OrderedDict))
 # These are libraries in a source checkout too. To follow their thousands of functions would slow every trace.
-_LARGE = [spec.origin for spec in map(importlib.util.find_spec, ("torch", "transformers")) if spec and spec.origin]
+_LARGE = [spec for spec in map(importlib.util.find_spec, ("torch", "transformers")) if spec and spec.origin]
 _LIBRARIES = (
     sysconfig.get_path("stdlib"),
     *site.getsitepackages(),
     site.getusersitepackages(),
-    *(os.path.dirname(origin) + os.sep for origin in _LARGE),
+    *(f"{folder}{os.sep}" for spec in _LARGE for folder in spec.submodule_search_locations or ()),
 )
 _ATOMS = frozenset((bool, int, float, str, type(None)))
-_CODE = (FunctionType, MethodType, functools.partial, type)
+_CODE = (FunctionType, MethodType, functools.partial, type, ModuleType)
 
 
 @functools.cache
@@ -71,6 +71,7 @@ def _slots_of(cls: type) -> list[MemberDescriptorType]:
 
 # It is quicker than `isinstance`.
 is_tensor_type: Callable[[type], bool] = functools.cache(lambda cls: issubclass(cls, torch.Tensor))
+_is_code_type: Callable[[type], bool] = functools.cache(lambda cls: issubclass(cls, _CODE))
 
 
 def _in_slot(slot: MemberDescriptorType, owner: Any) -> tuple[Any, ...]:
@@ -105,8 +106,8 @@ def is_users_code(value: Any) -> bool:
 
 
 def code_of(items: Iterable[Any]) -> set[Any]:
-    """Of what a snapshot yields. Any of a Python module's code may run."""
-    found = {item if issubclass(type(item), (*_CODE, ModuleType)) else type(item) for item in items}
+    """Among what a snapshot yields. Any of a Python module's code may run."""
+    found = {item for item in items if _is_code_type(type(item))}
     modules = {each for each in found if type(each) is ModuleType}
     return found.difference(modules).union(*(filter(is_users_code, [*vars(each).values()]) for each in modules))
 

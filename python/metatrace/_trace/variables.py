@@ -1,112 +1,42 @@
-"""Variables that belong to no object: globals, free variables and class attributes."""
+"""Puts back the variables that belong to no object: globals, free variables and class attributes."""
 
 from __future__ import annotations
 
 import dis
-import functools
 import inspect
 import itertools
-import sys
-from collections import deque
-from collections.abc import Callable, Collection, Iterator
-from types import CellType, CodeType, FrameType, FunctionType, GetSetDescriptorType, ModuleType
-from typing import Any, NamedTuple
+from types import CellType, CodeType, FrameType, ModuleType
+from typing import Any
 
 import torch
 
 from . import apparent, bytecode, syntax
-from .leftovers import TRACED, holds
-from .state import (
-    Snapshot,
-    code_of,
-    has_own_state,
-    is_library_file,
-    is_stateful,
-    is_unchanged,
-    is_users_code,
-    is_users_module,
-    names_in,
-    reached_by,
-    variables_of,
-)
+from .leftovers import TRACED, holds, holds_real_tensor
+from .proxy import Proxy
+from .reach import ABSENT, CONTAINERS, Change, Reach, Store, code_looked_up, tables_reached
+from .state import Snapshot, has_own_state, is_users_code, names_in, reached_by
 
-_ABSENT = object()
-_CONTAINERS = (dict, list, tuple, set, deque)
-_INERT = frozenset((bool, int, float, str, type(None), GetSetDescriptorType))
 _MEASURES = (int, float, tuple, torch.Size)
 
 
-class _Store(NamedTuple):
-    """A container or an object that a variable holds."""
-
-    home: str
-    value: Any
-    # None if it held a tensor, since it then goes back in any case.
-    before: Snapshot | None
-    # The code that it holds.
-    code: set[Any]
-    # The code that names it, and by which name. A class attribute or a default has no such code.
-    uses: list[tuple[CodeType | None, str]]
-
-    def is_read(self) -> bool:
-        return any(code is None or bytecode.reads(code, name) for code, name in self.uses)
-
-
-def _must_go_back(old: Any, new: Any) -> bool:
-    return holds(old, torch.Tensor) or holds(new, TRACED)
-
-
-def _is_code(value: Any) -> bool:
+def is_code(value: Any) -> bool:
     """What an import or a patch binds, which stays."""
     return hasattr(type(value), "__get__") or issubclass(type(value), type | ModuleType)
 
 
-def _is_librarys_own(value: Any) -> bool:
-    """Whether it is a method whose code, and all that it wraps, is a library's."""
-    if type(value) in (staticmethod, classmethod, property):
-        value = value.fget if type(value) is property else value.__func__
-    if type(value) is not FunctionType or not is_library_file(value.__code__.co_filename):
-        return False
-    return not hasattr(value, "__wrapped__") or _is_librarys_own(value.__wrapped__)
-
-
-@functools.cache
-def _methods_to_skip(cls: type) -> dict[str, Any]:
-    """A library's class has hundreds, which are not followed."""
-    return {name: value for name, value in vars(cls).items() if _is_librarys_own(value)}
-
-
-def _tables_reached(code: CodeType, own: dict[str, Any], values: list[Any]) -> list[dict[str, Any]]:
-    """The globals of the user's modules that it names or imports, as in `package.settings.table`."""
-    imported = map(sys.modules.get, bytecode.imports(code, own.get("__package__") or ""))
-    modules = [*filter(is_users_module, (*values, *imported))]
-    for module in modules:
-        modules += {*filter(is_users_module, map(vars(module).get, names_in(code)))}.difference(modules)
-    return [*map(vars, modules)]
-
-
-def _code_picked(names: Collection[str], own: dict[str, Any], tables: list[dict[str, Any]]) -> list[Any]:
-    """By its name, or by one that the program computes."""
-    values = [*own.values()] if "globals" in names else []
-    for table in tables:
-        values += table.values() if "getattr" in names else map(table.get, names)
-    return [*filter(is_users_code, values)]
-
-
-def _contents(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return _ABSENT
-
-
 def _put(owner: Any, name: str, value: Any) -> None:
     if isinstance(owner, dict):
-        owner.pop(name) if value is _ABSENT else owner.update({name: value})
+        owner.pop(name) if value is ABSENT else owner.update({name: value})
     elif isinstance(owner, CellType):
         owner.cell_contents = value
     else:
-        delattr(owner, name) if value is _ABSENT else setattr(owner, name, value)
+        delattr(owner, name) if value is ABSENT else setattr(owner, name, value)
+
+
+def _is_read(store: Store) -> bool:
+    uses = [use for use in store.uses if use.is_named] or store.uses
+    is_object = not issubclass(type(store.value), CONTAINERS)
+    return is_object or any(use.code is None or bytecode.reads(use.code, use.name) for use in uses)
 
 
 class Variables:
@@ -115,72 +45,41 @@ class Variables:
     A variable's home is the Python module of its function or class. Those of one home go back together, since one may
     describe another, as a length does a cached table. So does a number that the next call would act on, wherever its
     table is.
+
+    Code that is only held, such as a hook, is often there to collect. What it alone stores goes back only if it would
+    take a traced tensor out again.
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.types = apparent.Types()
+        self.reach = Reach(snapshot, self.types)
         self._snapshot = snapshot
-        self._seen: dict[int, Any] = {}
-        self._globals: dict[tuple[int, str], tuple[str, dict[str, Any], Any]] = {}
-        self._cells: dict[tuple[int, str], tuple[str, CellType, Any]] = {}
-        self._classes: list[tuple[type, dict[str, Any]]] = []
-        self._codes: list[CodeType] = []
-        self._stores: dict[int, _Store] = {}
         # The attributes in which a `with` block keeps its results, as in `self.output = ...`.
         self._results: list[tuple[dict[str, Any], str]] = []
 
-    def add(self, root: Any) -> None:
-        """Follows a callable or a class, and the user's own functions and classes that it names."""
-        pending = [root]
-        while pending:
-            value = pending.pop()
-            if id(value) in self._seen:
-                continue
-            self._seen[id(value)] = value
-            kind = type(value)
-            if issubclass(kind, type):
-                pending += self._add_class(value)
-            elif inspect.isfunction(value):
-                if value is root or not is_library_file(value.__code__.co_filename):
-                    pending += self._add_function(value)
-                else:
-                    self.types.add(apparent.asking_near(value.__module__))
-                pending.append(vars(value).get("__wrapped__"))
-            elif kind in (staticmethod, classmethod, property) or inspect.ismethod(value):
-                pending.append(value.fget if kind is property else value.__func__)
-            elif kind is functools.partial:
-                pending += [value.func, *variables_of(value).values()]
-            elif issubclass(kind, torch.nn.Module | torch.optim.Optimizer) or (
-                (issubclass(kind, _CONTAINERS) or id(value) in self._stores) and self._held_tensor(value)
-            ):
-                pending += code_of(self._snapshot.add(value))
-            elif id(value) in self._stores:
-                pending += self._stores[id(value)].code
-
     def add_block(self, frame: FrameType) -> None:
-        """Follows what the code from a `with` statement on names. What the block itself assigns is its result."""
-        steps = [step for step in dis.get_instructions(frame.f_code) if step.offset >= frame.f_lasti]
+        """Follows what the block of a `with` statement names. What it assigns itself is its result."""
+        code = frame.f_code
+        steps = bytecode.in_block([step for step in dis.get_instructions(code) if step.offset >= frame.f_lasti], code)
+        inner = [name for step in steps if isinstance(step.argval, CodeType) for name in names_in(step.argval)]
         names = [
             name
             for step in steps
-            if "FAST" in step.opname or step.opcode in dis.hasfree
+            if "FAST" in step.opname or step.opcode in dis.hasfree or step.opname.startswith(bytecode.LOADS[2:])
             for name in bytecode.names_of(step)
-        ]
-        names += [step.argval for step in steps if step.opname.startswith(bytecode.LOADS[2:])]
-        names += [name for step in steps if isinstance(step.argval, CodeType) for name in names_in(step.argval)]
+        ] + inner
         scope = syntax.variables_in(frame)
-        if "type" in names and bytecode.asks_type(frame.f_code):
+        if "type" in names and bytecode.asks_type(code):
             self.types.add([frame.f_globals])
         values = [scope[name] for name in dict.fromkeys(names) if name in scope]
-        self._keep_results(bytecode.in_block(steps, frame.f_code), scope)
-        found = code_of(item for value in reached_by(values) for item in self._snapshot.add(value))
-        tables = _tables_reached(frame.f_code, frame.f_globals, values)
-        for value in *found, *values, *_code_picked(names_in(frame.f_code), frame.f_globals, tables):
-            self.add(value)
+        self._keep_results(steps, scope)
+        found = [item for value in reached_by(values) for item in self._snapshot.add(value)]
+        tables = tables_reached(code, frame.f_globals, values)
+        words = {*inner, *(step.argval for step in steps if step.opcode in dis.hasname)}
+        values += (table[word] for table in tables for word in words if is_users_code(table.get(word)))
+        self.reach.add(values, found + code_looked_up(words, frame.f_globals, tables))
         assigned = {name for step in steps if step.opname.startswith("STORE") for name in bytecode.names_of(step)}
-        for name in assigned:
-            self._globals.pop((id(frame.f_globals), name), None)
-        self._cells = {key: entry for key, entry in self._cells.items() if key[1] not in assigned}
+        self.reach.forget(frame.f_globals, assigned)
 
     def _keep_results(self, steps: list[dis.Instruction], scope: dict[str, Any]) -> None:
         """As in `self.output = y` and `self.outputs.append(y)`."""
@@ -194,7 +93,7 @@ class Variables:
                 continue
             if step.opname == "STORE_ATTR":
                 self._results.append((vars(owner), step.argval))
-            elif isinstance(value, _CONTAINERS) and not bytecode.is_read_in(steps, step.argval):
+            elif isinstance(value, CONTAINERS) and not bytecode.is_read_in(steps, step.argval):
                 called = (
                     inspect.getattr_static(owner, each.argval, None) for each in steps if type(each.argval) is str
                 )
@@ -203,94 +102,60 @@ class Variables:
                 ):
                     self._snapshot.leave_out(value)
 
-    def _held_tensor(self, value: Any) -> bool:
-        store = self._stores.get(id(value))
-        return holds(value, torch.Tensor) if store is None else store.before is None
+    def _holding_code(self, change: Change) -> list[CodeType] | None:
+        """The code that can use a variable, if all of it is only held."""
+        owner, users = change.owner, self.reach.functions
+        if isinstance(owner, type):
+            return None if self.reach.is_named(owner) else [user.code for user in users]
+        users = [user for user in users if any(each is owner for each in user.owners)]
+        users = [user for user in users if change.name in (*names_in(user.code), *user.code.co_freevars)]
+        return None if any(user.is_named for user in users) else [user.code for user in users]
 
-    def _add_store(self, home: str, value: Any, code: CodeType | None = None, name: str = "") -> None:
-        is_container = issubclass(type(value), _CONTAINERS)
-        if not (is_container or has_own_state(value)) or isinstance(value, torch.nn.Module | torch.optim.Optimizer):
-            return
-        if id(value) not in self._stores:
-            before = None if holds(value, torch.Tensor) else Snapshot()
-            held = set() if before is None else code_of(before.add(value))
-            self._stores[id(value)] = _Store(home, value, before, held, [])
-        self._stores[id(value)].uses.append((code if is_container else None, name))
+    def _must_go_back(self, change: Change, holding: list[CodeType] | None) -> bool:
+        if holding is None:
+            return holds(change.old, torch.Tensor) or holds(change.new, TRACED)
+        is_read = any(bytecode.reads(code, change.name) for code in holding)
+        return holds_real_tensor(change.old) or (is_read and holds(change.new, Proxy))
 
-    def _add_class(self, cls: type) -> list[Any]:
-        if not is_stateful(cls) or cls.__module__.partition(".")[0] == "torch":
-            return []
-        self.types.add(apparent.asking_near(cls.__module__))
-        self._classes.append((cls, attributes := dict(vars(cls))))
-        skipped = _methods_to_skip(cls)
-        followed = {
-            name: value
-            for name, value in attributes.items()
-            if skipped.get(name) is not value and type(value) not in _INERT
-        }
-        for name, value in followed.items():
-            if not name.startswith("__"):
-                self._add_store(cls.__module__, value)
-        return [*cls.__bases__, *followed.values()]
-
-    def _add_function(self, function: Callable[..., Any]) -> list[Any]:
-        code, home = function.__code__, function.__globals__.get("__name__", "")
-        if home.partition(".")[0] == "metatrace":
-            return []
-        self._codes.append(code)
-        names, found = dict.fromkeys(names_in(code)), []
-        if "type" in names and bytecode.asks_type(code):
-            self.types.add([function.__globals__])
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            found.append((name, value := _contents(cell)))
-            self._cells.setdefault((id(cell), name), (home, cell, value))
-        values = [*(value for _, value in found), *map(function.__globals__.get, names)]
-        tables = _tables_reached(code, function.__globals__, values)
-        for table in function.__globals__, *tables:
-            for name in names:
-                self._globals.setdefault((id(table), name), (home, table, table.get(name, _ABSENT)))
-            found += [(name, table[name]) for name in names if name in table]
-        for name, value in found:
-            self._add_store(home, value, code, name)
-        for value in function.__defaults__ or ():
-            self._add_store(home, value)
-        picked = _code_picked(names, function.__globals__, tables)
-        return [*(value for _, value in found), *(function.__defaults__ or ()), *picked]
-
-    def _changes(self) -> Iterator[tuple[str, Any, str, Any, Any]]:
-        """The home, the owner, the name, and the old and the new value of each variable that was rebound."""
-        for (_, name), (home, table, old) in self._globals.items():
-            if (new := table.get(name, _ABSENT)) is not old:
-                yield home, table, name, old, new
-        for (_, name), (home, cell, old) in self._cells.items():
-            if old is not _ABSENT and (new := _contents(cell)) is not old:
-                yield home, cell, name, old, new
-        for cls, attributes in self._classes:
-            if is_unchanged(now := dict(vars(cls)), attributes):
-                continue
-            for name in now.keys() | attributes.keys():
-                if (new := now.get(name, _ABSENT)) is not (old := attributes.get(name, _ABSENT)):
-                    yield cls.__module__, cls, name, old, new
+    def _is_spoilt(self, store: Store) -> bool:
+        """Whether the program's next call would find a traced value in it."""
+        if any(use.is_named for use in store.uses):
+            return holds(store.value, TRACED) and _is_read(store)
+        if not holds(store.value, Proxy):
+            return False
+        uses = [(use.code, use.name) for use in store.uses]
+        if not issubclass(type(store.value), CONTAINERS):
+            uses = [(None, name) for name, value in vars(store.value).items() if holds(value, Proxy)]
+        held = [function.code for function in self.reach.functions if not function.is_named]
+        return any(
+            not name or any(bytecode.reads(each, name, of_items=True) for each in ([code] if code else held))
+            for code, name in uses
+        )
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, *_: object) -> None:
         """The snapshot goes back too."""
-        changes = [(*change, _must_go_back(*change[3:])) for change in self._changes()]
-        homes = {home for home, *_, must in changes if must}
-        homes |= {store.home for store in self._stores.values() if holds(store.value, TRACED) and store.is_read()}
+        stores = self.reach.stores
+        changes = [(change, self._holding_code(change)) for change in self.reach.changes()]
+        musts = [self._must_go_back(*each) for each in changes]
+        homes = {change.home for change, _ in itertools.compress(changes, musts)}
+        homes |= {store.home for store in stores.values() if self._is_spoilt(store)}
         results = [(table, name, table[name]) for table, name in self._results if name in table]
         self._snapshot.restore()
-        for store in reversed(self._stores.values()):
-            if store.before is not None and store.home in homes and store.is_read():
+        for store in reversed(stores.values()):
+            if store.before is not None and store.home in homes and _is_read(store):
                 store.before.restore()
-        for home, owner, name, old, new, must in changes:
+        for ((home, owner, name, old, new), holding), must in zip(changes, musts, strict=True):
+            goes_along = home in homes and not is_code(old) and not is_code(new)
+            if holding is not None:
+                goes_along = goes_along and any(bytecode.is_carried(code, name) for code in holding)
             # A global flag may say that a library was set up, which stays.
-            is_measure = type(new) in _MEASURES or (type(new) is bool and isinstance(owner, type))
-            is_state = is_measure and any(bytecode.is_carried(code, name) for code in self._codes)
-            if must or is_state or (home in homes and not _is_code(old) and not _is_code(new)):
+            elif type(new) in _MEASURES or (type(new) is bool and isinstance(owner, type)):
+                goes_along |= any(bytecode.is_carried(function.code, name) for function in self.reach.functions)
+            if must or goes_along:
                 _put(owner, name, old)
         for result in results:
             _put(*result)
-        self._stores.clear()
+        stores.clear()

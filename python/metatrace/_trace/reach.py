@@ -1,0 +1,229 @@
+"""Finds the code that a program can run, and notes its globals, free variables and class attributes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from types import CellType, CodeType, FunctionType, GetSetDescriptorType
+from typing import Any, NamedTuple
+
+import torch
+
+from . import apparent, bytecode
+from .leftovers import holds_real_tensor
+from .state import (
+    Snapshot,
+    code_of,
+    has_own_state,
+    is_library_file,
+    is_stateful,
+    is_unchanged,
+    is_users_code,
+    is_users_module,
+    names_in,
+    variables_of,
+)
+
+ABSENT = object()
+CONTAINERS = (dict, list, tuple, set, deque)
+_INERT = frozenset((bool, int, float, str, type(None), GetSetDescriptorType))
+
+
+class Use(NamedTuple):
+    # None for a class attribute or a default.
+    code: CodeType | None
+    name: str
+    is_named: bool
+
+
+class Store(NamedTuple):
+    """A container or an object that a variable holds."""
+
+    home: str
+    value: Any
+    # None if it held a real tensor, since it then goes back in any case.
+    before: Snapshot | None
+    found: list[Any]
+    uses: list[Use]
+
+
+class Function(NamedTuple):
+    code: CodeType
+    is_named: bool
+    # The tables of globals and the cells in which its variables are.
+    owners: list[Any]
+
+
+class Change(NamedTuple):
+    """A variable that was rebound. Its owner is a table of globals, a cell or a class."""
+
+    home: str
+    owner: Any
+    name: str
+    old: Any
+    new: Any
+
+
+def _is_librarys_own(value: Any) -> bool:
+    """Whether it is a method whose code, and all that it wraps, is a library's."""
+    if type(value) in (staticmethod, classmethod, property):
+        value = value.fget if type(value) is property else value.__func__
+    if type(value) is not FunctionType or not is_library_file(value.__code__.co_filename):
+        return False
+    return not hasattr(value, "__wrapped__") or _is_librarys_own(value.__wrapped__)
+
+
+@functools.cache
+def _methods_to_skip(cls: type) -> dict[str, Any]:
+    """A library's class has hundreds, which are not followed."""
+    return {name: value for name, value in vars(cls).items() if _is_librarys_own(value)}
+
+
+def tables_reached(code: CodeType, own: dict[str, Any], values: list[Any]) -> list[dict[str, Any]]:
+    """The globals of the user's modules that it names or imports, as in `package.settings.table`."""
+    imported = map(sys.modules.get, bytecode.imports(code, own.get("__package__") or ""))
+    modules = [*filter(is_users_module, (*values, *imported))]
+    for module in modules:
+        modules += {*filter(is_users_module, map(vars(module).get, names_in(code)))}.difference(modules)
+    return [*map(vars, modules)]
+
+
+def code_looked_up(names: Collection[str], own: dict[str, Any], tables: list[dict[str, Any]]) -> list[Any]:
+    """By a name that the program computes."""
+    searched = [*([own] if "globals" in names else ()), *(tables if "getattr" in names else ())]
+    return [value for table in searched for value in [*table.values()] if is_users_code(value)]
+
+
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return ABSENT
+
+
+class Reach:
+    """Code is named if the program spells out its name, or has an object of its class. Other code is only held."""
+
+    def __init__(self, snapshot: Snapshot, types: apparent.Types) -> None:
+        self.functions: list[Function] = []
+        self.stores: dict[int, Store] = {}
+        self._snapshot, self._types = snapshot, types
+        self._seen: dict[int, tuple[Any, bool]] = {}
+        self._globals: dict[tuple[int, str], tuple[str, dict[str, Any], Any]] = {}
+        self._cells: dict[tuple[int, str], tuple[str, CellType, Any]] = {}
+        self._classes: dict[int, tuple[type, dict[str, Any]]] = {}
+
+    def add(self, roots: Iterable[Any] = (), found: Iterable[Any] = ()) -> None:
+        """Follows what the program names, and what a snapshot has found."""
+        roots, found = list(roots), list(found)
+        self._follow([*{*map(type, found)}, *roots], roots, found, is_named=True)
+        while held := code_of(found):
+            self._follow([*held], (), found := [], is_named=False)
+
+    def is_named(self, cls: type) -> bool:
+        return self._seen[id(cls)][1]
+
+    def forget(self, table: dict[str, Any], names: Collection[str]) -> None:
+        """These globals and free variables are never reported as changed."""
+        for name in names:
+            self._globals.pop((id(table), name), None)
+        self._cells = {key: entry for key, entry in self._cells.items() if key[1] not in names}
+
+    def _follow(self, pending: list[Any], roots: Collection[Any], found: list[Any], is_named: bool) -> None:
+        while pending:
+            value = pending.pop()
+            if (seen := self._seen.get(id(value))) and seen[1] >= is_named:
+                continue
+            self._seen[id(value)] = value, is_named
+            kind = type(value)
+            items: Collection[Any] = ()
+            if issubclass(kind, type):
+                pending += self._add_class(value, is_named)
+            elif inspect.isfunction(value):
+                if not is_library_file(value.__code__.co_filename) or any(value is root for root in roots):
+                    pending += self._add_function(value, found, is_named)
+                else:
+                    self._types.add(apparent.asking_near(value.__module__))
+                pending.append(vars(value).get("__wrapped__"))
+            elif kind in (staticmethod, classmethod, property) or inspect.ismethod(value):
+                pending.append(value.fget if kind is property else value.__func__)
+            elif kind is functools.partial:
+                pending += [value.func, *variables_of(value).values()]
+            elif (store := self.stores.get(id(value))) and store.before is not None:
+                items = store.found
+            elif (
+                store
+                or issubclass(kind, torch.nn.Module | torch.optim.Optimizer)
+                or (issubclass(kind, CONTAINERS) and holds_real_tensor(value))
+            ):
+                items = [*self._snapshot.add(value)]
+            if items:
+                pending += {*map(type, items)}
+                found += items
+
+    def _add_store(self, home: str, value: Any, use: Use) -> None:
+        if not (issubclass(type(value), CONTAINERS) or has_own_state(value)):
+            return
+        if isinstance(value, torch.nn.Module | torch.optim.Optimizer):
+            return
+        if id(value) not in self.stores:
+            before = None if holds_real_tensor(value) else Snapshot()
+            self.stores[id(value)] = Store(home, value, before, [] if before is None else [*before.add(value)], [])
+        self.stores[id(value)].uses.append(use)
+
+    def _add_class(self, cls: type, is_named: bool) -> list[Any]:
+        if not is_stateful(cls) or cls.__module__.partition(".")[0] == "torch":
+            return []
+        self._types.add(apparent.asking_near(cls.__module__))
+        self._classes.setdefault(id(cls), (cls, attributes := dict(vars(cls))))
+        skipped = _methods_to_skip(cls)
+        followed = {
+            name: value
+            for name, value in attributes.items()
+            if skipped.get(name) is not value and type(value) not in _INERT
+        }
+        for name, value in followed.items():
+            if not name.startswith("__"):
+                self._add_store(cls.__module__, value, Use(None, name, is_named))
+        return [*cls.__bases__, *followed.values()]
+
+    def _add_function(self, function: Callable[..., Any], found: list[Any], is_named: bool) -> list[Any]:
+        code, home = function.__code__, function.__globals__.get("__name__", "")
+        if home.partition(".")[0] == "metatrace":
+            return []
+        names, variables, cells = dict.fromkeys(names_in(code)), [], function.__closure__ or ()
+        if "type" in names and bytecode.asks_type(code):
+            self._types.add([function.__globals__])
+        for name, cell in zip(code.co_freevars, cells, strict=True):
+            variables.append((name, value := _contents(cell)))
+            self._cells.setdefault((id(cell), name), (home, cell, value))
+        values = [*(value for _, value in variables), *map(function.__globals__.get, names)]
+        tables = tables_reached(code, function.__globals__, values)
+        for table in function.__globals__, *tables:
+            for name in names:
+                self._globals.setdefault((id(table), name), (home, table, table.get(name, ABSENT)))
+            variables += [(name, table[name]) for name in names if name in table]
+        for name, value in variables:
+            self._add_store(home, value, Use(code, name, is_named))
+        for value in function.__defaults__ or ():
+            self._add_store(home, value, Use(None, "", is_named))
+        self.functions.append(Function(code, is_named, [function.__globals__, *tables, *cells]))
+        found += code_looked_up(names, function.__globals__, tables)
+        return [*(value for _, value in variables), *(function.__defaults__ or ())]
+
+    def changes(self) -> Iterator[Change]:
+        for (_, name), (home, table, old) in self._globals.items():
+            if (new := table.get(name, ABSENT)) is not old:
+                yield Change(home, table, name, old, new)
+        for (_, name), (home, cell, old) in self._cells.items():
+            if old is not ABSENT and (new := _contents(cell)) is not old:
+                yield Change(home, cell, name, old, new)
+        for cls, attributes in self._classes.values():
+            if is_unchanged(now := dict(vars(cls)), attributes):
+                continue
+            for name in now.keys() | attributes.keys():
+                if (new := now.get(name, ABSENT)) is not (old := attributes.get(name, ABSENT)):
+                    yield Change(cls.__module__, cls, name, old, new)
