@@ -1,5 +1,6 @@
 """The user's code, however the program reaches it, takes eager's path and keeps no traced tensor."""
 
+import contextlib
 import functools
 import importlib
 import sys
@@ -150,6 +151,92 @@ def test_a_hook_collects_sizes():
     assert str(total) == str(counts["elements"]) == "2*n"
 
 
+def test_a_hook_counts_by_module():
+    module = torch.nn.Sequential(torch.nn.Linear(7, 2), torch.nn.Linear(2, 3))
+    counts = dict.fromkeys(module, 0)
+
+    def hook(layer, _args, output):
+        counts[layer] += output.numel()
+
+    for layer in module:
+        layer.register_forward_hook(hook)
+    metatrace.trace(module, (torch.ones(5, 7),))
+    assert [*counts.values()] == [10, 15]
+
+
+class Log:
+    def __init__(self):
+        self.rows, self.mean = [], None
+
+    def add(self, _module, _args, output):
+        self.rows.append(output)
+
+    def average(self, _module, _args, output):
+        self.mean = output if self.mean is None else (self.mean + output) / 2
+
+    def shapes(self):
+        return [row.shape for row in self.rows]
+
+
+@pytest.mark.parametrize("kind", ["method", "default", "partial", "inserting", "adding", "optional"])
+def test_ways_to_collect(kind):
+    log, module = Log(), torch.nn.ReLU()
+    rows = log.rows
+
+    def adding(_module, _args, output):
+        nonlocal rows
+        rows += [output]
+
+    hooks = {
+        "method": log.add,
+        "default": lambda _module, _args, output, into=rows: into.append(output),
+        "partial": functools.partial(lambda into, _module, _args, output: into.append(output), rows),
+        "inserting": lambda _module, _args, output: rows.insert(0, output),
+        "adding": adding,
+        "optional": lambda _module, _args, output: None if rows is None else rows.append(output),
+    }
+    module.register_forward_hook(hooks[kind])
+    metatrace.trace(module, (torch.ones(7),))
+    assert log.shapes() == [(7,)]
+
+
+@pytest.mark.parametrize("start", [None, torch.ones(7)])
+def test_the_object_of_a_hook(start):
+    log, module = Log(), torch.nn.ReLU()
+    log.mean = start
+    module.register_forward_hook(log.average)
+    metatrace.trace(module, (torch.ones(7),))
+    assert log.mean is start
+
+
+def test_the_cache_of_a_partial():
+    def scaled(cache, x):
+        if "ones" not in cache:
+            cache["ones"] = torch.ones(3)
+        return (2 * cache["ones"]).repeat(x.size(0))
+
+    check(Holder(functools.partial(scaled, {})))
+
+
+def test_a_hook_that_remembers_a_size():
+    rows = None
+
+    def hook(output):
+        nonlocal rows
+        if rows is None:
+            rows = output.size(0)
+
+    trace_hooked(hook)(torch.ones(5))
+    assert rows == 5
+
+
+def test_a_collected_size_is_no_operand_of_a_real_tensor():
+    sizes = []
+    trace_hooked(lambda output: sizes.append(output.size(0)))
+    with pytest.raises(metatrace.InputError, match="has ended"):
+        torch.ones(3) / sizes[0]
+
+
 def test_a_hook_collects_tensors():
     every, numbered, grouped, log, last = [], {}, {}, SimpleNamespace(rows=[]), None
 
@@ -221,6 +308,43 @@ def test_an_import_in_a_block(package):
     assert programs.function(torch.ones(7)).equal(torch.full((21,), 2.0))
 
 
+def by_hand(run):
+    mode = metatrace.fake()
+    mode.__enter__()
+    with contextlib.suppress(KeyError):
+        pass
+    run()
+    mode.__exit__(None, None, None)
+
+
+def through_a_generator(run):
+    @contextlib.contextmanager
+    def dry():
+        with metatrace.fake():
+            yield
+
+    with dry():
+        run()
+
+
+def through_a_stack(run):
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(metatrace.fake())
+        run()
+
+
+@pytest.mark.parametrize("enter", [by_hand, through_a_generator, through_a_stack])
+def test_other_ways_into_a_block(package, enter):
+    widen = importlib.import_module("reached.inner.helpers").widen
+    enter(lambda: widen(torch.ones(7)))
+    assert widen(torch.ones(7)).equal(torch.full((21,), 2.0))
+
+
+def test_a_stand_in_for_a_module(monkeypatch):
+    monkeypatch.setitem(sys.modules, "stand_in", SimpleNamespace(width=3))
+    check(lambda x: torch.full((3,), 2.0).repeat(x.size(0)))
+
+
 def test_a_block_keeps_its_results_in_another_module(package):
     (package / "results.py").write_text("last, every = None, []")
     results = importlib.import_module("reached.inner.results")
@@ -257,7 +381,9 @@ def test_a_module_that_is_imported_by_its_name(package):
     check(importing)
 
 
-@pytest.mark.parametrize("more", ["", "table = torch.ones(3)"])
+@pytest.mark.parametrize(
+    "more", ["", "table = torch.ones(3)", "def widen(x, *, by=torch.ones(3)): return 2 * by.repeat(x.size(0))"]
+)
 def test_a_module_that_the_program_is_the_first_to_import(package, more):
     (package / "helpers.py").write_text(HELPERS + more)
     importlib.import_module("reached.inner")
@@ -279,7 +405,7 @@ def test_only_the_new_modules_that_need_traced_tensors_are_imported_again(packag
     with metatrace.fake():
         from reached.inner import plain, user
 
-        plain.WIDTH = 4
+        plain.WIDTH, plain.last = 4, torch.ones(3)
         assert "type" not in [*map(str, vars(plain))]
     again = importlib.import_module("reached.inner.user")
     assert again is not user and again.get().tolist() == [1, 1, 1]

@@ -48,7 +48,7 @@ class FakeMode:
 
         mode = Mode(self._target, self._branches)
         mode.gpu.is_present = True
-        mode.variables.add_block(sys._getframe(1))
+        mode.variables.add_blocks(sys._getframe(1))
         self._stack.enter_context(mode.opened())
         self._mode = mode
         return self

@@ -13,7 +13,7 @@ _ENDS = ("POP_", "STORE", "PRINT", "RAISE", "RETURN", "JUMP", "FOR_ITER")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 # A large project has some thousands within reach.
 _MOST_CODES = 16384
-FILLERS = ("append", "appendleft", "extend", "add", "update")
+FILLERS = ("append", "appendleft", "extend", "insert", "add", "update", "__setitem__")
 
 
 def _is_filled(steps: list[dis.Instruction]) -> bool:
@@ -21,11 +21,14 @@ def _is_filled(steps: list[dis.Instruction]) -> bool:
 
     `it.setdefault(key, [])` counts as `it[key]`.
     """
-    depth = 1
+    depth, resume = 1, 0
     for step in steps:
+        if step.offset < resume:
+            continue
+        resume = step.argval if step.opname == "JUMP_FORWARD" else 0
         if step.opname == "STORE_SUBSCR":
             return depth == 2
-        effect = dis.stack_effect(step.opcode, step.arg)
+        effect = dis.stack_effect(step.opcode, step.arg, jump=False)
         is_on_the_way = step.opname == "EXTENDED_ARG" or step.argval == "setdefault"
         if depth == 1 and not is_on_the_way and (effect < 1 or step.opname in _ATTRIBUTE_LOADS):
             return step.argval in FILLERS
@@ -34,20 +37,38 @@ def _is_filled(steps: list[dis.Instruction]) -> bool:
     return False
 
 
-def is_read_in(steps: list[dis.Instruction], name: str, of_items: bool = False) -> bool:
-    """Whether they do more with a variable than fill it, as they would with a cache. `len` and `in` take no item."""
+def _takes_no_item(steps: list[dis.Instruction], index: int) -> bool:
+    """As in `len(it)`, `key in it`, `it is None` and `it += items`."""
+    step, after = steps[index : index + 2]
+    before = [each.argval for each in steps[max(index - 3, 0) : index] if each.opname != "PUSH_NULL"]
+    return (
+        "len" in before[-2 if step.opname in _ATTRIBUTE_LOADS else -1 :]
+        or after.opname == "CONTAINS_OP"
+        or after.opname.endswith("_NONE")
+        or (step.opname in LOADS and any("STORE" in each.opname and each.positions == step.positions for each in steps))
+    )
+
+
+def is_read_in(steps: list[dis.Instruction], name: str, of_items: bool = False, is_local: bool = False) -> bool:
+    """Whether they do more with a variable than fill it, as they would with a cache."""
     for index, step in enumerate(steps):
-        is_named = step.argval == name and step.opname in (*LOADS[1:], *_ATTRIBUTE_LOADS)
-        if is_named and not _is_filled(steps[index + 1 :]):
-            before = [each.argval for each in steps[max(index - 3, 0) : index] if each.opname != "PUSH_NULL"]
-            is_counted = "len" in before[-2 if step.opname in _ATTRIBUTE_LOADS else -1 :]
-            if not (of_items and (is_counted or steps[index + 1].opname == "CONTAINS_OP")):
-                return True
+        is_load = step.opname in (*LOADS[1:], *_ATTRIBUTE_LOADS) or (is_local and LOADS[0] in step.opname)
+        if not (is_load and name in names_of(step)) or _is_filled(steps[index + 1 :]):
+            continue
+        if not (of_items and _takes_no_item(steps, index)):
+            return True
     return any(reads(step.argval, name, of_items) for step in steps if isinstance(step.argval, CodeType))
 
 
 def reads(code: CodeType, name: str, of_items: bool = False) -> bool:
-    return is_read_in(list(dis.get_instructions(code)), name, of_items)
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return is_read_in(list(dis.get_instructions(code)), name, of_items, name in parameters)
+
+
+def writes(code: CodeType, name: str) -> bool:
+    steps = list(dis.get_instructions(code))
+    named = (index for index, step in enumerate(steps) if step.argval == name)
+    return any("STORE" in steps[index].opname or _is_filled(steps[index + 1 :]) for index in named)
 
 
 def is_carried(code: CodeType, name: str) -> bool:
@@ -95,8 +116,13 @@ def imports(code: CodeType, package: str) -> list[str]:
     return names + [name for inner in code.co_consts if isinstance(inner, CodeType) for name in imports(inner, package)]
 
 
-def in_block(steps: list[dis.Instruction], code: CodeType) -> list[dis.Instruction]:
-    """Of the steps from a `with` statement on, those whose errors reach its handler."""
+def in_block(code: CodeType, offset: int) -> list[dis.Instruction]:
+    """The steps whose errors reach the handler of a `with` statement. After a call by hand, all that follow."""
+    every = list(dis.get_instructions(code))
+    steps = [step for step in every if step.offset >= offset]
+    # From Python 3.14 on, the statement loads the method and calls it.
+    if not steps or (steps[0].opname != "BEFORE_WITH" and every[-len(steps) - 1].opname != "LOAD_SPECIAL"):
+        return steps
     entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
 
     @functools.cache

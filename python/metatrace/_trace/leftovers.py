@@ -6,6 +6,7 @@ import functools
 import gc
 import sys
 from collections import deque
+from collections.abc import Callable
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
@@ -14,34 +15,37 @@ import torch
 from .._core import Recorder
 from . import numbers
 from .proxy import Proxy
-from .state import is_library_file, is_stateful, is_tensor_type
+from .state import WEIGHTED, is_library_file, is_stateful, is_tensor_type
 
 _Cached = type(functools.cache(len))
-_CONTAINERS = (dict, list, tuple, set, deque)
+CONTAINERS = (dict, list, tuple, set, deque)
 _CLOSURES = (FunctionType, MethodType, CellType, functools.partial)
 TRACED = (Proxy, *numbers.PLAIN)
 
 
 @functools.cache
 def _is_holder(kind: type) -> bool:
-    return issubclass(kind, (*_CONTAINERS, *_CLOSURES)) or is_stateful(kind) or is_tensor_type(kind)  # type: ignore[arg-type]
+    return issubclass(kind, (*CONTAINERS, *_CLOSURES)) or is_stateful(kind) or is_tensor_type(kind)  # type: ignore[arg-type]
 
 
-def holds(value: Any, kinds: type | tuple[type, ...], but: type | None = None) -> bool:
-    """Whether it is of such a type, or has one in a nest of containers, objects and closures."""
+def holds(value: Any, kinds: type | tuple[type, ...], but: Callable[[Any], bool] | None = None) -> bool:
+    """Whether it is of such a type, or has one in a nest of containers, objects and closures. `but` leaves some out."""
     pending, seen = [value], set()
     while pending:
-        if issubclass(kind := type(item := pending.pop()), kinds):
-            if kind is not but:
-                return True
-        elif _is_holder(kind) and id(item) not in seen:  # type: ignore[arg-type]
-            seen.add(id(item))
-            pending += (item.__closure__ or ()) if kind is FunctionType else gc.get_referents(item)
+        is_found = issubclass(kind := type(item := pending.pop()), kinds)
+        if not (is_found or _is_holder(kind)) or id(item) in seen or (but and but(item)):  # type: ignore[arg-type]
+            continue
+        if is_found:
+            return True
+        seen.add(id(item))
+        is_function = kind is FunctionType
+        pending += (item.__closure__, item.__defaults__, item.__kwdefaults__) if is_function else gc.get_referents(item)
     return False
 
 
-def holds_real_tensor(value: Any) -> bool:
-    return holds(value, torch.Tensor, but=Proxy)
+def holds_real_tensor(value: Any, with_weights: bool = True) -> bool:
+    left_out = (Proxy,) if with_weights else (Proxy, *WEIGHTED)
+    return holds(value, torch.Tensor, but=lambda item: issubclass(type(item), left_out))
 
 
 def _is_entry(entry: Any) -> bool:

@@ -57,6 +57,7 @@ class Mode:
                     files.protected(session.recorder),
                     self.variables,
                     self.variables.types,
+                    numbers.usable(),
                     modes_restored(),
                     generators_restored(),
                     self.phases.watched(),

@@ -8,7 +8,7 @@ import json
 import numbers
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -121,6 +121,23 @@ class Truth(torch.SymBool):
 PLAIN: dict[type, type] = {Integer: int, Real: float, Truth: bool}
 # `nn.LayerNorm` tells a size from a list of sizes in this way.
 numbers.Integral.register(Integer)
+
+
+def _refuse(*_: Any, **__: Any) -> None:
+    raise InputError("this size belongs to a trace that has ended")
+
+
+@contextlib.contextmanager
+def usable() -> Iterator[None]:
+    """Outside a trace, PyTorch would take a symbolic operand for a placeholder of its own, and compute with that."""
+    for kind in PLAIN:
+        if "__torch_function__" in vars(kind):
+            delattr(kind, "__torch_function__")
+    try:
+        yield
+    finally:
+        for kind in PLAIN:
+            kind.__torch_function__ = staticmethod(_refuse)  # type: ignore[attr-defined]
 
 
 def _attribute(name: str, number: Any) -> Any:

@@ -5,16 +5,14 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
-from types import CellType, CodeType, FunctionType, GetSetDescriptorType
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from types import CellType, CodeType, FunctionType, GetSetDescriptorType, MethodType
 from typing import Any, NamedTuple
 
-import torch
-
 from . import apparent, bytecode
-from .leftovers import holds_real_tensor
+from .leftovers import CONTAINERS, holds_real_tensor
 from .state import (
+    WEIGHTED,
     Snapshot,
     code_of,
     has_own_state,
@@ -28,12 +26,11 @@ from .state import (
 )
 
 ABSENT = object()
-CONTAINERS = (dict, list, tuple, set, deque)
 _INERT = frozenset((bool, int, float, str, type(None), GetSetDescriptorType))
 
 
 class Use(NamedTuple):
-    # None for a class attribute or a default.
+    # None for an attribute, which any code may use.
     code: CodeType | None
     name: str
     is_named: bool
@@ -148,17 +145,16 @@ class Reach:
                 else:
                     self._types.add(apparent.asking_near(value.__module__))
                 pending.append(vars(value).get("__wrapped__"))
-            elif kind in (staticmethod, classmethod, property) or inspect.ismethod(value):
+            elif kind in (staticmethod, classmethod, property):
                 pending.append(value.fget if kind is property else value.__func__)
+            elif kind is MethodType:
+                pending += [value.__func__, *self._add_bound(value.__func__, [value.__self__], {})]
             elif kind is functools.partial:
+                self._add_bound(value.func, value.args, value.keywords)
                 pending += [value.func, *variables_of(value).values()]
             elif (store := self.stores.get(id(value))) and store.before is not None:
                 items = store.found
-            elif (
-                store
-                or issubclass(kind, torch.nn.Module | torch.optim.Optimizer)
-                or (issubclass(kind, CONTAINERS) and holds_real_tensor(value))
-            ):
+            elif store or issubclass(kind, WEIGHTED) or (issubclass(kind, CONTAINERS) and holds_real_tensor(value)):
                 items = [*self._snapshot.add(value)]
             if items:
                 pending += {*map(type, items)}
@@ -167,12 +163,23 @@ class Reach:
     def _add_store(self, home: str, value: Any, use: Use) -> None:
         if not (issubclass(type(value), CONTAINERS) or has_own_state(value)):
             return
-        if isinstance(value, torch.nn.Module | torch.optim.Optimizer):
+        if isinstance(value, WEIGHTED):
             return
         if id(value) not in self.stores:
-            before = None if holds_real_tensor(value) else Snapshot()
+            before = None if holds_real_tensor(value, with_weights=use.is_named) else Snapshot(self._snapshot)
             self.stores[id(value)] = Store(home, value, before, [] if before is None else [*before.add(value)], [])
         self.stores[id(value)].uses.append(use)
+
+    def _add_bound(self, function: Any, args: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
+        """Returns those of the arguments that are stores."""
+        if type(function) is MethodType:
+            function, args = function.__func__, [function.__self__, *args]
+        if type(function) is not FunctionType or not is_users_code(function):
+            return []
+        bound = dict(zip(function.__code__.co_varnames, args, strict=False)) | keywords
+        for name, value in bound.items():
+            self._add_store(function.__module__, value, Use(function.__code__, name, is_named=False))
+        return [value for value in bound.values() if id(value) in self.stores]
 
     def _add_class(self, cls: type, is_named: bool) -> list[Any]:
         if not is_stateful(cls) or cls.__module__.partition(".")[0] == "torch":
@@ -206,13 +213,14 @@ class Reach:
             for name in names:
                 self._globals.setdefault((id(table), name), (home, table, table.get(name, ABSENT)))
             variables += [(name, table[name]) for name in names if name in table]
+        if function.__defaults__:
+            variables += zip(code.co_varnames[: code.co_argcount][::-1], function.__defaults__[::-1], strict=False)
+        variables += (function.__kwdefaults__ or {}).items()
         for name, value in variables:
             self._add_store(home, value, Use(code, name, is_named))
-        for value in function.__defaults__ or ():
-            self._add_store(home, value, Use(None, "", is_named))
         self.functions.append(Function(code, is_named, [function.__globals__, *tables, *cells]))
         found += code_looked_up(names, function.__globals__, tables)
-        return [*(value for _, value in variables), *(function.__defaults__ or ())]
+        return [value for _, value in variables]
 
     def changes(self) -> Iterator[Change]:
         for (_, name), (home, table, old) in self._globals.items():

@@ -33,6 +33,7 @@ _LIBRARIES = (
     site.getusersitepackages(),
     *(f"{folder}{os.sep}" for spec in _LARGE for folder in spec.submodule_search_locations or ()),
 )
+WEIGHTED = (torch.nn.Module, torch.optim.Optimizer)
 _ATOMS = frozenset((bool, int, float, str, type(None)))
 _CODE = (FunctionType, MethodType, functools.partial, type, ModuleType)
 
@@ -223,9 +224,13 @@ def collector_paused() -> Iterator[None]:
 
 
 class Snapshot:
-    """Shallow copies of every container and attribute table that can be reached from some objects."""
+    """Shallow copies of every container and attribute table that can be reached from some objects.
 
-    def __init__(self) -> None:
+    One with an `outer` snapshot leaves to that what it has already, and what is in modules and optimizers.
+    """
+
+    def __init__(self, outer: Snapshot | None = None) -> None:
+        self._outer = outer
         self._seen: dict[int, Any] = {}
         self._copies: list[tuple[Any, Any]] = []
         self._slots: list[tuple[MemberDescriptorType, Any, tuple[Any, ...]]] = []
@@ -247,6 +252,9 @@ class Snapshot:
         while pending:
             value = pending.popleft()
             if type(value) in _ATOMS or (key := id(value)) in self._seen:
+                continue
+            if self._outer and (value in self._outer or issubclass(type(value), WEIGHTED)):
+                yield value
                 continue
             if type(value) in _PLAIN_CONTAINERS:
                 self._seen[key] = value

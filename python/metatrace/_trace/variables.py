@@ -11,12 +11,17 @@ from typing import Any
 import torch
 
 from . import apparent, bytecode, syntax
-from .leftovers import TRACED, holds, holds_real_tensor
+from .leftovers import CONTAINERS, TRACED, holds, holds_real_tensor
 from .proxy import Proxy
-from .reach import ABSENT, CONTAINERS, Change, Reach, Store, code_looked_up, tables_reached
-from .state import Snapshot, has_own_state, is_users_code, names_in, reached_by
+from .reach import ABSENT, Change, Reach, Store, code_looked_up, tables_reached
+from .state import WEIGHTED, Snapshot, has_own_state, is_users_code, is_users_module, names_in, reached_by
 
 _MEASURES = (int, float, tuple, torch.Size)
+_ENTRIES = ("__enter__", "enter_context")
+
+
+def _is_manager(frame: FrameType, caller: FrameType) -> bool:
+    return bool(frame.f_code.co_flags & inspect.CO_GENERATOR) and caller.f_code.co_name in _ENTRIES
 
 
 def is_code(value: Any) -> bool:
@@ -24,7 +29,7 @@ def is_code(value: Any) -> bool:
     return hasattr(type(value), "__get__") or issubclass(type(value), type | ModuleType)
 
 
-def _put(owner: Any, name: str, value: Any) -> None:
+def put(owner: Any, name: str, value: Any) -> None:
     if isinstance(owner, dict):
         owner.pop(name) if value is ABSENT else owner.update({name: value})
     elif isinstance(owner, CellType):
@@ -57,10 +62,16 @@ class Variables:
         # The attributes in which a `with` block keeps its results, as in `self.output = ...`.
         self._results: list[tuple[dict[str, Any], str]] = []
 
-    def add_block(self, frame: FrameType) -> None:
+    def add_blocks(self, frame: FrameType) -> None:
+        """Of the frame that enters the mode, and of those for which it does so, as a context manager."""
+        self._add_block(frame)
+        while (caller := frame.f_back) and (frame.f_code.co_name in _ENTRIES or _is_manager(frame, caller)):
+            self._add_block(frame := caller)
+
+    def _add_block(self, frame: FrameType) -> None:
         """Follows what the block of a `with` statement names. What it assigns itself is its result."""
         code = frame.f_code
-        steps = bytecode.in_block([step for step in dis.get_instructions(code) if step.offset >= frame.f_lasti], code)
+        steps = bytecode.in_block(code, frame.f_lasti)
         inner = [name for step in steps if isinstance(step.argval, CodeType) for name in names_in(step.argval)]
         names = [
             name
@@ -87,7 +98,7 @@ class Variables:
             if not load.opname.startswith(bytecode.LOADS) or step.opname not in ("STORE_ATTR", "LOAD_ATTR"):
                 continue
             owner = scope.get(bytecode.names_of(load)[-1])
-            if not has_own_state(owner) or isinstance(owner, torch.nn.Module | torch.optim.Optimizer):
+            if not (has_own_state(owner) or is_users_module(owner)) or isinstance(owner, WEIGHTED):
                 continue
             if holds(value := vars(owner).get(step.argval), torch.Tensor):
                 continue
@@ -114,22 +125,38 @@ class Variables:
     def _must_go_back(self, change: Change, holding: list[CodeType] | None) -> bool:
         if holding is None:
             return holds(change.old, torch.Tensor) or holds(change.new, TRACED)
-        is_read = any(bytecode.reads(code, change.name) for code in holding)
-        return holds_real_tensor(change.old) or (is_read and holds(change.new, Proxy))
+        if holds_real_tensor(change.old, with_weights=False):
+            return True
+        is_used = bytecode.reads if self._keeps(change.new, Proxy) else bytecode.is_carried
+        return self._keeps(change.new, TRACED) and any(is_used(code, change.name) for code in holding)
+
+    def _keeps(self, value: Any, kinds: type | tuple[type, ...]) -> bool:
+        """Once the snapshot has gone back."""
+        return holds(value, kinds, but=lambda item: type(item) not in TRACED and item in self._snapshot)
+
+    def _readers(self, name: str) -> list[CodeType]:
+        """The held code that may take an attribute out. A method that is only there for the user does not."""
+        spelt = {"__call__", *(word for function in self.reach.functions for word in names_in(function.code))}
+        held = (function.code for function in self.reach.functions if not function.is_named)
+        return [
+            code
+            for code in held
+            if code.co_name != "__init__" and (code.co_name in spelt or bytecode.writes(code, name))
+        ]
 
     def _is_spoilt(self, store: Store) -> bool:
         """Whether the program's next call would find a traced value in it."""
         if any(use.is_named for use in store.uses):
             return holds(store.value, TRACED) and _is_read(store)
-        if not holds(store.value, Proxy):
+        if not self._keeps(store.value, Proxy):
             return False
         uses = [(use.code, use.name) for use in store.uses]
         if not issubclass(type(store.value), CONTAINERS):
-            uses = [(None, name) for name, value in vars(store.value).items() if holds(value, Proxy)]
-        held = [function.code for function in self.reach.functions if not function.is_named]
+            uses = [(None, name) for name, value in vars(store.value).items() if self._keeps(value, Proxy)]
         return any(
-            not name or any(bytecode.reads(each, name, of_items=True) for each in ([code] if code else held))
+            bytecode.reads(each, name, of_items=True)
             for code, name in uses
+            for each in ([code] if code else self._readers(name))
         )
 
     def __enter__(self) -> None:
@@ -155,7 +182,7 @@ class Variables:
             elif type(new) in _MEASURES or (type(new) is bool and isinstance(owner, type)):
                 goes_along |= any(bytecode.is_carried(function.code, name) for function in self.reach.functions)
             if must or goes_along:
-                _put(owner, name, old)
+                put(owner, name, old)
         for result in results:
-            _put(*result)
+            put(*result)
         stores.clear()
