@@ -671,7 +671,8 @@ def test_a_loader_and_generators_work_and_are_put_back():
 
 
 LATE_IMPORT = """
-import torch, metatrace
+import sys, torch, metatrace
+assert "torch._dynamo" not in sys.modules
 with metatrace.fake() as mode:
     import transformers
     config = transformers.LlamaConfig(vocab_size=50, hidden_size=64, intermediate_size=8, num_hidden_layers=1)
@@ -683,6 +684,8 @@ assert not mode.graph.memory().is_complete
 assert transformers.utils.is_torch_cuda_available() == torch.cuda.is_available()
 real = transformers.LlamaForCausalLM(config)
 assert torch.compile(real, backend="eager")(torch.ones(1, 3).long()).logits.isfinite().all()
+asking = torch.compile(lambda x: x + torch.cuda.is_available(), backend="eager", fullgraph=True)
+assert asking(torch.zeros(())) == torch.cuda.is_available()
 """
 
 

@@ -268,5 +268,3 @@ PATCHES = [
     patches.replacing(torch.cuda, "Stream", _Stream),
     patches.replacing(torch.cuda, "Event", _Event),
 ]
-# For a library that is imported meanwhile, and may keep the class.
-REAL_GENERATOR = patches.replacing(torch, "Generator", _GeneratorType.real)

@@ -26,7 +26,7 @@ from .variables import Variables
 # Some of what the mode replaces in PyTorch is global, so threads take turns.
 _lock = threading.RLock()
 _PATCHES = [
-    *(patch for part in (files, numbers, modules, phases, functions, cuda, libraries, hook) for patch in part.PATCHES),
+    *(patch for part in (numbers, modules, phases, functions, cuda, libraries, hook) for patch in part.PATCHES),
     patches.handled("load", *private.IMPORT, operator.call),
     patches.handled("imports", *private.IMPORT_BY_NAME, Imports.by_name),
 ]
@@ -38,7 +38,7 @@ class Mode:
         self.variables = Variables(self.snapshot)
         self.session = Session(target, branches, fallback.infer, self.snapshot)
         self.modules = Modules(self.session, self.snapshot, self.variables.reach)
-        self._applied = patches.Applied()
+        self._applied, self._on_files = patches.Applied(), patches.Applied()
         self.imports = Imports(self.variables.reach)
         self.gpu = Gpu(self.session, target, self._applied)
         self.autocast = Autocast()
@@ -54,6 +54,7 @@ class Mode:
             try:
                 with (
                     self._applied.add(_PATCHES),
+                    self._on_files.add(files.PATCHES),
                     files.protected(session.recorder),
                     self.variables,
                     self.variables.types,
@@ -80,12 +81,15 @@ class Mode:
         self.imports.close()
 
     def load(self, original: Callable[..., Any], spec: Any) -> Any:
-        """A library that is first imported meanwhile is imported for real, since it stays, and is patched then."""
+        """A library that is first imported meanwhile is imported for real, since it stays, and is patched then.
+
+        It may keep or wrap PyTorch's functions, as the compiler does, so it must find the real ones.
+        """
         if not is_library_file(spec.origin or ""):
             return self.imports.load_users(lambda: original(spec))
-        with private.suspended(), patches.Applied().add([cuda.REAL_GENERATOR]):
+        with private.suspended(), self._applied.lifted():
             module = original(spec)
-        self._applied.add(_PATCHES)
+        self._on_files.add(files.PATCHES)
         self.imports.add_library(module)
         return module
 

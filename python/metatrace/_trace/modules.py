@@ -10,6 +10,7 @@ import torch
 from torch.nn import Module
 
 from . import patches, private
+from .locations import frames_outside
 from .proxy import Proxy
 from .reach import Reach
 from .session import Session
@@ -61,9 +62,15 @@ class Modules:
             if module not in self.weights.paths:  # The program has taken it out of its owner.
                 self.add(module, None)
 
-    def _make(self, initialise: Callable[..., None], made: Any, /, *args: Any, **kwargs: Any) -> None:
+    def _note_constructor(self, log: Callable[[str], None], event: str) -> None:
+        if event in private.CONSTRUCTOR_EVENTS:
+            made = next(frames_outside()).f_locals["self"]
+            self._made[id(made)] = made
+        log(event)
+
+    def _unpickle(self, set_state: Callable[..., None], made: Module, state: Any) -> None:
         self._made[id(made)] = made
-        initialise(made, *args, **kwargs)
+        set_state(made, state)
 
     def _convert(self, convert: Callable[..., Any], module: Module, /, *args: Any, **kwargs: Any) -> Any:
         """`to` and the like replace a module's buffers."""
@@ -87,7 +94,6 @@ class Modules:
 PATCHES = [
     patches.handled("modules", *private.MODULE_CALL, Modules._call),
     patches.handled("modules", *private.MODULE_CONVERSION, Modules._convert),
-    patches.handled("modules", Module, "__init__", Modules._make),
-    patches.handled("modules", Module, "__setstate__", Modules._make),
-    patches.handled("modules", torch.optim.Optimizer, "__init__", Modules._make),
+    patches.handled("modules", *private.USAGE_LOG, Modules._note_constructor),
+    patches.handled("modules", Module, "__setstate__", Modules._unpickle),
 ]

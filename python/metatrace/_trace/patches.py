@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from . import private
@@ -68,11 +69,24 @@ class Applied:
     """Takes back the patches that it has applied."""
 
     def __init__(self) -> None:
+        self._wanted: list[Sequence[Patch]] = []
         self._done: list[tuple[Any, str, Any, Any]] = []
 
-    def add(self, patches: Iterable[Patch]) -> Applied:
+    def add(self, patches: Sequence[Patch]) -> Applied:
+        if patches not in self._wanted:
+            self._wanted.append(patches)
         self._done.extend(filter(None, map(Patch.apply, patches)))
         return self
+
+    @contextlib.contextmanager
+    def lifted(self) -> Iterator[None]:
+        """Afterwards those apply too whose owners have been imported meanwhile."""
+        self.__exit__()
+        try:
+            yield
+        finally:
+            for patches in self._wanted:
+                self.add(patches)
 
     def __enter__(self) -> Applied:
         return self

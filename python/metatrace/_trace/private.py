@@ -388,6 +388,9 @@ class _Thread(threading.local):
 
 
 thread = _Thread()
+# The first call in the constructors of `Module` and `Optimizer`. A patch to `__init__` would visit every subclass.
+USAGE_LOG = torch._C, "_log_api_usage_once"
+CONSTRUCTOR_EVENTS = ("python.nn_module", "python.optimizer")
 MODULE_CALL = torch.nn.Module, "_call_impl"
 MODULE_CONVERSION = torch.nn.Module, "_apply"
 TRANSFORM_ENTRIES = (
