@@ -185,17 +185,18 @@ class Reach:
         if not is_stateful(cls) or cls.__module__.partition(".")[0] == "torch":
             return []
         self._types.add(apparent.asking_near(cls.__module__))
-        self._classes.setdefault(id(cls), (cls, attributes := dict(vars(cls))))
+        self._classes.setdefault(id(cls), (cls, attributes := vars(cls).copy()))
         skipped = _methods_to_skip(cls)
-        followed = {
-            name: value
-            for name, value in attributes.items()
-            if skipped.get(name) is not value and type(value) not in _INERT
-        }
-        for name, value in followed.items():
+        followed = [*cls.__bases__]
+        for name, value in attributes.items():
+            if type(value) in _INERT or skipped.get(name) is value:
+                continue
             if not name.startswith("__"):
                 self._add_store(cls.__module__, value, Use(None, name, is_named))
-        return [*cls.__bases__, *followed.values()]
+            elif type(value) in CONTAINERS:  # Such as its annotations.
+                continue
+            followed.append(value)
+        return followed
 
     def _add_function(self, function: Callable[..., Any], found: list[Any], is_named: bool) -> list[Any]:
         code, home = function.__code__, function.__globals__.get("__name__", "")
@@ -230,7 +231,7 @@ class Reach:
             if old is not ABSENT and (new := _contents(cell)) is not old:
                 yield Change(home, cell, name, old, new)
         for cls, attributes in self._classes.values():
-            if is_unchanged(now := dict(vars(cls)), attributes):
+            if is_unchanged(now := vars(cls).copy(), attributes):
                 continue
             for name in now.keys() | attributes.keys():
                 if (new := now.get(name, ABSENT)) is not (old := attributes.get(name, ABSENT)):

@@ -60,6 +60,8 @@ def _plain_base(container: Any) -> Any:
 
 
 def _items_in(container: Any) -> Any:
+    if type(container) is dict:
+        return container.copy()
     base = _plain_base(container)
     return dict(base.items(container)) if issubclass(base, dict) else list(base.__iter__(container))
 

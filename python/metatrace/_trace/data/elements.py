@@ -58,8 +58,13 @@ def _magnitude(node: ast.AST) -> int:
     return max(map(_magnitude, node.args if isinstance(node, ast.Call) else ast.iter_child_nodes(node)), default=0)
 
 
+@functools.lru_cache(maxsize=1024)
+def _magnitude_of(formula: str) -> int:
+    return _magnitude(ast.parse(formula, mode="eval"))
+
+
 def _unwrapped(number: Any, dtype: str) -> Any:
-    if dtype in _INTEGERS and _magnitude(ast.parse(str(number), mode="eval")) >= _INTEGERS[dtype]:
+    if dtype in _INTEGERS and _magnitude_of(str(number)) >= _INTEGERS[dtype]:
         raise UnknownError
     return number
 
