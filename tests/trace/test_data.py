@@ -187,7 +187,8 @@ HEALTHY = [
     lambda x: None if x.abs().max() >= torch.finfo(x.dtype).max else x,
     lambda x: x if math.isfinite(x.sum().item()) and not math.isnan(x.sum()) else None,
     lambda x: None if x.sum().item() == float("inf") else x,
-    lambda x: torch.distributions.Normal(x, x.exp()).rsample(),
+    # The first use of `torch.compile` in a process switches the default off.
+    lambda x: torch.distributions.Normal(x, x.exp(), validate_args=True).rsample(),
     lambda x: x * min(1.0, 5 / x.norm().item()),
 ]
 
