@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import gc
 import sys
-from collections import deque
 from collections.abc import Callable
 from types import CellType, FunctionType, MethodType
 from typing import Any
@@ -15,10 +14,9 @@ import torch
 from .._core import Recorder
 from . import numbers
 from .proxy import Proxy
-from .state import WEIGHTED, is_library_file, is_stateful, is_tensor_type
+from .state import CONTAINERS, WEIGHTED, is_library_file, is_stateful, is_tensor_type
 
 _Cached = type(functools.cache(len))
-CONTAINERS = (dict, list, tuple, set, deque)
 _CLOSURES = (FunctionType, MethodType, CellType, functools.partial)
 TRACED = (Proxy, *numbers.PLAIN)
 

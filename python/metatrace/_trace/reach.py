@@ -10,8 +10,10 @@ from types import CellType, CodeType, FunctionType, GetSetDescriptorType, Method
 from typing import Any, NamedTuple
 
 from . import apparent, bytecode
-from .leftovers import CONTAINERS, holds_real_tensor
+from .leftovers import holds_real_tensor
 from .state import (
+    ATOMS,
+    CONTAINERS,
     WEIGHTED,
     Snapshot,
     code_of,
@@ -26,7 +28,8 @@ from .state import (
 )
 
 ABSENT = object()
-_INERT = frozenset((bool, int, float, str, type(None), GetSetDescriptorType))
+_INERT = ATOMS | {GetSetDescriptorType}
+_DESCRIPTORS = (staticmethod, classmethod, property)
 
 
 class Use(NamedTuple):
@@ -64,10 +67,14 @@ class Change(NamedTuple):
     new: Any
 
 
+def _function_in(descriptor: Any) -> Any:
+    return descriptor.fget if type(descriptor) is property else descriptor.__func__
+
+
 def _is_librarys_own(value: Any) -> bool:
     """Whether it is a method whose code, and all that it wraps, is a library's."""
-    if type(value) in (staticmethod, classmethod, property):
-        value = value.fget if type(value) is property else value.__func__
+    if type(value) in _DESCRIPTORS:
+        value = _function_in(value)
     if type(value) is not FunctionType or not is_library_file(value.__code__.co_filename):
         return False
     return not hasattr(value, "__wrapped__") or _is_librarys_own(value.__wrapped__)
@@ -145,8 +152,8 @@ class Reach:
                 else:
                     self._types.add(apparent.asking_near(value.__module__))
                 pending.append(vars(value).get("__wrapped__"))
-            elif kind in (staticmethod, classmethod, property):
-                pending.append(value.fget if kind is property else value.__func__)
+            elif kind in _DESCRIPTORS:
+                pending.append(_function_in(value))
             elif kind is MethodType:
                 pending += [value.__func__, *self._add_bound(value.__func__, [value.__self__], {})]
             elif kind is functools.partial:

@@ -23,8 +23,9 @@ from . import private
 from .buffers import is_array_type
 from .generators import state_of_generator
 
-_CONTAINERS = (dict, list, set, deque)
-_PLAIN_CONTAINERS = frozenset((*_CONTAINERS, OrderedDict))
+_MUTABLE_CONTAINERS = (dict, list, set, deque)
+CONTAINERS = (*_MUTABLE_CONTAINERS, tuple)
+_PLAIN_CONTAINERS = frozenset((*_MUTABLE_CONTAINERS, OrderedDict))
 # These are libraries in a source checkout too. To follow their thousands of functions would slow every trace.
 _LARGE = [spec for spec in map(importlib.util.find_spec, ("torch", "transformers")) if spec and spec.origin]
 _LIBRARIES = (
@@ -34,7 +35,7 @@ _LIBRARIES = (
     *(f"{folder}{os.sep}" for spec in _LARGE for folder in spec.submodule_search_locations or ()),
 )
 WEIGHTED = (torch.nn.Module, torch.optim.Optimizer)
-_ATOMS = frozenset((bool, int, float, str, type(None)))
+ATOMS = frozenset((bool, int, float, str, type(None)))
 _CODE = (FunctionType, MethodType, functools.partial, type, ModuleType)
 
 
@@ -150,12 +151,12 @@ def reached_by(function: Any) -> Iterator[Any]:
     pending, seen = [function], set()
     while pending:
         value = pending.pop()
-        if type(value) in _ATOMS or id(value) in seen:
+        if type(value) in ATOMS or id(value) in seen:
             continue
         seen.add(id(value))
         if is_users_code(value):
             yield value
-        if issubclass(type(value), (*_CONTAINERS, tuple)):
+        if issubclass(type(value), CONTAINERS):
             pending.extend(items.values() if type(items := _items_in(value)) is dict else items)
         elif isinstance(value, functools.partial | MethodType):
             pending.extend(variables_of(value).values())
@@ -253,7 +254,7 @@ class Snapshot:
         pending = deque([root])
         while pending:
             value = pending.popleft()
-            if type(value) in _ATOMS or (key := id(value)) in self._seen:
+            if type(value) in ATOMS or (key := id(value)) in self._seen:
                 continue
             if self._outer and (value in self._outer or issubclass(type(value), WEIGHTED)):
                 yield value
@@ -274,7 +275,7 @@ class Snapshot:
                 self._seen[key] = value
                 self.arrays.append(value)
                 continue
-            is_container = issubclass(type(value), (*_CONTAINERS, tuple))
+            is_container = issubclass(type(value), CONTAINERS)
             slots = _slots_of(type(value))  # type: ignore[arg-type]
             is_object = slots or is_tensor_type(type(value)) or has_own_state(value)
             if not (is_container or is_object or is_users_code(value) or is_users_module(value)):
@@ -295,7 +296,7 @@ class Snapshot:
         if not isinstance(container, tuple):
             self._copies.append((container, items))
         for item in items.values() if type(items) is dict else items:
-            if (kind := type(item)) in _ATOMS:
+            if (kind := type(item)) in ATOMS:
                 continue
             if kind not in _PLAIN_CONTAINERS:
                 if is_tensor_type(kind):

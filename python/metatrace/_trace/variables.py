@@ -11,10 +11,10 @@ from typing import Any
 import torch
 
 from . import apparent, bytecode, syntax
-from .leftovers import CONTAINERS, TRACED, holds, holds_real_tensor
+from .leftovers import TRACED, holds, holds_real_tensor
 from .proxy import Proxy
 from .reach import ABSENT, Change, Reach, Store, code_looked_up, tables_reached
-from .state import WEIGHTED, Snapshot, has_own_state, is_users_code, is_users_module, names_in, reached_by
+from .state import CONTAINERS, WEIGHTED, Snapshot, has_own_state, is_users_code, is_users_module, names_in, reached_by
 
 _MEASURES = (int, float, tuple, torch.Size)
 _ENTRIES = ("__enter__", "enter_context")
