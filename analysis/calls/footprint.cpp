@@ -71,6 +71,30 @@ Footprint footprintOfKernel(ShapeEnv& env, const CallRecord& call) {
   return footprintOfAllocations(call, allocations.events(), isUpperBound);
 }
 
+/// The copies are an upper bound: the kernel is counted with its own copies of strided operands too.
+Footprint afterLazyOperands(const CallRecord& call, Footprint kernel) {
+  const InlineVector<const MetaTensor*> operands = lazyOperandsOf(call);
+  const auto count = static_cast<uint32_t>(operands.size());
+  kernel.steps += count;
+  for (uint32_t& step : kernel.resultSteps) step += count;
+  for (Temporary& temporary : kernel.temporaries) {
+    temporary.first += count;
+    temporary.last += count;
+  }
+  for (uint32_t step = 0; step < count; ++step) {
+    const MetaTensor& operand = *operands[step];
+    kernel.temporaries.insert(kernel.temporaries.begin() + step, {call.rule->name,
+                                                                  {},
+                                                                  operand.device(),
+                                                                  packedBytes(operand.numel(), operand.dtype()),
+                                                                  step,
+                                                                  kernel.steps - 1,
+                                                                  nullptr,
+                                                                  true});
+  }
+  return kernel;
+}
+
 Footprint footprintOfSteps(ShapeEnv& env, const CallRecord& call, const Decomposition& decomposition) {
   // From the decomposition's copies of the operands' storages to the caller's.
   std::vector<const Storage*> operands;
@@ -171,7 +195,7 @@ Footprint footprintOf(ShapeEnv& env, const CallRecord& call) {
   std::vector<Outcome<Footprint>> distinct;
   for (Outcome<Footprint>& outcome : outcomesOf(env, call, omissions, [&] {
          const std::optional<Decomposition> steps = stepsOf(env, call);
-         return steps ? footprintOfSteps(env, call, *steps) : footprintOfKernel(env, call);
+         return steps ? footprintOfSteps(env, call, *steps) : afterLazyOperands(call, footprintOfKernel(env, call));
        })) {
     const auto same = llvm::find_if(distinct, [&](const auto& known) { return covers(env, known.answer, outcome); });
     if (same == distinct.end())

@@ -2,6 +2,7 @@
 
 // The memory that one call takes while it runs, beside its operands.
 
+#include "calls/lazy_operands.h"
 #include "calls/outcomes.h"
 #include "metatrace/ops/allocations.h"
 
@@ -38,7 +39,8 @@ struct Footprint {
 
 /// Whether it can have temporaries. It is much cheaper.
 inline bool mayHaveTemporaries(const CallRecord& call) {
-  return call.rule->scratch || call.rule->onCuda || mayDecompose(*call.rule, call.modes);
+  return call.rule->scratch || call.rule->onCuda || mayDecompose(*call.rule, call.modes) ||
+         !lazyOperandsOf(call).empty();
 }
 
 /// Exact at every size within the guards and the layout guards, but for its omissions.

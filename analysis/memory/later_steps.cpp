@@ -47,17 +47,15 @@ std::optional<uint32_t> findEndOfLoop(const Graph& graph, std::span<const NodeId
   return end == kForever ? std::nullopt : std::optional(end);
 }
 
-bool goesWithModel(const Graph& graph, const Buffer& buffer) {
+bool outlivesLoop(const Graph& graph, const Buffer& buffer, uint32_t end) {
+  if (buffer.last != end) return buffer.isLiveAt(end);
   return !buffer.values.empty() && (buffer.kind != MemoryKind::OptimizerState || isOfModel(graph, buffer));
 }
 
 bool carryIntoNextStep(const Graph& graph, const Liveness& liveness, bool isCounted, std::vector<Lifetime>& lifetimes) {
   const std::optional<uint32_t> end = liveness.lastStepOfLoop;
   const auto steps = std::span(liveness.steps).first(end ? *end + 1 : liveness.steps.size());
-  auto isLeft = [&](const Buffer& buffer) {
-    if (!end) return buffer.last == kForever;
-    return buffer.first <= *end && (buffer.last > *end || (buffer.last == *end && goesWithModel(graph, buffer)));
-  };
+  auto isLeft = [&](const Buffer& buffer) { return end ? outlivesLoop(graph, buffer, *end) : buffer.last == kForever; };
   auto isIn = [&](Phase phase) { return [&graph, phase](NodeId id) { return graph.nodes[id].phase == phase; }; };
   auto writes = [&](NodeId id) { return graph.nodes[id].rule && graph.nodes[id].rule->writesData; };
   const uint32_t backward = llvm::find_if(steps, isIn(Phase::Backward)) - steps.begin();

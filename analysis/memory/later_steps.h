@@ -14,8 +14,8 @@ bool updatesEachWeightAgain(const Graph& graph, std::span<const uint32_t> lifeti
 std::optional<uint32_t> findEndOfLoop(const Graph& graph, std::span<const NodeId> steps,
                                       std::span<const Lifetime> lifetimes);
 
-/// For a buffer that is freed in a loop's last step: whether it goes only because the loop ends.
-bool goesWithModel(const Graph& graph, const Buffer& buffer);
+/// Whether a turn of the loop whose last step is `end` leaves it for the next. It may go in that step, with the model.
+bool outlivesLoop(const Graph& graph, const Buffer& buffer, uint32_t end);
 
 /// Returns whether there is any such storage. With `isCounted`, the lifetimes become those of a later step.
 bool carryIntoNextStep(const Graph& graph, const Liveness& liveness, bool isCounted, std::vector<Lifetime>& lifetimes);

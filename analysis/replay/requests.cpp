@@ -73,7 +73,7 @@ Requests::Requests(const Graph& graph, const Liveness& liveness, Device device, 
 void Requests::splitAfterLoop(const Liveness& liveness, uint32_t end) {
   const auto rest = std::stable_partition(first_.begin(), first_.end(), [&](const Request& it) {
     if (it.step != end || it.kind != Request::Kind::Free) return it.step <= end;
-    return !goesWithModel(graph_, liveness.buffers[it.buffer]);
+    return !outlivesLoop(graph_, liveness.buffers[it.buffer], end);
   });
   afterLoop_.assign(rest, first_.end());
   first_.erase(rest, first_.end());

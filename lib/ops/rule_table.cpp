@@ -58,12 +58,11 @@ bool isStandard(std::string_view name) {
 }
 
 /// The `onCuda` of any other operator, until its definition says what it allocates.
-void unstatedMemory(OpCall&, Allocations&) { OpCall::unsupported("its definition states no scratch memory"); }
+struct UnstatedMemory {
+  void operator()(OpCall&, Allocations&) const { OpCall::unsupported("its definition states no scratch memory"); }
+};
 
-bool isMemoryUnstated(const Rule& rule) {
-  const auto* function = rule.onCuda.target<decltype(&unstatedMemory)>();
-  return function && *function == &unstatedMemory;
-}
+bool isMemoryUnstated(const Rule& rule) { return rule.onCuda.target<UnstatedMemory>() != nullptr; }
 
 /// What holds for an operator in each of its forms, and whichever function computes its results.
 void copyProperties(Rule& to, const Rule& from) {
@@ -127,7 +126,7 @@ RuleTable::Entry RuleTable::add(std::string_view name, std::string_view schema, 
   rule.writesData = llvm::any_of(rule.schema.parameters(), [](const Parameter& each) { return each.isMutated; });
   rule.devices = name.starts_with("aten.") ? DevicePolicy::Same : DevicePolicy::Mixed;
   rule.table = state_.get();
-  if (!state_->isShared || !isStandard(name)) rule.onCuda = unstatedMemory;
+  if (!state_->isShared || !isStandard(name)) rule.onCuda = UnstatedMemory();
   if (const Rule* builtin = state_->hasBuiltins ? findBuiltin(name) : nullptr) inheritProperties(rule, *builtin);
   state_->byName[hashed(rule.name)] = &rule;
   return {*this, rule};

@@ -34,9 +34,10 @@ constexpr Gpu gpuRow(std::string_view name, int capability, int multiprocessors,
 /// messages or its `total_memory`, and moves by about 0.1 GiB between drivers. The multiprocessors and the nominal
 /// bandwidth are those of the SXM model where there are several. Unless a row names another source, its multiprocessors
 /// follow from the cores in specs.md of github.com/winston-zhang-orz/gpu-specs, and its total is in
-/// research/phase4/GPU_BENCHMARK.md of github.com/wdwd720/BrainIR.
+/// research/phase4/GPU_BENCHMARK.md of github.com/wdwd720/BrainIR. Likewise its L2 cache is in
+/// xla/backends/gpu/target_config/specs of github.com/openxla/xla.
 constexpr std::array kGpus{
-    // 22.06 GiB: the same GPU_BENCHMARK.md
+    // 22.06 GiB: the same GPU_BENCHMARK.md. L2: step2cuda/README.md of github.com/aalanwyr/face2cuda
     gpuRow("a10", 86, 72, 23028, 22589, 600, 6),
     // 79.25 GiB, 0.40 outside: github.com/HiDream-ai/VAREdit/issues/6
     gpuRow("a100", 80, 108, 81920, 81152, 2039, 40),
@@ -48,18 +49,23 @@ constexpr std::array kGpus{
     gpuRow("h100", 90, 132, 81559, 81079, 3352, 50),
     // 22.03 GiB, 0.23 outside: github.com/ArcInstitute/evo2/issues/190
     // 58 multiprocessors: github.com/bottlerocket-os/bottlerocket-kernel-kit/pull/139
+    // L2: github.com/Alawaji214/GPU-Median-Blurring
     gpuRow("l4", 89, 58, 23034, 22559, 300, 48),
     // 44.52 GiB, 0.50 outside: github.com/huggingface/sentence-transformers/issues/3214
+    // L2: github.com/alvarobartt/cuda-device-query
     gpuRow("l40s", 89, 142, 46068, 45589, 864, 96),
-    // 143156 MiB, 132 multiprocessors: deploy/modal/src/llm/vllm/vlm/skywork_r1v.py of github.com/ai-bot-pro/achatbot
+    // 143156 MiB, 132 multiprocessors and L2: PyTorch's output in deploy/modal/src/llm/vllm/vlm/skywork_r1v.py of
+    // github.com/ai-bot-pro/achatbot, at 859e216. XLA gives 50 MiB of L2.
     gpuRow("h200", 90, 132, 143771, 143156, 4800, 60),
     // 178.35 GiB, 148 multiprocessors and the bandwidth: github.com/pytorch/ao/pull/4002
     gpuRow("b200", 100, 148, 183359, 182631, 7672, 126.5),
     // github.com/RLinf/RLinf/issues/255. 23.52 GiB, 0.48 outside: github.com/pytorch/torchchat/issues/1341
     // 128 multiprocessors: gls/RTX4090_deviceQuery.py of github.com/thamada/nvidia-smi
+    // L2: github.com/Seiyon/_ScanConversion
     gpuRow("rtx4090", 89, 128, 24564, 24084, 1008, 72),
     // github.com/noonghunna/club-3090/issues/1229. 31.37 GiB, 0.58 outside: github.com/Wan-Video/Wan2.1/issues/465
     // 170 multiprocessors: pocketmags.com/linux-format-magazine/may-2025/articles/nvidia-geforce-rtx-5090
+    // L2: github.com/NVIDIA/nccl/issues/1637
     gpuRow("rtx5090", 120, 170, 32607, 32123, 1792, 96),
 };
 

@@ -394,6 +394,35 @@ AT_EVERY_SIZE = {
     "complex dot products": (lambda n: torch.linalg.vecdot(new(n, 30, dtype=C64), new(n, 30, dtype=C64)), [50, 3]),
     "cosine embedding": (lambda n: F.cosine_embedding_loss(new(n, 30), new(n, 30), new(n)), [50, 3]),
     "scan in place": (lambda n: new(n, 30).T.cumsum_(1), [50, 3]),
+    "median of numbers": (lambda n: [new(n, 30, dtype=dtype).nanmedian() for dtype in (F16, torch.int32)], [50, 3]),
+    "fixed count of nonzeros": (lambda n: torch.nonzero_static(new(n, 3000).T, size=9), [50, 5000]),
+    "multivariate gamma": (lambda n: new(n, 30).mvlgamma(3).mvlgamma_(2), [50, 3]),
+    "normal distribution": (lambda n: torch.special.ndtr(new(n, 30)), [50, 3]),
+    "widened powers": (lambda n: (torch.float_power(new(n, 30), new(30)), torch.float_power(2, new(n))), [50, 3]),
+    "batches of powers": (lambda n: torch.linalg.vander(new(n, 2, dtype=torch.int32), N=7), [50, 3]),
+    "searches": (
+        lambda n: (
+            torch.searchsorted(
+                strided(n, 7), strided(n, 9, dtype=torch.float64), sorter=new(7, n, dtype=torch.int64).T
+            ),
+            torch.searchsorted(new(n), 3.0),
+            torch.bucketize(strided(n, 7, dtype=F16), strided(9)),
+        ),
+        [50, 3],
+    ),
+    "one bilinear form": (lambda n: F.bilinear(new(n, 5), new(n, 7), new(1, 5, 7)), [50, 3]),
+    "trace of a tall matrix": (lambda n: train(weight(n, 7).trace()), [50, 3]),
+    "triplets": (lambda n: F.triplet_margin_loss(new(n, 7), new(n, 7), new(n, 7)), [50, 3]),
+    "strided depthwise bias": (lambda n: F.conv2d(new(n, 8, 9, 9), new(8, 1, 3, 3), strided(8), groups=8), [50, 3]),
+    "shuffled channels": (lambda n: [F.channel_shuffle(new(n, 4, 6, 6), groups) for groups in (1, 2, 4)], [50, 3]),
+    "no distances": (
+        lambda n: [train(torch.cdist(weight(n, size), weight(4 - size, size))) for size in (0, 4)],
+        [50, 3],
+    ),
+    "periodic windows": (
+        lambda n: [make(n, device="cuda") for make in (torch.hann_window, torch.blackman_window, torch.kaiser_window)],
+        [128],
+    ),
     "windows from several terms": (
         lambda n: [make(n, periodic=False, device="cuda") for make in (torch.blackman_window, torch.kaiser_window)],
         [50],
@@ -403,6 +432,7 @@ AT_EVERY_SIZE = {
 # Each is traced at every value. As formulas these are bounds, or list a result once for each way that it can be made.
 AT_FIXED_SIZES = {
     "chunked cross entropy": (chunked_entropy, [50]),
+    "chunks of strided tensors": (lambda n: torch._chunk_cat([new(30, 50).T, strided(50, 7)], 0, n), [4, 5, 50]),
     "decoding": (lambda n: attend(FLASH, 1, n, groups=2), [50, 5000, 40000]),
     "short flash": (lambda n: attend(FLASH, 100, n, head=128), [100, 900, 5000]),
     "reduction beyond 2 GiB": (lambda n: new(n, 9000, dtype=BF16).sum(0), [131072, 300001]),

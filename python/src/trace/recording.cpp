@@ -1,5 +1,6 @@
 #include "trace/recording.h"
 
+#include "metatrace/analysis/steps.h"
 #include "metatrace/symbolic/substitution.h"
 #include "metatrace/tensor/format.h"
 #include "rules.h"
@@ -151,16 +152,22 @@ double Recording::freeze(SymFloat value) {
 }
 
 void Recording::followAllocator(nb::object onFailure) {
-  allocator = std::make_unique<LiveAllocator>(tracer().startLog());
+  followed_ = &tracer().startLog();
+  allocator = std::make_unique<LiveAllocator>(*followed_);
   onFailure_ = std::move(onFailure);
 }
 
 void Recording::advanceAllocator() {
   if (!allocator) return;
   const NodeId calls = tracer_.graph().callCount;
-  if (const std::optional<OutOfMemory> failure = allocator->advance(std::min(calls, overwrites.firstUnsettled())))
-    onFailure_(failure->segmentBytes, failure->allocatedBytes, failure->reservedBytes, calls - failure->node,
-               allocator->isUpperBound());
+  const std::optional<OutOfMemory> failure = allocator->advance(std::min(calls, overwrites.firstUnsettled()));
+  if (!failure) return;
+  nb::list steps;
+  if (failure->node != kNoId)
+    for (const InnerCall& step : openNode(*followed_, failure->node).calls)
+      steps.append(nb::str(step.op.data(), step.op.size()));
+  onFailure_(failure->segmentBytes, failure->allocatedBytes, failure->reservedBytes, calls - failure->node,
+             allocator->isUpperBound(), steps);
 }
 
 std::shared_ptr<const Graph> Recording::finish(const std::vector<Operand>& outputs) {

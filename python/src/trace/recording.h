@@ -83,7 +83,8 @@ public:
   /// The class of the tensors that need no callback to adapt them, unless the program has set their `requires_grad`.
   nb::object proxyClass;
 
-  /// From now on CUDA's allocator follows the calls. `onFailure` gets the numbers of one that runs out of memory.
+  /// From now on CUDA's allocator follows the calls. `onFailure` gets the numbers of one that runs out of memory,
+  /// and the operators that it calls.
   void followAllocator(nb::object onFailure);
   /// Brings it up to date with the calls whose operators are final.
   void advanceAllocator();
@@ -107,6 +108,7 @@ private:
   ShapeEnv env_;
   Callbacks callbacks_;
   nb::object onFailure_;
+  const Inference* followed_ = nullptr;
   Bindings examples_;
   std::unordered_map<const detail::Node*, nb::object> sizes_, wrapperSizes_;
   std::unordered_set<const detail::Node*> choices_;

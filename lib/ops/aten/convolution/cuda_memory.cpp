@@ -41,7 +41,9 @@ void convolutionMemory(OpCall& op, Memory memory, const Convolution& conv, const
   memory.hold(formatCopyBytes(conv.input, format));
   if (!isOwn) memory.result();
   memory.hold(formatCopyBytes(conv.weight, format));
-  if (isOwn) memory.result();
+  if (!isOwn) return;
+  holdCopies(op, memory, std::array<ArgKey, 1>{"bias"});
+  memory.result();
 }
 
 void convolutionBackwardMemory(OpCall& op, Memory memory, const Convolution& conv, Gradients wanted) {

@@ -47,15 +47,20 @@ void pixelUnshuffle(OpCall& op) {
 
 MetaTensor shuffleChannels(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
-  divideExactly(op, self.size(1), checkedFactor(op));
-  return newImage(op, self, self.sizes(), kOnCpu);
+  const SymInt groups = checkedFactor(op);
+  const SymInt members = divideExactly(op, self.size(1), groups);
+  if (!op.device().isCuda()) return newImage(op, self, self.sizes(), kOnCpu);
+  // CUDA has no kernel for it. Its steps refuse images that cannot be viewed as rows, and may copy nothing.
+  const MetaTensor rows = view(op, self, {self.size(0), groups, members, -1});
+  const MetaTensor shuffled = reshape(op, contiguous(op, transpose(op, rows, 1, 2)), self.sizes());
+  return shuffled.sharesStorageWith(self) ? shuffled : withoutBase(shuffled);
 }
 
 void channelShuffle(OpCall& op) {
   const MetaTensor& self = op.tensor(0);
-  MetaTensor shuffled = shuffleChannels(op);
+  divideExactly(op, self.size(1), checkedFactor(op));
   const bool isEmpty = op.decideLayout(self.numel() == 0, "whether an empty input is returned as it is");
-  op.returns(isEmpty ? alias(self) : std::move(shuffled));
+  op.returns(isEmpty ? alias(self) : shuffleChannels(op));
 }
 
 }  // namespace

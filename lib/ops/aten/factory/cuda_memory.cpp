@@ -98,10 +98,8 @@ void multinomialMemory(OpCall& op, Memory memory) {
 
 AllocationFunction windowMemory(int count) {
   return [count](OpCall& op, Memory memory) {
-    // A periodic window is a symmetric one that is longer by a point.
-    const SymInt length = op.result().numel();
-    const SymInt points = length + (op.isNone("periodic") || op.flag("periodic") ? 1 : 0);
-    for (int i = 0; i < count; ++i) memory.where(length > 1).hold(packedBytes(points, op.result().dtype()));
+    const MetaTensor& window = op.result();
+    for (int i = 0; i < count; ++i) memory.where(window.numel() > 1).hold(window.storage()->nbytes());
     memory.result();
   };
 }

@@ -5,6 +5,7 @@
 #include "aten/factory/options.h"
 #include "aten/pointwise/dtype_checks.h"
 #include "aten/releases.h"
+#include "aten/views.h"
 #include "metatrace/tensor/contents.h"
 #include "traffic.h"
 
@@ -127,7 +128,10 @@ MetaTensor eye(OpCall& op) {
 MetaTensor window(OpCall& op) {
   const DType dtype = applyOptions(op);
   requireKind(op, dtype, kInexact);
-  return op.newContiguous({op.symInt(0)}, dtype);
+  // A periodic window is the start of a symmetric one that is longer by a point.
+  const SymInt length = op.symInt(0);
+  const SymBool isCut = SymBool(op.isNone("periodic") || op.flag("periodic")) & (length > 1);
+  return withSizes(op.newContiguous({length + select(isCut, 1, 0)}, dtype), {length});
 }
 
 /// How many positions (i, j) of a matrix have `j - i <= offset`. Row i holds `clamp(i + offset + 1, 0, columns)`.

@@ -290,14 +290,16 @@ void registerCountingRules(RuleTable& rules) {
         .add(fmt::format("aten.bucketize.{}", type),
              fmt::format("({} self, Tensor boundaries, {}) -> Tensor", type, kOptions), bucketize)
         .out(out)
-        .scratch(searchScratch("boundaries"));
+        .scratch(searchScratch("boundaries"))
+        .onCuda(cuda::searchMemory("boundaries"));
     rules
         .add(fmt::format("aten.searchsorted.{}", type),
              fmt::format("(Tensor sorted_sequence, {} self, {}, str? side=None, Tensor? sorter=None) -> Tensor", type,
                          kOptions),
              searchsorted)
         .out(out)
-        .scratch(searchScratch("sorted_sequence"));
+        .scratch(searchScratch("sorted_sequence"))
+        .onCuda(cuda::searchMemory("sorted_sequence"));
   }
 }
 

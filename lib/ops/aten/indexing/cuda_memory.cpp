@@ -4,6 +4,7 @@
 #include "aten/cuda/sorting.h"
 #include "aten/cuda/staging.h"
 #include "aten/eager.h"
+#include "aten/elementwise.h"
 #include "aten/indexing/indexing.h"
 #include "broadcast.h"
 
@@ -143,7 +144,6 @@ void accumulateSorted(OpCall& op, Memory memory, const Indices& indices) {
   SymInt outer = slice;
   for (slice = 1; dim < self.rank(); ++dim) slice *= self.size(dim);
 
-  memory.hold(contiguousCopyBytes(self));
   const SymInt bytes = indices.count * kLongBytes;
   for (size_t i = 0; i < indices.each.size(); ++i) {
     if (!op.flag("unsafe") && !indices.isOnHost[i]) {
@@ -194,6 +194,17 @@ void nonzeroMemory(OpCall& op, Memory memory) {
   findNonzeros(memory, op.tensor(0), [&] { memory.result(); });
 }
 
+void staticNonzeroMemory(OpCall& op, Memory memory) {
+  const MetaTensor& self = op.tensor(0);
+  memory.hold(contiguousCopyBytes(self));
+  // Each block counts its tiles' elements, and the counts are then added up in int64.
+  constexpr int64_t kTile = 8192;
+  const SymInt tiles = ceilDiv(self.numel(), kTile);
+  const SymInt tilesPerBlock = ceilDiv(tiles, gpu().multiprocessors * (itemSize(self.dtype()) == 1 ? 2 : 1));
+  for (const int64_t countBytes : {4, 8})
+    memory.where(op.result().numel() > 0).hold(ceilDiv(tiles, max(tilesPerBlock, 1)) * countBytes);
+}
+
 void maskedSelectMemory(OpCall& op, Memory memory) {
   const Dims sizes = commonSizes(op, {&op.tensor(0), &op.tensor(1)});
   holdCoordinates(memory, expand(op, op.tensor(1), sizes.empty() ? Dims{1} : sizes), op.result().numel());
@@ -208,6 +219,21 @@ void maskedScatterMemory(OpCall& op, Memory memory) {
   memory.hold(contiguousCopyBytes(op.tensor(op.isNone("source") ? ArgKey("grad") : "source")));
 }
 
+void maskedScatterBackwardMemory(OpCall& op, Memory memory) {
+  // The selected elements, and zeros for the rest of the source, are joined.
+  op.countsAtMost();
+  const MetaTensor mask = expand(op, op.tensor("mask"), commonSizes(op, {&op.tensor(0), &op.tensor("mask")}));
+  const MetaTensor& result = op.result();
+  const SymInt selected = min(mask.numel(), result.numel());
+  {
+    Memory::Block coordinates;
+    findNonzeros(memory, mask, [&] { coordinates = memory.take(selected * max(mask.rank(), 1) * kLongBytes); });
+    memory.hold(packedBytes(selected, result.dtype()));
+  }
+  memory.hold(packedBytes(result.numel() - selected, result.dtype()));
+  memory.result();
+}
+
 void indexMemory(OpCall& op, Memory memory) {
   holdIndicesInOneLayout(memory, holdIndices(op, memory, op.result().numel()));
   memory.result();
@@ -216,6 +242,7 @@ void indexMemory(OpCall& op, Memory memory) {
 void indexPutMemory(OpCall& op, Memory memory) {
   const MetaTensor& values = op.tensor("values");
   if (values.device().isCpu()) memory.hold(denseBytes(values));
+  if (op.flag("accumulate")) memory.hold(contiguousCopyBytes(op.tensor(0)));
   // Values that are not broadcast show how many elements a mask selects.
   const TensorList given = op.tensors("indices");
   const bool showsCount = given.front() && values.rank() == op.tensor(0).rank() - given.front()->rank() + 1 &&
@@ -321,6 +348,30 @@ void repeatByCountsMemory(OpCall& op, Memory memory) {
   memory.result();
 }
 
+AllocationFunction searchMemory(ArgKey boundaries) {
+  return [boundaries](OpCall& op, Memory memory) {
+    const Arg& self = op.arg("self");
+    const MetaTensor* sorter = op.isNone("sorter") ? nullptr : &op.tensor("sorter");
+    // A number becomes a tensor on the GPU, and a sorter's least and greatest index are checked.
+    if (!self.isTensor()) memory.hold(itemSize(self.elementType()));
+    if (sorter) {
+      const Memory some = memory.where(sorter->numel() > 0);
+      const Memory::Block checked[] = {some.take(kLongBytes), some.take(kLongBytes),
+                                       some.take(contiguousCopyBytes(*sorter))};
+      stageRows(some, 1, sorter->numel(), 2 * kLongBytes);
+    }
+    memory.result();
+    const DType common = ResultType().add(self).add(op.arg(boundaries)).get();
+    const MetaTensor operands[] = {self.isTensor() ? self.tensor() : op.newContiguous({}, self.elementType()),
+                                   op.tensor(boundaries)};
+    const Memory some = memory.where(op.result().numel() > 0);
+    Memory::Block copies[] = {some.take(contiguousCopyBytes(operands[0])), some.take(contiguousCopyBytes(operands[1]))};
+    if (sorter) some.hold(contiguousCopyBytes(*sorter));
+    for (const auto& [operand, copy] : llvm::zip(operands, copies))
+      if (operand.dtype() != common) copy = some.take(denseBytes(operand, common));
+  };
+}
+
 void renormMemory(OpCall& op, Memory memory) {
   const MetaTensor& indices = op.tensor("indices");
   const SymInt count = indices.numel();
@@ -356,8 +407,10 @@ void chunkCatMemory(OpCall& op, Memory memory) {
     for (const MetaTensor* tensor : tensors) {
       Dims padded = tensor->sizes();
       padded[dim] = ceilDiv(padded[dim], chunks) * chunks;
-      separate.hold(select(padded[dim] == tensor->size(dim), contiguousCopyBytes(*tensor),
-                           packedBytes(product(padded), tensor->dtype())));
+      const SymBool isView = (padded[dim] == tensor->size(dim)) &
+                             eager::areMergeable(*tensor, dim + 1, tensor->rank()) &
+                             ((padded[dim] == chunks) | eager::areMergeable(*tensor, dim, tensor->rank()));
+      separate.where(!isView).hold(packedBytes(product(padded), tensor->dtype()));
     }
   memory.result();
   // The fused kernel's table has a few numbers for each tensor, and one for each block.

@@ -13,8 +13,10 @@ void bagBackwardMemory(OpCall& op, Memory memory);
 /// Finds and holds those of the `count` elements that a mask selects.
 void holdCoordinates(Memory memory, const MetaTensor& mask, SymInt count);
 void nonzeroMemory(OpCall& op, Memory memory);
+void staticNonzeroMemory(OpCall& op, Memory memory);
 void maskedSelectMemory(OpCall& op, Memory memory);
 void maskedScatterMemory(OpCall& op, Memory memory);
+void maskedScatterBackwardMemory(OpCall& op, Memory memory);
 
 void indexMemory(OpCall& op, Memory memory);
 /// For a call that is no `masked_fill`.
@@ -28,6 +30,8 @@ void bincountMemory(OpCall& op, Memory memory);
 void isinMemory(OpCall& op, Memory memory);
 void uniqueMemory(OpCall& op, Memory memory);
 void repeatByCountsMemory(OpCall& op, Memory memory);
+/// `searchsorted` and `bucketize`.
+AllocationFunction searchMemory(ArgKey boundaries);
 
 void renormMemory(OpCall& op, Memory memory);
 void windowsBackwardMemory(OpCall& op, Memory memory);

@@ -94,7 +94,7 @@ void registerMaskRules(RuleTable& rules) {
   rules.add("aten.where.default", "(Tensor condition) -> Tensor[]", nonzeroPerDim).onCuda(cuda::nonzeroMemory);
   rules.add("aten.nonzero_static.default", "(Tensor self, *, SymInt size, int fill_value=-1) -> Tensor", nonzeroStatic)
       .out()
-      .onCuda(cuda::resultsFirst({"self"}));
+      .onCuda(cuda::staticNonzeroMemory);
   rules.add("aten.masked_select.default", "(Tensor self, Tensor mask) -> Tensor", maskedSelect)
       .out()
       .traffic(gatheredBytes)
@@ -113,7 +113,7 @@ void registerMaskRules(RuleTable& rules) {
       .add("aten.masked_scatter_backward.default", "(Tensor grad_output, Tensor mask, SymInt[] sizes) -> Tensor",
            maskedScatterBackward)
       .scratch(notCounted("the elements that it selects are not modelled"))
-      .onCuda(cuda::maskedSelectMemory);
+      .onCuda(cuda::maskedScatterBackwardMemory);
 }
 
 }  // namespace metatrace::aten

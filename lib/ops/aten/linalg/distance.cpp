@@ -54,7 +54,8 @@ bool usesProduct(OpCall& op) {
   constexpr int64_t kMostForKernel = 25;
   const int64_t mode = op.optionalInteger("compute_mode").value_or(0);
   const SymBool areMany = (op.tensor(0).size(-2) > kMostForKernel) | (op.tensor(1).size(-2) > kMostForKernel);
-  return op.real("p") == 2 && (mode == 1 || (mode == 0 && op.decide(areMany, "whether there are many points")));
+  return op.real("p") == 2 && (mode == 1 || (mode == 0 && op.decide(areMany, "whether there are many points"))) &&
+         op.decideLayout((op.tensor(0).numel() > 0) & (op.tensor(1).numel() > 0), "whether there are any coordinates");
 }
 
 /// Both sets of points are expanded to one batch, and made contiguous.
@@ -98,7 +99,8 @@ void holdContributions(OpCall& op, cuda::Memory memory, SymInt batch, SymInt oth
 
 void cdistBackwardMemory(OpCall& op, cuda::Memory memory) {
   cdistMemory(op, memory);
-  holdContributions(op, memory, product(batchSizes(op.result())), op.tensor("x2").size(-2));
+  const MetaTensor& others = op.tensor("x2");
+  holdContributions(op, memory.where(others.numel() > 0), product(batchSizes(op.result())), others.size(-2));
 }
 
 void pdistBackwardMemory(OpCall& op, cuda::Memory memory) {

@@ -110,6 +110,16 @@ void vanderMemory(OpCall& op, cuda::Memory memory) {
   if (isFlipped) memory.result();
 }
 
+/// The running products of a copy of the expanded input are joined to a column of ones.
+void linalgVanderMemory(OpCall& op, cuda::Memory memory) {
+  const MetaTensor& result = op.result();
+  const SymInt column = denseBytes(op.tensor(0), result.dtype());
+  memory.hold(column * (result.size(-1) - 1));
+  memory.where(result.size(-1) > 2).borrow(column * (result.size(-1) - 1));
+  memory.hold(column);
+  memory.result();
+}
+
 }  // namespace
 
 void registerPowerRules(RuleTable& rules) {
@@ -137,7 +147,8 @@ void registerPowerRules(RuleTable& rules) {
       .autocast(CastPolicy::Float32);
   rules.add("aten.linalg_vander.default", "(Tensor x, *, SymInt? N=None) -> Tensor", linalgVander)
       .autocast(CastPolicy::None, CastPolicy::WidensInside)
-      .scratch([](OpCall& op) { return denseBytes(op.result()); });
+      .scratch([](OpCall& op) { return denseBytes(op.result()); })
+      .onCuda(linalgVanderMemory);
   rules.add("aten.vander.default", "(Tensor x, int? N=None, bool increasing=False) -> Tensor", vander)
       .onCuda(vanderMemory);
 }

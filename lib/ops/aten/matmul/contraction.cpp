@@ -183,7 +183,7 @@ void registerContractionRules(RuleTable& rules) {
            "int unroll_dim=1) -> Tensor",
            trilinear)
       .cost(trilinearFlops)
-      .scratch(trilinearScratch)
+      .scratch([](OpCall& op) { return sum(trilinearProductBytes(op)); })
       .onCuda(cuda::trilinearMemory);
   rules.add("aten.linalg_multi_dot.default", "(Tensor[] tensors) -> Tensor", multiDot)
       .out()

@@ -145,7 +145,7 @@ void bilinearSteps(OpCall& op) {
   op.returns(op.isNone(3) ? result : eager::add(op, result, op.tensor(3)));
 }
 
-SymInt trilinearScratch(OpCall& op) {
+std::array<SymInt, 2> trilinearProductBytes(OpCall& op) {
   const int64_t rank = op.tensor(0).rank() + std::ssize(op.symInts(3));
   const int64_t unrolled = op.integer("unroll_dim");
   const DimSet summed = DimSet::of(op, op.integers("sumdim"), rank);
@@ -162,7 +162,8 @@ SymInt trilinearScratch(OpCall& op) {
       if (!summed.contains(dim)) ofThree[dim] = size;
     }
   }
-  return packedBytes(product(ofTwo) + product(ofThree), op.tensor(0).dtype());
+  const DType dtype = op.tensor(0).dtype();
+  return {packedBytes(product(ofTwo), dtype), packedBytes(product(ofThree), dtype)};
 }
 
 void matrixChainSteps(OpCall& op) {

@@ -76,8 +76,10 @@ void trilinearMemory(OpCall& op, Memory memory) {
   for (size_t operand = 0; operand < 3; ++operand)
     if (!op.proves(contiguousCopyBytes(op.tensor(operand)) == 0))
       op.unsupported("its copies of strided operands are not modelled");
-  memory.hold(trilinearScratch(op));
-  useCublas(memory);
+  for (const SymInt bytes : trilinearProductBytes(op)) {
+    memory.hold(bytes);
+    useCublas(memory);
+  }
 }
 
 void scaledProductMemory(OpCall&, Memory memory) { useCublasLt(memory); }

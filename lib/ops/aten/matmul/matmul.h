@@ -37,7 +37,7 @@ void innerSteps(OpCall& op);
 void vecdotSteps(OpCall& op);
 void bilinearSteps(OpCall& op);
 /// `_trilinear` loops over one dimension. Each turn holds the product of the first two operands, and that of all three.
-SymInt trilinearScratch(OpCall& op);
+std::array<SymInt, 2> trilinearProductBytes(OpCall& op);
 /// For `multi_dot` and `chain_matmul`.
 void matrixChainSteps(OpCall& op);
 

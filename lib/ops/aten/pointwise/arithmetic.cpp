@@ -119,12 +119,18 @@ void floatPower(OpCall& op) {
   op.returns(iterate(op, operands, dtype));
 }
 
-SymInt floatPowerScratch(OpCall& op) {
-  SymInt bytes = 0;
-  forEachTensor(op.args().first(2), [&](const MetaTensor& operand) {
-    if (operand.dtype() != op.result().dtype()) bytes += denseBytes(operand, op.result().dtype());
-  });
-  return bytes;
+SymInt widenedBytes(OpCall& op, size_t operand) {
+  const DType dtype = op.result().dtype();
+  return op.arg(operand).isTensor() && op.tensor(operand).dtype() != dtype ? denseBytes(op.tensor(operand), dtype) : 0;
+}
+
+SymInt floatPowerScratch(OpCall& op) { return widenedBytes(op, 0) + widenedBytes(op, 1); }
+
+void floatPowerMemory(OpCall& op, cuda::Memory memory) {
+  memory.hold(widenedBytes(op, 1));
+  memory.hold(widenedBytes(op, 0));
+  memory.result();
+  if (!op.arg(0).isTensor()) memory.hold(itemSize(op.result().dtype()));
 }
 
 void checkAddcdiv(OpCall& op, DType) {
@@ -230,12 +236,17 @@ void registerPowerRules(RuleTable& rules) {
   rules.add("aten.float_power.Tensor_Tensor", kBothTensors, floatPower)
       .inPlace(kSameDType, "aten.float_power_.Tensor")
       .out("Tensor_Tensor_out")
-      .scratch(floatPowerScratch);
+      .scratch(floatPowerScratch)
+      .onCuda(floatPowerMemory);
   rules.add("aten.float_power.Tensor_Scalar", kScalarExponent, floatPower)
       .inPlace(kSameDType, "aten.float_power_.Scalar")
       .out("Tensor_Scalar_out")
-      .scratch(floatPowerScratch);
-  rules.add("aten.float_power.Scalar", kScalarBase, floatPower).out("Scalar_out").scratch(floatPowerScratch);
+      .scratch(floatPowerScratch)
+      .onCuda(floatPowerMemory);
+  rules.add("aten.float_power.Scalar", kScalarBase, floatPower)
+      .out("Scalar_out")
+      .scratch(floatPowerScratch)
+      .onCuda(floatPowerMemory);
 }
 
 }  // namespace

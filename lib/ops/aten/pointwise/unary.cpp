@@ -109,8 +109,23 @@ void ndtr(OpCall& op) {
 /// `(1 + erf(x / sqrt(2))) / 2`, with every part alive until the end.
 SymInt ndtrScratch(OpCall& op) { return 3 * denseBytes(op.result()); }
 
+void ndtrMemory(OpCall& op, cuda::Memory memory) {
+  for (int i = 0; i < 3; ++i) memory.hold(denseBytes(op.result()));
+  memory.result();
+}
+
 /// `p` shifted arguments for each element.
 SymInt mvlgammaScratch(OpCall& op) { return (op.symInt("p") + (op.destination() ? 1 : 0)) * denseBytes(op.result()); }
+
+void mvlgammaMemory(OpCall& op, cuda::Memory memory) {
+  const MetaTensor& result = op.result();
+  {
+    const cuda::Memory::Block shifts = memory.take(packedBytes(op.symInt("p"), result.dtype()));
+    memory.hold(op.symInt("p") * denseBytes(result));
+  }
+  if (op.destination()) memory.hold(denseBytes(result));
+  memory.result();
+}
 
 /// For a real function of complex numbers, the kernel writes complex ones, whose real parts are then copied.
 /// `isResultFirst` says whether the result is allocated before them.
@@ -152,13 +167,14 @@ void registerSpecialRules(RuleTable& rules) {
               "modified_bessel_k0", "modified_bessel_k1", "ndtri", "psi"});
   addSpecial(rules, unaryRule(kRealFunction), "(Tensor x) -> Tensor",
              {"airy_ai", "scaled_modified_bessel_k0", "scaled_modified_bessel_k1", "spherical_bessel_j0"});
-  rules.add("aten.special_ndtr.default", kOfTensor, ndtr).out("out", kCasts).scratch(ndtrScratch);
+  rules.add("aten.special_ndtr.default", kOfTensor, ndtr).out("out", kCasts).scratch(ndtrScratch).onCuda(ndtrMemory);
   addSpecial(rules, unaryRule(kRealFunction), "(Tensor self, float? eps=None) -> Tensor", {"logit"});
   addSpecial(rules, ruleOf(kPolygamma, {1}), "(int n, Tensor self) -> Tensor", {"polygamma"});
   rules.add("aten.special_multigammaln.default", "(Tensor self, int p) -> Tensor", mvlgamma)
       .out("out", kCasts)
       .autocast(CastPolicy::None, CastPolicy::WidensInside)
-      .scratch(mvlgammaScratch);
+      .scratch(mvlgammaScratch)
+      .onCuda(mvlgammaMemory);
   rules.add("aten.special_round.default", "(Tensor self, *, int decimals=0) -> Tensor", roundToDecimals).out();
 }
 
@@ -214,7 +230,8 @@ void registerUnaryRules(RuleTable& rules) {
       .inPlace(kCasts)
       .out("out", kCasts)
       .autocast(CastPolicy::None, CastPolicy::WidensInside)
-      .scratch(mvlgammaScratch);
+      .scratch(mvlgammaScratch)
+      .onCuda(mvlgammaMemory);
   registerSpecialRules(rules);
 }
 

@@ -104,7 +104,7 @@ void traceBackward(OpCall& op) {
 
 /// It fills the diagonal through its positions.
 void traceBackwardMemory(OpCall& op, cuda::Memory memory) {
-  memory.hold(packedBytes(ceilDiv(op.result().numel(), op.result().size(1) + 1), DType::Int64));
+  memory.hold(packedBytes(min(op.result().size(0), op.result().size(1)), DType::Int64));
 }
 
 /// The CPU sums 16-bit floats for a mean in float32.

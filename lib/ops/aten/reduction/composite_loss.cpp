@@ -52,8 +52,9 @@ void tripletMarginLoss(OpCall& op) {
   const MetaTensor positive = distances(op.tensor(0), op.tensor(1));
   MetaTensor negative = distances(op.tensor(0), op.tensor(2));
   if (op.flag("swap")) negative = op.call("aten.minimum.default", {negative, distances(op.tensor(1), op.tensor(2))});
-  const MetaTensor losses = eager::sub(op, eager::add(op, positive, op.arg("margin")), negative);
-  op.returns(reducedLoss(op, op.call("aten.clamp_min.default", {losses, 0})));
+  const MetaTensor losses =
+      op.call("aten.clamp_min.default", {eager::sub(op, eager::add(op, positive, op.arg("margin")), negative), 0});
+  op.returns(reducedLoss(op, losses));
 }
 
 void cosineEmbeddingLoss(OpCall& op) {

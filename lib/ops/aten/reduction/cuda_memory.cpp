@@ -26,6 +26,19 @@ struct Rows {
   SymInt count = 1, length = 1, stride = 1;
 };
 
+/// The NaNs are counted, and the last position before them is halved.
+void holdMiddleOfNumbers(Memory memory, const MetaTensor& self) {
+  const int64_t longBytes = itemSize(DType::Int64);
+  const Memory::Block areNan = memory.take(self.numel());
+  const Memory::Block count = memory.take(longBytes);
+  {
+    const Memory::Block widened = memory.take(denseBytes(self, DType::Int64));
+    stageRows(memory, 1, self.numel(), longBytes);
+  }
+  const Memory::Block lastAndHalf[] = {memory.take(longBytes), memory.take(itemSize(defaultFloat()))};
+  memory.hold(longBytes);
+}
+
 }  // namespace
 
 void sumMemory(OpCall& op, Memory memory) { sumAlong(op, memory, dimsToReduce(op, op.tensor(0)).bits()); }
@@ -127,14 +140,10 @@ void wholeMedianMemory(OpCall& op, Memory memory) {
     const Memory::Block positions = memory.take(denseBytes(self, DType::Int64));
     sortRows(memory, 1, self.numel(), itemSize(self.dtype()));
   }
-  if (op.rule().name.starts_with("aten.nanmedian") && isFloating(self.dtype())) {
-    // It counts the NaNs, and moves the middle down by half of them.
-    const Memory::Block areNan = memory.take(self.numel());
-    const Memory::Block count = memory.take(itemSize(DType::Int64));
-    const Memory::Block widened = memory.take(denseBytes(self, DType::Int64));
-    stageRows(memory, 1, self.numel(), itemSize(DType::Int64));
-  }
-  memory.hold(1);  // Whether the last is NaN.
+  if (op.rule().name.starts_with("aten.nanmedian"))
+    holdMiddleOfNumbers(memory, self);
+  else
+    memory.hold(1);  // Whether the last is NaN.
   memory.result();
 }
 
