@@ -21,12 +21,13 @@ EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
         ("pretrained", "h100", LARGE, {"USE_HUB_KERNELS": "0"}),
         ("shrinking", "b200", 500 << 20, {}),
         ("crowded", "h100", 400 << 20, {}),
+        ("products", "h100", 400 << 20, {}),
     ],
 )
 def test_every_figure_is_pytorchs(cli, tmp_path, small_llama, name, gpu, budget, env):
     call = [PROGRAMS / f"{name}.py", small_llama]
     # The mode that gives true values would keep the operands of a call that fails.
-    is_failing = name in ("shrinking", "crowded")
+    is_failing = name in ("shrinking", "crowded", "products")
     true = figures(run_on_standin(call, gpu=gpu, budget=budget, env=env, true_values=not is_failing).stdout)
     graph = tmp_path / "graph.json"
     assert len(true) > 2 and figures(run("--gpu", gpu, "--budget", budget, "-o", graph, *call, env=env).stdout) == true

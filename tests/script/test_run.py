@@ -377,3 +377,30 @@ torch.use_deterministic_algorithms(False)
 """
     report = run_text(tmp_path, source).stderr
     assert "Whether it fits" in report and "PyTorch picks others for determinism" in report
+
+
+def test_printing_a_tensor_takes_the_copies_that_pick_its_format(tmp_path):
+    source = """import torch
+x = torch.ones(32, 16).cuda()
+print(f"{x.sum():.1f}", x.long())
+torch.cuda.reset_peak_memory_stats()
+print(x, torch.cuda.memory_allocated())
+print(torch.cuda.max_memory_allocated())
+"""
+    done = run_text(tmp_path, source)
+    # Beside the tensor: its finite numbers, their magnitudes, and those in float64.
+    assert done.stdout.split()[-2:] == [str(512 * 4), str(512 * (4 + 4 + 4 + 8))]
+    assert "at most" not in done.stderr.split("totals")[0]
+
+
+@pytest.mark.parametrize(("call", "is_complete"), [("torch.bmm(x[0], x[0].mT)", True), ("x.mT @ x[:1]", False)])
+def test_a_failure_that_may_keep_copies_inside_a_call_makes_the_report_incomplete(tmp_path, call, is_complete):
+    source = f"""import torch
+x = torch.ones(2, 2, 4096, 4096, device="cuda")
+try:
+    {call}
+except torch.OutOfMemoryError:
+    print("caught")
+"""
+    done = run_text(tmp_path, source, "--budget", "300MiB")
+    assert done.stdout == "caught\n" and ("may keep the operands" not in done.stderr) == is_complete

@@ -112,6 +112,35 @@ def test_what_cannot_be_taken_back_is_refused(tmp_path, line, message):
     assert message in run_text(tmp_path, START + line, status=3).stderr and contents(tmp_path) == before
 
 
+def with_shell_scripts(folder, setting):
+    (folder / "save.py").write_text(SAVE)
+    (folder / "inner.sh").write_text(f"{setting} {sys.executable} save.py a\n")
+    (folder / "outer.sh").write_text("#!/bin/sh\nset -e\n. ./inner.sh\n")
+    (folder / "outer.sh").chmod(0o755)
+    return with_old(folder, "a")
+
+
+@pytest.mark.parametrize(
+    ("setting", "launch"),
+    [
+        ("export PYTHONPATH=.;", "subprocess.run(['bash', '-e', 'inner.sh'])"),
+        ("PYTHONPATH=src", "os.system('./outer.sh')"),
+        ("unset PYTHONPATH;", "subprocess.run('cd . && sh outer.sh', shell=True)"),
+        ("env -i", "subprocess.run(['./outer.sh'], cwd='.')"),
+    ],
+)
+def test_a_shell_script_that_would_drop_the_protection_is_refused(tmp_path, setting, launch):
+    before = with_shell_scripts(tmp_path, setting)
+    assert "cannot be protected" in run_text(tmp_path, START + launch, status=3).stderr and contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("setting", ["export PYTHONPATH=.:$PYTHONPATH;", 'PYTHONPATH="src${PYTHONPATH:+:$PYTHONPATH}"'])
+def test_a_shell_script_that_adds_to_the_path_keeps_the_protection(tmp_path, setting):
+    before = with_shell_scripts(tmp_path, setting)
+    done = run_text(tmp_path, f"{START}stand_ins()\nsubprocess.run(['./outer.sh'], check=True)")
+    assert taken_back(done.stderr) == {"old_a.npy", "new_a.npy"} and contents(tmp_path) == before
+
+
 def test_a_python_that_cannot_import_the_package_writes_nothing(tmp_path):
     (tmp_path / "other").mkdir()
     (tmp_path / "other" / "subprocess.py").write_text("raise ImportError")

@@ -6,60 +6,42 @@ import atexit
 import functools
 import inspect
 import os
-import re
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
 from .._core import file_listeners
 from .._trace import file_calls
 from .._trace.on_import import once_imported
-from .._trace.shell import commands_in
 from . import databases
+from .launches import PATH, STARTUP, hindrances
 from .script_files import ScriptFiles
 
-_STARTUP = os.path.join(os.path.dirname(__file__), "startup")
-_FOLDER, _PATH = "METATRACE_RUN_FOLDER", "PYTHONPATH"
-_TAKE_VALUES = ("-W", "-X")
+_FOLDER = "METATRACE_RUN_FOLDER"
 
 
 def _with_startup(paths: str) -> str:
-    return paths if paths.split(os.pathsep)[0] == _STARTUP else os.pathsep.join(filter(None, (_STARTUP, paths)))
+    return paths if paths.split(os.pathsep)[0] == STARTUP else os.pathsep.join(filter(None, (STARTUP, paths)))
 
 
 def _variables(folder: str, given: Mapping[Any, Any]) -> dict[str, str]:
     variables = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
-    return variables | {_FOLDER: folder, _PATH: _with_startup(variables.get(_PATH, ""))}
+    return variables | {_FOLDER: folder, PATH: _with_startup(variables.get(PATH, ""))}
 
 
-def _hindrances(words: list[str]) -> Iterator[str]:
-    """The words that keep a Python in this command from finding the start-up module."""
-    for index, word in enumerate(words):
-        if re.fullmatch(r"(ba|da|z)?sh", os.path.basename(word)) and words[index + 1 : index + 2] == ["-c"]:
-            for command in commands_in(" ".join(words[index + 2 : index + 3]), "."):
-                yield from _hindrances(command.words)
-        if not re.fullmatch(r"python[\d.]*", os.path.basename(word)):
-            continue
-        yield from (each for each in words[:index] if each.startswith(f"{_PATH}=") and _STARTUP not in each)
-        yield from ("env -i" for _ in words[:1] if words[:2] == ["env", "-i"])
-        for before, option in zip(words[index:], words[index + 1 :], strict=False):
-            if before in ("-c", "-m") or not (option.startswith("-") or before in _TAKE_VALUES):
-                break
-            if re.match(r"-[^cmWX-]*[IES]", option):
-                yield option
-
-
-def _check_command(files: ScriptFiles, words: Any) -> None:
-    for word in _hindrances(list(map(os.fsdecode, words))):
+def _check_command(files: ScriptFiles, words: Any, folder: Any = None) -> None:
+    for word in hindrances(list(map(os.fsdecode, words)), os.fsdecode(folder or ".")):
         files.fail(
             f"{files.source_line()}: the program would start a Python with {word}, whose files cannot be protected"
         )
 
 
 def _audit(files: ScriptFiles, event: str, args: tuple[Any, ...]) -> None:
-    if event in ("subprocess.Popen", "os.posix_spawn", "os.exec"):
+    if event == "subprocess.Popen":
+        _check_command(files, args[1], args[2])
+    elif event in ("os.posix_spawn", "os.exec"):
         _check_command(files, args[1])
     elif event == "os.system":
         _check_command(files, ["sh", "-c", args[0]])
@@ -67,12 +49,12 @@ def _audit(files: ScriptFiles, event: str, args: tuple[Any, ...]) -> None:
 
 def _pass_on(folder: str) -> None:
     """Whatever the script does to its environment, or gives a child for one."""
-    os.environ.update({name: _variables(folder, os.environ)[name] for name in (_FOLDER, _PATH)})
+    os.environ.update({name: _variables(folder, os.environ)[name] for name in (_FOLDER, PATH)})
     put, unset, start = os.putenv, os.unsetenv, subprocess.Popen.__init__
     signature = inspect.signature(start)
 
     def putenv(name: Any, value: Any) -> None:
-        put(name, _with_startup(os.fsdecode(value)) if os.fsdecode(name) == _PATH else value)
+        put(name, _with_startup(os.fsdecode(value)) if os.fsdecode(name) == PATH else value)
 
     def unsetenv(name: Any) -> None:
         kept = _variables(folder, {}).get(os.fsdecode(name))

@@ -12,6 +12,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any, NoReturn
 
 from .._core import Unsupported
@@ -35,6 +36,13 @@ def _caller() -> str:
         if str(frame.f_globals.get("__name__")).partition(".")[0] not in (*sys.stdlib_module_names, "metatrace"):
             return f"{frame.f_code.co_filename}:{line}"
     return "a child process"
+
+
+def _is_downloading() -> bool:
+    frame: FrameType | None = sys._getframe(1) if _DOWNLOADERS[0] in (sys.modules or ()) else None
+    while frame and frame.f_globals.get("__name__") not in _DOWNLOADERS:
+        frame = frame.f_back
+    return frame is not None
 
 
 class _Thread(threading.local):
@@ -69,8 +77,7 @@ class ScriptFiles(ScratchFiles):
             return False
         with self._unwatched():
             self._journal.catch_up()
-        frames = traceback.walk_stack(sys._getframe()) if _DOWNLOADERS[0] in (sys.modules or ()) else ()
-        return not any(frame.f_globals.get("__name__") in _DOWNLOADERS for frame, _ in frames)
+        return not _is_downloading()
 
     def fail(self, message: str) -> NoReturn:
         self._add("failure", message)

@@ -48,13 +48,17 @@ class Allocator:
             with private.functions_off():
                 self._session.call(f"metatrace.{name}.default", args, {})
 
-    def _run_out(self, requested: int, allocated: int, reserved: int, calls: int, is_bound: bool) -> NoReturn:
+    def _run_out(
+        self, requested: int, allocated: int, reserved: int, calls: int, is_bound: bool, steps: list[str]
+    ) -> NoReturn:
         self.tell("out_of_memory", calls)
         self.failures += 1
         budget, remarks = self.target.budget, self._session.remarks
         remarks.assume(f"the allocation fails, as it does with a budget of {_readable(budget)}")
         if is_bound or remarks.has_overcounted:
             remarks.inexact("what follows the failure", "a real run may need less, and not fail")
+        for step in filter(private.has_python_kernel, steps):
+            remarks.inexact("what follows the failure", f"the error may keep the operands of a {step} inside the call")
         raise torch.OutOfMemoryError(
             f"CUDA out of memory. Tried to allocate {_readable(requested)}. The budget is {_readable(budget)}, of which"
             f" {_readable(budget - reserved)} is free. {_readable(allocated)} is allocated by PyTorch, and"

@@ -15,9 +15,9 @@ from torch.overrides import TorchFunctionMode
 
 from .._core import Unsupported, Value
 from .._literals import literal
-from . import composites, devices, files, numbers, patches, private, sparse, subgraphs, twins
+from . import composites, devices, files, numbers, patches, printing, private, sparse, subgraphs, twins
 from .locations import drop_own_frames, frames_of_program, source_line
-from .proxy import Proxy, refresh, tensors_in
+from .proxy import Proxy, describe, refresh, tensors_in
 from .session import Session
 
 Special = Callable[..., Any]
@@ -245,6 +245,13 @@ def _tolist(mode: FunctionMode, tensor: Proxy) -> Any:
     return [_tolist(mode, row) for row in tensor.unbind()] if tensor.dim() else _item(mode, tensor)
 
 
+def _repr(mode: FunctionMode, tensor: Proxy, **_: Any) -> str:
+    if mode.session.questions.is_of_script and _device(tensor).type == "cuda":
+        with mode:
+            printing.pick_format(tensor)
+    return describe(tensor)
+
+
 def _copy(_: FunctionMode, tensor: Proxy, memo: dict[int, Any]) -> Any:
     copy = tensor.detach().clone().requires_grad_(tensor.requires_grad)
     if isinstance(tensor, torch.nn.Parameter):
@@ -388,8 +395,8 @@ _ON_PROXIES: dict[Any, Special] = {
     Tensor.pin_memory: _pin,
     Tensor.is_pinned: _is_pinned,
     Tensor.__deepcopy__: _copy,
-    Tensor.__repr__: lambda _, tensor, **__: repr(tensor),
-    Tensor.__format__: lambda _, tensor, spec: repr(tensor),
+    Tensor.__repr__: _repr,
+    Tensor.__format__: lambda _, tensor, spec: describe(tensor),
     Tensor.numpy: _array,
     Tensor.__array__: _array,
     Tensor.sparse_mask: lambda _, tensor, mask: sparse.masked(tensor, mask),

@@ -68,9 +68,9 @@ class Modules:
 
     def _meet(self, module: Module) -> None:
         with private.functions_off():
-            for each in module.modules() if id(module) in self._made else [module]:
+            for each in module.modules() if self.is_made(module) else [module]:
                 self._remember(each)
-            if id(module) in self._made:  # It may be gone by the end.
+            if self.is_made(module):  # It may be gone by the end.
                 self.mark_weights(module.modules())
             self.add(self.owners.get(module, module), None if self.weights.paths else "")
             if module not in self.weights.paths:  # The program has taken it out of its owner.
@@ -91,7 +91,7 @@ class Modules:
 
     def _convert(self, convert: Callable[..., Any], module: Module, /, *args: Any, **kwargs: Any) -> Any:
         """`to` and the like replace a module's buffers."""
-        if id(module) not in self._made and module not in self.weights.paths:
+        if not self.is_made(module) and module not in self.weights.paths:
             self._meet(module)
         return convert(module, *args, **kwargs)
 

@@ -189,6 +189,16 @@ _FACTORIES = torch.utils._device._device_constructors()
 takes_default_device = _FACTORIES.__contains__
 
 
+def has_python_kernel(op: str) -> bool:
+    """On CUDA. Its frame then keeps the operands for as long as an error that it has raised lives."""
+    return op == "aten.bmm.default" and "torch._native.ops.bmm_outer_product" in sys.modules
+
+
+def printed_part(tensor: torch.Tensor) -> torch.Tensor:
+    is_long = tensor.numel() > torch._tensor_str.PRINT_OPTS.threshold
+    return torch._tensor_str.get_summarized_data(tensor) if is_long else tensor
+
+
 def is_operator_call(frame: FrameType) -> bool:
     return frame.f_globals is vars(torch._ops)
 
@@ -455,6 +465,12 @@ CHECKPOINT_CHECKS = torch.utils.checkpoint, "_allowed_determinism_checks_to_fns"
 
 def current_owner() -> Any:
     return thread.owner
+
+
+def is_function_mode_on() -> bool:
+    """Whether a call now comes from the program that is traced, and not from the tracer."""
+    mode = torch.overrides._get_current_function_mode()
+    return thread.owner is not None and mode is thread.owner.functions and torch._C._is_torch_function_mode_enabled()
 
 
 @contextlib.contextmanager

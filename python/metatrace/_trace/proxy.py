@@ -120,10 +120,15 @@ class Proxy(torch.Tensor):
         return torch.ops.aten.alias.default(self)
 
     def __repr__(self) -> str:
-        return f"traced({repr(self._value.tensor).removeprefix('<MetaTensor ').removesuffix('>')})"
+        is_seen = self._value.is_open and private.is_function_mode_on()
+        return super().__repr__() if is_seen else describe(self)
 
     def __format__(self, spec: str) -> str:
-        return repr(self)
+        return repr(self) if self._value.tensor.sizes else describe(self)
+
+
+def describe(proxy: Proxy) -> str:
+    return f"traced({repr(proxy._value.tensor).removeprefix('<MetaTensor ').removesuffix('>')})"
 
 
 private.allow_in_foreach(Proxy)

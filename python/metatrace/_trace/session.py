@@ -100,12 +100,20 @@ class Session(private.DispatchMode):
                     if key in in_place.NAMES and not self.is_previewing:
                         self._offer_in_place(op, args[0], result)
             if self.questions.is_of_script and not self.is_previewing:
-                self.recorder.advance_allocator()
+                self._advance_allocator(op, args)
             if torch.is_inference_mode_enabled() and signature_of(op).returns_view and not args[0].is_inference():
                 # A view of an ordinary tensor is an ordinary one, even here.
                 with torch.inference_mode(False):
                     return private.pytree.tree_map_only(Proxy, lambda view: wrap(view._value), result)
             return result
+
+    def _advance_allocator(self, op: private.Operator, args: Sequence[Any]) -> None:
+        try:
+            self.recorder.advance_allocator()
+        except torch.OutOfMemoryError as error:
+            if private.has_python_kernel(signature_of(op).name):
+                vars(error)["_operands"] = args
+            raise
 
     def record(self, op: private.Operator, args: Sequence[Any], kwargs: Keywords) -> Any:
         """Adds a node, unseen by autograd, and returns what the operator does."""
