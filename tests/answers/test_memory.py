@@ -125,3 +125,23 @@ def test_a_fit_far_outside_the_layout_guards():
     assert point.sizes == {"s": (2**20 - 2 * 4 * 128 * 4) // 16}
     rows = {point.sizes["b"]: point.sizes["s"] for point in graph.fit(2.0**20).points}
     assert rows[4] == point.sizes["s"] and max(rows) == 2**20 // 8
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda z: z.conj() * z, lambda z: z.conj().imag.exp(), lambda z: z.conj().clone(), lambda z: z.mH @ z],
+)
+def test_an_exported_program_counts_the_copies_of_conjugated_operands(function):
+    def program(x):
+        return function(torch.view_as_complex(x))
+
+    report = exported(program, 5, 300, 2).memory()
+    assert at(report.peak_bytes, n=40) == measured.allocated_peak(program, torch.ones(40, 300, 2))
+
+
+@pytest.mark.parametrize("is_periodic", [True, False])
+@pytest.mark.parametrize("length", [0, 1, 2, 128])
+def test_a_window_has_eagers_storage(length, is_periodic):
+    with metatrace.fake() as mode:
+        torch.hann_window(length, is_periodic)
+    assert mode.graph.memory().peak_bytes == torch.hann_window(length, is_periodic).untyped_storage().nbytes()

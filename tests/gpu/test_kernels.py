@@ -11,19 +11,20 @@ import standin
 import torch
 import variations
 
-CALLS = notation.read(Path(__file__).with_name("kernels.txt"), "cuda:0")
+CALLS = notation.texts(Path(__file__).with_name("kernels.txt"))
 GPUS = {(8, 0): "a100", (8, 6): "a10", (8, 9): "l40s", (9, 0): "h100", (10, 0): "b200", (12, 0): "rtx5090"}
+REFUSED = ["channel_shuffle.default(float32[2, 4, 3, 5]:[60, 15, 1, 3], 2)"]
 
 
-@pytest.mark.parametrize("text", CALLS)
+@pytest.mark.parametrize("text", [*CALLS, *REFUSED])
 def test_the_rule_is_eagers(cli, text):
-    call = CALLS[text]
+    call = notation.parse(text, "cuda:0")
     want = real.answer(call)
     if want is None or "only supported on CUDA devices with compute capability" in want.get("error", ""):
         pytest.skip("this GPU has no such kernel")
     if standin.work_count and re.search("cusolverDnCreate|cusparseCreate", want.get("error", "")):
         pytest.skip("the stand-in has no cuSOLVER or cuSPARSE")
-    assert "out" in want or "@cpu" in text, want
+    assert ("error" in want) == (text in REFUSED) or "@cpu" in text, want
     with calls.Oracle(cli.path, "--gpu", GPUS.get(torch.cuda.get_device_capability(), "h100")) as oracle:
         got = oracle(call)
     assert variations.verdict(call, want, got) == "right", f"eager {calls.show(want)}\nours  {calls.show(got)}"
