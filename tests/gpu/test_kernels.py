@@ -13,7 +13,21 @@ import variations
 
 CALLS = notation.texts(Path(__file__).with_name("kernels.txt"))
 GPUS = {(8, 0): "a100", (8, 6): "a10", (8, 9): "l40s", (9, 0): "h100", (10, 0): "b200", (12, 0): "rtx5090"}
-REFUSED = ["channel_shuffle.default(float32[2, 4, 3, 5]:[60, 15, 1, 3], 2)"]
+# The CPU takes most of these.
+REFUSED = [
+    "channel_shuffle.default(float32[2, 4, 3, 5]:[60, 15, 1, 3], 2)",
+    "layer_norm.default(bfloat16[4, 8], [8], float32[8], float32[8])",
+    "native_layer_norm.default(float16[4, 8], [8], float32[8], None, 1e-5)",
+    "group_norm.default(bfloat16[4, 8, 3], 2, float32[8], float32[8])",
+    "batch_norm.default(bfloat16[4, 8, 3], float32[8], bfloat16[8], None, None, True, 0.1, 1e-5, True)",
+    "_softmax_backward_data.default(float32[4, 8], float32[4, 8], 1, bfloat16)",
+    "_log_softmax_backward_data.default(float32[4, 8], float16[4, 8], 1, float32)",
+    "tensordot.default(int64[4, 8], int64[8, 3], [1], [0])",
+    "bilinear.default(int32[4, 5], int32[4, 7], int32[2, 5, 7])",
+    "linalg_multi_dot.default([int64[4, 8], int64[8, 3]])",
+    "_scaled_dot_product_flash_attention_for_cpu.default(float32[2, 4, 9, 8], float32[2, 4, 7, 8],"
+    " float32[2, 4, 7, 8])",
+]
 
 
 @pytest.mark.parametrize("text", [*CALLS, *REFUSED])

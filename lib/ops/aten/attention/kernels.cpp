@@ -37,6 +37,7 @@ Dims checkedOutputSizes(OpCall& op, const MetaTensor* mask, bool groupsApart = f
 }
 
 void checkCpuFlash(OpCall& op) {
+  op.require(!op.device().isCuda(), "this kernel does not run on CUDA");
   const MetaTensor& query = op.tensor("query");
   const MetaTensor* mask = op.optionalTensor("attn_mask");
   op.requireEqual(checkedOutputSizes(op, mask).back(), query.size(3), "the head sizes of the value and the query");

@@ -51,6 +51,9 @@ void flashBackward(OpCall& op) {
 
 void efficientJoined(OpCall& op) {
   const MetaTensor& query = checkedQuery(op);
+  if (op.device().isCuda())
+    for (const size_t operand : {0, 1, 2})
+      op.require(op.tensor(operand).stride(-1) == 1, "the last dimension of {} must be contiguous", op.tensor(operand));
   if (!op.isNone("cu_seqlens_q")) op.unsupported("the longest key that it reports for joined sequences is not known");
   const SymInt rows = op.flag("compute_log_sumexp") ? 32 * ceilDiv(query.size(1), 32) : 0;
   op.returns(op.newContiguous(withLastSizes(query.sizes(), {op.tensor("value").size(-1)}), query.dtype()),

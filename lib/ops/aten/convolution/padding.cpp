@@ -108,7 +108,7 @@ void addBorderPad(RuleTable& rules, std::string_view name, Mode mode, size_t cou
       .out("out", writing)
       .autocast(borderPadPolicy(mode, count), CastPolicy::None)
       .scratch(mode == Mode::Reflect ? imageCopies({"self"}) : onCpu(imageCopies({"self"})))
-      .onCuda(copiesOnCuda ? cuda::resultsFirst({"self"}) : nullptr);
+      .onCuda(mode == Mode::Reflect ? cuda::resultsFirst({"self"}) : nullptr);
   rules
       .add(fmt::format("aten.{}_pad{}d_backward.default", name, count), "(Tensor grad_output, " + tail,
            [=](OpCall& op) {

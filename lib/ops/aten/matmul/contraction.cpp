@@ -12,7 +12,7 @@ namespace {
 
 MetaTensor contract(OpCall& op, const MetaTensor& a, const MetaTensor& b, const Ints& dimsOfA, const Ints& dimsOfB) {
   op.require(dimsOfA.size() == dimsOfB.size(), "the lists {} and {} differ in length", dimsOfA, dimsOfB);
-  requireSameDType(op, a, b);
+  requireFactors(op, a, b);
   for (size_t i = 0; i < dimsOfA.size(); ++i) broadcastSize(op, a.size(dimsOfA[i]), b.size(dimsOfB[i]));
   Dims sizes = reducedSizes(a.sizes(), DimSet::of(op, dimsOfA, a.rank()), false);
   sizes.append(reducedSizes(b.sizes(), DimSet::of(op, dimsOfB, b.rank()), false));
@@ -54,7 +54,7 @@ void bilinear(OpCall& op) {
   const MetaTensor& b = op.tensor(1);
   const MetaTensor& weight = op.tensor(2);
   requireSameDType(op, a, b);
-  requireSameDType(op, a, weight);
+  requireFactors(op, a, weight);
   // With nothing to compute, eager never looks past the weight's third dimension.
   op.require((weight.rank() == 3) | (a.numel() == 0) | (weight.numel() == 0), "{} must have rank 3", weight);
   requireRank(op, b, a.rank());
@@ -98,7 +98,7 @@ void multiDot(OpCall& op) {
   for (const MetaTensor* factor : factors)
     if (factor->rank() != 1 || (factor != &first && factor != &last)) requireRank(op, *factor, 2);
   for (size_t i = 1; i < factors.size(); ++i) {
-    requireSameDType(op, first, *factors[i]);
+    requireFactors(op, first, *factors[i]);
     op.requireEqual(factors[i - 1]->size(-1), factors[i]->size(0), "inner sizes");
   }
   Dims sizes;

@@ -45,6 +45,9 @@ DType check(OpCall& op, const BatchNorm& norm, SymBool excused = false) {
   requirePerChannel(op, norm.input, norm.parameters(), excused);
   op.require(norm.isTraining || (norm.mean && norm.variance), "evaluation needs the running mean and variance");
   op.require(!norm.mean == !norm.variance, "the running mean and variance must be given together");
+  if (op.device().isCuda() && norm.weight && norm.bias && norm.weight->dtype() != norm.bias->dtype())
+    op.require(excused, "the weight's and the bias's dtypes differ: {} and {}", norm.weight->dtype(),
+               norm.bias->dtype());
   return parameterType(op, norm.input, norm.parameters());
 }
 

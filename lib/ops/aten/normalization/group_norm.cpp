@@ -16,6 +16,7 @@ DType check(OpCall& op, const MetaTensor& input, SymInt channels, SymInt groups)
   const TensorList parameters{op.optionalTensor("weight"), op.optionalTensor("bias")};
   for (const MetaTensor* parameter : parameters)
     if (parameter) op.requireEqual(parameter->sizes(), {channels}, "a parameter's sizes and the channels");
+  requireOneDTypeOnCuda(op, input, parameters);
   return parameterType(op, input, parameters);
 }
 

@@ -31,6 +31,7 @@ void layerNorm(OpCall& op) {
   const TensorList parameters{op.optionalTensor(2), op.optionalTensor(3)};
   normalizedShape(op, input, parameters);
   parameterType(op, input, parameters);
+  requireOneDTypeOnCuda(op, input, parameters);
   op.returns(op.newContiguous(input.sizes(), input.dtype()));
 }
 
@@ -39,6 +40,7 @@ void nativeLayerNorm(OpCall& op) {
   const TensorList parameters{op.optionalTensor(2), op.optionalTensor(3)};
   const Dims statistics = statisticSizes(input, normalizedShape(op, input, parameters));
   const DType shared = parameterType(op, input, parameters);
+  requireOneDTypeOnCuda(op, input, parameters);
   const DType dtype = op.device().isCpu() ? shared : accumulationType(input.dtype());
   op.returns(op.newContiguous(input.sizes(), input.dtype()), op.newContiguous(statistics, dtype),
              op.newContiguous(statistics, dtype));

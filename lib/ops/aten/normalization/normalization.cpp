@@ -24,6 +24,14 @@ DType parameterType(OpCall& op, const MetaTensor& input, const TensorList& param
   return shared.value_or(input.dtype());
 }
 
+void requireOneDTypeOnCuda(OpCall& op, const MetaTensor& input, const TensorList& parameters) {
+  if (!op.device().isCuda()) return;
+  for (const MetaTensor* parameter : parameters)
+    if (parameter && parameter->dtype() != input.dtype())
+      op.require(input.numel() == 0, "on CUDA an input of {} cannot take parameters of {}", input.dtype(),
+                 parameter->dtype());
+}
+
 void needContiguousOnMeta(OpCall& op, const MetaTensor& operand, MemoryFormat format) {
   if (op.device().isMeta() && !op.decideLayout(isContiguous(operand, format), "whether an operand is contiguous"))
     op.unsupported("on the meta device, its layout is known only for contiguous operands");

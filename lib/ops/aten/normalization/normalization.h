@@ -11,6 +11,9 @@ DType accumulationType(DType dtype);
 /// for a 16-bit input. The meta device checks none of this.
 DType parameterType(OpCall& op, const MetaTensor& input, const TensorList& parameters);
 
+/// CUDA's layer and group norm read their parameters in the input's dtype, where the CPU's also take float32.
+void requireOneDTypeOnCuda(OpCall& op, const MetaTensor& input, const TensorList& parameters);
+
 /// For an operator that the meta device decomposes, so that an operand's strides may carry over to the result. There,
 /// throws Unsupported unless the operand is contiguous in that format.
 void needContiguousOnMeta(OpCall& op, const MetaTensor& operand, MemoryFormat format = MemoryFormat::Contiguous);

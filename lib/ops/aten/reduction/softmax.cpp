@@ -32,6 +32,11 @@ void softmaxBackward(OpCall& op) {
   const bool wasWidened = dtype == DType::Float32 && op.arg("input_dtype").dtype() == DType::Float16;
   if (op.device().isCpu() && (wasWidened || op.tensor("output").dtype() != dtype))
     op.require(op.tensor(0).numel() == 0, "the gradient, the output and the input must have one dtype on the CPU");
+  if (op.device().isCuda()) {
+    op.require(wasWidened || op.arg("input_dtype").dtype() == dtype, "a gradient of {} does not suit the input", dtype);
+    if (op.tensor("output").dtype() != dtype)
+      op.require(op.tensor(0).numel() == 0, "the gradient and the output must have one dtype");
+  }
   op.returns(normalized(op, wasWidened ? DType::Float16 : dtype));
 }
 
