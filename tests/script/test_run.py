@@ -117,7 +117,7 @@ print(numpy.load("cache.npy").shape)
     assert done.stdout == "<All keys matched successfully> torch.Size([8000, 256])\n(2, 8, 8000)\n"
     assert "script.py:7 was skipped" in done.stderr and "stand-ins, not results" in done.stderr
     after = digests(tmp_path) | digests(small_llama)
-    assert {path.name for path in after.keys() - before.keys()} == {"script.py", "log.json"}
+    assert {path.name for path in after.keys() - before.keys()} == {"script.py"}
     assert before.items() <= after.items() and not (tmp_path / "folder").exists()
 
 
@@ -404,3 +404,14 @@ except torch.OutOfMemoryError:
 """
     done = run_text(tmp_path, source, "--budget", "300MiB")
     assert done.stdout == "caught\n" and ("may keep the operands" not in done.stderr) == is_complete
+
+
+def test_the_first_model_is_the_best_so_far_by_its_count_of_matches(tmp_path):
+    source = """import torch
+logits, labels, right = torch.nn.Linear(4, 4).cuda()(torch.ones(9, 4).cuda()), torch.ones(9).long().cuda(), 0
+for _ in range(3):
+    right += logits.argmax(1).eq(labels).int().sum()
+for count in right.cpu(), logits.isnan().sum(), (logits.argmax(1) == 2).sum():
+    print("some" if count.item() / 27 > 0 else "none")
+"""
+    assert run_text(tmp_path, source).stdout.split() == ["some", "none", "none"]

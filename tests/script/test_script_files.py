@@ -98,6 +98,27 @@ if __name__ == "__main__":
     assert taken_back(report) == {*before, "opened.bin", "again.npy", "mapped.bin", "moved.npy"}
 
 
+@pytest.mark.parametrize("number", ["y.sum().item()", "y.argmax().item()", "float(y[0])", "f'{y.sum()}'"])
+def test_a_single_number_leaves_no_results_behind(tmp_path, number):
+    source = f"""import logging, pathlib, torch
+pathlib.Path("config.json").write_text("{{}}")
+logging.basicConfig(filename="train.log", filemode="w")
+with open("submission.csv", "w") as new, open("predictions.txt", "a") as old:
+    y = torch.nn.Linear(4, 4).cuda()(torch.ones(4).cuda()).detach()
+    number = {number}
+    for file in new, old, open("results.csv", "a"), open("metrics.json", "w"):
+        print(number, file=file, flush=True)
+logging.warning(number)
+pathlib.Path("DONE").touch()
+"""
+    for name in "train.log", "predictions.txt", "results.csv":
+        (tmp_path / name).write_text("of a real run")
+    before = contents(tmp_path)
+    report = run_text(tmp_path, source).stderr
+    assert contents(tmp_path) == before | {"config.json": b"{}"}
+    assert taken_back(report) == {*before, "submission.csv", "metrics.json", "DONE"}
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

@@ -34,7 +34,7 @@ class Journal:
         self.made: set[str] = set()
         # By the name of an old file, the scratch file that its writes go to.
         self.copies: dict[str, str] = {}
-        # The binary files that were written to, each with its length before, or None if it was new.
+        # The files that were written to, each with its length before, or None if it was new.
         self.lengths: dict[str, int | None] = {}
         # Their stamps when the script first got stand-ins.
         self.stamps: dict[str, list[int] | None] = {}

@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 
 from .._core import Unsupported
 from .._trace.file_watch import EXPENDABLE_ENDINGS, entry_of, is_of_system, is_path
-from .._trace.scratch_files import ScratchFiles
+from .._trace.scratch_files import MOST_COPIED_BYTES, ScratchFiles
 from .journal import Journal, stamp_of
 
 # Starts the name of the folder of a file of weights that has only its header.
@@ -50,6 +50,8 @@ class _Thread(threading.local):
 
 
 class ScriptFiles(ScratchFiles):
+    takes_back_text = True
+
     def __init__(self, folder: str) -> None:
         super().__init__()
         self.source_line = _caller
@@ -176,9 +178,12 @@ class ScriptFiles(ScratchFiles):
         self._distrust(place)
         return place
 
+    def _can_copy(self, file: Any) -> bool:
+        return self.holds_old_data(file) and os.path.getsize(file) <= MOST_COPIED_BYTES
+
     def open(self, open_at: Callable[[Any], Any], file: Any, mode: str) -> Any:
-        """Stand-ins are appended to a copy. Cutting the file afterwards could lose what a real run has added."""
-        if "a" in mode and self._journal.has_stand_ins:
+        """An append goes to a copy. Cutting the file afterwards could lose what a real run has added."""
+        if "a" in mode and (self._journal.has_stand_ins or self._can_copy(file)):
             super().destination(file, keeps_data=True)
         return super().open(open_at, file, mode)
 

@@ -38,9 +38,15 @@ def _is_logging() -> bool:
     return frame is not None and frame.f_globals.get("__package__") == "logging"
 
 
-def _watch() -> FileWatch | None:
+def _watch(takes_logs: bool = False) -> FileWatch | None:
     watch = Watches.of_process or Watches.of_thread()
-    return watch if watch and not _is_logging() and watch.takes_call() else None
+    return watch if watch and (takes_logs or not _is_logging()) and watch.takes_call() else None
+
+
+def _replaces_file(args: tuple[Any, ...]) -> bool:
+    """For `open` in a script, whose log of stand-ins must not take the place of a real run's."""
+    files = Watches.of_process
+    return files is not None and args[1:2] == ("w",) and is_path(args[0]) and files.holds_old_data(args[0])
 
 
 def audit(event: str, args: tuple[Any, ...]) -> None:
@@ -50,7 +56,7 @@ def audit(event: str, args: tuple[Any, ...]) -> None:
 
 def through_watch(handle: Handler, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """A module that is imported in a trace may keep the wrapper, so it looks the watch up each time."""
-    watch = _watch()
+    watch = _watch(takes_logs=handle is _open and _replaces_file(args))
     return handle(watch, call, *args, **kwargs) if watch else call(*args, **kwargs)
 
 

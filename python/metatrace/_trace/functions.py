@@ -223,15 +223,13 @@ def _set_data(_: FunctionMode, tensor: Proxy, other: Proxy) -> None:
 # Data
 
 
-def _stand_in_for(mode: FunctionMode, tensor: Proxy) -> Any:
-    files.take_back_new_files()
-    return mode.session.questions.stand_in_for(tensor)
-
-
 def _item(mode: FunctionMode, tensor: Proxy) -> Any:
     """A script hands its floats to all kinds of loggers, so they are plain at once."""
     number = tensor.item()
-    return float(number) if type(number) is numbers.Real and mode.session.questions.takes_stand_ins else number
+    if type(number) not in _SYMBOLIC or not mode.session.questions.takes_stand_ins:
+        return number
+    files.take_back_new_files()  # The text of a symbol is no result either.
+    return float(number) if type(number) is numbers.Real else number
 
 
 def _tolist(mode: FunctionMode, tensor: Proxy) -> Any:
@@ -239,17 +237,23 @@ def _tolist(mode: FunctionMode, tensor: Proxy) -> Any:
     # A symbol for each would be slow, and so many are no sizes.
     if questions.takes_stand_ins and tensor.numel() > (1 if tensor.is_floating_point() else _MOST_SYMBOLS):
         data = questions.data_of(tensor)
-        data = _stand_in_for(mode, tensor) if data is None else data
+        data = questions.stand_in_for(tensor) if data is None else data
         with private.dispatch_off():
             return data.tolist()
     return [_tolist(mode, row) for row in tensor.unbind()] if tensor.dim() else _item(mode, tensor)
+
+
+def _text(mode: FunctionMode, tensor: Proxy) -> str:
+    if mode.session.questions.is_of_script:
+        files.take_back_new_files()
+    return describe(tensor)
 
 
 def _repr(mode: FunctionMode, tensor: Proxy, **_: Any) -> str:
     if mode.session.questions.is_of_script and _device(tensor).type == "cuda":
         with mode:
             printing.pick_format(tensor)
-    return describe(tensor)
+    return _text(mode, tensor)
 
 
 def _copy(_: FunctionMode, tensor: Proxy, memo: dict[int, Any]) -> Any:
@@ -261,7 +265,7 @@ def _copy(_: FunctionMode, tensor: Proxy, memo: dict[int, Any]) -> Any:
 
 
 def _stand_in_array(mode: FunctionMode, tensor: Proxy, dtype: Any) -> Any:
-    data = _stand_in_for(mode, tensor)
+    data = mode.session.questions.stand_in_for(tensor)
     with private.dispatch_off():
         return data.numpy().astype(dtype or data.numpy().dtype, copy=False)
 
@@ -278,6 +282,8 @@ def _array(mode: FunctionMode, tensor: Proxy, dtype: Any = None, **_: Any) -> An
 
 def _tensor_split(mode: FunctionMode, tensor: Proxy, *args: Any, **kwargs: Any) -> Any:
     """PyTorch would read a tensor of indices from memory."""
+    if any(_device(indices).type == "cuda" for indices in tensors_in(args, kwargs)):
+        raise RuntimeError("tensor_split takes its indices or sections on the CPU, not on CUDA")
     args, kwargs = private.pytree.tree_map_only(Tensor, lambda indices: _tolist(mode, indices), (args, kwargs))
     if "tensor_indices_or_sections" in kwargs:
         args = (kwargs.pop("tensor_indices_or_sections"),)
@@ -396,7 +402,7 @@ _ON_PROXIES: dict[Any, Special] = {
     Tensor.is_pinned: _is_pinned,
     Tensor.__deepcopy__: _copy,
     Tensor.__repr__: _repr,
-    Tensor.__format__: lambda _, tensor, spec: describe(tensor),
+    Tensor.__format__: lambda mode, tensor, spec: (_repr if tensor.dim() else _text)(mode, tensor),
     Tensor.numpy: _array,
     Tensor.__array__: _array,
     Tensor.sparse_mask: lambda _, tensor, mask: sparse.masked(tensor, mask),

@@ -120,11 +120,10 @@ class Proxy(torch.Tensor):
         return torch.ops.aten.alias.default(self)
 
     def __repr__(self) -> str:
-        is_seen = self._value.is_open and private.is_function_mode_on()
-        return super().__repr__() if is_seen else describe(self)
+        return super().__repr__() if self._value.is_open and private.is_function_mode_on() else describe(self)
 
     def __format__(self, spec: str) -> str:
-        return repr(self) if self._value.tensor.sizes else describe(self)
+        return super().__format__(spec) if self._value.is_open and private.is_function_mode_on() else describe(self)
 
 
 def describe(proxy: Proxy) -> str:

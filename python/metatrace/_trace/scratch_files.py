@@ -11,12 +11,14 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from .._core import Recorder, Unsupported
-from .file_watch import FileWatch, entry_of, is_path
+from .file_watch import FileWatch, entry_of, is_of_system, is_path
 
 MOST_COPIED_BYTES = 64 << 20
 
 
 class ScratchFiles(FileWatch):
+    takes_back_text = False
+
     def __init__(self) -> None:
         super().__init__()
         # Of the trace, while it runs.
@@ -25,7 +27,7 @@ class ScratchFiles(FileWatch):
         self._scratch_folder = ""
         self._stand_ins: dict[str, str] = {}
         self._opened: list[tuple[weakref.ref[Any], str]] = []
-        # Of each real binary file that the program writes, the length when it was last opened, or None if it was new.
+        # Of each real file whose writes may be taken back, the length when it was last opened, or None if it was new.
         self._lengths: dict[str, int | None] = {}
         # Those of them whose writes are taken back at the end.
         self.unfinished: dict[str, int | None] = {}
@@ -74,7 +76,8 @@ class ScratchFiles(FileWatch):
             opened = open_at(self.destination(file, "r" in mode))
         else:
             opened = open_at(file if "x" in mode else self._stand_ins.get(name, file))
-        if "b" in mode and name not in self._stand_ins and (length is None or "a" in mode):
+        may_hold_results = "b" in mode or (self.takes_back_text and not is_of_system(file))
+        if may_hold_results and name not in self._stand_ins and (length is None or "a" in mode):
             self._set_length(name, length)
         elif not is_reading:
             self._lengths.pop(name, None)

@@ -19,7 +19,7 @@ from typing import Any
 import torch
 
 from ..._core import Formula, History, InputError, Recorder, Slot, SymBool, SymFloat, SymNode
-from .. import private, uses
+from .. import files, private, uses
 from ..inputs import Inputs
 from ..locations import Locations, source_line
 from ..remarks import Remarks
@@ -185,13 +185,17 @@ class Questions:
 
     def stand_in_for(self, tensor: torch.Tensor) -> torch.Tensor:
         """A real tensor."""
-        self._remarks.assume(stand_ins.ASSUMPTION)
+        self._assume_stand_ins()
         return stand_ins.filled([operator.index(size) for size in tensor.shape], tensor.dtype)
 
     def _stand_in(self, formula: Any) -> tuple[Any, str | None] | None:
         if not self.takes_stand_ins or (value := stand_ins.value_of(self._history, formula)) is None:
             return None
-        return value, self._remarks.assume(stand_ins.ASSUMPTION)
+        return value, self._assume_stand_ins()
+
+    def _assume_stand_ins(self) -> str:
+        files.take_back_new_files()
+        return self._remarks.assume(stand_ins.ASSUMPTION)
 
     def _guard_on_sizes(self, formula: Any, plan: Plan) -> str | None:
         """What follows from a mask of all ones or from positions may change with their sizes, as their sum does."""
