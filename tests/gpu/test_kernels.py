@@ -28,6 +28,11 @@ REFUSED = [
     "_scaled_dot_product_flash_attention_for_cpu.default(float32[2, 4, 9, 8], float32[2, 4, 7, 8],"
     " float32[2, 4, 7, 8])",
 ]
+if torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0):
+    REFUSED += [
+        "_scaled_mm.default(float8_e4m3fn[16, 32], float8_e4m3fn[32, 16], float32[], float32[])",
+        "_scaled_mm.default(float8_e4m3fn[16, 32]:[1, 16], float8_e4m3fn[32, 16]:[1, 32], float32[], float32[])",
+    ]
 
 
 @pytest.mark.parametrize("text", [*CALLS, *REFUSED])

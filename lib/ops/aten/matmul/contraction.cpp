@@ -12,10 +12,12 @@ namespace {
 
 MetaTensor contract(OpCall& op, const MetaTensor& a, const MetaTensor& b, const Ints& dimsOfA, const Ints& dimsOfB) {
   op.require(dimsOfA.size() == dimsOfB.size(), "the lists {} and {} differ in length", dimsOfA, dimsOfB);
-  requireFactors(op, a, b);
+  requireSameDType(op, a, b);
   for (size_t i = 0; i < dimsOfA.size(); ++i) broadcastSize(op, a.size(dimsOfA[i]), b.size(dimsOfB[i]));
   Dims sizes = reducedSizes(a.sizes(), DimSet::of(op, dimsOfA, a.rank()), false);
   sizes.append(reducedSizes(b.sizes(), DimSet::of(op, dimsOfB, b.rank()), false));
+  // A full contraction may be a plain sum of products.
+  if (op.device().isCuda() && !op.proves(product(sizes) == 1)) requireFactors(op, a, b);
   if (a.isConj() && b.isConj() && !op.destination() && !op.proves(product(sizes) != 1))
     op.unsupported("a full contraction of two conjugated tensors may itself be conjugated");
   return op.newContiguous(sizes, a.dtype());

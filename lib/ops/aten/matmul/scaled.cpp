@@ -21,8 +21,8 @@ void scaledMm(OpCall& op) {
   if (op.device().isCuda())
     for (const SymInt size : b.sizes())
       op.require(mod(size, 16) == 0, "on CUDA the size {} must be a multiple of 16", size);
-  if (op.device().isCuda() && currentModes().target.gpu().computeCapability < 100)
-    op.require((a.stride(1) == 1) & ((b.stride(0) == 1) | (b.numel() == 0)),
+  if (op.device().isCuda() && currentModes().target.gpu().computeCapability == 90)
+    op.require((a.numel() * b.numel() == 0) | (((a.stride(0) != 1) | (a.size(0) == 1)) & (b.stride(1) != 1)),
                "this GPU multiplies only a row-major matrix by a column-major one");
   const DType dtype = op.optionalDType("out_dtype").value_or((op.destination() ? *op.destination() : a).dtype());
   op.returns(op.newContiguous({a.size(0), b.size(1)}, dtype));
