@@ -16,9 +16,11 @@ import torch
 from .._core import Error, Unsupported
 from . import patches, private
 from .locations import frames_outside, line_in
+from .numbers import PLAIN
 from .proxy import Proxy, is_on_cuda
+from .savers import is_traced
 from .session import Session
-from .state import Snapshot
+from .state import Snapshot, is_users_code
 
 Function = Callable[..., Any]
 # A mask may be of floats.
@@ -64,13 +66,49 @@ def _unless_script(session: Session, original: Function, *args: Any, **kwargs: A
     return original(*args, **kwargs) if session.questions.is_of_script else _really(session, original, *args, **kwargs)
 
 
+class _TracedSampler:
+    """One that holds traced values draws in the mode, and so not before its first index is asked for."""
+
+    def __init__(self, sampler: Any) -> None:
+        self._sampler = sampler
+
+    def __len__(self) -> int:
+        return len(self._sampler)
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self._sampler
+
+
+def _draws_from_traced(loader: Any, sampler: Any) -> bool:
+    """Only a sampler of the program's own is taken to read more of the dataset than its length."""
+    outside = Snapshot()
+    outside.leave_out(loader.dataset)
+    parts = list(outside.add(sampler))
+    is_own = any(hasattr(type(part), "__iter__") and is_users_code(type(part).__iter__) for part in parts)
+    return any(map(is_traced, Snapshot().add(sampler) if is_own else parts))
+
+
 def _start_loader(session: Session, original: Function, loader: Any) -> Any:
-    """Its workers could not use traced tensors, so a dataset that holds some is read in this process."""
-    has_traced = loader.num_workers > 0 and any(type(item) is Proxy for item in Snapshot().add(loader.dataset))
-    if has_traced:
+    """Its workers could not use traced tensors or indices, so a loader that has some is read in this process."""
+    name = "sampler" if loader.batch_sampler is None else "batch_sampler"
+    sampler = getattr(loader, name)
+    changes: dict[str, Any] = {name: _TracedSampler(sampler)} if _draws_from_traced(loader, sampler) else {}
+    if changes or (loader.num_workers > 0 and any(map(is_traced, Snapshot().add(loader.dataset)))):
         loader = copy.copy(loader)
-        vars(loader).update(num_workers=0, timeout=0, prefetch_factor=None)
+        vars(loader).update(changes, num_workers=0, timeout=0, prefetch_factor=None)
     return _really(session, original, loader)
+
+
+def _next_index(session: Session, original: Function, batches: Any) -> Any:
+    is_in_mode = any(type(value) is _TracedSampler for value in vars(batches).values())
+    return original(batches) if is_in_mode else _really(session, original, batches)
+
+
+def _collated(session: Session, original: Function, batch: Any, **options: Any) -> Any:
+    """A label may follow from a traced index, and PyTorch collates only Python's own numbers."""
+    if (plain := PLAIN.get(type(batch[0]))) and plain in (functions := options.get("collate_fn_map") or {}):
+        return functions[plain](batch, **options)
+    return original(batch, **options)
 
 
 def _batch_from_workers(session: Session, original: Function, *args: Any) -> Any:
@@ -198,7 +236,8 @@ _HANDLERS: list[tuple[str, str, Function]] = [
     ("transformers.generation.utils", "GenerationMixin._beam_search_has_unfinished_sequences", _beams_go_on),
     ("torch.utils.data.dataloader", "DataLoader._get_iterator", _start_loader),
     ("torch.utils.data.dataloader", "_MultiProcessingDataLoaderIter._next_data", _batch_from_workers),
-    ("torch.utils.data.dataloader", "_BaseDataLoaderIter._next_index", _really),
+    ("torch.utils.data.dataloader", "_BaseDataLoaderIter._next_index", _next_index),
+    ("torch.utils.data._utils.collate", "collate", _collated),
     ("torch.serialization", "_load", _really),
     ("torch.serialization", "_legacy_load", _really),
     ("safetensors.torch", "load_file", _unless_script),
