@@ -14,6 +14,7 @@ from .._graph import with_environment
 from .._trace import allocator, cuda, patches, private
 from .._trace.locations import line_in, source_line
 from .._trace.mode import Mode
+from .._trace.proxy import Proxy
 from .._trace.session import Session
 
 _CUDA = torch.device("cuda")
@@ -77,8 +78,15 @@ def _without_hub_kernels(session: Session, *_: Any, **__: Any) -> None:
     )
 
 
+def _set_rng_state(session: Session, original: Any, new_state: Any) -> None:
+    """A state that has been on the GPU has no data, so the generator keeps its own."""
+    if type(new_state) is not Proxy:
+        original(new_state)
+
+
 PATCHES: list[patches.Patch] = [
     patches.handled("session", "transformers.modeling_utils", "kernelize", _without_hub_kernels),
+    *(patches.handled("session", owner, "set_rng_state", _set_rng_state) for owner in (torch, torch.random)),
     *(cuda.about_memory(owner, name) for name in allocator.ANSWERS for owner in (torch.cuda.memory, torch.accelerator)),
     cuda.answered(torch.accelerator, "is_available", lambda _: True),
     cuda.answered(torch.accelerator, "device_count", lambda _: 1),
