@@ -17,9 +17,10 @@ from .._core import Author, InputError, Target, Unsupported, printable
 from .._graph import Graph
 from .._trace.data import stand_ins
 from .._trace.libraries import refusal_for
-from .._trace.locations import author_of
+from .._trace.locations import author_of, line_in
 from .._trace.mode import Mode
 from . import children, environment, hub, loads
+from .missed_saves import missed_save
 from .outcome import Outcome
 from .saves import Skipped
 from .steps import StepsDone, stopping_after
@@ -46,7 +47,13 @@ def _print_error(error: BaseException) -> None:
     print("".join(shown.format()), end="", file=sys.stderr)
 
 
-def _execute(code: CodeType, main: ModuleType, mode: Mode, outcome: Outcome) -> bool:
+def _for_skipped_save(error: Exception, skipped: Skipped) -> Unsupported | None:
+    if isinstance(error, Unsupported) or not (name := missed_save(error, skipped.names)):
+        return None
+    return Unsupported(f"{line_in(error)}: the program needs {name}, whose save was skipped: the tensors have no data")
+
+
+def _execute(code: CodeType, main: ModuleType, mode: Mode, outcome: Outcome, skipped: Skipped) -> bool:
     """Returns whether the graph says something of the script."""
     remarks, why_unfinished = mode.session.remarks, ""
     try:
@@ -69,7 +76,7 @@ def _execute(code: CodeType, main: ModuleType, mode: Mode, outcome: Outcome) -> 
         _print_error(error)
         if (refusal := mode.session.recorder.last_error) and refusal not in str(error):
             print(f"metatrace: the script had caught this error before: {printable(refusal)}", file=sys.stderr)
-        if behind := refusal_for(error):
+        if behind := refusal_for(error) or _for_skipped_save(error, skipped):
             print(f"metatrace: error: {printable(str(behind))}", file=sys.stderr)
         outcome.status = _UNKNOWN if refusal or behind or isinstance(error, Unsupported) else 1
     if (failures := mode.gpu.allocator.failures) and not why_unfinished:
@@ -129,13 +136,13 @@ def run_script(
     environment.follow_settings(mode, allocator)
     environment.refuse_other_threads(mode)
     hub.install(folder)
-    skipped, outcome = Skipped(), Outcome()
+    skipped, outcome = Skipped(folder), Outcome()
     loads.install(skipped)
     with (
         mode.opened([*skipped.install(), *environment.PATCHES]),
         stopping_after(steps, mode.modules) if steps else contextlib.nullcontext(),
     ):
-        if _execute(code, main, mode, outcome):
+        if _execute(code, main, mode, outcome, skipped):
             if outcome.status == 0:
                 _note_cycles(mode, outcome.notes)
             outcome.graph = Graph(mode.finish([]))

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import io
-import os
-import shutil
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -18,6 +16,7 @@ from .._trace.locations import source_line
 from .._trace.on_import import once_imported, replace
 from .._trace.proxy import Proxy
 from .pickles import Pickled, Place
+from .saved_names import Saved, SavedNames
 
 # Each writes a folder whose other files would make it pass for a checkpoint, or uploads one.
 _WHOLE_SAVES = (
@@ -71,25 +70,32 @@ def _without_ties(state: dict[str, Any]) -> dict[str, Any]:
     return {name: state[name] for name in sorted(firsts.values())}
 
 
-def _key(file: Any) -> Any:
-    """An open file or a buffer is known by its identity."""
-    return os.path.realpath(os.fsdecode(file)) if is_path(file) else file
+def _destination(saver: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """Where one of `_WHOLE_SAVES` writes. A `Trainer` and an `Accelerator` have a folder of their own."""
+    given = next(filter(is_path, (*args, *kwargs.values())), None)
+    return given or getattr(getattr(saver, "args", None), "output_dir", None) or getattr(saver, "project_dir", None)
 
 
 class Skipped:
-    def __init__(self) -> None:
+    def __init__(self, folder: str) -> None:
+        """`folder` is the supervisor's."""
+        self.names = SavedNames(folder)
         self._lines: dict[str, None] = {}
-        self._contents: dict[Any, Loader] = {}
+        # An open file or a buffer is known by its identity.
+        self._streams: dict[Any, Loader] = {}
 
     def notes(self) -> list[str]:
         return [f"The save at {line} was skipped, since the tensors have no data." for line in self._lines]
 
-    def contents_of(self, path: Any) -> Loader | None:
+    def contents_of(self, file: Any) -> Loader | None:
         """None unless a save to that file was skipped."""
-        return self._contents.get(_key(path)) if self._contents else None
+        saved = self.names.files.get(self.names.name_of(file) or "")
+        return saved.contents if saved else self._streams.get(file)
 
-    def skip(self, *_: Any, **__: Any) -> None:
+    def _skip_call(self, session: Any, original: Any, /, *args: Any, **kwargs: Any) -> None:
         self._lines[source_line()] = None
+        if is_path(path := _destination(*args, **kwargs)):
+            self.names.folders.add(self.names.resolved(path))
 
     def _save(
         self,
@@ -100,37 +106,18 @@ class Skipped:
         *args: Any,
         **kwargs: Any,
     ) -> None:
+        name = self.names.name_of(file)
         if not private.current_owner() or not files.holds_tensors(saved):
+            self.names.files.pop(name or "", None)
             return save(saved, file, *args, **kwargs)
-        self.skip()
+        self._lines[source_line()] = None
+        contents = describe(saved, *args, **kwargs)
         if not is_path(file):
             # What a buffer holds may go to a file later.
             files.take_back_new_files() if isinstance(file, io.BytesIO) else files.take_back_open_files()
-        self._contents[_key(file)] = describe(saved, *args, **kwargs)
-        return None
-
-    def _move(self, move: Callable[..., None], src: Any, dst: Any, **folders: Any) -> None:
-        """Scripts save under another name first."""
-        if self.contents_of(src) is None:
-            return move(src, dst, **folders)
-        self._contents[_key(dst)] = self._contents.pop(_key(src))
-        return None
-
-    def _copy(self, copy: Callable[..., Any], src: Any, dst: Any, **options: Any) -> Any:
-        if (contents := self.contents_of(src)) is None:
-            return copy(src, dst, **options)
-        dst = os.path.join(dst, os.path.basename(src)) if os.path.isdir(dst) else dst
-        self._contents[_key(dst)] = contents
-        return dst
-
-    def _stat(self, stat: Callable[..., Any], path: Any, **options: Any) -> Any:
-        """A skipped save passes for a file."""
-        return stat(path, **options) if self.contents_of(path) is None else stat(__file__)
-
-    def _remove(self, remove: Callable[..., None], path: Any, **folder: Any) -> None:
-        if self.contents_of(path) is None:
-            return remove(path, **folder)
-        del self._contents[_key(path)]
+            self._streams[file] = contents
+        if name:
+            self.names.files[name] = Saved(contents, is_on_disk=not is_path(file))
         return None
 
     def install(self) -> list[patches.Patch]:
@@ -153,12 +140,5 @@ class Skipped:
 
         replace(torch, "save", save)
         once_imported("safetensors.torch", in_safetensors)
-        for module, names, function in (
-            (os, ("rename", "replace"), self._move),
-            (os, ("remove", "unlink"), self._remove),
-            (os, ("stat",), self._stat),
-            (shutil, ("copyfile", "copy", "copy2"), self._copy),
-        ):
-            for name in names:
-                replace(module, name, function)
-        return [patches.handled("session", *place, self.skip) for place in _WHOLE_SAVES]
+        self.names.install()
+        return [patches.handled("session", *place, self._skip_call) for place in _WHOLE_SAVES]
