@@ -148,5 +148,8 @@ def run_script(
             outcome.graph = Graph(mode.finish([]))
             outcome.notes += skipped.notes()
     if outcome.graph and any(stand_ins.ASSUMPTION in text for text in outcome.graph.assumptions):
-        outcome.notes.append("What it has printed or logged of the tensors' data are stand-ins, not results.")
+        outcome.notes.append(
+            "What it has printed or logged of the tensors' data are stand-ins, not results."
+            " Where it branches on them, a real run may differ."
+        )
     return outcome
