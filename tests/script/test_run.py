@@ -382,7 +382,7 @@ torch.use_deterministic_algorithms(False)
 def test_printing_a_tensor_takes_the_copies_that_pick_its_format(tmp_path):
     source = """import torch
 x = torch.ones(32, 16).cuda()
-print(f"{x.sum():.1f}", x.long())
+print(f"{x.sum():.1f}", x.long(), x.to(torch.float8_e4m3fn))
 torch.cuda.reset_peak_memory_stats()
 print(x, torch.cuda.memory_allocated())
 print(torch.cuda.max_memory_allocated())
@@ -415,3 +415,16 @@ for count in right.cpu(), logits.isnan().sum(), (logits.argmax(1) == 2).sum():
     print("some" if count.item() / 27 > 0 else "none")
 """
     assert run_text(tmp_path, source).stdout.split() == ["some", "none", "none"]
+
+
+def test_any_tensor_can_be_printed_anywhere(tmp_path):
+    source = """import torch
+layer = torch.nn.Linear(4, 4).cuda()
+layer.register_forward_hook(lambda _, x, y: print(y, y[y > 0], y[:0]))
+layer.weight.register_hook(print)
+y = layer(torch.ones(9, 4).cuda())
+y.sum().backward()
+with torch.inference_mode():
+    print(y[y > 0], torch.view_as_complex(y.view(-1, 2)).conj(), layer.bias)
+"""
+    assert run_text(tmp_path, source).stdout.count("traced(") == 7

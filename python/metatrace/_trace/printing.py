@@ -11,6 +11,7 @@ def pick_format(tensor: torch.Tensor) -> None:
     """As for a script's stand-ins, none of which is 0 or infinite."""
     with torch.no_grad():
         plain = tensor.resolve_neg().resolve_conj()
+        plain = plain.half() if plain.is_floating_point() and plain.itemsize == 1 else plain
         for part in (plain.real, plain.imag) if plain.is_complex() else (plain,):
             _look_through(private.printed_part(part))
 

@@ -195,8 +195,11 @@ def has_python_kernel(op: str) -> bool:
 
 
 def printed_part(tensor: torch.Tensor) -> torch.Tensor:
-    is_long = tensor.numel() > torch._tensor_str.PRINT_OPTS.threshold
-    return torch._tensor_str.get_summarized_data(tensor) if is_long else tensor
+    """Where data gives a size, as many elements as are printed in full."""
+    most = torch._tensor_str.PRINT_OPTS.threshold
+    if any(type(size) is not int for size in tensor.shape):
+        return tensor.new_empty(int(min(most, 1 << 20)))
+    return torch._tensor_str.get_summarized_data(tensor) if tensor.numel() > most else tensor
 
 
 def is_operator_call(frame: FrameType) -> bool:
