@@ -145,6 +145,8 @@ def with_shell_scripts(folder, setting):
     ("setting", "launch"),
     [
         ("export PYTHONPATH=.;", "subprocess.run(['bash', '-e', 'inner.sh'])"),
+        ("export PYTHONPATH=.;", "subprocess.run(['bash', '-euo', 'pipefail', 'inner.sh'])"),
+        ("PYTHONPATH=src", "subprocess.run(['timeout', '60', './outer.sh'])"),
         ("PYTHONPATH=src", "os.system('./outer.sh')"),
         ("unset PYTHONPATH;", "subprocess.run('cd . && sh outer.sh', shell=True)"),
         ("env -i", "subprocess.run(['./outer.sh'], cwd='.')"),

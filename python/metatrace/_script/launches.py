@@ -54,19 +54,19 @@ def _text_of(path: str) -> str:
 
 
 def _shell_texts(words: list[str], folder: str) -> Iterator[str]:
-    """What a shell is given with `-c` or as a file, and a program that is itself a shell script."""
+    """What a shell is given with `-c` or as a file, and each shell script that the command names, as after `nohup`."""
     words = list(dropwhile(_is_assignment, words))
     for index, word in enumerate(words):
-        if re.fullmatch(_SHELL, os.path.basename(word)) or (index == 0 and word in ("source", ".")):
-            rest = words[index + 1 :]
-            options = list(takewhile(lambda each: each.startswith("-"), rest))
-            for operand in rest[len(options) :][:1]:
-                is_line = any(re.fullmatch(r"-\w*c", option) for option in options)
-                yield operand if is_line else _text_of(os.path.join(folder, operand))
-    for program in words[:1]:
-        text = _text_of(os.path.join(folder, program) if os.sep in program else shutil.which(program) or "")
+        text = _text_of(os.path.join(folder, word) if os.sep in word else shutil.which(word) or "")
         if re.match(rf"#!.*\b{_SHELL}\b", text):
             yield text
+        if not (re.fullmatch(_SHELL, os.path.basename(word)) or (index == 0 and word in ("source", "."))):
+            continue
+        # An option may take a value, as in `-o pipefail`.
+        for before, operand in pairwise(words[index:]):
+            if text := operand if re.fullmatch(r"-\w*c", before) else _text_of(os.path.join(folder, operand)):
+                yield text
+                break
 
 
 def hindrances(words: list[str], folder: str, outer: tuple[str, ...] = ()) -> Iterator[str]:
