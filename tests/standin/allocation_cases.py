@@ -413,6 +413,13 @@ AT_EVERY_SIZE = {
     "one bilinear form": (lambda n: F.bilinear(new(n, 5), new(n, 7), new(1, 5, 7)), [50, 3]),
     "trace of a tall matrix": (lambda n: train(weight(n, 7).trace()), [50, 3]),
     "reflected volumes": (lambda n: F.pad(strided(n, 3, 4, 4, 4), [1] * 6, "reflect"), [50, 3]),
+    "strided batch norm without parameters": (
+        lambda n: [
+            F.batch_norm(strided(n, 7, 3, dtype=dtype), new(7), new(7), scale, training=is_training)
+            for dtype, scale, is_training in ((BF16, None, True), (torch.float32, new(7), True), (F16, None, False))
+        ],
+        [50, 3],
+    ),
     "triplets": (lambda n: F.triplet_margin_loss(new(n, 7), new(n, 7), new(n, 7)), [50, 3]),
     "strided depthwise bias": (lambda n: F.conv2d(new(n, 8, 9, 9), new(8, 1, 3, 3), strided(8), groups=8), [50, 3]),
     "shuffled channels": (lambda n: [F.channel_shuffle(new(n, 4, 6, 6), groups) for groups in (1, 2, 4)], [50, 3]),

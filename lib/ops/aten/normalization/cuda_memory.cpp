@@ -110,15 +110,20 @@ SymBool hasInnermostChannels(const MetaTensor& input) {
 }
 
 void batchNormMemory(OpCall& op, Memory memory) {
-  if (!op.flag("training")) return;
   const MetaTensor& input = op.tensor("input");
   const SymBool isPlain = isContiguous(input);
   const SymBool isInnermost = hasInnermostChannels(input) & ((!isPlain) | (input.stride(1) == 1));
-  stageChannels(memory.where(isInnermost), input, 4);
-  // Any other layout takes the generic reduction, in float32.
+  // Any other layout takes the generic kernels: a reduction in float32, and one with a number for each absent
+  // parameter.
   const Memory generic = memory.where(!(isPlain | isInnermost));
-  if (isReducedFloating(input.dtype())) generic.hold(denseBytes(input, DType::Float32));
-  stageReduction(op, generic, input, ~uint64_t{2}, kMomentsBytes);
+  if (op.flag("training")) {
+    stageChannels(memory.where(isInnermost), input, 4);
+    const Memory::Block wide = generic.where(isReducedFloating(input.dtype())).take(denseBytes(input, DType::Float32));
+    stageReduction(op, generic, input, ~uint64_t{2}, kMomentsBytes);
+  }
+  const MetaTensor* weight = op.optionalTensor("weight");
+  if (!weight) generic.hold(accumulatorBytes(input.dtype()));
+  if (op.isNone("bias")) generic.hold(weight ? itemSize(weight->dtype()) : accumulatorBytes(input.dtype()));
 }
 
 void cudnnBatchNormBackwardMemory(OpCall& op, Memory memory) {
